@@ -1,0 +1,87 @@
+"""From a point's inputs to the arguments of a user's function, on a backend."""
+
+import inspect
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from gradmark.backends.adapter import Adapter, Arrays, Call, Objective
+from gradmark.problems import trees
+from gradmark.problems.definition import Implementation
+from gradmark.problems.errors import ProblemError
+from gradmark.problems.point import Host, Point, is_array, is_float
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """A point's arrays on a backend. Data are arguments, or a compiler would fold them in."""
+
+    variables: Arrays
+    constants: Arrays
+
+
+class Signature:
+    """Where the variables, the other arrays and the static values go in one function's call."""
+
+    def __init__(self, adapter: Adapter, implementation: Implementation, point: Point) -> None:
+        self._adapter = adapter
+        self._wanted = _wanted_inputs(implementation, point)
+        self._names = [*point.wrt, *(name for name in self._wanted if name not in point.wrt)]
+        self._function = implementation.function
+        if implementation.using is None:
+            self._function = partial(self._function, adapter.xp)
+
+        model = {name: point.inputs[name] for name in self._names}
+        leaves = trees.leaves(model)
+        under_wrt = len(trees.leaves(point.wrt_trees))
+        self._build = trees.builder(model)
+        self._static = [None if is_array(leaf) else leaf for leaf in leaves]
+        self._variable_slots = [at for at in range(under_wrt) if is_float(leaves[at])]
+        array_slots = {at for at, leaf in enumerate(leaves) if is_array(leaf)}
+        self._constant_slots = sorted(array_slots - set(self._variable_slots))
+
+    def arrays(self, point: Point) -> list[Host]:
+        """The arrays that the function is given: the variables, then the others."""
+        leaves = trees.leaves([point.inputs[name] for name in self._names])
+        return [leaves[at] for at in (*self._variable_slots, *self._constant_slots)]
+
+    def put(self, point: Point) -> Arguments:
+        arrays = self._adapter.wait(tuple(map(self._adapter.put, self.arrays(point))))
+        count = len(self._variable_slots)
+        return Arguments(arrays[:count], arrays[count:])
+
+    def objective(self) -> Objective:
+        """The function as one of flat tuples of arrays, which is what frameworks transform."""
+        function, inputs = self._function, self._inputs
+        return lambda variables, constants: function(**inputs(variables, constants))
+
+    def direct_call(self, arguments: Arguments) -> Call:
+        """The function with its arguments in place, and nothing of ours left to run."""
+        inputs = self._inputs(arguments.variables, arguments.constants)
+        bound = inspect.signature(self._function).bind(**inputs)
+        return partial(self._function, *bound.args, **bound.kwargs)
+
+    def _inputs(self, variables: Arrays, constants: Arrays) -> dict[str, Any]:
+        leaves = self._static.copy()
+        for at, array in zip(self._variable_slots, variables, strict=True):
+            leaves[at] = array
+        for at, array in zip(self._constant_slots, constants, strict=True):
+            leaves[at] = array
+        inputs = self._build(iter(leaves))
+        return {name: inputs[name] for name in self._wanted}
+
+
+def _wanted_inputs(implementation: Implementation, point: Point) -> list[str]:
+    arguments = implementation.arguments
+    for argument in arguments:
+        variadic = argument.kind in (argument.VAR_KEYWORD, argument.VAR_POSITIONAL)
+        optional = argument.default is not argument.empty
+        if not (variadic or argument.name in point.inputs or optional):
+            raise ProblemError(
+                f"{implementation.name} takes {argument.name!r}, but the inputs are "
+                f"{', '.join(point.inputs)}: return it from the inputs function. Only a function "
+                f"without using= takes xp, as its first argument"
+            )
+    if any(argument.kind is argument.VAR_KEYWORD for argument in arguments):
+        return list(point.inputs)
+    return [argument.name for argument in arguments if argument.name in point.inputs]

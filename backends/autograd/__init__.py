@@ -1,0 +1,1 @@
+"""autograd: NumPy, traced anew at every call."""

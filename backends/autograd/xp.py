@@ -1,0 +1,127 @@
+"""`xp` on autograd: its own functions, and spellings that it can differentiate for the others."""
+
+from typing import Any
+
+import autograd.numpy as anp
+import numpy as np
+from autograd.extend import defjvp, defvjp, primitive
+from autograd.tracer import getval, isbox
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from gradmark.backends import namespace
+from gradmark.backends.numpy import xp as numpy_xp
+from gradmark.problems.types import Array
+
+
+def broadcast_to(array: Array, shape: Any) -> Array:
+    shape = tuple(np.atleast_1d(shape))
+    if anp.shape(array) == shape:
+        return array
+    # autograd's rule cannot add axes.
+    padded = (1,) * (len(shape) - anp.ndim(array)) + anp.shape(array)
+    return anp.broadcast_to(anp.reshape(array, padded), shape)
+
+
+def _broadcasting(function: Any) -> Any:
+    """For functions whose rules forget to undo broadcasting."""
+
+    def broadcast(*operands: Array) -> Array:
+        shape = np.broadcast_shapes(*map(anp.shape, operands))
+        return function(*(broadcast_to(x, shape) if isbox(x) else x for x in operands))
+
+    return broadcast
+
+
+def take(a: Array, indices: Array, axis: int | None = None) -> Array:
+    if not isbox(a):
+        return np.take(a, indices, axis)
+    if axis is None:
+        return anp.ravel(a)[indices]
+    return a[(*[slice(None)] * normalize_axis_index(axis, a.ndim), indices)]
+
+
+def take_along_axis(arr: Array, indices: Array, axis: int = -1) -> Array:
+    grid = list(np.indices(arr.shape, sparse=True))
+    grid[axis] = indices
+    return arr[tuple(grid)]
+
+
+def flip(m: Array, axis: Any = None) -> Array:
+    axes = range(m.ndim) if axis is None else normalize_axis_tuple(axis, m.ndim)
+    return m[tuple(slice(None, None, -1 if each in axes else 1) for each in range(m.ndim))]
+
+
+def sort(a: Array, axis: int = -1) -> Array:
+    return take_along_axis(a, np.argsort(getval(a), axis), axis)
+
+
+def clip(a: Array, min: Array = None, max: Array = None) -> Array:
+    if min is not None and max is not None and not (isbox(min) or isbox(max)):
+        return anp.clip(a, min, max)
+    a = a if min is None else anp.maximum(a, min)
+    return a if max is None else anp.minimum(a, max)
+
+
+def asarray(a: Any, dtype: Any = None) -> Array:
+    if isinstance(a, list | tuple):
+        a = anp.array(a)
+    if isbox(a):
+        return a if dtype is None else a.astype(dtype)
+    return np.asarray(a, dtype)
+
+
+def logsumexp(a: Array, axis: Any = None, keepdims: bool = False) -> Array:
+    return _logsumexp(a, axis, keepdims)
+
+
+_logsumexp = primitive(numpy_xp.logsumexp)
+
+
+def _kept(reduced: Array, a: Array, axis: Any) -> Array:
+    axes = range(a.ndim) if axis is None else normalize_axis_tuple(axis, a.ndim)
+    return anp.reshape(reduced, [1 if each in axes else n for each, n in enumerate(a.shape)])
+
+
+defvjp(
+    _logsumexp,
+    lambda ans, a, axis, _: lambda g: _kept(g, a, axis) * anp.exp(a - _kept(ans, a, axis)),
+)
+defjvp(
+    _logsumexp,
+    lambda g, ans, a, axis, keepdims: anp.sum(
+        g * anp.exp(a - _kept(ans, a, axis)), axis=axis, keepdims=keepdims
+    ),
+)
+
+
+def scatter_add(target: Array, index: Array, values: Array) -> Array:
+    shape = (*np.shape(index), *target.shape[1:])
+    return _scatter_add(target, index, broadcast_to(values, shape))
+
+
+_scatter_add = primitive(numpy_xp.scatter_add)
+defvjp(
+    _scatter_add,
+    lambda ans, target, index, values: lambda g: g,
+    None,
+    lambda ans, target, index, values: lambda g: take(g, index, 0),
+)
+defjvp(
+    _scatter_add,
+    lambda g, ans, target, index, values: g,
+    None,
+    lambda g, ans, target, index, values: _scatter_add(anp.zeros_like(ans), index, g),
+)
+
+
+def make(dtype: str) -> namespace.Xp:
+    replaced = [broadcast_to, take, take_along_axis, flip, sort, clip, logsumexp, scatter_add]
+    members = namespace.members_of(anp) | namespace.members_of(np, namespace.DTYPES)
+    members |= {function.__name__: function for function in replaced}
+    members |= {
+        "asarray": asarray,
+        "array": asarray,
+        "astype": lambda x, dtype: x.astype(dtype),
+        "where": _broadcasting(anp.where),
+    }
+    return namespace.Xp("autograd", numpy_xp.in_dtype(members, dtype))

@@ -1,0 +1,51 @@
+"""What each case should give: from NumPy and SciPy themselves, and from central differences."""
+
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from gradmark.backends.conformance.cases import FLOATS, INTEGERS, Case
+from gradmark.problems.point import Host
+
+STEP = 1e-6
+
+
+def _scatter_add(target: Host, index: Host, values: Host) -> Host:
+    result = target.copy()
+    np.add.at(result, index, values)
+    return result
+
+
+_NUMPY = SimpleNamespace(
+    **{name: getattr(np, name) for name in np.__all__ if name in vars(np)},
+    logsumexp=scipy.special.logsumexp,
+    scatter_add=_scatter_add,
+)
+
+
+def inputs(case: Case) -> dict[str, Host]:
+    floats = {name: array.astype(np.float64) for name, array in FLOATS.items()}
+    return {name: (floats | INTEGERS)[name] for name in case.names}
+
+
+def value(case: Case, **changed: Any) -> Host:
+    return np.asarray(case.function(_NUMPY, **inputs(case) | changed))
+
+
+def weights(case: Case) -> Host:
+    """Derivatives are those of a weighted sum, so that a misplaced entry shows."""
+    result = value(case)
+    return np.cos(np.arange(result.size) + 1.0).reshape(result.shape)
+
+
+def gradient(case: Case, name: str) -> Host:
+    x = inputs(case)[name]
+    slopes = np.empty_like(x)
+    for entry in np.ndindex(x.shape):
+        step = np.zeros_like(x)
+        step[entry] = STEP
+        up, down = (value(case, **{name: x + h}).astype(float) for h in (step, -step))
+        slopes[entry] = np.sum(weights(case) * (up - down)) / (2 * STEP)
+    return slopes

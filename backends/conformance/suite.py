@@ -1,0 +1,95 @@
+"""Runs the cases through a backend's own operators."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from gradmark.backends.adapter import Adapter, UnsupportedError
+from gradmark.backends.conformance import expected
+from gradmark.backends.conformance.cases import CASES, FLOATS, Case
+from gradmark.backends.operators import Value, make_operation
+from gradmark.problems.definition import Implementation
+from gradmark.problems.point import Host, Point
+from gradmark.problems.types import Array, Namespace
+
+TOLERANCE = {"float64": 1e-6, "float32": 2e-4}  # the first is that of the differences
+
+
+@dataclass(frozen=True)
+class Result:
+    case: Case
+    status: Literal["ok", "unsupported", "failed"]
+    reason: str = ""
+
+
+def run(adapter: Adapter, cases: Sequence[Case] = CASES) -> list[Result]:
+    """A compiler gets all the cases as one function, which is halved only if it fails."""
+    if len(cases) > 1 and not adapter.settings.backend.compiled:
+        return [result for case in cases for result in run(adapter, [case])]
+    try:
+        return _run_together(adapter, cases)
+    except Exception as error:  # noqa: BLE001 - it becomes the case's result
+        if len(cases) > 1:
+            half = len(cases) // 2
+            return run(adapter, cases[:half]) + run(adapter, cases[half:])
+        lacking = isinstance(error, UnsupportedError) or adapter.cannot(error)
+        reason = f"{type(error).__name__}: {error}"
+        return [Result(cases[0], "unsupported" if lacking else "failed", reason)]
+
+
+def _run_together(adapter: Adapter, cases: Sequence[Case]) -> list[Result]:
+    dtype = adapter.settings.dtype
+    inputs = {
+        "given": [expected.inputs(case) for case in cases],
+        "weights": [expected.weights(case) for case in cases],
+    }
+    point = Point(inputs, ("given",)).cast(dtype)
+    functions = [case.function for case in cases]
+
+    def values(xp: Namespace, given: list[dict[str, Array]]) -> list[Array]:
+        return [function(xp, **each) for function, each in zip(functions, given, strict=True)]
+
+    def loss(xp: Namespace, given: list[dict[str, Array]], weights: list[Array]) -> Array:
+        pairs = zip(values(xp, given), weights, strict=True)
+        return sum(xp.sum(value * weight) for value, weight in pairs)
+
+    operation = Value(adapter, Implementation("values", values, "variant"), point)
+    results = operation.bind(operation.signature.put(point))()
+    faults = [
+        _value_fault(adapter.get(result), expected.value(case), dtype)
+        for case, result in zip(cases, results, strict=True)
+    ]
+    if adapter.settings.backend.mode != "rule":
+        gradients = iter(_gradient(adapter, Implementation("loss", loss, "variant"), point))
+        for at, case in enumerate(cases):
+            for name in (name for name in case.names if name in FLOATS):
+                fault = _fault(next(gradients), expected.gradient(case, name), dtype)
+                faults[at] = faults[at] or (fault and f"its derivative for {name} {fault}")
+    return [
+        Result(case, "failed" if fault else "ok", fault)
+        for case, fault in zip(cases, faults, strict=True)
+    ]
+
+
+def _gradient(adapter: Adapter, loss: Implementation, point: Point) -> Any:
+    operation = make_operation(adapter, loss, point, "gradient", {})
+    operation.complete()
+    return operation.read(operation.bind(operation.signature.put(point))()).derivative
+
+
+def _value_fault(got: Host, want: Host, dtype: str) -> str:
+    kind = want.dtype.kind
+    if got.dtype.kind != kind or (kind == "f" and got.dtype != dtype):
+        return f"its value is {got.dtype}"
+    fault = _fault(got, want, dtype)
+    return fault and f"its value {fault}"
+
+
+def _fault(got: Host, want: Host, dtype: str) -> str:
+    if got.shape != want.shape:
+        return f"has shape {got.shape}, not {want.shape}"
+    if not np.allclose(got, want, rtol=TOLERANCE[dtype], atol=TOLERANCE[dtype]):
+        return f"is {got.tolist()}, not {want.tolist()}"
+    return ""

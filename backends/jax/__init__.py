@@ -1,0 +1,1 @@
+"""JAX: jitted or eager, in reverse or forward mode."""

@@ -1,0 +1,71 @@
+"""JAX returns before it has computed, on the CPU too, so every timed call waits."""
+
+from collections.abc import Callable
+from typing import Any, final
+
+import jax
+import jax.monitoring
+import jax.numpy as jnp
+import numpy as np
+
+from gradmark.backends.adapter import Adapter, Arrays, Binder, Objective, UnsupportedError
+from gradmark.backends.jax import xp
+from gradmark.problems.definition import Function
+from gradmark.problems.point import Host
+from gradmark.problems.types import Array, Namespace
+
+COMPILE_EVENT = "/jax/core/compile/backend_compile_duration"
+
+
+@final
+class JaxAdapter(Adapter):
+    asynchronous = True
+
+    def set_up(self) -> Namespace:
+        jax.config.update("jax_platforms", "cpu")
+        jax.config.update("jax_enable_x64", self.settings.dtype == "float64")
+        self._compilations = 0
+        jax.monitoring.register_event_duration_secs_listener(self._count)
+        return xp.make()
+
+    def _count(self, event: str, duration_secs: float, **_: Any) -> None:
+        self._compilations += event == COMPILE_EVENT
+
+    def put(self, array: Host) -> Array:
+        placed = jax.device_put(array.copy())  # it may keep the memory that it is given
+        if placed.dtype != array.dtype and not np.array_equal(placed, array):
+            raise UnsupportedError(
+                f"JAX would narrow a {array.dtype} input to {placed.dtype} and change its values: "
+                f"use --dtype float64, and leave jax_enable_x64 alone"
+            )
+        return placed
+
+    def wait(self, result: Any) -> Any:
+        return jax.block_until_ready(result)
+
+    def jvp(self, f: Function, primals: Arrays, tangents: Arrays) -> tuple[Array, Array]:
+        value, slope = jax.jvp(f, (primals,), (tangents,))
+        return value, slope
+
+    def vjp(self, f: Function, primals: Arrays) -> tuple[Array, Callable[[Array], Arrays]]:
+        value, pull_back = jax.vjp(f, primals)
+        return value, lambda cotangent: pull_back(cotangent)[0]
+
+    def batch(self, f: Function) -> Function:
+        return jax.vmap(f)
+
+    def unit_vectors(self, entries: Array, size: int) -> Array:
+        return jax.nn.one_hot(entries, size, dtype=self.settings.dtype)
+
+    def compile(self, f: Function) -> Function:
+        return jax.jit(f)
+
+    def compilations(self) -> int:
+        return self._compilations
+
+    def warm_up(self) -> None:
+        toy = jax.jit(jax.grad(lambda x: jnp.sum(jnp.sin(x))))
+        self.wait(toy(np.ones(3, self.settings.dtype)))
+
+    def gradient(self, objective: Objective) -> Binder:
+        return self.binder(jax.value_and_grad(objective))

@@ -1,0 +1,1 @@
+"""NumPy and Numba, which differentiate nothing and so run rules alone."""

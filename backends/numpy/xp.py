@@ -1,0 +1,63 @@
+"""`xp` on NumPy."""
+
+from typing import Any
+
+import numpy as np
+
+from gradmark.backends import namespace
+from gradmark.problems.definition import Function
+from gradmark.problems.types import Array
+
+_NARROW_ROW = 8
+
+
+def scatter_add(target: Array, index: Array, values: Array) -> Array:
+    # np.add.at is quick in one dimension only, so rows go by column or as flat indices.
+    result = np.array(target, order="C")
+    rows = result.reshape(len(result), -1)
+    width = rows.shape[1]
+    shape = (*np.shape(index), *result.shape[1:])
+    if np.shape(values) != shape:
+        values = np.broadcast_to(values, shape)
+    index = np.ravel(index)
+    if width <= _NARROW_ROW:
+        for column, addends in zip(rows.T, np.reshape(values, (-1, width)).T, strict=True):
+            np.add.at(column, index, addends)
+    else:
+        flat = np.multiply(index[:, None], width, dtype=np.intp) + np.arange(width)
+        np.add.at(result.reshape(-1), flat.ravel(), np.ravel(values))
+    return result
+
+
+def logsumexp(a: Array, axis: Any = None, keepdims: bool = False) -> Array:
+    # Several times quicker than SciPy's, which also handles weights, signs and complex numbers.
+    peak = np.max(a, axis=axis, keepdims=True)
+    peak = np.where(np.isfinite(peak), peak, 0)
+    with np.errstate(divide="ignore"):
+        result = np.log(np.sum(np.exp(a - peak), axis=axis, keepdims=True)) + peak
+    return result if keepdims else np.squeeze(result, axis)
+
+
+def in_dtype(members: dict[str, Any], dtype: str) -> dict[str, Any]:
+    """Stop Python's floats from becoming float64 arrays, which would promote the whole loss."""
+    if dtype == "float64":
+        return members
+
+    def from_python(function: Function) -> Function:
+        def narrowed(x: Any, *args: Any, **kwargs: Any) -> Array:
+            result = function(x, *args, **kwargs)
+            if isinstance(x, int | float | list | tuple) and result.dtype == np.float64:
+                return result if args or kwargs else result.astype(dtype)
+            return result
+
+        return narrowed
+
+    converting = {
+        name: from_python(members[name]) for name in [*namespace.UNARY, "array", "asarray"]
+    }
+    return members | converting | namespace.creating(np, np.dtype(dtype))
+
+
+def make(dtype: str) -> namespace.Xp:
+    members = namespace.members_of(np) | {"scatter_add": scatter_add, "logsumexp": logsumexp}
+    return namespace.Xp("NumPy", in_dtype(members, dtype))

@@ -1,0 +1,165 @@
+"""`xp` on PyTorch: NumPy's signatures and meaning, each on the operation an expert would call."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradmark.backends import namespace
+from gradmark.backends.torch import reductions
+from gradmark.problems.definition import Function
+
+Shape = int | Sequence[int]
+
+
+def asarray(a: Any, dtype: torch.dtype | None = None) -> Tensor:
+    if isinstance(a, Tensor):
+        return a if dtype is None else a.to(dtype)
+    if isinstance(a, list | tuple) and any(isinstance(each, Tensor | list | tuple) for each in a):
+        return torch.stack([asarray(each, dtype) for each in a])
+    return torch.tensor(a, dtype=dtype)
+
+
+def _unary(function: Function) -> Function:
+    return lambda x: function(x if isinstance(x, Tensor) else asarray(x))
+
+
+def _binary(function: Function) -> Function:
+    def on_tensors(x1: Any, x2: Any) -> Any:
+        if isinstance(x1, Tensor) and isinstance(x2, Tensor):
+            return function(x1, x2)
+        dtype = torch.result_type(x1, x2)
+        return function(asarray(x1, dtype), asarray(x2, dtype))
+
+    return on_tensors
+
+
+def _tuple(shape: Shape) -> tuple[int, ...]:
+    return (shape,) if isinstance(shape, int) else tuple(shape)
+
+
+def transpose(a: Tensor, axes: Sequence[int] | None = None) -> Tensor:
+    return a.permute(tuple(reversed(range(a.ndim))) if axes is None else axes)
+
+
+def expand_dims(a: Tensor, axis: Shape) -> Tensor:
+    axes = _tuple(axis)
+    for each in sorted(each % (a.ndim + len(axes)) for each in axes):
+        a = a.unsqueeze(each)
+    return a
+
+
+def concatenate(arrays: Sequence[Tensor], axis: int | None = 0) -> Tensor:
+    if axis is None:
+        return torch.cat([array.reshape(-1) for array in arrays])
+    return torch.cat(tuple(arrays), axis)
+
+
+def roll(a: Tensor, shift: Shape, axis: Shape | None = None) -> Tensor:
+    return a.roll(shift) if axis is None else a.roll(shift, axis)
+
+
+def take(a: Tensor, indices: Any, axis: int | None = None) -> Tensor:
+    if axis is None:
+        a, axis = a.reshape(-1), 0
+    indices = asarray(indices)
+    flat = indices if indices.ndim == 1 else indices.reshape(-1)
+    try:
+        taken = a.index_select(axis, flat)  # its backward is twice as quick as indexing's
+    except (IndexError, RuntimeError):  # it refuses negative indices
+        taken = a.index_select(axis, _from_start(flat, a.shape[axis]))
+    if indices.ndim == 1:
+        return taken
+    axis %= a.ndim
+    return taken.reshape((*a.shape[:axis], *indices.shape, *a.shape[axis + 1 :]))
+
+
+def scatter_add(target: Tensor, index: Tensor, values: Any) -> Tensor:
+    row = target.shape[1:]
+    values = asarray(values, target.dtype)
+    if index.ndim != 1 or values.shape != (len(index), *row):
+        values = values.expand((*index.shape, *row)).reshape((-1, *row))
+        index = index.reshape(-1)
+    try:
+        return target.index_add(0, index, values)
+    except (IndexError, RuntimeError):  # it refuses negative indices
+        return target.index_add(0, _from_start(index, len(target)), values)
+
+
+def _from_start(index: Tensor, length: int) -> Tensor:
+    index = index.long()
+    return torch.where(index < 0, index + length, index)
+
+
+def clip(a: Tensor, min: Any = None, max: Any = None) -> Tensor:
+    if isinstance(min, Tensor) or isinstance(max, Tensor):
+        min, max = (None if bound is None else asarray(bound, a.dtype) for bound in (min, max))
+    return torch.clamp(a, min, max)
+
+
+def dot(a: Tensor, b: Tensor) -> Tensor:
+    if a.ndim == 0 or b.ndim == 0:
+        return a * b
+    return a @ b if b.ndim <= 2 else tensordot(a, b, ([-1], [-2]))
+
+
+def tensordot(a: Tensor, b: Tensor, axes: Any = 2) -> Tensor:
+    dims = axes if isinstance(axes, int) else [list(_tuple(each)) for each in axes]
+    product: Tensor = torch.tensordot(a, b, dims)
+    return product
+
+
+def full(shape: Shape, fill_value: Any, dtype: torch.dtype | None = None) -> Tensor:
+    return asarray(fill_value, dtype).expand(_tuple(shape)).clone()
+
+
+def linspace(
+    start: float, stop: float, num: int = 50, endpoint: bool = True, dtype: Any = None
+) -> Tensor:
+    return torch.linspace(start, stop, num + (not endpoint), dtype=dtype)[:num]
+
+
+def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Tensor:
+    return torch.ones(N, N if M is None else M, dtype=dtype).triu(k).tril(k)
+
+
+_SAME = """
+    ravel swapaxes moveaxis broadcast_to where matmul einsum zeros ones zeros_like ones_like
+    full_like arange
+""".split()
+
+_RESPELLED: dict[str, Function] = {
+    "array": asarray,
+    "astype": lambda x, dtype: x.to(dtype),
+    "power": lambda x1, x2: x1**x2,
+    "reshape": lambda a, shape: a.reshape(shape),
+    "squeeze": lambda a, axis=None: a.squeeze() if axis is None else a.squeeze(axis),
+    "stack": lambda arrays, axis=0: torch.stack([asarray(each) for each in arrays], axis),
+    "flip": lambda m, axis=None: m.flip(tuple(range(m.ndim)) if axis is None else _tuple(axis)),
+    "tile": lambda A, reps: A.tile(_tuple(reps)),
+    "repeat": lambda a, repeats, axis=None: a.repeat_interleave(repeats, axis),
+    "take_along_axis": lambda arr, indices, axis=-1: arr.take_along_dim(indices.long(), axis),
+    "sort": lambda a, axis=-1: a.sort(axis).values,
+    "argsort": lambda a, axis=-1: a.argsort(axis),
+    "diff": lambda a, n=1, axis=-1: a.diff(n, axis),
+    "outer": lambda a, b: torch.outer(a.reshape(-1), b.reshape(-1)),
+    "trace": lambda a, offset=0, axis1=0, axis2=1: a.diagonal(offset, axis1, axis2).sum(-1),
+    "diag": lambda v, k=0: v.diag(k),
+    "tril": lambda m, k=0: m.tril(k),
+    "triu": lambda m, k=0: m.triu(k),
+}
+
+_WRITTEN_OUT: list[Function] = [
+    *(asarray, transpose, expand_dims, concatenate, roll, take, scatter_add, clip),
+    *(dot, tensordot, full, linspace, eye),
+]
+
+
+def make() -> namespace.Xp:
+    members = namespace.members_of(torch, [*_SAME, *namespace.DTYPES])
+    members |= {name: _unary(getattr(torch, name)) for name in namespace.UNARY}
+    binary = [name for name in namespace.BINARY if name not in _RESPELLED]
+    members |= {name: _binary(getattr(torch, name)) for name in binary}
+    members |= {function.__name__: function for function in _WRITTEN_OUT}
+    return namespace.Xp("PyTorch", members | _RESPELLED | reductions.MEMBERS)

@@ -1,0 +1,3 @@
+from gradmark.cli.app import main
+
+main()

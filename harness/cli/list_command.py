@@ -1,0 +1,77 @@
+"""`bench list`."""
+
+from importlib.util import find_spec
+from typing import Any
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.text import Text
+
+from gradmark import planning
+from gradmark.backends.catalogue import BACKENDS, Backend
+from gradmark.cli import display
+from gradmark.measuring.discovery import discover
+from gradmark.measuring.site import Site
+from gradmark.measuring.track import Track
+from gradmark.problems.description import Description, ImplementationDescription
+from gradmark.reports.columns import table
+from gradmark.reports.labels import assignments_text, plain
+from gradmark.selection import Selection, problem_names
+
+
+def show(names: list[str], as_json: bool) -> None:
+    with Track(Selection()) as track:
+        problems = discover(track, Site(), problem_names("--problem", names))
+    backends = [_backend(backend) for backend in BACKENDS.values()]
+    if as_json:
+        described = [problem.to_json() for problem in problems]
+        display.print_json({"problems": described, "backends": backends, "ops": planning.OPERATORS})
+        return
+    console = display.results_console()
+    for problem in problems:
+        _print_problem(console, problem)
+    rows = [
+        [each["name"], each["mode"], each["summary"] if each["installed"] else each["install"]]
+        for each in backends
+    ]
+    styles = ["" if each["installed"] else "dim" for each in backends]
+    console.print(table(["<backend", "<mode", "<what runs"], rows, styles, console.width))
+    console.print(Text(f"\nOperators: {', '.join(planning.OPERATORS)}"))
+
+
+def _backend(backend: Backend) -> dict[str, Any]:
+    return {
+        "name": backend.name,
+        "family": backend.family.name,
+        "mode": backend.mode,
+        "summary": backend.summary,
+        "installed": find_spec(backend.family.name) is not None,
+        "install": f"not installed: {backend.family.install}",
+    }
+
+
+def _print_problem(console: Console, problem: Description) -> None:
+    parameters = {
+        name: "|".join(map(str, dict.fromkeys([each.default, *(each.allowed or [])])))
+        for name, each in problem.parameters.items()
+    }
+    sizes = [f"{name} ({assignments_text(size)})" for name, size in problem.sizes.items() if size]
+    lines = {
+        "wrt": ", ".join(problem.wrt),
+        "parameters": assignments_text(parameters),
+        "sizes": ", ".join(sizes),
+        "variants": ", ".join(_name(i) for i in problem.implementations if i.kind == "variant"),
+        "rules": ", ".join(_name(i) for i in problem.implementations if i.kind == "rule"),
+    }
+    console.print(Text.assemble((plain(problem.name), "bold"), "  ", plain(problem.summary)))
+    for label, text in lines.items():
+        if text:
+            line = Text.assemble((f"{label:<12}", "dim"), plain(text))
+            console.print(Padding(line, (0, 0, 0, 2), expand=False))
+    console.print()
+
+
+def _name(implementation: ImplementationDescription) -> str:
+    op = None if implementation.op == "gradient" else implementation.op
+    traits = ", ".join(filter(None, [implementation.using, op]))
+    return f"{implementation.name} ({traits})" if traits else implementation.name

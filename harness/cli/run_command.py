@@ -1,0 +1,64 @@
+"""`bench run` and `bench check`."""
+
+import shlex
+import sys
+from pathlib import Path
+
+from gradmark import running
+from gradmark.cli import display
+from gradmark.cli.options import Given, selection_of
+from gradmark.errors import UsageError
+from gradmark.reports.terminal import print_group
+from gradmark.results.cell import Cell, groups
+from gradmark.results.run import Run
+
+INTERRUPTED = 130
+
+
+class _Terminal(running.Observer):
+    """Prints each group as soon as its race has ended."""
+
+    def __init__(self, bar: display.ProgressBar, tables: bool, timed: bool) -> None:
+        self._bar, self._tables, self._timed = bar, tables, timed
+        self._console = display.results_console()
+        self.path: Path | None = None
+
+    def opened(self, run: Run) -> None:
+        self.path = run.path
+        self.raced(run.cells)
+
+    def progress(self, share: float, doing: str) -> None:
+        self._bar.show(share, doing)
+
+    def raced(self, cells: list[Cell]) -> None:
+        if self._tables:
+            self._bar.hide()
+            for group in groups(cells):
+                print_group(self._console, group, self._timed)
+
+    def warn(self, message: str) -> None:
+        self._bar.hide()
+        display.say(f"warning: {message}")
+
+
+def run(given: Given, out: Path | None, resume: Path | None, as_json: bool, timed: bool) -> int:
+    if resume and out and resume.resolve() != out.resolve():
+        raise UsageError("--resume adds to the run that it names: leave --out away")
+    with display.ProgressBar() as bar:
+        terminal = _Terminal(bar, tables=not as_json, timed=timed)
+        try:
+            if resume:
+                done = running.resume(resume, given, timed, terminal)
+            else:
+                request = running.Request(selection_of(given), ["bench", *sys.argv[1:]], timed)
+                done = running.start(request, out, terminal)
+        except KeyboardInterrupt:
+            bar.hide()
+            if terminal.path:
+                command = ["bench", "run" if timed else "check", "--resume", str(terminal.path)]
+                display.say(f"Stopped. To finish: {shlex.join(command)}")
+            return INTERRUPTED
+    if as_json:
+        display.print_json(done.to_json())
+    display.say(f"Stored in {done.path}")
+    return int(done.has_findings)

@@ -1,0 +1,26 @@
+"""The two ways in which things go wrong: the request is bad, or a cell fails."""
+
+import difflib
+from collections.abc import Iterable
+
+from gradmark.results.cell import Status
+
+
+class UsageError(ValueError):
+    """Bad usage or bad input. The message holds the remedy; the exit status is 2."""
+
+
+class CellError(Exception):
+    """A cell cannot go on. It becomes a row, and the run continues."""
+
+    def __init__(self, status: Status, reason: str) -> None:
+        super().__init__(reason)
+        self.status: Status = status
+        self.reason = reason
+
+
+def unknown(what: str, name: object, valid: Iterable[object]) -> UsageError:
+    names = list(dict.fromkeys(map(str, valid)))
+    near = difflib.get_close_matches(str(name), names, cutoff=0.5)
+    guess = f" Did you mean {' or '.join(near)}?" if near else ""
+    return UsageError(f"unknown {what} {name!r}.{guess} Valid: {', '.join(names) or 'none'}.")

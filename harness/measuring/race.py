@@ -1,0 +1,143 @@
+"""A race: cells made ready one by one, then timed together in shuffled, interleaved rounds."""
+
+import itertools
+import random
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from functools import partial
+
+from gradmark.errors import CellError
+from gradmark.measuring.entrant import Entrant
+from gradmark.measuring.references import Entry, References
+from gradmark.measuring.track import Track
+from gradmark.results.cell import Cell
+
+MOST_STARTING = 4
+
+Progress = Callable[[float, str], None]  # the share of the race that is done, and what is next
+
+
+@dataclass(frozen=True)
+class Protocol:
+    timed: bool = True
+    function_alone: bool = True
+    fewest_rounds: int = 60
+    seconds: float = 15.0  # rounds go on for up to so long, until every time has settled
+
+
+class Race:
+    def __init__(
+        self,
+        track: Track,
+        references: References,
+        entries: Sequence[Entry],
+        protocol: Protocol,
+        progress: Progress,
+    ) -> None:
+        self._track, self._references = track, references
+        self._protocol, self._progress = protocol, progress
+        self._entrants = [Entrant(track, site, planned) for site, planned in entries]
+        self._unreported = list(self._entrants)
+        self._shuffler = random.Random()
+
+    @property
+    def cells(self) -> list[Cell]:
+        """In the order of the entries. They are final once `run` has ended."""
+        return [entrant.cell for entrant in self._entrants]
+
+    def run(self) -> Generator[list[Cell], None, None]:
+        """Yields each fault as it happens, and all the other cells together at the end."""
+        try:
+            yield from self._start()
+            yield from self._each("checking", 0.3, 0.65, self._make_ready)
+            if self._protocol.timed:
+                yield from self._time()
+            yield from self._each("finishing", 0.9, 1.0, self._finish)
+            yield [entrant.cell for entrant in self._unreported]
+        finally:
+            for entrant in self._entrants:
+                entrant.close()
+
+    def _running(self) -> list[Entrant]:
+        return [entrant for entrant in self._entrants if entrant.running]
+
+    def _attempt(self, entrant: Entrant, step: Callable[[], object]) -> Iterator[list[Cell]]:
+        try:
+            step()
+        except CellError as error:
+            entrant.fail(error)
+            self._unreported.remove(entrant)
+            yield [entrant.cell]
+
+    def _each(
+        self, doing: str, start: float, end: float, step: Callable[[Entrant], None]
+    ) -> Iterator[list[Cell]]:
+        entrants = self._running()
+        self._shuffler.shuffle(entrants)  # so that drift favours no cell's compile time
+        for done, entrant in enumerate(entrants):
+            share = start + (end - start) * done / len(entrants)
+            self._progress(share, f"{doing} {entrant.cell.identity.backend}")
+            yield from self._attempt(entrant, partial(step, entrant))
+
+    def _start(self) -> Iterator[list[Cell]]:
+        """Imports and the reference overlap, a core each. Nothing after them does."""
+        entrants = sorted(self._running(), key=lambda each: not each.planned.backend.slow_start)
+        with ThreadPoolExecutor(min(MOST_STARTING, len(self._track.cores.untaken()))) as pool:
+            try:
+                self._references.order([(each.site, each.planned) for each in entrants], pool)
+                started = [pool.submit(self._start_one, entrant) for entrant in entrants]
+                for done, (entrant, start) in enumerate(zip(entrants, started, strict=True)):
+                    self._progress(0.3 * done / len(entrants), "starting workers")
+                    yield from self._attempt(entrant, partial(self._join, entrant, start))
+            except BaseException:
+                self._track.abandon()
+                raise
+
+    def _start_one(self, entrant: Entrant) -> None:
+        if not self._references.has_failed(entrant.site, entrant.planned):
+            entrant.start()
+
+    def _join(self, entrant: Entrant, start: Future[None]) -> None:
+        try:
+            self._references.wait_for(entrant.site, entrant.planned)
+        except CellError:
+            wait([start])  # a worker is closed only once no thread is asking it
+            raise
+        start.result()
+
+    def _make_ready(self, entrant: Entrant) -> None:
+        entrant.prepare(self._references.wait_for(entrant.site, entrant.planned))
+        entrant.call_cold()
+        entrant.check()
+        if self._protocol.timed:
+            entrant.calibrate()
+            if self._protocol.function_alone:
+                entrant.add_function_alone()
+
+    def _time(self) -> Iterator[list[Cell]]:
+        fewest, seconds = self._protocol.fewest_rounds, self._protocol.seconds
+        started = time.monotonic()
+        for round_ in itertools.count():
+            turns = [
+                (entrant, series)
+                for entrant in self._running()
+                for series in entrant.series
+                if entrant.has_time_for(series)
+            ]
+            spent = (time.monotonic() - started) / seconds
+            if round_ >= fewest and (spent >= 1 or all(series.settled for _, series in turns)):
+                return
+            self._progress(0.65 + 0.25 * min(spent, round_ / fewest, 1), f"round {round_ + 1}")
+            self._shuffler.shuffle(turns)
+            for entrant, series in turns:
+                if entrant.running and series.is_due(round_, fewest):
+                    yield from self._attempt(entrant, partial(entrant.sample, series, round_))
+
+    def _finish(self, entrant: Entrant) -> None:
+        entrant.recheck()
+        if self._protocol.timed:
+            entrant.measure_memory()
+            entrant.record()
+        entrant.close()

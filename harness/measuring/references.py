@@ -1,0 +1,78 @@
+"""The inputs and the reference that a race's cells share."""
+
+import secrets
+from collections.abc import Sequence
+from concurrent.futures import Executor, Future
+from dataclasses import dataclass
+from pathlib import Path
+
+from gradmark.errors import CellError
+from gradmark.measuring.site import Site
+from gradmark.measuring.track import Track
+from gradmark.planning import PlannedCell
+from gradmark.results.cell import canonical
+
+Entry = tuple[Site, PlannedCell]
+LONGEST_REFERENCE_S = 30.0
+
+
+@dataclass(frozen=True)
+class Reference:
+    path: Path
+    digest: str
+    notes: list[str]
+
+
+class References:
+    """Each is made once, in the background, and kept until `close`."""
+
+    def __init__(self, track: Track) -> None:
+        self._track = track
+        self._made: dict[tuple[Site, str], Future[Reference]] = {}
+        self._paths: list[Path] = []
+
+    def order(self, entries: Sequence[Entry], pool: Executor) -> None:
+        estimates = any(cell.backend.mode == "forward" for _, cell in entries)
+        for site, cell in entries:
+            if (key := _key(site, cell)) not in self._made:
+                self._made[key] = pool.submit(self._make, site, cell, estimates)
+
+    def wait_for(self, site: Site, cell: PlannedCell) -> Reference:
+        return self._made[_key(site, cell)].result()
+
+    def has_failed(self, site: Site, cell: PlannedCell) -> bool:
+        made = self._made[_key(site, cell)]
+        return made.done() and made.exception() is not None
+
+    def close(self) -> None:
+        for path in self._paths:
+            path.unlink(missing_ok=True)
+
+    def _make(self, site: Site, cell: PlannedCell, estimates: bool) -> Reference:
+        track, it = self._track, cell.identity
+        path = track.scratch / f"reference-{secrets.token_hex(8)}"
+        self._paths.append(path)
+        try:
+            with track.errand(site) as referee:
+                made = referee.ask(
+                    "reference",
+                    track.errand_seconds,
+                    source=cell.problem.source,
+                    name=it.problem,
+                    params=it.params,
+                    op=it.op,
+                    dtype=it.dtype,
+                    seed=track.seed,
+                    estimates=estimates,
+                    seconds=min(LONGEST_REFERENCE_S, track.errand_seconds / 4),
+                    path=str(path),
+                )
+        except CellError as error:
+            reason = f"no reference to check against: {error.reason}"
+            raise CellError(error.status, reason) from None
+        return Reference(path, made["digest"], made["notes"])
+
+
+def _key(site: Site, cell: PlannedCell) -> tuple[Site, str]:
+    it = cell.identity
+    return site, canonical([it.problem, it.params, it.op, it.dtype])

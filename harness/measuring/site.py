@@ -1,0 +1,51 @@
+"""A site: where a worker runs, and the environment that it starts in."""
+
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gradmark.backends.catalogue import Backend
+
+# Without these, glibc hands memory back and faults it in again, as the heap's history has it:
+# identical processes then differ by up to 2.4×.
+STEADY_HEAP = {"MALLOC_TRIM_THRESHOLD_": "1073741824", "MALLOC_MMAP_THRESHOLD_": "33554432"}
+
+THREAD_LIMITS = (
+    *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"),
+    *("NUMBA_NUM_THREADS", "TORCHINDUCTOR_COMPILE_THREADS"),
+    *("PJRT_NPROC", "NPROC"),  # JAX heeds these alone
+)
+COMPILER_CACHES = (
+    *("NUMBA_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    python: str = sys.executable
+    folder: Path = field(default_factory=Path.cwd)
+    env: Mapping[str, str] = field(default_factory=dict)  # an empty value unsets its variable
+
+    def environment(
+        self, scratch: Path, backend: Backend | None = None, threads: int = 1
+    ) -> dict[str, str]:
+        """With the threads limited, and every compiler's cache empty and private."""
+        ours = STEADY_HEAP | dict.fromkeys(THREAD_LIMITS, str(threads))
+        ours |= {name: str(scratch / name.lower()) for name in COMPILER_CACHES}
+        ours["JAX_ENABLE_COMPILATION_CACHE"] = "false"
+        for name, folder in backend.lasting_folders.items() if backend else ():
+            ours[name] = str(_lasting_folder(folder, otherwise=scratch))
+        merged = {**(backend.environment if backend else {}), **os.environ, **ours, **self.env}
+        return {name: value for name, value in merged.items() if self.env.get(name) != ""}
+
+
+def _lasting_folder(name: str, otherwise: Path) -> Path:
+    try:
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        folder = home.absolute() / "gradmark" / name
+        folder.mkdir(parents=True, exist_ok=True)
+    except (OSError, RuntimeError):  # no home, or a read-only one
+        return otherwise
+    return folder if os.access(folder, os.W_OK) else otherwise

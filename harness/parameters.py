@@ -1,0 +1,76 @@
+"""From `--size` and `--param` to the full parameters of each job."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gradmark.errors import UsageError, unknown
+from gradmark.problems.description import Description, ParameterDescription, Scalar
+from gradmark.results.cell import canonical
+from gradmark.selection import Selection, real_number, whole_number
+
+_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+def check_names(problems: Sequence[Description], selection: Selection) -> None:
+    """With several problems, a name need only be known to one of them."""
+    known = [name for problem in problems for name in problem.parameters]
+    for name in selection.params:
+        if name not in known:
+            raise unknown("parameter", name, known)
+    known = [name for problem in problems for name in problem.sizes]
+    for name in selection.sizes:
+        if name not in known:
+            raise unknown("size", name, known)
+
+
+def grid(problem: Description, selection: Selection) -> list[dict[str, Scalar]]:
+    defaults = {name: each.default for name, each in problem.parameters.items()}
+    swept = {
+        name: [_typed(name, problem.parameters[name], value) for value in values]
+        for name, values in selection.params.items()
+        if name in problem.parameters
+    }
+    points = [
+        defaults | problem.sizes.get(size, problem.sizes["default"]) | chosen
+        for size in selection.sizes
+        for chosen in multiply_out(swept)
+    ]
+    return list({canonical(point): point for point in points}.values())
+
+
+def multiply_out(lists: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(lists, each, strict=True)) for each in itertools.product(*lists.values())]
+
+
+def _typed(name: str, parameter: ParameterDescription, given: Any) -> Scalar:
+    what, text = f"--param {name}", str(given)
+    value: Scalar = text
+    if parameter.type == "int":
+        value = whole_number(what, text)
+    elif parameter.type == "float":
+        value = real_number(what, text)
+    elif parameter.type == "bool":
+        if text.lower() not in _TRUTH:
+            raise UsageError(f"{what} takes true or false, not {text!r}")
+        value = _TRUTH[text.lower()]
+    elif parameter.type == "NoneType":
+        value = _guessed(text)
+    elif parameter.type == "other":
+        raise UsageError(
+            f"{what}: its default, {parameter.default}, is no number, string or boolean. "
+            f"Give it other values through sizes= and --size"
+        )
+    if parameter.allowed is not None and value not in parameter.allowed:
+        raise unknown(name, value, parameter.allowed)
+    return value
+
+
+def _guessed(text: str) -> Scalar:
+    """A default of None says nothing about the type."""
+    for read in (whole_number, real_number):
+        try:
+            return read("", text)
+        except UsageError:
+            continue
+    return {"none": None, "true": True, "false": False}.get(text.lower(), text)

@@ -1,0 +1,157 @@
+"""From a selection and the problems' descriptions to races of cells. Nothing is run here."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gradmark import parameters
+from gradmark.backends.catalogue import BACKENDS, Backend
+from gradmark.errors import UsageError, unknown
+from gradmark.problems.description import Description, ImplementationDescription
+from gradmark.results.cell import Cell, Identity, canonical
+from gradmark.selection import Selection, whole_number
+
+OPERATORS = ("value", "gradient")
+DTYPES = ("float64", "float32")
+DEVICES = ("cpu",)
+OPTIONS = ("chunk",)
+
+
+@dataclass(frozen=True)
+class PlannedCell:
+    identity: Identity
+    problem: Description
+    value_variant: str | None = None  # the function alone, for derivative ÷ function
+    unsupported: str | None = None
+
+    @property
+    def backend(self) -> Backend:
+        return BACKENDS[self.identity.backend]
+
+    def blank(self) -> Cell:
+        cell = Cell(self.identity, self.backend.family.name, self.backend.mode)
+        cell.choices = list(self.problem.choices)
+        if self.unsupported:
+            cell.status, cell.reason = "unsupported", self.unsupported
+        return cell
+
+
+Race = list[PlannedCell]
+
+
+def check_names(selection: Selection) -> None:
+    """All that can be refused before any problem is loaded."""
+    selected_backends(selection.backends)
+    for what, given, valid in [
+        ("operator", selection.ops, OPERATORS),
+        ("dtype", selection.dtypes, DTYPES),
+        ("device", selection.devices, DEVICES),
+        ("option", selection.options, OPTIONS),
+    ]:
+        for name in given:
+            if name not in valid:
+                raise unknown(what, name, valid)
+    _chunks(selection)
+
+
+def selected_backends(names: Sequence[str]) -> list[Backend]:
+    def aliases(backend: Backend) -> tuple[str, ...]:
+        return backend.name, backend.family.name, backend.mode, "all"
+
+    valid = [alias for each in zip(*map(aliases, BACKENDS.values()), strict=True) for alias in each]
+    for name in names:
+        if name not in valid:
+            raise unknown("backend", name, valid)
+    return [backend for backend in BACKENDS.values() if set(names) & set(aliases(backend))]
+
+
+def plan(problems: Sequence[Description], selection: Selection) -> list[Race]:
+    """A race holds a whole group and, in a sweep over threads, each count of them."""
+    parameters.check_names(problems, selection)
+    variants = [each.name for problem in problems for each in problem.implementations]
+    for name in selection.variants:
+        if name not in variants:
+            raise unknown("variant", name, variants)
+
+    races: dict[str, Race] = {}
+    for problem in problems:
+        for cell in _cells(problem, selection):
+            it = cell.identity
+            job = {k: v for k, v in it.params.items() if k not in problem.choices}
+            races.setdefault(canonical([it.problem, job, it.op, it.dtype, it.device]), []).append(
+                cell
+            )
+    if not races:
+        raise UsageError(
+            f"none of the chosen backends runs {', '.join(selection.variants)} for this --op: "
+            f"variants run on the AD backends, and rules on --backend rule"
+        )
+    return list(races.values())
+
+
+def _cells(problem: Description, selection: Selection) -> Iterator[PlannedCell]:
+    axes: dict[str, Sequence[Any]] = {
+        "params": parameters.grid(problem, selection),
+        "op": selection.ops,
+        "dtype": selection.dtypes,
+        "device": selection.devices,
+        "threads": selection.threads,
+        "backend": selected_backends(selection.backends),
+    }
+    for at in parameters.multiply_out(axes):
+        backend, op = at.pop("backend"), at["op"]
+        common = {"problem": problem.name, "backend": backend.name, **at}
+        found = _implementations(problem, backend, op)
+        if not (found or selection.variants):
+            identity = Identity(variant=problem.implementations[0].name, options={}, **common)
+            yield PlannedCell(identity, problem, unsupported=_how_to_add(problem, backend, op))
+        for each in found:
+            if each.name in selection.variants or not selection.variants:
+                value = None if op == "value" else _function_alone(problem, backend, each)
+                for options in _options(selection, backend, op):
+                    identity = Identity(variant=each.name, options=options, **common)
+                    yield PlannedCell(identity, problem, value)
+
+
+def _implementations(
+    problem: Description, backend: Backend, op: str
+) -> list[ImplementationDescription]:
+    family = backend.family
+    runnable = [
+        each
+        for each in problem.implementations
+        if each.using == family.name or (each.using is None and family.has_xp)
+    ]
+    variants = [each for each in runnable if each.kind == "variant"]
+    if backend.mode != "rule":
+        return variants
+    rules = [each for each in runnable if each.op == op]
+    return rules or (variants if op == "value" else [])  # a function is its own rule for its value
+
+
+def _function_alone(
+    problem: Description, backend: Backend, derivative: ImplementationDescription
+) -> str | None:
+    if derivative.kind == "variant":
+        return derivative.name
+    return next((each.name for each in _implementations(problem, backend, "value")), None)
+
+
+def _how_to_add(problem: Description, backend: Backend, op: str) -> str:
+    arguments = [] if op == "gradient" else [f'op="{op}"']
+    if not backend.family.has_xp:
+        arguments.append(f'using="{backend.family.name}"')
+    call = f"({', '.join(arguments)})" if arguments else ""
+    return f"no hand-written rule: add one with @{problem.name}.rule{call}"
+
+
+def _options(selection: Selection, backend: Backend, op: str) -> list[dict[str, Any]]:
+    chunks = _chunks(selection) if backend.mode == "forward" and op == "gradient" else []
+    return [{"chunk": chunk} for chunk in chunks] or [{}]
+
+
+def _chunks(selection: Selection) -> list[int]:
+    chunks = [whole_number("--option chunk", each) for each in selection.options.get("chunk", [])]
+    if any(chunk < 1 for chunk in chunks):
+        raise UsageError("--option chunk must be 1 or more")
+    return list(dict.fromkeys(chunks))

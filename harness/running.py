@@ -1,0 +1,154 @@
+"""A run from end to end: problem → plan → race → record."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass, replace
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from gradmark import machine, planning
+from gradmark.errors import UsageError
+from gradmark.measuring.discovery import discover, libraries
+from gradmark.measuring.race import Protocol, Race
+from gradmark.measuring.references import References
+from gradmark.measuring.site import Site
+from gradmark.measuring.track import Track
+from gradmark.problems.description import Description
+from gradmark.results import store
+from gradmark.results.cell import Cell
+from gradmark.results.run import Run
+from gradmark.selection import Selection
+
+ADJUSTABLE_ON_RESUME = ("timeout", "max_memory")
+
+
+class Observer:
+    """Told how a run is going. This one says nothing."""
+
+    def opened(self, run: Run) -> None:
+        """The record exists, and holds any cells that an earlier attempt finished."""
+
+    def progress(self, share: float, doing: str) -> None:
+        """`share` of the whole is done."""
+
+    def raced(self, cells: list[Cell]) -> None:
+        """A race has ended, and is stored."""
+
+    def warn(self, message: str) -> None:
+        """Something is amiss, and the run goes on."""
+
+
+@dataclass(frozen=True)
+class Request:
+    selection: Selection
+    command: Sequence[str]
+    timed: bool = True
+
+
+def start(request: Request, out: Path | None, observer: Observer) -> Run:
+    selection = request.selection
+    planning.check_names(selection)
+    site = Site(env=selection.env)
+    with Track(selection) as track:
+        problems = discover(track, site, selection.problems)
+        races = planning.plan(problems, selection)
+        facts = header(request, site, problems) | {"planned_cells": sum(map(len, races))}
+        with closing(store.Writer.create(out or store.new_path(), facts)) as writer:
+            _run_races(track, site, dict(enumerate(races)), writer, observer)
+            return writer.run
+
+
+def resume(path: Path, given: Mapping[str, Any], timed: bool, observer: Observer) -> Run:
+    """Finish a run. `given` are the fields of a Selection that the user repeated or changed."""
+    stored = store.load(path)
+    selection = _stored_selection(stored, given, timed)
+    folder = Path(stored.header["folder"])
+    site = Site(folder=folder if folder.is_dir() else Path.cwd(), env=selection.env)
+    for warning in stored.warnings:
+        observer.warn(warning)
+    with Track(selection) as track:
+        problems = discover(track, site, selection.problems)
+        if [each.to_json() for each in problems] != stored.header["problems"]:
+            observer.warn("the problems have changed since this run began; its old cells are kept")
+        finished = {cell.identity for cell in stored.cells}
+        unfinished = {
+            number: race
+            for number, race in enumerate(planning.plan(problems, selection))
+            if any(cell.identity not in finished for cell in race)
+        }
+        again = {cell.identity for race in unfinished.values() for cell in race}
+        with closing(store.Writer.reopen(path, lambda cell: cell.identity in again)) as writer:
+            _run_races(track, site, unfinished, writer, observer)
+            return writer.run
+
+
+def header(request: Request, site: Site, problems: Sequence[Description]) -> dict[str, Any]:
+    return {
+        "time": datetime.now(UTC).isoformat(timespec="seconds"),
+        "command": list(request.command),
+        "folder": str(site.folder),
+        "seed": request.selection.seed,
+        "git": machine.git_state(site.folder),
+        "timed": request.timed,
+        "selection": asdict(request.selection),
+        "problems": [problem.to_json() for problem in problems],
+    }
+
+
+def record_environment(track: Track, site: Site, writer: store.Writer) -> dict[str, Any]:
+    environment = machine.environment(libraries(track, site), site.environment(track.scratch))
+    if environment["id"] not in writer.run.environments:
+        writer.append(environment)
+    return environment
+
+
+def _stored_selection(stored: Run, given: Mapping[str, Any], timed: bool) -> Selection:
+    try:
+        selection = Selection(**stored.header["selection"])
+        was_timed = stored.header["timed"]
+    except (KeyError, TypeError):
+        raise UsageError(f"{stored.path} does not say what was planned: start a new run") from None
+    if was_timed != timed:
+        command = "run" if was_timed else "check"
+        raise UsageError(f"{stored.path} is a {command}: resume it with `bench {command} --resume`")
+    for name, value in given.items():
+        if name not in ADJUSTABLE_ON_RESUME and value != getattr(selection, name):
+            raise UsageError(
+                f"{stored.path} was started with other {name} ({getattr(selection, name)}): "
+                f"give --resume alone, or start a new run"
+            )
+    return replace(selection, **given)
+
+
+def _run_races(
+    track: Track,
+    site: Site,
+    races: Mapping[int, planning.Race],
+    writer: store.Writer,
+    observer: Observer,
+) -> None:
+    observer.opened(writer.run)
+    if not races:
+        return
+    environment = record_environment(track, site, writer)
+    protocol = Protocol(timed=writer.run.header["timed"])
+    total, done = sum(map(len, races.values())), 0
+
+    def progress(before: int, planned: planning.Race, share: float, doing: str) -> None:
+        overall = (before + share * len(planned)) / total
+        observer.progress(overall, f"{planned[0].identity.problem}: {doing}")
+
+    for number, planned in races.items():
+        with closing(References(track)) as references:
+            entries = [(site, cell) for cell in planned]
+            race = Race(track, references, entries, protocol, partial(progress, done, planned))
+            with closing(race.run()) as batches:
+                for cells in batches:
+                    for cell in cells:
+                        cell.race, cell.host = number, environment["host"]
+                        cell.environment = environment["id"]
+                    writer.append_cells(cells)
+        done += len(planned)
+        observer.raced(race.cells)

@@ -1,0 +1,122 @@
+"""What the user asked to measure, and how its options are spelled."""
+
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from gradmark.errors import UsageError
+
+DEFAULT_TIMEOUT_S = 300.0
+_BYTES = re.compile(r"(\d+\.?\d*(?:e\d+)?|\.\d+)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
+_ASSIGNMENT = re.compile(r"\s*([^\W\d]\w*)\s*=(.*)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The lists multiply out. It is stored with the run, which is how `--resume` knows the rest."""
+
+    problems: list[str] = field(default_factory=list)
+    backends: list[str] = field(default_factory=lambda: ["all"])
+    variants: list[str] = field(default_factory=list)
+    ops: list[str] = field(default_factory=lambda: ["gradient"])
+    sizes: list[str] = field(default_factory=lambda: ["default"])
+    params: dict[str, list[Any]] = field(default_factory=dict)
+    options: dict[str, list[Any]] = field(default_factory=dict)
+    dtypes: list[str] = field(default_factory=lambda: ["float64"])
+    threads: list[int] = field(default_factory=lambda: [1])
+    devices: list[str] = field(default_factory=lambda: ["cpu"])
+    seed: int = 0
+    env: dict[str, str] = field(default_factory=dict)
+    timeout: float = DEFAULT_TIMEOUT_S
+    max_memory: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.seed < 0:
+            raise UsageError(f"--seed {self.seed}: give a whole number, 0 or more")
+        if not 0 < self.timeout < math.inf:
+            raise UsageError(f"--timeout {self.timeout:g}: give a number of seconds above 0")
+        if any(count < 1 for count in self.threads):
+            raise UsageError("--threads must be 1 or more")
+
+
+def comma_lists(flag: str, texts: Iterable[str]) -> list[str]:
+    items = [item.strip() for text in texts for item in text.split(",") if item.strip()]
+    if not items:
+        raise UsageError(f"{flag} was given no value: give one, or leave the option out")
+    return list(dict.fromkeys(items))
+
+
+def problem_names(flag: str, texts: Iterable[str]) -> list[str]:
+    """As `comma_lists`, but a file's own commas stay."""
+    names = []
+    for text in texts:
+        whole = "," in text and any(map(_is_file, (text, text.rpartition(":")[0])))
+        names += [text] if whole else comma_lists(flag, [text])
+    return list(dict.fromkeys(names))
+
+
+def assignments(flag: str, texts: Iterable[str]) -> dict[str, list[str]]:
+    """`n=1,2` and `n=1,k=2`, as each name's list of values."""
+    values: dict[str, list[str]] = {}
+    for text in texts:
+        name = None
+        for item in [text] if _is_file(text.partition("=")[2]) else text.split(","):
+            if match := _ASSIGNMENT.fullmatch(item):
+                name, item = match.groups()
+            if name is None or not item.strip():
+                raise UsageError(f"{flag} {text!r}: write NAME=VALUE, or NAME=VALUE,VALUE to sweep")
+            values.setdefault(name, []).append(item.strip())
+    return values
+
+
+def variables(flag: str, texts: Iterable[str]) -> dict[str, str]:
+    found = {}
+    for text in texts:
+        name, equals, value = text.partition("=")
+        if not (name and equals) or "\0" in text:
+            raise UsageError(f"{flag} {text!r}: write NAME=VALUE, or NAME= to unset it")
+        found[name] = value
+    return found
+
+
+def whole_number(what: str, given: object) -> int:
+    """`1e5` and `10_000` are fine."""
+    text = str(given)
+    try:
+        return int(text)
+    except ValueError:
+        number = real_number(what, text, "a whole number")
+    if not number.is_integer():
+        raise UsageError(f"{what} takes a whole number, not {text!r}")
+    return int(number)
+
+
+def real_number(what: str, given: object, kind: str = "a number") -> float:
+    try:
+        number = float(str(given))
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number):
+        raise UsageError(f"{what} takes {kind}, not {given!r}")
+    return number
+
+
+def byte_count(what: str, text: str) -> int:
+    """`8GiB` and `8G` count in powers of 1024, `8GB` in powers of 1000."""
+    if match := _BYTES.fullmatch(text.strip()):
+        number, prefix, binary = match.groups()
+        base = 1000 if not binary and text.strip().lower().endswith("b") else 1024
+        count = float(number) * base ** ("kmgt".index(prefix.lower()) + 1 if prefix else 0)
+        if 1 <= count < math.inf:
+            return int(count)
+    raise UsageError(f"{what} takes a size such as 512MiB or 8GiB, not {text!r}")
+
+
+def _is_file(text: str) -> bool:
+    try:
+        return Path(text).is_file()
+    except OSError:  # too long for a name
+        return False

@@ -1,0 +1,59 @@
+"""The most memory that is live during one call: its result included, its inputs not."""
+
+import gc
+import tempfile
+import threading
+from pathlib import Path
+
+from gradmark.backends.adapter import Call
+
+CALLS = 3  # the least of these leaves out one-off allocations, such as a new arena of Python's
+POLL_S = 0.001
+
+
+def peak_bytes(call: Call, folder: str | None = None) -> tuple[int | None, str | None]:
+    """The bytes, and how they were measured; neither if this interpreter has no means."""
+    try:
+        return min(_at_the_allocator(call, folder) for _ in range(CALLS)), "memray"
+    except ImportError:
+        pass
+    try:
+        # The most, since a heap that has grown once hides the calls that follow.
+        return max(_rise_in_resident_size(call) for _ in range(CALLS)), "rss (coarse)"
+    except ImportError:
+        return None, None
+
+
+def _at_the_allocator(call: Call, folder: str | None) -> int:
+    import memray
+
+    gc.collect()
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        capture = Path(scratch) / "capture"
+        with memray.Tracker(capture, file_format=memray.FileFormat.AGGREGATED_ALLOCATIONS):
+            call()
+        with memray.FileReader(capture) as reader:
+            return int(reader.metadata.peak_memory)
+
+
+def _rise_in_resident_size(call: Call) -> int:
+    import psutil
+
+    process, done = psutil.Process(), threading.Event()
+    gc.collect()
+    sizes = [process.memory_info().rss]
+
+    def watch() -> None:
+        while not done.wait(POLL_S):
+            sizes.append(process.memory_info().rss)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        result = call()
+        sizes.append(process.memory_info().rss)
+        del result
+    finally:
+        done.set()
+        watcher.join()
+    return max(sizes) - sizes[0]

@@ -1,0 +1,141 @@
+"""An operation at its inputs: the callable that is timed, and the checks made of that very one."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gradmark.backends.operators import Operation, Outcome
+from gradmark.checking.differences import rms
+from gradmark.checking.judge import Judgement, judge
+from gradmark.checking.probes import Probe
+from gradmark.problems.point import Point, flatten
+
+MEMO_TRIALS = 3
+MEMO_SPEED_UP = 20
+MEMO_LEAST_S = 100e-6
+
+
+@dataclass
+class Findings:
+    value: float | None = None
+    derivative_norm: float | None = None
+    rel_error: float | None = None
+    fault: str | None = None
+    may_be_round_off: bool = False
+    notes: list[str] = field(default_factory=list)
+
+
+class Subject:
+    def __init__(self, operation: Operation, point: Point) -> None:
+        self.operation = operation
+        self._dtype = operation.adapter.settings.dtype
+        self._point = point.cast(self._dtype)
+        self.rebind()
+
+    def rebind(self) -> None:
+        self._arguments = self.operation.signature.put(self._point)
+        self.call = self.operation.bind(self._arguments)
+
+    def check(self, probes: list[Probe]) -> Findings:
+        timed, *others = probes
+        first, judgement = self._try(timed)
+        findings = _findings(first, judgement, whole=self.operation.share == 1)
+        judgements = [judgement]
+        for probe in others:
+            if findings.fault and not findings.may_be_round_off:
+                break
+            self._move_to(probe.point)
+            outcome, judgement = self._try(probe)
+            judgements.append(judgement)
+            if _repeats(first, outcome) and self._differ(timed, probe):
+                judgement = Judgement("it gives the same answer: do not cache it or bake it in")
+            if judgement.fault:
+                findings.fault = f"at other inputs of the same shapes, {judgement.fault}"
+                findings.rel_error = judgement.error
+                findings.may_be_round_off = _is_small(judgement)
+        if others:
+            self._move_to(timed.point)
+        findings.notes += _doubts(judgements)
+        return findings
+
+    def remembers(self, timed: Point) -> bool:
+        """Whether new inputs take far longer than repeated ones, as they do behind a memo."""
+        try:
+            for trial in range(1, MEMO_TRIALS + 1):
+                shrunk = [array * (1 - trial * 1e-4) for array in timed.variables]
+                self._move_to(timed.with_variables(shrunk))
+                new, repeated = self._cpu_seconds(), self._cpu_seconds()
+                if new < max(MEMO_LEAST_S, MEMO_SPEED_UP * repeated) or not repeated:
+                    return False
+            return True
+        except (ArithmeticError, AssertionError, ValueError):  # those inputs are off its domain
+            return False
+        finally:
+            self._move_to(timed)
+
+    def _try(self, probe: Probe) -> tuple[Outcome, Judgement]:
+        changed = self._changed(probe.point)  # by an earlier call, which this one might undo
+        outcome = self.operation.read(self.call())
+        if changed or self._changed(probe.point):
+            return outcome, Judgement("it changes its inputs: work on a copy")
+        return outcome, judge(outcome, probe, self._dtype, partial=self.operation.share < 1)
+
+    def _changed(self, original: Point) -> bool:
+        get = self.operation.adapter.get
+        now = [*self._arguments.variables, *self._arguments.constants]
+        before = self.operation.signature.arrays(original)
+        return not all(
+            np.array_equal(get(a), b, equal_nan=True) for a, b in zip(now, before, strict=True)
+        )
+
+    def _move_to(self, point: Point) -> None:
+        """In place, so that an answer cached by an array's address is seen to be stale."""
+        for ours, theirs in zip(self._point.arrays, point.arrays, strict=True):
+            ours[...] = theirs
+        self.rebind()
+
+    def _differ(self, one: Probe, other: Probe) -> bool:
+        visible = 100 * float(np.finfo(self._dtype).eps)
+        return abs(one.value - other.value) > visible * abs(one.value) + visible * _size(one)
+
+    def _cpu_seconds(self) -> float:
+        started = time.process_time()
+        self.call()
+        return time.process_time() - started
+
+
+def _size(probe: Probe) -> float:
+    return probe.slopes.size if probe.slopes else 0.0
+
+
+def _repeats(one: Outcome, other: Outcome) -> bool:
+    def parts(outcome: Outcome) -> list[Any]:
+        return [outcome.value, *(outcome.derivative or [])]
+
+    return all(map(np.array_equal, parts(one), parts(other)))
+
+
+def _is_small(judgement: Judgement) -> bool:
+    return judgement.fault is not None and judgement.error is not None and judgement.error < 0.01
+
+
+def _findings(outcome: Outcome, judgement: Judgement, whole: bool) -> Findings:
+    findings = Findings(rel_error=judgement.error, fault=judgement.fault)
+    findings.may_be_round_off = _is_small(judgement)
+    if outcome.value.size == 1:
+        findings.value = float(outcome.value.item())
+    if outcome.derivative and whole and (flat := flatten(outcome.derivative)).size:
+        findings.derivative_norm = rms(flat) * flat.size**0.5
+    return findings
+
+
+def _doubts(judgements: list[Judgement]) -> list[str]:
+    notes = list(dict.fromkeys(each.note for each in judgements if each.note))
+    why = "finite differences cannot decide (a kink, an edge of the domain, or round-off)"
+    if not any(each.decided for each in judgements):
+        notes.append(f"only the value is checked: {why}")
+    elif not judgements[0].decided:
+        notes.append(f"the derivative is checked at other inputs: at the timed ones, {why}")
+    return notes

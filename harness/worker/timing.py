@@ -1,0 +1,63 @@
+"""The clock."""
+
+import resource
+import time
+from dataclasses import dataclass
+from itertools import repeat
+
+from gradmark.backends.adapter import Call
+
+BATCH_S = 0.0004  # long against the clock's own cost, short against a neighbour's bursts
+TURN_S = 0.003  # short, so that every cell of a round meets the same machine
+LONG_CALL_S = 0.020  # refilling the caches is nothing to a call so long
+WARM_UP_S = 0.050
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One turn of one callable. Times and faults are for one call."""
+
+    seconds: float  # in the quickest batch
+    mean: float
+    cpu_share: float  # CPU time ÷ wall time
+    page_faults: float
+
+
+def seconds_a_call(call: Call, loops: int = 1) -> float:
+    calls = repeat(None, loops)
+    started = time.perf_counter_ns()
+    for _ in calls:
+        call()
+    return max(time.perf_counter_ns() - started, 1) / loops / 1e9
+
+
+def calibrate(call: Call) -> float:
+    """Warm up, and return about how long a call takes."""
+    quickest = spent = seconds_a_call(call)
+    while spent < WARM_UP_S:
+        loops = _loops(quickest)
+        seconds = seconds_a_call(call, loops)
+        quickest, spent = min(quickest, seconds), spent + seconds * loops
+    return quickest
+
+
+def sample(call: Call, about: float) -> Sample:
+    """Time a turn of a call that takes `about` so many seconds."""
+    loops = _loops(about)
+    if about < LONG_CALL_S:
+        seconds_a_call(call, loops)  # other workers have had the caches since
+    count = max(1, round(TURN_S / (about * loops)))
+    faults, cpu = _page_faults(), time.process_time()
+    batches = [seconds_a_call(call, loops) for _ in range(count)]
+    cpu, faults = time.process_time() - cpu, _page_faults() - faults
+    calls, mean = count * loops, sum(batches) / count
+    return Sample(min(batches), mean, cpu / (mean * calls), faults / calls)
+
+
+def _loops(seconds: float) -> int:
+    return max(1, round(BATCH_S / seconds))
+
+
+def _page_faults() -> int:
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    return usage.ru_minflt + usage.ru_majflt

@@ -1,0 +1,1 @@
+"""What a problem is, how one is loaded, and the built-in problems."""

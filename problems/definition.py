@@ -1,0 +1,168 @@
+"""A problem: one function of seeded inputs, its other spellings, and its hand-written rules."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar, overload
+
+from gradmark.problems.errors import ProblemError
+
+Function = Callable[..., Any]
+Inputs = dict[str, Any]
+F = TypeVar("F", bound=Function)
+
+RULE_OPERATORS = ("value", "gradient")
+RULE_LIBRARIES = ("numpy", "numba")
+
+
+@dataclass(frozen=True)
+class Implementation:
+    """A variant, which a framework differentiates, or a rule, which is called as it is."""
+
+    name: str
+    function: Function
+    kind: Literal["variant", "rule"]
+    using: str | None = None
+    op: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.using is None and not inspect.signature(self.function).parameters:
+            raise ProblemError(f"{self.name} takes no arguments: write {self.name}(xp, ...)")
+
+    @property
+    def arguments(self) -> list[inspect.Parameter]:
+        """What the function asks for by name, `xp` aside."""
+        arguments = list(inspect.signature(self.function).parameters.values())
+        return arguments[1:] if self.using is None else arguments
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Made by `problem`. Calling it calls the decorated function."""
+
+    name: str
+    inputs: Callable[..., Inputs]
+    wrt: tuple[str, ...]
+    sizes: Mapping[str, Mapping[str, Any]]
+    choices: tuple[str, ...]
+    implementations: list[Implementation] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if not self.wrt:
+            raise ProblemError(f"{self.name}: wrt is empty; name the input to differentiate for")
+        named = [*self.choices, *(name for size in self.sizes.values() for name in size)]
+        for name in named:
+            if name not in self.parameters:
+                raise ProblemError(
+                    f"{self.name}: sizes or choices name {name!r}, which is no parameter; "
+                    f"add it to the inputs function, with a default"
+                )
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.definition.function(*args, **kwargs)
+
+    @property
+    def definition(self) -> Implementation:
+        """The decorated function, which every other implementation is checked against."""
+        return self.implementations[0]
+
+    @property
+    def parameters(self) -> dict[str, inspect.Parameter]:
+        return _parameters(self.inputs)
+
+    def implementation(self, name: str) -> Implementation:
+        return next(each for each in self.implementations if each.name == name)
+
+    @overload
+    def variant(self, function: F, /) -> F: ...
+    @overload
+    def variant(self, *, name: str | None = None) -> Callable[[F], F]: ...
+    def variant(self, function: Function | None = None, /, *, name: str | None = None) -> Any:
+        """Add another spelling of the same function."""
+        return self._decorator(function, name, kind="variant")
+
+    @overload
+    def rule(self, function: F, /) -> F: ...
+    @overload
+    def rule(
+        self, *, name: str | None = None, using: str | None = None, op: str = "gradient"
+    ) -> Callable[[F], F]: ...
+    def rule(
+        self,
+        function: Function | None = None,
+        /,
+        *,
+        name: str | None = None,
+        using: str | None = None,
+        op: str = "gradient",
+    ) -> Any:
+        """Add a hand-written rule: for `gradient` it returns (value, gradient)."""
+        _require_one_of("op", op, RULE_OPERATORS)
+        if using is not None:
+            _require_one_of("using", using, RULE_LIBRARIES)
+        return self._decorator(function, name, kind="rule", using=using, op=op)
+
+    def _decorator(self, function: Function | None, name: str | None, **traits: Any) -> Any:
+        def register(function: Function) -> Function:
+            added = Implementation(name or _name_of(function), function, **traits)
+            if any(each.name == added.name for each in self.implementations):
+                raise ProblemError(
+                    f"{self.name} has two functions named {added.name!r}: "
+                    f"rename one, or pass name= to its decorator"
+                )
+            self.implementations.append(added)
+            return function
+
+        return register if function is None else register(function)
+
+
+def problem(
+    inputs: Callable[..., Inputs],
+    *,
+    wrt: str | Sequence[str],
+    sizes: Mapping[str, Mapping[str, Any]] | None = None,
+    choices: str | Sequence[str] = (),
+    name: str | None = None,
+) -> Callable[[Function], Problem]:
+    """Make a problem of `function(xp, ...)`.
+
+    `inputs(rng, **parameters)` returns a dict, of which the function receives the entries that it
+    names. `wrt` names the entries to differentiate for. `sizes` gives names to sets of parameters.
+    `choices` are the parameters that only change how the same job is done.
+    """
+
+    def decorate(function: Function) -> Problem:
+        title = name or _name_of(function)
+        definition = Implementation(_name_of(function, title), function, "variant")
+        return Problem(title, inputs, _names(wrt), sizes or {}, _names(choices), [definition])
+
+    return decorate
+
+
+def _parameters(inputs: Function) -> dict[str, inspect.Parameter]:
+    arguments = list(inspect.signature(inputs).parameters.values())
+    if not arguments:
+        raise ProblemError("the inputs function must take a random generator: def inputs(rng, ...)")
+    named = [a for a in arguments[1:] if a.kind not in (a.VAR_POSITIONAL, a.VAR_KEYWORD)]
+    for argument in named:
+        if argument.default is argument.empty:
+            raise ProblemError(f"give the parameter {argument.name!r} of inputs a default")
+    return {argument.name: argument for argument in named}
+
+
+def _name_of(function: Function, otherwise: str | None = None) -> str:
+    name: str = getattr(function, "__name__", "")
+    if name.isidentifier():
+        return name
+    if otherwise is None:
+        raise ProblemError(f"{function!r} has no name: pass name= to its decorator")
+    return otherwise
+
+
+def _names(given: str | Sequence[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)
+
+
+def _require_one_of(argument: str, value: str, valid: Sequence[str]) -> None:
+    if value not in valid:
+        raise ProblemError(f"{argument}={value!r} is not known: use one of {', '.join(valid)}")

@@ -1,0 +1,103 @@
+"""A problem as plain data, which is all that the driver ever sees of it."""
+
+import inspect
+import math
+import typing
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, Self
+
+from gradmark.problems.definition import Implementation, Problem
+
+Scalar = bool | int | float | str | None
+
+
+@dataclass(frozen=True)
+class ParameterDescription:
+    default: Scalar
+    type: str  # of the default: bool, int, float, str, NoneType, or "other" if --param can't set it
+    allowed: list[Scalar] | None
+
+
+@dataclass(frozen=True)
+class ImplementationDescription:
+    name: str
+    kind: str
+    using: str | None
+    op: str | None
+    code: str | None
+
+
+@dataclass(frozen=True)
+class Description:
+    name: str
+    source: str
+    summary: str
+    wrt: list[str]
+    parameters: dict[str, ParameterDescription]
+    sizes: dict[str, dict[str, Scalar]]
+    choices: list[str]
+    implementations: list[ImplementationDescription]
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        nested = {
+            "parameters": {k: ParameterDescription(**v) for k, v in data["parameters"].items()},
+            "implementations": [ImplementationDescription(**v) for v in data["implementations"]],
+        }
+        return cls(**{**data, **nested})
+
+
+def describe(problem: Problem, source: str) -> Description:
+    sizes = {"default": {}, **problem.sizes}
+    return Description(
+        name=problem.name,
+        source=source,
+        summary=(inspect.getdoc(problem.definition.function) or "").partition("\n")[0],
+        wrt=list(problem.wrt),
+        parameters={name: _parameter(each) for name, each in problem.parameters.items()},
+        sizes={name: {k: _as_scalar(v) for k, v in size.items()} for name, size in sizes.items()},
+        choices=list(problem.choices),
+        implementations=[_implementation(each) for each in problem.implementations],
+    )
+
+
+def real_parameters(problem: Problem, params: Mapping[str, Scalar]) -> dict[str, Any]:
+    """Undo `describe` for values, such as tuples, that travelled as their text."""
+    real = {}
+    for name, value in params.items():
+        known = [problem.parameters[name].default]
+        known += [size[name] for size in problem.sizes.values() if name in size]
+        real[name] = next((each for each in known if _as_scalar(each) == value), value)
+    return real
+
+
+def _parameter(parameter: inspect.Parameter) -> ParameterDescription:
+    default = _as_scalar(parameter.default)
+    kind = "float" if isinstance(parameter.default, float) else type(default).__name__
+    if isinstance(default, str) and not isinstance(parameter.default, str | float):
+        kind = "other"
+    literal = typing.get_origin(parameter.annotation) is Literal
+    allowed = [_as_scalar(each) for each in typing.get_args(parameter.annotation)]
+    return ParameterDescription(default, kind, allowed if literal else None)
+
+
+def _as_scalar(value: Any) -> Scalar:
+    if getattr(value, "shape", None) == ():
+        value = value.item()
+    if isinstance(value, float) and not math.isfinite(value):
+        return repr(value)
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    return getattr(value, "__name__", None) or repr(value)
+
+
+def _implementation(each: Implementation) -> ImplementationDescription:
+    try:
+        code = inspect.getsource(each.function)
+    except (OSError, TypeError):  # built in, or typed at a prompt
+        code = None
+    return ImplementationDescription(each.name, each.kind, each.using, each.op, code)

@@ -1,0 +1,11 @@
+"""The one exception that means "the problem, or what was asked of it, needs changing"."""
+
+
+class ProblemError(ValueError):
+    """A problem is ill-defined or was given a bad parameter. The message holds the remedy."""
+
+
+def require_at_least(least: int, **parameters: int) -> None:
+    for name, value in parameters.items():
+        if value < least:
+            raise ProblemError(f"{name}={value} is too small: use --param {name}={least} or more")

@@ -1,0 +1,48 @@
+"""Finding the problems in a built-in package or a user's file. Only workers do this."""
+
+import importlib
+import sys
+from pathlib import Path
+from types import ModuleType
+
+from gradmark.problems.catalogue import BUILT_IN
+from gradmark.problems.definition import Problem
+from gradmark.problems.errors import ProblemError
+
+
+def load_problems(source: str) -> dict[str, Problem]:
+    """The problems of `source`, a built-in name or the path of a Python file."""
+    if source in BUILT_IN:
+        module = importlib.import_module(f"gradmark.problems.{source}")
+    else:
+        module = _import_file(Path(source).absolute())
+    problems: dict[str, Problem] = {}
+    for found in vars(module).values():
+        if isinstance(found, Problem) and problems.setdefault(found.name, found) is not found:
+            raise ProblemError(f"{source} has two problems named {found.name!r}: rename one")
+    if not problems:
+        raise ProblemError(
+            f"{source} holds no problem: mark a function with @gradmark.problem(inputs, wrt=...)"
+        )
+    return problems
+
+
+def _import_file(path: Path) -> ModuleType:
+    """Run the file as a module that can import its neighbours and the package it belongs to."""
+    sys.dont_write_bytecode = True  # the user's tree is left as it was found
+    packages = []
+    root = path.parent
+    while (root / "__init__.py").is_file() and root != root.parent:
+        packages.insert(0, root.name)
+        root = root.parent
+    sys.path.insert(0, str(root))
+    if packages:
+        sys.path.append(str(path.parent))
+        return importlib.import_module(".".join([*packages, path.stem]))
+
+    # A private name, so that a file called random.py does not replace the real module.
+    name = "gradmark_problem_" + path.stem.replace(".", "_")
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = str(path)
+    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    return module

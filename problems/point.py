@@ -1,0 +1,119 @@
+"""A point: one set of a problem's inputs, as NumPy arrays and static constants."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gradmark.problems import trees
+from gradmark.problems.definition import Inputs, Problem
+from gradmark.problems.errors import ProblemError
+
+Host = NDArray[Any]
+CACHE_LINE = 64
+
+
+def is_array(leaf: Any) -> bool:
+    return isinstance(leaf, np.ndarray) and leaf.dtype.kind in "fiub"
+
+
+def is_float(leaf: Any) -> bool:
+    return is_array(leaf) and leaf.dtype.kind == "f"
+
+
+@dataclass(frozen=True)
+class Point:
+    inputs: Inputs
+    wrt: tuple[str, ...]
+
+    @classmethod
+    def make(cls, problem: Problem, params: Mapping[str, Any], seed: int, dtype: str) -> Self:
+        inputs = problem.inputs(np.random.default_rng(seed), **params)
+        if not isinstance(inputs, dict):
+            raise ProblemError(
+                f"the inputs of {problem.name} must be a dict by argument name, "
+                f"such as {{'x': x}}, not {type(inputs).__name__}"
+            )
+        inputs = trees.map_leaves(_plain_scalar, inputs)
+        for name in problem.wrt:
+            if name not in inputs:
+                raise ProblemError(f"wrt names {name!r}, but the inputs are {', '.join(inputs)}")
+            inputs[name] = trees.map_leaves(_float_as_array, inputs[name])
+            if not any(is_float(leaf) and leaf.size for leaf in trees.leaves(inputs[name])):
+                raise ProblemError(
+                    f"wrt names {name!r}, which holds no floating-point number to "
+                    f"differentiate for: make it a float array, or name another input"
+                )
+        return cls(inputs, problem.wrt).cast(dtype)
+
+    @property
+    def variables(self) -> list[Host]:
+        """The float arrays under `wrt`: what a gradient has one array for."""
+        return [leaf for leaf in trees.leaves(self.wrt_trees) if is_float(leaf)]
+
+    @property
+    def wrt_trees(self) -> tuple[trees.Tree, ...]:
+        return tuple(self.inputs[name] for name in self.wrt)
+
+    @property
+    def arrays(self) -> list[Host]:
+        return [leaf for leaf in trees.leaves(self.inputs) if is_array(leaf)]
+
+    def cast(self, dtype: str) -> Self:
+        """A copy that shares no array with this point, its floats in `dtype`."""
+
+        def copy(leaf: Any) -> Any:
+            if not is_array(leaf):
+                return leaf
+            # By name, since an unpickled dtype misses NumPy's fast paths.
+            return _aligned_copy(leaf, np.dtype(dtype if is_float(leaf) else leaf.dtype.name))
+
+        return replace(self, inputs=trees.map_leaves(copy, self.inputs))
+
+    def with_variables(self, variables: Sequence[Host]) -> Self:
+        stream = iter(variables)
+        moved = trees.map_leaves(lambda old: next(stream) if is_float(old) else old, self.wrt_trees)
+        return replace(self, inputs=self.inputs | dict(zip(self.wrt, moved, strict=True)))
+
+    def digest(self) -> str:
+        """Names the values, so that two runs can tell whether they saw the same inputs."""
+        digest = hashlib.sha256()
+        for leaf in trees.leaves(self.inputs):
+            if is_array(leaf):
+                digest.update(f"{leaf.dtype}{leaf.shape}".encode())
+                digest.update(np.ascontiguousarray(leaf).data)
+            elif isinstance(leaf, str | int | float):
+                digest.update(repr(leaf).encode())
+        return digest.hexdigest()[:16]
+
+
+def flatten(arrays: Sequence[Host]) -> Host:
+    """All entries as one float64 vector."""
+    return np.concatenate([np.ravel(array) for array in arrays], dtype=np.float64)
+
+
+def unflatten(vector: Host, like: Sequence[Host]) -> list[Host]:
+    pieces = np.split(vector, np.cumsum([array.size for array in like])[:-1])
+    return [piece.reshape(array.shape) for piece, array in zip(pieces, like, strict=True)]
+
+
+def _float_as_array(leaf: Any) -> Any:
+    return np.asarray(leaf) if isinstance(leaf, float) else leaf
+
+
+def _plain_scalar(leaf: Any) -> Any:
+    """A np.float64, unlike a float, would drag float32 arithmetic up to float64."""
+    return leaf.item() if isinstance(leaf, np.generic) else leaf
+
+
+def _aligned_copy(array: Host, dtype: np.dtype[Any]) -> Host:
+    """On a cache line, so that no backend's speed depends on where malloc happened to put it."""
+    buffer = np.empty(array.size * dtype.itemsize + CACHE_LINE, np.uint8)
+    offset = -buffer.ctypes.data % CACHE_LINE
+    order: Literal["C", "F"] = "F" if np.isfortran(array) else "C"
+    copy: Host = np.ndarray(array.shape, dtype, buffer, offset, order=order)
+    copy[...] = array
+    return copy

@@ -1,0 +1,48 @@
+"""Trees: values nested in dicts, lists and tuples. Anything else is a leaf."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+Tree = Any
+Builder = Callable[[Iterator[Any]], Tree]
+
+
+class StructureError(ValueError):
+    """Two trees that should be nested alike are not."""
+
+
+def leaves(tree: Tree) -> list[Any]:
+    return leaves_like(tree, tree)
+
+
+def leaves_like(model: Tree, tree: Tree) -> list[Any]:
+    """What `tree` has where `model` has its leaves, in `model`'s order."""
+    if isinstance(model, dict):
+        if not isinstance(tree, dict) or tree.keys() != model.keys():
+            raise StructureError(f"expected a dict with the keys {list(model)}")
+        return [leaf for key in model for leaf in leaves_like(model[key], tree[key])]
+    if isinstance(model, list | tuple):
+        if not isinstance(tree, list | tuple) or len(tree) != len(model):
+            raise StructureError(f"expected a sequence of {len(model)}")
+        return [leaf for pair in zip(model, tree, strict=True) for leaf in leaves_like(*pair)]
+    return [tree]
+
+
+def builder(model: Tree) -> Builder:
+    """A function that nests a stream of leaves like `model`; quick enough for a timed call."""
+    if isinstance(model, dict):
+        named = [(key, builder(child)) for key, child in model.items()]
+        return lambda stream: {key: build(stream) for key, build in named}
+    if isinstance(model, list | tuple):
+        parts = [builder(child) for child in model]
+        collect = getattr(type(model), "_make", type(model))  # a named tuple has _make
+        return lambda stream: collect([build(stream) for build in parts])
+    return next
+
+
+def rebuild(model: Tree, new_leaves: Sequence[Any]) -> Tree:
+    return builder(model)(iter(new_leaves))
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Tree) -> Tree:
+    return rebuild(tree, [function(leaf) for leaf in leaves(tree)])

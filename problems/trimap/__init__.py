@@ -1,0 +1,74 @@
+"""TriMap's triplet loss (Amid and Warmuth, arXiv:1910.00204): gathers forward, scatters back."""
+
+from typing import Literal
+
+from numpy.random import Generator
+
+from gradmark.problems.definition import Inputs, problem
+from gradmark.problems.errors import require_at_least
+from gradmark.problems.lazy import LazyModule
+from gradmark.problems.types import Array, Namespace
+
+kernels = LazyModule("gradmark.problems.trimap.kernels")
+
+
+def inputs(
+    rng: Generator,
+    data: Literal["digits", "swiss-roll"] = "digits",
+    n: int = 300,
+    dim: int = 2,
+    inliers: int = 12,
+    outliers: int = 4,
+    random: int = 3,
+) -> Inputs:
+    # Imported here because scikit-learn takes a second, and only one worker makes inputs.
+    from gradmark.problems.trimap import datasets, triplets
+
+    require_at_least(1, dim=dim, inliers=inliers, outliers=outliers)
+    require_at_least(0, random=random)
+    require_at_least(triplets.fewest_points(inliers), n=n)
+    points = triplets.normalise(datasets.sample(rng, data, n))
+    (i, j, k), weights = triplets.draw(rng, points, inliers, outliers, random)
+    return {"Y": triplets.principal_scores(rng, points, dim), "i": i, "j": j, "k": k, "w": weights}
+
+
+@problem(
+    inputs,
+    wrt="Y",
+    sizes={"tiny": {"n": 30}, "large": {"data": "swiss-roll", "n": 70_000}},
+)
+def trimap(xp: Namespace, Y: Array, i: Array, j: Array, k: Array, w: Array) -> Array:
+    """TriMap's loss on real triplets: point i should lie nearer to j than to k."""
+    anchor = xp.take(Y, i, axis=0)
+    near = anchor - xp.take(Y, j, axis=0)
+    far = anchor - xp.take(Y, k, axis=0)
+    a = 1 + xp.sum(near * near, axis=1)
+    b = 1 + xp.sum(far * far, axis=1)
+    return xp.mean(w * a / (a + b))
+
+
+@trimap.rule
+def by_hand(xp: Namespace, Y: Array, i: Array, j: Array, k: Array, w: Array) -> tuple[Array, Array]:
+    anchor = xp.take(Y, i, axis=0)
+    near = anchor - xp.take(Y, j, axis=0)
+    far = anchor - xp.take(Y, k, axis=0)
+    a = 1 + xp.sum(near * near, axis=1)
+    b = 1 + xp.sum(far * far, axis=1)
+    total = a + b
+    share = w / total
+    c = (2 / len(w)) * share / total
+    pull = (-c * b)[:, None] * near
+    push = (c * a)[:, None] * far
+    gradient = xp.scatter_add(xp.zeros_like(Y), i, -(pull + push))
+    gradient = xp.scatter_add(gradient, j, pull)
+    return xp.mean(share * a), xp.scatter_add(gradient, k, push)
+
+
+@trimap.rule(using="numba")
+def fused(Y: Array, i: Array, j: Array, k: Array, w: Array) -> Array:
+    return kernels.loss_and_gradient(Y, i, j, k, w)
+
+
+@trimap.rule(using="numba", op="value")
+def fused_value(Y: Array, i: Array, j: Array, k: Array, w: Array) -> Array:
+    return kernels.loss(Y, i, j, k, w)

@@ -1,0 +1,44 @@
+"""What a group and a cell are called."""
+
+import unicodedata
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gradmark.results.cell import Cell
+
+
+def plain(text: str) -> str:
+    """A user's text on one line, with nothing in it that a terminal would obey."""
+    return "".join(
+        ascii(each)[1:-1] if unicodedata.category(each) in ("Cc", "Cs") else each
+        for each in " ".join(text.split())
+    )
+
+
+def assignments_text(values: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={value}" for name, value in values.items())
+
+
+def group_title(cell: Cell) -> str:
+    it = cell.identity
+    threads = f"{it.threads} thread{'s' * (it.threads != 1)}"
+    job = f"{it.problem} {assignments_text(cell.job)}".strip()
+    return f"{job}: {it.op}, {it.dtype}, {threads}, {it.device}"
+
+
+def variant_text(cell: Cell, group: Sequence[Cell]) -> str:
+    """The variant, with the options, and with any choice that differs within the group."""
+    it = cell.identity
+    chosen = {
+        name: it.params.get(name)
+        for name in cell.choices
+        if any(other.identity.params.get(name) != it.params.get(name) for other in group)
+    }
+    return f"{it.variant} {assignments_text({**chosen, **it.options})}".strip()
+
+
+def cell_name(cell: Cell, group: Sequence[Cell]) -> str:
+    """The backend, and as much more as tells it from the rest of its group."""
+    backend = cell.identity.backend
+    alone = sum(other.identity.backend == backend for other in group) == 1
+    return backend if alone else f"{backend} ({variant_text(cell, group)})"

@@ -1,0 +1,49 @@
+"""Numbers as people read them: three significant digits and a fitting unit."""
+
+import math
+
+MISSING = "–"
+_SECONDS = [(1e-9, "ns"), (1e-6, "µs"), (1e-3, "ms"), (1.0, "s")]
+_BYTES = [(1.0, "B"), (2.0**10, "KiB"), (2.0**20, "MiB"), (2.0**30, "GiB"), (2.0**40, "TiB")]
+
+
+def number_text(number: float, digits: int = 3) -> str:
+    if number == 0:
+        return "0"
+    rounded = float(f"{number:.{digits}g}")
+    decimals = max(0, digits - 1 - math.floor(math.log10(abs(rounded))))
+    return f"{rounded:,.{decimals}f}"
+
+
+def seconds_text(seconds: float | None, digits: int = 3) -> str:
+    if seconds is None:
+        return MISSING
+    return _with_unit(seconds, _SECONDS, digits) if seconds else "0 s"
+
+
+def bytes_text(count: float | None) -> str:
+    if count is None:
+        return MISSING
+    return f"{count:.0f} B" if abs(count) < 1000 else _with_unit(count, _BYTES, 3)
+
+
+def times_text(ratio: float | None) -> str:
+    return MISSING if ratio is None else f"{number_text(ratio)}×"
+
+
+def error_text(error: float | None) -> str:
+    if error is None:
+        return MISSING
+    return f"{error:.0e}".replace("e-0", "e-").replace("e+0", "e") if error else "0"
+
+
+def margin_text(centre: float, interval: list[float]) -> str:
+    """The wider side of an interval, as a share of its centre, rounded up."""
+    margin = max(interval[-1] - centre, centre - interval[0]) / centre
+    return f"±{math.ceil(round(100 * margin, 1))}%"
+
+
+def _with_unit(number: float, units: list[tuple[float, str]], digits: int) -> str:
+    fitting = (each for each in units if float(f"{abs(number) / each[0]:.{digits}g}") < 1000)
+    size, name = next(fitting, units[-1])
+    return f"{number_text(number / size, digits)} {name}"

@@ -1,0 +1,1 @@
+"""What a run leaves behind: cells, the store, and the statistics read from them."""

@@ -1,0 +1,110 @@
+"""A cell: what was measured, and what came of it."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, Literal, Self
+
+Status = Literal[
+    "ok", "estimated", "wrong", "unsupported", "unavailable", "timeout", "oom", "crashed", "error"
+]
+MEASURED: tuple[Status, ...] = ("ok", "estimated")
+SKIPPED: tuple[Status, ...] = ("unsupported", "unavailable")
+FINDINGS: tuple[Status, ...] = ("wrong", "error", "crashed")
+
+
+def canonical(value: Any) -> str:
+    """Text that is equal where the JSON values are, for use as a key."""
+    return json.dumps(value, sort_keys=True)
+
+
+@dataclass(frozen=True)
+class Identity:
+    problem: str
+    variant: str
+    params: Mapping[str, Any]
+    op: str
+    backend: str
+    options: Mapping[str, Any]
+    dtype: str
+    threads: int
+    device: str
+
+    @property
+    def key(self) -> str:
+        return canonical(vars(self))
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+
+@dataclass
+class Cell:
+    """None stands for what could not be measured. The manual explains each field."""
+
+    identity: Identity
+    family: str
+    mode: str
+    choices: list[str] = field(default_factory=list)
+    status: Status = "ok"
+    reason: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+    race: int | None = None
+    side: str | None = None
+    host: str | None = None
+    environment: str | None = None
+    inputs_digest: str | None = None
+
+    value: float | None = None
+    derivative_norm: float | None = None
+    rel_error: float | None = None
+
+    time_s: float | None = None
+    time_ci_s: list[float] | None = None
+    samples: list[list[float]] = field(default_factory=list)
+    sample_means: list[list[float]] = field(default_factory=list)
+    sample_rounds: list[list[int]] = field(default_factory=list)
+    value_time_s: float | None = None
+    cpu_share: float | None = None
+    page_faults: float | None = None
+
+    startup_s: float | None = None
+    compile_s: float | None = None
+    compiles: int | None = None
+    peak_bytes: int | None = None
+    memory_method: str | None = None
+    outputs: dict[str, float] | None = None
+
+    @property
+    def job(self) -> dict[str, Any]:
+        """The parameters that change what is computed, and not only how."""
+        return {k: v for k, v in self.identity.params.items() if k not in self.choices}
+
+    @property
+    def group(self) -> str:
+        """Equal for the cells that are ranked against each other."""
+        it = self.identity
+        return canonical([it.problem, self.job, it.op, it.dtype, it.threads, it.device, self.side])
+
+    @property
+    def cost_ratio(self) -> float | None:
+        """Derivative ÷ function."""
+        return self.time_s / self.value_time_s if self.time_s and self.value_time_s else None
+
+    def to_json(self) -> dict[str, Any]:
+        data = asdict(self)
+        return {**data.pop("identity"), **data}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        identity = Identity(**{each.name: data[each.name] for each in fields(Identity)})
+        known = {each.name: data[each.name] for each in fields(cls) if each.name in data}
+        return cls(**{**known, "identity": identity})
+
+
+def groups(cells: Iterable[Cell]) -> list[list[Cell]]:
+    found: dict[str, list[Cell]] = {}
+    for cell in cells:
+        found.setdefault(cell.group, []).append(cell)
+    return list(found.values())

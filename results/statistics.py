@@ -1,0 +1,49 @@
+"""From samples to a time and its interval. Numbers in, numbers out: no clock is read here."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, median, stdev
+
+# One process cannot show how far the next one's time will differ, so every interval allows this.
+PROCESS_NOISE = 0.04
+# Drawn again, the least of many samples is under today's fifth least 97% of the time.
+WITNESSES = 5
+UNEVEN = 1.6
+
+
+@dataclass(frozen=True)
+class Estimate:
+    centre: float
+    low: float
+    high: float
+
+
+def undisturbed_time(samples: Sequence[float]) -> Estimate:
+    """The least sample, since a disturbance only ever adds time.
+
+    Neighbours slow each backend by another factor, so a median's ratios move with their load.
+    The least is as certain as the next few samples are close to it.
+    """
+    return _widened(min(samples), looseness(samples))
+
+
+def looseness(samples: Sequence[float]) -> float:
+    """The log of how far the least few samples lie apart; stretched if there are too few."""
+    least = sorted(samples)[:WITNESSES]
+    return math.log(least[-1] / least[0]) * (WITNESSES / len(least)) ** 2
+
+
+def is_uneven(samples: Sequence[float], busy_means: Sequence[float]) -> bool:
+    """Whether some calls do far more work than others, so that the quickest would flatter."""
+    return fmean(busy_means) > UNEVEN * median(samples)
+
+
+def average_time(means: Sequence[float]) -> Estimate:
+    centre = fmean(means)
+    return _widened(centre, 2 * stdev(means) / math.sqrt(len(means)) / centre)
+
+
+def _widened(centre: float, log_margin: float) -> Estimate:
+    factor = math.exp(math.hypot(log_margin, PROCESS_NOISE))
+    return Estimate(centre, centre / factor, centre * factor)
