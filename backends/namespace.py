@@ -91,3 +91,12 @@ def creating(library: Any, default: Any) -> dict[str, Function]:
             start, stop, num, endpoint, dtype=dtype
         ),
     }
+
+
+def floating(mean: Function, default: Any) -> Function:
+    """A library's mean, which would pick its own dtype for booleans and integers."""
+
+    def in_dtype(a: Any, *args: Any, **kwargs: Any) -> Any:
+        return mean(a if a.dtype.kind in "fc" else a.astype(default), *args, **kwargs)
+
+    return in_dtype

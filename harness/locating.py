@@ -35,4 +35,4 @@ def _is_users(file: str) -> bool:
     if installed or _STANDARD_LIBRARY.search(file) or not Path(file).is_absolute():
         return False
     ours = _OURS if _HARNESS.name == "harness" else _OURS[:1]  # a checkout, or an installation
-    return not any(map(path.is_relative_to, [*ours, sysconfig.get_path("stdlib")]))
+    return not any(map(path.is_relative_to, [*ours, Path(sysconfig.get_path("stdlib"))]))

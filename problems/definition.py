@@ -76,7 +76,7 @@ class Problem:
     @overload
     def variant(self, function: F, /) -> F: ...
     @overload
-    def variant(self, *, name: str | None = None) -> Callable[[F], F]: ...
+    def variant(self, /, *, name: str | None = None) -> Callable[[F], F]: ...
     def variant(self, function: Function | None = None, /, *, name: str | None = None) -> Any:
         """Add another spelling of the same function."""
         return self._decorator(function, name, kind="variant")
@@ -85,7 +85,7 @@ class Problem:
     def rule(self, function: F, /) -> F: ...
     @overload
     def rule(
-        self, *, name: str | None = None, using: str | None = None, op: str = "gradient"
+        self, /, *, name: str | None = None, using: str | None = None, op: str = "gradient"
     ) -> Callable[[F], F]: ...
     def rule(
         self,

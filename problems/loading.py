@@ -30,7 +30,7 @@ def load_problems(source: str) -> dict[str, Problem]:
 def _import_file(path: Path) -> ModuleType:
     """Run the file as a module that can import its neighbours and the package it belongs to."""
     sys.dont_write_bytecode = True  # the user's tree is left as it was found
-    packages = []
+    packages: list[str] = []
     root = path.parent
     while (root / "__init__.py").is_file() and root != root.parent:
         packages.insert(0, root.name)

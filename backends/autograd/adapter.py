@@ -44,4 +44,6 @@ class AutogradAdapter(Adapter):
     def cannot(self, error: Exception) -> str | None:
         if isinstance(error, NotImplementedError) and "not defined" in str(error):
             return "autograd has no rule for this function in this mode: write it another way"
+        if "includes output subscript" in str(error):
+            return "autograd cannot reverse an einsum that repeats an index: use xp.diag"
         return None

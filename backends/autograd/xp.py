@@ -1,5 +1,6 @@
 """`xp` on autograd: its own functions, and spellings that it can differentiate for the others."""
 
+import math
 from typing import Any
 
 import autograd.numpy as anp
@@ -70,6 +71,24 @@ def asarray(a: Any, dtype: Any = None) -> Array:
     return np.asarray(a, dtype)
 
 
+def var(a: Array, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Array:
+    if not isinstance(axis, tuple):
+        return anp.var(a, axis, ddof=ddof, keepdims=keepdims)
+    # Its forward rule fails over several axes.
+    centred = a - anp.mean(a, axis, keepdims=True)
+    count = math.prod(a.shape[each] for each in axis)
+    return anp.sum(centred * centred, axis, keepdims=keepdims) / (count - ddof)
+
+
+def norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
+    # Its rules know neither keepdims nor these orders.
+    of_vectors = isinstance(axis, int) or (axis is None and x.ndim == 1)
+    if of_vectors and ord in (1, math.inf):
+        return (anp.sum if ord == 1 else anp.max)(anp.abs(x), axis, keepdims=keepdims)
+    norms = anp.linalg.norm(x, ord, axis)
+    return _kept(norms, x, axis) if keepdims else norms
+
+
 def logsumexp(a: Array, axis: Any = None, keepdims: bool = False) -> Array:
     return _logsumexp(a, axis, keepdims)
 
@@ -115,13 +134,14 @@ defjvp(
 
 
 def make(dtype: str) -> namespace.Xp:
-    replaced = [broadcast_to, take, take_along_axis, flip, sort, clip, logsumexp, scatter_add]
+    replaced = [broadcast_to, take, take_along_axis, flip, sort, clip, var, logsumexp, scatter_add]
     members = namespace.members_of(anp) | namespace.members_of(np, namespace.DTYPES)
     members |= {function.__name__: function for function in replaced}
     members |= {
         "asarray": asarray,
         "array": asarray,
         "astype": lambda x, dtype: x.astype(dtype),
+        "linalg.norm": norm,
         "where": _broadcasting(anp.where),
     }
     return namespace.Xp("autograd", numpy_xp.in_dtype(members, dtype))

@@ -37,7 +37,7 @@ def value(case: Case, **changed: Any) -> Host:
 def weights(case: Case) -> Host:
     """Derivatives are those of a weighted sum, so that a misplaced entry shows."""
     result = value(case)
-    return np.cos(np.arange(result.size) + 1.0).reshape(result.shape)
+    return np.asarray(np.cos(np.arange(result.size) + 1.0)).reshape(result.shape)
 
 
 def gradient(case: Case, name: str) -> Host:

@@ -12,5 +12,9 @@ def scatter_add(target: Array, index: Array, values: Array) -> Array:
 
 
 def make() -> namespace.Xp:
-    extras = {"scatter_add": scatter_add, "logsumexp": logsumexp}
+    extras = {
+        "scatter_add": scatter_add,
+        "logsumexp": logsumexp,
+        "mean": namespace.floating(jnp.mean, float),
+    }
     return namespace.Xp("JAX", namespace.members_of(jnp) | extras)

@@ -55,6 +55,7 @@ def in_dtype(members: dict[str, Any], dtype: str) -> dict[str, Any]:
     converting = {
         name: from_python(members[name]) for name in [*namespace.UNARY, "array", "asarray"]
     }
+    converting["mean"] = namespace.floating(members["mean"], dtype)
     return members | converting | namespace.creating(np, np.dtype(dtype))
 
 

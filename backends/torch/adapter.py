@@ -19,6 +19,7 @@ class TorchAdapter(Adapter):
     def set_up(self) -> Namespace:
         torch.set_num_threads(self.settings.threads)
         torch.set_default_dtype(getattr(torch, self.settings.dtype))
+        self._compiled_at_start = 0
         return xp.make()
 
     def put(self, array: Host) -> Array:

@@ -10,7 +10,7 @@ from gradmark.backends import namespace
 from gradmark.backends.torch import reductions
 from gradmark.problems.definition import Function
 
-Shape = int | Sequence[int]
+Shape = int | tuple[int, ...] | list[int]
 
 
 def asarray(a: Any, dtype: torch.dtype | None = None) -> Tensor:
@@ -29,7 +29,8 @@ def _binary(function: Function) -> Function:
     def on_tensors(x1: Any, x2: Any) -> Any:
         if isinstance(x1, Tensor) and isinstance(x2, Tensor):
             return function(x1, x2)
-        dtype = torch.result_type(x1, x2)
+        floats = [x.dtype for x in (x1, x2) if isinstance(x, Tensor) and x.is_floating_point()]
+        dtype = floats[0] if floats else None
         return function(asarray(x1, dtype), asarray(x2, dtype))
 
     return on_tensors
@@ -39,7 +40,7 @@ def _tuple(shape: Shape) -> tuple[int, ...]:
     return (shape,) if isinstance(shape, int) else tuple(shape)
 
 
-def transpose(a: Tensor, axes: Sequence[int] | None = None) -> Tensor:
+def transpose(a: Tensor, axes: list[int] | None = None) -> Tensor:
     return a.permute(tuple(reversed(range(a.ndim))) if axes is None else axes)
 
 
@@ -129,7 +130,7 @@ _SAME = """
     full_like arange
 """.split()
 
-_RESPELLED: dict[str, Function] = {
+_RESPELLED: dict[str, Any] = {
     "array": asarray,
     "astype": lambda x, dtype: x.to(dtype),
     "power": lambda x1, x2: x1**x2,

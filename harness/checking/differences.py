@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -55,7 +55,8 @@ class Slopes:
     uncertainty: float  # absolute; it includes any gap between the slopes to the left and right
     size: float  # what errors are relative to
     curvature: float  # how far the slopes move when x moves by its own size
-    flat: bool = False  # the slopes are zero, as far as float64 can tell
+    flat: bool  # the slopes are zero, as far as float64 can tell
+    noise: float  # float64's round-off in the loss itself
 
     @property
     def doubt(self) -> float:
@@ -63,7 +64,7 @@ class Slopes:
 
     @property
     def decisive(self) -> bool:
-        return self.flat or self.doubt < DECISIVE
+        return self.doubt < DECISIVE
 
 
 class _Extrapolation:
@@ -97,11 +98,11 @@ def find_slopes(
     scales: tuple[Scale, ...] = ("rms", "entrywise", "unit") if x.any() else ("unit",)
     for scale in scales:
         found += _converge(f, x, Directions(count, scale, entries), deadline, least_size)
-        if any(each.flat or each.doubt < 100 * CONVERGED for each in found):
+        if any(each.doubt < 100 * CONVERGED for each in found):
             break
         if found and time.monotonic() > deadline:
             break
-    return min(found, key=lambda each: (not each.decisive, each.doubt), default=None)
+    return _best(found)
 
 
 def _converge(
@@ -111,7 +112,7 @@ def _converge(
     vectors = list(directions.at(x))
     slope, kink = _Extrapolation(2, 4, 6), _Extrapolation(1, 3, 5)
     tried: list[Slopes] = []
-    height = abs(centre)
+    height, noise = abs(centre), math.inf
     for step in FIRST_STEP / float(SHRINK) ** np.arange(MOST_STEPS):
         up, down = (np.array([f(x + h * v) for v in vectors]) for h in (step, -step))
         if not (np.isfinite(up).all() and np.isfinite(down).all()):
@@ -124,21 +125,21 @@ def _converge(
         if previous is None:
             continue
         round_off = EPSILON * max(rms(up), rms(down)) / step
-        uncertainty = max(rms(values - previous), rms(jump), round_off)
+        gap = max(rms(values - previous), round_off)
+        uncertainty, noise = max(gap, rms(jump)), min(noise, gap * step)
         second = 2 * bend / step
         curvature = max(float(np.std(second)), abs(float(np.mean(second))) / math.sqrt(len(x)))
         size = max(rms(values), least_size)
         flat = size <= 10 * uncertainty and uncertainty <= FLAT * height
-        tried.append(Slopes(directions, values, uncertainty, size, curvature, flat))
+        tried.append(Slopes(directions, values, uncertainty, size, curvature, flat, noise))
         settled = tried[-1].doubt < CONVERGED or uncertainty <= 4 * round_off
         if settled or (len(tried) > 2 and time.monotonic() > deadline):
             break
-    return _best(tried)
+    return [replace(each, noise=noise) for each in tried]
 
 
-def _best(tried: list[Slopes]) -> list[Slopes]:
-    sharp = [each for each in tried if each.doubt < DECISIVE]
-    flat = [each for each in tried if each.flat]
-    if flat and not sharp:
-        return [min(flat, key=lambda each: each.uncertainty)]
-    return sorted(tried, key=lambda each: each.doubt)[:1]
+def _best(found: list[Slopes]) -> Slopes | None:
+    flat = [each for each in found if each.flat]
+    if flat and not any(each.decisive for each in found):
+        return min(flat, key=lambda each: (each.directions.scale != "rms", each.uncertainty))
+    return min(found, key=lambda each: each.doubt, default=None)

@@ -86,7 +86,7 @@ def _judge_derivative(
     )
     if slopes.flat:
         fault = "the gradient is not zero, but the loss is flat here" if miss > tolerance else None
-        return Judgement(fault, note=note)
+        return Judgement(fault, decided=False, note=note)
     decided = tolerance < VAGUE * slopes.size
     error = miss / slopes.size if slopes.size else None
     if miss <= tolerance or not slopes.decisive:
@@ -101,5 +101,5 @@ def _judge_derivative(
 def _round_off(slopes: Slopes, dtype: str) -> float:
     """What a correct computation in `dtype` may be off by, however small the true slopes are."""
     epsilon = float(np.finfo(dtype).eps)
-    cancelled = slopes.uncertainty * epsilon / EPSILON if slopes.flat else 0.0
+    cancelled = 0.0 if slopes.decisive else slopes.noise * epsilon / EPSILON
     return MARGIN * max(epsilon * slopes.curvature, cancelled)

@@ -24,7 +24,9 @@ class Protocol:
     timed: bool = True
     function_alone: bool = True
     fewest_rounds: int = 60
-    seconds: float = 15.0  # rounds go on for up to so long, until every time has settled
+    # After those, rounds go on until every time has settled, or this budget is spent.
+    seconds_a_cell: float = 1.5
+    most_seconds: float = 13.0
 
 
 class Race:
@@ -117,7 +119,8 @@ class Race:
                 entrant.add_function_alone()
 
     def _time(self) -> Iterator[list[Cell]]:
-        fewest, seconds = self._protocol.fewest_rounds, self._protocol.seconds
+        protocol, fewest = self._protocol, self._protocol.fewest_rounds
+        seconds = min(protocol.most_seconds, protocol.seconds_a_cell * len(self._entrants))
         started = time.monotonic()
         for round_ in itertools.count():
             turns = [

@@ -3,6 +3,7 @@
 import gc
 import tempfile
 import threading
+from contextlib import closing
 from pathlib import Path
 
 from gradmark.backends.adapter import Call
@@ -32,7 +33,7 @@ def _at_the_allocator(call: Call, folder: str | None) -> int:
         capture = Path(scratch) / "capture"
         with memray.Tracker(capture, file_format=memray.FileFormat.AGGREGATED_ALLOCATIONS):
             call()
-        with memray.FileReader(capture) as reader:
+        with closing(memray.FileReader(capture)) as reader:
             return int(reader.metadata.peak_memory)
 
 

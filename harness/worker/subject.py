@@ -49,7 +49,7 @@ class Subject:
             self._move_to(probe.point)
             outcome, judgement = self._try(probe)
             judgements.append(judgement)
-            if _repeats(first, outcome) and self._differ(timed, probe):
+            if _repeats(first, outcome) and (judgement.fault or self._differ(timed, probe)):
                 judgement = Judgement("it gives the same answer: do not cache it or bake it in")
             if judgement.fault:
                 findings.fault = f"at other inputs of the same shapes, {judgement.fault}"
@@ -57,7 +57,7 @@ class Subject:
                 findings.may_be_round_off = _is_small(judgement)
         if others:
             self._move_to(timed.point)
-        findings.notes += _doubts(judgements)
+        findings.notes += _doubts(judgements, flat=bool(timed.slopes and timed.slopes.flat))
         return findings
 
     def remembers(self, timed: Point) -> bool:
@@ -131,10 +131,14 @@ def _findings(outcome: Outcome, judgement: Judgement, whole: bool) -> Findings:
     return findings
 
 
-def _doubts(judgements: list[Judgement]) -> list[str]:
+def _doubts(judgements: list[Judgement], flat: bool) -> list[str]:
     notes = list(dict.fromkeys(each.note for each in judgements if each.note))
     why = "finite differences cannot decide (a kink, an edge of the domain, or round-off)"
-    if not any(each.decided for each in judgements):
+    if flat and not judgements[0].decided:
+        notes.append(
+            "the gradient at the timed inputs is zero, or too small for differences to see"
+        )
+    elif not any(each.decided for each in judgements):
         notes.append(f"only the value is checked: {why}")
     elif not judgements[0].decided:
         notes.append(f"the derivative is checked at other inputs: at the timed ones, {why}")

@@ -1,0 +1,78 @@
+"""TriMap's gradient written straight for JAX and for PyTorch, against gradmark's cells.
+
+Each script runs in a process of its own, with gradmark's settings: one pinned thread, float64
+and a steady heap. It shares only the inputs with gradmark.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import timeit
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from support import bench_json, print_table
+
+from gradmark.measuring.site import Site
+from gradmark.problems.trimap import inputs
+
+CALLS = 5000
+
+
+def jax_call(arrays: list[np.ndarray]) -> Callable[[], object]:
+    import jax
+    import jax.numpy as jnp
+
+    jax.config.update("jax_enable_x64", True)
+
+    def loss(Y: jax.Array, i: jax.Array, j: jax.Array, k: jax.Array, w: jax.Array) -> jax.Array:
+        anchor = jnp.take(Y, i, axis=0)
+        a = 1 + jnp.sum((anchor - jnp.take(Y, j, axis=0)) ** 2, axis=1)
+        b = 1 + jnp.sum((anchor - jnp.take(Y, k, axis=0)) ** 2, axis=1)
+        return jnp.mean(w * a / (a + b))
+
+    step, placed = jax.jit(jax.value_and_grad(loss)), jax.device_put(arrays)
+    return lambda: jax.block_until_ready(step(*placed))
+
+
+def torch_call(arrays: list[np.ndarray]) -> Callable[[], object]:
+    import torch
+
+    Y, i, j, k, w = map(torch.tensor, arrays)
+    Y.requires_grad_()
+
+    def step() -> object:
+        anchor = Y.index_select(0, i)
+        near, far = anchor - Y.index_select(0, j), anchor - Y.index_select(0, k)
+        a, b = 1 + (near * near).sum(1), 1 + (far * far).sum(1)
+        loss = (w * a / (a + b)).mean()
+        return loss, torch.autograd.grad(loss, Y)
+
+    return step
+
+
+SCRIPTS = {"jax-reverse": jax_call, "torch-reverse": torch_call}
+
+
+def time_here(backend: str) -> float:
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    call = SCRIPTS[backend](list(inputs(np.random.default_rng(0)).values()))
+    return min(timeit.repeat(call, number=1, repeat=CALLS))
+
+
+def main() -> None:
+    rows = []
+    for cell in bench_json("run", "--problem", "trimap", "--backend", ",".join(SCRIPTS))["cells"]:
+        with tempfile.TemporaryDirectory() as scratch:
+            command = [sys.executable, __file__, cell["backend"]]
+            alone = float(subprocess.check_output(command, env=Site().environment(Path(scratch))))
+        times = [f"{seconds * 1e6:.0f} µs" for seconds in (cell["time_s"], alone)]
+        rows.append([cell["backend"], *times, f"{cell['time_s'] / alone - 1:+.1%}"])
+    print_table(["cell", "gradmark", "stand-alone", "difference"], rows)
+
+
+if __name__ == "__main__":
+    print(time_here(sys.argv[1])) if sys.argv[1:] else main()

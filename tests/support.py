@@ -1,0 +1,112 @@
+"""A user's folder, and the installed `bench` command run in it."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+from gradmark.results.cell import Cell, Identity
+
+BENCH = str(Path(sys.executable).with_name("bench"))
+REPOSITORY = Path(__file__).parent.parent
+
+SQUARES = """
+import numpy as np
+import gradmark
+
+def inputs(rng, n=50):
+    return {"x": rng.normal(size=n)}
+
+@gradmark.problem(inputs, wrt="x", sizes={"tiny": {"n": 3}})
+def squares(xp, x):
+    return xp.sum(x * x)
+"""
+
+
+def strict_json(text):
+    def refuse(constant):
+        raise AssertionError(f"{constant} is not JSON")
+
+    return json.loads(text, parse_constant=refuse)
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+    return result
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder = folder
+
+    def write(self, name, *parts):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("".join(textwrap.dedent(part) for part in parts))
+        return path
+
+    def start(self, command, env=None, **options):
+        return subprocess.Popen(
+            [BENCH, *shlex.split(command)],
+            cwd=self.folder,
+            env=os.environ | (env or {}),
+            text=True,
+            **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options},
+        )
+
+    def bench(self, command, status=0, env=None):
+        process = self.start(command, env)
+        out, err = process.communicate(timeout=500)
+        assert process.returncode == status, f"exit status {process.returncode}\n{out}\n{err}"
+        assert "Traceback" not in err, err
+        return subprocess.CompletedProcess(command, status, out, err)
+
+    def json(self, command, status=0, env=None):
+        return strict_json(self.bench(f"{command} --json", status, env).stdout)
+
+    def cells(self, command, status=0, env=None):
+        return self.json(command, status, env)["cells"]
+
+    def by(self, field, command, status=0, env=None):
+        cells = self.cells(command, status, env)
+        keyed = {cell[field]: cell for cell in cells}
+        assert len(keyed) == len(cells)
+        return keyed
+
+    def refusal(self, command, env=None):
+        """The message of a command that must end with exit status 2."""
+        done = self.bench(command, 2, env)
+        assert done.stdout == ""
+        return done.stderr
+
+    def lines(self, name, kind=None):
+        path = self.folder / name
+        whole = path.read_text().split("\n")[:-1] if path.exists() else []
+        return [line for line in map(strict_json, whole) if kind in (None, line["kind"])]
+
+
+def make_cell(backend="jax-reverse", time_s=None, margin=0.03, **fields):
+    identity = {
+        "problem": "p",
+        "variant": "f",
+        "params": {"n": 3},
+        "op": "gradient",
+        "backend": backend,
+        "options": {},
+        "dtype": "float64",
+        "threads": 1,
+        "device": "cpu",
+    }
+    identity |= {name: fields.pop(name) for name in identity if name in fields}
+    family, _, suffix = backend.partition("-")
+    mode = suffix if suffix in ("forward", "rule") else "reverse"
+    if time_s:
+        fields |= {"time_s": time_s, "time_ci_s": [time_s * (1 - margin), time_s * (1 + margin)]}
+    return Cell(Identity(**identity), family, mode, **fields)

@@ -1,0 +1,63 @@
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+import pytest
+
+from gradmark.backends import namespace
+from gradmark.backends.adapter import Settings, load_adapter
+from gradmark.backends.catalogue import BACKENDS
+from gradmark.backends.conformance import suite
+from gradmark.backends.conformance.cases import CASES, INTEGERS, Case
+
+KNOWN_LIMITS = {"autograd-reverse": {'xp.einsum("ii->i", m)'}}
+# These compile operation by operation or through C++, and take minutes over all the cases.
+SLOW = {"torch-compile", "jax-eager"}
+WITH_INDICES = [case for case in CASES if set(case.names) & set(INTEGERS)]
+TYPED_BY_A_SIBLING = {*SLOW, "jax-forward"}  # in float32, another backend runs the same xp
+
+
+def runs():
+    for name in (name for name, backend in BACKENDS.items() if backend.family.has_xp):
+        for dtype in ("float64", "float32"):
+            slow = name in (SLOW if dtype == "float64" else TYPED_BY_A_SIBLING)
+            yield pytest.param(name, dtype, False, marks=[pytest.mark.slow] * slow)
+        if name in SLOW:
+            yield name, "float64", True
+
+
+def shortfalls(backend, dtype, few):
+    adapter = load_adapter(Settings(BACKENDS[backend], dtype))
+    results = suite.run(adapter, WITH_INDICES if few else CASES)
+    assert adapter.remarks() == []
+    return [(r.case.expression, r.status, r.reason) for r in results if r.status != "ok"]
+
+
+@pytest.mark.parametrize(("backend", "dtype", "few"), list(runs()))
+def test_every_function_matches_numpy_in_value_and_derivative(backend, dtype, few, monkeypatch):
+    for name, value in BACKENDS[backend].environment.items():
+        monkeypatch.setenv(name, value)
+    with ProcessPoolExecutor(1, get_context("spawn")) as fresh:  # adapters set global state
+        found = fresh.submit(shortfalls, backend, dtype, few).result()
+    assert [each for each in found if each[1] == "failed"] == []
+    assert {each[0] for each in found} == KNOWN_LIMITS.get(backend, set())
+
+
+def test_every_function_has_a_case():
+    assert set().union(*(case.functions for case in CASES)) == set(namespace.FUNCTIONS)
+
+
+def test_the_suite_sees_a_wrong_value_and_a_wrong_derivative():
+    from autograd.tracer import getval
+
+    adapter = load_adapter(Settings(BACKENDS["autograd-reverse"]))
+    adapter.xp.sin = adapter.xp.cos
+    adapter.xp.square = lambda x: x * getval(x)
+    value, derivative = suite.run(adapter, [Case("xp.sin(a)"), Case("xp.square(a)")])
+    assert (value.status, derivative.status) == ("failed", "failed")
+    assert "value" in value.reason
+    assert "derivative" in derivative.reason
+
+
+def test_an_unknown_name_gets_the_nearest():
+    with pytest.raises(AttributeError, match="did you mean logsumexp"):
+        load_adapter(Settings(BACKENDS["numpy-rule"])).xp.logsumex  # noqa: B018

@@ -1,0 +1,131 @@
+"""Losses that trip finite differences: the true gradient passes, and a wrong one still does not."""
+
+import numpy as np
+import pytest
+
+from gradmark.backends.adapter import Settings, load_adapter
+from gradmark.backends.catalogue import BACKENDS
+from gradmark.backends.operators import make_operation
+from gradmark.checking.probes import Prober
+from gradmark.problems.definition import Implementation
+from gradmark.problems.point import Point
+from gradmark.worker.subject import Subject
+
+N = 200
+
+
+def normal(rng):
+    return rng.normal(size=N)
+
+
+def half_zeros(rng):
+    return np.where(np.arange(N) % 2, 0.0, normal(rng))
+
+
+def softmax(x):
+    return np.exp(x) / np.exp(x).sum()
+
+
+def spd(rng):
+    a = rng.normal(size=(6, 6))
+    return a @ a.T + 1e-2 * np.eye(6)
+
+
+# name: the input, the loss, and its gradient (any subgradient at a kink)
+LOSSES = {
+    "kinks nearby": (normal, lambda x: np.abs(x).sum(), np.sign),
+    "on kinks": (half_zeros, lambda x: np.maximum(x, 0).sum(), lambda x: 1.0 * (x > 0)),
+    "on kinks, other side": (
+        half_zeros,
+        lambda x: np.maximum(x, 0).sum(),
+        lambda x: 1.0 * (x >= 0),
+    ),
+    "all on kinks": (
+        lambda rng: np.zeros(N),
+        lambda x: np.abs(x).sum(),
+        lambda x: 1 - 2.0 * (x < 0),
+    ),
+    "tied maximum": (lambda rng: np.ones(N), np.max, lambda x: 1.0 * (np.arange(N) == x.argmax())),
+    "all zeros": (lambda rng: np.zeros(N), lambda x: np.exp(x).sum(), np.exp),
+    "at the minimum": (
+        lambda rng: np.ones(N),
+        lambda x: ((x - 1) ** 2).sum(),
+        lambda x: 2 * (x - 1),
+    ),
+    "near the minimum": (
+        lambda rng: np.full(N, np.pi / 2),
+        lambda x: np.sin(x).sum(),
+        lambda x: np.sin(np.pi / 2 - x),
+    ),
+    "near the domain's edge": (
+        lambda rng: 10.0 ** rng.uniform(-12, 0, N),
+        lambda x: np.log(x).sum(),
+        lambda x: 1 / x,
+    ),
+    "tiny inputs": (lambda rng: 1e-12 * normal(rng), lambda x: np.exp(x).sum(), np.exp),
+    "huge inputs": (lambda rng: 1e8 * normal(rng), lambda x: (x * x).sum(), lambda x: 2 * x),
+    "large offset": (normal, lambda x: 1e6 + np.sin(x).sum(), np.cos),
+    "ripples": (normal, lambda x: np.sin(300 * x).sum(), lambda x: 300 * np.cos(300 * x)),
+    "steps": (normal, lambda x: (np.floor(x) + x).sum(), np.ones_like),
+    "one number": (lambda rng: np.asarray(rng.normal()), np.tanh, lambda x: np.cosh(x) ** -2),
+    "symmetric only": (spd, lambda x: (x * x.T).sum(), lambda x: 2 * x),
+    "raises off its domain": (
+        spd,
+        lambda x: 2 * np.log(np.diag(np.linalg.cholesky((x + x.T) / 2))).sum(),
+        lambda x: np.linalg.inv(x.astype(float)),
+    ),
+}
+FLAT = {
+    "constant": (normal, lambda x: 3.0 + 0 * x.sum(), np.zeros_like),
+    "invariant": (
+        normal,
+        lambda x: softmax(x).sum(),
+        lambda x: softmax(x) * (1 - softmax(x).sum()),
+    ),
+    "piecewise constant": (normal, lambda x: np.floor(x).sum(), np.zeros_like),
+}
+
+
+def check(make, loss, gradient, dtype, seed):
+    timed, reseeded = (
+        Point({"x": make(np.random.default_rng(each))}, ("x",)).cast(dtype)
+        for each in (seed, seed + 1)
+    )
+    prober = Prober(lambda at: float(loss(at.inputs["x"])), 60, derivatives=True, estimates=False)
+    rule = Implementation(
+        "rule", lambda x: (loss(x), np.asarray(gradient(x), dtype)), "rule", "numpy", "gradient"
+    )
+    adapter = load_adapter(Settings(BACKENDS["numpy-rule"], dtype))
+    operation = make_operation(adapter, rule, timed, "gradient", {})
+    return Subject(operation, timed).check(prober.probes(timed, reseeded))
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("name", [*LOSSES, *FLAT])
+def test_the_true_gradient_passes(name, dtype):
+    for seed in range(10):
+        assert check(*(LOSSES | FLAT)[name], dtype, seed).fault is None, seed
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("name", [*LOSSES, *FLAT])
+def test_a_wrong_gradient_fails(name, dtype):
+    make, loss, gradient = (LOSSES | FLAT)[name]
+    spoiled = (lambda x: gradient(x) + 0.01) if name in FLAT else (lambda x: 0.9 * gradient(x))
+    for seed in range(10):
+        assert "gradient" in (check(make, loss, spoiled, dtype, seed).fault or ""), seed
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize(
+    ("loss", "gradient", "note"),
+    [
+        (lambda x: 1e18 + x.sum(), np.ones_like, "too small for differences to see"),
+        (lambda x: (x - x.mean()).sum(), np.zeros_like, "only the value is checked"),
+    ],
+)
+def test_what_cannot_be_decided_passes_with_a_note(loss, gradient, note, dtype):
+    for seed in range(10):
+        findings = check(normal, loss, gradient, dtype, seed)
+        assert findings.fault is None, seed
+        assert note in findings.notes[0]
