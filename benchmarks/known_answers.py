@@ -2,11 +2,11 @@
 
 import functools
 import time
-import timeit
 
 import numpy as np
 
 import gradmark
+from gradmark.worker import timing
 
 SPIN_S = 0.002
 ALLOCATIONS = {"allocates_256_KiB": 256 << 10, "allocates_64_MiB": 64 << 20}
@@ -37,11 +37,6 @@ def slow_first_call(x: np.ndarray) -> tuple[float, np.ndarray]:
     return x @ x, 2 * x
 
 
-@known.rule(using="numpy")
-def bare(x: np.ndarray) -> tuple[float, np.ndarray]:
-    return x @ x, 2 * x
-
-
 def _allocating(size: int, x: np.ndarray) -> tuple[float, np.ndarray]:
     np.empty(size, np.uint8)
     return x @ x, 2 * x
@@ -56,8 +51,7 @@ def main() -> None:
 
     run = bench_json("run", "--problem", __file__, "--backend", "numpy-rule")
     cells = {cell["variant"]: cell for cell in run["cells"]}
-    names = {"bare": bare, "x": np.ones(2)}
-    inline = min(timeit.repeat("bare(x)", globals=names, number=300, repeat=5000)) / 300
+    empty = min(timing.sample(functools.partial(int), 1e-7).seconds for _ in range(100))
     spin, first = cells["spins"]["time_s"], cells["slow_first_call"]
     print_table(
         ["planted", "read"],
@@ -71,10 +65,7 @@ def main() -> None:
                 "1 s in the first call alone",
                 f"`compile_s` {first['compile_s']:.4f} s, `time_s` {first['time_s'] * 1e6:.2f} µs",
             ],
-            [
-                f"a call that `timeit` puts at {inline * 1e9:.0f} ns",
-                f"{(cells['bare']['time_s'] - inline) * 1e9:+.0f} ns",
-            ],
+            ["a call of nothing, through the timing loop", f"{empty * 1e9:.0f} ns"],
         ],
     )
 

@@ -10,6 +10,10 @@ class UsageError(ValueError):
     """Bad usage or bad input. The message holds the remedy; the exit status is 2."""
 
 
+class LoadError(UsageError):
+    """A problem cannot be found or imported. On one side of a gate, that is a finding."""
+
+
 class CellError(Exception):
     """A cell cannot go on. It becomes a row, and the run continues."""
 
@@ -19,8 +23,10 @@ class CellError(Exception):
         self.reason = reason
 
 
-def unknown(what: str, name: object, valid: Iterable[object]) -> UsageError:
+def unknown(
+    what: str, name: object, valid: Iterable[object], kind: type[UsageError] = UsageError
+) -> UsageError:
     names = list(dict.fromkeys(map(str, valid)))
     near = difflib.get_close_matches(str(name), names, cutoff=0.5)
     guess = f" Did you mean {' or '.join(near)}?" if near else ""
-    return UsageError(f"unknown {what} {name!r}.{guess} Valid: {', '.join(names) or 'none'}.")
+    return kind(f"unknown {what} {name!r}.{guess} Valid: {', '.join(names) or 'none'}.")

@@ -5,7 +5,7 @@ import os
 import platform
 import re
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,9 @@ _SETTINGS = re.compile(r"MALLOC_|XLA_|JAX_|OPENBLAS_|MKL_|OMP_|NUMBA_|TORCH|ATEN
 _PER_WORKER = re.compile(r"_THREADS$|_CACHE_DIR$")
 
 
-def environment(libraries: Mapping[str, Any], variables: Mapping[str, str]) -> dict[str, Any]:
+def environment(
+    libraries: Mapping[str, Any], variables: Mapping[str, str], given: Container[str]
+) -> dict[str, Any]:
     facts = {
         "host": platform.node(),
         "cpu": _cpu_model(),
@@ -31,7 +33,7 @@ def environment(libraries: Mapping[str, Any], variables: Mapping[str, str]) -> d
         "settings": {
             name: value
             for name, value in sorted(variables.items())
-            if _SETTINGS.match(name) and not _PER_WORKER.search(name)
+            if name in given or (_SETTINGS.match(name) and not _PER_WORKER.search(name))
         },
     }
     name = hashlib.sha256(canonical(facts).encode()).hexdigest()[:12]

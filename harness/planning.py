@@ -8,7 +8,7 @@ from gradmark import parameters
 from gradmark.backends.catalogue import BACKENDS, Backend
 from gradmark.errors import UsageError, unknown
 from gradmark.problems.description import Description, ImplementationDescription
-from gradmark.results.cell import Cell, Identity, canonical
+from gradmark.results.cell import Cell, Identity, Status, canonical
 from gradmark.selection import Selection, whole_number
 
 OPERATORS = ("value", "gradient")
@@ -22,7 +22,7 @@ class PlannedCell:
     identity: Identity
     problem: Description
     value_variant: str | None = None  # the function alone, for derivative ÷ function
-    unsupported: str | None = None
+    refusal: tuple[Status, str] | None = None  # why it is not run at all
 
     @property
     def backend(self) -> Backend:
@@ -31,8 +31,8 @@ class PlannedCell:
     def blank(self) -> Cell:
         cell = Cell(self.identity, self.backend.family.name, self.backend.mode)
         cell.choices = list(self.problem.choices)
-        if self.unsupported:
-            cell.status, cell.reason = "unsupported", self.unsupported
+        if self.refusal:
+            cell.status, cell.reason = self.refusal
         return cell
 
 
@@ -75,7 +75,7 @@ def plan(problems: Sequence[Description], selection: Selection) -> list[Race]:
 
     races: dict[str, Race] = {}
     for problem in problems:
-        for cell in _cells(problem, selection):
+        for cell in cells_of(problem, selection):
             it = cell.identity
             job = {k: v for k, v in it.params.items() if k not in problem.choices}
             races.setdefault(canonical([it.problem, job, it.op, it.dtype, it.device]), []).append(
@@ -89,7 +89,7 @@ def plan(problems: Sequence[Description], selection: Selection) -> list[Race]:
     return list(races.values())
 
 
-def _cells(problem: Description, selection: Selection) -> Iterator[PlannedCell]:
+def cells_of(problem: Description, selection: Selection) -> Iterator[PlannedCell]:
     axes: dict[str, Sequence[Any]] = {
         "params": parameters.grid(problem, selection),
         "op": selection.ops,
@@ -104,7 +104,8 @@ def _cells(problem: Description, selection: Selection) -> Iterator[PlannedCell]:
         found = _implementations(problem, backend, op)
         if not (found or selection.variants):
             identity = Identity(variant=problem.implementations[0].name, options={}, **common)
-            yield PlannedCell(identity, problem, unsupported=_how_to_add(problem, backend, op))
+            reason = _how_to_add(problem, backend, op)
+            yield PlannedCell(identity, problem, refusal=("unsupported", reason))
         for each in found:
             if each.name in selection.variants or not selection.variants:
                 value = None if op == "value" else _function_alone(problem, backend, each)

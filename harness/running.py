@@ -1,7 +1,7 @@
 """A run from end to end: problem → plan → race → record."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
@@ -15,6 +15,8 @@ from gradmark.measuring.race import Protocol, Race
 from gradmark.measuring.references import References
 from gradmark.measuring.site import Site
 from gradmark.measuring.track import Track
+from gradmark.problems import shipping
+from gradmark.problems.definition import Problem
 from gradmark.problems.description import Description
 from gradmark.results import store
 from gradmark.results.cell import Cell
@@ -45,13 +47,12 @@ class Request:
     selection: Selection
     command: Sequence[str]
     timed: bool = True
+    objects: Sequence[Problem] = ()  # the selection's problems that live in this process
 
 
 def start(request: Request, out: Path | None, observer: Observer) -> Run:
     selection = request.selection
-    planning.check_names(selection)
-    site = Site(env=selection.env)
-    with Track(selection) as track:
+    with _ready(request) as (track, site):
         problems = discover(track, site, selection.problems)
         races = planning.plan(problems, selection)
         facts = header(request, site, problems) | {"planned_cells": sum(map(len, races))}
@@ -84,6 +85,30 @@ def resume(path: Path, given: Mapping[str, Any], timed: bool, observer: Observer
             return writer.run
 
 
+def planned_cells(request: Request) -> list[planning.PlannedCell]:
+    with _ready(request) as (track, site):
+        problems = discover(track, site, request.selection.problems)
+    return [cell for race in planning.plan(problems, request.selection) for cell in race]
+
+
+def measure_alone(request: Request, cell: planning.PlannedCell, timed: bool) -> Cell:
+    """A race of one, which is stored nowhere."""
+    with _ready(request) as (track, site):
+        protocol = Protocol(timed, function_alone=False)
+        return Race(
+            track, References(track), [(site, cell)], protocol, Observer().progress
+        ).finish()[0]
+
+
+@contextmanager
+def _ready(request: Request) -> Iterator[tuple[Track, Site]]:
+    planning.check_names(request.selection)
+    with Track(request.selection) as track:
+        for problem in request.objects:
+            shipping.pack(problem, track.scratch)
+        yield track, Site(env=request.selection.env)
+
+
 def header(request: Request, site: Site, problems: Sequence[Description]) -> dict[str, Any]:
     return {
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -97,11 +122,13 @@ def header(request: Request, site: Site, problems: Sequence[Description]) -> dic
     }
 
 
-def record_environment(track: Track, site: Site, writer: store.Writer) -> dict[str, Any]:
-    environment = machine.environment(libraries(track, site), site.environment(track.scratch))
-    if environment["id"] not in writer.run.environments:
-        writer.append(environment)
-    return environment
+def environment_of(track: Track, site: Site) -> dict[str, Any]:
+    variables = site.environment(track.scratch / "unused")
+    return machine.environment(libraries(track, site), variables, given=site.env)
+
+
+def place(cell: Cell, race: int, environment: Mapping[str, Any]) -> None:
+    cell.race, cell.host, cell.environment = race, environment["host"], environment["id"]
 
 
 def _stored_selection(stored: Run, given: Mapping[str, Any], timed: bool) -> Selection:
@@ -110,6 +137,10 @@ def _stored_selection(stored: Run, given: Mapping[str, Any], timed: bool) -> Sel
         was_timed = stored.header["timed"]
     except (KeyError, TypeError):
         raise UsageError(f"{stored.path} does not say what was planned: start a new run") from None
+    if stored.findings:
+        raise UsageError(
+            f"{stored.path} is a gate, whose sides must be measured afresh: run it again"
+        )
     if was_timed != timed:
         command = "run" if was_timed else "check"
         raise UsageError(f"{stored.path} is a {command}: resume it with `bench {command} --resume`")
@@ -132,8 +163,10 @@ def _run_races(
     observer.opened(writer.run)
     if not races:
         return
-    environment = record_environment(track, site, writer)
-    protocol = Protocol(timed=writer.run.header["timed"])
+    environment = environment_of(track, site)
+    if environment["id"] not in writer.run.environments:
+        writer.append(environment)
+    protocol = Protocol(timed=writer.run.timed)
     total, done = sum(map(len, races.values())), 0
 
     def progress(before: int, planned: planning.Race, share: float, doing: str) -> None:
@@ -147,8 +180,7 @@ def _run_races(
             with closing(race.run()) as batches:
                 for cells in batches:
                     for cell in cells:
-                        cell.race, cell.host = number, environment["host"]
-                        cell.environment = environment["id"]
+                        place(cell, number, environment)
                     writer.append_cells(cells)
         done += len(planned)
         observer.raced(race.cells)

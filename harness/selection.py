@@ -11,6 +11,7 @@ from gradmark.errors import UsageError
 
 DEFAULT_TIMEOUT_S = 300.0
 _BYTES = re.compile(r"(\d+\.?\d*(?:e\d+)?|\.\d+)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0}
 _ASSIGNMENT = re.compile(r"\s*([^\W\d]\w*)\s*=(.*)", re.DOTALL)
 
 
@@ -104,15 +105,30 @@ def real_number(what: str, given: object, kind: str = "a number") -> float:
     return number
 
 
-def byte_count(what: str, text: str) -> int:
+def byte_count(what: str, text: str, least: int = 1) -> int:
     """`8GiB` and `8G` count in powers of 1024, `8GB` in powers of 1000."""
     if match := _BYTES.fullmatch(text.strip()):
         number, prefix, binary = match.groups()
         base = 1000 if not binary and text.strip().lower().endswith("b") else 1024
         count = float(number) * base ** ("kmgt".index(prefix.lower()) + 1 if prefix else 0)
-        if 1 <= count < math.inf:
+        if least <= count < math.inf:
             return int(count)
     raise UsageError(f"{what} takes a size such as 512MiB or 8GiB, not {text!r}")
+
+
+def duration(what: str, text: str) -> float:
+    """`0.2us`, `50ms` or `1s`, in seconds."""
+    for unit, size in _SECONDS.items():
+        if text.endswith(unit) and (number := real_number(what, text.removesuffix(unit))) >= 0:
+            return number * size
+    raise UsageError(f"{what} takes a time such as 0.2us, 50ms or 1s, not {text!r}")
+
+
+def percentage(what: str, text: str) -> float:
+    """The sign is required, since a bare 0.5 could mean two things."""
+    if text.endswith("%") and (number := real_number(what, text[:-1], "a percentage")) >= 0:
+        return number / 100
+    raise UsageError(f"{what} takes a percentage such as 5%, not {text!r}")
 
 
 def _is_file(text: str) -> bool:

@@ -5,13 +5,19 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
+from gradmark.problems import shipping
 from gradmark.problems.catalogue import BUILT_IN
 from gradmark.problems.definition import Problem
 from gradmark.problems.errors import ProblemError
 
+PROJECT_MARKERS = ("pyproject.toml", "setup.py", "setup.cfg", ".git")
+
 
 def load_problems(source: str) -> dict[str, Problem]:
-    """The problems of `source`, a built-in name or the path of a Python file."""
+    """The problems of `source`, a built-in name, a Python file, or one that was shipped."""
+    if shipping.is_shipped(source):
+        shipped = shipping.unpack(source)
+        return {shipped.name: shipped}
     if source in BUILT_IN:
         module = importlib.import_module(f"gradmark.problems.{source}")
     else:
@@ -27,6 +33,14 @@ def load_problems(source: str) -> dict[str, Problem]:
     return problems
 
 
+def import_roots(folder: Path) -> list[Path]:
+    """Where the packages of the project around `folder` lie, flat or under src/."""
+    for root in (folder, *folder.parents):
+        if any((root / marker).exists() for marker in PROJECT_MARKERS):
+            return [root / "src", root]
+    return [Path.cwd() / "src", Path.cwd()]
+
+
 def _import_file(path: Path) -> ModuleType:
     """Run the file as a module that can import its neighbours and the package it belongs to."""
     sys.dont_write_bytecode = True  # the user's tree is left as it was found
@@ -36,6 +50,7 @@ def _import_file(path: Path) -> ModuleType:
         packages.insert(0, root.name)
         root = root.parent
     sys.path.insert(0, str(root))
+    sys.path += map(str, import_roots(path.parent))
     if packages:
         sys.path.append(str(path.parent))
         return importlib.import_module(".".join([*packages, path.stem]))

@@ -24,8 +24,10 @@ def answer(group: Sequence[Cell]) -> str:
     if automatic and automatic[0].cell is not places[0].cell:
         contests.append(automatic)
         place = next(each for each in places if each.cell is automatic[0].cell)
-        gap = "" if place.rank == 1 else f", at {times_text(place.slowdown)} that time"
-        first += f"; the fastest AD backend is {_leaders(automatic, group)}{gap}"
+        named = cell_name(place.cell, group)
+        if place.rank > 1:
+            named = f"{_leaders(automatic, group)}, at {times_text(place.slowdown)} that time"
+        first += f"; the fastest AD backend is {named}"
     elif automatic and len(automatic) < len(places):
         first += ", which is also the fastest AD backend"
     return f"{first}.{_compiling(contests, group)}"

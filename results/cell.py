@@ -18,6 +18,11 @@ def canonical(value: Any) -> str:
     return json.dumps(value, sort_keys=True)
 
 
+def known_fields(kind: Any, data: Mapping[str, Any]) -> dict[str, Any]:
+    """Of a record's line, what a dataclass has a field for: later versions may write more."""
+    return {each.name: data[each.name] for each in fields(kind) if each.name in data}
+
+
 @dataclass(frozen=True)
 class Identity:
     problem: str
@@ -65,6 +70,7 @@ class Cell:
     samples: list[list[float]] = field(default_factory=list)
     sample_means: list[list[float]] = field(default_factory=list)
     sample_rounds: list[list[int]] = field(default_factory=list)
+    uneven: bool = False  # some calls do far more work than others, so the time is their mean
     value_time_s: float | None = None
     cpu_share: float | None = None
     page_faults: float | None = None
@@ -98,9 +104,9 @@ class Cell:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
-        identity = Identity(**{each.name: data[each.name] for each in fields(Identity)})
-        known = {each.name: data[each.name] for each in fields(cls) if each.name in data}
-        return cls(**{**known, "identity": identity})
+        return cls(
+            **known_fields(cls, data) | {"identity": Identity(**known_fields(Identity, data))}
+        )
 
 
 def groups(cells: Iterable[Cell]) -> list[list[Cell]]:

@@ -1,5 +1,6 @@
 """The order of a group, its ties, and when compiling has paid for itself."""
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -23,21 +24,32 @@ class BreakEven:
 
 
 def rank(group: Iterable[Cell]) -> list[Place]:
-    """The checked, fully timed cells, fastest first.
+    """The checked, fully timed cells, fastest first. Tied cells' intervals all overlap."""
+    timed = [cell for cell in group if cell.status == "ok" and cell.time_s and cell.time_ci_s]
+    timed.sort(key=_seconds)
+    places: list[Place] = []
+    for tier in _tiers(timed):
+        number, tied = len(places) + 1, len(tier) > 1
+        places += [
+            Place(c, _seconds(c), number, tied, _seconds(c) / _seconds(timed[0])) for c in tier
+        ]
+    return places
 
-    A cell is tied with the first of a tier while their intervals overlap. Comparing with the
-    first, not the last, stops a chain of small gaps from tying everything.
-    """
-    timed = [(c.time_s, c) for c in group if c.status == "ok" and c.time_s and c.time_ci_s]
-    timed.sort(key=lambda pair: pair[0])
-    ranks: list[int] = []
-    for position, (_, cell) in enumerate(timed):
-        joins = ranks and overlap(timed[ranks[-1] - 1][1], cell)
-        ranks.append(ranks[-1] if joins else position + 1)
-    return [
-        Place(cell, seconds, number, ranks.count(number) > 1, seconds / timed[0][0])
-        for (seconds, cell), number in zip(timed, ranks, strict=True)
-    ]
+
+def _tiers(cells: list[Cell]) -> list[list[Cell]]:
+    """A chain of small gaps must be cut somewhere: where it is clear, or else at the widest."""
+    if all(overlap(one, other) for one, other in itertools.combinations(cells, 2)):
+        return [cells] if cells else []
+
+    def gap(at: int) -> tuple[bool, float]:
+        return not overlap(cells[at - 1], cells[at]), _seconds(cells[at]) / _seconds(cells[at - 1])
+
+    cut = max(range(1, len(cells)), key=gap)
+    return _tiers(cells[:cut]) + _tiers(cells[cut:])
+
+
+def _seconds(cell: Cell) -> float:
+    return cell.time_s or math.inf
 
 
 def overlap(one: Cell, other: Cell) -> bool:

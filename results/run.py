@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from gradmark.results.cell import FINDINGS, MEASURED, Cell
+from gradmark.results.comparison import Comparison, Findings
 
 
 @dataclass
@@ -13,6 +14,7 @@ class Run:
     header: dict[str, Any]
     environments: dict[str, dict[str, Any]] = field(default_factory=dict)
     cells: list[Cell] = field(default_factory=list)
+    comparisons: list[Comparison] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     @property
@@ -20,6 +22,36 @@ class Run:
         """Whether a cell is wrong or broken, or none was measured at all."""
         statuses = {cell.status for cell in self.cells}
         return not statuses.isdisjoint(FINDINGS) or statuses.isdisjoint(MEASURED)
+
+    @property
+    def timed(self) -> bool:
+        return bool(self.header.get("timed", True))
+
+    @property
+    def problems(self) -> list[dict[str, Any]]:
+        return list(self.header.get("problems") or [])
+
+    @property
+    def head_cells(self) -> list[Cell]:
+        """All the cells of a plain run; of a gate, those of the working tree."""
+        return [cell for cell in self.cells if cell.side != "base"]
+
+    @property
+    def head_environments(self) -> list[dict[str, Any]]:
+        used = {cell.environment for cell in self.head_cells}
+        return [each for name, each in self.environments.items() if name in used]
+
+    def environment_of(self, cell: Cell) -> dict[str, Any]:
+        return self.environments.get(cell.environment or "", {})
+
+    @property
+    def findings(self) -> Findings | None:
+        """None unless the run is a gate."""
+        if not (gate := self.header.get("gate")):
+            return None
+        complete = len(self.comparisons) >= gate["comparisons"]
+        sides = gate["base"], gate["head"]
+        return Findings(self.comparisons, *sides, gate["differences"], gate["strict"], complete)
 
     def to_json(self) -> dict[str, Any]:
         about = {"path": str(self.path), "environments": list(self.environments.values())}

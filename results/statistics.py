@@ -1,9 +1,11 @@
 """From samples to a time and its interval. Numbers in, numbers out: no clock is read here."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from statistics import fmean, median, stdev
+
+Series = Mapping[int, float]  # seconds a call, by round
 
 # One process cannot show how far the next one's time will differ, so every interval allows this.
 PROCESS_NOISE = 0.04
@@ -19,13 +21,15 @@ class Estimate:
     high: float
 
 
-def undisturbed_time(samples: Sequence[float]) -> Estimate:
+def undisturbed_time(samples: Sequence[float], disturbance: float = 1.0) -> Estimate:
     """The least sample, since a disturbance only ever adds time.
 
     Neighbours slow each backend by another factor, so a median's ratios move with their load.
-    The least is as certain as the next few samples are close to it.
+    The least is as certain as the next few samples are close to it, unless there is reason to
+    think that all of them were slowed, by up to the factor `disturbance`.
     """
-    return _widened(min(samples), looseness(samples))
+    estimate = _widened(min(samples), looseness(samples))
+    return replace(estimate, low=min(estimate.low, estimate.centre / disturbance))
 
 
 def looseness(samples: Sequence[float]) -> float:
@@ -42,6 +46,12 @@ def is_uneven(samples: Sequence[float], busy_means: Sequence[float]) -> bool:
 def average_time(means: Sequence[float]) -> Estimate:
     centre = fmean(means)
     return _widened(centre, 2 * stdev(means) / math.sqrt(len(means)) / centre)
+
+
+def trimmed_mean(values: Sequence[float]) -> float:
+    """Of the middle half."""
+    cut = len(values) // 4
+    return fmean(sorted(values)[cut : len(values) - cut])
 
 
 def _widened(centre: float, log_margin: float) -> Estimate:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, Self
 
 from gradmark.results.cell import Cell
+from gradmark.results.comparison import Comparison
 from gradmark.results.run import Run
 from gradmark.results.validation import check_fields
 
@@ -42,6 +43,15 @@ def new_path() -> Path:
     return RUNS_FOLDER / f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}.jsonl"
 
 
+def latest_path() -> Path:
+    stored = sorted(RUNS_FOLDER.glob("*.jsonl"), key=lambda path: (path.stat().st_mtime, path))
+    if not stored:
+        raise RecordError(
+            f"no run is stored under {RUNS_FOLDER}/: name one, or start with `bench run`"
+        )
+    return stored[-1]
+
+
 def load(path: str | os.PathLike[str]) -> Run:
     """Open a stored run. Damaged lines are passed over, each with one of the run's `warnings`."""
     path = Path(path)
@@ -60,6 +70,13 @@ def load(path: str | os.PathLike[str]) -> Run:
             f"cannot read {path}: {error.strerror}. Runs are stored under {RUNS_FOLDER}/"
         ) from None
     return run
+
+
+def is_record(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(14) == b'{"kind": "run"'
 
 
 def _header(path: Path, line: bytes) -> dict[str, Any]:
@@ -87,6 +104,10 @@ def _take(run: Run, line: dict[str, Any]) -> None:
         cell = Cell.from_json(line)
         check_fields(cell)
         run.cells.append(cell)
+    elif line["kind"] == "comparison":
+        comparison = Comparison.from_json(line)
+        check_fields(comparison)
+        run.comparisons.append(comparison)
 
 
 class Writer:
@@ -154,6 +175,11 @@ def _sound_lines(record: bytes, stale: Callable[[Cell], bool]) -> Iterator[bytes
 def _open_locked(path: Path) -> BinaryIO:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        if (
+            path.parent == RUNS_FOLDER
+            and not (ignore := RUNS_FOLDER.parent / ".gitignore").exists()
+        ):
+            ignore.write_text("*\n")  # so that the user's checkout stays clean
         file = path.open("ab")
     except OSError as error:
         raise RecordError(f"cannot write {path}: {error.strerror}. Choose another --out") from None

@@ -27,6 +27,11 @@ def test_a_quiet_machine_gives_a_narrow_interval_that_is_never_zero():
     assert 1.02 < estimate.high / estimate.centre < 1.05
 
 
+def test_a_disturbed_machine_widens_the_interval_downwards():
+    estimate = statistics.undisturbed_time([3.0] * 6, disturbance=1.5)
+    assert (estimate.low, estimate.centre) == (2.0, 3.0)
+
+
 def test_a_neighbour_is_not_taken_for_uneven_work():
     samples = noisy_samples(np.random.default_rng(0), busy=0.45)
     assert not statistics.is_uneven(samples, samples)
@@ -34,10 +39,10 @@ def test_a_neighbour_is_not_taken_for_uneven_work():
 
 
 def test_overlapping_cells_tie_but_a_chain_does_not():
-    places = rank([make_cell(time_s=seconds) for seconds in (1.10, 1.0, 1.05, 2.0)])
+    places = rank([make_cell(time_s=seconds) for seconds in (1.10, 1.0, 1.04, 2.0)])
     assert [(p.seconds, p.rank, p.tied) for p in places] == [
         (1.0, 1, True),
-        (1.05, 1, True),
+        (1.04, 1, True),
         (1.10, 3, False),
         (2.0, 4, False),
     ]

@@ -9,9 +9,10 @@ from typing import Annotated
 import typer
 
 from gradmark import __version__
-from gradmark.cli.options import Given, selects_cells
+from gradmark.cli.options import Given, option, selects_cells
 from gradmark.errors import UsageError
 from gradmark.results.store import RecordError
+from gradmark.selection import variables
 
 app = typer.Typer(
     add_completion=False,
@@ -29,6 +30,12 @@ Out = Annotated[
 Resume = Annotated[
     Path | None, typer.Option("--resume", metavar="RUN", help="Finish a run that was stopped.")
 ]
+Threshold = Annotated[str | None, option("--threshold", "5%", "How much slower a cell may get.")]
+Strict = Annotated[bool, typer.Option("--strict", help="Fail on inconclusive cells too.")]
+Markdown = Annotated[
+    Path | None, option("--markdown", "FILE", "Write a summary for a pull request.")
+]
+Junit = Annotated[Path | None, option("--junit", "FILE", "Write JUnit XML.")]
 
 
 def _show_version(asked: bool) -> None:
@@ -68,6 +75,74 @@ def check(given: Given, out: Out = None, resume: Resume = None, json: Json = Fal
     from gradmark.cli import run_command
 
     raise typer.Exit(run_command.run(given, out, resume, as_json=json, timed=False))
+
+
+@app.command()
+@selects_cells
+def gate(
+    given: Given,
+    base: Annotated[
+        str | None, option("--base", "GIT_REF|DIR", "The tree to compare the working tree with.")
+    ] = None,
+    base_python: Annotated[
+        str | None, option("--base-python", "PATH", "Run the base under this interpreter.")
+    ] = None,
+    base_env: Annotated[
+        list[str] | None, option("--base-env", "K=V", "Set a variable on the base's side alone.")
+    ] = None,
+    threshold: Threshold = None,
+    budget: Annotated[
+        float | None, option("--budget", "SECONDS", "For undecided cells. Default: 60 a cell.")
+    ] = None,
+    strict: Strict = False,
+    out: Out = None,
+    markdown: Markdown = None,
+    junit: Junit = None,
+    json: Json = False,
+) -> None:
+    """Fail if a cell got slower, hungrier or broken. Both sides are measured here and now."""
+    from gradmark.cli import gate_command
+    from gradmark.gating.gate import Terms
+    from gradmark.gating.sides import Base
+
+    rival = Base(base, base_python, variables("--base-env", base_env or []))
+    terms = Terms(rival, threshold, budget, strict)
+    outputs = gate_command.Outputs(json, markdown, junit)
+    raise typer.Exit(gate_command.gate(given, terms, out, outputs))
+
+
+@app.command()
+def compare(
+    base_run: Path,
+    head_run: Path,
+    threshold: Threshold = None,
+    strict: Strict = False,
+    markdown: Markdown = None,
+    junit: Junit = None,
+    json: Json = False,
+) -> None:
+    """Compare two stored runs. Times drift between runs, so only a gate sees small changes."""
+    from gradmark.cli import gate_command
+
+    outputs = gate_command.Outputs(json, markdown, junit)
+    raise typer.Exit(gate_command.compare(base_run, head_run, threshold, strict, outputs))
+
+
+@app.command()
+def export(
+    form: Annotated[
+        str,
+        option(
+            "--format", "NAME", "csv, markdown, junit, pytest-benchmark, github-action, bencher."
+        ),
+    ],
+    run: Annotated[Path | None, typer.Argument(help="Default: the latest.")] = None,
+    out: Annotated[Path | None, option("--out", "FILE", "Default: standard output.")] = None,
+) -> None:
+    """Write a stored run or gate in another tool's format."""
+    from gradmark.cli import export_command
+
+    export_command.export(run, form, out)
 
 
 @app.command("list")

@@ -2,14 +2,18 @@
 
 import re
 import sys
+from pathlib import Path
 from typing import Any, Self, TextIO, cast
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
+from gradmark.errors import UsageError
 from gradmark.reports.columns import WIDTH
 from gradmark.reports.labels import plain
-from gradmark.results.store import dumps
+from gradmark.results import store
+from gradmark.results.run import Run
+from gradmark.running import Observer
 
 
 class _Trimmed:
@@ -33,14 +37,34 @@ def results_console() -> Console:
 
 
 def print_json(data: Any) -> None:
-    print(dumps(data, indent=2))
+    print(store.dumps(data, indent=2))
 
 
 def say(message: str) -> None:
     print(plain(message), file=sys.stderr)
 
 
-class ProgressBar:
+def load_run(path: Path | None) -> Run:
+    """The latest, if none is named."""
+    run = store.load(path or store.latest_path())
+    for warning in run.warnings:
+        say(f"warning: {warning}")
+    return run
+
+
+def write_file(path: Path, text: str, append: bool = False) -> None:
+    try:
+        if not append and store.is_record(path):
+            raise UsageError(f"{path} is a stored run, and would be lost: choose another name")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        mode = "a" if append else "w"
+        with path.open(mode, encoding="utf-8", errors="backslashreplace", newline="") as file:
+            file.write(text)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}. Choose another name") from None
+
+
+class ProgressBar(Observer):
     """A bar on a terminal. Elsewhere, a line for each tenth of the way."""
 
     def __init__(self) -> None:
@@ -65,7 +89,7 @@ class ProgressBar:
     def __exit__(self, *_: object) -> None:
         self.hide()
 
-    def show(self, share: float, doing: str) -> None:
+    def progress(self, share: float, doing: str) -> None:
         if self._live:
             self._bar.update(self._task, completed=share, description=plain(doing))
             self._bar.start()
@@ -73,7 +97,11 @@ class ProgressBar:
             self._tenths = int(10 * share)
             say(f"[{share:.0%}] {doing}")
 
+    def warn(self, message: str) -> None:
+        self.hide()
+        say(f"warning: {message}")
+
     def hide(self) -> None:
-        """Until the next `show`, so that something can be printed."""
+        """Until the next `progress`, so that something can be printed."""
         if self._live:
             self._bar.stop()

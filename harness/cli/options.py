@@ -14,45 +14,45 @@ Given = dict[str, Any]  # the fields of a Selection that the command line set
 Command = Callable[..., None]
 
 
-def _option(flag: str, metavar: str, text: str) -> Any:
+def option(flag: str, metavar: str, text: str) -> Any:
     return typer.Option(flag, metavar=metavar, help=text, show_default=False)
 
 
 def _given(
     problem: Annotated[
-        list[str] | None, _option("--problem", "NAME", "A built-in, FILE.py, FILE.py:NAME or all.")
+        list[str] | None, option("--problem", "NAME", "A built-in, FILE.py, FILE.py:NAME or all.")
     ] = None,
     backend: Annotated[
-        list[str] | None, _option("--backend", "NAME", "A backend, family or mode. Default: all.")
+        list[str] | None, option("--backend", "NAME", "A backend, family or mode. Default: all.")
     ] = None,
     variant: Annotated[
-        list[str] | None, _option("--variant", "NAME", "Only these variants and rules.")
+        list[str] | None, option("--variant", "NAME", "Only these variants and rules.")
     ] = None,
-    op: Annotated[list[str] | None, _option("--op", "NAME", "gradient (default) or value.")] = None,
-    size: Annotated[list[str] | None, _option("--size", "NAME", "tiny, default or large.")] = None,
+    op: Annotated[list[str] | None, option("--op", "NAME", "gradient (default) or value.")] = None,
+    size: Annotated[list[str] | None, option("--size", "NAME", "tiny, default or large.")] = None,
     param: Annotated[
         list[str] | None,
-        _option("--param", "K=V", "A parameter, such as n=300,3000. Beats --size."),
+        option("--param", "K=V", "A parameter, such as n=300,3000. Beats --size."),
     ] = None,
-    option: Annotated[
-        list[str] | None, _option("--option", "K=V", "How a derivative is taken: chunk=8,64.")
+    options: Annotated[
+        list[str] | None, option("--option", "K=V", "How a derivative is taken: chunk=8,64.")
     ] = None,
     dtype: Annotated[
-        list[str] | None, _option("--dtype", "NAME", "float64 (default) or float32.")
+        list[str] | None, option("--dtype", "NAME", "float64 (default) or float32.")
     ] = None,
-    threads: Annotated[list[str] | None, _option("--threads", "N", "Default: 1.")] = None,
-    device: Annotated[list[str] | None, _option("--device", "NAME", "Default: cpu.")] = None,
-    seed: Annotated[int | None, _option("--seed", "N", "For the inputs. Default: 0.")] = None,
+    threads: Annotated[list[str] | None, option("--threads", "N", "Default: 1.")] = None,
+    device: Annotated[list[str] | None, option("--device", "NAME", "Default: cpu.")] = None,
+    seed: Annotated[int | None, option("--seed", "N", "For the inputs. Default: 0.")] = None,
     env: Annotated[
-        list[str] | None, _option("--env", "K=V", "Set a variable in the workers; K= unsets it.")
+        list[str] | None, option("--env", "K=V", "Set a variable in the workers; K= unsets it.")
     ] = None,
     timeout: Annotated[
         float | None,
-        _option("--timeout", "SECONDS", f"For each cell. Default: {spelling.DEFAULT_TIMEOUT_S:g}."),
+        option("--timeout", "SECONDS", f"For each cell. Default: {spelling.DEFAULT_TIMEOUT_S:g}."),
     ] = None,
     max_memory: Annotated[
         str | None,
-        _option(
+        option(
             "--max-memory", "SIZE", "For each worker, such as 8GiB. Default: half of what is free."
         ),
     ] = None,
@@ -68,7 +68,7 @@ def _given(
         ("ops", "--op", op, spelling.comma_lists),
         ("sizes", "--size", size, spelling.comma_lists),
         ("params", "--param", param, spelling.assignments),
-        ("options", "--option", option, spelling.assignments),
+        ("options", "--option", options, spelling.assignments),
         ("dtypes", "--dtype", dtype, spelling.comma_lists),
         ("threads", "--threads", threads, counts),
         ("devices", "--device", device, spelling.comma_lists),

@@ -15,11 +15,12 @@ from gradmark.results.run import Run
 INTERRUPTED = 130
 
 
-class _Terminal(running.Observer):
+class _Terminal(display.ProgressBar):
     """Prints each group as soon as its race has ended."""
 
-    def __init__(self, bar: display.ProgressBar, tables: bool, timed: bool) -> None:
-        self._bar, self._tables, self._timed = bar, tables, timed
+    def __init__(self, tables: bool, timed: bool) -> None:
+        super().__init__()
+        self._tables, self._timed = tables, timed
         self._console = display.results_console()
         self.path: Path | None = None
 
@@ -27,25 +28,17 @@ class _Terminal(running.Observer):
         self.path = run.path
         self.raced(run.cells)
 
-    def progress(self, share: float, doing: str) -> None:
-        self._bar.show(share, doing)
-
     def raced(self, cells: list[Cell]) -> None:
         if self._tables:
-            self._bar.hide()
+            self.hide()
             for group in groups(cells):
                 print_group(self._console, group, self._timed)
-
-    def warn(self, message: str) -> None:
-        self._bar.hide()
-        display.say(f"warning: {message}")
 
 
 def run(given: Given, out: Path | None, resume: Path | None, as_json: bool, timed: bool) -> int:
     if resume and out and resume.resolve() != out.resolve():
         raise UsageError("--resume adds to the run that it names: leave --out away")
-    with display.ProgressBar() as bar:
-        terminal = _Terminal(bar, tables=not as_json, timed=timed)
+    with _Terminal(tables=not as_json, timed=timed) as terminal:
         try:
             if resume:
                 done = running.resume(resume, given, timed, terminal)
@@ -53,7 +46,7 @@ def run(given: Given, out: Path | None, resume: Path | None, as_json: bool, time
                 request = running.Request(selection_of(given), ["bench", *sys.argv[1:]], timed)
                 done = running.start(request, out, terminal)
         except KeyboardInterrupt:
-            bar.hide()
+            terminal.hide()
             if terminal.path:
                 command = ["bench", "run" if timed else "check", "--resume", str(terminal.path)]
                 display.say(f"Stopped. To finish: {shlex.join(command)}")

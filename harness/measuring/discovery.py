@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from gradmark.errors import CellError, UsageError, unknown
+from gradmark.errors import CellError, LoadError, UsageError, unknown
 from gradmark.measuring.site import Site
 from gradmark.measuring.track import Track
 from gradmark.problems.catalogue import BUILT_IN
 from gradmark.problems.description import Description
+from gradmark.problems.shipping import is_shipped
 
 
 def discover(track: Track, site: Site, names: list[str]) -> list[Description]:
@@ -18,7 +19,7 @@ def discover(track: Track, site: Site, names: list[str]) -> list[Description]:
         described = _ask(track, site, f"cannot load {source}", "describe", source=source)
         problems = {each["name"]: Description.from_json(each) for each in described}
         if wanted is not None and wanted not in problems:
-            raise unknown(f"problem in {source},", wanted, problems)
+            raise unknown(f"problem in {source},", wanted, problems, LoadError)
         for problem in problems.values() if wanted is None else [problems[wanted]]:
             other = found.setdefault(problem.name, problem)
             if (site.folder / other.source).resolve() != (site.folder / source).resolve():
@@ -30,13 +31,18 @@ def discover(track: Track, site: Site, names: list[str]) -> list[Description]:
 
 
 def libraries(track: Track, site: Site) -> dict[str, Any]:
-    found: dict[str, Any] = _ask(track, site, f"cannot use {site.python}", "libraries")
+    found: dict[str, Any] = _ask(
+        track,
+        site,
+        f"{site.python} cannot be a worker, which needs Python 3.11 or newer and NumPy",
+        "libraries",
+    )
     return found
 
 
 def split_name(name: str, folder: Path) -> tuple[str, str | None]:
     """The source, and the one problem that is wanted of it."""
-    if name in BUILT_IN:
+    if name in BUILT_IN or is_shipped(name):
         return name, None
     file, _, wanted = (name, "", "") if name.endswith(".py") else name.rpartition(":")
     if not file.endswith(".py"):
@@ -44,7 +50,7 @@ def split_name(name: str, folder: Path) -> tuple[str, str | None]:
     path = folder / file
     if not path.is_file():
         beside = [str(Path(file).with_name(each.name)) for each in sorted(path.parent.glob("*.py"))]
-        raise unknown("file", file, beside[:20])
+        raise unknown("file", file, beside[:20], LoadError)
     return file, wanted or None
 
 
@@ -53,4 +59,4 @@ def _ask(track: Track, site: Site, failure: str, step: str, **arguments: Any) ->
         with track.errand(site, capped=False) as worker:
             return worker.ask(step, track.errand_seconds, **arguments)
     except CellError as error:
-        raise UsageError(f"{failure}: {error.reason}") from None
+        raise LoadError(f"{failure}: {error.reason}") from None

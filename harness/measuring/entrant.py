@@ -9,7 +9,7 @@ from gradmark.errors import CellError
 from gradmark.measuring.cores import pin, usable_cores
 from gradmark.measuring.process import WorkerProcess
 from gradmark.measuring.references import Reference
-from gradmark.measuring.series import Series
+from gradmark.measuring.series import Series, Turn
 from gradmark.measuring.site import Site
 from gradmark.measuring.track import Track
 from gradmark.planning import PlannedCell
@@ -131,7 +131,8 @@ class Entrant:
     def sample(self, series: Series, round_: int) -> None:
         assert self._worker
         self._worker.printed()
-        series.turns[round_] = self._ask("sample", which=series.which, about=series.about)
+        figures = self._ask("sample", which=series.which, about=series.about)
+        series.turns[round_] = Turn(**figures, series=series)
         note = "it prints while being timed, and the printing is timed too"
         if self._worker.printed() and series.which == "main" and note not in self.cell.notes:
             self.cell.notes.append(note)
@@ -154,7 +155,8 @@ class Entrant:
         cell.cpu_share = main.usual("cpu_share")
         cell.page_faults = main.usual("page_faults") / share
         cell.notes += self._crowding(cell.cpu_share)
-        if main.uneven:
+        cell.uneven = main.uneven
+        if cell.uneven:
             cell.notes.append("some calls take far longer than others, so its time is their mean")
 
     def _crowding(self, cpu_share: float) -> list[str]:

@@ -1,8 +1,6 @@
 """A race: cells made ready one by one, then timed together in shuffled, interleaved rounds."""
 
-import itertools
 import random
-import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
@@ -11,6 +9,8 @@ from functools import partial
 from gradmark.errors import CellError
 from gradmark.measuring.entrant import Entrant
 from gradmark.measuring.references import Entry, References
+from gradmark.measuring.rounds import Rounds
+from gradmark.measuring.series import Series
 from gradmark.measuring.track import Track
 from gradmark.results.cell import Cell
 
@@ -25,8 +25,8 @@ class Protocol:
     function_alone: bool = True
     fewest_rounds: int = 60
     # After those, rounds go on until every time has settled, or this budget is spent.
-    seconds_a_cell: float = 1.5
-    most_seconds: float = 13.0
+    seconds_a_cell: float = 2.0
+    most_seconds: float = 18.0
 
 
 class Race:
@@ -42,7 +42,6 @@ class Race:
         self._protocol, self._progress = protocol, progress
         self._entrants = [Entrant(track, site, planned) for site, planned in entries]
         self._unreported = list(self._entrants)
-        self._shuffler = random.Random()
 
     @property
     def cells(self) -> list[Cell]:
@@ -62,6 +61,12 @@ class Race:
             for entrant in self._entrants:
                 entrant.close()
 
+    def finish(self) -> list[Cell]:
+        """Run it to its end, for a caller that has no use for early faults."""
+        for _ in self.run():
+            pass
+        return self.cells
+
     def _running(self) -> list[Entrant]:
         return [entrant for entrant in self._entrants if entrant.running]
 
@@ -77,7 +82,7 @@ class Race:
         self, doing: str, start: float, end: float, step: Callable[[Entrant], None]
     ) -> Iterator[list[Cell]]:
         entrants = self._running()
-        self._shuffler.shuffle(entrants)  # so that drift favours no cell's compile time
+        random.Random().shuffle(entrants)  # so that drift favours no cell's compile time
         for done, entrant in enumerate(entrants):
             share = start + (end - start) * done / len(entrants)
             self._progress(share, f"{doing} {entrant.cell.identity.backend}")
@@ -119,24 +124,17 @@ class Race:
                 entrant.add_function_alone()
 
     def _time(self) -> Iterator[list[Cell]]:
-        protocol, fewest = self._protocol, self._protocol.fewest_rounds
-        seconds = min(protocol.most_seconds, protocol.seconds_a_cell * len(self._entrants))
-        started = time.monotonic()
-        for round_ in itertools.count():
-            turns = [
-                (entrant, series)
-                for entrant in self._running()
-                for series in entrant.series
-                if entrant.has_time_for(series)
-            ]
-            spent = (time.monotonic() - started) / seconds
-            if round_ >= fewest and (spent >= 1 or all(series.settled for _, series in turns)):
-                return
-            self._progress(0.65 + 0.25 * min(spent, round_ / fewest, 1), f"round {round_ + 1}")
-            self._shuffler.shuffle(turns)
-            for entrant, series in turns:
-                if entrant.running and series.is_due(round_, fewest):
-                    yield from self._attempt(entrant, partial(entrant.sample, series, round_))
+        protocol = self._protocol
+        owners = {series: entrant for entrant in self._running() for series in entrant.series}
+
+        def able() -> list[Series]:
+            return [each for each, its in owners.items() if its.running and its.has_time_for(each)]
+
+        seconds = min(protocol.most_seconds, protocol.seconds_a_cell * len(self._running()))
+        for round_, series, done in Rounds(protocol.fewest_rounds, seconds, able):
+            self._progress(0.65 + 0.25 * done, f"round {round_ + 1}")
+            if (entrant := owners[series]).running:
+                yield from self._attempt(entrant, partial(entrant.sample, series, round_))
 
     def _finish(self, entrant: Entrant) -> None:
         entrant.recheck()

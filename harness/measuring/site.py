@@ -1,12 +1,16 @@
 """A site: where a worker runs, and the environment that it starts in."""
 
+import importlib
 import os
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import gradmark
 from gradmark.backends.catalogue import Backend
+from gradmark.problems.shipping import SHIPPED
+from gradmark.tree import TREE, Tree
 
 # Without these, glibc hands memory back and faults it in again, as the heap's history has it:
 # identical processes then differ by up to 2.4×.
@@ -27,6 +31,7 @@ class Site:
     python: str = sys.executable
     folder: Path = field(default_factory=Path.cwd)
     env: Mapping[str, str] = field(default_factory=dict)  # an empty value unsets its variable
+    tree: Tree | None = None  # in a gate, the only tree whose code it may import
 
     def environment(
         self, scratch: Path, backend: Backend | None = None, threads: int = 1
@@ -35,10 +40,30 @@ class Site:
         ours = STEADY_HEAP | dict.fromkeys(THREAD_LIMITS, str(threads))
         ours |= {name: str(scratch / name.lower()) for name in COMPILER_CACHES}
         ours["JAX_ENABLE_COMPILATION_CACHE"] = "false"
+        ours[SHIPPED] = str(scratch.parent)
+        if self.tree:
+            ours[TREE] = self.tree.to_text()
         for name, folder in backend.lasting_folders.items() if backend else ():
             ours[name] = str(_lasting_folder(folder, otherwise=scratch))
         merged = {**(backend.environment if backend else {}), **os.environ, **ours, **self.env}
-        return {name: value for name, value in merged.items() if self.env.get(name) != ""}
+        kept = {name: value for name, value in merged.items() if self.env.get(name) != ""}
+        if self.python != sys.executable:
+            paths = [str(_gradmark_alone(scratch)), kept.get("PYTHONPATH")]
+            kept["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        return kept
+
+
+def _gradmark_alone(scratch: Path) -> Path:
+    """A folder that lends another interpreter this gradmark, and none of our other libraries."""
+    package = scratch / "lent" / "gradmark"
+    if not package.exists():
+        package.mkdir(parents=True)
+        parts = {each.name: each for each in Path(gradmark.__file__).parent.iterdir()}
+        for name in ("backends", "problems", "results"):  # apart, in an editable install
+            parts[name] = Path(importlib.import_module(f"gradmark.{name}").__path__[0])
+        for name, path in parts.items():
+            (package / name).symlink_to(path)
+    return package.parent
 
 
 def _lasting_folder(name: str, otherwise: Path) -> Path:

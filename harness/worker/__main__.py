@@ -9,11 +9,12 @@ from typing import Any
 
 from gradmark.errors import UsageError
 from gradmark.worker import faults, referee, survey
+from gradmark.worker.imports import OwnImports
 from gradmark.worker.runner import Runner
 
 
 def serve(channel: socket.socket) -> None:
-    runner = Runner()
+    runner, imports = Runner(), OwnImports.install()
     steps: dict[str, Any] = {
         "describe": survey.describe_source,
         "libraries": survey.libraries,
@@ -31,7 +32,8 @@ def serve(channel: socket.socket) -> None:
     for line in channel.makefile("rb"):
         request = json.loads(line)
         try:
-            reply = {"result": steps[request["step"]](**request["arguments"])}
+            with imports.verified(request["step"]):
+                reply = {"result": steps[request["step"]](**request["arguments"])}
         except UsageError as error:
             reply = {"usage": str(error)}
         except (Exception, SystemExit) as error:  # noqa: BLE001 - it becomes the cell's row

@@ -5,19 +5,14 @@ import sys
 from importlib import metadata
 from typing import Any
 
-from gradmark.errors import UsageError
 from gradmark.problems.description import describe
 from gradmark.problems.loading import load_problems
-from gradmark.worker.faults import explain
 
 LIBRARIES = ("numpy", "scipy", "jax", "jaxlib", "torch", "autograd", "numba", "llvmlite", "memray")
 
 
 def describe_source(source: str) -> list[dict[str, Any]]:
-    try:
-        problems = load_problems(source)
-    except (Exception, SystemExit) as error:
-        raise UsageError(f"cannot load {source}: {explain(error)}") from error
+    problems = load_problems(source)
     return [describe(problem, source).to_json() for problem in problems.values()]
 
 

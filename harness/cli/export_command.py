@@ -1,0 +1,47 @@
+"""`bench export`."""
+
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from gradmark.cli import display
+from gradmark.errors import unknown
+from gradmark.reports import junit, markdown
+from gradmark.results import exports
+from gradmark.results.run import Run
+
+
+def _markdown(run: Run) -> str:
+    if findings := run.findings:
+        return markdown.findings_markdown(findings)
+    return markdown.cells_markdown(run.cells, run.timed)
+
+
+def _junit(run: Run) -> str:
+    return junit.findings_junit(run.findings) if run.findings else junit.cells_junit(run.cells)
+
+
+NUMERIC: Mapping[str, Callable[[Run], str]] = {
+    "pytest-benchmark": exports.as_pytest_benchmark,
+    "github-action": exports.as_github_action,
+    "bencher": exports.as_bencher,
+}
+FORMATS: Mapping[str, Callable[[Run], str]] = {
+    "csv": lambda run: exports.as_csv(run.cells),
+    "markdown": _markdown,
+    "junit": _junit,
+    **NUMERIC,
+}
+
+
+def export(path: Path | None, form: str, out: Path | None) -> None:
+    if form not in FORMATS:
+        raise unknown("format", form, FORMATS)
+    run = display.load_run(path)
+    if form in NUMERIC and (left_out := len(run.head_cells) - len(exports.timed_cells(run))):
+        display.say(f"warning: {left_out} cells without a checked, whole timing are left out")
+    text = FORMATS[form](run)
+    if out:
+        display.write_file(out, text)
+    else:
+        sys.stdout.buffer.write(text.encode(errors="backslashreplace"))

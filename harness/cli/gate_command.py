@@ -1,0 +1,58 @@
+"""`bench gate` and `bench compare`."""
+
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from gradmark import running
+from gradmark.cli import display
+from gradmark.cli.options import Given, selection_of
+from gradmark.errors import UsageError
+from gradmark.gating.config import load_policy
+from gradmark.gating.gate import Terms, run_gate
+from gradmark.reports.junit import findings_junit
+from gradmark.reports.markdown import findings_markdown
+from gradmark.reports.terminal import print_findings
+from gradmark.results.comparing import compare_runs
+from gradmark.results.comparison import Findings
+
+
+@dataclass(frozen=True)
+class Outputs:
+    as_json: bool
+    markdown: Path | None
+    junit: Path | None
+
+    def publish(self, findings: Findings) -> int:
+        """Returns the exit status."""
+        if self.as_json:
+            display.print_json(findings.to_json())
+        else:
+            print_findings(display.results_console(), findings)
+        if self.markdown:
+            display.write_file(self.markdown, findings_markdown(findings))
+        if self.junit:
+            display.write_file(self.junit, findings_junit(findings))
+        if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+            try:
+                display.write_file(Path(summary), f"\n{findings_markdown(findings)}", append=True)
+            except UsageError as error:  # it must not change the verdict
+                display.say(f"warning: {error}")
+        return int(findings.verdict == "fail")
+
+
+def gate(given: Given, terms: Terms, out: Path | None, outputs: Outputs) -> int:
+    request = running.Request(selection_of(given), ["bench", *sys.argv[1:]])
+    with display.ProgressBar() as bar:
+        run = run_gate(request, terms, out, bar)
+    assert run.findings
+    display.say(f"Stored in {run.path}")
+    return outputs.publish(run.findings)
+
+
+def compare(base: Path, head: Path, threshold: str | None, strict: bool, outputs: Outputs) -> int:
+    old, new = display.load_run(base), display.load_run(head)
+    problems = {cell.identity.problem for cell in (*old.cells, *new.cells)}
+    policy = load_policy(Path.cwd(), problems, threshold)
+    return outputs.publish(compare_runs(old, new, policy, strict))

@@ -1,0 +1,68 @@
+"""Cells as pytest-benchmark's benchmarks. Until a test asks for one, this imports only pytest."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from gradmark.results.cell import Cell
+
+FIXTURE = "gradmark_benchmark"
+_PLANNED = pytest.StashKey[dict[tuple[str, str], Any]]()
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", f"gradmark(problem, backend=..., ...): the cells that `{FIXTURE}` measures"
+    )
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    marker = metafunc.definition.get_closest_marker("gradmark")
+    if marker is None or FIXTURE not in metafunc.fixturenames:
+        return
+    from gradmark import running, shorthand
+    from gradmark.errors import UsageError
+    from gradmark.reports.changes import names
+
+    try:
+        selection, objects = shorthand.select(list(marker.args), **marker.kwargs)
+        request = running.Request(selection, [], objects=objects)
+        cells = [cell for cell in running.planned_cells(request) if not cell.refusal]
+    except UsageError as error:
+        pytest.fail(f"gradmark: {error}", pytrace=False)
+    ids = [name.replace(" ", "-") for name in names([cell.identity for cell in cells])]
+    # Plain names are the parameters, since pytest-benchmark saves those.
+    key = metafunc.definition.nodeid
+    planned = metafunc.config.stash.setdefault(_PLANNED, {})
+    planned |= {(key, name): (request, cell) for name, cell in zip(ids, cells, strict=True)}
+    metafunc.parametrize(FIXTURE, [(key, name) for name in ids], ids=ids, indirect=True)
+
+
+@pytest.fixture
+def gradmark_benchmark(request: pytest.FixtureRequest, benchmark: Any) -> "Callable[[], Cell]":
+    """Call it to check and time this test's cell, in a worker, as `bench run` would."""
+    if not hasattr(request, "param"):
+        pytest.fail("mark this test with @pytest.mark.gradmark(problem)", pytrace=False)
+
+    def measure() -> "Cell":
+        from gradmark import running
+        from gradmark.results import exports
+        from gradmark.results.cell import MEASURED, SKIPPED
+
+        asked, planned = request.config.stash[_PLANNED][request.param]
+        cell = running.measure_alone(asked, planned, timed=not benchmark.disabled)
+        if cell.status not in (*MEASURED, *SKIPPED):
+            pytest.fail(f"{cell.status}: {cell.reason}", pytrace=False)
+        if cell.status != "ok":
+            pytest.skip(f"{cell.status}: {cell.reason}")
+        benchmark.group = benchmark.group or cell.identity.problem
+        benchmark.extra_info.update(exports.extra_info(cell))
+        # pytest-benchmark opens its record on a call of nothing; the worker's samples replace it.
+        benchmark.pedantic(lambda: None, rounds=1)
+        if benchmark.stats is not None:
+            benchmark.stats.stats.data[:] = exports.fair_samples(cell)
+        return cell
+
+    return measure

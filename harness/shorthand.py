@@ -1,0 +1,77 @@
+"""A selection spelled as Python arguments, which mirror the command line's options."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypedDict, TypeVar, Unpack
+
+from gradmark import selection as spelling
+from gradmark.errors import UsageError, unknown
+from gradmark.problems import shipping
+from gradmark.problems.definition import Problem
+from gradmark.selection import Selection
+
+T = TypeVar("T")
+Many = T | Iterable[T]
+Problems = Many[Problem | str | Path]
+
+
+class Options(TypedDict, total=False):
+    """Each takes one value or a list, and the lists multiply out."""
+
+    backend: Many[str]
+    variant: Many[str]
+    op: Many[str]
+    size: Many[str]
+    params: Mapping[str, Any]
+    options: Mapping[str, Any]
+    dtype: Many[str]
+    threads: Many[int]
+    device: Many[str]
+    seed: int
+    env: Mapping[str, str]
+    timeout: float
+    max_memory: int | str
+
+
+_NAMES = {"backend": "backends", "variant": "variants", "op": "ops", "size": "sizes"}
+_NAMES |= {"dtype": "dtypes", "device": "devices"}
+
+
+def select(problems: Problems, **options: Unpack[Options]) -> tuple[Selection, list[Problem]]:
+    """The selection, and those of its problems that must be shipped to the workers."""
+    fields: dict[str, Any] = {"problems": []}
+    objects = []
+    for each in _listed(problems):
+        if isinstance(each, Problem):
+            objects.append(each)
+            fields["problems"].append(shipping.source_of(each))
+        elif isinstance(each, str | Path):
+            fields["problems"] += spelling.problem_names("problem", [str(each)])
+        else:
+            raise UsageError(f"{each!r} is no problem: decorate it with @gradmark.problem(...)")
+    for name, value in dict(options).items():
+        fields[_NAMES.get(name, name)] = _read(name, value)
+    return Selection(**fields), objects
+
+
+def _read(name: str, value: Any) -> Any:
+    if name in _NAMES:
+        return spelling.comma_lists(name, map(str, _listed(value)))
+    if name in ("params", "options"):
+        return {key: [str(each) for each in _listed(values)] for key, values in value.items()}
+    if name == "threads":
+        return list(dict.fromkeys(spelling.whole_number(name, each) for each in _listed(value)))
+    if name == "env":
+        return {key: str(text) for key, text in value.items()}
+    readers = {
+        "seed": spelling.whole_number,
+        "timeout": spelling.real_number,
+        "max_memory": spelling.byte_count,
+    }
+    if name not in readers:
+        raise unknown("argument", name, Options.__annotations__)
+    return readers[name](name, str(value))
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]

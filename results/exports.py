@@ -1,0 +1,158 @@
+"""A run in the formats of other tools. A cell that is not `ok` has no place in a numeric one."""
+
+import csv
+import io
+import statistics
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from gradmark.results.cell import Cell, Identity, canonical
+from gradmark.results.run import Run
+from gradmark.results.store import dumps
+
+_FORMULA = ("=", "+", "-", "@", "\t", "\r", "＝", "＋", "－", "＠")
+_RAW = ("samples", "sample_means", "sample_rounds", "choices", "time_ci_s")
+
+
+def cell_id(it: Identity) -> str:
+    """A name that is unique within a run, and the same in the next."""
+    params = ",".join(f"{name}={value}" for name, value in {**it.params, **it.options}.items())
+    rest = [it.variant, it.op, it.backend, it.dtype, f"{it.threads}t", it.device]
+    return f"{it.problem}[{params}]/{'/'.join(rest)}"
+
+
+def flat_row(cell: Cell) -> dict[str, Any]:
+    """One value a column."""
+    row = {name: value for name, value in cell.to_json().items() if name not in _RAW}
+    low, high = (cell.time_ci_s[0], cell.time_ci_s[-1]) if cell.time_ci_s else (None, None)
+    return row | {"notes": "; ".join(cell.notes), "time_low_s": low, "time_high_s": high}
+
+
+def as_csv(cells: Sequence[Cell]) -> str:
+    rows = [flat_row(cell) for cell in cells]
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(rows[0] if rows else [])
+    writer.writerows([_spreadsheet_safe(value) for value in row.values()] for row in rows)
+    return text.getvalue()
+
+
+def _spreadsheet_safe(value: Any) -> Any:
+    if isinstance(value, dict):
+        return canonical(value)
+    is_formula = isinstance(value, str) and value.lstrip(" \n").startswith(_FORMULA)
+    return f"'{value}" if is_formula else value
+
+
+def timed_cells(run: Run) -> list[Cell]:
+    return [cell for cell in run.head_cells if cell.status == "ok" and cell.time_s]
+
+
+def _figures(cell: Cell) -> Iterator[tuple[str, str, float]]:
+    """Each in a fixed unit, so that a history never changes scale."""
+    for name, unit, value, scale in [
+        ("time", "ns", cell.time_s, 1e9),
+        ("memory", "bytes", cell.peak_bytes, 1),
+        ("compile", "ns", cell.compile_s if cell.compiles else None, 1e9),
+    ]:
+        if value:
+            yield name, unit, value * scale
+
+
+def as_github_action(run: Run) -> str:
+    """For github-action-benchmark's `customSmallerIsBetter`."""
+    entries = []
+    for cell in timed_cells(run):
+        for name, unit, value in _figures(cell):
+            entry = {"name": f"{cell_id(cell.identity)} {name}", "unit": unit, "value": value}
+            if name == "time" and cell.time_ci_s:
+                entry["range"] = f"± {cell.time_ci_s[-1] * 1e9 - value:.0f}"
+            entries.append(entry)
+    return dumps(entries, indent=2) + "\n"
+
+
+def as_bencher(run: Run) -> str:
+    """Bencher Metric Format, whose built-in `latency` is in nanoseconds."""
+    measures = {"time": "latency", "memory": "peak-memory", "compile": "compile-time"}
+    benchmarks = {}
+    for cell in timed_cells(run):
+        metrics = {measures[name]: {"value": value} for name, _, value in _figures(cell)}
+        if cell.time_ci_s:
+            low, high = (bound * 1e9 for bound in cell.time_ci_s)
+            metrics["latency"] |= {"lower_value": low, "upper_value": high}
+        benchmarks[cell_id(cell.identity)] = metrics
+    return dumps(benchmarks, indent=2) + "\n"
+
+
+def as_pytest_benchmark(run: Run) -> str:
+    place = next(iter(run.head_environments), {})
+    git = run.header.get("git") or {}
+    saved = {
+        "machine_info": {
+            "node": place.get("host"),
+            "system": place.get("system"),
+            "python_version": place.get("versions", {}).get("python"),
+            "cpu": {"brand_raw": place.get("cpu"), "count": place.get("cores")},
+        },
+        "commit_info": {"id": git.get("commit", "unversioned"), **git},
+        "benchmarks": [_benchmark(cell) for cell in timed_cells(run)],
+        "datetime": run.header.get("time"),
+        "version": "5.0.0",  # of the format
+    }
+    return dumps(saved, indent=2) + "\n"
+
+
+def fair_samples(cell: Cell) -> list[float]:
+    """The samples that the cell's time was read from."""
+    return [s for process in (cell.sample_means if cell.uneven else cell.samples) for s in process]
+
+
+def extra_info(cell: Cell) -> dict[str, Any]:
+    names = ("time_s", "time_ci_s", "peak_bytes", "compile_s", "compiles", "rel_error")
+    return {name: getattr(cell, name) for name in names}
+
+
+def _benchmark(cell: Cell) -> dict[str, Any]:
+    it, name = cell.identity, cell_id(cell.identity)
+    return {
+        "group": it.problem,
+        "name": name,
+        "fullname": name,
+        "params": {**it.params, "backend": it.backend, "variant": it.variant},
+        "param": it.backend,
+        "extra_info": extra_info(cell),
+        "options": {},
+        "stats": _summary(fair_samples(cell) or [cell.time_s or 0.0]),
+    }
+
+
+def _summary(data: list[float]) -> dict[str, Any]:
+    mean = statistics.fmean(data)
+    spread = statistics.stdev(data) if len(data) > 1 else 0.0
+    q1, middle, q3 = statistics.quantiles(data, method="inclusive") if len(data) > 1 else data * 3
+    reach = 1.5 * (q3 - q1)
+    inside = [each for each in data if q1 - reach <= each <= q3 + reach] or data
+    by_spread, by_quartiles = (
+        sum(abs(each - mean) > spread for each in data),
+        len(data) - len(inside),
+    )
+    return {
+        "min": min(data),
+        "max": max(data),
+        "mean": mean,
+        "stddev": spread,
+        "median": middle,
+        "q1": q1,
+        "q3": q3,
+        "iqr": q3 - q1,
+        "ld15iqr": min(inside),
+        "hd15iqr": max(inside),
+        "iqr_outliers": by_quartiles,
+        "stddev_outliers": by_spread,
+        "outliers": f"{by_spread};{by_quartiles}",
+        "ops": 1 / mean,
+        "total": sum(data),
+        "rounds": len(data),
+        "iterations": 1,
+        "data": data,
+    }

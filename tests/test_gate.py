@@ -1,0 +1,241 @@
+"""The gate on small real git projects. Planted changes are gross, so that no verdict needs luck."""
+
+import os
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+PROBLEM = """
+import gradmark
+from mylib import kernel
+
+def inputs(rng, n=50):
+    return {"x": rng.normal(size=n)}
+
+@gradmark.problem(inputs, wrt="x")
+def loss(xp, x):
+    return xp.sum(x * x)
+
+@loss.rule(using="numpy")
+def by_hand(x):
+    return kernel.value_and_gradient(x)
+"""
+KERNEL = """
+import time
+import numpy as np
+
+def value_and_gradient(x):
+    {}
+    return x @ x, 2 * x
+"""
+QUICK, SLOW = KERNEL.format("pass"), KERNEL.format("time.sleep(0.002)")
+GATE = "gate --problem benchmarks/p.py --backend numpy-rule"
+LENIENT = "--threshold 200%"
+
+
+def git(project, *arguments):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+    command = ["git", *identity, *arguments]
+    return subprocess.check_output(command, cwd=project.folder, text=True, stderr=subprocess.STDOUT)
+
+
+def commit(project):
+    git(project, "add", "--all")
+    git(project, "commit", "--message", "a change")
+
+
+def make_repository(project, package="mylib"):
+    project.write("pyproject.toml", "")
+    project.write("benchmarks/p.py", PROBLEM)
+    project.write(f"{package}/__init__.py", "")
+    project.write(f"{package}/kernel.py", QUICK)
+    git(project, "init", "--initial-branch", "main")
+    commit(project)
+    return project
+
+
+@pytest.fixture
+def repository(project):
+    return make_repository(project)
+
+
+def everything_in(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {path: path.read_bytes() for path in files if ".gradmark" not in path.parts}
+
+
+def test_a_slowdown_fails_and_the_checkout_is_untouched(repository, tmp_path_factory):
+    repository.write("mylib/kernel.py", KERNEL.format("'stashed'"))
+    git(repository, "stash")
+    repository.write("mylib/kernel.py", KERNEL.format("'staged'"))
+    git(repository, "add", "--all")
+    repository.write("mylib/kernel.py", SLOW)
+    status = git(repository, "status", "--porcelain")
+    before = everything_in(repository.folder)
+    outside = tmp_path_factory.mktemp("outside")
+    (outside / "summary").write_text("an earlier step\n")
+
+    shown = repository.bench(
+        f"{GATE} --base main --junit {outside}/junit.xml",
+        status=1,
+        env={"GITHUB_STEP_SUMMARY": str(outside / "summary")},
+    ).stdout
+    assert "Fail: 1 regressed." in shown
+    assert everything_in(repository.folder) == before
+    assert git(repository, "status", "--porcelain") == status
+    summary = (outside / "summary").read_text()
+    assert summary.startswith("an earlier step\n")
+    assert summary.endswith(repository.bench("export --format markdown").stdout)
+    assert "time rose by" in ElementTree.parse(outside / "junit.xml").find(".//failure").get(
+        "message"
+    )
+
+    [record] = repository.folder.glob(".gradmark/runs/*")
+    base, head = repository.lines(record, "cell")
+    assert (base["side"], head["side"]) == ("base", "head")
+    assert len(base["samples"]) == len(head["samples"]) >= 3
+
+
+def test_the_same_code_passes_with_a_new_parameter_and_ignored_data(repository):
+    repository.write(".gitignore", "data/")
+    repository.write("data/scale", "1.0")
+    reading = PROBLEM.replace("rng.normal(", "rng.normal(float(open('data/scale').read()), ")
+    repository.write("benchmarks/p.py", reading)
+    commit(repository)
+    repository.write("benchmarks/p.py", reading.replace("n=50", "n=50, extra=1"))
+    found = repository.json(f"{GATE},numba-rule --base HEAD {LENIENT} --strict")
+    [cell] = found["cells"]
+    assert (found["verdict"], cell["reason"]) == ("pass", None)
+    assert cell["time"]["ci"][0] <= cell["time"]["ratio"] <= cell["time"]["ci"][1]
+    assert [each["backend"] for each in found["skipped"]] == ["numba-rule"]
+
+
+@pytest.mark.parametrize("installed", ["not", "by path", "by finder"])
+def test_each_side_imports_its_own_package(project, tmp_path_factory, installed):
+    """An editable install is a path entry or a finder, and either points at the working tree."""
+    home = "src" if installed == "not" else "code"
+    make_repository(project, f"{home}/mylib")
+    project.write(f"{home}/mylib/kernel.py", KERNEL.format("np.empty(1 << 20)"))
+    site = tmp_path_factory.mktemp("site")
+    (site / "sitecustomize.py").write_text(f"""
+import sys, importlib.machinery
+class Finder:
+    def find_spec(name, path=None, target=None):
+        if name == "mylib":
+            return importlib.machinery.PathFinder.find_spec(name, [{str(project.folder / home)!r}])
+sys.meta_path.append(Finder)
+""")
+    path = {"not": "", "by path": project.folder / home, "by finder": site}[installed]
+    [cell] = project.cells(f"{GATE} --base HEAD --budget 0", 1, {"PYTHONPATH": str(path)})
+    assert (cell["memory"]["verdict"], cell["memory"]["head"]) == (
+        "regressed",
+        pytest.approx(8 << 20, rel=0.01),
+    )
+
+
+def test_a_side_that_cannot_be_given_its_own_code_is_refused(project, tmp_path_factory):
+    make_repository(project, "code/mylib")
+    elsewhere = tmp_path_factory.mktemp("installed")
+    (elsewhere / "mylib").mkdir()
+    (elsewhere / "mylib/__init__.py").write_text("kernel = None")
+    assert "outside its own tree" in project.refusal(
+        f"{GATE} --base HEAD", {"PYTHONPATH": str(elsewhere)}
+    )
+
+    absolute = (
+        f"import runpy; kernel = runpy.run_path({str(project.folder / 'code/mylib/kernel.py')!r})"
+    )
+    project.write("benchmarks/p.py", PROBLEM.replace("from mylib import kernel", absolute))
+    commit(project)
+    assert "the other side's code" in project.refusal(f"{GATE} --base HEAD")
+
+
+def test_broken_new_and_removed_cells_against_a_folder(project):
+    def rules(**factors):
+        line = "loss.rule(name={!r})(lambda xp, x: (x @ x, {} * x))\n"
+        return PROBLEM.split("@loss.rule")[0].replace("from mylib import kernel", "") + "".join(
+            line.format(*each) for each in factors.items()
+        )
+
+    project.write("old/benchmarks/p.py", rules(turns_wrong=2, dropped=2, mended=3))
+    project.write("benchmarks/p.py", rules(turns_wrong=3, added=2, mended=2))
+    cells = project.by("variant", f"{GATE} --base old", 1)
+    verdicts = {name: cell["verdict"] for name, cell in cells.items()}
+    assert verdicts == {
+        "turns_wrong": "broken",
+        "dropped": "removed",
+        "added": "new",
+        "mended": "new",
+    }
+
+    project.write("benchmarks/p.py", "import gone")
+    cells = project.by("variant", f"{GATE} --base old --variant dropped", 1)
+    assert cells["dropped"]["verdict"] == "broken"
+    assert "import gone" in cells["dropped"]["reason"]
+
+
+def test_a_gate_that_compared_nothing_never_passes(repository):
+    repository.write("new.py", PROBLEM)
+    shown = repository.bench("gate --problem new.py --backend numpy-rule --base HEAD", 1).stdout
+    assert "Fail: 1 new, and nothing was compared." in shown
+
+
+def test_one_more_compilation_fails_and_other_values_are_named(project):
+    project.write(
+        "p.py",
+        """
+        import os, gradmark
+        MORE = "MORE" in os.environ
+
+        @gradmark.problem(lambda rng: {"x": rng.normal(size=3)}, wrt="x")
+        def loss(xp, x):
+            return xp.sum(x * x) + MORE
+
+        helpers = []
+        @loss.rule(using="numba")
+        def rule(x):
+            import numba
+            while len(helpers) < 1 + MORE:
+                helpers.append(numba.njit(lambda: 2.0))
+            return x @ x + MORE, [each() for each in helpers][0] * x
+        """,
+    )
+    found = project.json("gate --problem p.py --backend numba --env MORE=1 --base-env MORE=", 1)
+    [cell] = found["cells"]
+    assert cell["compile"]["verdict"] == "regressed"
+    assert "2 compilations, and made 1" in cell["reason"]
+    assert "compute different values" in cell["reason"]
+    assert found["differences"] == ["MORE: none → 1"]
+
+
+def test_the_base_can_be_an_interpreter_with_nothing_but_numpy(repository, tmp_path_factory):
+    other = tmp_path_factory.mktemp("venv")
+    venv.create(other, symlinks=True)
+    packages = other / Path(sysconfig.get_path("purelib")).relative_to(sys.prefix)
+    for path in Path(np.__file__).parent.parent.glob("numpy*"):
+        os.symlink(path, packages / path.name)
+    found = repository.json(f"{GATE} --base-python {other}/bin/python {LENIENT}")
+    [cell] = found["cells"]
+    assert cell["time"]["verdict"] in ("unchanged", "improved")
+    assert "memory undecided" in cell["reason"]  # it has no memray
+    assert any(line.startswith("memray: none → ") for line in found["differences"])
+    assert found["verdict"] == "inconclusive"
+
+
+def test_a_missing_base_gets_the_remedy(repository, tmp_path_factory):
+    assert "--base GIT_REF" in repository.refusal(GATE)
+    assert "Did you mean main?" in repository.refusal(f"{GATE} --base mian")
+    assert "no interpreter" in repository.refusal(f"{GATE} --base-python nowhere/python")
+    assert "such as 5%" in repository.refusal(f"{GATE} --base HEAD --threshold 5")
+    repository.write("more", "")
+    commit(repository)
+    clone = tmp_path_factory.mktemp("clone")
+    git(repository, "clone", "--depth", "1", repository.folder.as_uri(), str(clone))
+    repository.folder = clone
+    assert "fetch-depth: 0" in repository.refusal(f"{GATE} --base HEAD~1")
