@@ -1,4 +1,4 @@
-"""What a folder of calibration gates shows: our counts, two other tools' rules, and a simulation."""
+"""What the calibration gates show: our counts, two other tools' rules, and a simulation."""
 
 import itertools
 import json
@@ -66,9 +66,7 @@ def report(folder: Path, trials: list[str]) -> None:
     ]
     print_table(headings, rows)
     if jax_seconds:
-        print(
-            f"A one-cell JAX gate: median {median(jax_seconds):.0f} s, most {max(jax_seconds):.0f} s\n"
-        )
+        print(f"One JAX cell: median {median(jax_seconds):.0f} s, most {max(jax_seconds):.0f} s\n")
     if residuals:
         print_table(["simulated", "gates", "failed"], simulations(residuals))
 

@@ -1,6 +1,5 @@
 """The gate on small real git projects. Planted changes are gross, so that no verdict needs luck."""
 
-import os
 import subprocess
 import sys
 import sysconfig
@@ -219,7 +218,7 @@ def test_the_base_can_be_an_interpreter_with_nothing_but_numpy(repository, tmp_p
     venv.create(other, symlinks=True)
     packages = other / Path(sysconfig.get_path("purelib")).relative_to(sys.prefix)
     for path in Path(np.__file__).parent.parent.glob("numpy*"):
-        os.symlink(path, packages / path.name)
+        (packages / path.name).symlink_to(path)
     found = repository.json(f"{GATE} --base-python {other}/bin/python {LENIENT}")
     [cell] = found["cells"]
     assert cell["time"]["verdict"] in ("unchanged", "improved")

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -23,8 +24,10 @@ def test_squares(gradmark_benchmark):
 
 
 def run_pytest(project, arguments, delay=0):
-    command = ["env", f"DELAY={delay}", sys.executable, "-m", "pytest", "-q", *arguments.split()]
-    return subprocess.run(command, cwd=project.folder, capture_output=True, text=True)
+    # pytest-benchmark switches itself off if it believes that it runs under xdist.
+    env = {k: v for k, v in os.environ.items() if "XDIST" not in k} | {"DELAY": str(delay)}
+    command = [sys.executable, "-m", "pytest", "-q", "-pno:hypothesispytest", *arguments.split()]
+    return subprocess.run(command, cwd=project.folder, env=env, capture_output=True, text=True)
 
 
 def test_each_cell_is_a_checked_benchmark_that_compare_fail_can_gate(project):
