@@ -23,7 +23,7 @@ def environment(
     libraries: Mapping[str, Any], variables: Mapping[str, str], given: Container[str]
 ) -> dict[str, Any]:
     facts = {
-        "host": platform.node(),
+        "host": os.environ.get("GRADMARK_HOST") or platform.node(),
         "cpu": _cpu_model(),
         "cores": os.cpu_count(),
         "memory_bytes": psutil.virtual_memory().total,

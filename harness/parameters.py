@@ -27,7 +27,7 @@ def check_names(problems: Sequence[Description], selection: Selection) -> None:
 def grid(problem: Description, selection: Selection) -> list[dict[str, Scalar]]:
     defaults = {name: each.default for name, each in problem.parameters.items()}
     swept = {
-        name: [_typed(name, problem.parameters[name], value) for value in values]
+        name: _rising([_typed(name, problem.parameters[name], value) for value in values])
         for name, values in selection.params.items()
         if name in problem.parameters
     }
@@ -41,6 +41,17 @@ def grid(problem: Description, selection: Selection) -> list[dict[str, Scalar]]:
 
 def multiply_out(lists: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
     return [dict(zip(lists, each, strict=True)) for each in itertools.product(*lists.values())]
+
+
+def is_larger(params: Mapping[str, Any], than: Mapping[str, Any]) -> bool:
+    """Whether they differ only in whole numbers, none of which is smaller."""
+    changed = [(value, than.get(name)) for name, value in params.items() if value != than.get(name)]
+    return bool(changed) and all(type(a) is type(b) is int and a > b for a, b in changed)
+
+
+def _rising(values: list[Any]) -> list[Any]:
+    """Small sizes first, so that a timeout can spare the larger ones."""
+    return sorted(values) if all(type(value) is int for value in values) else values
 
 
 def _typed(name: str, parameter: ParameterDescription, given: Any) -> Scalar:

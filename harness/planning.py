@@ -1,7 +1,7 @@
 """From a selection and the problems' descriptions to races of cells. Nothing is run here."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gradmark import parameters
@@ -15,6 +15,7 @@ OPERATORS = ("value", "gradient")
 DTYPES = ("float64", "float32")
 DEVICES = ("cpu",)
 OPTIONS = ("chunk",)
+_EXHAUSTED = {"timeout": ("timed out", "--timeout"), "oom": ("ran out of memory", "--max-memory")}
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,26 @@ def plan(problems: Sequence[Description], selection: Selection) -> list[Race]:
             f"variants run on the AD backends, and rules on --backend rule"
         )
     return list(races.values())
+
+
+def spare_hopeless(race: Race, earlier: Sequence[Cell]) -> Race:
+    """Refuse each cell that has run out of time or memory at a smaller size."""
+    exhausted = [cell for cell in earlier if cell.status in _EXHAUSTED]
+
+    def spared(planned: PlannedCell) -> PlannedCell:
+        it = planned.identity
+        for cell in exhausted:
+            smaller = cell.identity.params
+            if replace(it, params=smaller) == cell.identity and parameters.is_larger(
+                it.params, smaller
+            ):
+                at = " ".join(f"{k}={v}" for k, v in smaller.items() if it.params.get(k) != v)
+                what, flag = _EXHAUSTED[cell.status]
+                reason = f"skipped, since it {what} at {at}: raise {flag}"
+                return replace(planned, refusal=(cell.status, reason))
+        return planned
+
+    return [spared(planned) for planned in race]
 
 
 def cells_of(problem: Description, selection: Selection) -> Iterator[PlannedCell]:

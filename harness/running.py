@@ -175,7 +175,7 @@ def _run_races(
 
     for number, planned in races.items():
         with closing(References(track)) as references:
-            entries = [(site, cell) for cell in planned]
+            entries = [(site, cell) for cell in planning.spare_hopeless(planned, writer.run.cells)]
             race = Race(track, references, entries, protocol, partial(progress, done, planned))
             with closing(race.run()) as batches:
                 for cells in batches:

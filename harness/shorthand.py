@@ -1,8 +1,8 @@
 """A selection spelled as Python arguments, which mirror the command line's options."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypedDict, TypeVar, Unpack
+from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack
 
 from gradmark import selection as spelling
 from gradmark.errors import UsageError, unknown
@@ -11,7 +11,7 @@ from gradmark.problems.definition import Problem
 from gradmark.selection import Selection
 
 T = TypeVar("T")
-Many = T | Iterable[T]
+Many: TypeAlias = T | Iterable[T]
 Problems = Many[Problem | str | Path]
 
 
@@ -63,7 +63,7 @@ def _read(name: str, value: Any) -> Any:
         return list(dict.fromkeys(spelling.whole_number(name, each) for each in _listed(value)))
     if name == "env":
         return {key: str(text) for key, text in value.items()}
-    readers = {
+    readers: dict[str, Callable[[str, str], Any]] = {
         "seed": spelling.whole_number,
         "timeout": spelling.real_number,
         "max_memory": spelling.byte_count,

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from gradmark.reports.labels import assignments_text
+from gradmark.reports.labels import assignments_text, distinguishing, setting
 from gradmark.reports.units import MISSING
-from gradmark.results.cell import Identity, canonical
+from gradmark.results.cell import Identity
 from gradmark.results.comparison import WORST_FIRST, Change, Comparison, Findings
 
 HEADINGS = ["<verdict", "<cell", "time", "memory", "compile"]
@@ -43,38 +43,37 @@ def change_text(change: Change) -> str:
     return f"{_figure(change.ratio)}{span}{_MARKS[change.verdict]}"
 
 
+def ratio_text(change: Change) -> str:
+    return f"{_figure(change.ratio or 0)}{_MARKS[change.verdict]}"
+
+
 def _figure(ratio: float) -> str:
     return f"{ratio:.2f}" if ratio < 10 else f"{ratio:.3g}"
 
 
 def names(identities: Sequence[Identity]) -> list[str]:
     """Each cell's problem, variant and backend, and whatever else tells it from the others."""
+    swept: dict[Identity, str] = {}
+    for problem in {it.problem for it in identities}:
+        its = [it for it in identities if it.problem == problem]
+        swept |= zip(its, distinguishing([{**it.params, **setting(it)} for it in its]), strict=True)
 
-    def traits(it: Identity) -> dict[str, object]:
-        fixed = {"op": it.op, "dtype": it.dtype, "threads": it.threads, "device": it.device}
-        return {**it.params, **fixed}
-
-    seen: dict[tuple[str, str], set[str]] = {}
-    for it in identities:
-        for name, value in traits(it).items():
-            seen.setdefault((it.problem, name), set()).add(canonical(value))
-
-    def name(it: Identity) -> str:
-        swept = {k: v for k, v in traits(it).items() if len(seen[it.problem, k]) > 1}
+    def title(it: Identity) -> str:
         variant = "" if it.variant == it.problem else it.variant
-        words = [it.problem, variant, it.backend, assignments_text({**swept, **it.options})]
+        words = [it.problem, variant, it.backend, swept[it], assignments_text(it.options)]
         return " ".join(filter(None, words))
 
-    return [name(it) for it in identities]
+    return [title(it) for it in identities]
+
+
+def row(comparison: Comparison, name: str) -> list[str]:
+    """Under HEADINGS."""
+    return [comparison.verdict, name, *map(change_text, comparison.changes.values())]
 
 
 def rows(findings: Findings) -> list[list[str]]:
-    """Under HEADINGS, worst first, without the skipped cells."""
-    return [
-        [each.verdict, name, *map(change_text, each.changes.values())]
-        for each, name in named(findings)
-        if each.verdict != "skipped"
-    ]
+    """Worst first, without the skipped cells."""
+    return [row(each, name) for each, name in named(findings) if each.verdict != "skipped"]
 
 
 def named(findings: Findings) -> list[tuple[Comparison, str]]:

@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gradmark.results.cell import Cell
+from gradmark.results.cell import Cell, Identity
 
 
 def plain(text: str) -> str:
@@ -42,3 +42,16 @@ def cell_name(cell: Cell, group: Sequence[Cell]) -> str:
     backend = cell.identity.backend
     alone = sum(other.identity.backend == backend for other in group) == 1
     return backend if alone else f"{backend} ({variant_text(cell, group)})"
+
+
+def distinguishing(traits: Sequence[Mapping[str, Any]]) -> list[str]:
+    """For each set of traits, those in which the sets differ."""
+    first = traits[0] if traits else {}
+    varying = {
+        name for each in traits for name in {**first, **each} if each.get(name) != first.get(name)
+    }
+    return [assignments_text({k: v for k, v in each.items() if k in varying}) for each in traits]
+
+
+def setting(it: Identity) -> dict[str, Any]:
+    return {"op": it.op, "dtype": it.dtype, "threads": it.threads, "device": it.device}

@@ -42,7 +42,7 @@ def cells_markdown(cells: Sequence[Cell], timed: bool) -> str:
             f"### {escape(group_title(group[0]))}",
             escape(answer(group)),
             _table(layout.headings, [row.texts for row in layout.rows]),
-            _bullets(rows.remarks(group)),
+            _bullets([(each.label, each.text) for each in rows.remarks(group)]),
         ]
     return _document(blocks)
 

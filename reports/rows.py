@@ -26,6 +26,13 @@ class Layout:
     rows: list[Row]
 
 
+@dataclass(frozen=True)
+class Remark:
+    label: str  # a status, or "note"
+    text: str
+    cells: list[Cell]
+
+
 def lay_out(group: Sequence[Cell], timed: bool = True) -> Layout:
     """The ranked cells, fastest first; then estimates, failures, and what did not run."""
     places = rank(group)
@@ -43,12 +50,12 @@ def lay_out(group: Sequence[Cell], timed: bool = True) -> Layout:
     return Layout(TIMED if timed else CHECKED, rows)
 
 
-def remarks(group: Sequence[Cell]) -> list[tuple[str, str]]:
-    """Each reason and note once, as (status or "note", "these cells: text")."""
+def remarks(group: Sequence[Cell]) -> list[Remark]:
+    """Each reason and note once."""
     about: dict[tuple[str, str], list[Cell]] = {}
     for cell in sorted(group, key=_unranked_order):
-        if cell.reason:
-            about.setdefault((cell.status, cell.reason), []).append(cell)
+        if cell.status != "ok":
+            about.setdefault((cell.status, cell.reason or "no reason is recorded"), []).append(cell)
     for cell in group:
         for note in cell.notes:
             about.setdefault(("note", note), []).append(cell)
@@ -59,7 +66,10 @@ def remarks(group: Sequence[Cell]) -> list[tuple[str, str]]:
             return "all cells"
         return ", ".join(cell_name(cell, group) for cell in cells)
 
-    return [(label, f"{names(label, cells)}: {text}") for (label, text), cells in about.items()]
+    return [
+        Remark(label, f"{names(label, cells)}: {text}", cells)
+        for (label, text), cells in about.items()
+    ]
 
 
 def _exact(number: float | None) -> str:

@@ -1,13 +1,15 @@
 """A group's answer, in a sentence or two."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from gradmark.reports.labels import cell_name
-from gradmark.reports.units import number_text, seconds_text, times_text
-from gradmark.results.cell import MEASURED, Cell
+from gradmark.reports.units import bytes_text, count_text, seconds_text, times_text
+from gradmark.results.cell import MEASURED, SKIPPED, Cell
 from gradmark.results.ranking import Place, break_even, rank
 
 MOST_NAMED = 2
+NOTICEABLE_S = 0.1
 
 
 def answer(group: Sequence[Cell]) -> str:
@@ -33,11 +35,43 @@ def answer(group: Sequence[Cell]) -> str:
     return f"{first}.{_compiling(contests, group)}"
 
 
+def advice(group: Sequence[Cell]) -> tuple[str, str]:
+    """What to use; then by how much it wins, and what it costs."""
+    places = rank(group)
+    if not places:
+        reasons = [cell.reason for cell in group if cell.status not in (*MEASURED, *SKIPPED)]
+        commonest = Counter(filter(None, reasons)).most_common(1)
+        return _without_ranking(group), "".join(f"Why: {reason}." for reason, _ in commonest)
+    winner = places[0]
+    sentence = f"It takes {seconds_text(winner.seconds)} a call{_ties(places, group)}"
+    if rival := next((place for place in places if place.rank > 1), None):
+        sentence += f", {times_text(rival.slowdown)} as fast as {cell_name(rival.cell, group)}"
+    sentence += f"{_costs(winner.cell)}."
+    automatic = next((place for place in places if place.cell.mode != "rule"), None)
+    if automatic and automatic is not winner:
+        pace = "as fast" if automatic.rank == 1 else f"{times_text(automatic.slowdown)} the time"
+        name = cell_name(automatic.cell, group)
+        sentence += f" Without a hand-written rule, use {name}: {pace}{_costs(automatic.cell)}."
+    return f"Use {cell_name(winner.cell, group)}.", sentence
+
+
+def _costs(cell: Cell) -> str:
+    costs = [] if cell.peak_bytes is None else [f"{bytes_text(cell.peak_bytes)} of memory"]
+    if cell.compiles or (cell.compile_s or 0) > NOTICEABLE_S:
+        costs.append(f"{seconds_text(cell.compile_s, 2)} of compiling")
+    elif cell.compile_s is not None:
+        costs.append("no compiling")
+    return f", with {' and '.join(costs)}" if costs else ""
+
+
 def _leaders(places: Sequence[Place], group: Sequence[Cell]) -> str:
-    leader, *tied = [cell_name(place.cell, group) for place in places if place.rank == 1]
-    if len(tied) > MOST_NAMED:
-        return f"{leader}, tied with {len(tied)} others"
-    return f"{leader}, tied with {' and '.join(tied)}" if tied else leader
+    return cell_name(places[0].cell, group) + _ties(places, group)
+
+
+def _ties(places: Sequence[Place], group: Sequence[Cell]) -> str:
+    tied = [cell_name(place.cell, group) for place in places[1:] if place.rank == 1]
+    names = f"{len(tied)} others" if len(tied) > MOST_NAMED else " and ".join(tied)
+    return f", tied with {names}" if tied else ""
 
 
 def _compiling(contests: Sequence[Sequence[Place]], group: Sequence[Cell]) -> str:
@@ -57,9 +91,7 @@ def _compiling(contests: Sequence[Sequence[Place]], group: Sequence[Cell]) -> st
 
 
 def _calls(count: int) -> str:
-    if count < 100:
-        return f"{count} call{'s' * (count != 1)}"
-    return f"about {number_text(count, 2)} calls"
+    return f"{'about ' * (count >= 100)}{count_text(count)} call{'s' * (count != 1)}"
 
 
 def _without_ranking(group: Sequence[Cell]) -> str:

@@ -6,12 +6,13 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
-from gradmark.reports import changes, rows
+from gradmark.reports import changes, rows, sweeps
 from gradmark.reports.columns import table
 from gradmark.reports.labels import group_title, plain
 from gradmark.reports.summary import answer
 from gradmark.results.cell import Cell
 from gradmark.results.comparison import Findings
+from gradmark.results.scaling import Sweep
 
 # For statuses and verdicts; any other is dim.
 _STYLES = {
@@ -31,7 +32,16 @@ def print_group(console: Console, group: Sequence[Cell], timed: bool = True) -> 
     console.print(Text(plain(group_title(group[0])), style="bold"))
     console.print(table(layout.headings, [row.texts for row in layout.rows], styles, console.width))
     console.print(Text(plain(answer(group))))
-    _print_remarks(console, rows.remarks(group))
+    _print_remarks(console, [(each.label, each.text) for each in rows.remarks(group)])
+    console.print()
+
+
+def print_sweep(console: Console, sweep: Sweep) -> None:
+    body = sweeps.rows(sweep)
+    console.print(Text(plain(sweeps.title(sweep)), style="bold"))
+    console.print(table(sweeps.HEADINGS, body, [""] * len(body), console.width))
+    growth = f"An exponent p means growth like {sweep.parameter}^p."
+    console.print(Text(plain(f"{growth} {sweeps.flips_text(sweep)}")))
     console.print()
 
 

@@ -4,6 +4,7 @@ import math
 
 MISSING = "–"
 _SECONDS = [(1e-9, "ns"), (1e-6, "µs"), (1e-3, "ms"), (1.0, "s")]
+_COUNTS = [(1e9, "G"), (1e6, "M"), (1e3, "k")]
 _BYTES = [(1.0, "B"), (2.0**10, "KiB"), (2.0**20, "MiB"), (2.0**30, "GiB"), (2.0**40, "TiB")]
 
 
@@ -29,6 +30,21 @@ def bytes_text(count: float | None) -> str:
 
 def times_text(ratio: float | None) -> str:
     return MISSING if ratio is None else f"{number_text(ratio)}×"
+
+
+def count_text(count: float) -> str:
+    """A count that is only known roughly."""
+    return str(math.ceil(count)) if count < 100 else number_text(count, 2)
+
+
+def short_count(count: float) -> str:
+    """Such as 30k, for where there is little room."""
+    size, suffix = next((each for each in _COUNTS if float(f"{count:.3g}") >= each[0]), (1.0, ""))
+    return f"{float(f'{count / size:.3g}'):g}{suffix}"
+
+
+def short_times(ratio: float) -> str:
+    return times_text(ratio) if ratio < 999.5 else f"{short_count(float(f'{ratio:.2g}'))}×"
 
 
 def error_text(error: float | None) -> str:

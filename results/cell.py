@@ -104,9 +104,9 @@ class Cell:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
-        return cls(
-            **known_fields(cls, data) | {"identity": Identity(**known_fields(Identity, data))}
-        )
+        known = known_fields(cls, data)
+        known["identity"] = Identity(**known_fields(Identity, data))
+        return cls(**known)
 
 
 def groups(cells: Iterable[Cell]) -> list[list[Cell]]:

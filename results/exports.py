@@ -28,8 +28,8 @@ def flat_row(cell: Cell) -> dict[str, Any]:
     return row | {"notes": "; ".join(cell.notes), "time_low_s": low, "time_high_s": high}
 
 
-def as_csv(cells: Sequence[Cell]) -> str:
-    rows = [flat_row(cell) for cell in cells]
+def as_csv(runs: Sequence[Run]) -> str:
+    rows = [flat_row(cell) | {"run": run.path.name} for run in runs for cell in run.cells]
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(rows[0] if rows else [])

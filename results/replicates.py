@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from statistics import median, median_low
+from statistics import median_low
 from typing import Any
 
 from gradmark.results import sequential, verdicts
@@ -71,14 +71,8 @@ def _merged(processes: Sequence[Cell]) -> Cell | None:
     def all_of(name: str) -> list[Any]:
         return [value for cell in processes if (value := getattr(cell, name)) is not None]
 
-    figures: dict[str, Any] = {
-        name: middle(values) if (values := all_of(name)) else None
-        for middle, names in [
-            (median, ["compile_s", "startup_s", "cpu_share", "page_faults"]),
-            (median_low, ["peak_bytes", "compiles"]),
-        ]
-        for name in names
-    }
+    usual = ["compile_s", "compiles", "peak_bytes", "startup_s", "cpu_share", "page_faults"]
+    figures: dict[str, Any] = {name: median_low(all_of(name)) for name in usual if all_of(name)}
     for name in ("samples", "sample_means", "sample_rounds"):
         figures[name] = [series for each in all_of(name) for series in each]
     time = average_time(all_of("time_s"))

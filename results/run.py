@@ -32,6 +32,25 @@ class Run:
         return list(self.header.get("problems") or [])
 
     @property
+    def git(self) -> dict[str, Any]:
+        return dict(self.header.get("git") or {})
+
+    @property
+    def label(self) -> str:
+        """Its commit, with + for uncommitted changes; or else when it was made."""
+        if commit := self.git.get("commit"):
+            return str(commit)[:7] + "+" * bool(self.git.get("dirty"))
+        return str(self.header.get("time", self.path.name))[:16].replace("T", " ")
+
+    @property
+    def shortfall(self) -> list[str]:
+        """A warning, if the run was stopped before its end."""
+        planned = self.header.get("planned_cells", 0)
+        if len(self.cells) >= planned:
+            return []
+        return [f"{self.path} has {len(self.cells)} of {planned} cells: finish it with --resume"]
+
+    @property
     def head_cells(self) -> list[Cell]:
         """All the cells of a plain run; of a gate, those of the working tree."""
         return [cell for cell in self.cells if cell.side != "base"]
@@ -43,6 +62,11 @@ class Run:
 
     def environment_of(self, cell: Cell) -> dict[str, Any]:
         return self.environments.get(cell.environment or "", {})
+
+    def machine_of(self, cell: Cell) -> str:
+        place = self.environment_of(cell)
+        hosts = dict.fromkeys(filter(None, [cell.host, place.get("host")]))
+        return f"{'/'.join(map(str, hosts))} ({place.get('cpu')}, {place.get('cores')} cores)"
 
     @property
     def findings(self) -> Findings | None:

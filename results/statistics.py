@@ -39,8 +39,12 @@ def looseness(samples: Sequence[float]) -> float:
 
 
 def is_uneven(samples: Sequence[float], busy_means: Sequence[float]) -> bool:
-    """Whether some calls do far more work than others, so that the quickest would flatter."""
-    return fmean(busy_means) > UNEVEN * median(samples)
+    """Whether some calls do far more work than others, so that the quickest would flatter.
+
+    The worst few turns are left out: a virtual machine counts a stall as CPU time.
+    """
+    usual = sorted(busy_means)[: len(busy_means) - len(busy_means) // 20]
+    return fmean(usual) > UNEVEN * median(samples)
 
 
 def average_time(means: Sequence[float]) -> Estimate:

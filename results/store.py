@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, Self
 from gradmark.results.cell import Cell
 from gradmark.results.comparison import Comparison
 from gradmark.results.run import Run
-from gradmark.results.validation import check_fields
+from gradmark.results.validation import check_fields, has_sound_header
 
 SCHEMA = 1
 RUNS_FOLDER = Path(".gradmark/runs")
@@ -94,6 +94,8 @@ def _header(path: Path, line: bytes) -> dict[str, Any]:
             f"{path} has schema {header.get('schema')!r}, and this gradmark reads {SCHEMA}: "
             f"upgrade gradmark"
         )
+    if not has_sound_header(header):
+        raise RecordError(f"{path}: its first line is damaged. Restore it, or make a new run")
     return header
 
 

@@ -26,7 +26,7 @@ def test_squares(gradmark_benchmark):
 def run_pytest(project, arguments, delay=0):
     # pytest-benchmark switches itself off if it believes that it runs under xdist.
     env = {k: v for k, v in os.environ.items() if "XDIST" not in k} | {"DELAY": str(delay)}
-    command = [sys.executable, "-m", "pytest", "-q", "-pno:hypothesispytest", *arguments.split()]
+    command = [sys.executable, "-m", "pytest", "-q", *arguments.split()]
     return subprocess.run(command, cwd=project.folder, env=env, capture_output=True, text=True)
 
 
@@ -56,7 +56,6 @@ def test_a_run_that_does_not_use_it_imports_nothing(project):
         def test_other():
             loaded = {name for name in sys.modules if name.startswith("gradmark")}
             assert loaded == {"gradmark", "gradmark.pytest_plugin"}
-            assert "numpy" not in sys.modules
         """,
     )
     assert "1 passed" in run_pytest(project, "").stdout

@@ -35,6 +35,7 @@ def test_a_disturbed_machine_widens_the_interval_downwards():
 def test_a_neighbour_is_not_taken_for_uneven_work():
     samples = noisy_samples(np.random.default_rng(0), busy=0.45)
     assert not statistics.is_uneven(samples, samples)
+    assert not statistics.is_uneven([1.0] * 60, [1.0] * 58 + [200.0] * 2)  # two stalls
     assert statistics.is_uneven([1.0] * 10, [1.0] * 9 + [21.0])
 
 

@@ -145,6 +145,24 @@ def export(
     export_command.export(run, form, out)
 
 
+@app.command()
+def report(
+    runs: Annotated[
+        list[Path] | None,
+        typer.Argument(help="Runs, gates or folders of them. Default: the latest."),
+    ] = None,
+    out: Annotated[Path, option("--out", "FILE", "Default: report.html.")] = Path("report.html"),
+    plots: Annotated[
+        Path | None, option("--plots", "DIR", "Also save every plot there, as PNG and SVG.")
+    ] = None,
+    show: Annotated[bool, typer.Option("--open", help="Open the page in a browser.")] = False,
+) -> None:
+    """Write one self-contained HTML page."""
+    from gradmark.cli import report_command
+
+    report_command.report(runs or [], out, plots, show)
+
+
 @app.command("list")
 def list_(
     problem: Annotated[

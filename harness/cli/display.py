@@ -47,7 +47,7 @@ def say(message: str) -> None:
 def load_run(path: Path | None) -> Run:
     """The latest, if none is named."""
     run = store.load(path or store.latest_path())
-    for warning in run.warnings:
+    for warning in run.warnings + run.shortfall:
         say(f"warning: {warning}")
     return run
 

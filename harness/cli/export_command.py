@@ -27,7 +27,7 @@ NUMERIC: Mapping[str, Callable[[Run], str]] = {
     "bencher": exports.as_bencher,
 }
 FORMATS: Mapping[str, Callable[[Run], str]] = {
-    "csv": lambda run: exports.as_csv(run.cells),
+    "csv": lambda run: exports.as_csv([run]),
     "markdown": _markdown,
     "junit": _junit,
     **NUMERIC,

@@ -8,9 +8,10 @@ from gradmark import running
 from gradmark.cli import display
 from gradmark.cli.options import Given, selection_of
 from gradmark.errors import UsageError
-from gradmark.reports.terminal import print_group
+from gradmark.reports.terminal import print_group, print_sweep
 from gradmark.results.cell import Cell, groups
 from gradmark.results.run import Run
+from gradmark.results.scaling import sweeps
 
 INTERRUPTED = 130
 
@@ -53,5 +54,8 @@ def run(given: Given, out: Path | None, resume: Path | None, as_json: bool, time
             return INTERRUPTED
     if as_json:
         display.print_json(done.to_json())
+    else:
+        for sweep in sweeps(done.cells):
+            print_sweep(display.results_console(), sweep)
     display.say(f"Stored in {done.path}")
     return int(done.has_findings)

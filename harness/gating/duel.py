@@ -54,7 +54,7 @@ class Duel:
         started = time.monotonic()
         count = self._next_processes if self.has_two_sides else 1
         turns = [at for _ in range(count) for at, planned in enumerate(self.planned) if planned]
-        entries = [(self._sides[at].site, cell) for at in turns if (cell := self.planned[at])]
+        entries = [(self._sides[at].site, each) for at in turns if (each := self.planned[at])]
         results = [planned.blank() for _, planned in entries]
         if self.planned[1]:
             protocol = PROTOCOL if self.has_two_sides else Protocol(timed=False)

@@ -1,0 +1,36 @@
+"""`bench report`."""
+
+import webbrowser
+from pathlib import Path
+
+from gradmark.cli import display
+from gradmark.errors import UsageError
+from gradmark.reports.html import page
+from gradmark.reports.html.contents import Contents
+
+
+def report(paths: list[Path], out: Path, plots: Path | None, show: bool) -> None:
+    files = [file for path in paths for file in _runs_at(path)]
+    files = list({file.resolve(): file for file in files}.values())
+    contents = Contents([display.load_run(file) for file in files or [None]])
+    display.write_file(out, page.render(contents))
+    print(out)
+    if plots:
+        try:
+            display.say(
+                f"Saved {page.save_plots(contents, plots)} plots in {plots}, as PNG and SVG"
+            )
+        except OSError as error:
+            raise UsageError(
+                f"cannot write {plots}: {error.strerror}. Name another folder"
+            ) from None
+    if show and not webbrowser.open(out.resolve().as_uri()):
+        display.say(f"warning: no browser was found: open {out} yourself")
+
+
+def _runs_at(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    if found := sorted(path.glob("*.jsonl")):
+        return found
+    raise UsageError(f"{path} holds no .jsonl file: name a run, or a folder of runs")

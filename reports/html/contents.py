@@ -1,0 +1,152 @@
+"""What a report holds: which groups of which runs, and the plots that go with them."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from gradmark.reports import heat, palette
+from gradmark.reports.labels import distinguishing, setting
+from gradmark.reports.plots.gates import gate_plots
+from gradmark.reports.plots.groups import group_plots
+from gradmark.reports.plots.overview import heat_plot
+from gradmark.reports.plots.plot import Plot
+from gradmark.reports.plots.trends import history_plot, sweep_plots
+from gradmark.results import history, scaling
+from gradmark.results.cell import Cell, Identity, groups
+from gradmark.results.ranking import rank
+from gradmark.results.run import Run
+
+
+@dataclass
+class Section:
+    """A group, a sweep, a gate or a history, with its plots."""
+
+    subject: Any
+    anchor: str
+    plots: list[Plot]
+    run: Run | None = None
+    label: str = ""  # what tells it from the problem's other groups
+
+
+@dataclass
+class Chapter:
+    """One problem."""
+
+    name: str
+    anchor: str
+    description: dict[str, Any] = field(default_factory=dict)
+    groups: list[Section] = field(default_factory=list)
+    sweeps: list[Section] = field(default_factory=list)
+
+    @property
+    def featured(self) -> Section:
+        """The longest job that has a ranking, since that is where the choice matters most."""
+
+        def weight(section: Section) -> tuple[bool, bool, float]:
+            places = rank(section.subject)
+            is_derivative = section.subject[0].identity.op != "value"
+            return bool(places), is_derivative, places[0].seconds if places else 0.0
+
+        return max(self.groups, key=weight)
+
+
+class Contents:
+    def __init__(self, runs: Sequence[Run]) -> None:
+        self.runs = history.in_order(runs)
+        self._anchors: dict[str, int] = {}
+        self.gates = [
+            Section(
+                run.findings, anchor := self._anchor("gate"), gate_plots(run.findings, anchor), run
+            )
+            for run in reversed(self.runs)
+            if run.findings
+        ]
+        self.chapters = self._chapters()
+        self.histories = [
+            Section(
+                each,
+                anchor := self._anchor("history", each.lines[0].cell),
+                [history_plot(each, anchor)],
+            )
+            for each in (history.histories(self.runs) if len(runs) > 1 else [])
+        ]
+        self.cells = [cell for run in self.runs for cell in run.cells]
+        self.backends = palette.in_order({cell.identity.backend for cell in self.cells})
+        self.heat_rows = [
+            (chapter, section, heat.squares(section.subject))
+            for chapter in self.chapters
+            for section in chapter.groups
+        ]
+        self.heat_backends = palette.in_order({name for *_, row in self.heat_rows for name in row})
+
+    def sections_by_importance(self) -> list[Section]:
+        """The order in which plots get a place on the page."""
+        featured = [chapter.featured for chapter in self.chapters]
+        sweeps = [section for chapter in self.chapters for section in chapter.sweeps]
+        first = [*self.gates[:1], *featured, *sweeps[:4], *self.histories[:4]]
+        rest = [
+            *self.gates,
+            *self.histories,
+            *sweeps,
+            *(s for c in self.chapters for s in c.groups),
+        ]
+        return list({id(section): section for section in (*first, *rest)}.values())
+
+    def all_plots(self) -> list[Plot]:
+        rows = [
+            (f"{chapter.name} {section.label}", row) for chapter, section, row in self.heat_rows
+        ]
+        overview = [heat_plot(rows, self.heat_backends)] if rows else []
+        return overview + [plot for each in self.sections_by_importance() for plot in each.plots]
+
+    def _chapters(self) -> list[Chapter]:
+        chapters: dict[str, Chapter] = {}
+        for run, current in reversed(list(self._current_groups())):
+            described = {problem.get("name"): problem for problem in run.problems}
+            for group in current:
+                name = group[0].identity.problem
+                if name not in chapters:
+                    chapters[name] = Chapter(name, self._anchor("problem", group[0]))
+                chapters[name].description = described.get(name, {})
+                anchor = self._anchor("group", group[0])
+                chapters[name].groups.append(
+                    Section(group, anchor, group_plots(group, anchor), run)
+                )
+            for sweep in scaling.sweeps([cell for group in current for cell in group]):
+                cell = sweep.curves[0].cell
+                anchor = self._anchor("sweep", cell)
+                section = Section(sweep, anchor, sweep_plots(sweep, anchor), run)
+                chapters[cell.identity.problem].sweeps.append(section)
+        for chapter in chapters.values():
+            _label(chapter.groups)
+        return list(chapters.values())
+
+    def _current_groups(self) -> Iterator[tuple[Run, list[list[Cell]]]]:
+        """Latest first, less the groups that a later run on the same machine has measured again.
+
+        Cells that were not timed together are never ranked: two runs' cells, or a gate's.
+        """
+        seen: set[tuple[str, bool, Identity]] = set()
+        for run in reversed(self.runs):
+            if not run.findings:
+                keys = {id(c): (run.machine_of(c), run.timed, c.identity) for c in run.cells}
+                yield run, [g for g in groups(run.cells) if any(keys[id(c)] not in seen for c in g)]
+                seen |= set(keys.values())
+
+    def _anchor(self, kind: str, cell: Cell | None = None) -> str:
+        """Unique, and safe as an id and as a file's name."""
+        slug = re.sub(r"[^a-z0-9]+", "-", cell.identity.problem.lower())[:40] if cell else ""
+        stem = f"{slug}-{kind}".strip("-")
+        self._anchors[stem] = self._anchors.get(stem, 0) + 1
+        return f"{stem}-{self._anchors[stem]}"
+
+
+def _label(sections: Sequence[Section]) -> None:
+    cells: list[Cell] = [section.subject[0] for section in sections]
+    labels = distinguishing([{**c.job, **setting(c.identity), "host": c.host} for c in cells])
+    counts = Counter(labels)
+    for section, label in zip(sections, labels, strict=True):
+        assert section.run
+        section.label = label if counts[label] == 1 else f"{label} {section.run.path.name}".strip()

@@ -1,0 +1,1 @@
+"""The plots, drawn once by matplotlib for the page and for files."""

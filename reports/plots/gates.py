@@ -1,0 +1,57 @@
+"""A gate's ratios, each with its interval, against its threshold."""
+
+from functools import partial
+
+from matplotlib.figure import Figure
+
+from gradmark.reports import changes, palette
+from gradmark.reports.plots import canvas
+from gradmark.reports.plots.plot import Plot
+from gradmark.results.comparison import METRICS, Change, Findings, Metric
+
+MOST_ROWS = 40
+_TITLES = {"time": "Time", "memory": "Memory", "compile": "Compile time"}
+Row = tuple[str, str, Change]  # the cell's name, its backend, and its change
+
+
+def gate_plots(findings: Findings, name: str) -> list[Plot]:
+    return [
+        Plot(
+            f"{name}-{metric}",
+            f"{_TITLES[metric]}, head ÷ base, worst first. The red tick is the threshold.",
+            partial(_ratios, rows),
+        )
+        for metric in METRICS
+        if (rows := _rows(findings, metric))
+    ]
+
+
+def _rows(findings: Findings, metric: Metric) -> list[Row]:
+    rows = [
+        (name, each.identity.backend, each.changes[metric])
+        for each, name in changes.named(findings)
+    ]
+    rows = [row for row in rows if row[2].ratio and row[2].ci]
+    rows.sort(
+        key=lambda row: (row[2].verdict != "regressed", -(row[2].ratio or 0) / (row[2].limit or 1))
+    )
+    return rows[:MOST_ROWS]
+
+
+def _ratios(rows: list[Row]) -> Figure:
+    ax = canvas.row_axes([row[0] for row in rows], [row[1] for row in rows], right=0.6, longest=40)
+    extent = [1.0]
+    for at, (_, backend, change) in enumerate(rows):
+        assert change.ratio and change.ci
+        style = {"color": palette.colour(backend), "gid": palette.css_class(backend)}
+        ax.plot(change.ci, [at] * len(change.ci), linewidth=1.5, **style)
+        ax.plot([change.ratio], [at], "o", **style)
+        if change.limit:  # one that a floor has pushed far out falls off the axis
+            ax.plot([change.limit], [at], "|", color=canvas.BAD, markersize=12, markeredgewidth=1.5)
+            extent.append(min(change.limit, 2.0))
+        colour = canvas.BAD if change.verdict == "regressed" else canvas.MUTED
+        canvas.beside(ax, at, changes.ratio_text(change), backend, color=colour)
+        extent += [bound for bound in change.ci if bound > 0]
+    ax.axvline(1, color=canvas.MUTED, linewidth=0.8)
+    canvas.log_scale(ax, "x", extent, lambda ratio: f"{ratio:g}×")
+    return canvas.figure_of(ax)

@@ -1,0 +1,81 @@
+"""A plot, drawn on demand: into the page, or into files."""
+
+import io
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib import font_manager
+from matplotlib.figure import Figure
+
+from gradmark.reports.labels import plain
+from gradmark.reports.plots.canvas import GRID, INK, MUTED
+
+_WIDE_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK SC", "Hiragino Sans", "Arial Unicode MS")
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # a user's $ is a dollar sign
+    "font.size": 8.5,
+    "text.color": INK,
+    "axes.labelcolor": MUTED,
+    "axes.edgecolor": GRID,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "grid.color": GRID,
+    "grid.linewidth": 0.5,
+    "lines.markersize": 4.5,
+    **{f"{axis}tick.color": MUTED for axis in "xy"},
+    **{f"{axis}tick.major.size": 0 for axis in "xy"},
+}
+
+
+@dataclass(frozen=True)
+class Plot:
+    name: str  # for its files
+    caption: str
+    draw: Callable[[], Figure]
+
+    def inline_svg(self, salt: str) -> str:
+        """For the page: its text stays text, and each backend's marks carry its class."""
+        drawn = io.StringIO()
+        with _styled({"svg.fonttype": "none", "svg.hashsalt": salt}):
+            self.draw().savefig(drawn, format="svg", transparent=True)
+        svg = drawn.getvalue()
+        svg = re.sub(
+            r"<metadata>.*?</metadata>|<style.*?</style>", "", svg[svg.index("<svg") :], flags=re.S
+        )
+        return re.sub(r">\s+<", "><", re.sub(r"<[^>]+>", _slim_tag, svg))
+
+    def save(self, folder: Path) -> None:
+        """With its caption as a title, since a file has no page around it."""
+        with _styled({}):
+            figure = self.draw()
+            figure.suptitle(plain(self.caption), x=0, y=1, ha="left", va="bottom", wrap=True)
+            for suffix in ("png", "svg"):
+                figure.savefig(folder / f"{self.name}.{suffix}", dpi=300, bbox_inches="tight")
+
+
+@contextmanager
+def _styled(extra: dict[Any, Any]) -> Iterator[None]:
+    installed = {font.name for font in font_manager.fontManager.ttflist}
+    fonts = ["DejaVu Sans", *(name for name in _WIDE_FONTS if name in installed)]
+    with matplotlib.rc_context(), warnings.catch_warnings():
+        matplotlib.rcdefaults()  # the user's own matplotlibrc may even ask for LaTeX
+        matplotlib.rcParams.update(_STYLE | {"font.family": fonts} | extra)
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+        yield
+
+
+def _slim_tag(found: re.Match[str]) -> str:
+    """Only tags are touched, never the text between them."""
+    tag = re.sub(r'<g id="(b[0-9a-f]{8})"', r'<g class="\1"', found[0])
+    tag = re.sub(r'<g id="[^"]*"', "<g", tag)
+    tag = re.sub(r"(\.\d\d)\d+", r"\1", " ".join(tag.split()))
+    tag = re.sub(r"font-family: [^;\"]*;? ?| transform=\"rotate\(-0 [^\"]*\"", "", tag)
+    for fixed, name in [(INK, "ink"), (MUTED, "muted"), (GRID, "line")]:
+        tag = tag.replace(fixed, f"var(--{name})")
+    return tag
