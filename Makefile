@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: run test test-slow lint types layers unit build/site
+.PHONY: run test test-slow lint types layers unit browser build/site
 
 run: $(INSTALLED)
 	$(BIN)/bench run --problem trimap --backend all
@@ -19,8 +19,13 @@ types: build/site
 layers: build/site
 	cd build/site && ../../$(BIN)/lint-imports --no-cache --no-logo ../../pyproject.toml
 
-unit: $(INSTALLED)
+unit: $(INSTALLED) browser
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+# The report's tests drive a real Chromium. Where we are root on Debian, as in CI, it is installed.
+browser: $(INSTALLED)
+	@$(BIN)/python tests/browser.py || { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -qq -y chromium; } \
+		|| echo "No Chromium, so the tests that need it will be skipped: install it, or set CHROMIUM."
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 -m slow

@@ -10,7 +10,7 @@ from gradmark.results.ranking import rank
 
 DECADES = 3  # anything slower than 1,000× takes the last colour
 # Fast is dark and slow is pale, in lightness alone, so that any eye reads it.
-_RAMP = [(8, 69, 124), (52, 130, 184), (147, 196, 222), (226, 237, 246)]
+_RAMP = [(8, 58, 112), (96, 166, 212), (178, 212, 234), (226, 237, 246)]
 
 
 @dataclass(frozen=True)
@@ -53,4 +53,4 @@ def colours(slowdown: float) -> tuple[str, str]:
     mixed = (
         round(a + (b - a) * (along - at)) for a, b in zip(_RAMP[at], _RAMP[at + 1], strict=True)
     )
-    return f"#{bytes(mixed).hex()}", "#ffffff" if along < 0.85 else "#000000"
+    return f"#{bytes(mixed).hex()}", "#ffffff" if along < 0.55 else "#000000"

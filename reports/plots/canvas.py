@@ -47,6 +47,7 @@ def row_axes(
     ax = axes(ROW * len(labels), left=room_for(labels), right=right, bottom=0.25)
     ax.set_ylim(len(labels) - 0.5, -0.5)
     ax.set_yticks([])
+    ax.hlines(range(len(labels)), 0, 1, GRID, transform=ax.get_yaxis_transform(), lw=0.4, zorder=0)
     for row, (text, backend) in enumerate(zip(labels, backends, strict=True)):
         beside(ax, row, text, backend, x=-0.02)
     return ax

@@ -33,7 +33,7 @@ def group_plots(group: Sequence[Cell], name: str) -> list[Plot]:
         )
     ]
     if len(places := ranking.rank(group)) > 1:
-        caption = "Total time, compiling included. Rings mark where another cell becomes quickest."
+        caption = "Total time, compiling included. Rings mark where compiling has paid."
         plots.append(Plot(f"{name}-total", caption, partial(_totals, places, group)))
     dots: list[tuple[str, str, list[float | None], Text, int]] = [
         ("memory", "Peak memory.", [c.peak_bytes for c in cells], units.bytes_text, 2),
@@ -93,7 +93,8 @@ def _value(ax: Axes, row: int, cell: Cell, text: str) -> None:
 
 
 def _totals(places: Sequence[ranking.Place], group: Sequence[Cell]) -> Figure:
-    handovers = ranking.handovers(places)
+    # Between cells that compile nothing, first calls differ only by noise.
+    handovers = [each for each in ranking.handovers(places) if each.after.cell.compiles]
     leading = [place for each in handovers for place in (each.before, each.after)]
     shown = list({id(place): place for place in (*leading, *places)}.values())[:MOST_LINES]
     labels = [cell_name(place.cell, group) for place in shown]

@@ -1,0 +1,52 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import make_cell
+
+from gradmark.results import history, scaling
+from gradmark.results.run import Run
+
+
+def test_a_step_is_found_where_it_is():
+    rng = np.random.default_rng(0)
+    for _ in range(30):
+        [step] = history.change_points(rng.lognormal(0, 0.02, 30) * np.repeat([1, 1.25], [18, 12]))
+        assert (step.position, step.ratio) == (18, pytest.approx(1.25, rel=0.05))
+
+
+@pytest.mark.parametrize("noise", [0.0, 0.02, 0.1])
+def test_noise_and_one_odd_run_are_seldom_called_a_change(noise):
+    rng = np.random.default_rng(0)
+    spike = np.where(np.arange(30) == 11, 3, 1)
+    alarms = sum(
+        bool(history.change_points(rng.lognormal(0, noise, 30) * spike)) for _ in range(60)
+    )
+    assert alarms <= 3
+
+
+def test_machines_are_never_joined_but_a_new_parameter_is():
+    def run(day, host, params):
+        header = {"time": f"2026-01-0{day}", "problems": []}
+        if "k" in params:
+            header["problems"] = [{"name": "p", "parameters": {"k": {"default": 1}}}]
+        return Run(Path(), header, cells=[make_cell(time_s=day, host=host, params=params)])
+
+    runs = [run(4, "b", {}), run(3, "a", {"k": 1}), run(2, "b", {}), run(1, "a", {})]
+    lines = [list(line.seconds.values()) for each in history.histories(runs) for line in each.lines]
+    assert lines == [[1, 3], [2, 4]]
+
+
+def test_a_tie_or_an_estimate_flips_nothing():
+    cells = [
+        make_cell(backend, seconds, params={"n": n}, status=status)
+        for backend, status, times in [
+            ("jax-reverse", "ok", (1.0, 10.1)),
+            ("torch-reverse", "ok", (1.01, 10.0)),
+            ("jax-forward", "estimated", (5.0, 5.0)),
+        ]
+        for n, seconds in zip((1, 10), times, strict=True)
+    ]
+    [sweep] = scaling.sweeps(cells)
+    assert sweep.flips == []
+    assert [c.exponent(scaling.seconds) for c in sweep.curves] == pytest.approx([1, 1, 0], abs=0.01)
