@@ -3,6 +3,7 @@
 import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -18,6 +19,7 @@ Arrays = tuple[Array, ...]
 Objective = Callable[[Arrays, Arrays], Any]  # of the variables and the other arrays
 Call = Callable[[], Any]
 Binder = Callable[[Arrays, Arrays], Call]  # prepares, off the clock, the call that is timed
+Stopper = Callable[[Any], Any]  # is given each value whose gradient is stopped, and replaces it
 
 
 class UnsupportedError(Exception):
@@ -29,12 +31,15 @@ class Settings:
     backend: Backend
     dtype: str = "float64"
     threads: int = 1
+    reference: bool = False  # it only evaluates the function, for finite differences
 
 
 class Adapter(ABC):
     """A framework, set up for one backend. The defaults suit an eager one on NumPy's arrays."""
 
-    asynchronous = False
+    asynchronous = False  # a call returns before it has computed
+    conjugates = False  # its complex gradients are ∂f/∂x − i·∂f/∂y
+    runs_networks = False  # a torch.nn.Module can be given its arrays
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -91,6 +96,10 @@ class Adapter(ABC):
     def cannot(self, error: Exception) -> str | None:
         """If `error` is a limit of the framework and not a fault, what to do about it."""
         return None
+
+    def stopping(self, stopper: Stopper | None, variables: Arrays) -> AbstractContextManager[None]:
+        """For the reference: within it, whatever stops a gradient goes through `stopper`."""
+        return nullcontext()
 
     def gradient(self, objective: Objective) -> Binder:
         """Value and gradient in reverse mode."""

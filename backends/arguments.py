@@ -1,9 +1,12 @@
 """From a point's inputs to the arguments of a user's function, on a backend."""
 
+import copy
 import inspect
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from gradmark.backends.adapter import Adapter, Arrays, Call, Objective
 from gradmark.problems import trees
@@ -26,7 +29,16 @@ class Signature:
     def __init__(self, adapter: Adapter, implementation: Implementation, point: Point) -> None:
         self._adapter = adapter
         self._wanted = _wanted_inputs(implementation, point)
-        self._names = [*point.wrt, *(name for name in self._wanted if name not in point.wrt)]
+        # Code for a framework gets the network itself; any other gets its parameters, by name.
+        live = adapter.runs_networks and implementation.using is not None
+        self._networks = [
+            (name, copy.deepcopy(network))  # its own, since calls put their tensors into it
+            for name, network in point.networks.items()
+            if live and name in self._wanted
+        ]
+        states = [network.state_name for _, network in self._networks]
+        self._names = list(dict.fromkeys([*point.wrt, *self._wanted, *states]))
+        self._state_arrays = len(trees.leaves([point.inputs[name] for name in states]))
         self._function = implementation.function
         if implementation.using is None:
             self._function = partial(self._function, adapter.xp)
@@ -40,15 +52,21 @@ class Signature:
         array_slots = {at for at, leaf in enumerate(leaves) if is_array(leaf)}
         self._constant_slots = sorted(array_slots - set(self._variable_slots))
 
-    def arrays(self, point: Point) -> list[Host]:
+    def _arrays(self, point: Point) -> list[Host]:
         """The arrays that the function is given: the variables, then the others."""
         leaves = trees.leaves([point.inputs[name] for name in self._names])
         return [leaves[at] for at in (*self._variable_slots, *self._constant_slots)]
 
     def put(self, point: Point) -> Arguments:
-        arrays = self._adapter.wait(tuple(map(self._adapter.put, self.arrays(point))))
+        arrays = self._adapter.wait(tuple(map(self._adapter.put, self._arrays(point))))
         count = len(self._variable_slots)
         return Arguments(arrays[:count], arrays[count:])
+
+    def changed(self, arguments: Arguments, original: Point) -> bool:
+        """Whether a call has written into its inputs. A network may do so to its buffers."""
+        now = [*arguments.variables, *arguments.constants]
+        pairs = list(zip(now, self._arrays(original), strict=True))[: len(now) - self._state_arrays]
+        return not all(np.array_equal(self._adapter.get(a), b, equal_nan=True) for a, b in pairs)
 
     def objective(self) -> Objective:
         """The function as one of flat tuples of arrays, which is what frameworks transform."""
@@ -68,6 +86,11 @@ class Signature:
         for at, array in zip(self._constant_slots, constants, strict=True):
             leaves[at] = array
         inputs = self._build(iter(leaves))
+        for name, network in self._networks:
+            tensors = {**inputs[name], **inputs[network.state_name]}
+            for held, key, source in network.slots:
+                held[key] = tensors[source]
+            inputs[name] = network.module
         return {name: inputs[name] for name in self._wanted}
 
 
@@ -83,5 +106,5 @@ def _wanted_inputs(implementation: Implementation, point: Point) -> list[str]:
                 f"without using= takes xp, as its first argument"
             )
     if any(argument.kind is argument.VAR_KEYWORD for argument in arguments):
-        return list(point.inputs)
+        return [name for name in point.inputs if name.isidentifier()]
     return [argument.name for argument in arguments if argument.name in point.inputs]

@@ -1,7 +1,9 @@
 """Every backend's name and traits. Reading the catalogue imports no framework."""
 
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 Mode = Literal["reverse", "forward", "rule"]
@@ -72,5 +74,50 @@ _BUILT_IN = (
     Backend("torch-rule", TORCH, "rule", "xp rules on PyTorch, eager"),
 )
 
-BACKENDS = {backend.name: backend for backend in _BUILT_IN}
-REFERENCE = BACKENDS["numpy-rule"]
+ENTRY_POINTS = "gradmark.backends"
+
+
+class _Catalogue(Mapping[str, Backend]):
+    """The built-in backends, then the plug-ins', which are looked for only when needed."""
+
+    def __init__(self) -> None:
+        self._built_in = {backend.name: backend for backend in _BUILT_IN}
+
+    def __getitem__(self, name: str) -> Backend:
+        return self._built_in.get(name) or self._all[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._all)
+
+    def __len__(self) -> int:
+        return len(self._all)
+
+    @cached_property
+    def _all(self) -> dict[str, Backend]:
+        from importlib.metadata import entry_points
+
+        found = dict(self._built_in)
+        for entry in entry_points(group=ENTRY_POINTS):
+            try:
+                found |= _checked(entry.load(), found)
+            except Exception as error:  # noqa: BLE001 - one broken plug-in must not stop the others
+                print(f"warning: the plug-in {entry.value} is left out: {error!r}", file=sys.stderr)
+        return found
+
+
+def _checked(offered: Sequence[Backend], taken: Mapping[str, Backend]) -> dict[str, Backend]:
+    for backend in offered:
+        if not isinstance(backend, Backend) or backend.name in taken:
+            raise ValueError("it must be a list of gradmark.Backend, each with a name of its own")
+    return {backend.name: backend for backend in offered}
+
+
+BACKENDS = _Catalogue()
+
+
+def reference_for(using: str | None) -> Backend:
+    """What evaluates a definition for finite differences. Eager backends accept the most code."""
+    if using is None:
+        return BACKENDS["numpy-rule"]
+    own = [backend for backend in BACKENDS.values() if backend.family.name == using]
+    return min(own, key=lambda backend: backend.compiled)

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from gradmark.problems.point import Host, Point
+from gradmark.problems.vectors import real_size
 
 LARGEST_CHUNK = 64
 NUMBERS_A_CHUNK = 1 << 21  # a pass's temporaries are taken to be about the size of its inputs
@@ -29,7 +30,7 @@ def _even_width(size: int, chunk: int) -> int:
 
 def _shuffled_entries(point: Point) -> Host:
     """Shuffled, so that the first few stand for them all."""
-    return np.random.default_rng(0).permutation(sum(array.size for array in point.variables))
+    return np.random.default_rng(0).permutation(sum(map(real_size, point.variables)))
 
 
 class Chunks:

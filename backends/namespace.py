@@ -1,68 +1,59 @@
 """`xp`: the NumPy names that every backend offers, bound straight to the framework's functions."""
 
 import difflib
-import math
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
+import numpy as np
+
 from gradmark.backends.adapter import UnsupportedError
+from gradmark.backends.derived import DERIVED
+from gradmark.backends.names import ALIASES, CONSTANTS, DTYPES, FUNCTIONS
 from gradmark.problems.definition import Function
-
-UNARY = """
-    abs sign negative reciprocal square sqrt exp expm1 log log1p log2 log10 floor ceil sin cos
-    tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh isfinite isinf isnan
-    logical_not
-""".split()
-BINARY = """
-    add subtract multiply divide power maximum minimum logaddexp arctan2 logical_and logical_or
-""".split()
-REDUCTIONS = """
-    sum mean prod max min var std all any argmax argmin cumsum logsumexp
-""".split()
-SHAPES = """
-    reshape ravel transpose swapaxes moveaxis expand_dims squeeze broadcast_to concatenate stack
-    flip roll tile repeat
-""".split()
-SELECTIONS = ["where", "clip", "take", "take_along_axis", "scatter_add", "sort", "argsort", "diff"]
-PRODUCTS = """
-    matmul dot outer tensordot einsum trace diag tril triu linalg.norm
-""".split()
-CREATION = """
-    asarray array astype zeros ones full zeros_like ones_like full_like arange linspace eye
-""".split()
-
-FUNCTIONS = [*UNARY, *BINARY, *REDUCTIONS, *SHAPES, *SELECTIONS, *PRODUCTS, *CREATION]
-DTYPES = ["float32", "float64", "int32", "int64", "bool"]
-CONSTANTS = {"pi": math.pi, "e": math.e, "inf": math.inf, "nan": math.nan, "newaxis": None}
 
 
 class Xp:
     """Members are plain attributes, so that going through `xp` costs one look-up."""
 
-    def __init__(self, family: str, members: Mapping[str, Any], prefix: str = "") -> None:
-        self._family, self._prefix = family, prefix
-        for name in {name.partition(".")[0] for name in members}:
-            setattr(self, name, members[name] if name in members else self._part(name, members))
-
-    def _part(self, part: str, members: Mapping[str, Any]) -> "Xp":
-        start = f"{part}."
-        inner = {k.removeprefix(start): v for k, v in members.items() if k.startswith(start)}
-        return Xp(self._family, inner, start)
+    def __init__(self, title: str, prefix: str = "") -> None:
+        self._title, self._prefix = title, prefix
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
         name = self._prefix + name
-        if name in FUNCTIONS:
-            raise UnsupportedError(f"{self._family} lacks xp.{name}: write it another way")
+        if name in (*FUNCTIONS, *ALIASES, *DTYPES):
+            raise UnsupportedError(f"{self._title} lacks xp.{name}: write it another way")
         near = difflib.get_close_matches(name, FUNCTIONS)
         hint = f"did you mean {', '.join(near)}?" if near else "the manual lists what it has"
+        if not self._prefix and hasattr(np, name):
+            raise UnsupportedError(f"xp.{name} is not offered: {hint}")
         raise AttributeError(f"xp has no {name}: {hint}")
 
 
+def make_xp(title: str, library: Any = None, members: Mapping[str, Any] | None = None) -> Xp:
+    """An `xp` of a library's NumPy-named functions, with `members` in place of any that differ.
+
+    A member of None takes the library's away. What is then missing is derived from the rest where
+    that is possible, and is otherwise `unsupported`. `title` names the framework in messages.
+    """
+    xp = Xp(title)
+    given = members_of(library) | dict(members or {})
+    found = {name: partial(function, xp) for name, function in DERIVED.items()}
+    found |= {name: member for name, member in given.items() if member is not None}
+    found |= {alias: found[name] for alias, name in ALIASES.items() if name in found}
+    for part in ("linalg", "fft", "special"):
+        setattr(xp, part, Xp(title, f"{part}."))
+    for path, member in (found | CONSTANTS).items():
+        part, _, name = path.rpartition(".")
+        setattr(getattr(xp, part) if part else xp, name, member)
+    return xp
+
+
 def members_of(library: Any, names: Iterable[str] = (*FUNCTIONS, *DTYPES)) -> dict[str, Any]:
-    """The constants, and those of `names` that a NumPy-like library has."""
-    members: dict[str, Any] = dict(CONSTANTS)
+    """Those of `names` that a NumPy-like library has."""
+    members: dict[str, Any] = {}
     for name in names:
         found = library
         for part in name.split("."):

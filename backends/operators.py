@@ -1,7 +1,7 @@
 """The operators: for an implementation on a backend, the call to time and how to read it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, final
@@ -13,8 +13,9 @@ from gradmark.backends.arguments import Arguments, Signature
 from gradmark.backends.chunks import Chunks, default_chunk
 from gradmark.problems import trees
 from gradmark.problems.definition import Implementation
-from gradmark.problems.point import Host, Point, is_float, unflatten
+from gradmark.problems.point import Host, Point, is_float
 from gradmark.problems.types import Array
+from gradmark.problems.vectors import real_size, unflatten
 
 
 class MalformedResultError(Exception):
@@ -59,9 +60,14 @@ class Operation(ABC):
             host = self.adapter.get(array)
         except (TypeError, ValueError):
             host = np.empty(0, object)
-        if host.dtype.kind not in "fiub":
+        if host.dtype.kind not in "fciub":
             raise MalformedResultError(f"the {what} is a {type(array).__name__}, not an array")
         return host.copy()  # a rule may hand out the same buffer again
+
+    def _gradient(self, arrays: Iterable[Any], conjugated: bool) -> list[Host]:
+        """A complex gradient is ∂f/∂x + i·∂f/∂y here, as in PyTorch. JAX gives its conjugate."""
+        gradient = [self._host(array, "gradient") for array in arrays]
+        return [np.asarray(array.conj()) for array in gradient] if conjugated else gradient
 
 
 class _AsWritten(Operation):
@@ -88,17 +94,18 @@ class RuleGradient(_AsWritten):
     def __init__(self, adapter: Adapter, implementation: Implementation, point: Point) -> None:
         super().__init__(adapter, implementation, point)
         wrt = point.wrt_trees if len(point.wrt) > 1 else point.wrt_trees[0]
-        self._is_variable = trees.map_leaves(is_float, wrt)
+        self._wrt = wrt
+        self._conjugated = implementation.using is not None and adapter.conjugates
 
     def read(self, result: Any) -> Outcome:
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise MalformedResultError("a rule for the gradient must return (value, gradient)")
         try:
-            leaves = trees.leaves_like(self._is_variable, result[1])
+            leaves = trees.leaves_like(self._wrt, result[1])
         except trees.StructureError as error:
             raise MalformedResultError(f"the gradient is not nested like wrt: {error}") from None
-        pairs = zip(leaves, trees.leaves(self._is_variable), strict=True)
-        gradient = [self._host(leaf, "gradient") for leaf, wanted in pairs if wanted]
+        pairs = zip(leaves, map(is_float, trees.leaves(self._wrt)), strict=True)
+        gradient = self._gradient((leaf for leaf, wanted in pairs if wanted), self._conjugated)
         return Outcome(self._host(result[0], "value"), gradient)
 
 
@@ -113,7 +120,9 @@ class ReverseGradient(Operation):
 
     def read(self, result: Any) -> Outcome:
         value, gradient = result
-        return Outcome(self._host(value, "value"), [self._host(g, "gradient") for g in gradient])
+        return Outcome(
+            self._host(value, "value"), self._gradient(gradient, self.adapter.conjugates)
+        )
 
 
 @final
@@ -145,10 +154,9 @@ class ForwardGradient(Operation):
         def along(direction: Array) -> tuple[Array, Array]:
             tangents, start = [], 0
             for like in self._variables:
-                tangents.append(
-                    adapter.xp.reshape(direction[start : start + like.size], like.shape)
-                )
-                start += like.size
+                piece = direction[start : (start := start + real_size(like))]
+                piece = piece[::2] + 1j * piece[1::2] if like.dtype.kind == "c" else piece
+                tangents.append(adapter.xp.reshape(piece, like.shape))
             return adapter.jvp(lambda x: self._objective(x, constants), variables, tuple(tangents))
 
         values, slopes = adapter.batch(along)(adapter.unit_vectors(entries, len(gradient)))

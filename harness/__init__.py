@@ -4,22 +4,50 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gradmark.api import Run, load, run
+    from gradmark.backends.adapter import Adapter, UnsupportedError
+    from gradmark.backends.catalogue import Backend, Family
+    from gradmark.backends.conformance.suite import check_backend
+    from gradmark.backends.namespace import make_xp
+    from gradmark.errors import UsageError
+    from gradmark.problems.data import read_data
     from gradmark.problems.definition import Problem, problem
 
 __version__ = "0.1.0"
-__all__ = ["Problem", "problem"]
+__all__ = [
+    "Adapter",
+    "Backend",
+    "Family",
+    "Problem",
+    "Run",
+    "UnsupportedError",
+    "UsageError",
+    "check_backend",
+    "load",
+    "make_xp",
+    "problem",
+    "read_data",
+    "run",
+]
 
 # Imported at first use, so that `bench --help` and the workers load only what they need.
 _HOMES = {
-    "Problem": "gradmark.problems.definition",
-    "problem": "gradmark.problems.definition",
+    "api": ("Run", "load", "run"),
+    "backends.adapter": ("Adapter", "UnsupportedError"),
+    "backends.catalogue": ("Backend", "Family"),
+    "backends.conformance.suite": ("check_backend",),
+    "backends.namespace": ("make_xp",),
+    "errors": ("UsageError",),
+    "problems.data": ("read_data",),
+    "problems.definition": ("Problem", "problem"),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"gradmark has no {name!r}; it offers {', '.join(__all__)}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"gradmark.{home}"), name)
+    raise AttributeError(f"gradmark has no {name!r}; it offers {', '.join(__all__)}")
 
 
 def __dir__() -> list[str]:

@@ -24,7 +24,8 @@ def at_users_line(innermost_first: Iterable[Frame]) -> str:
         if _is_users(file):
             path = Path(file)
             shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
-            code = linecache.getline(file, line).strip()
+            while (code := linecache.getline(file, line).strip()).startswith("@"):
+                line += 1  # a function's first line is its decorator's
             return f" (at {shown}:{line}{': ' if code else ''}{code})"
     return ""
 

@@ -1,13 +1,14 @@
 """From `--size` and `--param` to the full parameters of each job."""
 
 import itertools
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gradmark.errors import UsageError, unknown
 from gradmark.problems.description import Description, ParameterDescription, Scalar
 from gradmark.results.cell import canonical
-from gradmark.selection import Selection, real_number, whole_number
+from gradmark.selection import Selection, is_file, real_number, whole_number
 
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
@@ -32,7 +33,10 @@ def grid(problem: Description, selection: Selection) -> list[dict[str, Scalar]]:
         if name in problem.parameters
     }
     points = [
-        defaults | problem.sizes.get(size, problem.sizes["default"]) | chosen
+        defaults
+        | _unset_by_files(problem, chosen)
+        | problem.sizes.get(size, problem.sizes["default"])
+        | chosen
         for size in selection.sizes
         for chosen in multiply_out(swept)
     ]
@@ -47,6 +51,12 @@ def is_larger(params: Mapping[str, Any], than: Mapping[str, Any]) -> bool:
     """Whether they differ only in whole numbers, none of which is smaller."""
     changed = [(value, than.get(name)) for name, value in params.items() if value != than.get(name)]
     return bool(changed) and all(type(a) is type(b) is int and a > b for a, b in changed)
+
+
+def _unset_by_files(problem: Description, chosen: Mapping[str, Scalar]) -> dict[str, Scalar]:
+    given = [(problem.parameters[name], value) for name, value in chosen.items()]
+    files = [each for each, value in given if value not in (each.allowed or [])]
+    return {name: None for each in files for name in each.file_unsets or []}
 
 
 def _rising(values: list[Any]) -> list[Any]:
@@ -73,7 +83,10 @@ def _typed(name: str, parameter: ParameterDescription, given: Any) -> Scalar:
             f"Give it other values through sizes= and --size"
         )
     if parameter.allowed is not None and value not in parameter.allowed:
-        raise unknown(name, value, parameter.allowed)
+        if parameter.file_unsets is None:
+            raise unknown(name, value, parameter.allowed)
+        if not is_file(os.path.expanduser(text)):  # noqa: PTH111 - it keeps a bad ~name as it is
+            raise unknown(name, value, [*parameter.allowed, "the path of a file"])
     return value
 
 

@@ -29,8 +29,17 @@ class PlannedCell:
     def backend(self) -> Backend:
         return BACKENDS[self.identity.backend]
 
+    @property
+    def is_rule(self) -> bool:
+        named = (
+            each for each in self.problem.implementations if each.name == self.identity.variant
+        )
+        return any(each.kind == "rule" for each in named)
+
     def blank(self) -> Cell:
-        cell = Cell(self.identity, self.backend.family.name, self.backend.mode)
+        cell = Cell(
+            self.identity, self.backend.family.name, "rule" if self.is_rule else self.backend.mode
+        )
         cell.choices = list(self.problem.choices)
         if self.refusal:
             cell.status, cell.reason = self.refusal
@@ -69,6 +78,7 @@ def selected_backends(names: Sequence[str]) -> list[Backend]:
 def plan(problems: Sequence[Description], selection: Selection) -> list[Race]:
     """A race holds a whole group and, in a sweep over threads, each count of them."""
     parameters.check_names(problems, selection)
+    _check_libraries(problems)
     variants = [each.name for problem in problems for each in problem.implementations]
     for name in selection.variants:
         if name not in variants:
@@ -88,6 +98,15 @@ def plan(problems: Sequence[Description], selection: Selection) -> list[Race]:
             f"variants run on the AD backends, and rules on --backend rule"
         )
     return list(races.values())
+
+
+def _check_libraries(problems: Sequence[Description]) -> None:
+    for problem in problems:
+        for each in problem.implementations:
+            able = [b for b in BACKENDS.values() if each.kind == "rule" or b.mode != "rule"]
+            families = [backend.family.name for backend in able]
+            if each.using not in (None, *families):
+                raise unknown(f"using= on the {each.kind} {each.name},", each.using, families)
 
 
 def spare_hopeless(race: Race, earlier: Sequence[Cell]) -> Race:
@@ -145,10 +164,16 @@ def _implementations(
         if each.using == family.name or (each.using is None and family.has_xp)
     ]
     variants = [each for each in runnable if each.kind == "variant"]
-    if backend.mode != "rule":
-        return variants
     rules = [each for each in runnable if each.op == op]
+    if backend.mode != "rule":
+        return variants + [each for each in rules if each.using and _hosts_rules(backend)]
     return rules or (variants if op == "value" else [])  # a function is its own rule for its value
+
+
+def _hosts_rules(backend: Backend) -> bool:
+    """A framework without a backend for rules, such as autograd, runs them on its first."""
+    own = [each for each in BACKENDS.values() if each.family == backend.family]
+    return backend == own[0] and all(each.mode != "rule" for each in own)
 
 
 def _function_alone(
@@ -160,6 +185,13 @@ def _function_alone(
 
 
 def _how_to_add(problem: Description, backend: Backend, op: str) -> str:
+    if backend.mode != "rule":
+        written = " and ".join(
+            dict.fromkeys(
+                f"{each.using}" for each in problem.implementations if each.kind == "variant"
+            )
+        )
+        return f"it is written for {written}: add a version with @{problem.name}.variant(using=...)"
     arguments = [] if op == "gradient" else [f'op="{op}"']
     if not backend.family.has_xp:
         arguments.append(f'using="{backend.family.name}"')

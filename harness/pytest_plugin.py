@@ -27,7 +27,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     from gradmark.reports.changes import names
 
     try:
-        selection, objects = shorthand.select(list(marker.args), **marker.kwargs)
+        selection, objects = shorthand.select(*marker.args, **marker.kwargs)
         request = running.Request(selection, [], objects=objects)
         cells = [cell for cell in running.planned_cells(request) if not cell.refusal]
     except UsageError as error:

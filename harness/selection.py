@@ -54,7 +54,7 @@ def problem_names(flag: str, texts: Iterable[str]) -> list[str]:
     """As `comma_lists`, but a file's own commas stay."""
     names = []
     for text in texts:
-        whole = "," in text and any(map(_is_file, (text, text.rpartition(":")[0])))
+        whole = "," in text and any(map(is_file, (text, text.rpartition(":")[0])))
         names += [text] if whole else comma_lists(flag, [text])
     return list(dict.fromkeys(names))
 
@@ -64,7 +64,7 @@ def assignments(flag: str, texts: Iterable[str]) -> dict[str, list[str]]:
     values: dict[str, list[str]] = {}
     for text in texts:
         name = None
-        for item in [text] if _is_file(text.partition("=")[2]) else text.split(","):
+        for item in [text] if is_file(text.partition("=")[2]) else text.split(","):
             if match := _ASSIGNMENT.fullmatch(item):
                 name, item = match.groups()
             if name is None or not item.strip():
@@ -131,7 +131,7 @@ def percentage(what: str, text: str) -> float:
     raise UsageError(f"{what} takes a percentage such as 5%, not {text!r}")
 
 
-def _is_file(text: str) -> bool:
+def is_file(text: str) -> bool:
     try:
         return Path(text).is_file()
     except OSError:  # too long for a name

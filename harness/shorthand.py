@@ -18,7 +18,6 @@ Problems = Many[Problem | str | Path]
 class Options(TypedDict, total=False):
     """Each takes one value or a list, and the lists multiply out."""
 
-    backend: Many[str]
     variant: Many[str]
     op: Many[str]
     size: Many[str]
@@ -37,11 +36,13 @@ _NAMES = {"backend": "backends", "variant": "variants", "op": "ops", "size": "si
 _NAMES |= {"dtype": "dtypes", "device": "devices"}
 
 
-def select(problems: Problems, **options: Unpack[Options]) -> tuple[Selection, list[Problem]]:
+def select(
+    problem: Problems, backend: Many[str] = "all", **options: Unpack[Options]
+) -> tuple[Selection, list[Problem]]:
     """The selection, and those of its problems that must be shipped to the workers."""
     fields: dict[str, Any] = {"problems": []}
     objects = []
-    for each in _listed(problems):
+    for each in _listed(problem):
         if isinstance(each, Problem):
             objects.append(each)
             fields["problems"].append(shipping.source_of(each))
@@ -49,7 +50,7 @@ def select(problems: Problems, **options: Unpack[Options]) -> tuple[Selection, l
             fields["problems"] += spelling.problem_names("problem", [str(each)])
         else:
             raise UsageError(f"{each!r} is no problem: decorate it with @gradmark.problem(...)")
-    for name, value in dict(options).items():
+    for name, value in {"backend": backend, **options}.items():
         fields[_NAMES.get(name, name)] = _read(name, value)
     return Selection(**fields), objects
 

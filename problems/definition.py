@@ -12,7 +12,6 @@ Inputs = dict[str, Any]
 F = TypeVar("F", bound=Function)
 
 RULE_OPERATORS = ("value", "gradient")
-RULE_LIBRARIES = ("numpy", "numba")
 
 
 @dataclass(frozen=True)
@@ -28,6 +27,12 @@ class Implementation:
     def __post_init__(self) -> None:
         if self.using is None and not inspect.signature(self.function).parameters:
             raise ProblemError(f"{self.name} takes no arguments: write {self.name}(xp, ...)")
+
+    @property
+    def place(self) -> list[tuple[str, int]]:
+        """Its file and line, if it has them."""
+        code = getattr(inspect.unwrap(self.function), "__code__", None)
+        return [(code.co_filename, code.co_firstlineno)] if code else []
 
     @property
     def arguments(self) -> list[inspect.Parameter]:
@@ -76,10 +81,19 @@ class Problem:
     @overload
     def variant(self, function: F, /) -> F: ...
     @overload
-    def variant(self, /, *, name: str | None = None) -> Callable[[F], F]: ...
-    def variant(self, function: Function | None = None, /, *, name: str | None = None) -> Any:
+    def variant(
+        self, /, *, name: str | None = None, using: str | None = None
+    ) -> Callable[[F], F]: ...
+    def variant(
+        self,
+        function: Function | None = None,
+        /,
+        *,
+        name: str | None = None,
+        using: str | None = None,
+    ) -> Any:
         """Add another spelling of the same function."""
-        return self._decorator(function, name, kind="variant")
+        return self._decorator(function, name, kind="variant", using=using)
 
     @overload
     def rule(self, function: F, /) -> F: ...
@@ -98,8 +112,6 @@ class Problem:
     ) -> Any:
         """Add a hand-written rule: for `gradient` it returns (value, gradient)."""
         _require_one_of("op", op, RULE_OPERATORS)
-        if using is not None:
-            _require_one_of("using", using, RULE_LIBRARIES)
         return self._decorator(function, name, kind="rule", using=using, op=op)
 
     def _decorator(self, function: Function | None, name: str | None, **traits: Any) -> Any:
@@ -123,17 +135,19 @@ def problem(
     sizes: Mapping[str, Mapping[str, Any]] | None = None,
     choices: str | Sequence[str] = (),
     name: str | None = None,
+    using: str | None = None,
 ) -> Callable[[Function], Problem]:
     """Make a problem of `function(xp, ...)`.
 
     `inputs(rng, **parameters)` returns a dict, of which the function receives the entries that it
     names. `wrt` names the entries to differentiate for. `sizes` gives names to sets of parameters.
-    `choices` are the parameters that only change how the same job is done.
+    `choices` are the parameters that only change how the same job is done. With `using`, such as
+    "jax" or "torch", the function is that framework's own code, and takes no `xp`.
     """
 
     def decorate(function: Function) -> Problem:
         title = name or _name_of(function)
-        definition = Implementation(_name_of(function, title), function, "variant")
+        definition = Implementation(_name_of(function, title), function, "variant", using)
         return Problem(title, inputs, _names(wrt), sizes or {}, _names(choices), [definition])
 
     return decorate

@@ -5,9 +5,10 @@ import math
 import typing
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from gradmark.problems.definition import Implementation, Problem
+from gradmark.problems.markers import OrFile
 
 Scalar = bool | int | float | str | None
 
@@ -17,6 +18,7 @@ class ParameterDescription:
     default: Scalar
     type: str  # of the default: bool, int, float, str, NoneType, or "other" if --param can't set it
     allowed: list[Scalar] | None
+    file_unsets: list[str] | None = None  # a list if it also accepts a file; see OrFile
 
 
 @dataclass(frozen=True)
@@ -80,9 +82,14 @@ def _parameter(parameter: inspect.Parameter) -> ParameterDescription:
     kind = "float" if isinstance(parameter.default, float) else type(default).__name__
     if isinstance(default, str) and not isinstance(parameter.default, str | float):
         kind = "other"
-    literal = typing.get_origin(parameter.annotation) is Literal
-    allowed = [_as_scalar(each) for each in typing.get_args(parameter.annotation)]
-    return ParameterDescription(default, kind, allowed if literal else None)
+    hint, *markers = [parameter.annotation]
+    if typing.get_origin(hint) is Annotated:
+        hint, *markers = typing.get_args(hint)
+    allowed = (
+        [*map(_as_scalar, typing.get_args(hint))] if typing.get_origin(hint) is Literal else None
+    )
+    unsets = next((list(each.unsets) for each in markers if isinstance(each, OrFile)), None)
+    return ParameterDescription(default, kind, allowed, unsets)
 
 
 def _as_scalar(value: Any) -> Scalar:

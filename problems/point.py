@@ -2,32 +2,40 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gradmark.problems import trees
+from gradmark.problems.adoption import Network, adopted, is_network, take_apart
 from gradmark.problems.definition import Inputs, Problem
 from gradmark.problems.errors import ProblemError
 
 Host = NDArray[Any]
 CACHE_LINE = 64
+_COMPLEX = {"float32": "complex64", "float64": "complex128"}
 
 
 def is_array(leaf: Any) -> bool:
-    return isinstance(leaf, np.ndarray) and leaf.dtype.kind in "fiub"
+    return isinstance(leaf, np.ndarray) and leaf.dtype.kind in "fciub"
 
 
 def is_float(leaf: Any) -> bool:
-    return is_array(leaf) and leaf.dtype.kind == "f"
+    return is_array(leaf) and leaf.dtype.kind in "fc"
+
+
+def dtype_for(array: Host, floats: str) -> str:
+    """What an array becomes in a cell whose dtype is `floats`."""
+    return {"f": floats, "c": _COMPLEX[floats]}.get(array.dtype.kind, array.dtype.name)
 
 
 @dataclass(frozen=True)
 class Point:
     inputs: Inputs
     wrt: tuple[str, ...]
+    networks: Mapping[str, Network] = field(default_factory=dict)
 
     @classmethod
     def make(cls, problem: Problem, params: Mapping[str, Any], seed: int, dtype: str) -> Self:
@@ -37,17 +45,23 @@ class Point:
                 f"the inputs of {problem.name} must be a dict by argument name, "
                 f"such as {{'x': x}}, not {type(inputs).__name__}"
             )
-        inputs = trees.map_leaves(_plain_scalar, inputs)
+        inputs, networks = dict(inputs), {}
+        for name in [name for name, value in inputs.items() if _has_parameters(value)]:
+            networks[name], parts = take_apart(name, inputs[name])
+            inputs |= parts
+        inputs = trees.map_leaves(adopted, inputs)
         for name in problem.wrt:
             if name not in inputs:
-                raise ProblemError(f"wrt names {name!r}, but the inputs are {', '.join(inputs)}")
+                raise ProblemError(
+                    f"wrt names {name!r}, but the inputs are {', '.join(inputs)}: name one of them"
+                )
             inputs[name] = trees.map_leaves(_float_as_array, inputs[name])
             if not any(is_float(leaf) and leaf.size for leaf in trees.leaves(inputs[name])):
                 raise ProblemError(
                     f"wrt names {name!r}, which holds no floating-point number to "
                     f"differentiate for: make it a float array, or name another input"
                 )
-        return cls(inputs, problem.wrt).cast(dtype)
+        return cls(inputs, problem.wrt, networks).cast(dtype)
 
     @property
     def variables(self) -> list[Host]:
@@ -69,7 +83,7 @@ class Point:
             if not is_array(leaf):
                 return leaf
             # By name, since an unpickled dtype misses NumPy's fast paths.
-            return _aligned_copy(leaf, np.dtype(dtype if is_float(leaf) else leaf.dtype.name))
+            return _aligned_copy(leaf, np.dtype(dtype_for(leaf, dtype)))
 
         return replace(self, inputs=trees.map_leaves(copy, self.inputs))
 
@@ -77,6 +91,12 @@ class Point:
         stream = iter(variables)
         moved = trees.map_leaves(lambda old: next(stream) if is_float(old) else old, self.wrt_trees)
         return replace(self, inputs=self.inputs | dict(zip(self.wrt, moved, strict=True)))
+
+    def with_fresh_state(self) -> Self:
+        """With its own copy of what a call may change."""
+        names = [network.state_name for network in self.networks.values()]
+        fresh = {name: trees.map_leaves(np.copy, self.inputs[name]) for name in names}
+        return replace(self, inputs=self.inputs | fresh)
 
     def digest(self) -> str:
         """Names the values, so that two runs can tell whether they saw the same inputs."""
@@ -90,23 +110,12 @@ class Point:
         return digest.hexdigest()[:16]
 
 
-def flatten(arrays: Sequence[Host]) -> Host:
-    """All entries as one float64 vector."""
-    return np.concatenate([np.ravel(array) for array in arrays], dtype=np.float64)
-
-
-def unflatten(vector: Host, like: Sequence[Host]) -> list[Host]:
-    pieces = np.split(vector, np.cumsum([array.size for array in like])[:-1])
-    return [piece.reshape(array.shape) for piece, array in zip(pieces, like, strict=True)]
+def _has_parameters(value: Any) -> bool:
+    return is_network(value) and bool(value.state_dict())
 
 
 def _float_as_array(leaf: Any) -> Any:
-    return np.asarray(leaf) if isinstance(leaf, float) else leaf
-
-
-def _plain_scalar(leaf: Any) -> Any:
-    """A np.float64, unlike a float, would drag float32 arithmetic up to float64."""
-    return leaf.item() if isinstance(leaf, np.generic) else leaf
+    return np.asarray(leaf) if isinstance(leaf, float | complex) else leaf
 
 
 def _aligned_copy(array: Host, dtype: np.dtype[Any]) -> Host:

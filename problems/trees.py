@@ -1,5 +1,7 @@
-"""Trees: values nested in dicts, lists and tuples. Anything else is a leaf."""
+"""Trees: values nested in dicts, lists, tuples and JAX's own pytrees. Anything else is a leaf."""
 
+import sys
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -25,6 +27,11 @@ def leaves_like(model: Tree, tree: Tree) -> list[Any]:
         if not isinstance(tree, list | tuple) or len(tree) != len(model):
             raise StructureError(f"expected a sequence of {len(model)}")
         return [leaf for pair in zip(model, tree, strict=True) for leaf in leaves_like(*pair)]
+    if node := _pytree_node(model):
+        other = _pytree_node(tree) if type(tree) is type(model) else None
+        if other is None:
+            raise StructureError(f"expected a {type(model).__name__}")
+        return leaves_like(node[0], other[0])
     return [tree]
 
 
@@ -32,11 +39,16 @@ def builder(model: Tree) -> Builder:
     """A function that nests a stream of leaves like `model`; quick enough for a timed call."""
     if isinstance(model, dict):
         named = [(key, builder(child)) for key, child in model.items()]
+        if isinstance(model, OrderedDict):
+            return lambda stream: OrderedDict((key, build(stream)) for key, build in named)
         return lambda stream: {key: build(stream) for key, build in named}
     if isinstance(model, list | tuple):
         parts = [builder(child) for child in model]
         collect = getattr(type(model), "_make", type(model))  # a named tuple has _make
         return lambda stream: collect([build(stream) for build in parts])
+    if node := _pytree_node(model):
+        children, unflatten = builder(node[0]), node[1]
+        return lambda stream: unflatten(children(stream))
     return next
 
 
@@ -46,3 +58,12 @@ def rebuild(model: Tree, new_leaves: Sequence[Any]) -> Tree:
 
 def map_leaves(function: Callable[[Any], Any], tree: Tree) -> Tree:
     return rebuild(tree, [function(leaf) for leaf in leaves(tree)])
+
+
+def _pytree_node(value: Any) -> tuple[list[Any], Callable[[list[Any]], Tree]] | None:
+    """The children of a class registered with JAX, such as an Equinox model, and its maker."""
+    jax = sys.modules.get("jax")  # if nobody has imported it, nobody has registered anything
+    if jax is None or value is None:
+        return None
+    children, structure = jax.tree_util.tree_flatten(value, is_leaf=lambda each: each is not value)
+    return None if len(children) == 1 and children[0] is value else (children, structure.unflatten)

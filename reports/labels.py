@@ -22,7 +22,8 @@ def assignments_text(values: Mapping[str, Any]) -> str:
 def group_title(cell: Cell) -> str:
     it = cell.identity
     threads = f"{it.threads} thread{'s' * (it.threads != 1)}"
-    job = f"{it.problem} {assignments_text(cell.job)}".strip()
+    given = {name: value for name, value in cell.job.items() if value is not None}
+    job = f"{it.problem} {assignments_text(given)}".strip()
     return f"{job}: {it.op}, {it.dtype}, {threads}, {it.device}"
 
 

@@ -77,9 +77,9 @@ def _exact(number: float | None) -> str:
 
 
 def _variant(cell: Cell, group: Sequence[Cell]) -> str:
-    """A row that stands for a missing rule has no variant to name."""
-    lacks_rule = cell.mode == "rule" and cell.status == "unsupported" and cell.startup_s is None
-    return units.MISSING if lacks_rule else variant_text(cell, group)
+    """A row that stands for a missing rule or version has no variant to name."""
+    missing = cell.status == "unsupported" and cell.startup_s is None
+    return units.MISSING if missing else variant_text(cell, group)
 
 
 def _unranked_order(cell: Cell) -> tuple[bool, bool, float]:

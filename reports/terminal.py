@@ -10,9 +10,10 @@ from gradmark.reports import changes, rows, sweeps
 from gradmark.reports.columns import table
 from gradmark.reports.labels import group_title, plain
 from gradmark.reports.summary import answer
-from gradmark.results.cell import Cell
+from gradmark.results import scaling
+from gradmark.results.cell import Cell, groups
 from gradmark.results.comparison import Findings
-from gradmark.results.scaling import Sweep
+from gradmark.results.run import Run
 
 # For statuses and verdicts; any other is dim.
 _STYLES = {
@@ -36,7 +37,17 @@ def print_group(console: Console, group: Sequence[Cell], timed: bool = True) -> 
     console.print()
 
 
-def print_sweep(console: Console, sweep: Sweep) -> None:
+def print_run(console: Console, run: Run) -> None:
+    if findings := run.findings:
+        print_findings(console, findings)
+        return
+    for group in groups(run.cells):
+        print_group(console, group, run.timed)
+    for sweep in scaling.sweeps(run.cells):
+        print_sweep(console, sweep)
+
+
+def print_sweep(console: Console, sweep: scaling.Sweep) -> None:
     body = sweeps.rows(sweep)
     console.print(Text(plain(sweeps.title(sweep)), style="bold"))
     console.print(table(sweeps.HEADINGS, body, [""] * len(body), console.width))

@@ -3,13 +3,16 @@ from multiprocessing import get_context
 
 import pytest
 
-from gradmark.backends import namespace
+from gradmark.backends import names
 from gradmark.backends.adapter import Settings, load_adapter
 from gradmark.backends.catalogue import BACKENDS
 from gradmark.backends.conformance import suite
 from gradmark.backends.conformance.cases import CASES, INTEGERS, Case
 
-KNOWN_LIMITS = {"autograd-reverse": {'xp.einsum("ii->i", m)'}}
+KNOWN_LIMITS = {
+    "autograd-reverse": {"einsum", "linalg.qr"},
+    "autograd-forward": {f"linalg.{name}" for name in "pinv eigh eigvalsh qr svd svdvals".split()},
+}
 # These compile operation by operation or through C++, and take minutes over all the cases.
 SLOW = {"torch-compile", "jax-eager"}
 WITH_INDICES = [case for case in CASES if set(case.names) & set(INTEGERS)]
@@ -29,7 +32,7 @@ def shortfalls(backend, dtype, few):
     adapter = load_adapter(Settings(BACKENDS[backend], dtype))
     results = suite.run(adapter, WITH_INDICES if few else CASES)
     assert adapter.remarks() == []
-    return [(r.case.expression, r.status, r.reason) for r in results if r.status != "ok"]
+    return [(r.case.subject, r.status, r.reason) for r in results if r.status != "ok"]
 
 
 @pytest.mark.parametrize(("backend", "dtype", "few"), list(runs()))
@@ -43,7 +46,7 @@ def test_every_function_matches_numpy_in_value_and_derivative(backend, dtype, fe
 
 
 def test_every_function_has_a_case():
-    assert set().union(*(case.functions for case in CASES)) == set(namespace.FUNCTIONS)
+    assert {case.subject for case in CASES} == {*names.FUNCTIONS, None}
 
 
 def test_the_suite_sees_a_wrong_value_and_a_wrong_derivative():

@@ -6,6 +6,7 @@ import pytest
 from gradmark.backends.adapter import Settings, load_adapter
 from gradmark.backends.catalogue import BACKENDS
 from gradmark.backends.operators import make_operation
+from gradmark.checking.oracle import Oracle
 from gradmark.checking.probes import Prober
 from gradmark.problems.definition import Implementation
 from gradmark.problems.point import Point
@@ -91,7 +92,9 @@ def check(make, loss, gradient, dtype, seed):
         Point({"x": make(np.random.default_rng(each))}, ("x",)).cast(dtype)
         for each in (seed, seed + 1)
     )
-    prober = Prober(lambda at: float(loss(at.inputs["x"])), 60, derivatives=True, estimates=False)
+    definition = Implementation("loss", lambda xp, x: loss(x), "variant")
+    oracle = Oracle(load_adapter(Settings(BACKENDS["numpy-rule"])), definition, timed)
+    prober = Prober(oracle, 60, derivatives=True, estimates=False)
     rule = Implementation(
         "rule", lambda x: (loss(x), np.asarray(gradient(x), dtype)), "rule", "numpy", "gradient"
     )

@@ -8,7 +8,7 @@ from sklearn.datasets import load_digits
 import gradmark
 from gradmark.backends.adapter import Settings, load_adapter
 from gradmark.backends.arguments import Signature
-from gradmark.backends.catalogue import REFERENCE
+from gradmark.backends.catalogue import BACKENDS
 from gradmark.problems.contraction import contraction
 from gradmark.problems.embedding import embedding
 from gradmark.problems.errors import ProblemError
@@ -56,7 +56,7 @@ def embedding_by_the_book(table, index, upstream):
 def test_every_variant_and_rule_gives_the_books_answer(problem, book, params):
     point = Point.make(problem, {**problem.sizes["tiny"], **params}, 0, "float64")
     loss, gradient = book(**point.inputs)
-    adapter = load_adapter(Settings(REFERENCE))
+    adapter = load_adapter(Settings(BACKENDS["numpy-rule"]))
     for implementation in problem.implementations:
         signature = Signature(adapter, implementation, point)
         result = signature.direct_call(signature.put(point))()

@@ -13,6 +13,8 @@ from gradmark.problems.types import Array, Namespace
 
 @final
 class AutogradAdapter(Adapter):
+    conjugates = True
+
     def set_up(self) -> Namespace:
         return xp.make(self.settings.dtype)
 
@@ -42,7 +44,7 @@ class AutogradAdapter(Adapter):
         return self.binder(value_and_gradient)
 
     def cannot(self, error: Exception) -> str | None:
-        if isinstance(error, NotImplementedError) and "not defined" in str(error):
+        if isinstance(error, NotImplementedError):
             return "autograd has no rule for this function in this mode: write it another way"
         if "includes output subscript" in str(error):
             return "autograd cannot reverse an einsum that repeats an index: use xp.diag"

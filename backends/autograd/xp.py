@@ -6,12 +6,21 @@ from typing import Any
 import autograd.numpy as anp
 import numpy as np
 from autograd.extend import defjvp, defvjp, primitive
+from autograd.scipy import special
 from autograd.tracer import getval, isbox
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from gradmark.backends import namespace
+from gradmark.backends import names, namespace
+from gradmark.backends.autograd.rules import add_forward_rules
 from gradmark.backends.numpy import xp as numpy_xp
 from gradmark.problems.types import Array
+
+# autograd has these, but cannot differentiate them in every mode.
+_BETTER_DERIVED = """
+    hypot copysign cumprod cumulative_sum cumulative_prod matrix_transpose unstack broadcast_arrays
+    meshgrid diagonal vecdot cross linalg.diagonal linalg.trace linalg.vector_norm
+    linalg.matrix_norm linalg.matrix_power linalg.eigvalsh linalg.svdvals
+""".split()
 
 
 def broadcast_to(array: Array, shape: Any) -> Array:
@@ -81,10 +90,12 @@ def var(a: Array, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) ->
 
 
 def norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
-    # Its rules know neither keepdims nor these orders.
+    # Its rules know neither keepdims, nor negative axes, nor these orders.
     of_vectors = isinstance(axis, int) or (axis is None and x.ndim == 1)
     if of_vectors and ord in (1, math.inf):
         return (anp.sum if ord == 1 else anp.max)(anp.abs(x), axis, keepdims=keepdims)
+    if isinstance(axis, tuple):
+        axis = normalize_axis_tuple(axis, x.ndim)
     norms = anp.linalg.norm(x, ord, axis)
     return _kept(norms, x, axis) if keepdims else norms
 
@@ -135,13 +146,16 @@ defjvp(
 
 def make(dtype: str) -> namespace.Xp:
     replaced = [broadcast_to, take, take_along_axis, flip, sort, clip, var, logsumexp, scatter_add]
-    members = namespace.members_of(anp) | namespace.members_of(np, namespace.DTYPES)
+    members = namespace.members_of(anp) | namespace.members_of(np, names.DTYPES)
+    members |= namespace.members_of(special, names.SPECIAL) | dict.fromkeys(_BETTER_DERIVED)
     members |= {function.__name__: function for function in replaced}
     members |= {
         "asarray": asarray,
         "array": asarray,
         "astype": lambda x, dtype: x.astype(dtype),
         "linalg.norm": norm,
+        "positive": lambda x: x,
         "where": _broadcasting(anp.where),
     }
-    return namespace.Xp("autograd", numpy_xp.in_dtype(members, dtype))
+    add_forward_rules()
+    return namespace.make_xp("autograd", members=numpy_xp.in_dtype(members, dtype))

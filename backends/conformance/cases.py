@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gradmark.backends import namespace
+from gradmark.backends import names
 from gradmark.problems.definition import Function
 
 _rng = np.random.default_rng(0)
@@ -15,6 +15,7 @@ FLOATS = {
     name: _rng.uniform(0.1, 0.9, shape).astype(np.float32)
     for name, shape in {"a": (2, 3), "b": (2, 3), "v": (3,), "m": (3, 3), "t": (2, 3, 2)}.items()
 }
+FLOATS["p"] = FLOATS["m"] + np.diag([1, 2, 3]).astype(np.float32)
 INTEGERS = {
     "rows": np.array([2, 0, 2, 1]),
     "grid": np.array([[2, 0, 2], [1, 1, 0]]),
@@ -27,8 +28,10 @@ class Case:
     expression: str
 
     @property
-    def functions(self) -> set[str]:
-        return set(re.findall(r"xp\.([\w.]+)\(", self.expression))
+    def subject(self) -> str | None:
+        """The function that the case is about: its first."""
+        found = re.search(r"xp\.([\w.]+)\(", self.expression)
+        return found and found[1]
 
     @cached_property
     def names(self) -> list[str]:
@@ -37,16 +40,35 @@ class Case:
 
     @cached_property
     def function(self) -> Function:
-        made: Function = eval(f"lambda xp, {', '.join(self.names)}: {self.expression}")
+        expression = self.expression
+        if re.match(
+            r"xp\.fft\.(i?fftn?|rfft)\(", expression
+        ):  # made real, in a way that keeps both parts
+            expression = f"xp.real((1 + 2j) * {expression})"
+        made: Function = eval(f"lambda xp, {', '.join(self.names)}: {expression}")
         return made
 
 
 _ELEMENTWISE = [
-    *(f"xp.{name}(a)" for name in namespace.UNARY if name != "arccosh"),
-    *(f"xp.{name}(a, v)" for name in namespace.BINARY),
+    *(f"xp.{name}(a)" for name in names.UNARY if name not in ("arccosh", "imag", "angle")),
+    *(f"xp.{name}(a, v)" for name in names.BINARY if "logical" not in name),
+    *(f"xp.logical_{name}(a > 0.5, v > 0.3)" for name in ("and", "or")),
     *"""
     xp.arccosh(1 + a)
     xp.abs(a - 0.5) + xp.sign(b - 0.5)
+    xp.imag(a + 1j * b)
+    xp.angle(a + 1j * b)
+    xp.real(xp.conj(a + 1j * b) * (v + 2j))
+    xp.abs(a + 1j * b)
+    xp.copysign(a, v - 0.5)
+    xp.erf(a)
+    xp.erfc(a)
+    xp.expit(a)
+    xp.logit(a)
+    xp.gammaln(a)
+    xp.digamma(a)
+    xp.ndtr(a)
+    xp.xlogy(a, v)
     xp.log(2 * xp.pi) * a + xp.sqrt(2)
     xp.maximum(a, 0.5) + xp.minimum(0.5, b)
     xp.power(a, 3) + xp.power(2.0, b)
@@ -78,6 +100,13 @@ _REDUCTIONS = [
     xp.any(a > 0.7)
     xp.argmax(a, axis=1)
     xp.argmin(a)
+    xp.softmax(a)
+    xp.softmax(t, axis=1)
+    xp.log_softmax(t, axis=-1)
+    xp.cumprod(a - 0.5)
+    xp.cumprod(t, axis=1)
+    xp.cumulative_sum(a, axis=1, include_initial=True)
+    xp.cumulative_prod(v)
     xp.cumsum(a)
     xp.cumsum(t, axis=1)
     xp.linalg.norm(a)
@@ -102,6 +131,16 @@ _SHAPES_AND_INDICES = """
     xp.concatenate([a, m])
     xp.concatenate((a, b), axis=-1)
     xp.stack([a, b], axis=1)
+    xp.matrix_transpose(t)
+    xp.broadcast_arrays(v, a)[0]
+    xp.hstack([a, b])
+    xp.vstack([a, m])
+    xp.unstack(t, axis=1)[2]
+    xp.split(t, 3, axis=1)[1]
+    xp.split(v, [1])[1]
+    xp.searchsorted(xp.linspace(0, 1, 5), v)
+    xp.diagonal(m, 1)
+    xp.diagonal(t, 0, -1, 0)
     xp.flip(t)
     xp.flip(t, 1)
     xp.roll(a, 1)
@@ -144,6 +183,9 @@ _PRODUCTS = """
     xp.einsum("ijk,j,kj->i", t, v, b)
     xp.einsum("...j,j", a, v)
     xp.einsum("ii->i", m)
+    xp.vecdot(a, v)
+    xp.kron(a, m)
+    xp.cross(a, b)
     xp.trace(m)
     xp.diag(m)
     xp.diag(v, 1)
@@ -155,16 +197,57 @@ _CREATION = """
     xp.asarray(a) * xp.asarray([1.0, 2.0, 3.0])
     xp.array([v[0], v[1] * v[2]])
     xp.astype(grid, a.dtype) * a
-    xp.zeros((2, 3)) + xp.ones(3) * a
+    xp.zeros((2, 3)) + a
+    xp.ones(3) * a
+    xp.meshgrid(v, a[:, 0])[0]
     xp.full((2, 3), 2.5) * a
-    xp.zeros_like(a) + xp.ones_like(a) * xp.full_like(a, 2.0) * a
+    xp.zeros_like(a) + a
+    xp.ones_like(a) * a
+    xp.full_like(a, 2.0) * a
     m[xp.arange(2)] * xp.arange(0.0, 1.5, 0.5)
     xp.linspace(0, 1, 3) * v + xp.linspace(0, 1, 3, endpoint=False)
     xp.eye(3) * m + xp.eye(3, k=1)
 """.splitlines()
 
+# p is well conditioned, and p @ p.T positive definite. Signs that a factor may choose are squared.
+_LINEAR_ALGEBRA = """
+    xp.linalg.vector_norm(t, axis=(0, 2))
+    xp.linalg.vector_norm(v - 0.5, ord=1)
+    xp.linalg.matrix_norm(t)
+    xp.linalg.solve(p, v)
+    xp.linalg.solve(p, a.T)
+    xp.linalg.inv(p)
+    xp.linalg.pinv(p[:2])
+    xp.linalg.cholesky(p @ p.T)
+    xp.linalg.det(p)
+    xp.linalg.slogdet(p)[1]
+    xp.linalg.eigh(p + p.T)[1] ** 2
+    xp.linalg.eigvalsh(p + p.T)
+    xp.linalg.qr(p)[1] ** 2
+    xp.linalg.svd(p[:2], full_matrices=False)[0] ** 2
+    xp.linalg.svdvals(p)
+    xp.linalg.matrix_power(m, 3)
+    xp.linalg.diagonal(t)
+    xp.linalg.trace(t)
+    xp.fft.fft(a, axis=0)
+    xp.fft.ifft(a + 1j * b)
+    xp.fft.rfft(m[rows], axis=0)
+    xp.fft.irfft(a + 1j * b)
+    xp.fft.fftn(a)
+    xp.fft.ifftn(a + 1j * b)
+    xp.fft.fftshift(m)
+    xp.fft.ifftshift(m, axes=0)
+""".splitlines()
+
 CASES = [
     Case(line.strip())
-    for line in (*_ELEMENTWISE, *_REDUCTIONS, *_SHAPES_AND_INDICES, *_PRODUCTS, *_CREATION)
+    for line in (
+        *_ELEMENTWISE,
+        *_REDUCTIONS,
+        *_SHAPES_AND_INDICES,
+        *_PRODUCTS,
+        *_CREATION,
+        *_LINEAR_ALGEBRA,
+    )
     if line.strip()
 ]

@@ -7,6 +7,7 @@ import numpy as np
 import scipy.special
 
 from gradmark.backends.conformance.cases import FLOATS, INTEGERS, Case
+from gradmark.backends.names import SPECIAL
 from gradmark.problems.point import Host
 
 STEP = 1e-6
@@ -19,8 +20,9 @@ def _scatter_add(target: Host, index: Host, values: Host) -> Host:
 
 
 _NUMPY = SimpleNamespace(
-    **{name: getattr(np, name) for name in np.__all__ if name in vars(np)},
-    logsumexp=scipy.special.logsumexp,
+    **{name: getattr(np, name) for name in np.__all__ if name in vars(np) and name != "fft"},
+    **{name: getattr(scipy.special, name) for name in SPECIAL},
+    fft=np.fft,
     scatter_add=_scatter_add,
 )
 

@@ -1,12 +1,14 @@
 """Runs the cases through a backend's own operators."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
-from gradmark.backends.adapter import Adapter, UnsupportedError
+from gradmark.backends.adapter import Adapter, Settings, UnsupportedError, load_adapter
+from gradmark.backends.catalogue import BACKENDS
 from gradmark.backends.conformance import expected
 from gradmark.backends.conformance.cases import CASES, FLOATS, Case
 from gradmark.backends.operators import Value, make_operation
@@ -22,6 +24,16 @@ class Result:
     case: Case
     status: Literal["ok", "unsupported", "failed"]
     reason: str = ""
+
+
+def check_backend(name: str, dtype: str = "float64") -> list[Result]:
+    """Run every `xp` function, value and derivative, on a backend, against NumPy and SciPy.
+
+    Each result has a `case`, a `reason`, and a `status`: ok, unsupported or failed. It sets the
+    framework up as a worker would, so give it a process of its own.
+    """
+    os.environ.update({**BACKENDS[name].environment, **os.environ})
+    return run(load_adapter(Settings(BACKENDS[name], dtype)))
 
 
 def run(adapter: Adapter, cases: Sequence[Case] = CASES) -> list[Result]:
@@ -81,7 +93,7 @@ def _gradient(adapter: Adapter, loss: Implementation, point: Point) -> Any:
 
 def _value_fault(got: Host, want: Host, dtype: str) -> str:
     kind = want.dtype.kind
-    if got.dtype.kind != kind or (kind == "f" and got.dtype != dtype):
+    if got.dtype.kind.replace("u", "i") != kind or (kind == "f" and got.dtype != dtype):
         return f"its value is {got.dtype}"
     fault = _fault(got, want, dtype)
     return fault and f"its value {fault}"

@@ -1,6 +1,7 @@
 """JAX returns before it has computed, on the CPU too, so every timed call waits."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, final
 
 import jax
@@ -8,8 +9,9 @@ import jax.monitoring
 import jax.numpy as jnp
 import numpy as np
 
-from gradmark.backends.adapter import Adapter, Arrays, Binder, Objective, UnsupportedError
+from gradmark.backends.adapter import Adapter, Arrays, Binder, Objective, Stopper, UnsupportedError
 from gradmark.backends.jax import xp
+from gradmark.backends.jax.stops import Stops
 from gradmark.problems.definition import Function
 from gradmark.problems.point import Host
 from gradmark.problems.types import Array, Namespace
@@ -20,11 +22,13 @@ COMPILE_EVENT = "/jax/core/compile/backend_compile_duration"
 @final
 class JaxAdapter(Adapter):
     asynchronous = True
+    conjugates = True
 
     def set_up(self) -> Namespace:
         jax.config.update("jax_platforms", "cpu")
         jax.config.update("jax_enable_x64", self.settings.dtype == "float64")
         self._compilations = 0
+        self._stops = Stops() if self.settings.reference else None
         jax.monitoring.register_event_duration_secs_listener(self._count)
         return xp.make()
 
@@ -66,6 +70,21 @@ class JaxAdapter(Adapter):
     def warm_up(self) -> None:
         toy = jax.jit(jax.grad(lambda x: jnp.sum(jnp.sin(x))))
         self.wait(toy(np.ones(3, self.settings.dtype)))
+
+    def cannot(self, error: Exception) -> str | None:
+        if "forward-mode autodiff (jvp) to a custom_vjp" in str(error) or "custom_vjp_call" in str(
+            error
+        ):
+            return "Use reverse mode, or give the function a jax.custom_jvp"
+        if "Reverse-mode differentiation does not work for lax.while_loop" in str(error):
+            return "Use forward mode, or a loop of fixed length"
+        if isinstance(error, NotImplementedError):
+            return "JAX has no rule for this: write it another way"
+        return None
+
+    def stopping(self, stopper: Stopper | None, variables: Arrays) -> AbstractContextManager[None]:
+        assert self._stops
+        return self._stops.through(stopper)
 
     def gradient(self, objective: Objective) -> Binder:
         return self.binder(jax.value_and_grad(objective))

@@ -1,9 +1,9 @@
 """`xp` on JAX, which makes floats of the cell's dtype by itself."""
 
 import jax.numpy as jnp
-from jax.scipy.special import logsumexp
+import jax.scipy.special
 
-from gradmark.backends import namespace
+from gradmark.backends import names, namespace
 from gradmark.problems.types import Array
 
 
@@ -12,9 +12,6 @@ def scatter_add(target: Array, index: Array, values: Array) -> Array:
 
 
 def make() -> namespace.Xp:
-    extras = {
-        "scatter_add": scatter_add,
-        "logsumexp": logsumexp,
-        "mean": namespace.floating(jnp.mean, float),
-    }
-    return namespace.Xp("JAX", namespace.members_of(jnp) | extras)
+    members = namespace.members_of(jax.scipy.special, names.SPECIAL)
+    members |= {"scatter_add": scatter_add, "mean": namespace.floating(jnp.mean, float)}
+    return namespace.make_xp("JAX", jnp, members)

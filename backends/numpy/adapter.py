@@ -22,7 +22,7 @@ class NumbaAdapter(Adapter):
 
         self._events = event.RecordingListener()
         event.register("numba:compile", self._events)
-        return xp.make(self.settings.dtype)
+        return None  # its rules take no xp
 
     def compilations(self) -> int:
         """Functions compiled at Python's request; those that they call are part of them."""

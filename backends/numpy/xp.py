@@ -3,8 +3,9 @@
 from typing import Any
 
 import numpy as np
+import scipy.special
 
-from gradmark.backends import namespace
+from gradmark.backends import names, namespace
 from gradmark.problems.definition import Function
 from gradmark.problems.types import Array
 
@@ -46,19 +47,21 @@ def in_dtype(members: dict[str, Any], dtype: str) -> dict[str, Any]:
     def from_python(function: Function) -> Function:
         def narrowed(x: Any, *args: Any, **kwargs: Any) -> Array:
             result = function(x, *args, **kwargs)
-            if isinstance(x, int | float | list | tuple) and result.dtype == np.float64:
+            if (
+                isinstance(x, int | float | list | tuple)
+                and getattr(result, "dtype", 0) == np.float64
+            ):
                 return result if args or kwargs else result.astype(dtype)
             return result
 
         return narrowed
 
-    converting = {
-        name: from_python(members[name]) for name in [*namespace.UNARY, "array", "asarray"]
-    }
+    converting = {name: from_python(members[name]) for name in [*names.UNARY, "array", "asarray"]}
     converting["mean"] = namespace.floating(members["mean"], dtype)
     return members | converting | namespace.creating(np, np.dtype(dtype))
 
 
 def make(dtype: str) -> namespace.Xp:
-    members = namespace.members_of(np) | {"scatter_add": scatter_add, "logsumexp": logsumexp}
-    return namespace.Xp("NumPy", in_dtype(members, dtype))
+    members = namespace.members_of(np) | namespace.members_of(scipy.special, names.SPECIAL)
+    members |= {"scatter_add": scatter_add, "logsumexp": logsumexp}
+    return namespace.make_xp("NumPy", members=in_dtype(members, dtype))

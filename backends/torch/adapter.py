@@ -1,21 +1,47 @@
 """PyTorch. Reverse mode is `torch.autograd.grad`, which accepts more code than `torch.func.vjp`."""
 
+import re
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, final
 
 import numpy as np
 import torch
 
-from gradmark.backends.adapter import Adapter, Arrays, Binder, Call, Objective, UnsupportedError
-from gradmark.backends.torch import xp
+from gradmark.backends.adapter import (
+    Adapter,
+    Arrays,
+    Binder,
+    Call,
+    Objective,
+    Stopper,
+    UnsupportedError,
+)
+from gradmark.backends.torch import stops, xp
 from gradmark.problems.definition import Function
 from gradmark.problems.point import Host
 from gradmark.problems.types import Array, Namespace
 
+_LIMITS = {
+    "setup_context|implement the jvp|vmap support|vmap staticmethod": (
+        "torch.func needs setup_context, jvp and a vmap rule on an autograd.Function: "
+        "add them, or use reverse mode"
+    ),
+    "mutate a captured Tensor|Batch norm got a batched tensor": (
+        "torch.func cannot update a module's buffers: call its eval(), or use reverse mode"
+    ),
+    "orward(-mode)? AD|derivative for .* is not implemented|functorch transform|tensor hooks": (
+        "PyTorch has no rule for this in this mode: write it another way"
+    ),
+    "step must be greater than zero": "PyTorch has no negative slice steps: use xp.flip",
+}
+
 
 @final
 class TorchAdapter(Adapter):
+    runs_networks = True
+
     def set_up(self) -> Namespace:
         torch.set_num_threads(self.settings.threads)
         torch.set_default_dtype(getattr(torch, self.settings.dtype))
@@ -67,6 +93,14 @@ class TorchAdapter(Adapter):
             )
         return [f"compiled in pieces, with a graph break at: {cause}" for cause in causes]
 
+    def cannot(self, error: Exception) -> str | None:
+        return next(
+            (remedy for sign, remedy in _LIMITS.items() if re.search(sign, str(error))), None
+        )
+
+    def stopping(self, stopper: Stopper | None, variables: Arrays) -> AbstractContextManager[None]:
+        return stops.stopping(stopper, variables)
+
     def gradient(self, objective: Objective) -> Binder:
         staged = self.staged(objective)
 
@@ -83,7 +117,7 @@ class TorchAdapter(Adapter):
 
 
 def _tracked(arrays: Arrays) -> Arrays:
-    return tuple(array.detach().requires_grad_() for array in arrays)
+    return tuple(torch.nn.Parameter(array) for array in arrays)  # a network expects that class
 
 
 def _pull_back(value: Array, leaves: Arrays, cotangent: Array = None) -> Arrays:

@@ -43,8 +43,17 @@ def logsumexp(a: Tensor, axis: Axis = None, *, keepdims: bool = False) -> Tensor
     return a.logsumexp(tuple(range(a.ndim)) if axis is None else axis, keepdims)
 
 
-def cumsum(a: Tensor, axis: int | None = None) -> Tensor:
-    return a.reshape(-1).cumsum(0) if axis is None else a.cumsum(axis)
+def _running(function: Function) -> Function:
+    return lambda a, axis=None: function(a.reshape(-1), 0) if axis is None else function(a, axis)
+
+
+def _normalising(function: Function) -> Function:
+    running = _running(function)
+    return lambda x, axis=None: running(x, axis).reshape(x.shape)
+
+
+def vector_norm(x: Tensor, *, axis: Axis = None, keepdims: bool = False, ord: Any = 2) -> Any:
+    return torch.linalg.vector_norm(x, ord, axis, keepdims)
 
 
 def norm(x: Tensor, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Any:
@@ -64,6 +73,10 @@ MEMBERS: dict[str, Function] = {
     "argmax": lambda a, axis=None, keepdims=False: a.argmax(axis, keepdims),
     "argmin": lambda a, axis=None, keepdims=False: a.argmin(axis, keepdims),
     "logsumexp": logsumexp,
-    "cumsum": cumsum,
+    "cumsum": _running(torch.cumsum),
+    "cumprod": _running(torch.cumprod),
+    "softmax": _normalising(torch.softmax),
+    "log_softmax": _normalising(torch.log_softmax),
+    "linalg.vector_norm": vector_norm,
     "linalg.norm": norm,
 }

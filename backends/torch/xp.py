@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradmark.backends import namespace
+from gradmark.backends import names, namespace
 from gradmark.backends.torch import reductions
 from gradmark.problems.definition import Function
 
@@ -34,6 +34,11 @@ def _binary(function: Function) -> Function:
         return function(asarray(x1, dtype), asarray(x2, dtype))
 
     return on_tensors
+
+
+def _fourier(name: str) -> Function:
+    transform = getattr(torch.fft, name)
+    return lambda a, n=None, axis=-1, norm=None: transform(a, n, axis, norm)
 
 
 def _tuple(shape: Shape) -> tuple[int, ...]:
@@ -126,12 +131,29 @@ def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Tensor:
 
 
 _SAME = """
-    ravel swapaxes moveaxis broadcast_to where matmul einsum zeros ones zeros_like ones_like
-    full_like arange
+    ravel swapaxes moveaxis broadcast_to where matmul einsum hstack vstack kron
+    zeros ones zeros_like ones_like full_like arange
+    linalg.inv linalg.pinv linalg.cholesky linalg.det linalg.slogdet linalg.solve linalg.eigh
+    linalg.eigvalsh linalg.qr linalg.svd linalg.svdvals linalg.matrix_power linalg.matrix_norm
 """.split()
 
 _RESPELLED: dict[str, Any] = {
     "array": asarray,
+    "floor_divide": _binary(lambda x1, x2: torch.div(x1, x2, rounding_mode="floor")),
+    "equal": _binary(torch.eq),
+    "imag": lambda val: val.imag if val.is_complex() else torch.zeros_like(val),
+    "conj": lambda x: asarray(x).conj().resolve_conj(),
+    "xlogy": torch.special.xlogy,
+    "searchsorted": lambda a, v, side="left": torch.searchsorted(a, v, side=side),
+    "broadcast_arrays": torch.broadcast_tensors,
+    "unstack": lambda x, axis=0: x.unbind(axis),
+    "diagonal": lambda a, offset=0, axis1=0, axis2=1: a.diagonal(offset, axis1, axis2),
+    "vecdot": lambda x1, x2, axis=-1: torch.linalg.vecdot(x1, x2, dim=axis),
+    **{f"fft.{name}": _fourier(name) for name in ("fft", "ifft", "rfft", "irfft")},
+    "fft.fftn": lambda a, s=None, axes=None, norm=None: torch.fft.fftn(a, s, axes, norm),
+    "fft.ifftn": lambda a, s=None, axes=None, norm=None: torch.fft.ifftn(a, s, axes, norm),
+    "fft.fftshift": lambda x, axes=None: torch.fft.fftshift(x, axes),
+    "fft.ifftshift": lambda x, axes=None: torch.fft.ifftshift(x, axes),
     "astype": lambda x, dtype: x.to(dtype),
     "power": lambda x1, x2: x1**x2,
     "reshape": lambda a, shape: a.reshape(shape),
@@ -158,9 +180,11 @@ _WRITTEN_OUT: list[Function] = [
 
 
 def make() -> namespace.Xp:
-    members = namespace.members_of(torch, [*_SAME, *namespace.DTYPES])
-    members |= {name: _unary(getattr(torch, name)) for name in namespace.UNARY}
-    binary = [name for name in namespace.BINARY if name not in _RESPELLED]
+    members = namespace.members_of(torch, [*_SAME, *names.DTYPES])
+    members |= {name: _unary(getattr(torch, name)) for name in names.UNARY}
+    special = [name for name in names.SPECIAL if name not in (*_RESPELLED, *reductions.MEMBERS)]
+    members |= {name: _unary(getattr(torch.special, name)) for name in special}
+    binary = [name for name in names.BINARY if name not in _RESPELLED]
     members |= {name: _binary(getattr(torch, name)) for name in binary}
     members |= {function.__name__: function for function in _WRITTEN_OUT}
-    return namespace.Xp("PyTorch", members | _RESPELLED | reductions.MEMBERS)
+    return namespace.make_xp("PyTorch", members=members | _RESPELLED | reductions.MEMBERS)

@@ -23,7 +23,9 @@ Scale = Literal["rms", "entrywise", "unit"]
 
 def rms(values: Host) -> float:
     peak = float(np.max(np.abs(values)))
-    return peak * math.sqrt(np.mean(np.square(values / peak))) if 0 < peak < math.inf else peak
+    return (
+        peak * math.sqrt(np.mean(np.square(np.abs(values) / peak))) if 0 < peak < math.inf else peak
+    )
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ import numpy as np
 from gradmark.backends.operators import Outcome
 from gradmark.checking.differences import EPSILON, Slopes, rms
 from gradmark.checking.probes import Probe
-from gradmark.problems.point import Host, flatten
+from gradmark.problems.point import Host, dtype_for
+from gradmark.problems.vectors import flatten
 
 DERIVATIVE_TOLERANCE = {"float64": 1e-7, "float32": 1e-4}
 VALUE_TOLERANCE = {"float64": 1e-8, "float32": 2e-3}  # a long float32 sum drifts by 7e-4
@@ -43,13 +44,16 @@ def judge(outcome: Outcome, probe: Probe, dtype: str, partial: bool = False) -> 
 def _malformation(outcome: Outcome, probe: Probe, dtype: str) -> str | None:
     if outcome.value.size != 1:
         return f"the value has shape {outcome.value.shape}: return one number"
+    if outcome.value.dtype.kind == "c":
+        return "the value is complex: return its real part"
     if not np.isfinite(outcome.value).all():
         return f"the value is {outcome.value.item()}, and should be {probe.value:.9g}"
     for got, like in zip(outcome.derivative or [], probe.point.variables, strict=False):
         if got.shape != like.shape:
             return f"the gradient has shape {got.shape}, and should have its input's, {like.shape}"
-        if got.dtype.kind != "f" or got.itemsize < np.dtype(dtype).itemsize:
-            return f"the gradient is {got.dtype}, and should be {dtype}: use the input's dtype"
+        wanted = np.dtype(dtype_for(like, dtype))
+        if got.dtype.kind != wanted.kind or got.itemsize < wanted.itemsize:
+            return f"the gradient is {got.dtype}, and should be {wanted}: use the input's dtype"
         if bad := np.count_nonzero(~np.isfinite(got)):
             return f"the gradient is NaN or infinite in {bad:,} of {got.size:,} entries"
     return None
@@ -65,7 +69,7 @@ def _judge_value(value: float, probe: Probe, dtype: str) -> Judgement:
         return Judgement(error=error)
     return Judgement(
         f"the value is {value:.9g}, but the problem's own function gives {probe.value:.9g}: "
-        f"it computes something else",
+        f"it computes something else. Mend it, or make it a problem of its own",
         error,
     )
 
@@ -73,7 +77,9 @@ def _judge_value(value: float, probe: Probe, dtype: str) -> Judgement:
 def _judge_derivative(
     derivative: list[Host], probe: Probe, slopes: Slopes | None, dtype: str
 ) -> Judgement:
-    wide = next((array.dtype for array in derivative if array.dtype != dtype), None)
+    wide = next(
+        (array.dtype for array in derivative if array.dtype != dtype_for(array, dtype)), None
+    )
     note = None if wide is None else f"it returns a {wide} gradient for {dtype} inputs"
     if slopes is None:
         return Judgement(decided=False, note=note)

@@ -2,18 +2,17 @@
 
 import math
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gradmark.backends.chunks import sampled_entries
 from gradmark.checking.differences import Slopes, find_slopes, rms
+from gradmark.checking.oracle import Evaluate, Oracle
 from gradmark.errors import CellError
 from gradmark.problems import trees
-from gradmark.problems.point import Host, Point, flatten, is_array, is_float, unflatten
-
-Evaluate = Callable[[Point], float]
+from gradmark.problems.point import Host, Point, is_array, is_float
+from gradmark.problems.vectors import flatten, unflatten
 
 DIRECTIONS = 8
 FEWER_DIRECTIONS = 3
@@ -32,7 +31,7 @@ class Probe:
 
 @dataclass(frozen=True)
 class Prober:
-    evaluate: Evaluate
+    oracle: Oracle
     seconds: float  # a budget: past it, fewer and coarser differences are taken
     derivatives: bool
     estimates: bool
@@ -48,7 +47,7 @@ class Prober:
             _other(timed, reseeded),
             *(_nudged(timed, NUDGE / 10**k) for k in range(4)),
         ):
-            if math.isfinite(value := self._value_or_nan(attempt.cast("float64"))):
+            if math.isfinite(value := _value_or_nan(self.oracle.value, attempt.cast("float64"))):
                 probes.append(self._probe(attempt, value, FEWER_DIRECTIONS))
                 decided = any(each.slopes and each.slopes.decisive for each in probes)
                 if decided or len(probes) > 2:
@@ -56,25 +55,27 @@ class Prober:
         return probes
 
     def _sound_value(self, point: Point) -> float:
-        value, again = (self.evaluate(point.cast("float64")) for _ in range(2))
+        value, again = (self.oracle.value(point.cast("float64")) for _ in range(2))
         if not math.isfinite(value):
             raise CellError(
-                "error", f"the loss is {value} at these inputs: keep them inside its domain"
+                "error",
+                f"the loss is {value}, and must be finite: keep the inputs in its domain",
             )
         if not math.isclose(value, again, rel_tol=REPEATABLE, abs_tol=1e-12):
             raise CellError(
                 "error",
                 f"the loss is random: two calls gave {value:.9g} and {again:.9g}. "
-                f"Draw the noise in the inputs function, and pass it in",
+                f"Draw the noise in the inputs function and pass it in, or turn dropout off",
             )
         return value
 
     def _probe(self, point: Point, value: float, count: int) -> Probe:
         wide = point.cast("float64")
         x, like = flatten(wide.variables), wide.variables
+        evaluate = self.oracle.near(wide)
 
         def f(moved: Host) -> float:
-            return self._value_or_nan(wide.with_variables(unflatten(moved.copy(), like)))
+            return _value_or_nan(evaluate, wide.with_variables(unflatten(moved.copy(), like)))
 
         slopes = find_slopes(f, x, count, time.monotonic() + self.seconds / 3)
         entries = sampled_entries(point)
@@ -84,27 +85,30 @@ class Prober:
         deadline = time.monotonic() + self.seconds / 6
         return Probe(point, value, slopes, find_slopes(f, x, 2, deadline, entries, share))
 
-    def _value_or_nan(self, point: Point) -> float:
-        try:
-            with np.errstate(all="ignore"):
-                return self.evaluate(point)
-        except MemoryError:
-            raise
-        except Exception:  # noqa: BLE001 - it ran at the timed point, so this one is off its domain
-            return math.nan
+
+def _value_or_nan(evaluate: Evaluate, point: Point) -> float:
+    try:
+        with np.errstate(all="ignore"):
+            return evaluate(point)
+    except MemoryError:
+        raise
+    except Exception:  # noqa: BLE001 - it ran at the timed point, so this one is off its domain
+        return math.nan
 
 
 def _other(timed: Point, reseeded: Point | None) -> Point:
     """Another seed's inputs are best, since they keep any structure that a rule relies on."""
     if reseeded is not None and _alike(timed, reseeded) and reseeded.digest() != timed.digest():
         pairs = zip(timed.variables, reseeded.variables, strict=True)
-        return reseeded.with_variables(
+        return replace(reseeded, networks=timed.networks).with_variables(
             [_nudge(new, NUDGE) if np.array_equal(old, new) else new for old, new in pairs]
         )
 
     def nudge_data(leaf: Host) -> Host:  # whole numbers are likely labels or masks
         return (
-            _nudge(leaf, NUDGE, fill_zeros=False) if is_float(leaf) and (leaf % 1).any() else leaf
+            _nudge(leaf, NUDGE, fill_zeros=False)
+            if is_float(leaf) and (leaf.real % 1).any()
+            else leaf
         )
 
     moved = replace(timed, inputs=trees.map_leaves(nudge_data, timed.inputs))
@@ -122,7 +126,7 @@ def _alike(one: Point, other: Point) -> bool:
     return all(
         is_array(b) and (a.shape, a.dtype) == (b.shape, b.dtype)
         if is_array(a)
-        else a is b or (isinstance(a, str | int | float) and a == b)
+        else a is b or (isinstance(a, str | int | float | complex) and a == b)
         for a, b in pairs
     )
 

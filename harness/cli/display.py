@@ -1,19 +1,17 @@
-"""Results go to standard output; progress and warnings to standard error."""
+"""Where results go: standard output, and files."""
 
 import re
 import sys
 from pathlib import Path
-from typing import Any, Self, TextIO, cast
+from typing import Any, TextIO, cast
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from gradmark.errors import UsageError
+from gradmark.progress import say
 from gradmark.reports.columns import WIDTH
-from gradmark.reports.labels import plain
 from gradmark.results import store
 from gradmark.results.run import Run
-from gradmark.running import Observer
 
 
 class _Trimmed:
@@ -40,10 +38,6 @@ def print_json(data: Any) -> None:
     print(store.dumps(data, indent=2))
 
 
-def say(message: str) -> None:
-    print(plain(message), file=sys.stderr)
-
-
 def load_run(path: Path | None) -> Run:
     """The latest, if none is named."""
     run = store.load(path or store.latest_path())
@@ -62,46 +56,3 @@ def write_file(path: Path, text: str, append: bool = False) -> None:
             file.write(text)
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}. Choose another name") from None
-
-
-class ProgressBar(Observer):
-    """A bar on a terminal. Elsewhere, a line for each tenth of the way."""
-
-    def __init__(self) -> None:
-        self._live = sys.stderr.isatty()
-        self._tenths = -1
-        self._bar = Progress(
-            BarColumn(),
-            TimeElapsedColumn(),
-            TextColumn("{task.description}", markup=False),
-            console=Console(stderr=True),
-            transient=True,
-            refresh_per_second=2,
-            redirect_stdout=False,
-            redirect_stderr=False,
-            disable=not self._live,
-        )
-        self._task = self._bar.add_task("", total=1.0)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.hide()
-
-    def progress(self, share: float, doing: str) -> None:
-        if self._live:
-            self._bar.update(self._task, completed=share, description=plain(doing))
-            self._bar.start()
-        elif int(10 * share) > self._tenths:
-            self._tenths = int(10 * share)
-            say(f"[{share:.0%}] {doing}")
-
-    def warn(self, message: str) -> None:
-        self.hide()
-        say(f"warning: {message}")
-
-    def hide(self) -> None:
-        """Until the next `progress`, so that something can be printed."""
-        if self._live:
-            self._bar.stop()

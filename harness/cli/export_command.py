@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gradmark.cli import display
 from gradmark.errors import unknown
+from gradmark.progress import say
 from gradmark.reports import junit, markdown
 from gradmark.results import exports
 from gradmark.results.run import Run
@@ -39,7 +40,7 @@ def export(path: Path | None, form: str, out: Path | None) -> None:
         raise unknown("format", form, FORMATS)
     run = display.load_run(path)
     if form in NUMERIC and (left_out := len(run.head_cells) - len(exports.timed_cells(run))):
-        display.say(f"warning: {left_out} cells without a checked, whole timing are left out")
+        say(f"warning: {left_out} cells without a checked, whole timing are left out")
     text = FORMATS[form](run)
     if out:
         display.write_file(out, text)

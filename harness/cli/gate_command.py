@@ -11,6 +11,7 @@ from gradmark.cli.options import Given, selection_of
 from gradmark.errors import UsageError
 from gradmark.gating.config import load_policy
 from gradmark.gating.gate import Terms, run_gate
+from gradmark.progress import ProgressBar, say
 from gradmark.reports.junit import findings_junit
 from gradmark.reports.markdown import findings_markdown
 from gradmark.reports.terminal import print_findings
@@ -38,16 +39,16 @@ class Outputs:
             try:
                 display.write_file(Path(summary), f"\n{findings_markdown(findings)}", append=True)
             except UsageError as error:  # it must not change the verdict
-                display.say(f"warning: {error}")
+                say(f"warning: {error}")
         return int(findings.verdict == "fail")
 
 
 def gate(given: Given, terms: Terms, out: Path | None, outputs: Outputs) -> int:
     request = running.Request(selection_of(given), ["bench", *sys.argv[1:]])
-    with display.ProgressBar() as bar:
+    with ProgressBar() as bar:
         run = run_gate(request, terms, out, bar)
     assert run.findings
-    display.say(f"Stored in {run.path}")
+    say(f"Stored in {run.path}")
     return outputs.publish(run.findings)
 
 

@@ -53,6 +53,7 @@ def _backend(backend: Backend) -> dict[str, Any]:
 def _print_problem(console: Console, problem: Description) -> None:
     parameters = {
         name: "|".join(map(str, dict.fromkeys([each.default, *(each.allowed or [])])))
+        + "|FILE" * (each.file_unsets is not None)
         for name, each in problem.parameters.items()
     }
     sizes = [f"{name} ({assignments_text(size)})" for name, size in problem.sizes.items() if size]

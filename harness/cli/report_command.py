@@ -5,6 +5,7 @@ from pathlib import Path
 
 from gradmark.cli import display
 from gradmark.errors import UsageError
+from gradmark.progress import say
 from gradmark.reports.html import page
 from gradmark.reports.html.contents import Contents
 
@@ -17,15 +18,13 @@ def report(paths: list[Path], out: Path, plots: Path | None, show: bool) -> None
     print(out)
     if plots:
         try:
-            display.say(
-                f"Saved {page.save_plots(contents, plots)} plots in {plots}, as PNG and SVG"
-            )
+            say(f"Saved {page.save_plots(contents, plots)} plots in {plots}, as PNG and SVG")
         except OSError as error:
             raise UsageError(
                 f"cannot write {plots}: {error.strerror}. Name another folder"
             ) from None
     if show and not webbrowser.open(out.resolve().as_uri()):
-        display.say(f"warning: no browser was found: open {out} yourself")
+        say(f"warning: no browser was found: open {out} yourself")
 
 
 def _runs_at(path: Path) -> list[Path]:

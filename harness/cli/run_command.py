@@ -8,6 +8,7 @@ from gradmark import running
 from gradmark.cli import display
 from gradmark.cli.options import Given, selection_of
 from gradmark.errors import UsageError
+from gradmark.progress import ProgressBar, say
 from gradmark.reports.terminal import print_group, print_sweep
 from gradmark.results.cell import Cell, groups
 from gradmark.results.run import Run
@@ -16,7 +17,7 @@ from gradmark.results.scaling import sweeps
 INTERRUPTED = 130
 
 
-class _Terminal(display.ProgressBar):
+class _Terminal(ProgressBar):
     """Prints each group as soon as its race has ended."""
 
     def __init__(self, tables: bool, timed: bool) -> None:
@@ -50,12 +51,12 @@ def run(given: Given, out: Path | None, resume: Path | None, as_json: bool, time
             terminal.hide()
             if terminal.path:
                 command = ["bench", "run" if timed else "check", "--resume", str(terminal.path)]
-                display.say(f"Stopped. To finish: {shlex.join(command)}")
+                say(f"Stopped. To finish: {shlex.join(command)}")
             return INTERRUPTED
     if as_json:
         display.print_json(done.to_json())
     else:
         for sweep in sweeps(done.cells):
             print_sweep(display.results_console(), sweep)
-    display.say(f"Stored in {done.path}")
+    say(f"Stored in {done.path}")
     return int(done.has_findings)

@@ -59,6 +59,7 @@ class References:
                     track.errand_seconds,
                     source=cell.problem.source,
                     name=it.problem,
+                    using=cell.problem.implementations[0].using,
                     params=it.params,
                     op=it.op,
                     dtype=it.dtype,

@@ -39,7 +39,7 @@ class Site:
         """With the threads limited, and every compiler's cache empty and private."""
         ours = STEADY_HEAP | dict.fromkeys(THREAD_LIMITS, str(threads))
         ours |= {name: str(scratch / name.lower()) for name in COMPILER_CACHES}
-        ours["JAX_ENABLE_COMPILATION_CACHE"] = "false"
+        ours |= {"JAX_ENABLE_COMPILATION_CACHE": "false", "JAX_PLATFORMS": "cpu"}
         ours[SHIPPED] = str(scratch.parent)
         if self.tree:
             ours[TREE] = self.tree.to_text()

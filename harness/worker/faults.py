@@ -2,12 +2,14 @@
 
 import re
 import traceback
+from collections.abc import Sequence
 
-from gradmark.backends.adapter import Adapter, UnsupportedError
+from gradmark.backends.adapter import Adapter, Settings, UnsupportedError, load_adapter
 from gradmark.backends.operators import MalformedResultError
 from gradmark.errors import CellError
-from gradmark.locating import at_users_line, printed_frames
+from gradmark.locating import Frame, at_users_line, printed_frames
 from gradmark.problems.errors import ProblemError
+from gradmark.worker import mistakes
 
 LONGEST_MESSAGE = 300
 # XLA's and torch's are not MemoryError.
@@ -23,20 +25,43 @@ def diagnose(error: BaseException, adapter: Adapter | None = None) -> CellError:
         return CellError("unsupported", f"{error}{_where(error)}")
     if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
         return CellError("oom", f"{explain(error)}: try a smaller --size or --param")
-    if adapter and isinstance(error, Exception) and (remedy := adapter.cannot(error)):
-        return CellError("unsupported", f"{explain(error)}. {remedy}")
-    return CellError("error", explain(error))
+    if adapter and isinstance(error, Exception) and (limit := adapter.cannot(error)):
+        return CellError("unsupported", f"{_summary(error)}{_where(error)}. {limit}")
+    traced = adapter is not None and adapter.settings.backend.mode != "rule"
+    return CellError("error", explain(error, traced=traced))
 
 
-def explain(error: BaseException) -> str:
+def start_adapter(settings: Settings) -> Adapter:
+    family = settings.backend.family
+    try:
+        adapter = load_adapter(settings)
+        if not settings.reference:
+            adapter.warm_up()
+    except ImportError as error:
+        reason = f"{family.name} cannot be imported ({error}): {family.install}"
+        raise CellError("unavailable", reason) from error
+    except Exception as error:
+        reason = f"{settings.backend.name} does not start: {explain(error)}"
+        raise CellError("unavailable", reason) from error
+    return adapter
+
+
+def explain(error: BaseException, otherwise_at: Sequence[Frame] = (), traced: bool = False) -> str:
+    where = _where(error) or at_users_line(otherwise_at)
     if isinstance(error, ProblemError):
-        return f"{error}{_where(error)}"
+        return f"{error}{where}"
+    advice = mistakes.remedy(error, where, traced)
+    # Where the mistake is known, a framework's own advice would only distract.
+    return f"{_summary(error, 1)}{where}: {advice}" if advice else f"{_summary(error)}{where}"
+
+
+def _summary(error: BaseException, most_lines: int = 2) -> str:
     message = error.msg if isinstance(error, SyntaxError) else str(error)
     lines = [line.strip() for line in message.splitlines() if line.strip()]
-    gist = " ".join(lines[:2])
+    gist = " ".join(lines[:most_lines])
     if len(gist) > LONGEST_MESSAGE:
         gist = gist[:LONGEST_MESSAGE] + "…"
-    return f"{type(error).__name__}{': ' if gist else ''}{gist}{_where(error)}"
+    return f"{type(error).__name__}{': ' if gist else ''}{gist}"
 
 
 def _where(error: BaseException) -> str:

@@ -1,26 +1,32 @@
 """Makes a race's inputs and their reference, once, and leaves them in a file for its cells."""
 
 import pickle
+import random
+import sys
 import warnings
 from pathlib import Path
 from typing import Any
 
-from gradmark.backends.adapter import Settings, load_adapter
-from gradmark.backends.catalogue import REFERENCE
-from gradmark.backends.operators import MalformedResultError, Value
-from gradmark.checking.probes import Evaluate, Probe, Prober
+import numpy as np
+
+from gradmark.backends.adapter import Settings
+from gradmark.backends.catalogue import reference_for
+from gradmark.checking.oracle import Oracle
+from gradmark.checking.probes import Probe, Prober
 from gradmark.errors import CellError, UsageError
+from gradmark.locating import at_users_line
 from gradmark.problems.definition import Problem
 from gradmark.problems.description import real_parameters
 from gradmark.problems.errors import ProblemError
 from gradmark.problems.loading import load_problems
 from gradmark.problems.point import Point
-from gradmark.worker.faults import explain
+from gradmark.worker.faults import explain, start_adapter
 
 
 def make_reference(
     source: str,
     name: str,
+    using: str | None,
     params: dict[str, Any],
     op: str,
     dtype: str,
@@ -29,16 +35,24 @@ def make_reference(
     seconds: float,
     path: str,
 ) -> dict[str, Any]:
+    # First, so that what the user's file makes as it is imported is float64 too.
+    adapter = start_adapter(Settings(reference_for(using), reference=True))
     problem = load_problems(source)[name]
     params = real_parameters(problem, params)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         try:
-            timed = Point.make(problem, params, seed, dtype)
+            timed = _point(problem, params, seed, dtype)
         except ProblemError as error:
-            raise UsageError(f"{name}: {explain(error)}") from error
-    prober = Prober(_evaluator(problem, timed), seconds, op != "value", estimates)
-    probes = prober.probes(timed, _reseeded(problem, params, seed + 1, dtype))
+            place = problem.definition.place if "wrt" in str(error) else []
+            raise UsageError(f"{name}: {explain(error, place)}") from error
+    prober = Prober(Oracle(adapter, problem.definition, timed), seconds, op != "value", estimates)
+    try:
+        probes = prober.probes(timed, _reseeded(problem, params, seed + 1, dtype))
+    except CellError as error:
+        raise CellError(
+            error.status, error.reason + at_users_line(problem.definition.place)
+        ) from error
     with Path(path).open("wb") as file:
         _dump(probes, file)
     notes = [str(each.message) for each in caught if each.category is UserWarning]
@@ -60,27 +74,17 @@ def _dump(probes: list[Probe], file: Any) -> None:
     dump(probes, file, protocol=5)
 
 
+def _point(problem: Problem, params: dict[str, Any], seed: int, dtype: str) -> Point:
+    """The global generators are seeded too, since a network draws its weights from one."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(seed)
+    return Point.make(problem, params, seed, dtype)
+
+
 def _reseeded(problem: Problem, params: dict[str, Any], seed: int, dtype: str) -> Point | None:
     try:
-        return Point.make(problem, params, seed, dtype)
+        return _point(problem, params, seed, dtype)
     except Exception:  # noqa: BLE001 - nobody asked for this seed; the timed point is nudged instead
         return None
-
-
-def _evaluator(problem: Problem, point: Point) -> Evaluate:
-    operation = Value(load_adapter(Settings(REFERENCE)), problem.definition, point)
-
-    def evaluate(at: Point) -> float:
-        try:
-            value = operation.read(operation.bind(operation.signature.put(at))()).value
-        except MalformedResultError as error:
-            raise CellError("error", f"{error}: the loss must return one number") from error
-        if value.size != 1:
-            raise CellError(
-                "error",
-                f"the loss has shape {value.shape}, and must be one number: "
-                f"return its xp.sum or xp.mean",
-            )
-        return float(value.item())
-
-    return evaluate

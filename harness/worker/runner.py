@@ -6,13 +6,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from gradmark.backends.adapter import Adapter, Settings, load_adapter
+from gradmark.backends.adapter import Adapter, Settings
 from gradmark.backends.catalogue import BACKENDS
 from gradmark.backends.operators import make_operation
 from gradmark.errors import CellError
+from gradmark.locating import at_users_line
 from gradmark.problems.loading import load_problems
 from gradmark.worker import memory, timing
-from gradmark.worker.faults import explain
+from gradmark.worker.faults import start_adapter
 from gradmark.worker.referee import load_probes
 from gradmark.worker.subject import Subject
 
@@ -26,16 +27,8 @@ class Runner:
 
     def start(self, backend: str, dtype: str, threads: int) -> float:
         """Import the framework and pay its one-off costs. Returns the seconds that took."""
-        family = BACKENDS[backend].family
         started = time.perf_counter()
-        try:
-            self.adapter = load_adapter(Settings(BACKENDS[backend], dtype, threads))
-            self.adapter.warm_up()
-        except ImportError as error:
-            reason = f"{family.name} cannot be imported ({error}): {family.install}"
-            raise CellError("unavailable", reason) from error
-        except Exception as error:
-            raise CellError("unavailable", f"{backend} does not start: {explain(error)}") from error
+        self.adapter = start_adapter(Settings(BACKENDS[backend], dtype, threads))
         self._compiled_at_start = self._compilations()
         return time.perf_counter() - started
 
@@ -48,6 +41,7 @@ class Runner:
         compiled = self._compilations() > self._compiled_at_start
         self._import_compile_s = time.perf_counter() - started if compiled else 0.0
         self._reference = reference
+        self._implementation = self._problem.implementation(variant)
         self._subjects["main"] = self._subject(variant, op, options)
 
     def cold(self, longest_call_s: float) -> dict[str, Any]:
@@ -72,12 +66,14 @@ class Runner:
     def check(self) -> dict[str, Any]:
         subject, probes = self._subjects["main"], load_probes(self._reference)
         findings = subject.check(probes)
-        is_rule = subject.operation.adapter.settings.backend.mode == "rule"
+        is_rule = self._implementation.kind == "rule"
         quick = (
             is_rule and not findings.fault and timing.seconds_a_call(subject.call) < MEMO_LIMIT_S
         )
         if quick and subject.remembers(probes[0].point):
             findings.fault = "it is far quicker at inputs that it has seen: do not cache answers"
+        if findings.fault:
+            findings.fault += at_users_line(self._implementation.place)
         return asdict(findings)
 
     def add_value(self, variant: str) -> str | None:
@@ -95,8 +91,11 @@ class Runner:
         before = self._compilations()
         sample = timing.sample(self._subjects[which].call, about)
         if self._compilations() > before:
+            assert self.adapter
+            backend = self.adapter.settings.backend
             raise CellError(
-                "error",
+                # Eager JAX does so by itself for every scan, through no fault of the code.
+                "error" if backend.compiled or backend.mode == "rule" else "unsupported",
                 "it compiled again while being timed, so it has no steady time: define what is "
                 "compiled once, outside the function, and keep shapes and static values fixed",
             )

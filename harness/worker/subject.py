@@ -10,7 +10,8 @@ from gradmark.backends.operators import Operation, Outcome
 from gradmark.checking.differences import rms
 from gradmark.checking.judge import Judgement, judge
 from gradmark.checking.probes import Probe
-from gradmark.problems.point import Point, flatten
+from gradmark.problems.point import Point
+from gradmark.problems.vectors import flatten
 
 MEMO_TRIALS = 3
 MEMO_SPEED_UP = 20
@@ -40,6 +41,7 @@ class Subject:
 
     def check(self, probes: list[Probe]) -> Findings:
         timed, *others = probes
+        self._reset_state(timed.point)
         first, judgement = self._try(timed)
         findings = _findings(first, judgement, whole=self.operation.share == 1)
         judgements = [judgement]
@@ -83,18 +85,19 @@ class Subject:
         return outcome, judge(outcome, probe, self._dtype, partial=self.operation.share < 1)
 
     def _changed(self, original: Point) -> bool:
-        get = self.operation.adapter.get
-        now = [*self._arguments.variables, *self._arguments.constants]
-        before = self.operation.signature.arrays(original)
-        return not all(
-            np.array_equal(get(a), b, equal_nan=True) for a, b in zip(now, before, strict=True)
-        )
+        return self.operation.signature.changed(self._arguments, original)
 
     def _move_to(self, point: Point) -> None:
         """In place, so that an answer cached by an array's address is seen to be stale."""
         for ours, theirs in zip(self._point.arrays, point.arrays, strict=True):
             ours[...] = theirs
         self.rebind()
+
+    def _reset_state(self, original: Point) -> None:
+        """A network's buffers move with every call, and the reference saw them as they began."""
+        for name in (network.state_name for network in original.networks.values()):
+            for key, array in original.inputs[name].items():
+                self._point.inputs[name][key][...] = array
 
     def _differ(self, one: Probe, other: Probe) -> bool:
         visible = 100 * float(np.finfo(self._dtype).eps)
@@ -124,7 +127,7 @@ def _is_small(judgement: Judgement) -> bool:
 def _findings(outcome: Outcome, judgement: Judgement, whole: bool) -> Findings:
     findings = Findings(rel_error=judgement.error, fault=judgement.fault)
     findings.may_be_round_off = _is_small(judgement)
-    if outcome.value.size == 1:
+    if outcome.value.size == 1 and outcome.value.dtype.kind != "c":
         findings.value = float(outcome.value.item())
     if outcome.derivative and whole and (flat := flatten(outcome.derivative)).size:
         findings.derivative_norm = rms(flat) * flat.size**0.5

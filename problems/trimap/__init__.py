@@ -1,12 +1,13 @@
 """TriMap's triplet loss (Amid and Warmuth, arXiv:1910.00204): gathers forward, scatters back."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from numpy.random import Generator
 
 from gradmark.problems.definition import Inputs, problem
 from gradmark.problems.errors import require_at_least
 from gradmark.problems.lazy import LazyModule
+from gradmark.problems.markers import OrFile
 from gradmark.problems.types import Array, Namespace
 
 kernels = LazyModule("gradmark.problems.trimap.kernels")
@@ -14,8 +15,9 @@ kernels = LazyModule("gradmark.problems.trimap.kernels")
 
 def inputs(
     rng: Generator,
-    data: Literal["digits", "swiss-roll"] = "digits",
-    n: int = 300,
+    data: Annotated[Literal["digits", "swiss-roll"], OrFile(unsets=("n",))] = "digits",
+    label: str | int | None = None,
+    n: int | None = 300,
     dim: int = 2,
     inliers: int = 12,
     outliers: int = 4,
@@ -26,8 +28,9 @@ def inputs(
 
     require_at_least(1, dim=dim, inliers=inliers, outliers=outliers)
     require_at_least(0, random=random)
-    require_at_least(triplets.fewest_points(inliers), n=n)
-    points = triplets.normalise(datasets.sample(rng, data, n))
+    points = triplets.normalise(
+        datasets.sample(rng, data, label, n, triplets.fewest_points(inliers))
+    )
     (i, j, k), weights = triplets.draw(rng, points, inliers, outliers, random)
     return {"Y": triplets.principal_scores(rng, points, dim), "i": i, "j": j, "k": k, "w": weights}
 

@@ -6,13 +6,35 @@ import numpy as np
 from numpy.random import Generator
 from sklearn.datasets import load_digits, make_swiss_roll
 
+from gradmark.problems.data import read_data
+from gradmark.problems.data.table import Label
+from gradmark.problems.errors import ProblemError, require_at_least
 from gradmark.problems.point import Host
 
+BUILT_IN = ("digits", "swiss-roll")
 JITTER = 0.5  # the digits' pixels run from 0 to 16
 
 
-def sample(rng: Generator, data: str, n: int) -> Host:
-    """`n` seeded rows of a data set."""
+def sample(rng: Generator, data: str, label: Label, n: int | None, fewest: int) -> Host:
+    """`n` seeded rows of a data set, since files are often sorted by label; or all of a file's."""
+    if n is not None:
+        require_at_least(fewest, n=n)
+        if data in BUILT_IN:
+            if label is not None:
+                raise ProblemError(
+                    f"label names a column of a file, and {data} is none: leave it out"
+                )
+            return _built_in(rng, data, n)
+    points = read_data(data, label).values
+    if len(points) < (n or fewest):
+        remedy = "lower --param n" if n else "add rows, or lower --param inliers"
+        raise ProblemError(
+            f"{data} has too few points: {len(points):,}, of {n or fewest:,} needed; {remedy}"
+        )
+    return points if n is None else points[rng.permutation(len(points))[:n]]
+
+
+def _built_in(rng: Generator, data: str, n: int) -> Host:
     if data == "swiss-roll":
         return np.asarray(make_swiss_roll(n, random_state=rng.integers(2**31))[0])
     digits: Host = load_digits().data

@@ -1,0 +1,80 @@
+"""gradmark from Python: in a script, with or without a `__main__` guard, or in a notebook."""
+
+import io
+import os
+import sys
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Unpack
+
+from rich.console import Console
+
+from gradmark import running, shorthand
+from gradmark.errors import UsageError
+from gradmark.problems.shipping import SHIPPED
+from gradmark.progress import ProgressBar
+from gradmark.reports.columns import WIDTH
+from gradmark.reports.fragment import run_fragment
+from gradmark.reports.terminal import print_run
+from gradmark.results import exports, store
+from gradmark.results import run as records
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Run(records.Run):
+    """A finished run. It prints as its tables, and shows as them in Jupyter."""
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each cell, with the record's fields, and `param_NAME` for each parameter."""
+        import pandas as pd
+
+        return pd.DataFrame(
+            exports.flat_row(cell) | {f"param_{k}": v for k, v in cell.identity.params.items()}
+            for cell in self.cells
+        )
+
+    def __repr__(self) -> str:
+        text = io.StringIO()
+        print_run(Console(file=text, width=WIDTH, color_system=None, force_jupyter=False), self)
+        return "\n".join(line.rstrip() for line in text.getvalue().rstrip().splitlines())
+
+    def _repr_html_(self) -> str:
+        return run_fragment(self)
+
+
+def run(
+    problem: shorthand.Problems,
+    backend: shorthand.Many[str] = "all",
+    *,
+    out: str | os.PathLike[str] | None = None,
+    progress: bool = True,
+    **options: Unpack[shorthand.Options],
+) -> Run:
+    """Check, time and store a problem, as `bench run` does.
+
+    `problem` is a decorated function, a built-in name or a file. The other arguments are the
+    command's options; `params` and `options` are dicts, and a list sweeps. A failed cell is a row,
+    and bad usage raises `gradmark.UsageError`.
+    """
+    if SHIPPED in os.environ:  # or each worker would start workers of its own, without end
+        raise UsageError(
+            "a worker imported a file that calls gradmark.run: put that call under "
+            '`if __name__ == "__main__":`'
+        )
+    selection, objects = shorthand.select(problem, backend, **options)
+    request = running.Request(selection, ["python", *sys.argv], objects=objects)
+    with ProgressBar() as bar:
+        done = running.start(
+            request, Path(out) if out else None, bar if progress else running.Observer()
+        )
+    return Run(**vars(done))
+
+
+def load(path: str | os.PathLike[str] | None = None) -> Run:
+    """Open a stored run or gate; by default the latest. A damaged line gives a warning."""
+    stored = store.load(store.latest_path() if path is None else path)
+    for message in stored.warnings:
+        warnings.warn(message, stacklevel=2)
+    return Run(**vars(stored))

@@ -1,0 +1,53 @@
+"""The usual mistakes in differentiated code, known by their symptoms, and the remedy for each."""
+
+import re
+
+_NUMPY = (
+    "NumPy cannot follow a traced array: call xp's function, or the framework's, in place of np's"
+)
+_BRANCH = (
+    "an `if` or `while` on a traced value cannot be compiled or batched: use xp.where(test, a, b)"
+)
+_ASSIGNMENT = (
+    "an array cannot be assigned into here: build a new one with xp.where, xp.scatter_add "
+    "or xp.concatenate"
+)
+_SYMPTOMS = [
+    (r"TracerBoolConversionError|data-dependent control flow", _BRANCH),
+    (
+        r"does not support item assignment|arrays are immutable|destination is read-only"
+        r"|output array is read-only|in-place operation|inplace operation|inplace arithmetic",
+        _ASSIGNMENT,
+    ),
+    (
+        r"TracerArrayConversionError|Can't call numpy\(\)|of type (numpy\.)?ArrayBox"
+        r"|Cannot access data pointer",
+        _NUMPY,
+    ),
+    (
+        r"ConcretizationTypeError|TracerIntegerConversionError|not 'ArrayBox'",
+        "a traced value cannot become a Python number: keep it an array, and pass sizes as ints",
+    ),
+    (
+        r"NonConcreteBooleanIndexError",
+        "a boolean index has no fixed shape: use xp.where(mask, x, 0)",
+    ),
+    (
+        r"'dict' object is not callable",
+        'a torch.nn.Module reaches only code with using="torch"; other code gets its parameters',
+    ),
+    (
+        r"ModuleNotFoundError",
+        "install it into this environment, or put it beside the problem's file",
+    ),
+    (r"^(SyntaxError|IndentationError|TabError)", "mend that line"),
+]
+
+
+def remedy(error: BaseException, where: str, traced: bool = False) -> str | None:
+    """`where` quotes the user's line; `traced` says that an AD backend was running it."""
+    symptom = f"{type(error).__name__}: {error}"
+    for pattern, advice in _SYMPTOMS:
+        if re.search(pattern, symptom):
+            return advice
+    return _NUMPY if traced and re.search(r"\b(np|numpy|math|scipy)\.\w", where) else None

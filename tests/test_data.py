@@ -1,0 +1,142 @@
+import gzip
+import pickle
+
+import numpy as np
+import pytest
+from numpy.lib import format as npy
+
+from gradmark import read_data
+from gradmark.problems.data import rows
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+NUMBERS = [[1.5, -2.0, 1234.5], [0.25, 4.0, 6.0], [7.0, 8e-3, 9.0]]
+CLEAN = "1.5,-2,1234.5\n0.25,4,6\n7,8e-3,9\n"
+SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
+
+
+def saved(tmp_path, content, name="data.csv"):
+    path = tmp_path / name
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        CLEAN.rstrip(),
+        "a,b,c\n" + CLEAN,
+        "x,2019,2020\n" + CLEAN,
+        "0,1,2\n" + CLEAN,
+        "# a,b,c\n" + CLEAN,
+        "Results of 2026\n\na,b,c\n" + CLEAN,
+        "Results,,\n" + CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n,,\r\n\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", ",\n"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", "  "),
+        CLEAN.replace("1234.5", '"1,234.5"').replace("-", "\u2212"),
+        SEMICOLONS,
+        "sep=;\nLänge, mm;b;c\n" + SEMICOLONS.replace("1234,5", "1.234,5"),
+        ("Länge;b;c\n" + SEMICOLONS.replace("1234", "1\xa0234")).encode("cp1252"),
+        CLEAN.replace(",", "\t").encode("utf-16"),
+        gzip.compress(CLEAN.encode()),
+        ",a,b,c\n0,1.5,-2,1234.5\n1,0.25,4,6\n2,7,8e-3,9\n",
+        'p,1.5,-2,1234.5\n"q, r",0.25,4,6\n,7,8e-3,9\nTotal,8.75,2.008,1249.5\n',
+    ],
+)
+def test_a_file_as_people_save_it_gives_the_same_numbers(tmp_path, content):
+    assert read_data(saved(tmp_path, content)).values.tolist() == NUMBERS
+
+
+@pytest.mark.parametrize("label", ["c", "C", -2, "2"])
+def test_the_label_and_text_are_set_aside(tmp_path, label):
+    with pytest.warns(UserWarning, match="set aside as text: who"):
+        data = read_data(saved(tmp_path, "a,b,c,who\n1,2,3,x\n4,5,6,y\n"), label)
+    assert (data.values.tolist(), data.labels.tolist(), data.columns) == (
+        [[1, 2], [4, 5]],
+        [3, 6],
+        ["a", "b"],
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a,b\n1,2\n\n3,\n5,6\n", "line 4 has '' for b, which is a missing value"),
+        ("NA,2\n3,4\n5,6\n", "line 1 has 'NA'"),
+        ("1,2\n3,nan\n5,6\n", "line 2 has 'nan'"),
+        ("1.5,oops\n3,4\n5,6\n", "line 1 has 'oops'"),
+        ("1,2\n3,1_0\n5,6\n", "line 2 has '1_0'"),
+        ("1,2\n3,4\n5\n7,8\n", "line 3 has 1 cells"),
+        ("1,2\n3,4,5\n6,7\n8,9\n", "line 2 has 3 cells"),
+        ("1,5;2\n3.25;4\n5;6\n", "line 2 has '3.25'"),
+        ('"1,234",2\n3,4\n', "could be a decimal or a number in the thousands"),
+        ("", "no numbers"),
+        ("a,b\n", "no numbers"),
+        (b"\x00\x01\x02", "neither text nor"),
+        (gzip.compress(CLEAN.encode())[:-9], "damaged"),
+    ],
+)
+def test_what_cannot_be_read_for_certain_names_the_row_or_the_cause(tmp_path, content, message):
+    with pytest.raises(ValueError, match=message):
+        read_data(saved(tmp_path, content))
+
+
+def test_numpy_files(tmp_path):
+    np.save(tmp_path / "a.npy", NUMBERS)
+    np.savez_compressed(tmp_path / "a.npz", points=NUMBERS, kind=["x", "y", "z"])
+    assert read_data(tmp_path / "a.npy", label=0).labels.tolist() == [1.5, 0.25, 7]
+    data = read_data(tmp_path / "a.npz", label="kind")
+    assert (data.values.tolist(), data.labels.tolist()) == (NUMBERS, ["x", "y", "z"])
+    np.save(tmp_path / "a.npy", [[1, 2], [np.nan, 4]])
+    with pytest.raises(ValueError, match="row 2, column 1"):
+        read_data(tmp_path / "a.npy")
+
+
+class Trap:
+    def __reduce__(self):
+        return pytest.fail, ("it was unpickled",)
+
+
+def test_nothing_is_unpickled(tmp_path):
+    objects = np.array([Trap()], dtype=object)
+    np.save(tmp_path / "a.npy", objects)
+    np.savez(tmp_path / "a.npz", objects)
+    for path in (tmp_path / "a.npy", tmp_path / "a.npz", saved(tmp_path, pickle.dumps(Trap()))):
+        with pytest.raises(ValueError, match="pickle"):
+            read_data(path)
+
+
+def test_beyond_the_limit_it_refuses_before_it_reads(tmp_path, monkeypatch):
+    with (tmp_path / "a.npy").open("wb") as file:
+        npy.write_array_header_1_0(
+            file, {"descr": "<f8", "fortran_order": False, "shape": (10**9, 9)}
+        )
+    with (tmp_path / "a.csv").open("wb") as file:
+        file.truncate(1 << 40)
+    monkeypatch.setattr(rows, "MOST_TEXT_BYTES", 1000)
+    for path in (
+        tmp_path / "a.npy",
+        tmp_path / "a.csv",
+        saved(tmp_path, gzip.compress(b"1\n" * 999)),
+    ):
+        with pytest.raises(ValueError, match="the limit is 100,000,000 numbers"):
+            read_data(path)
+
+
+def test_trimap_takes_all_of_a_file_with_duplicate_points(project):
+    points = np.repeat(np.random.default_rng(0).normal(size=(5, 3)), 8, axis=0)
+    np.save(project.folder / "clean.npy", points)
+    body = "".join(f"{';'.join(map(str, row))};kind {at};7\r\n" for at, row in enumerate(points))
+    project.write("messy.csv", "\ufeffMy points\r\nx;y;z;name;class\r\n" + body.replace(".", ","))
+    command = "check --problem trimap --backend numpy --dtype float32 --param data="
+    [clean], [messy] = (
+        project.cells(command + each) for each in ("clean.npy", "messy.csv --param label=class")
+    )
+    assert (messy["status"], messy["params"]["n"]) == ("ok", None)
+    assert messy["inputs_digest"] == clean["inputs_digest"]
+    assert "set aside as text: name" in messy["notes"][0]
+    assert "too few points: 40, of 41" in project.refusal(command + "clean.npy --param n=41")
+    assert "the path of a file" in project.refusal(command + "digit")
