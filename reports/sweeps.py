@@ -8,7 +8,14 @@ from gradmark.results import scaling
 from gradmark.results.cell import Cell
 from gradmark.results.scaling import Curve, Sweep
 
-HEADINGS = ["<backend", "<variant", "time exponent", "memory exponent", "sizes fitted"]
+HEADINGS = [
+    "<backend",
+    "<variant",
+    "time exponent",
+    "at the last step",
+    "memory exponent",
+    "sizes fitted",
+]
 
 
 def title(sweep: Sweep) -> str:
@@ -37,6 +44,7 @@ def rows(sweep: Sweep) -> list[list[str]]:
             curve.cell.identity.backend,
             variant_text(curve.cell, peers(sweep)),
             "~" * curve.estimated + _exponent(curve.exponent(scaling.seconds)),
+            "~" * curve.estimated + _exponent(curve.exponent(scaling.seconds, largest=2)),
             _exponent(curve.exponent(scaling.memory)),
             str(len(curve.values(scaling.seconds))),
         ]

@@ -30,9 +30,9 @@ class Curve:
         measured = {x: figure(cell) for x, cell in self.points.items() if cell.status in MEASURED}
         return {x: y for x, y in measured.items() if y and y > 0}
 
-    def exponent(self, figure: Figure) -> float | None:
-        """The p of size^p, by least squares on the logs."""
-        values = self.values(figure)
+    def exponent(self, figure: Figure, largest: int | None = None) -> float | None:
+        """The p of size^p, by least squares on the logs: of all sizes, or the `largest` few."""
+        values = dict(list(self.values(figure).items())[-(largest or 0) :])
         if len(values) < 2:
             return None
         return linear_regression([*map(math.log, values)], [*map(math.log, values.values())]).slope

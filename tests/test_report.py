@@ -237,7 +237,7 @@ def test_a_real_sweep_from_the_terminal_to_the_opened_page(browser, project):
     ).stdout
     assert "skipped, since it timed out at n=20000" in " ".join(shown.split())
     assert re.search(
-        r"numpy-rule +sound +\S+ +(0\.99|1\.00) +3", shown
+        r"numpy-rule +sound +\S+ +\S+ +(0\.99|1\.00) +3", shown
     )  # its memory is its gradient
 
     project.write("viewer", '#!/bin/sh\necho "$1" > opened\n').chmod(0o755)

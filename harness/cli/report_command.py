@@ -13,7 +13,7 @@ from gradmark.reports.html.contents import Contents
 def report(paths: list[Path], out: Path, plots: Path | None, show: bool) -> None:
     files = [file for path in paths for file in _runs_at(path)]
     files = list({file.resolve(): file for file in files}.values())
-    contents = Contents([display.load_run(file) for file in files or [None]])
+    contents = Contents([*map(display.load_run, files)] or [display.load_run(None)])
     display.write_file(out, page.render(contents))
     print(out)
     if plots:

@@ -48,7 +48,7 @@ def read(file: IO[bytes], label: Label) -> Data:
         return (row for row in rows if row.line >= shape.first_line)
 
     spelling = spelling_of(body(), columns, rows.delimiter)
-    values, labels = [], []
+    values, labels = list[Host](), list[str]()
     for row, following in itertools.pairwise(itertools.chain(body(), [None])):
         assert row
         if following is None and values and any(map(_TOTAL.fullmatch, row.cells[:2])):

@@ -20,7 +20,7 @@ INK, MUTED, GRID = "#1f2328", "#656d76", "#d8dee4"
 BAD = "#d1495b"
 WIDTH = 4.6  # inches, which a phone shows at nearly full size
 ROW = 0.2
-CHARACTER = 0.064
+CHARACTER = 0.07
 LONGEST_LABEL = 30
 _TICK_STEPS: dict[int, list[list[float]]] = {
     10: [[1], [1, 2, 5], [1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 9]],
@@ -125,7 +125,7 @@ def line_axes(labels: Sequence[str], bottom: float = 0.42) -> tuple[Axes, float]
     """For lines that are named at their ends, and the height that those names need."""
     height = max(2.3, 0.16 * len(labels))
     return axes(
-        height, left=0.62, right=room_for([*map(shortened, labels)]) + 0.15, bottom=bottom
+        height, left=0.66, right=room_for([*map(shortened, labels)]) + 0.15, bottom=bottom
     ), height
 
 

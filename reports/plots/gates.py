@@ -1,6 +1,7 @@
 """A gate's ratios, each with its interval, against its threshold."""
 
 from functools import partial
+from typing import Any
 
 from matplotlib.figure import Figure
 
@@ -43,7 +44,10 @@ def _ratios(rows: list[Row]) -> Figure:
     extent = [1.0]
     for at, (_, backend, change) in enumerate(rows):
         assert change.ratio and change.ci
-        style = {"color": palette.colour(backend), "gid": palette.css_class(backend)}
+        style: dict[str, Any] = {
+            "color": palette.colour(backend),
+            "gid": palette.css_class(backend),
+        }
         ax.plot(change.ci, [at] * len(change.ci), linewidth=1.5, **style)
         ax.plot([change.ratio], [at], "o", **style)
         if change.limit:  # one that a floor has pushed far out falls off the axis

@@ -54,7 +54,7 @@ def group_plots(group: Sequence[Cell], name: str) -> list[Plot]:
 
 
 def _times(cells: Sequence[Cell], labels: Sequence[str]) -> Figure:
-    ax = canvas.row_axes(labels, [cell.identity.backend for cell in cells], right=0.7)
+    ax = canvas.row_axes(labels, [cell.identity.backend for cell in cells], right=0.8)
     extent: list[float] = []
     for row, cell in enumerate(cells):
         assert cell.time_s
@@ -78,7 +78,7 @@ def _dots(
     text: Text,
     base: int,
 ) -> Figure:
-    ax = canvas.row_axes(labels, [cell.identity.backend for cell in cells], right=0.7)
+    ax = canvas.row_axes(labels, [cell.identity.backend for cell in cells], right=0.8)
     for row, (cell, value) in enumerate(zip(cells, values, strict=True)):
         if value:
             ax.plot([value], [row], **canvas.marks(cell))
@@ -102,7 +102,7 @@ def _totals(places: Sequence[ranking.Place], group: Sequence[Cell]) -> Figure:
     calls = np.geomspace(1, 100 * max([100, *(each.calls for each in handovers)]), 25)
     totals = [[ranking.total_seconds(place, count) for count in calls] for place in shown]
     for place, total in zip(shown, totals, strict=True):
-        ax.plot(calls, total, **canvas.marks(place.cell) | {"marker": "", "linewidth": 1.3})
+        ax.plot(calls, total, linewidth=1.3, markersize=0, **canvas.marks(place.cell))
     for at, each in enumerate(handovers):
         point = each.calls, ranking.total_seconds(each.after, each.calls)
         gid = palette.css_class(each.after.cell.identity.backend)

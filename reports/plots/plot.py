@@ -19,7 +19,7 @@ from gradmark.reports.plots.canvas import GRID, INK, MUTED
 _WIDE_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK SC", "Hiragino Sans", "Arial Unicode MS")
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a user's $ is a dollar sign
-    "font.size": 8.5,
+    "font.size": 9.2,
     "text.color": INK,
     "axes.labelcolor": MUTED,
     "axes.edgecolor": GRID,
@@ -65,7 +65,8 @@ def _styled(extra: dict[Any, Any]) -> Iterator[None]:
     fonts = ["DejaVu Sans", *(name for name in _WIDE_FONTS if name in installed)]
     with matplotlib.rc_context(), warnings.catch_warnings():
         matplotlib.rcdefaults()  # the user's own matplotlibrc may even ask for LaTeX
-        matplotlib.rcParams.update(_STYLE | {"font.family": fonts} | extra)
+        settings: Any = _STYLE | {"font.family": fonts} | extra
+        matplotlib.rcParams.update(settings)
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
         yield
 

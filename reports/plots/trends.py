@@ -35,7 +35,7 @@ def _curves(
     curves = [curve for curve in sweeps.fitted(sweep)[:MOST_LINES] if curve.values(figure)]
     labels = ["~" * c.estimated + cell_name(c.cell, sweeps.peers(sweep)) for c in curves]
     ax, height = canvas.line_axes(labels)
-    ends, heights = [], []
+    ends, heights = [], list[float]()
     for curve, label in zip(curves, labels, strict=True):
         values = curve.values(figure)
         last = curve.points[max(values)]
