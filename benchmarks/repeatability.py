@@ -11,20 +11,25 @@ RUNS = 5
 
 def main() -> None:
     ratios: dict[str, list[float]] = {}
+    intervals: list[tuple[str, float, float]] = []
     durations = []
     for _ in range(RUNS):
         started = time.perf_counter()
         cells = bench_json("run", "--problem", "trimap", "--backend", "all")["cells"]
         durations.append(time.perf_counter() - started)
-        fastest = min(cell["time_s"] for cell in cells)
+        fastest, (least, most) = min((cell["time_s"], cell["time_ci_s"]) for cell in cells)
         for cell in cells:
             ratios.setdefault(cell["backend"], []).append(cell["time_s"] / fastest)
+            low, high = cell["time_ci_s"]
+            intervals.append((cell["backend"], low / most, high / least))
 
     rows = [
         [name, f"{median(each):,.2f}", f"{max(abs(r / median(each) - 1) for r in each):.1%}"]
         for name, each in sorted(ratios.items(), key=lambda item: median(item[1]))
     ]
     print_table(["backend", "× the fastest (median)", "farthest run"], rows)
+    held = sum(low <= median(ratios[name]) <= high for name, low, high in intervals)
+    print(f"Intervals that allow the median ratio: {held} of {len(intervals)}")
     print("Main job, seconds:", ", ".join(f"{seconds:.0f}" for seconds in durations))
 
     helps = []

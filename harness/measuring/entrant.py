@@ -19,6 +19,7 @@ START_S = 600.0  # a framework's start-up is not charged to the cell's timeout
 LONGEST_FORWARD_CALL_S = 0.3  # beyond it, some chunks are timed and the rest is estimated
 FORWARD_CALLS = 40  # a timeout must have room for about so many
 CLOSING_CALLS = 8  # the last check and the memory meter need time for about so many
+BUSY = 2.0
 STARVED = 0.8
 OVERDRAWN = 1.2
 
@@ -158,6 +159,8 @@ class Entrant:
         cell.uneven = main.uneven
         if cell.uneven:
             cell.notes.append("some calls take far longer than others, so its time is their mean")
+        elif main.usual("seconds") > BUSY * estimate.centre:
+            cell.notes.append("the machine was busy: most samples took over twice this time")
 
     def _crowding(self, cpu_share: float) -> list[str]:
         notes = []
