@@ -52,6 +52,10 @@ class Adapter(ABC):
     def put(self, array: Host) -> Array:
         return array
 
+    def track(self, array: Array) -> Array:
+        """For a framework that must be told which arrays a function will differentiate for."""
+        return array
+
     def get(self, array: Array) -> Host:
         return np.asarray(array)
 

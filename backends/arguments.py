@@ -51,6 +51,11 @@ class Signature:
         self._variable_slots = [at for at in range(under_wrt) if is_float(leaves[at])]
         array_slots = {at for at, leaf in enumerate(leaves) if is_array(leaf)}
         self._constant_slots = sorted(array_slots - set(self._variable_slots))
+        owners = [name for name in self._names for _ in trees.leaves(model[name])]
+        self._tracked = [
+            live and owners[at] in point.tracked and is_float(leaves[at])
+            for at in (*self._variable_slots, *self._constant_slots)
+        ]
 
     def _arrays(self, point: Point) -> list[Host]:
         """The arrays that the function is given: the variables, then the others."""
@@ -59,6 +64,10 @@ class Signature:
 
     def put(self, point: Point) -> Arguments:
         arrays = self._adapter.wait(tuple(map(self._adapter.put, self._arrays(point))))
+        arrays = tuple(
+            self._adapter.track(array) if tracked else array
+            for array, tracked in zip(arrays, self._tracked, strict=True)
+        )
         count = len(self._variable_slots)
         return Arguments(arrays[:count], arrays[count:])
 

@@ -14,6 +14,10 @@ class LoadError(UsageError):
     """A problem cannot be found or imported. On one side of a gate, that is a finding."""
 
 
+class MissingError(LoadError):
+    """There is no such file or problem at all."""
+
+
 class CellError(Exception):
     """A cell cannot go on. It becomes a row, and the run continues."""
 

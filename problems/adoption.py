@@ -27,6 +27,15 @@ def is_network(value: Any) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].nn.Module)
 
 
+def is_tracked(leaf: Any) -> bool:
+    """Whether it is a tensor that its author has asked PyTorch to track."""
+    return (
+        "torch" in sys.modules
+        and isinstance(leaf, sys.modules["torch"].Tensor)
+        and leaf.requires_grad
+    )
+
+
 def take_apart(name: str, module: Any) -> tuple[Network, dict[str, Any]]:
     """The network, and the two inputs that hold its numbers."""
     tensors = _tensors(module)

@@ -1,9 +1,12 @@
 """Finding the problems in a built-in package or a user's file. Only workers do this."""
 
 import importlib
+import random
 import sys
 from pathlib import Path
 from types import ModuleType
+
+import numpy as np
 
 from gradmark.problems import shipping
 from gradmark.problems.catalogue import BUILT_IN
@@ -15,6 +18,7 @@ PROJECT_MARKERS = ("pyproject.toml", "setup.py", "setup.cfg", ".git")
 
 def load_problems(source: str) -> dict[str, Problem]:
     """The problems of `source`, a built-in name, a Python file, or one that was shipped."""
+    seed_globals(0)  # what a file draws as it is imported must be the same in every worker
     if shipping.is_shipped(source):
         shipped = shipping.unpack(source)
         return {shipped.name: shipped}
@@ -31,6 +35,14 @@ def load_problems(source: str) -> dict[str, Problem]:
             f"{source} holds no problem: mark a function with @gradmark.problem(inputs, wrt=...)"
         )
     return problems
+
+
+def seed_globals(seed: int) -> None:
+    """The generators that code draws from unasked, as a network does for its weights."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(seed)
 
 
 def import_roots(folder: Path) -> list[Path]:

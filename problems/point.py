@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradmark.problems import trees
-from gradmark.problems.adoption import Network, adopted, is_network, take_apart
+from gradmark.problems.adoption import Network, adopted, is_network, is_tracked, take_apart
 from gradmark.problems.definition import Inputs, Problem
 from gradmark.problems.errors import ProblemError
 
@@ -36,6 +36,7 @@ class Point:
     inputs: Inputs
     wrt: tuple[str, ...]
     networks: Mapping[str, Network] = field(default_factory=dict)
+    tracked: frozenset[str] = frozenset()  # inputs that the loss may itself differentiate for
 
     @classmethod
     def make(cls, problem: Problem, params: Mapping[str, Any], seed: int, dtype: str) -> Self:
@@ -46,6 +47,9 @@ class Point:
                 f"such as {{'x': x}}, not {type(inputs).__name__}"
             )
         inputs, networks = dict(inputs), {}
+        tracked = [
+            name for name, tree in inputs.items() if any(map(is_tracked, trees.leaves(tree)))
+        ]
         for name in [name for name, value in inputs.items() if _has_parameters(value)]:
             networks[name], parts = take_apart(name, inputs[name])
             inputs |= parts
@@ -61,7 +65,7 @@ class Point:
                     f"wrt names {name!r}, which holds no floating-point number to "
                     f"differentiate for: make it a float array, or name another input"
                 )
-        return cls(inputs, problem.wrt, networks).cast(dtype)
+        return cls(inputs, problem.wrt, networks, frozenset(tracked)).cast(dtype)
 
     @property
     def variables(self) -> list[Host]:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from gradmark.results.cell import MEASURED, SKIPPED, Cell
 from gradmark.results.comparison import WORST_FIRST, Change, Comparison, Metric
 
+ESTIMATE_DOUBT = 2.0
 SAME_VALUE = {"float64": 1e-7, "float32": 2e-3}
 
 
@@ -25,9 +26,14 @@ def without_numbers(base: Cell | None, head: Cell | None) -> Comparison | None:
     elif head.status not in MEASURED:
         verdict.verdict, verdict.reason = "inconclusive", f"it fails on both sides; {failure}"
     elif base.status not in MEASURED:
+        # A base that cannot run may only lack a file, and must not switch the gate off unseen.
+        verdict.verdict = "inconclusive" if base.status in ("error", "crashed") else "new"
         verdict.reason = f"in the base it is {base.status}: {base.reason}"
     elif base.status == head.status == "estimated":
         verdict.verdict, verdict.reason = "skipped", "an estimate is never gated"
+    elif head.status == "estimated" and _far_slower(base, head):
+        verdict.verdict = "regressed"
+        verdict.reason = "it has become too slow to run whole, and by far"
     elif base.status != head.status:
         side = "base" if base.status == "estimated" else "head"
         verdict.verdict = "inconclusive"
@@ -37,6 +43,11 @@ def without_numbers(base: Cell | None, head: Cell | None) -> Comparison | None:
     else:
         return None
     return verdict
+
+
+def _far_slower(base: Cell, head: Cell) -> bool:
+    """Beyond anything that scaling an estimate up could explain."""
+    return bool(base.time_s and head.time_s and head.time_s > ESTIMATE_DOUBT * base.time_s)
 
 
 def with_numbers(base: Cell, head: Cell, changes: Mapping[Metric, Change]) -> Comparison:

@@ -173,6 +173,40 @@ def test_an_estimate_is_checked_too(project):
     assert sound["time_s"] > 10_000 * sound["value_time_s"]  # it stands for 100,000 passes
 
 
+@pytest.mark.parametrize("offset", [10, 3000])  # rough differences; then none, and AD instead
+def test_a_loss_too_rough_for_sharp_differences_still_shows_a_wrong_gradient(project, offset):
+    project.write(
+        "p.py",
+        f"""
+        import gradmark
+        @gradmark.problem(lambda rng: {{"x": rng.normal(size=100_000)}}, wrt="x")
+        def f(xp, x):
+            return xp.mean(xp.sin(xp.astype(x, xp.float32))) + {offset}
+        f.rule(name="zeros")(lambda xp, x: (f(xp, x), 0 * x))
+        f.rule(name="sound")(lambda xp, x: (f(xp, x), xp.cos(x) / len(x)))
+        """,
+    )
+    cells = project.cells("check --problem p.py --backend numpy --dtype float32", 1)
+    assert [cell["status"] for cell in cells] == ["wrong", "ok"]
+
+
+def test_a_small_input_is_checked_on_its_own(project):
+    project.write(
+        "p.py",
+        """
+        import gradmark
+        @gradmark.problem(lambda rng: {"x": rng.normal(size=50), "c": 0.5}, wrt=("x", "c"))
+        def f(xp, x, c):
+            return 1e5 * xp.sum(x * x) + c * c
+        f.rule(name="flipped")(lambda xp, x, c: (f(xp, x, c), (2e5 * x, -2 * c)))
+        f.rule(name="sound")(lambda xp, x, c: (f(xp, x, c), (2e5 * x, 2 * c)))
+        """,
+    )
+    flipped, sound = project.cells("check --problem p.py --backend numpy --dtype float32", 1)
+    assert (flipped["status"], sound["status"]) == ("wrong", "ok")
+    assert "array 2" in flipped["reason"]
+
+
 def test_round_off_is_told_from_a_mistake(project):
     project.write(
         "p.py",

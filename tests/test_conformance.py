@@ -1,7 +1,10 @@
+import subprocess
+import sys
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
 import pytest
+from support import REPOSITORY
 
 from gradmark.backends import names
 from gradmark.backends.adapter import Settings, load_adapter
@@ -43,6 +46,24 @@ def test_every_function_matches_numpy_in_value_and_derivative(backend, dtype, fe
         found = fresh.submit(shortfalls, backend, dtype, few).result()
     assert [each for each in found if each[1] == "failed"] == []
     assert {each[0] for each in found} == KNOWN_LIMITS.get(backend, set())
+
+
+def test_the_manuals_table_is_the_suites_own():
+    backends = ["autograd-reverse", "autograd-forward"]
+    command = [sys.executable, "-m", "gradmark.backends.conformance", *backends]
+    manual = marks((REPOSITORY / "docs/backends.md").read_text(), backends)
+    assert manual == marks(subprocess.check_output(command, text=True), backends)
+    assert manual.keys() == set(names.FUNCTIONS)
+
+
+def marks(markdown, backends):
+    table = markdown[markdown.index("| kind | functions") :].partition("\n\n")[0]
+    headings, _, *rows = (line.strip("| ").split(" | ") for line in table.splitlines())
+    return {
+        function: [row[headings.index(backend)] for backend in backends]
+        for row in rows
+        for function in row[1].strip("`").split()
+    }
 
 
 def test_every_function_has_a_case():

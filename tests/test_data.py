@@ -28,6 +28,10 @@ def saved(tmp_path, content, name="data.csv"):
         "a,b,c\n" + CLEAN,
         "x,2019,2020\n" + CLEAN,
         "0,1,2\n" + CLEAN,
+        "2019,2020,2021\n" + CLEAN,
+        "2024\na,b,c\n" + CLEAN,
+        CLEAN.replace("\n", ",x;y\n"),
+        "a,1.5,-2,1234.5\nb,0.25,4,6\nsum,7,8e-3,9\n",
         "# a,b,c\n" + CLEAN,
         "Results of 2026\n\na,b,c\n" + CLEAN,
         "Results,,\n" + CLEAN,
@@ -137,6 +141,6 @@ def test_trimap_takes_all_of_a_file_with_duplicate_points(project):
     )
     assert (messy["status"], messy["params"]["n"]) == ("ok", None)
     assert messy["inputs_digest"] == clean["inputs_digest"]
-    assert "set aside as text: name" in messy["notes"][0]
+    assert "set aside as text: name" in messy["notes"][-1]
     assert "too few points: 40, of 41" in project.refusal(command + "clean.npy --param n=41")
     assert "the path of a file" in project.refusal(command + "digit")

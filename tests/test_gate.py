@@ -102,7 +102,10 @@ def test_a_slowdown_fails_and_the_checkout_is_untouched(repository, tmp_path_fac
 
 
 def test_the_same_code_passes_with_a_new_parameter_and_ignored_data(repository):
-    repository.write(".gitignore", "data/")
+    repository.write(".gitignore", "data/\n_version.py")
+    repository.write("mylib/_version.py", "")
+    repository.write("mylib/__init__.py", "from . import _version")
+    repository.write("tests/numpy/__init__.py", "")
     repository.write("data/scale", "1.0")
     reading = PROBLEM.replace("rng.normal(", "rng.normal(float(open('data/scale').read()), ")
     repository.write("benchmarks/p.py", reading)
@@ -177,6 +180,15 @@ def test_broken_new_and_removed_cells_against_a_folder(project):
     cells = project.by("variant", f"{GATE} --base old --variant dropped", 1)
     assert cells["dropped"]["verdict"] == "broken"
     assert "import gone" in cells["dropped"]["reason"]
+
+
+def test_a_base_that_cannot_run_is_not_taken_for_a_new_cell(repository):
+    repository.write("benchmarks/p.py", "open('untracked.csv')\n" + PROBLEM)
+    commit(repository)
+    repository.write("untracked.csv", "")
+    [cell] = repository.cells(f"{GATE} --base HEAD", 1)
+    assert cell["verdict"] == "inconclusive"
+    assert "untracked.csv" in cell["reason"]
 
 
 def test_a_gate_that_compared_nothing_never_passes(repository):

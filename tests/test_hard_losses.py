@@ -12,6 +12,7 @@ from gradmark.problems.definition import Implementation
 from gradmark.problems.point import Point
 from gradmark.worker.subject import Subject
 
+pytestmark = pytest.mark.filterwarnings("ignore:Output seems independent")
 N = 200
 
 

@@ -83,19 +83,55 @@ def test_stopped_gradients_are_no_error_but_a_wrong_custom_rule_is(project):
         @gradmark.problem(inputs, wrt="x", using="torch")
         def torch_bad(x):
             return Bad.apply(x).sum()
+
+        @gradmark.problem(inputs, wrt="x", using="torch")
+        def rewrapped(x):
+            return x.square().sum() + torch.tensor([x[0] * x[1], x[2]]).sum()
+
+        def with_times(rng):
+            return {**inputs(rng), "t": torch.rand(5, requires_grad=True)}
+
+        @gradmark.problem(with_times, wrt="x", using="torch")
+        def inner_gradient(x, t):
+            return torch.autograd.grad((x * t).sin().sum(), t, create_graph=True)[0].sum()
         """,
     )
     cells = project.cells(
         "check --problem in_jax.py,in_torch.py --backend jax-reverse,torch-reverse", 1
     )
     assert {
-        c["problem"]: (c["status"], c["notes"]) for c in cells if c["status"] != "unsupported"
+        c["problem"]: (c["status"], "stops a gradient (at in_" in "".join(c["notes"]))
+        for c in cells
+        if c["status"] != "unsupported"
     } == {
-        "jax_stopped": ("ok", []),
-        "torch_stopped": ("ok", []),
-        "jax_bad": ("wrong", []),
-        "torch_bad": ("wrong", []),
+        "jax_stopped": ("ok", True),
+        "torch_stopped": ("ok", True),
+        "jax_bad": ("wrong", False),
+        "torch_bad": ("wrong", False),
+        "rewrapped": ("wrong", False),
+        "inner_gradient": ("ok", False),
     }
+
+
+def test_random_draws_are_not_blamed_on_the_function(project):
+    project.write(
+        "p.py",
+        """
+        import jax, numpy as np, gradmark
+        AT_IMPORT = np.random.rand(5).tolist()
+
+        inputs = lambda rng: {"x": rng.normal(size=5), "key": jax.random.key(1)}
+
+        @gradmark.problem(inputs, wrt="x", using="jax")
+        def noisy(x, key):
+            return ((x + jax.numpy.array(AT_IMPORT) + jax.random.normal(key, x.shape)) ** 2).sum()
+        """,
+    )
+    cells = project.by(
+        "dtype", "check --problem p.py --backend jax-reverse --dtype float64,float32"
+    )
+    assert (cells["float64"]["status"], cells["float32"]["status"]) == ("ok", "unsupported")
+    assert "random numbers" in cells["float32"]["reason"]
 
 
 def test_a_network_with_tied_and_frozen_parameters_is_ranked_against_plain_code(project):

@@ -9,7 +9,7 @@ from support import make_cell
 
 from gradmark.errors import UsageError
 from gradmark.gating.config import load_policy
-from gradmark.results import matching, sequential
+from gradmark.results import matching, sequential, verdicts
 from gradmark.results.comparing import compare_runs
 from gradmark.results.comparison import Change, Comparison, Findings
 from gradmark.results.run import Run
@@ -78,6 +78,12 @@ def test_inconclusive_fails_only_when_strict_and_a_stopped_gate_never_passes():
     assert findings.verdict == "inconclusive"
     assert replace(findings, strict=True).verdict == "fail"
     assert replace(findings, complete=False).verdict == "fail"
+
+
+@pytest.mark.parametrize(("seconds", "verdict"), [(0.35, "inconclusive"), (2.0, "regressed")])
+def test_a_cell_cannot_escape_the_gate_by_becoming_an_estimate(seconds, verdict):
+    head = make_cell(time_s=seconds, status="estimated")
+    assert verdicts.without_numbers(make_cell(time_s=0.25), head).verdict == verdict
 
 
 def test_cells_match_after_a_problem_gains_a_parameter():

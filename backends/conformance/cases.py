@@ -38,7 +38,7 @@ class Case:
         used = compile(self.expression, "<case>", "eval").co_names
         return [name for name in (*FLOATS, *INTEGERS) if name in used]
 
-    @cached_property
+    @property
     def function(self) -> Function:
         expression = self.expression
         if re.match(

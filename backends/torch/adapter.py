@@ -51,6 +51,9 @@ class TorchAdapter(Adapter):
     def put(self, array: Host) -> Array:
         return torch.from_numpy(array)
 
+    def track(self, array: Array) -> Array:
+        return array.requires_grad_()
+
     def get(self, array: Array) -> Host:
         return array.numpy(force=True) if isinstance(array, torch.Tensor) else np.asarray(array)
 

@@ -20,6 +20,8 @@ class _Stops(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
+        if func in (torch.tensor, torch.as_tensor) and args and isinstance(args[0], list | tuple):
+            return result  # it loses its elements' gradients too, but nobody means it to
         # Forward-mode AD is off only inside an autograd.Function, which has a rule of its own.
         if not torch._C._is_fwd_grad_enabled() or not any(
             map(_is_tracked, trees.leaves([args, kwargs]))

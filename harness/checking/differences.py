@@ -17,6 +17,7 @@ MOST_STEPS = 14
 CONVERGED = 1e-9
 DECISIVE = 1e-3
 FLAT = 1e-8
+ROUGH = 1e-11
 
 Scale = Literal["rms", "entrywise", "unit"]
 
@@ -49,6 +50,9 @@ class Directions:
         for _ in range(self.count):
             yield size * rng.standard_normal(len(x), np.float32).astype(np.float64)
 
+    def slopes_of(self, gradient: Host, x: Host) -> Host:
+        return np.array([gradient @ direction for direction in self.at(x)])
+
 
 @dataclass(frozen=True)
 class Slopes:
@@ -58,7 +62,8 @@ class Slopes:
     size: float  # what errors are relative to
     curvature: float  # how far the slopes move when x moves by its own size
     flat: bool  # the slopes are zero, as far as float64 can tell
-    noise: float  # float64's round-off in the loss itself
+    noise: float  # float64's round-off in the loss itself; 0 if the loss is far rougher than that
+    automatic: bool = False  # the slopes are AD's, since differences could not decide
 
     @property
     def doubt(self) -> float:
@@ -137,7 +142,7 @@ def _converge(
         settled = tried[-1].doubt < CONVERGED or uncertainty <= 4 * round_off
         if settled or (len(tried) > 2 and time.monotonic() > deadline):
             break
-    return [replace(each, noise=noise) for each in tried]
+    return [replace(each, noise=noise * (noise < ROUGH * max(1.0, height))) for each in tried]
 
 
 def _best(found: list[Slopes]) -> Slopes | None:

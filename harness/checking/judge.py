@@ -14,6 +14,8 @@ DERIVATIVE_TOLERANCE = {"float64": 1e-7, "float32": 1e-4}
 VALUE_TOLERANCE = {"float64": 1e-8, "float32": 2e-3}  # a long float32 sum drifts by 7e-4
 MARGIN = 10
 VAGUE = 0.01
+TELLING = 0.03  # slopes more doubtful than this cannot even show a gross error
+PART_TOLERANCE = 0.01
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Judgement:
     error: float | None = None  # relative; None where the reference is zero or undecided
     decided: bool = True
     note: str | None = None
+    of_value: bool = False  # the fault is in the value
 
 
 def judge(outcome: Outcome, probe: Probe, dtype: str, partial: bool = False) -> Judgement:
@@ -34,6 +37,8 @@ def judge(outcome: Outcome, probe: Probe, dtype: str, partial: bool = False) -> 
         return value
     slopes = probe.sampled_slopes if partial else probe.slopes
     derivative = _judge_derivative(outcome.derivative, probe, slopes, dtype)
+    if not (derivative.fault or partial):
+        derivative = _judge_parts(outcome.derivative, probe, dtype) or derivative
     if value.fault and not (
         derivative.fault and (derivative.error or 0) > (value.error or 0) * 1e3
     ):
@@ -71,6 +76,7 @@ def _judge_value(value: float, probe: Probe, dtype: str) -> Judgement:
         f"the value is {value:.9g}, but the problem's own function gives {probe.value:.9g}: "
         f"it computes something else. Mend it, or make it a problem of its own",
         error,
+        of_value=True,
     )
 
 
@@ -83,8 +89,9 @@ def _judge_derivative(
     note = None if wide is None else f"it returns a {wide} gradient for {dtype} inputs"
     if slopes is None:
         return Judgement(decided=False, note=note)
-    gradient, x = flatten(derivative), flatten(probe.point.variables)
-    miss = rms(np.array([gradient @ v for v in slopes.directions.at(x)]) - slopes.values)
+    if slopes.automatic:
+        note = "finite differences cannot decide, so it is checked against the definition's own AD"
+    miss = _miss(derivative, probe, slopes)
     tolerance = max(
         DERIVATIVE_TOLERANCE[dtype] * slopes.size,
         MARGIN * slopes.uncertainty,
@@ -95,12 +102,33 @@ def _judge_derivative(
         return Judgement(fault, decided=False, note=note)
     decided = tolerance < VAGUE * slopes.size
     error = miss / slopes.size if slopes.size else None
-    if miss <= tolerance or not slopes.decisive:
+    if miss <= tolerance or slopes.doubt > TELLING:
         return Judgement(error=error if decided else None, decided=decided, note=note)
     return Judgement(
-        f"the gradient is off by {error:.2g} of its size, against finite differences "
+        f"the gradient is off by {error:.2g} of its size, against the reference "
         f"(the tolerance is {tolerance / slopes.size:.1g}): mend the derivative",
         error,
+    )
+
+
+def _judge_parts(derivative: list[Host], probe: Probe, dtype: str) -> Judgement | None:
+    """A small input's gradient can be quite wrong, and yet vanish in the whole's norm."""
+    for number, slopes in probe.parts.items():
+        miss = _miss(derivative, probe, slopes)
+        floor = max(MARGIN * slopes.uncertainty, _round_off(slopes, dtype))
+        if probe.slopes and miss > max(PART_TOLERANCE * slopes.size, floor):
+            return Judgement(
+                f"the gradient's array {number + 1}, of shape {derivative[number].shape}, is off "
+                f"by {miss / slopes.size:.2g} of its own size: mend the derivative",
+                miss / max(probe.slopes.size, miss),
+            )
+    return None
+
+
+def _miss(derivative: list[Host], probe: Probe, slopes: Slopes) -> float:
+    return rms(
+        slopes.directions.slopes_of(flatten(derivative), flatten(probe.point.variables))
+        - slopes.values
     )
 
 

@@ -1,22 +1,29 @@
 """The problem's own function in float64, as finite differences need it."""
 
+import contextlib
+import traceback
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from gradmark.backends.adapter import Adapter, Stopper
-from gradmark.backends.operators import MalformedResultError, Value
+from gradmark.backends.adapter import Adapter, Settings, Stopper, load_adapter
+from gradmark.backends.catalogue import reference_for
+from gradmark.backends.operators import MalformedResultError, ReverseGradient, Value
+from gradmark.checking.nearby import nudged
 from gradmark.errors import CellError
+from gradmark.locating import at_users_line
 from gradmark.problems.definition import Implementation
-from gradmark.problems.point import Point
+from gradmark.problems.point import Host, Point
+from gradmark.problems.vectors import flatten
 
 Evaluate = Callable[[Point], float]
 
 
 class Oracle:
     def __init__(self, adapter: Adapter, definition: Implementation, point: Point) -> None:
-        self._adapter = adapter
+        self._adapter, self._definition = adapter, definition
+        self.notes: list[str] = []
         self._operation = Value(adapter, definition, point)
 
     def value(self, point: Point, stopper: Stopper | None = None) -> float:
@@ -40,6 +47,19 @@ class Oracle:
             )
         return float(value.item())
 
+    def gradient(self, point: Point) -> Host | None:
+        """By the framework's own reverse mode, or autograd's for `xp`; None if that fails."""
+        try:
+            adapter = self._adapter
+            if adapter.settings.backend.mode != "reverse":
+                adapter = load_adapter(Settings(reference_for("autograd")))
+            operation = ReverseGradient(adapter, self._definition, point)
+            outcome = operation.read(operation.bind(operation.signature.put(point))())
+        except Exception:  # noqa: BLE001 - then the cells' notes say that only the value is checked
+            return None
+        gradient = flatten(outcome.derivative or [])
+        return gradient if np.isfinite(gradient).all() else None
+
     def near(self, base: Point) -> Evaluate:
         """The function whose slope at `base` is what AD should give.
 
@@ -47,12 +67,15 @@ class Oracle:
         `base` is held fixed, by playing those values back in order.
         """
         stopped: list[Any] = []
+        places: list[str] = []
 
         def record(value: Any) -> Any:
             stopped.append(value)
+            stack = traceback.walk_stack(None)
+            places.append(at_users_line((frame.f_code.co_filename, line) for frame, line in stack))
             return value
 
-        self.value(base, record)
+        centre = self.value(base, record)
 
         def replaying(point: Point) -> float:
             tape = iter(stopped)
@@ -65,4 +88,12 @@ class Oracle:
 
             return self.value(point, play)
 
-        return replaying if stopped else self.value
+        if not stopped:
+            return self.value
+        with contextlib.suppress(Exception):
+            moved = nudged(base, 1e-5)
+            free = self.value(moved)
+            if abs(replaying(moved) - free) > 1e-3 * abs(free - centre) + 1e-13 * abs(centre):
+                where = "".join(list(dict.fromkeys(places))[:3])
+                self.notes.append(f"it stops a gradient{where}, so this is not the full derivative")
+        return replaying

@@ -2,22 +2,24 @@
 
 import math
 import time
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from gradmark.backends.chunks import sampled_entries
-from gradmark.checking.differences import Slopes, find_slopes, rms
+from gradmark.checking.differences import Directions, Slopes, find_slopes, rms
+from gradmark.checking.nearby import NUDGE, nudged, other_than
 from gradmark.checking.oracle import Evaluate, Oracle
 from gradmark.errors import CellError
-from gradmark.problems import trees
-from gradmark.problems.point import Host, Point, is_array, is_float
-from gradmark.problems.vectors import flatten, unflatten
+from gradmark.problems.point import Host, Point
+from gradmark.problems.vectors import flatten, real_size, unflatten
 
 DIRECTIONS = 8
 FEWER_DIRECTIONS = 3
 CALLS_A_DIRECTION = 40  # about what it takes at all the points together
-NUDGE = 0.02
+MOST_PARTS = 6
+AD_DOUBT = 1e-5  # a loss that defeats differences is often single precision inside
 REPEATABLE = 1e-6
 
 
@@ -27,6 +29,7 @@ class Probe:
     value: float
     slopes: Slopes | None
     sampled_slopes: Slopes | None  # along only the entries that an estimate computes
+    parts: dict[int, Slopes] = field(default_factory=dict)  # along one variable alone, by number
 
 
 @dataclass(frozen=True)
@@ -42,17 +45,40 @@ class Prober:
         value = self._sound_value(timed)
         quick = (time.monotonic() - started) * DIRECTIONS * CALLS_A_DIRECTION < 2 * self.seconds
         count = DIRECTIONS if quick and self.derivatives else FEWER_DIRECTIONS
-        probes = [self._probe(timed, value, count)]
+        probes = [self._probe(timed, value, count, in_parts=count == DIRECTIONS)]
         for attempt in (
-            _other(timed, reseeded),
-            *(_nudged(timed, NUDGE / 10**k) for k in range(4)),
+            other_than(timed, reseeded),
+            *(nudged(timed, NUDGE / 10**k) for k in range(4)),
         ):
             if math.isfinite(value := _value_or_nan(self.oracle.value, attempt.cast("float64"))):
                 probes.append(self._probe(attempt, value, FEWER_DIRECTIONS))
-                decided = any(each.slopes and each.slopes.decisive for each in probes)
-                if decided or len(probes) > 2:
+                if any(each.slopes and each.slopes.decisive for each in probes):
+                    return probes
+                if len(probes) > 2:
                     break
-        return probes
+        return [*probes[:-1], self._by_ad(probes[-1])] if self.derivatives else probes
+
+    def _by_ad(self, probe: Probe) -> Probe:
+        """The last resort. The gradient must hold still under rounding, which chaos does not."""
+        point = probe.point
+        rounded = nudged(point.cast("float64"), float(np.finfo(point.variables[0].dtype).eps))
+        gradient, shaken = map(self.oracle.gradient, (point.cast("float64"), rounded))
+        if gradient is None or shaken is None:
+            return probe
+
+        def slopes(entries: Host | None) -> Slopes:
+            directions, x = Directions(DIRECTIONS, "rms", entries), flatten(point.variables)
+            values = directions.slopes_of(gradient, x)
+            doubt = rms(directions.slopes_of(shaken, x) - values) + AD_DOUBT * rms(values)
+            noise = probe.slopes.noise if probe.slopes else 0.0
+            return Slopes(directions, values, doubt, rms(values), 0.0, False, noise, automatic=True)
+
+        whole = slopes(None)
+        return (
+            Probe(point, probe.value, whole, slopes(sampled_entries(point)))
+            if whole.decisive
+            else probe
+        )
 
     def _sound_value(self, point: Point) -> float:
         value, again = (self.oracle.value(point.cast("float64")) for _ in range(2))
@@ -69,7 +95,7 @@ class Prober:
             )
         return value
 
-    def _probe(self, point: Point, value: float, count: int) -> Probe:
+    def _probe(self, point: Point, value: float, count: int, in_parts: bool = False) -> Probe:
         wide = point.cast("float64")
         x, like = flatten(wide.variables), wide.variables
         evaluate = self.oracle.near(wide)
@@ -78,12 +104,26 @@ class Prober:
             return _value_or_nan(evaluate, wide.with_variables(unflatten(moved.copy(), like)))
 
         slopes = find_slopes(f, x, count, time.monotonic() + self.seconds / 3)
+        parts = self._parts(f, x, like) if in_parts and slopes and slopes.decisive else {}
         entries = sampled_entries(point)
         if not (self.estimates and slopes and len(entries) < len(x)):
-            return Probe(point, value, slopes, slopes)
+            return Probe(point, value, slopes, slopes, parts)
         share = slopes.size * math.sqrt(len(entries) / len(x))
         deadline = time.monotonic() + self.seconds / 6
-        return Probe(point, value, slopes, find_slopes(f, x, 2, deadline, entries, share))
+        return Probe(point, value, slopes, find_slopes(f, x, 2, deadline, entries, share), parts)
+
+    def _parts(self, f: Callable[[Host], float], x: Host, like: list[Host]) -> dict[int, Slopes]:
+        """For the smallest of several variables, where their slopes are sharp."""
+        sizes = [real_size(array) for array in like]
+        smallest = sorted(
+            (at for at, size in enumerate(sizes) if 0 < size < len(x)), key=sizes.__getitem__
+        )
+        deadline = time.monotonic() + self.seconds / 6
+        found = {
+            at: find_slopes(f, x, 2, deadline, sum(sizes[:at]) + np.arange(sizes[at]))
+            for at in smallest[:MOST_PARTS]
+        }
+        return {at: slopes for at, slopes in found.items() if slopes and slopes.decisive}
 
 
 def _value_or_nan(evaluate: Evaluate, point: Point) -> float:
@@ -94,53 +134,3 @@ def _value_or_nan(evaluate: Evaluate, point: Point) -> float:
         raise
     except Exception:  # noqa: BLE001 - it ran at the timed point, so this one is off its domain
         return math.nan
-
-
-def _other(timed: Point, reseeded: Point | None) -> Point:
-    """Another seed's inputs are best, since they keep any structure that a rule relies on."""
-    if reseeded is not None and _alike(timed, reseeded) and reseeded.digest() != timed.digest():
-        pairs = zip(timed.variables, reseeded.variables, strict=True)
-        return replace(reseeded, networks=timed.networks).with_variables(
-            [_nudge(new, NUDGE) if np.array_equal(old, new) else new for old, new in pairs]
-        )
-
-    def nudge_data(leaf: Host) -> Host:  # whole numbers are likely labels or masks
-        return (
-            _nudge(leaf, NUDGE, fill_zeros=False)
-            if is_float(leaf) and (leaf.real % 1).any()
-            else leaf
-        )
-
-    moved = replace(timed, inputs=trees.map_leaves(nudge_data, timed.inputs))
-    return moved.with_variables(_nudged(timed, NUDGE).variables)
-
-
-def _alike(one: Point, other: Point) -> bool:
-    """Whether one compiled function serves both."""
-    try:
-        pairs = zip(
-            trees.leaves(one.inputs), trees.leaves_like(one.inputs, other.inputs), strict=True
-        )
-    except trees.StructureError:
-        return False
-    return all(
-        is_array(b) and (a.shape, a.dtype) == (b.shape, b.dtype)
-        if is_array(a)
-        else a is b or (isinstance(a, str | int | float | complex) and a == b)
-        for a, b in pairs
-    )
-
-
-def _nudged(point: Point, amount: float) -> Point:
-    return point.with_variables([_nudge(array, amount) for array in point.variables])
-
-
-def _nudge(array: Host, amount: float, fill_zeros: bool = True) -> Host:
-    """Slightly other values, with the same signs, and symmetric if the array is."""
-    if not array.size:
-        return array
-    noise = np.random.default_rng(array.size).uniform(0.25, 1.0, array.shape)
-    if array.ndim > 1 and np.array_equal(array, array.swapaxes(-1, -2)):
-        noise = np.minimum(noise, noise.swapaxes(-1, -2))
-    size = np.where(array == 0, (rms(array) or 1.0) * fill_zeros, -array)
-    return np.asarray(array + amount * size * noise, array.dtype)

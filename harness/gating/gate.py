@@ -48,8 +48,6 @@ def run_gate(
         environments = [running.environment_of(track, side.site) for side in sides]
         pairing = pair_up(track, base, head, selection)
         policy = load_policy(Path.cwd(), [each.name for each in pairing.problems], terms.threshold)
-        for warning in pairing.warnings:
-            observer.warn(warning)
 
         duels = [Duel(track, sides, pair) for pair in pairing.pairs]
         contested = sum(duel.has_two_sides for duel in duels)

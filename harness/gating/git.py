@@ -1,12 +1,14 @@
 """A commit's files in a folder of their own. The user's checkout, index and stash are only read."""
 
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
 from gradmark.errors import UsageError, unknown
 
 _SUBMODULE = "160000"
+_VERSION_FILES = ("_version.py", "version.py", "__version__.py")  # as setuptools-scm writes
 _CODE = (".py", ".pyc", ".so", ".pth", ".egg-info", "__pycache__")
 
 
@@ -67,10 +69,14 @@ def export(repository: Path, commit: str, target: Path) -> None:
 
 
 def lend_ignored_data(repository: Path, target: Path) -> None:
-    """Data sets are often ignored by git, and both sides need them. Code is never lent."""
+    """Both sides need the data sets and version files that git ignores. No other code is lent."""
     listing = _git(repository, "ls-files", "-z", "-o", "-i", "--exclude-standard", "--directory")
     for entry in map(Path, _entries(listing)):
         link = target / entry
         has_place = link.parent.is_dir() and link.parent.resolve().is_relative_to(target)
-        if has_place and not (entry.name.endswith(_CODE) or os.path.lexists(link)):
+        if not has_place or os.path.lexists(link):
+            continue
+        if entry.name in _VERSION_FILES:
+            shutil.copyfile(repository / entry, link)
+        elif not entry.name.endswith(_CODE):
             link.symlink_to(repository / entry)

@@ -1,5 +1,6 @@
 """The two sites of a gate."""
 
+import re
 import shutil
 import sys
 from collections.abc import Mapping
@@ -13,6 +14,9 @@ from gradmark.problems.loading import PROJECT_MARKERS, import_roots
 from gradmark.reports.labels import assignments_text
 from gradmark.selection import Selection
 from gradmark.tree import Tree
+
+# tests/jax/ is no copy of JAX.
+_NOT_SOURCE = re.compile(r"test|example|bench|doc|demo|script|tutorial|third|vendor|stub|typing|\.")
 
 
 @dataclass(frozen=True)
@@ -126,6 +130,7 @@ def _packages(root: Path) -> list[str]:
         for pattern in ("*/__init__.py", "*/*/__init__.py")
         for init in project.glob(pattern)
         if not (init.parent.parent / "__init__.py").exists() and not init.parent.parent.is_symlink()
+        if init.parent.parent == project or not _NOT_SOURCE.match(init.parent.parent.name)
     ]
     return sorted({init.parent.name for init in inits} - set(sys.stdlib_module_names))
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from gradmark.errors import CellError, LoadError, UsageError, unknown
+from gradmark.errors import CellError, LoadError, MissingError, UsageError, unknown
 from gradmark.measuring.site import Site
 from gradmark.measuring.track import Track
 from gradmark.problems.catalogue import BUILT_IN
@@ -19,7 +19,7 @@ def discover(track: Track, site: Site, names: list[str]) -> list[Description]:
         described = _ask(track, site, f"cannot load {source}", "describe", source=source)
         problems = {each["name"]: Description.from_json(each) for each in described}
         if wanted is not None and wanted not in problems:
-            raise unknown(f"problem in {source},", wanted, problems, LoadError)
+            raise unknown(f"problem in {source},", wanted, problems, MissingError)
         for problem in problems.values() if wanted is None else [problems[wanted]]:
             other = found.setdefault(problem.name, problem)
             if (site.folder / other.source).resolve() != (site.folder / source).resolve():
@@ -50,7 +50,7 @@ def split_name(name: str, folder: Path) -> tuple[str, str | None]:
     path = folder / file
     if not path.is_file():
         beside = [str(Path(file).with_name(each.name)) for each in sorted(path.parent.glob("*.py"))]
-        raise unknown("file", file, beside[:20], LoadError)
+        raise unknown("file", file, beside[:20], MissingError)
     return file, wanted or None
 
 

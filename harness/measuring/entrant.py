@@ -15,6 +15,10 @@ from gradmark.measuring.track import Track
 from gradmark.planning import PlannedCell
 from gradmark.results.cell import MEASURED
 
+OTHER_DRAWS = (
+    "it is right in float64, but gives other values in float32, so it cannot be checked there. "
+    "Frameworks draw other random numbers in each dtype: draw them in the inputs function"
+)
 START_S = 600.0  # a framework's start-up is not charged to the cell's timeout
 LONGEST_FORWARD_CALL_S = 0.3  # beyond it, some chunks are timed and the rest is estimated
 FORWARD_CALLS = 40  # a timeout must have room for about so many
@@ -93,6 +97,10 @@ class Entrant:
         cell.notes += findings["notes"]
         if findings["fault"]:
             self._rounds_off = findings["may_be_round_off"] and self._is_right_in_float64()
+            native = self.planned.problem.implementations[0].using is not None
+            drawn = native and findings["other_value"] and not findings["may_be_round_off"]
+            if drawn and self._is_right_in_float64():
+                raise CellError("unsupported", OTHER_DRAWS)
             if not self._rounds_off:
                 raise CellError("wrong", findings["fault"])
             cell.notes.append(

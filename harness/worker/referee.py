@@ -1,13 +1,9 @@
 """Makes a race's inputs and their reference, once, and leaves them in a file for its cells."""
 
 import pickle
-import random
-import sys
 import warnings
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from gradmark.backends.adapter import Settings
 from gradmark.backends.catalogue import reference_for
@@ -18,7 +14,7 @@ from gradmark.locating import at_users_line
 from gradmark.problems.definition import Problem
 from gradmark.problems.description import real_parameters
 from gradmark.problems.errors import ProblemError
-from gradmark.problems.loading import load_problems
+from gradmark.problems.loading import load_problems, seed_globals
 from gradmark.problems.point import Point
 from gradmark.worker.faults import explain, start_adapter
 
@@ -56,6 +52,7 @@ def make_reference(
     with Path(path).open("wb") as file:
         _dump(probes, file)
     notes = [str(each.message) for each in caught if each.category is UserWarning]
+    notes += prober.oracle.notes
     return {"digest": timed.digest(), "notes": list(dict.fromkeys(notes))}
 
 
@@ -75,11 +72,7 @@ def _dump(probes: list[Probe], file: Any) -> None:
 
 
 def _point(problem: Problem, params: dict[str, Any], seed: int, dtype: str) -> Point:
-    """The global generators are seeded too, since a network draws its weights from one."""
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
-    if torch := sys.modules.get("torch"):
-        torch.manual_seed(seed)
+    seed_globals(seed)
     return Point.make(problem, params, seed, dtype)
 
 

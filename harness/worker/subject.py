@@ -25,6 +25,7 @@ class Findings:
     rel_error: float | None = None
     fault: str | None = None
     may_be_round_off: bool = False
+    other_value: bool = False  # at the timed inputs
     notes: list[str] = field(default_factory=list)
 
 
@@ -126,7 +127,7 @@ def _is_small(judgement: Judgement) -> bool:
 
 def _findings(outcome: Outcome, judgement: Judgement, whole: bool) -> Findings:
     findings = Findings(rel_error=judgement.error, fault=judgement.fault)
-    findings.may_be_round_off = _is_small(judgement)
+    findings.may_be_round_off, findings.other_value = _is_small(judgement), judgement.of_value
     if outcome.value.size == 1 and outcome.value.dtype.kind != "c":
         findings.value = float(outcome.value.item())
     if outcome.derivative and whole and (flat := flatten(outcome.derivative)).size:
@@ -136,7 +137,7 @@ def _findings(outcome: Outcome, judgement: Judgement, whole: bool) -> Findings:
 
 def _doubts(judgements: list[Judgement], flat: bool) -> list[str]:
     notes = list(dict.fromkeys(each.note for each in judgements if each.note))
-    why = "finite differences cannot decide (a kink, an edge of the domain, or round-off)"
+    why = "finite differences cannot decide (a kink, an edge of the domain, chaos or round-off)"
     if flat and not judgements[0].decided:
         notes.append(
             "the gradient at the timed inputs is zero, or too small for differences to see"

@@ -13,6 +13,7 @@ from gradmark.problems.data.table import MOST_TEXT_BYTES, DataError, too_large
 
 SNIFFED_ROWS = 200
 _DELIMITERS = "\t;,| "  # commas come late, since decimal ones split every row too
+_DIGITS = re.compile(r"[-+\u2212]?[\d.,][\d.,\s'eE+-]*")
 _DECLARED = re.compile(r'"?sep=(.)"?[\r\n]')  # Excel's first line
 
 
@@ -60,7 +61,9 @@ class Rows:
             rows = list(itertools.islice(self._split(delimiter), SNIFFED_ROWS))
         except DataError:
             return False
-        return 2 * sum(len(row.cells) > 1 for row in rows) > len(rows)
+        split = [row for row in rows if len(row.cells) > 1]
+        has_number = any(_DIGITS.fullmatch(cell) for row in split for cell in row.cells)
+        return has_number and 2 * len(split) > len(rows)
 
 
 def _decoded(file: IO[bytes]) -> str:

@@ -1,0 +1,61 @@
+"""Other inputs of the same shapes, which show up a cached answer or a baked-in constant."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gradmark.checking.differences import rms
+from gradmark.problems import trees
+from gradmark.problems.point import Host, Point, is_array, is_float
+
+NUDGE = 0.02
+
+
+def other_than(timed: Point, reseeded: Point | None) -> Point:
+    """Another seed's inputs are best, since they keep any structure that a rule relies on."""
+    if reseeded is not None and _alike(timed, reseeded) and reseeded.digest() != timed.digest():
+        pairs = zip(timed.variables, reseeded.variables, strict=True)
+        return replace(reseeded, networks=timed.networks).with_variables(
+            [_nudge(new, NUDGE) if np.array_equal(old, new) else new for old, new in pairs]
+        )
+
+    def nudge_data(leaf: Host) -> Host:  # whole numbers are likely labels or masks
+        return (
+            _nudge(leaf, NUDGE, fill_zeros=False)
+            if is_float(leaf) and (leaf.real % 1).any()
+            else leaf
+        )
+
+    moved = replace(timed, inputs=trees.map_leaves(nudge_data, timed.inputs))
+    return moved.with_variables(nudged(timed, NUDGE).variables)
+
+
+def _alike(one: Point, other: Point) -> bool:
+    """Whether one compiled function serves both."""
+    try:
+        pairs = zip(
+            trees.leaves(one.inputs), trees.leaves_like(one.inputs, other.inputs), strict=True
+        )
+    except trees.StructureError:
+        return False
+    return all(
+        is_array(b) and (a.shape, a.dtype) == (b.shape, b.dtype)
+        if is_array(a)
+        else a is b or (isinstance(a, str | int | float | complex) and a == b)
+        for a, b in pairs
+    )
+
+
+def nudged(point: Point, amount: float) -> Point:
+    return point.with_variables([_nudge(array, amount) for array in point.variables])
+
+
+def _nudge(array: Host, amount: float, fill_zeros: bool = True) -> Host:
+    """Slightly other values, with the same signs, and symmetric if the array is."""
+    if not array.size:
+        return array
+    noise = np.random.default_rng(array.size).uniform(0.25, 1.0, array.shape)
+    if array.ndim > 1 and np.array_equal(array, array.swapaxes(-1, -2)):
+        noise = np.minimum(noise, noise.swapaxes(-1, -2))
+    size = np.where(array == 0, (rms(array) or 1.0) * fill_zeros, -array)
+    return np.asarray(array + amount * size * noise, array.dtype)
