@@ -132,4 +132,4 @@ def test_what_cannot_be_decided_passes_with_a_note(loss, gradient, note, dtype):
     for seed in range(10):
         findings = check(normal, loss, gradient, dtype, seed)
         assert findings.fault is None, seed
-        assert note in findings.notes[0]
+        assert note in findings.notes[-1]
