@@ -42,8 +42,8 @@ def pair_up(track: Track, base: Side, head: Side, selection: Selection) -> Pairi
     planning.plan([*old.values(), *new.values()], selection)  # refuses what neither side knows
     was = {cell.identity: cell for cell in _cells(old, selection) if not cell.refusal}
     now = {cell.identity: cell for cell in _cells(new, selection)}
-    for cells, others, reasons in zip((was, now), (now, was), unloadable, strict=True):
-        for it, cell in others.items():
+    for cells, rivals, reasons in zip((was, now), (now, was), unloadable, strict=True):
+        for it, cell in rivals.items():
             if it.problem in reasons and not cell.refusal:
                 cells[it] = replace(cell, refusal=("error", reasons[it.problem]))
     defaults = matching.defaults_of(*([p.to_json() for p in side.values()] for side in (old, new)))
