@@ -173,7 +173,7 @@ def test_an_estimate_is_checked_too(project):
     assert sound["time_s"] > 10_000 * sound["value_time_s"]  # it stands for 100,000 passes
 
 
-@pytest.mark.parametrize("offset", [10, 3000])  # rough differences; then none, and AD instead
+@pytest.mark.parametrize("offset", [10, 3000])
 def test_a_loss_too_rough_for_sharp_differences_still_shows_a_wrong_gradient(project, offset):
     project.write(
         "p.py",

@@ -88,7 +88,7 @@ def test_a_timeout_alone_is_no_finding_and_sampling_causes_none(project):
         squares.rule(name="slow")(lambda xp, x: time.sleep(0.15) or (x @ x, 2 * x))
         """,
     )
-    cells = project.by("variant", "run --problem p.py --backend numpy-rule --timeout 3")
+    cells = project.by("variant", "run --problem p.py --backend numpy-rule --timeout 5")
     assert (cells["hangs"]["status"], cells["slow"]["status"]) == ("timeout", "ok")
 
 

@@ -124,7 +124,7 @@ def test_a_wrong_gradient_fails(name, dtype):
 @pytest.mark.parametrize(
     ("loss", "gradient", "note"),
     [
-        (lambda x: 1e18 + x.sum(), np.ones_like, "too small for differences to see"),
+        (lambda x: 1e18 + x.sum(), np.ones_like, "the definition's own AD"),
         (lambda x: (x - x.mean()).sum(), np.zeros_like, "only the value is checked"),
     ],
 )
@@ -132,4 +132,4 @@ def test_what_cannot_be_decided_passes_with_a_note(loss, gradient, note, dtype):
     for seed in range(10):
         findings = check(normal, loss, gradient, dtype, seed)
         assert findings.fault is None, seed
-        assert note in findings.notes[-1]
+        assert note in findings.notes[0]

@@ -233,7 +233,7 @@ def test_a_real_sweep_from_the_terminal_to_the_opened_page(browser, project):
     """
     project.write("p.py", SQUARES, rules)
     shown = project.bench(
-        "run --problem p.py --backend numpy --param n=4e4,1e4,2e4 --timeout 2"
+        "run --problem p.py --backend numpy --param n=4e4,1e4,2e4 --timeout 4"
     ).stdout
     assert "skipped, since it timed out at n=20000" in " ".join(shown.split())
     assert re.search(

@@ -1,9 +1,10 @@
 """`xp` on NumPy."""
 
+import contextlib
+import importlib
 from typing import Any
 
 import numpy as np
-import scipy.special
 
 from gradmark.backends import names, namespace
 from gradmark.problems.definition import Function
@@ -62,6 +63,8 @@ def in_dtype(members: dict[str, Any], dtype: str) -> dict[str, Any]:
 
 
 def make(dtype: str) -> namespace.Xp:
-    members = namespace.members_of(np) | namespace.members_of(scipy.special, names.SPECIAL)
+    members = namespace.members_of(np)
+    with contextlib.suppress(ImportError):  # a gate's other interpreter need not have SciPy
+        members |= namespace.members_of(importlib.import_module("scipy.special"), names.SPECIAL)
     members |= {"scatter_add": scatter_add, "logsumexp": logsumexp}
     return namespace.make_xp("NumPy", members=in_dtype(members, dtype))

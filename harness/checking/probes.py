@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -56,7 +56,11 @@ class Prober:
                     return probes
                 if len(probes) > 2:
                     break
-        return [*probes[:-1], self._by_ad(probes[-1])] if self.derivatives else probes
+        last = self._by_ad(probes[-1]) if self.derivatives else probes[-1]
+        if last is probes[-1]:
+            return probes
+        # AD sees a slope, so any flatness was only a coarsely rounded loss under tiny steps.
+        return [*map(_not_flat, probes[:-1]), last]
 
     def _by_ad(self, probe: Probe) -> Probe:
         """The last resort. The gradient must hold still under rounding, which chaos does not."""
@@ -124,6 +128,13 @@ class Prober:
             for at in smallest[:MOST_PARTS]
         }
         return {at: slopes for at, slopes in found.items() if slopes and slopes.decisive}
+
+
+def _not_flat(probe: Probe) -> Probe:
+    whole, sampled = (
+        slopes and replace(slopes, flat=False) for slopes in (probe.slopes, probe.sampled_slopes)
+    )
+    return replace(probe, slopes=whole, sampled_slopes=sampled)
 
 
 def _value_or_nan(evaluate: Evaluate, point: Point) -> float:
