@@ -1,9 +1,10 @@
 """What a framework must provide. The operators are built from these few primitives."""
 
 import importlib
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,19 +12,27 @@ from typing import Any
 import numpy as np
 
 from gradmark.backends.catalogue import Backend
+from gradmark.problems import trees
 from gradmark.problems.definition import Function
+from gradmark.problems.errors import ProblemError
 from gradmark.problems.point import Host
 from gradmark.problems.types import Array, Namespace
 
 Arrays = tuple[Array, ...]
 Objective = Callable[[Arrays, Arrays], Any]  # of the variables and the other arrays
 Call = Callable[[], Any]
-Binder = Callable[[Arrays, Arrays], Call]  # prepares, off the clock, the call that is timed
+PullBack = Callable[[Any], Arrays]
+# Given the variables, the other arrays and any seeds, prepares off the clock the call to time.
+Binder = Callable[..., Call]
 Stopper = Callable[[Any], Any]  # is given each value whose gradient is stopped, and replaces it
 
 
 class UnsupportedError(Exception):
     """The backend cannot do this. The message says what, and what to do instead."""
+
+
+class MalformedResultError(Exception):
+    """A function returned something of another structure than its operator asks for."""
 
 
 @dataclass(frozen=True)
@@ -40,10 +49,12 @@ class Adapter(ABC):
     asynchronous = False  # a call returns before it has computed
     conjugates = False  # its complex gradients are ∂f/∂x − i·∂f/∂y
     runs_networks = False  # a torch.nn.Module can be given its arrays
+    compiles_closures = False  # a compiled function can return a pull-back, and take one
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.xp = self.set_up()
+        self.xp.grad = self._grad
 
     @abstractmethod
     def set_up(self) -> Namespace:
@@ -63,13 +74,24 @@ class Adapter(ABC):
         """Return once `result` is computed. Timed only on an `asynchronous` adapter."""
         return result
 
-    def jvp(self, f: Function, primals: Arrays, tangents: Arrays) -> tuple[Array, Array]:
-        """`f(primals)` and its derivative along `tangents`."""
+    def jvp(self, f: Function, primals: Arrays, tangents: Arrays) -> tuple[Any, Any]:
+        """`f(primals)`, an array or a tuple of them, and its derivative along `tangents`."""
         raise UnsupportedError(f"{self.settings.backend.name} has no forward mode")
 
-    def vjp(self, f: Function, primals: Arrays) -> tuple[Array, Callable[[Array], Arrays]]:
-        """`f(primals)` and the function that pulls a cotangent back to them."""
+    def vjp(self, f: Function, primals: Arrays) -> tuple[Any, PullBack]:
+        """`f(primals)`, as for `jvp`, and the function that pulls its cotangent back to them."""
         raise UnsupportedError(f"{self.settings.backend.name} has no reverse mode")
+
+    def vjp_with_aux(self, f: Function, primals: Arrays) -> tuple[Any, PullBack, Array]:
+        """For an `f` that returns a pair, of which only the first is differentiated."""
+        aux = []
+
+        def first(moved: Arrays) -> Any:
+            output, extra = f(moved)
+            aux.append(extra)
+            return output
+
+        return *self.vjp(first, primals), aux[0]
 
     def batch(self, f: Function) -> Function:
         """Map `f`, which returns a tuple of arrays, over the first axis of its one argument."""
@@ -103,7 +125,7 @@ class Adapter(ABC):
 
     def stopping(self, stopper: Stopper | None, variables: Arrays) -> AbstractContextManager[None]:
         """For the reference: within it, whatever stops a gradient goes through `stopper`."""
-        return nullcontext()
+        return _replacing(self.xp, stopper)
 
     def gradient(self, objective: Objective) -> Binder:
         """Value and gradient in reverse mode."""
@@ -114,13 +136,74 @@ class Adapter(ABC):
 
         return self.binder(value_and_gradient)
 
+    def vector_jacobian(self, objective: Objective) -> Binder:
+        """The value, and the pull-back of the cotangent that is its seed."""
+
+        def value_and_product(variables: Arrays, constants: Arrays, cotangent: Array) -> Any:
+            value, pull_back = self.vjp(lambda moved: objective(moved, constants), variables)
+            return value, pull_back(cotangent)
+
+        return self.binder(value_and_product)
+
+    def pullback(self, objective: Objective) -> Binder:
+        """As `vector_jacobian`, but the forward pass is run by the binder, off the clock."""
+        if self.settings.backend.compiled and not self.compiles_closures:
+            raise UnsupportedError("it compiles both passes as one: use --op vjp")
+        forward = self.staged(lambda x, rest: self.vjp(lambda moved: objective(moved, rest), x))
+        backward = self.staged(lambda pull_back, cotangent: pull_back(cotangent))
+
+        def bind(variables: Arrays, constants: Arrays, cotangent: Array) -> Call:
+            value, pull_back = forward(variables, constants)
+            self.wait(value)
+            return lambda: (value, backward(pull_back, cotangent))
+
+        return bind
+
+    def reverse_grad(self, f: Function, x: trees.Tree, *args: Any) -> trees.Tree:
+        """What `xp.grad(f)` does, which may be inside another derivative."""
+        leaves = tuple(map(self.xp.asarray, trees.leaves(x)))
+        value, pull_back = self.vjp(lambda moved: f(trees.rebuild(x, moved), *args), leaves)
+        return trees.rebuild(x, pull_back(self.xp.ones_like(value)))
+
+    def forward_grad(self, f: Function, x: trees.Tree, *args: Any) -> trees.Tree:
+        """The same in forward mode, with a pass for each entry."""
+        xp, leaves = self.xp, tuple(map(self.xp.asarray, trees.leaves(x)))
+        ends = np.cumsum([0, *(math.prod(leaf.shape) for leaf in leaves)]).tolist()
+
+        def like_leaves(flat: Array) -> Arrays:
+            pieces = zip(leaves, ends, ends[1:], strict=False)
+            return tuple(xp.reshape(flat[start:end], leaf.shape) for leaf, start, end in pieces)
+
+        def along(unit: Array) -> Arrays:
+            moving = self.jvp(lambda at: f(trees.rebuild(x, at), *args), leaves, like_leaves(unit))
+            return moving[1:]
+
+        return trees.rebuild(x, like_leaves(self.batch(along)(xp.eye(ends[-1]))[0]))
+
+    def _grad(self, f: Function, mode: str = "reverse") -> Function:
+        if mode not in ("reverse", "forward"):
+            raise ProblemError(f'xp.grad has no mode {mode!r}: use "reverse" or "forward"')
+        return partial(self.reverse_grad if mode == "reverse" else self.forward_grad, f)
+
     def staged(self, f: Function) -> Function:
         """`f` as this backend runs it: compiled, or as it is."""
         return self.compile(f) if self.settings.backend.compiled else f
 
     def binder(self, f: Function) -> Binder:
         staged = self.staged(f)
-        return lambda variables, constants: partial(staged, variables, constants)
+        return lambda *arguments: partial(staged, *arguments)
+
+
+@contextmanager
+def _replacing(xp: Namespace, stopper: Stopper | None) -> Iterator[None]:
+    real = vars(xp).get("stop_gradient")
+    if stopper and real:
+        xp.stop_gradient = lambda x: trees.map_leaves(stopper, real(x))
+    try:
+        yield
+    finally:
+        if real:
+            xp.stop_gradient = real
 
 
 def load_adapter(settings: Settings) -> Adapter:

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,7 +13,7 @@ from gradmark.backends.adapter import Adapter, Arrays, Call, Objective
 from gradmark.problems import trees
 from gradmark.problems.definition import Implementation
 from gradmark.problems.errors import ProblemError
-from gradmark.problems.point import Host, Point, is_array, is_float
+from gradmark.problems.point import SEED, Host, Point, is_array, is_float
 
 
 @dataclass(frozen=True)
@@ -21,14 +22,25 @@ class Arguments:
 
     variables: Arrays
     constants: Arrays
+    seeds: Arrays = ()  # the tangents or the cotangent, unless a rule takes them as constants
 
 
 class Signature:
     """Where the variables, the other arrays and the static values go in one function's call."""
 
-    def __init__(self, adapter: Adapter, implementation: Implementation, point: Point) -> None:
+    def __init__(
+        self,
+        adapter: Adapter,
+        implementation: Implementation,
+        point: Point,
+        seed: str | None = None,
+    ) -> None:
         self._adapter = adapter
-        self._wanted = _wanted_inputs(implementation, point)
+        is_rule = implementation.kind == "rule"
+        self._wanted = wanted_inputs(
+            implementation, point, {seed: SEED} if seed and is_rule else {}
+        )
+        self._seeded = bool(seed) and not is_rule
         # Code for a framework gets the network itself; any other gets its parameters, by name.
         live = adapter.runs_networks and implementation.using is not None
         self._networks = [
@@ -37,7 +49,7 @@ class Signature:
             if live and name in self._wanted
         ]
         states = [network.state_name for _, network in self._networks]
-        self._names = list(dict.fromkeys([*point.wrt, *self._wanted, *states]))
+        self._names = list(dict.fromkeys([*point.wrt, *self._wanted.values(), *states]))
         self._state_arrays = len(trees.leaves([point.inputs[name] for name in states]))
         self._function = implementation.function
         if implementation.using is None:
@@ -69,7 +81,8 @@ class Signature:
             for array, tracked in zip(arrays, self._tracked, strict=True)
         )
         count = len(self._variable_slots)
-        return Arguments(arrays[:count], arrays[count:])
+        seeds = tuple(map(self._adapter.put, point.seeds)) if self._seeded else ()
+        return Arguments(arrays[:count], arrays[count:], self._adapter.wait(seeds))
 
     def changed(self, arguments: Arguments, original: Point) -> bool:
         """Whether a call has written into its inputs. A network may do so to its buffers."""
@@ -100,20 +113,24 @@ class Signature:
             for held, key, source in network.slots:
                 held[key] = tensors[source]
             inputs[name] = network.module
-        return {name: inputs[name] for name in self._wanted}
+        return {argument: inputs[name] for argument, name in self._wanted.items()}
 
 
-def _wanted_inputs(implementation: Implementation, point: Point) -> list[str]:
+def wanted_inputs(
+    implementation: Implementation, point: Point, extra: Mapping[str, str]
+) -> dict[str, str]:
+    """For each argument that the function is given, the input's name. `extra` offers more."""
+    offered = {**{name: name for name in point.inputs if name.isidentifier()}, **extra}
     arguments = implementation.arguments
     for argument in arguments:
         variadic = argument.kind in (argument.VAR_KEYWORD, argument.VAR_POSITIONAL)
         optional = argument.default is not argument.empty
-        if not (variadic or argument.name in point.inputs or optional):
+        if not (variadic or argument.name in offered or optional):
             raise ProblemError(
                 f"{implementation.name} takes {argument.name!r}, but the inputs are "
-                f"{', '.join(point.inputs)}: return it from the inputs function. Only a function "
+                f"{', '.join(offered)}: return it from the inputs function. Only a function "
                 f"without using= takes xp, as its first argument"
             )
     if any(argument.kind is argument.VAR_KEYWORD for argument in arguments):
-        return [name for name in point.inputs if name.isidentifier()]
-    return [argument.name for argument in arguments if argument.name in point.inputs]
+        return offered
+    return {each.name: offered[each.name] for each in arguments if each.name in offered}

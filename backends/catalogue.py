@@ -115,9 +115,13 @@ def _checked(offered: Sequence[Backend], taken: Mapping[str, Backend]) -> dict[s
 BACKENDS = _Catalogue()
 
 
-def reference_for(using: str | None) -> Backend:
-    """What evaluates a definition for finite differences. Eager backends accept the most code."""
+def references_for(using: str | None) -> list[Backend]:
+    """What may evaluate a definition for finite differences, the plainest first.
+
+    Eager backends accept the most code. NumPy is the plainest, but cannot run `xp.grad`.
+    """
     if using is None:
-        return BACKENDS["numpy-rule"]
+        plain = ("numpy-rule", "autograd-reverse", "jax-eager", "torch-reverse")
+        return [BACKENDS[name] for name in plain]
     own = [backend for backend in BACKENDS.values() if backend.family.name == using]
-    return min(own, key=lambda backend: backend.compiled)
+    return [min(own, key=lambda backend: backend.compiled)]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gradmark.backends import transforms
 from gradmark.backends.adapter import UnsupportedError
 from gradmark.backends.derived import DERIVED
 from gradmark.backends.names import ALIASES, CONSTANTS, DTYPES, FUNCTIONS
@@ -40,7 +41,8 @@ def make_xp(title: str, library: Any = None, members: Mapping[str, Any] | None =
     """
     xp = Xp(title)
     given = members_of(library) | dict(members or {})
-    found = {name: partial(function, xp) for name, function in DERIVED.items()}
+    derived = DERIVED | {"scan": transforms.scan, "vmap": transforms.vmap}
+    found = {name: partial(function, xp) for name, function in derived.items()}
     found |= {name: member for name, member in given.items() if member is not None}
     found |= {alias: found[name] for alias, name in ALIASES.items() if name in found}
     for part in ("linalg", "fft", "special"):

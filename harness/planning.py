@@ -4,17 +4,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gradmark import parameters
+from gradmark import options, parameters
 from gradmark.backends.catalogue import BACKENDS, Backend
 from gradmark.errors import UsageError, unknown
 from gradmark.problems.description import Description, ImplementationDescription
+from gradmark.problems.operators import OPERATORS, Operator
 from gradmark.results.cell import Cell, Identity, Status, canonical
-from gradmark.selection import Selection, whole_number
+from gradmark.selection import Selection
 
-OPERATORS = ("value", "gradient")
 DTYPES = ("float64", "float32")
 DEVICES = ("cpu",)
-OPTIONS = ("chunk",)
 _EXHAUSTED = {"timeout": ("timed out", "--timeout"), "oom": ("ran out of memory", "--max-memory")}
 
 
@@ -28,6 +27,10 @@ class PlannedCell:
     @property
     def backend(self) -> Backend:
         return BACKENDS[self.identity.backend]
+
+    @property
+    def operator(self) -> Operator:
+        return OPERATORS[self.identity.op]
 
     @property
     def is_rule(self) -> bool:
@@ -56,12 +59,11 @@ def check_names(selection: Selection) -> None:
         ("operator", selection.ops, OPERATORS),
         ("dtype", selection.dtypes, DTYPES),
         ("device", selection.devices, DEVICES),
-        ("option", selection.options, OPTIONS),
     ]:
         for name in given:
             if name not in valid:
                 raise unknown(what, name, valid)
-    _chunks(selection)
+    options.read(selection.options)
 
 
 def selected_backends(names: Sequence[str]) -> list[Backend]:
@@ -130,27 +132,31 @@ def spare_hopeless(race: Race, earlier: Sequence[Cell]) -> Race:
 
 
 def cells_of(problem: Description, selection: Selection) -> Iterator[PlannedCell]:
+    backends, chosen = selected_backends(selection.backends), options.read(selection.options)
     axes: dict[str, Sequence[Any]] = {
         "params": parameters.grid(problem, selection),
         "op": selection.ops,
         "dtype": selection.dtypes,
         "device": selection.devices,
         "threads": selection.threads,
-        "backend": selected_backends(selection.backends),
+        "backend": backends,
     }
     for at in parameters.multiply_out(axes):
         backend, op = at.pop("backend"), at["op"]
         common = {"problem": problem.name, "backend": backend.name, **at}
         found = _implementations(problem, backend, op)
-        if not (found or selection.variants):
+        limit = options.limit(backend, op, chosen, backends)
+        if limit or not (found or selection.variants):
             identity = Identity(variant=problem.implementations[0].name, options={}, **common)
-            reason = _how_to_add(problem, backend, op)
+            reason = limit or _how_to_add(problem, backend, op)
             yield PlannedCell(identity, problem, refusal=("unsupported", reason))
+            continue
         for each in found:
             if each.name in selection.variants or not selection.variants:
                 value = None if op == "value" else _function_alone(problem, backend, each)
-                for options in _options(selection, backend, op):
-                    identity = Identity(variant=each.name, options=options, **common)
+                is_rule = each.kind == "rule"
+                for way in [{}] if is_rule else options.ways(backend, op, chosen, backends):
+                    identity = Identity(variant=each.name, options=way, **common)
                     yield PlannedCell(identity, problem, value)
 
 
@@ -197,15 +203,3 @@ def _how_to_add(problem: Description, backend: Backend, op: str) -> str:
         arguments.append(f'using="{backend.family.name}"')
     call = f"({', '.join(arguments)})" if arguments else ""
     return f"no hand-written rule: add one with @{problem.name}.rule{call}"
-
-
-def _options(selection: Selection, backend: Backend, op: str) -> list[dict[str, Any]]:
-    chunks = _chunks(selection) if backend.mode == "forward" and op == "gradient" else []
-    return [{"chunk": chunk} for chunk in chunks] or [{}]
-
-
-def _chunks(selection: Selection) -> list[int]:
-    chunks = [whole_number("--option chunk", each) for each in selection.options.get("chunk", [])]
-    if any(chunk < 1 for chunk in chunks):
-        raise UsageError("--option chunk must be 1 or more")
-    return list(dict.fromkeys(chunks))

@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar, overload
 
 from gradmark.problems.errors import ProblemError
+from gradmark.problems.operators import OPERATORS
 
 Function = Callable[..., Any]
 Inputs = dict[str, Any]
 F = TypeVar("F", bound=Function)
-
-RULE_OPERATORS = ("value", "gradient")
 
 
 @dataclass(frozen=True)
@@ -110,8 +109,12 @@ class Problem:
         using: str | None = None,
         op: str = "gradient",
     ) -> Any:
-        """Add a hand-written rule: for `gradient` it returns (value, gradient)."""
-        _require_one_of("op", op, RULE_OPERATORS)
+        """Add a hand-written rule, which returns (value, derivative).
+
+        One for `jvp` or `hvp` also takes `tangent`, and one for `vjp` or `pullback` takes
+        `cotangent`. One for `value` or `pullback` returns only that.
+        """
+        _require_one_of("op", op, list(OPERATORS))
         return self._decorator(function, name, kind="rule", using=using, op=op)
 
     def _decorator(self, function: Function | None, name: str | None, **traits: Any) -> Any:

@@ -13,3 +13,8 @@ _FASTMATH = {"reassoc", "contract", "arcp", "nsz"}
 
 def kernel(function: F) -> F:
     return cast(F, numba.njit(fastmath=_FASTMATH, error_model="numpy")(function))
+
+
+def inlined(function: F) -> F:
+    """For a step inside a kernel's loop, which would not vectorise around a call."""
+    return cast(F, numba.njit(fastmath=_FASTMATH, error_model="numpy", forceinline=True)(function))

@@ -12,9 +12,11 @@ from gradmark.problems import trees
 from gradmark.problems.adoption import Network, adopted, is_network, is_tracked, take_apart
 from gradmark.problems.definition import Inputs, Problem
 from gradmark.problems.errors import ProblemError
+from gradmark.problems.operators import Operator
 
 Host = NDArray[Any]
 CACHE_LINE = 64
+SEED = "the seed"  # among the inputs, a tangent or a cotangent; no argument can have this name
 _COMPLEX = {"float32": "complex64", "float64": "complex128"}
 
 
@@ -37,6 +39,7 @@ class Point:
     wrt: tuple[str, ...]
     networks: Mapping[str, Network] = field(default_factory=dict)
     tracked: frozenset[str] = frozenset()  # inputs that the loss may itself differentiate for
+    output_shape: tuple[int, ...] = ()
 
     @classmethod
     def make(cls, problem: Problem, params: Mapping[str, Any], seed: int, dtype: str) -> Self:
@@ -60,12 +63,15 @@ class Point:
                     f"wrt names {name!r}, but the inputs are {', '.join(inputs)}: name one of them"
                 )
             inputs[name] = trees.map_leaves(_float_as_array, inputs[name])
-            if not any(is_float(leaf) and leaf.size for leaf in trees.leaves(inputs[name])):
+            if not any(map(is_float, trees.leaves(inputs[name]))):
                 raise ProblemError(
                     f"wrt names {name!r}, which holds no floating-point number to "
                     f"differentiate for: make it a float array, or name another input"
                 )
-        return cls(inputs, problem.wrt, networks, frozenset(tracked)).cast(dtype)
+        point = cls(inputs, problem.wrt, networks, frozenset(tracked)).cast(dtype)
+        if not any(array.size for array in point.variables):
+            raise ProblemError("wrt names only empty arrays: give them at least one number")
+        return point
 
     @property
     def variables(self) -> list[Host]:
@@ -75,6 +81,33 @@ class Point:
     @property
     def wrt_trees(self) -> tuple[trees.Tree, ...]:
         return tuple(self.inputs[name] for name in self.wrt)
+
+    @property
+    def wrt_tree(self) -> trees.Tree:
+        """How a gradient or a tangent is nested: as the one input, or in a tuple."""
+        return self.wrt_trees if len(self.wrt) > 1 else self.wrt_trees[0]
+
+    @property
+    def seeds(self) -> list[Host]:
+        return [leaf for leaf in trees.leaves(self.inputs.get(SEED)) if is_float(leaf)]
+
+    def seeded(self, operator: Operator, output_shape: tuple[int, ...], seed: int) -> Self:
+        """With the Gaussian vector that `operator` multiplies, or that a Hessian is checked by."""
+        rng, real = np.random.default_rng([seed, 1]), self.variables[0].real.dtype
+
+        def like(leaf: Any) -> Any:
+            if not is_float(leaf):
+                return leaf
+            parts = rng.normal(size=(2, *leaf.shape))
+            drawn = parts[0] + 1j * parts[1] if leaf.dtype.kind == "c" else parts[0]
+            return _aligned_copy(np.asarray(drawn), leaf.dtype)
+
+        inputs = dict(self.inputs)
+        if operator.seed == "cotangent":
+            inputs[SEED] = like(np.empty(output_shape, real))
+        elif operator.seed == "tangent" or operator.order == 2:
+            inputs[SEED] = trees.map_leaves(like, self.wrt_tree)
+        return replace(self, inputs=inputs, output_shape=output_shape)
 
     @property
     def arrays(self) -> list[Host]:

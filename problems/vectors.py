@@ -11,17 +11,23 @@ def real_size(array: Host) -> int:
     return array.size * (2 if array.dtype.kind == "c" else 1)
 
 
-def flatten(arrays: Sequence[Host]) -> Host:
+def flatten(arrays: Sequence[Host], rows: int | None = None) -> Host:
+    """With `rows`, each array holds so many along its first axis, and the result is a matrix."""
+    lead = () if rows is None else (rows,)
+    parts = [np.reshape(array, (*lead, array.size // (rows or 1))) for array in arrays]
     parts = [
-        np.ravel(array).astype(complex).view(float) if array.dtype.kind == "c" else np.ravel(array)
-        for array in arrays
+        np.ascontiguousarray(part, complex).view(float) if part.dtype.kind == "c" else part
+        for part in parts
     ]
-    return np.concatenate(parts, dtype=np.float64)
+    return np.concatenate(parts, axis=-1, dtype=np.float64)
 
 
 def unflatten(vector: Host, like: Sequence[Host]) -> list[Host]:
-    pieces = np.split(vector, np.cumsum([real_size(array) for array in like])[:-1])
+    """Of a matrix, each row."""
+    pieces = np.split(vector, np.cumsum([real_size(array) for array in like])[:-1], axis=-1)
     return [
-        (piece[::2] + 1j * piece[1::2] if array.dtype.kind == "c" else piece).reshape(array.shape)
+        (piece[..., ::2] + 1j * piece[..., 1::2] if array.dtype.kind == "c" else piece).reshape(
+            (*vector.shape[:-1], *array.shape)
+        )
         for piece, array in zip(pieces, like, strict=True)
     ]

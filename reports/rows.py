@@ -10,7 +10,7 @@ from gradmark.results.ranking import Place, rank
 
 # A heading that starts with < is a column of names; the others hold figures.
 TIMED = ["#", "<backend", "<variant", "time", "× best", "÷ func", "memory", "compile", "error"]
-CHECKED = ["<backend", "<variant", "status", "value", "gradient norm", "error"]
+CHECKED = ["<backend", "<variant", "status", "value", "derivative norm", "error"]
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,8 @@ import subprocess
 import sys
 import textwrap
 import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 from gradmark.results.cell import Cell, Identity
@@ -110,3 +112,9 @@ def make_cell(backend="jax-reverse", time_s=None, margin=0.03, **fields):
     if time_s:
         fields |= {"time_s": time_s, "time_ci_s": [time_s * (1 - margin), time_s * (1 + margin)]}
     return Cell(Identity(**identity), family, mode, **fields)
+
+
+def in_a_fresh_process(function, *arguments):
+    """For whatever sets a framework's global state, as an adapter does."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+        return fresh.submit(function, *arguments).result()

@@ -1,10 +1,8 @@
 import subprocess
 import sys
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 
 import pytest
-from support import REPOSITORY
+from support import REPOSITORY, in_a_fresh_process
 
 from gradmark.backends import names
 from gradmark.backends.adapter import Settings, load_adapter
@@ -14,7 +12,11 @@ from gradmark.backends.conformance.cases import CASES, INTEGERS, Case
 
 KNOWN_LIMITS = {
     "autograd-reverse": {"einsum", "linalg.qr"},
-    "autograd-forward": {f"linalg.{name}" for name in "pinv eigh eigvalsh qr svd svdvals".split()},
+    "autograd-forward": {f"linalg.{name}" for name in "pinv eigh eigvalsh qr svd svdvals".split()}
+    | {"custom_vjp"},
+    "jax-forward": {"custom_vjp"},
+    "torch-forward": {"custom_vjp"},
+    "numpy-rule": {"grad"},
 }
 # These compile operation by operation or through C++, and take minutes over all the cases.
 SLOW = {"torch-compile", "jax-eager"}
@@ -42,8 +44,7 @@ def shortfalls(backend, dtype, few):
 def test_every_function_matches_numpy_in_value_and_derivative(backend, dtype, few, monkeypatch):
     for name, value in BACKENDS[backend].environment.items():
         monkeypatch.setenv(name, value)
-    with ProcessPoolExecutor(1, get_context("spawn")) as fresh:  # adapters set global state
-        found = fresh.submit(shortfalls, backend, dtype, few).result()
+    found = in_a_fresh_process(shortfalls, backend, dtype, few)
     assert [each for each in found if each[1] == "failed"] == []
     assert {each[0] for each in found} == KNOWN_LIMITS.get(backend, set())
 

@@ -9,6 +9,7 @@ from gradmark.backends.operators import make_operation
 from gradmark.checking.oracle import Oracle
 from gradmark.checking.probes import Prober
 from gradmark.problems.definition import Implementation
+from gradmark.problems.operators import OPERATORS
 from gradmark.problems.point import Point
 from gradmark.worker.subject import Subject
 
@@ -95,7 +96,7 @@ def check(make, loss, gradient, dtype, seed):
     )
     definition = Implementation("loss", lambda xp, x: loss(x), "variant")
     oracle = Oracle(load_adapter(Settings(BACKENDS["numpy-rule"])), definition, timed)
-    prober = Prober(oracle, 60, derivatives=True, estimates=False)
+    prober = Prober(oracle, 60, OPERATORS["gradient"], estimates=False)
     rule = Implementation(
         "rule", lambda x: (loss(x), np.asarray(gradient(x), dtype)), "rule", "numpy", "gradient"
     )

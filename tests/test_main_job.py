@@ -35,7 +35,8 @@ def test_trimap_on_all_twelve_backends(project):
 def test_no_built_in_cell_is_wrong_in_float32(project, problem):
     backends = "jax-reverse,torch-reverse,autograd,numba,numpy"
     cells = project.cells(f"check --problem {problem} --backend {backends} --dtype float32")
-    assert {cell["status"] for cell in cells} <= {"ok", "estimated"}
+    lacking = [(c["variant"], c["mode"]) for c in cells if c["status"] not in ("ok", "estimated")]
+    assert lacking == [("custom_vjp", "forward")] * (problem in ("gemm", "contraction"))
     assert not [note for cell in cells for note in cell["notes"] if "float64 gradient" not in note]
 
 

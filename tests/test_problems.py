@@ -2,19 +2,26 @@
 
 import numpy as np
 import pytest
+from scipy.integrate import solve_ivp
 from scipy.spatial.distance import cdist
 from sklearn.datasets import load_digits
+from support import in_a_fresh_process
 
 import gradmark
 from gradmark.backends.adapter import Settings, load_adapter
-from gradmark.backends.arguments import Signature
 from gradmark.backends.catalogue import BACKENDS
+from gradmark.backends.operators import make_operation
 from gradmark.problems.contraction import contraction
 from gradmark.problems.embedding import embedding
 from gradmark.problems.errors import ProblemError
 from gradmark.problems.gemm import gemm
+from gradmark.problems.gmm import gmm
+from gradmark.problems.nested import nested
+from gradmark.problems.ode import ode
+from gradmark.problems.operators import OPERATORS
 from gradmark.problems.point import Point
 from gradmark.problems.trimap import trimap, triplets
+from gradmark.problems.vectors import flatten
 
 
 def trimap_by_the_book(Y, i, j, k, w):
@@ -56,14 +63,114 @@ def embedding_by_the_book(table, index, upstream):
 def test_every_variant_and_rule_gives_the_books_answer(problem, book, params):
     point = Point.make(problem, {**problem.sizes["tiny"], **params}, 0, "float64")
     loss, gradient = book(**point.inputs)
+    point = point.seeded(OPERATORS["pullback"], (), 0)
     adapter = load_adapter(Settings(BACKENDS["numpy-rule"]))
     for implementation in problem.implementations:
-        signature = Signature(adapter, implementation, point)
-        result = signature.direct_call(signature.put(point))()
+        outcome = outcome_of(adapter, implementation, point, implementation.op or "value")
+        if implementation.op == "pullback":
+            np.testing.assert_allclose(outcome.derivative[0], point.seeds[0] * gradient, atol=1e-13)
+            continue
         if implementation.op == "gradient":
-            np.testing.assert_allclose(result[1], gradient, rtol=1e-9, atol=1e-14)
-            result = result[0]
-        assert result == pytest.approx(loss, rel=1e-12), implementation.name
+            np.testing.assert_allclose(outcome.derivative[0], gradient, rtol=1e-9, atol=1e-14)
+        assert outcome.value == pytest.approx(loss, rel=1e-12), implementation.name
+
+
+def outcome_of(adapter, implementation, point, op):
+    operation = make_operation(adapter, implementation, point, op)
+    operation.complete()
+    return operation.read(operation.bind(operation.signature.put(point))())
+
+
+def adbench_case(backend):
+    point = Point.make(gmm, {"d": 2, "k": 3, "n": 1}, 0, "float64")
+    published = {
+        "alpha": [-0.649014, 1.181166, -0.758453],
+        "mu": [[0.092339, 0.186260], [0.345561, 0.396767], [0.538817, 0.419195]],
+        "q": [[0.586443, -0.851887], [-1.509405, 0.875874], [0.166813, -1.965419]],
+        "lower": [[0.800321], [-0.242790], [-1.270071]],
+        "x": [[1.175171, 2.029160]],
+    }
+    for name, values in published.items():
+        point.inputs[name][...] = values
+    adapter = load_adapter(Settings(BACKENDS[backend]))
+    written = {"numpy-rule": "by_hand", "numba-rule": "blocked"}.get(backend, "gmm")
+    outcome = outcome_of(adapter, gmm.implementation(written), point, "gradient")
+    return [outcome.value, *outcome.derivative[0]]
+
+
+@pytest.mark.parametrize(
+    "backend",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * (name in ("torch-compile", "jax-eager")))
+        for name in BACKENDS
+        if name not in ("jax-rule", "torch-rule")
+    ],
+)
+def test_gmm_gives_the_case_that_adbench_publishes(backend):
+    published = [8.07380408004976, 0.108662855508652, -0.741270039523898, 0.632607184015246]
+    on_numpy = BACKENDS[backend].family.name not in ("jax", "torch")
+    got = adbench_case(backend) if on_numpy else in_a_fresh_process(adbench_case, backend)
+    np.testing.assert_allclose(got, published, rtol=0, atol=1e-12)
+
+
+def test_gmm_fills_its_factors_column_by_column():
+    slots = gmm.inputs(np.random.default_rng(0), d=3)["slots"]
+    assert slots.reshape(3, 3).tolist() == [[1, 0, 0], [4, 2, 0], [5, 6, 3]]
+
+
+def test_ode_is_lorenz_96():
+    given = ode.inputs(np.random.default_rng(0), n=6)
+
+    def velocity(_, x):
+        return [(x[(i + 1) % 6] - x[i - 2]) * x[i - 1] - x[i] + 8 for i in range(6)]
+
+    end = solve_ivp(velocity, (0, 1), given["start"], rtol=1e-11, atol=1e-11).y[:, -1]
+    xp = load_adapter(Settings(BACKENDS["numpy-rule"])).xp
+    assert ode(xp, **given) == pytest.approx(np.sum((end - given["target"]) ** 2), rel=1e-4)
+
+
+def test_nested_sums_the_networks_slopes():
+    given = nested.inputs(np.random.default_rng(0), hidden=3, points=4)
+    W1, b1, W2, _ = given["layers"].values()
+    slopes = [W1 @ np.diag(np.cosh(x @ W1 + b1) ** -2) @ W2 for x in given["x"]]
+    xp = load_adapter(Settings(BACKENDS["autograd-reverse"])).xp
+    assert nested(xp, **given) == pytest.approx(np.sum(slopes), rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("problem", "params"),
+    [
+        (nested, {"points": 2500}),
+        (gmm, {"d": 5, "k": 4, "n": 300, "m": 2, "gamma": 0.7}),
+        (gmm, {"d": 1, "k": 1, "n": 3}),
+        (ode, {"n": 4, "steps": 11}),
+        (ode, {"n": 21, "steps": 20}),
+    ],
+)
+def test_every_variant_and_rule_agrees_with_autograd_on_the_definition(problem, params):
+    point = Point.make(problem, params, 0, "float64")
+    adapter = load_adapter(Settings(BACKENDS["autograd-reverse"]))
+    expected = outcome_of(adapter, problem.definition, point, "gradient")
+    for each in problem.implementations[1:]:
+        outcome = outcome_of(adapter, each, point, each.op or "gradient")
+        assert outcome.value == pytest.approx(expected.value, rel=1e-11), each.name
+        if outcome.derivative:
+            got, want = flatten(outcome.derivative), flatten(expected.derivative)
+            np.testing.assert_allclose(got, want, atol=1e-11 * np.abs(want).max())
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_kernels_exponential_is_good_to_two_ulps(dtype):
+    from gradmark.problems.exponential import exp_of_negative
+    from gradmark.problems.jit import kernel
+
+    each = kernel(lambda x: np.array([exp_of_negative(number) for number in x]))
+    x = -np.geomspace(1e-9, 86 if dtype == np.float32 else 707, 20_000).astype(dtype)
+    np.testing.assert_allclose(
+        each(x), np.exp(x.astype(np.longdouble)), rtol=2 * np.finfo(dtype).eps
+    )
+    edges = each(np.array([0, -1e4, -np.inf, np.nan], dtype))
+    np.testing.assert_array_equal(edges, [1, 0, 0, np.nan])
 
 
 def test_the_layouts_hold_the_same_tensor():

@@ -1,13 +1,16 @@
 """autograd has no compiler and no batching: a chunk of forward passes is a loop."""
 
-from collections.abc import Callable
-from typing import final
+from typing import Any, final
 
 import autograd
+import numpy as np
+from autograd.tracer import getval
 
-from gradmark.backends.adapter import Adapter, Arrays, Binder, Objective
+from gradmark.backends.adapter import Adapter, Arrays, PullBack
 from gradmark.backends.autograd import xp
+from gradmark.backends.autograd.transforms import boxed
 from gradmark.problems.definition import Function
+from gradmark.problems.point import Host
 from gradmark.problems.types import Array, Namespace
 
 
@@ -18,30 +21,21 @@ class AutogradAdapter(Adapter):
     def set_up(self) -> Namespace:
         return xp.make(self.settings.dtype)
 
-    def jvp(self, f: Function, primals: Arrays, tangents: Arrays) -> tuple[Array, Array]:
-        if len(primals) == 1:
-            value, slope = autograd.make_jvp(lambda x: f((x,)))(primals[0])(tangents[0])
-        else:
-            value, slope = autograd.make_jvp(f)(primals)(tangents)
+    def get(self, array: Array) -> Host:
+        return np.asarray(getval(array))
+
+    def jvp(self, f: Function, primals: Arrays, tangents: Arrays) -> tuple[Any, Any]:
+        of_one, primal = _of_one_argument(f, primals)
+        tangent = tangents[0] if len(tangents) == 1 else boxed(tangents)
+        value, slope = autograd.make_jvp(of_one)(primal)(tangent)
         return value, slope
 
-    def vjp(self, f: Function, primals: Arrays) -> tuple[Array, Callable[[Array], Arrays]]:
-        pull_back, value = autograd.make_vjp(f)(primals)
-        return value, pull_back
-
-    def gradient(self, objective: Objective) -> Binder:
-        of_many = autograd.value_and_grad(objective)
-        of_one = autograd.value_and_grad(lambda x, constants: objective((x,), constants))
-
-        def value_and_gradient(variables: Arrays, constants: Arrays) -> tuple[Array, Arrays]:
-            if len(variables) > 1:
-                value, gradients = of_many(variables, constants)
-                return value, gradients
-            # Tracing a tuple would copy the gradient once more.
-            value, gradient = of_one(variables[0], constants)
-            return value, (gradient,)
-
-        return self.binder(value_and_gradient)
+    def vjp(self, f: Function, primals: Arrays) -> tuple[Any, PullBack]:
+        of_one, primal = _of_one_argument(f, primals)
+        pull_back, value = autograd.make_vjp(of_one)(primal)
+        if len(primals) == 1:
+            return value, lambda cotangent: (pull_back(boxed(cotangent)),)
+        return value, lambda cotangent: tuple(pull_back(boxed(cotangent)))
 
     def cannot(self, error: Exception) -> str | None:
         if isinstance(error, NotImplementedError):
@@ -49,3 +43,10 @@ class AutogradAdapter(Adapter):
         if "includes output subscript" in str(error):
             return "autograd cannot reverse an einsum that repeats an index: use xp.diag"
         return None
+
+
+def _of_one_argument(f: Function, primals: Arrays) -> tuple[Function, Any]:
+    """Tracing a tuple of one would copy its derivative once more."""
+    if len(primals) == 1:
+        return lambda x: boxed(f((x,))), primals[0]
+    return lambda x: boxed(f(tuple(x))), boxed(primals)

@@ -1,6 +1,7 @@
 """`xp` on autograd: its own functions, and spellings that it can differentiate for the others."""
 
 import math
+from functools import partial
 from typing import Any
 
 import autograd.numpy as anp
@@ -11,8 +12,11 @@ from autograd.tracer import getval, isbox
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from gradmark.backends import names, namespace
+from gradmark.backends.autograd import transforms
 from gradmark.backends.autograd.rules import add_forward_rules
 from gradmark.backends.numpy import xp as numpy_xp
+from gradmark.backends.transforms import CustomVjp
+from gradmark.problems import trees
 from gradmark.problems.types import Array
 
 # autograd has these, but cannot differentiate them in every mode.
@@ -156,6 +160,9 @@ def make(dtype: str) -> namespace.Xp:
         "linalg.norm": norm,
         "positive": lambda x: x,
         "where": _broadcasting(anp.where),
+        "checkpoint": transforms.checkpoint,
+        "stop_gradient": lambda x: trees.map_leaves(getval, getval(x)),
+        "custom_vjp": partial(CustomVjp, transforms.attach),
     }
     add_forward_rules()
     return namespace.make_xp("autograd", members=numpy_xp.in_dtype(members, dtype))

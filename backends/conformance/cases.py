@@ -1,8 +1,10 @@
 """The cases, as expressions over a few small inputs."""
 
+import ast
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +18,7 @@ FLOATS = {
     for name, shape in {"a": (2, 3), "b": (2, 3), "v": (3,), "m": (3, 3), "t": (2, 3, 2)}.items()
 }
 FLOATS["p"] = FLOATS["m"] + np.diag([1, 2, 3]).astype(np.float32)
+held = {name: array.astype(np.float64) for name, array in FLOATS.items()}
 INTEGERS = {
     "rows": np.array([2, 0, 2, 1]),
     "grid": np.array([[2, 0, 2], [1, 1, 0]]),
@@ -26,6 +29,7 @@ INTEGERS = {
 @dataclass(frozen=True)
 class Case:
     expression: str
+    same_as: str | None = None  # for what NumPy cannot run: the same, worked out by hand
 
     @property
     def subject(self) -> str | None:
@@ -35,12 +39,20 @@ class Case:
 
     @cached_property
     def names(self) -> list[str]:
-        used = compile(self.expression, "<case>", "eval").co_names
+        used = {
+            node.id for node in ast.walk(ast.parse(self.expression)) if isinstance(node, ast.Name)
+        }
         return [name for name in (*FLOATS, *INTEGERS) if name in used]
 
     @property
     def function(self) -> Function:
-        expression = self.expression
+        return self._compiled(self.expression)
+
+    @property
+    def on_numpy(self) -> Function:
+        return self._compiled(self.same_as or self.expression)
+
+    def _compiled(self, expression: str) -> Function:
         if re.match(
             r"xp\.fft\.(i?fftn?|rfft)\(", expression
         ):  # made real, in a way that keeps both parts
@@ -239,8 +251,30 @@ _LINEAR_ALGEBRA = """
     xp.fft.ifftshift(m, axes=0)
 """.splitlines()
 
+
+def _doubled(product: Any) -> Any:
+    """Gives x·y a rule that says twice its true derivative, which shows that the rule is used."""
+    product.defvjp(lambda x, y: (x * y, (x, y)), lambda kept, g: (2 * g * kept[1], 2 * g * kept[0]))
+    return product
+
+
+# Each with its closed form, in which `held` holds the unmoved inputs.
+_TRANSFORMS = """
+    xp.grad(lambda x: xp.sum(xp.sin(x) * b))(a) ≡ xp.cos(a) * b
+    xp.grad(lambda x, y: xp.sum(x["w"] ** 3 * y), mode="forward")({"w": a}, b)["w"] ≡ 3 * a**2 * b
+    xp.grad(lambda x: x * xp.grad(lambda y: x + y)(x))(v[0]) + 0 * v[0] ≡ 1 + 0 * v[0]
+    xp.scan(lambda c, x: (c * x, c + x), v, a)[1] ≡ xp.stack([v + a[0], v * a[0] + a[1]])
+    xp.scan(lambda c, x: (c * x, c + x), v, a, reverse=True)[1][0] ≡ v * a[1] + a[0]
+    xp.scan(lambda c, _: (xp.sin(c) * v, None), a, length=2)[0] ≡ xp.sin(xp.sin(a) * v) * v
+    xp.vmap(lambda x, y: xp.sin(x) @ y, in_axes=(0, None))(a, m) ≡ xp.sin(a) @ m
+    xp.vmap(lambda x: x * xp.sum(x), in_axes=1, out_axes=1)(a) ≡ a * a.sum(0)
+    xp.checkpoint(lambda x, y: xp.sin(x * y["w"]))(a, {"w": b}) ≡ xp.sin(a * b)
+    xp.stop_gradient(a) * a * b ≡ held["a"] * a * b
+    _doubled(xp.custom_vjp(lambda x, y: x * y))(a, b) ≡ 2 * a * b - held["a"] * held["b"]
+""".splitlines()
+
 CASES = [
-    Case(line.strip())
+    Case(*map(str.strip, line.split("≡")))
     for line in (
         *_ELEMENTWISE,
         *_REDUCTIONS,
@@ -248,6 +282,7 @@ CASES = [
         *_PRODUCTS,
         *_CREATION,
         *_LINEAR_ALGEBRA,
+        *_TRANSFORMS,
     )
     if line.strip()
 ]

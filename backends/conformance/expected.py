@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from gradmark.backends.conformance.cases import FLOATS, INTEGERS, Case
+from gradmark.backends.conformance.cases import INTEGERS, Case, held
 from gradmark.backends.names import SPECIAL
 from gradmark.problems.point import Host
 
@@ -28,12 +28,11 @@ _NUMPY = SimpleNamespace(
 
 
 def inputs(case: Case) -> dict[str, Host]:
-    floats = {name: array.astype(np.float64) for name, array in FLOATS.items()}
-    return {name: (floats | INTEGERS)[name] for name in case.names}
+    return {name: (held | INTEGERS)[name] for name in case.names}
 
 
 def value(case: Case, **changed: Any) -> Host:
-    return np.asarray(case.function(_NUMPY, **inputs(case) | changed))
+    return np.asarray(case.on_numpy(_NUMPY, **inputs(case) | changed))
 
 
 def weights(case: Case) -> Host:

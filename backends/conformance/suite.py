@@ -11,7 +11,7 @@ from gradmark.backends.adapter import Adapter, Settings, UnsupportedError, load_
 from gradmark.backends.catalogue import BACKENDS
 from gradmark.backends.conformance import expected
 from gradmark.backends.conformance.cases import CASES, FLOATS, Case
-from gradmark.backends.operators import Value, make_operation
+from gradmark.backends.operators import make_operation
 from gradmark.problems.definition import Implementation
 from gradmark.problems.point import Host, Point
 from gradmark.problems.types import Array, Namespace
@@ -67,7 +67,7 @@ def _run_together(adapter: Adapter, cases: Sequence[Case]) -> list[Result]:
         pairs = zip(values(xp, given), weights, strict=True)
         return sum(xp.sum(value * weight) for value, weight in pairs)
 
-    operation = Value(adapter, Implementation("values", values, "variant"), point)
+    operation = make_operation(adapter, Implementation("values", values, "variant"), point, "value")
     results = operation.bind(operation.signature.put(point))()
     faults = [
         _value_fault(adapter.get(result), expected.value(case), dtype)
@@ -86,7 +86,7 @@ def _run_together(adapter: Adapter, cases: Sequence[Case]) -> list[Result]:
 
 
 def _gradient(adapter: Adapter, loss: Implementation, point: Point) -> Any:
-    operation = make_operation(adapter, loss, point, "gradient", {})
+    operation = make_operation(adapter, loss, point, "gradient")
     operation.complete()
     return operation.read(operation.bind(operation.signature.put(point))()).derivative
 

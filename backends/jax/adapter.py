@@ -1,6 +1,5 @@
 """JAX returns before it has computed, on the CPU too, so every timed call waits."""
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, final
 
@@ -9,11 +8,20 @@ import jax.monitoring
 import jax.numpy as jnp
 import numpy as np
 
-from gradmark.backends.adapter import Adapter, Arrays, Binder, Objective, Stopper, UnsupportedError
+from gradmark.backends.adapter import (
+    Adapter,
+    Arrays,
+    Binder,
+    Objective,
+    PullBack,
+    Stopper,
+    UnsupportedError,
+)
 from gradmark.backends.jax import xp
 from gradmark.backends.jax.stops import Stops
 from gradmark.problems.definition import Function
 from gradmark.problems.point import Host
+from gradmark.problems.trees import Tree
 from gradmark.problems.types import Array, Namespace
 
 COMPILE_EVENT = "/jax/core/compile/backend_compile_duration"
@@ -23,6 +31,7 @@ COMPILE_EVENT = "/jax/core/compile/backend_compile_duration"
 class JaxAdapter(Adapter):
     asynchronous = True
     conjugates = True
+    compiles_closures = True
 
     def set_up(self) -> Namespace:
         jax.config.update("jax_platforms", "cpu")
@@ -47,13 +56,23 @@ class JaxAdapter(Adapter):
     def wait(self, result: Any) -> Any:
         return jax.block_until_ready(result)
 
-    def jvp(self, f: Function, primals: Arrays, tangents: Arrays) -> tuple[Array, Array]:
+    def jvp(self, f: Function, primals: Arrays, tangents: Arrays) -> tuple[Any, Any]:
         value, slope = jax.jvp(f, (primals,), (tangents,))
         return value, slope
 
-    def vjp(self, f: Function, primals: Arrays) -> tuple[Array, Callable[[Array], Arrays]]:
-        value, pull_back = jax.vjp(f, primals)
-        return value, lambda cotangent: pull_back(cotangent)[0]
+    def vjp(self, f: Function, primals: Arrays) -> tuple[Any, PullBack]:
+        value, pull_back = jax.vjp(lambda *moved: f(moved), *primals)
+        return value, pull_back
+
+    def vjp_with_aux(self, f: Function, primals: Arrays) -> tuple[Any, PullBack, Array]:
+        output, pull_back, aux = jax.vjp(lambda *moved: f(moved), *primals, has_aux=True)
+        return output, pull_back, aux
+
+    def reverse_grad(self, f: Function, x: Tree, *args: Any) -> Tree:
+        return jax.grad(f)(x, *args)
+
+    def forward_grad(self, f: Function, x: Tree, *args: Any) -> Tree:
+        return jax.jacfwd(f)(x, *args)
 
     def batch(self, f: Function) -> Function:
         return jax.vmap(f)

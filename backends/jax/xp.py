@@ -14,4 +14,6 @@ def scatter_add(target: Array, index: Array, values: Array) -> Array:
 def make() -> namespace.Xp:
     members = namespace.members_of(jax.scipy.special, names.SPECIAL)
     members |= {"scatter_add": scatter_add, "mean": namespace.floating(jnp.mean, float)}
+    members |= namespace.members_of(jax, ["vmap", "checkpoint", "custom_vjp"])
+    members |= namespace.members_of(jax.lax, ["scan", "stop_gradient"])
     return namespace.make_xp("JAX", jnp, members)

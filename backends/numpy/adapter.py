@@ -4,8 +4,9 @@ from typing import Any, final
 
 import numpy as np
 
-from gradmark.backends.adapter import Adapter
+from gradmark.backends.adapter import Adapter, UnsupportedError
 from gradmark.backends.numpy import xp
+from gradmark.problems.definition import Function
 from gradmark.problems.types import Namespace
 
 
@@ -13,6 +14,9 @@ from gradmark.problems.types import Namespace
 class NumpyAdapter(Adapter):
     def set_up(self) -> Namespace:
         return xp.make(self.settings.dtype)
+
+    def _grad(self, f: Function, mode: str = "reverse") -> Function:
+        raise UnsupportedError("NumPy lacks xp.grad: write that gradient out by hand")
 
 
 @final
@@ -22,7 +26,7 @@ class NumbaAdapter(Adapter):
 
         self._events = event.RecordingListener()
         event.register("numba:compile", self._events)
-        return None  # its rules take no xp
+        return xp.make(self.settings.dtype)  # for a workload; its rules take none
 
     def compilations(self) -> int:
         """Functions compiled at Python's request; those that they call are part of them."""

@@ -2,11 +2,12 @@
 
 import contextlib
 import importlib
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from gradmark.backends import names, namespace
+from gradmark.backends import names, namespace, transforms
 from gradmark.problems.definition import Function
 from gradmark.problems.types import Array
 
@@ -67,4 +68,9 @@ def make(dtype: str) -> namespace.Xp:
     with contextlib.suppress(ImportError):  # a gate's other interpreter need not have SciPy
         members |= namespace.members_of(importlib.import_module("scipy.special"), names.SPECIAL)
     members |= {"scatter_add": scatter_add, "logsumexp": logsumexp}
+    members |= {  # nothing is differentiated here
+        "checkpoint": lambda f: f,
+        "stop_gradient": lambda x: x,
+        "custom_vjp": partial(transforms.CustomVjp, transforms.Ruled.value),
+    }
     return namespace.make_xp("NumPy", members=in_dtype(members, dtype))

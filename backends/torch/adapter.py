@@ -2,8 +2,8 @@
 
 import re
 import sys
-from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, final
 
 import numpy as np
@@ -15,10 +15,13 @@ from gradmark.backends.adapter import (
     Binder,
     Call,
     Objective,
+    PullBack,
     Stopper,
     UnsupportedError,
 )
-from gradmark.backends.torch import stops, xp
+from gradmark.backends.torch import stops, transforms, xp
+from gradmark.backends.torch.transforms import needs_func, pull_back, tracked
+from gradmark.problems import trees
 from gradmark.problems.definition import Function
 from gradmark.problems.point import Host
 from gradmark.problems.types import Array, Namespace
@@ -30,6 +33,12 @@ _LIMITS = {
     ),
     "mutate a captured Tensor|Batch norm got a batched tensor": (
         "torch.func cannot update a module's buffers: call its eval(), or use reverse mode"
+    ),
+    "saved tensor hooks": (
+        "torch.func cannot run a checkpoint: use reverse mode alone, or leave the checkpoint out"
+    ),
+    "does not currently support double backward": (
+        "torch.compile has no double backward: use xp.grad or torch.func.grad for the inner one"
     ),
     "orward(-mode)? AD|derivative for .* is not implemented|functorch transform|tensor hooks": (
         "PyTorch has no rule for this in this mode: write it another way"
@@ -57,14 +66,34 @@ class TorchAdapter(Adapter):
     def get(self, array: Array) -> Host:
         return array.numpy(force=True) if isinstance(array, torch.Tensor) else np.asarray(array)
 
-    def jvp(self, f: Function, primals: Arrays, tangents: Arrays) -> tuple[Array, Array]:
+    def jvp(self, f: Function, primals: Arrays, tangents: Arrays) -> tuple[Any, Any]:
         value, slope = torch.func.jvp(f, (primals,), (tangents,))[:2]
         return value, slope
 
-    def vjp(self, f: Function, primals: Arrays) -> tuple[Array, Callable[[Array], Arrays]]:
-        leaves = _tracked(primals)
+    def vjp(self, f: Function, primals: Arrays) -> tuple[Any, PullBack]:
+        if needs_func():
+            value, pull = torch.func.vjp(lambda *moved: f(moved), *primals)[:2]
+            return value, pull
+        leaves, nested = tracked(primals), any(map(transforms.is_followed, primals))
         value = f(leaves)
-        return value, lambda cotangent: _pull_back(value, leaves, cotangent)
+
+        def pull_here(cotangent: Any) -> Arrays:
+            traced = nested or any(each.requires_grad for each in trees.leaves(cotangent))
+            return pull_back(value, leaves, cotangent, retain_graph=True, create_graph=traced)
+
+        return value, pull_here
+
+    def vjp_with_aux(self, f: Function, primals: Arrays) -> tuple[Any, PullBack, Array]:
+        if not needs_func():
+            return super().vjp_with_aux(f, primals)
+        found: Any = torch.func.vjp(lambda *moved: f(moved), *primals, has_aux=True)
+        return found[0], found[1], found[2]
+
+    def reverse_grad(self, f: Function, x: trees.Tree, *args: Any) -> trees.Tree:
+        return transforms.reverse_grad(f, trees.map_leaves(xp.asarray, x), *args)
+
+    def forward_grad(self, f: Function, x: trees.Tree, *args: Any) -> trees.Tree:
+        return torch.func.jacfwd(f)(trees.map_leaves(xp.asarray, x), *args)
 
     def batch(self, f: Function) -> Function:
         return torch.func.vmap(f)
@@ -107,26 +136,31 @@ class TorchAdapter(Adapter):
     def gradient(self, objective: Objective) -> Binder:
         staged = self.staged(objective)
 
-        def bind(variables: Arrays, constants: Arrays) -> Call:
-            leaves = _tracked(variables)
+        def bind(variables: Arrays, constants: Arrays, cotangent: Array = None) -> Call:
+            leaves = tracked(variables)
 
-            def value_and_gradient() -> tuple[Array, Arrays]:
+            def value_and_product() -> tuple[Array, Arrays]:
                 value = staged(leaves, constants)
-                return value, _pull_back(value, leaves)
+                return value, pull_back(value, leaves, cotangent)
 
-            return value_and_gradient
+            return value_and_product
 
         return bind
 
+    vector_jacobian = gradient
 
-def _tracked(arrays: Arrays) -> Arrays:
-    return tuple(torch.nn.Parameter(array) for array in arrays)  # a network expects that class
+    def pullback(self, objective: Objective) -> Binder:
+        staged = self.staged(objective)
+        if self.settings.backend.compiled:  # or the first backward pass uses up what was saved
+            torch._functorch.config.donated_buffer = False
 
+        def bind(variables: Arrays, constants: Arrays, cotangent: Array) -> Call:
+            leaves = tracked(variables)
+            value = staged(leaves, constants)
+            backward = partial(pull_back, value, leaves, cotangent, retain_graph=True)
+            return lambda: (value, backward())
 
-def _pull_back(value: Array, leaves: Arrays, cotangent: Array = None) -> Arrays:
-    if not value.requires_grad:  # it depends on none of them
-        return tuple(torch.zeros_like(leaf) for leaf in leaves)
-    return torch.autograd.grad(value, leaves, cotangent, materialize_grads=True)
+        return bind
 
 
 def _dynamo_counter(name: str) -> Any:

@@ -1,13 +1,14 @@
 """`xp` on PyTorch: NumPy's signatures and meaning, each on the operation an expert would call."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from gradmark.backends import names, namespace
-from gradmark.backends.torch import reductions
+from gradmark.backends.torch import reductions, transforms
 from gradmark.problems.definition import Function
 
 Shape = int | tuple[int, ...] | list[int]
@@ -187,4 +188,7 @@ def make() -> namespace.Xp:
     binary = [name for name in names.BINARY if name not in _RESPELLED]
     members |= {name: _binary(getattr(torch, name)) for name in binary}
     members |= {function.__name__: function for function in _WRITTEN_OUT}
-    return namespace.make_xp("PyTorch", members=members | _RESPELLED | reductions.MEMBERS)
+    members |= _RESPELLED | reductions.MEMBERS | transforms.MEMBERS
+    xp = namespace.make_xp("PyTorch", members=members)
+    vars(xp)["scan"] = partial(transforms.scan, xp)
+    return xp

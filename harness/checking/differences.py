@@ -20,10 +20,11 @@ FLAT = 1e-8
 ROUGH = 1e-11
 
 Scale = Literal["rms", "entrywise", "unit"]
+Differenced = Callable[[Host], Host]
 
 
 def rms(values: Host) -> float:
-    peak = float(np.max(np.abs(values)))
+    peak = float(np.max(np.abs(values), initial=0.0))
     return (
         peak * math.sqrt(np.mean(np.square(np.abs(values) / peak))) if 0 < peak < math.inf else peak
     )
@@ -34,36 +35,42 @@ class Directions:
     """Seeded Gaussian directions, kept as a recipe because each is as large as the gradient."""
 
     count: int
-    scale: Scale
+    scale: Scale = "rms"
     entries: Host | None = None  # the only entries that move
+    leading: Host | None = None  # takes the first one's place
+    across: Host | None = None  # the slopes are those of the function's slope along this
+
+    def unit(self, x: Host) -> float:
+        """What `leading` and `across` are multiplied by."""
+        return 1.0 if self.scale == "unit" else rms(x) or 1.0
 
     def at(self, x: Host) -> Iterator[Host]:
         rng = np.random.default_rng(self.count)
-        sizes: dict[Scale, Callable[[], Host | float]] = {
-            "rms": lambda: rms(x) or 1.0,
-            "entrywise": lambda: np.abs(x),
-            "unit": lambda: 1.0,
-        }
-        size = sizes[self.scale]()
+        size: Host | float = np.abs(x) if self.scale == "entrywise" else self.unit(x)
         if self.entries is not None:
             size = size * np.isin(np.arange(len(x)), self.entries)
-        for _ in range(self.count):
+        if self.leading is not None:
+            yield self.unit(x) * self.leading
+        for _ in range(self.count - (self.leading is not None)):
             yield size * rng.standard_normal(len(x), np.float32).astype(np.float64)
-
-    def slopes_of(self, gradient: Host, x: Host) -> Host:
-        return np.array([gradient @ direction for direction in self.at(x)])
 
 
 @dataclass(frozen=True)
 class Slopes:
     directions: Directions
-    values: Host
+    values: Host  # by direction and, for a function of several outputs, by output
     uncertainty: float  # absolute; it includes any gap between the slopes to the left and right
     size: float  # what errors are relative to
     curvature: float  # how far the slopes move when x moves by its own size
     flat: bool  # the slopes are zero, as far as float64 can tell
     noise: float  # float64's round-off in the loss itself; 0 if the loss is far rougher than that
+    first_slope: float = 0.0  # the function's own, where these are second derivatives
     automatic: bool = False  # the slopes are AD's, since differences could not decide
+
+    @property
+    def value_scale(self) -> float:
+        """About how large the function's terms are, though they may cancel."""
+        return max(self.size, self.first_slope)
 
     @property
     def doubt(self) -> float:
@@ -90,12 +97,7 @@ class _Extrapolation:
 
 
 def find_slopes(
-    f: Callable[[Host], float],
-    x: Host,
-    count: int,
-    deadline: float,
-    entries: Host | None = None,
-    least_size: float = 0.0,
+    f: Differenced, x: Host, directions: Directions, deadline: float, least_size: float = 0.0
 ) -> Slopes | None:
     """The best slopes to be had by `deadline`; None if every step leaves the domain of `f`.
 
@@ -104,7 +106,7 @@ def find_slopes(
     found: list[Slopes] = []
     scales: tuple[Scale, ...] = ("rms", "entrywise", "unit") if x.any() else ("unit",)
     for scale in scales:
-        found += _converge(f, x, Directions(count, scale, entries), deadline, least_size)
+        found += _converge(f, x, replace(directions, scale=scale), deadline, least_size)
         if any(each.doubt < 100 * CONVERGED for each in found):
             break
         if found and time.monotonic() > deadline:
@@ -113,16 +115,18 @@ def find_slopes(
 
 
 def _converge(
-    f: Callable[[Host], float], x: Host, directions: Directions, deadline: float, least_size: float
+    f: Differenced, x: Host, directions: Directions, deadline: float, least_size: float
 ) -> list[Slopes]:
     centre = f(x)
     vectors = list(directions.at(x))
     slope, kink = _Extrapolation(2, 4, 6), _Extrapolation(1, 3, 5)
     tried: list[Slopes] = []
-    height, noise = abs(centre), math.inf
+    height, noise = rms(centre), math.inf
     for step in FIRST_STEP / float(SHRINK) ** np.arange(MOST_STEPS):
-        up, down = (np.array([f(x + h * v) for v in vectors]) for h in (step, -step))
-        if not (np.isfinite(up).all() and np.isfinite(down).all()):
+        g = f if directions.across is None else _slope(f, directions, x, step)
+        centre = centre if g is f else g(x)
+        up, down = (np.array([g(x + h * v) for v in vectors]) for h in (step, -step))
+        if not all(np.isfinite(each).all() for each in (up, down, centre)):
             slope.row, kink.row = [], []
             continue
         height = max(height, rms(up)) if not tried else height
@@ -131,18 +135,27 @@ def _converge(
         values, jump = slope.add((up - down) / (2 * step)), kink.add(bend)
         if previous is None:
             continue
-        round_off = EPSILON * max(rms(up), rms(down)) / step
+        reach = step if g is f else step**2  # what round-off in the function is divided by
+        round_off = EPSILON * (max(rms(up), rms(down)) if g is f else height) / reach
         gap = max(rms(values - previous), round_off)
-        uncertainty, noise = max(gap, rms(jump)), min(noise, gap * step)
+        uncertainty, noise = max(gap, rms(jump)), min(noise, gap * reach)
         second = 2 * bend / step
-        curvature = max(float(np.std(second)), abs(float(np.mean(second))) / math.sqrt(len(x)))
+        curvature = max(rms(second.std(0)), rms(second.mean(0)) / math.sqrt(len(x)))
         size = max(rms(values), least_size)
         flat = size <= 10 * uncertainty and uncertainty <= FLAT * height
-        tried.append(Slopes(directions, values, uncertainty, size, curvature, flat, noise))
+        first = 0.0 if g is f else rms(centre)
+        tried.append(Slopes(directions, values, uncertainty, size, curvature, flat, noise, first))
         settled = tried[-1].doubt < CONVERGED or uncertainty <= 4 * round_off
         if settled or (len(tried) > 2 and time.monotonic() > deadline):
             break
     return [replace(each, noise=noise * (noise < ROUGH * max(1.0, height))) for each in tried]
+
+
+def _slope(f: Differenced, directions: Directions, x: Host, step: float) -> Differenced:
+    """With the outer difference's own step, so that the error stays a series in that."""
+    assert directions.across is not None
+    shift = step * directions.unit(x) * directions.across
+    return lambda at: (f(at + shift) - f(at - shift)) / (2 * step)
 
 
 def _best(found: list[Slopes]) -> Slopes | None:

@@ -4,11 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gradmark.backends.operators import Outcome
+from gradmark.backends.operators.operation import Outcome
 from gradmark.checking.differences import EPSILON, Slopes, rms
-from gradmark.checking.probes import Probe
+from gradmark.checking.probes import Probe, summed_up
 from gradmark.problems.point import Host, dtype_for
-from gradmark.problems.vectors import flatten
 
 DERIVATIVE_TOLERANCE = {"float64": 1e-7, "float32": 1e-4}
 VALUE_TOLERANCE = {"float64": 1e-8, "float32": 2e-3}  # a long float32 sum drifts by 7e-4
@@ -29,16 +28,17 @@ class Judgement:
 
 def judge(outcome: Outcome, probe: Probe, dtype: str, partial: bool = False) -> Judgement:
     """`partial` says that the outcome holds only the entries that an estimate computes."""
-    fault = _malformation(outcome, probe, dtype)
+    fault = _malformed_value(outcome.value, probe) or _malformed_derivative(outcome, probe, dtype)
     if fault:
         return Judgement(fault)
-    value = _judge_value(float(outcome.value.item()), probe, dtype)
+    value = Judgement() if outcome.value is None else _judge_value(outcome.value, probe, dtype)
     if outcome.derivative is None:
         return value
+    partial = partial and not probe.question.holds_output_rows(outcome)  # those rows are whole
     slopes = probe.sampled_slopes if partial else probe.slopes
-    derivative = _judge_derivative(outcome.derivative, probe, slopes, dtype)
+    derivative = _judge_derivative(outcome, probe, slopes, dtype)
     if not (derivative.fault or partial):
-        derivative = _judge_parts(outcome.derivative, probe, dtype) or derivative
+        derivative = _judge_parts(outcome, probe, dtype) or derivative
     if value.fault and not (
         derivative.fault and (derivative.error or 0) > (value.error or 0) * 1e3
     ):
@@ -46,90 +46,105 @@ def judge(outcome: Outcome, probe: Probe, dtype: str, partial: bool = False) -> 
     return derivative
 
 
-def _malformation(outcome: Outcome, probe: Probe, dtype: str) -> str | None:
-    if outcome.value.size != 1:
-        return f"the value has shape {outcome.value.shape}: return one number"
-    if outcome.value.dtype.kind == "c":
+def _malformed_value(value: Host | None, probe: Probe) -> str | None:
+    if value is None:
+        return None
+    if value.shape != probe.value.shape and (value.size, probe.value.size) != (1, 1):
+        wanted = "one number" if probe.value.size == 1 else f"the shape {probe.value.shape}"
+        return f"the value has shape {value.shape}: return {wanted}"
+    if value.dtype.kind == "c":
         return "the value is complex: return its real part"
-    if not np.isfinite(outcome.value).all():
-        return f"the value is {outcome.value.item()}, and should be {probe.value:.9g}"
-    for got, like in zip(outcome.derivative or [], probe.point.variables, strict=False):
-        if got.shape != like.shape:
-            return f"the gradient has shape {got.shape}, and should have its input's, {like.shape}"
-        wanted = np.dtype(dtype_for(like, dtype))
-        if got.dtype.kind != wanted.kind or got.itemsize < wanted.itemsize:
-            return f"the gradient is {got.dtype}, and should be {wanted}: use the input's dtype"
-        if bad := np.count_nonzero(~np.isfinite(got)):
-            return f"the gradient is NaN or infinite in {bad:,} of {got.size:,} entries"
+    if not np.isfinite(value).all():
+        return f"the value is {summed_up(value)}, and should be {summed_up(probe.value):.9g}"
     return None
 
 
-def _judge_value(value: float, probe: Probe, dtype: str) -> Judgement:
-    tolerance = VALUE_TOLERANCE[dtype] * abs(probe.value)
+def _malformed_derivative(outcome: Outcome, probe: Probe, dtype: str) -> str | None:
+    noun = probe.question.operator.noun
+    whose, likes = ("value", [probe.value]) if outcome.pushed else ("input", probe.point.variables)
+    for got, like in zip(outcome.derivative or [], likes, strict=False):
+        scalars = outcome.pushed and got.size == like.size == 1
+        if outcome.lines is None and got.shape != like.shape and not scalars:
+            return f"the {noun} has shape {got.shape}, and should have its {whose}'s, {like.shape}"
+        wanted = np.dtype(dtype_for(like, dtype))
+        if got.dtype.kind != wanted.kind or got.itemsize < wanted.itemsize:
+            return f"the {noun} is {got.dtype}, and should be {wanted}: use the input's dtype"
+        if bad := np.count_nonzero(~np.isfinite(got)):
+            return f"the {noun} is NaN or infinite in {bad:,} of {got.size:,} entries"
+    return None
+
+
+def _judge_value(value: Host, probe: Probe, dtype: str) -> Judgement:
+    size = rms(probe.value)
+    tolerance = VALUE_TOLERANCE[dtype] * size
     if slopes := probe.slopes:  # terms that cancel leave a value far smaller than its round-off
-        tolerance += DERIVATIVE_TOLERANCE[dtype] * slopes.size + _round_off(slopes, dtype)
-    miss = abs(value - probe.value)
-    error = miss / abs(probe.value) if probe.value else None
+        tolerance += DERIVATIVE_TOLERANCE[dtype] * slopes.value_scale + _round_off(slopes, dtype)
+    miss = rms(value.ravel() - probe.value.ravel())
+    error = miss / size if size else None
     if miss <= tolerance:
         return Judgement(error=error)
+    how = f"is {summed_up(value):.9g}, but the problem's own function gives"
+    how += f" {summed_up(probe.value):.9g}"
+    if value.size > 1:
+        how = f"is off by {miss:.2g} an entry, against the problem's own function"
     return Judgement(
-        f"the value is {value:.9g}, but the problem's own function gives {probe.value:.9g}: "
-        f"it computes something else. Mend it, or make it a problem of its own",
+        f"the value {how}: it computes something else. Mend it, or make it a problem of its own",
         error,
         of_value=True,
     )
 
 
 def _judge_derivative(
-    derivative: list[Host], probe: Probe, slopes: Slopes | None, dtype: str
+    outcome: Outcome, probe: Probe, slopes: Slopes | None, dtype: str
 ) -> Judgement:
+    noun, derivative = probe.question.operator.noun, outcome.derivative or []
     wide = next(
         (array.dtype for array in derivative if array.dtype != dtype_for(array, dtype)), None
     )
-    note = None if wide is None else f"it returns a {wide} gradient for {dtype} inputs"
+    note = None if wide is None else f"it returns a {wide} {noun} for {dtype} inputs"
     if slopes is None:
         return Judgement(decided=False, note=note)
     if slopes.automatic:
         note = "finite differences cannot decide, so it is checked against the definition's own AD"
-    miss = _miss(derivative, probe, slopes)
+    miss = _miss(outcome, probe, slopes)
     tolerance = max(
         DERIVATIVE_TOLERANCE[dtype] * slopes.size,
         MARGIN * slopes.uncertainty,
         _round_off(slopes, dtype),
     )
     if slopes.flat:
-        fault = "the gradient is not zero, but the loss is flat here" if miss > tolerance else None
+        fault = f"the {noun} is not zero, but the loss is flat here" if miss > tolerance else None
         return Judgement(fault, decided=False, note=note)
     decided = tolerance < VAGUE * slopes.size
     error = miss / slopes.size if slopes.size else None
     if miss <= tolerance or slopes.doubt > TELLING:
         return Judgement(error=error if decided else None, decided=decided, note=note)
     return Judgement(
-        f"the gradient is off by {error:.2g} of its size, against the reference "
+        f"the {noun} is off by {error:.2g} of its size, against the reference "
         f"(the tolerance is {tolerance / slopes.size:.1g}): mend the derivative",
         error,
     )
 
 
-def _judge_parts(derivative: list[Host], probe: Probe, dtype: str) -> Judgement | None:
-    """A small input's gradient can be quite wrong, and yet vanish in the whole's norm."""
+def _judge_parts(outcome: Outcome, probe: Probe, dtype: str) -> Judgement | None:
+    """A small input's derivative can be quite wrong, and yet vanish in the whole's norm."""
     for number, slopes in probe.parts.items():
-        miss = _miss(derivative, probe, slopes)
+        miss = _miss(outcome, probe, slopes)
         floor = max(MARGIN * slopes.uncertainty, _round_off(slopes, dtype))
         if probe.slopes and miss > max(PART_TOLERANCE * slopes.size, floor):
+            noun, shape = probe.question.operator.noun, probe.point.variables[number].shape
             return Judgement(
-                f"the gradient's array {number + 1}, of shape {derivative[number].shape}, is off "
+                f"the {noun}'s array {number + 1}, of shape {shape}, is off "
                 f"by {miss / slopes.size:.2g} of its own size: mend the derivative",
                 miss / max(probe.slopes.size, miss),
             )
     return None
 
 
-def _miss(derivative: list[Host], probe: Probe, slopes: Slopes) -> float:
-    return rms(
-        slopes.directions.slopes_of(flatten(derivative), flatten(probe.point.variables))
-        - slopes.values
-    )
+def _miss(outcome: Outcome, probe: Probe, slopes: Slopes) -> float:
+    question = probe.question
+    got = question.slopes_of(outcome, slopes.directions)
+    return rms(got - question.covered(outcome, slopes.values))
 
 
 def _round_off(slopes: Slopes, dtype: str) -> float:

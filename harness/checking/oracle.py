@@ -7,26 +7,27 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.backends.adapter import Adapter, Settings, Stopper, load_adapter
-from gradmark.backends.catalogue import reference_for
-from gradmark.backends.operators import MalformedResultError, ReverseGradient, Value
+from gradmark.backends.adapter import Adapter, MalformedResultError, Settings, Stopper, load_adapter
+from gradmark.backends.catalogue import references_for
+from gradmark.backends.operators import make_operation
+from gradmark.backends.operators.operation import Outcome
+from gradmark.checking.differences import rms
 from gradmark.checking.nearby import nudged
 from gradmark.errors import CellError
 from gradmark.locating import at_users_line
 from gradmark.problems.definition import Implementation
 from gradmark.problems.point import Host, Point
-from gradmark.problems.vectors import flatten
 
-Evaluate = Callable[[Point], float]
+Evaluate = Callable[[Point], Host]
 
 
 class Oracle:
     def __init__(self, adapter: Adapter, definition: Implementation, point: Point) -> None:
         self._adapter, self._definition = adapter, definition
         self.notes: list[str] = []
-        self._operation = Value(adapter, definition, point)
+        self._operation = make_operation(adapter, definition, point, "value")
 
-    def value(self, point: Point, stopper: Stopper | None = None) -> float:
+    def value(self, point: Point, stopper: Stopper | None = None) -> Host:
         point = point.with_fresh_state()
         arguments = self._operation.signature.put(point)
         for array in (*arguments.variables, *arguments.constants):
@@ -37,28 +38,27 @@ class Oracle:
         try:
             value = self._operation.read(result).value
         except MalformedResultError as error:
-            raise CellError("error", f"{error}: the loss must return one number") from error
-        if value.size != 1:
-            shape = f"the loss has shape {value.shape}, and must be a scalar"
-            raise CellError("error", f"{shape}: return its sum or mean")
+            raise CellError("error", f"{error}: the function must return one array") from error
+        assert value is not None
         if value.dtype.kind == "c":
             raise CellError(
                 "error", "the loss is complex, and must be real: return its abs or real"
             )
-        return float(value.item())
+        return value.astype(np.float64)
 
-    def gradient(self, point: Point) -> Host | None:
+    def derivative(self, point: Point, op: str) -> Outcome | None:
         """By the framework's own reverse mode, or autograd's for `xp`; None if that fails."""
         try:
             adapter = self._adapter
             if adapter.settings.backend.mode != "reverse":
-                adapter = load_adapter(Settings(reference_for("autograd")))
-            operation = ReverseGradient(adapter, self._definition, point)
+                adapter = load_adapter(Settings(references_for("autograd")[0]))
+            operation = make_operation(adapter, self._definition, point, op)
+            operation.complete()
             outcome = operation.read(operation.bind(operation.signature.put(point))())
         except Exception:  # noqa: BLE001 - then the cells' notes say that only the value is checked
             return None
-        gradient = flatten(outcome.derivative or [])
-        return gradient if np.isfinite(gradient).all() else None
+        finite = all(np.isfinite(array).all() for array in outcome.derivative or [])
+        return outcome if finite else None
 
     def near(self, base: Point) -> Evaluate:
         """The function whose slope at `base` is what AD should give.
@@ -77,7 +77,7 @@ class Oracle:
 
         centre = self.value(base, record)
 
-        def replaying(point: Point) -> float:
+        def replaying(point: Point) -> Host:
             tape = iter(stopped)
 
             def play(value: Any) -> Any:
@@ -93,7 +93,7 @@ class Oracle:
         with contextlib.suppress(Exception):
             moved = nudged(base, 1e-5)
             free = self.value(moved)
-            if abs(replaying(moved) - free) > 1e-3 * abs(free - centre) + 1e-13 * abs(centre):
+            if rms(replaying(moved) - free) > 1e-3 * rms(free - centre) + 1e-13 * rms(centre):
                 where = "".join(list(dict.fromkeys(places))[:3])
                 self.notes.append(f"it stops a gradient{where}, so this is not the full derivative")
         return replaying

@@ -2,16 +2,17 @@
 
 import math
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from gradmark.backends.chunks import sampled_entries
-from gradmark.checking.differences import Directions, Slopes, find_slopes, rms
+from gradmark.checking.differences import Differenced, Slopes, find_slopes, rms
 from gradmark.checking.nearby import NUDGE, nudged, other_than
 from gradmark.checking.oracle import Evaluate, Oracle
+from gradmark.checking.questions import Question
 from gradmark.errors import CellError
+from gradmark.problems.operators import Operator
 from gradmark.problems.point import Host, Point
 from gradmark.problems.vectors import flatten, real_size, unflatten
 
@@ -25,109 +26,129 @@ REPEATABLE = 1e-6
 
 @dataclass(frozen=True)
 class Probe:
-    point: Point
-    value: float
+    question: Question
+    value: Host
     slopes: Slopes | None
     sampled_slopes: Slopes | None  # along only the entries that an estimate computes
     parts: dict[int, Slopes] = field(default_factory=dict)  # along one variable alone, by number
+
+    @property
+    def point(self) -> Point:
+        return self.question.point
 
 
 @dataclass(frozen=True)
 class Prober:
     oracle: Oracle
     seconds: float  # a budget: past it, fewer and coarser differences are taken
-    derivatives: bool
+    operator: Operator
     estimates: bool
 
     def probes(self, timed: Point, reseeded: Point | None) -> list[Probe]:
         """The timed point, then one that shows up a cached answer or a baked-in constant."""
         started = time.monotonic()
         value = self._sound_value(timed)
-        quick = (time.monotonic() - started) * DIRECTIONS * CALLS_A_DIRECTION < 2 * self.seconds
-        count = DIRECTIONS if quick and self.derivatives else FEWER_DIRECTIONS
+        calls = DIRECTIONS * CALLS_A_DIRECTION * self.operator.order
+        quick = (time.monotonic() - started) * calls < 2 * self.seconds
+        count = DIRECTIONS if quick and self.operator.order else FEWER_DIRECTIONS
         probes = [self._probe(timed, value, count, in_parts=count == DIRECTIONS)]
         for attempt in (
             other_than(timed, reseeded),
             *(nudged(timed, NUDGE / 10**k) for k in range(4)),
         ):
-            if math.isfinite(value := _value_or_nan(self.oracle.value, attempt.cast("float64"))):
+            value = _value_or_nan(self.oracle.value, attempt.cast("float64"))
+            if np.isfinite(value).all():
                 probes.append(self._probe(attempt, value, FEWER_DIRECTIONS))
                 if any(each.slopes and each.slopes.decisive for each in probes):
                     return probes
                 if len(probes) > 2:
                     break
-        last = self._by_ad(probes[-1]) if self.derivatives else probes[-1]
+        last = self._by_ad(probes[-1]) if self.operator.order else probes[-1]
         if last is probes[-1]:
             return probes
         # AD sees a slope, so any flatness was only a coarsely rounded loss under tiny steps.
         return [*map(_not_flat, probes[:-1]), last]
 
     def _by_ad(self, probe: Probe) -> Probe:
-        """The last resort. The gradient must hold still under rounding, which chaos does not."""
-        point = probe.point
+        """The last resort. The derivative must hold still under rounding, which chaos does not."""
+        question, point = probe.question, probe.point
         rounded = nudged(point.cast("float64"), float(np.finfo(point.variables[0].dtype).eps))
-        gradient, shaken = map(self.oracle.gradient, (point.cast("float64"), rounded))
-        if gradient is None or shaken is None:
+        op = "hvp" if self.operator.order == 2 else self.operator.name
+        exact, shaken = (self.oracle.derivative(at, op) for at in (point.cast("float64"), rounded))
+        if exact is None or shaken is None:
             return probe
 
         def slopes(entries: Host | None) -> Slopes:
-            directions, x = Directions(DIRECTIONS, "rms", entries), flatten(point.variables)
-            values = directions.slopes_of(gradient, x)
-            doubt = rms(directions.slopes_of(shaken, x) - values) + AD_DOUBT * rms(values)
+            directions = question.directions(DIRECTIONS, entries)
+            values = question.slopes_of(exact, directions)
+            doubt = rms(question.slopes_of(shaken, directions) - values) + AD_DOUBT * rms(values)
+            if question.holds_output_rows(exact):
+                assert exact.lines is not None
+                values = values[:, np.argsort(exact.lines)]
             noise = probe.slopes.noise if probe.slopes else 0.0
             return Slopes(directions, values, doubt, rms(values), 0.0, False, noise, automatic=True)
 
         whole = slopes(None)
-        return (
-            Probe(point, probe.value, whole, slopes(sampled_entries(point)))
-            if whole.decisive
-            else probe
-        )
+        if not whole.decisive:
+            return probe
+        return Probe(question, probe.value, whole, slopes(sampled_entries(point)))
 
-    def _sound_value(self, point: Point) -> float:
+    def _sound_value(self, point: Point) -> Host:
         value, again = (self.oracle.value(point.cast("float64")) for _ in range(2))
-        if not math.isfinite(value):
+        if not np.isfinite(value).all():
+            bad = value[~np.isfinite(value)][0]
             raise CellError(
-                "error",
-                f"the loss is {value}, and must be finite: keep the inputs in its domain",
+                "error", f"the loss is {bad}, and must be finite: keep the inputs in its domain"
             )
-        if not math.isclose(value, again, rel_tol=REPEATABLE, abs_tol=1e-12):
+        if rms(value - again) > max(REPEATABLE * rms(value), 1e-12):
             raise CellError(
                 "error",
-                f"the loss is random: two calls gave {value:.9g} and {again:.9g}. "
-                f"Draw the noise in the inputs function and pass it in, or turn dropout off",
+                f"the loss is random: two calls gave {summed_up(value):.9g} and "
+                f"{summed_up(again):.9g}. Draw the noise in the inputs function and pass it in, "
+                f"or turn dropout off",
             )
         return value
 
-    def _probe(self, point: Point, value: float, count: int, in_parts: bool = False) -> Probe:
-        wide = point.cast("float64")
+    def _probe(self, point: Point, value: Host, count: int, in_parts: bool = False) -> Probe:
+        question, wide = Question(self.operator, point), point.cast("float64")
         x, like = flatten(wide.variables), wide.variables
         evaluate = self.oracle.near(wide)
 
-        def f(moved: Host) -> float:
-            return _value_or_nan(evaluate, wide.with_variables(unflatten(moved.copy(), like)))
+        def f(moved: Host) -> Host:
+            there = wide.with_variables(unflatten(moved.copy(), like))
+            return question.differenced(_value_or_nan(evaluate, there))
 
-        slopes = find_slopes(f, x, count, time.monotonic() + self.seconds / 3)
-        parts = self._parts(f, x, like) if in_parts and slopes and slopes.decisive else {}
+        slopes = find_slopes(f, x, question.directions(count), self._in(1 / 3))
+        if not (slopes and question.has_input_lines):
+            return Probe(question, value, slopes, slopes)
+        parts = self._parts(question, f, x) if in_parts and slopes.decisive else {}
         entries = sampled_entries(point)
-        if not (self.estimates and slopes and len(entries) < len(x)):
-            return Probe(point, value, slopes, slopes, parts)
+        if not (self.estimates and len(entries) < len(x)):
+            return Probe(question, value, slopes, slopes, parts)
         share = slopes.size * math.sqrt(len(entries) / len(x))
-        deadline = time.monotonic() + self.seconds / 6
-        return Probe(point, value, slopes, find_slopes(f, x, 2, deadline, entries, share), parts)
+        sampled = find_slopes(f, x, question.directions(2, entries), self._in(1 / 6), share)
+        return Probe(question, value, slopes, sampled, parts)
 
-    def _parts(self, f: Callable[[Host], float], x: Host, like: list[Host]) -> dict[int, Slopes]:
+    def _parts(self, question: Question, f: Differenced, x: Host) -> dict[int, Slopes]:
         """For the smallest of several variables, where their slopes are sharp."""
-        sizes = [real_size(array) for array in like]
+        sizes = [real_size(array) for array in question.point.variables]
         smallest = sorted(
             (at for at, size in enumerate(sizes) if 0 < size < len(x)), key=sizes.__getitem__
         )
-        deadline = time.monotonic() + self.seconds / 6
-        found = {
-            at: find_slopes(f, x, 2, deadline, sum(sizes[:at]) + np.arange(sizes[at]))
-            for at in smallest[:MOST_PARTS]
-        }
+        deadline, found = self._in(1 / 6), {}
+        for at in smallest[:MOST_PARTS]:
+            directions = question.directions(2, sum(sizes[:at]) + np.arange(sizes[at]))
+            found[at] = find_slopes(f, x, directions, deadline)
         return {at: slopes for at, slopes in found.items() if slopes and slopes.decisive}
+
+    def _in(self, share: float) -> float:
+        """The deadline that allows a share of the budget."""
+        return time.monotonic() + share * self.seconds
+
+
+def summed_up(value: Host) -> float:
+    """A scalar itself, and a vector's 2-norm."""
+    return float(value.item()) if value.size == 1 else rms(value) * math.sqrt(value.size)
 
 
 def _not_flat(probe: Probe) -> Probe:
@@ -137,11 +158,11 @@ def _not_flat(probe: Probe) -> Probe:
     return replace(probe, slopes=whole, sampled_slopes=sampled)
 
 
-def _value_or_nan(evaluate: Evaluate, point: Point) -> float:
+def _value_or_nan(evaluate: Evaluate, point: Point) -> Host:
     try:
         with np.errstate(all="ignore"):
-            return evaluate(point)
+            return evaluate(point).reshape(point.output_shape)
     except MemoryError:
         raise
     except Exception:  # noqa: BLE001 - it ran at the timed point, so this one is off its domain
-        return math.nan
+        return np.full(point.output_shape, math.nan)

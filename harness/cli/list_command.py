@@ -7,13 +7,13 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
-from gradmark import planning
 from gradmark.backends.catalogue import BACKENDS, Backend
 from gradmark.cli import display
 from gradmark.measuring.discovery import discover
 from gradmark.measuring.site import Site
 from gradmark.measuring.track import Track
 from gradmark.problems.description import Description, ImplementationDescription
+from gradmark.problems.operators import OPERATORS
 from gradmark.reports.columns import table
 from gradmark.reports.labels import assignments_text, plain
 from gradmark.selection import Selection, problem_names
@@ -25,7 +25,7 @@ def show(names: list[str], as_json: bool) -> None:
     backends = [_backend(backend) for backend in BACKENDS.values()]
     if as_json:
         described = [problem.to_json() for problem in problems]
-        display.print_json({"problems": described, "backends": backends, "ops": planning.OPERATORS})
+        display.print_json({"problems": described, "backends": backends, "ops": list(OPERATORS)})
         return
     console = display.results_console()
     for problem in problems:
@@ -36,7 +36,7 @@ def show(names: list[str], as_json: bool) -> None:
     ]
     styles = ["" if each["installed"] else "dim" for each in backends]
     console.print(table(["<backend", "<mode", "<what runs"], rows, styles, console.width))
-    console.print(Text(f"\nOperators: {', '.join(planning.OPERATORS)}"))
+    console.print(Text(f"\nOperators: {', '.join(OPERATORS)}"))
 
 
 def _backend(backend: Backend) -> dict[str, Any]:

@@ -28,14 +28,18 @@ def _given(
     variant: Annotated[
         list[str] | None, option("--variant", "NAME", "Only these variants and rules.")
     ] = None,
-    op: Annotated[list[str] | None, option("--op", "NAME", "gradient (default) or value.")] = None,
+    op: Annotated[
+        list[str] | None,
+        option("--op", "NAME", "gradient (default), jacobian, hvp, ...: see `bench list`."),
+    ] = None,
     size: Annotated[list[str] | None, option("--size", "NAME", "tiny, default or large.")] = None,
     param: Annotated[
         list[str] | None,
         option("--param", "K=V", "A parameter, such as n=300,3000. Beats --size."),
     ] = None,
     options: Annotated[
-        list[str] | None, option("--option", "K=V", "How a derivative is taken: chunk=8,64.")
+        list[str] | None,
+        option("--option", "K=V", "How a derivative is taken: order, chunk, dynamic."),
     ] = None,
     dtype: Annotated[
         list[str] | None, option("--dtype", "NAME", "float64 (default) or float32.")

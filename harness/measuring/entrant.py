@@ -20,8 +20,9 @@ OTHER_DRAWS = (
     "Frameworks draw other random numbers in each dtype: draw them in the inputs function"
 )
 START_S = 600.0  # a framework's start-up is not charged to the cell's timeout
-LONGEST_FORWARD_CALL_S = 0.3  # beyond it, some chunks are timed and the rest is estimated
-FORWARD_CALLS = 40  # a timeout must have room for about so many
+LONGEST_PASSES_S = 0.3  # beyond it, some chunks are timed and the rest is estimated
+LONGEST_MATRIX_S = 2.0  # a matrix has no quicker way, so it gets longer
+FEWEST_CALLS = 40  # a timeout must have room for about so many
 CLOSING_CALLS = 8  # the last check and the memory meter need time for about so many
 BUSY = 2.0
 STARVED = 0.8
@@ -78,7 +79,8 @@ class Entrant:
         )
 
     def call_cold(self) -> None:
-        longest = min(LONGEST_FORWARD_CALL_S, self.seconds_left / FORWARD_CALLS)
+        longest = LONGEST_MATRIX_S if self.planned.operator.is_matrix else LONGEST_PASSES_S
+        longest = min(longest, self.seconds_left / FEWEST_CALLS)
         self._cold = self._ask("cold", longest_call_s=longest)
         self.cell.compiles = self._cold["compiles"]
         self.cell.notes += self._cold["notes"]
@@ -86,7 +88,7 @@ class Entrant:
             self.cell.status = "estimated"
             self.cell.reason = (
                 f"a pass for every entry takes over {longest:.2g} s, so 1 in {1 / share:,.0f} "
-                f"was run and checked; for so many entries, use reverse mode"
+                f"was run and checked; for so many entries, {self._cold['quicker_way']}"
             )
 
     def check(self) -> None:

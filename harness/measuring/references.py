@@ -10,10 +10,12 @@ from gradmark.errors import CellError
 from gradmark.measuring.site import Site
 from gradmark.measuring.track import Track
 from gradmark.planning import PlannedCell
+from gradmark.reports.units import bytes_text
 from gradmark.results.cell import canonical
 
 Entry = tuple[Site, PlannedCell]
 LONGEST_REFERENCE_S = 30.0
+COPIES_OF_A_RESULT = 6  # the check holds about so many
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,9 @@ class References:
         self._paths: list[Path] = []
 
     def order(self, entries: Sequence[Entry], pool: Executor) -> None:
-        estimates = any(cell.backend.mode == "forward" for _, cell in entries)
+        estimates = any(
+            cell.backend.mode == "forward" or cell.operator.is_matrix for _, cell in entries
+        )
         for site, cell in entries:
             if (key := _key(site, cell)) not in self._made:
                 self._made[key] = pool.submit(self._make, site, cell, estimates)
@@ -52,6 +56,7 @@ class References:
         track, it = self._track, cell.identity
         path = track.scratch / f"reference-{secrets.token_hex(8)}"
         self._paths.append(path)
+        largest_result = track.limits.max_memory // COPIES_OF_A_RESULT
         try:
             with track.errand(site) as referee:
                 made = referee.ask(
@@ -66,12 +71,24 @@ class References:
                     seed=track.seed,
                     estimates=estimates,
                     seconds=min(LONGEST_REFERENCE_S, track.errand_seconds / 4),
+                    largest_result=largest_result,
                     path=str(path),
                 )
         except CellError as error:
             reason = f"no reference to check against: {error.reason}"
             raise CellError(error.status, reason) from None
+        if "too_large" in made:
+            raise CellError("oom", _too_large(cell, *made["too_large"], largest_result))
         return Reference(path, made["digest"], made["notes"])
+
+
+def _too_large(cell: PlannedCell, rows: int, columns: int, largest: int) -> str:
+    size = rows * columns * (4 if cell.identity.dtype == "float32" else 8)
+    return (
+        f"the {cell.operator.noun} would hold {rows:,} × {columns:,} numbers, {bytes_text(size)}, "
+        f"and --max-memory leaves room for {bytes_text(largest)}: use --op "
+        f"{cell.operator.instead}, which never forms it"
+    )
 
 
 def _key(site: Site, cell: PlannedCell) -> tuple[Site, str]:

@@ -4,8 +4,13 @@ import re
 import traceback
 from collections.abc import Sequence
 
-from gradmark.backends.adapter import Adapter, Settings, UnsupportedError, load_adapter
-from gradmark.backends.operators import MalformedResultError
+from gradmark.backends.adapter import (
+    Adapter,
+    MalformedResultError,
+    Settings,
+    UnsupportedError,
+    load_adapter,
+)
 from gradmark.errors import CellError
 from gradmark.locating import Frame, at_users_line, printed_frames
 from gradmark.problems.errors import ProblemError

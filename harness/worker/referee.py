@@ -1,12 +1,15 @@
 """Makes a race's inputs and their reference, once, and leaves them in a file for its cells."""
 
+import math
 import pickle
 import warnings
 from pathlib import Path
 from typing import Any
 
-from gradmark.backends.adapter import Settings
-from gradmark.backends.catalogue import reference_for
+import numpy as np
+
+from gradmark.backends.adapter import Adapter, Settings, UnsupportedError
+from gradmark.backends.catalogue import references_for
 from gradmark.checking.oracle import Oracle
 from gradmark.checking.probes import Probe, Prober
 from gradmark.errors import CellError, UsageError
@@ -15,7 +18,9 @@ from gradmark.problems.definition import Problem
 from gradmark.problems.description import real_parameters
 from gradmark.problems.errors import ProblemError
 from gradmark.problems.loading import load_problems, seed_globals
+from gradmark.problems.operators import OPERATORS, Operator
 from gradmark.problems.point import Point
+from gradmark.problems.vectors import real_size
 from gradmark.worker.faults import explain, start_adapter
 
 
@@ -29,10 +34,11 @@ def make_reference(
     seed: int,
     estimates: bool,
     seconds: float,
+    largest_result: int,
     path: str,
 ) -> dict[str, Any]:
     # First, so that what the user's file makes as it is imported is float64 too.
-    adapter = start_adapter(Settings(reference_for(using), reference=True))
+    adapter = start_adapter(Settings(references_for(using)[0], reference=True))
     problem = load_problems(source)[name]
     params = real_parameters(problem, params)
     with warnings.catch_warnings(record=True) as caught:
@@ -42,9 +48,18 @@ def make_reference(
         except ProblemError as error:
             place = problem.definition.place if "wrt" in str(error) else []
             raise UsageError(f"{name}: {explain(error, place)}") from error
-    prober = Prober(Oracle(adapter, problem.definition, timed), seconds, op != "value", estimates)
+    operator = OPERATORS[op]
     try:
-        probes = prober.probes(timed, _reseeded(problem, params, seed + 1, dtype))
+        oracle, shape = _oracle(adapter, problem, timed)
+        _require_fitting(operator, shape)
+        timed = timed.seeded(operator, shape, seed)
+        if (numbers := _matrix_shape(operator, timed)) and math.prod(numbers) * np.dtype(
+            dtype
+        ).itemsize > largest_result:
+            return {"too_large": numbers}
+        reseeded = _reseeded(problem, params, seed + 1, dtype)
+        reseeded = reseeded and reseeded.seeded(operator, shape, seed + 1)
+        probes = Prober(oracle, seconds, operator, estimates).probes(timed, reseeded)
     except CellError as error:
         raise CellError(
             error.status, error.reason + at_users_line(problem.definition.place)
@@ -52,8 +67,42 @@ def make_reference(
     with Path(path).open("wb") as file:
         _dump(probes, file)
     notes = [str(each.message) for each in caught if each.category is UserWarning]
-    notes += prober.oracle.notes
+    notes += oracle.notes
     return {"digest": timed.digest(), "notes": list(dict.fromkeys(notes))}
+
+
+def _oracle(first: Adapter, problem: Problem, point: Point) -> tuple[Oracle, tuple[int, ...]]:
+    """On the plainest backend that can run the function, and the shape of its value."""
+    refusals = []
+    for backend in references_for(problem.definition.using):
+        try:
+            started = backend == first.settings.backend
+            adapter = first if started else start_adapter(Settings(backend, reference=True))
+        except CellError:
+            continue
+        oracle = Oracle(adapter, problem.definition, point)
+        try:
+            return oracle, oracle.value(point.cast("float64")).shape
+        except (UnsupportedError, NotImplementedError) as error:
+            refusals.append(error)
+    raise refusals[-1]
+
+
+def _require_fitting(operator: Operator, shape: tuple[int, ...]) -> None:
+    if operator.needs_scalar and math.prod(shape) != 1:
+        raise CellError(
+            "error",
+            f"the loss has shape {shape}, and must be a scalar: return its sum or mean, "
+            f"or use --op jacobian, jvp or vjp",
+        )
+    if not math.prod(shape):
+        raise CellError("error", f"the value has shape {shape}: return at least one number")
+
+
+def _matrix_shape(operator: Operator, point: Point) -> tuple[int, int] | None:
+    columns = sum(map(real_size, point.variables))
+    rows = columns if operator.order == 2 else math.prod(point.output_shape)
+    return (rows, columns) if operator.is_matrix else None
 
 
 def load_probes(path: str) -> list[Probe]:

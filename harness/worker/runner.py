@@ -39,17 +39,20 @@ class Runner:
         self._problem = load_problems(source)[name]
         # A Numba function with a signature is compiled as its file is imported.
         compiled = self._compilations() > self._compiled_at_start
-        self._import_compile_s = time.perf_counter() - started if compiled else 0.0
+        self._early_compile_s = time.perf_counter() - started if compiled else 0.0
         self._reference = reference
         self._implementation = self._problem.implementation(variant)
-        self._subjects["main"] = self._subject(variant, op, options)
+        before = self._compilations()
+        subject = self._subjects["main"] = self._subject(variant, op, options)
+        if self._compilations() > before:  # as a pullback's forward pass is
+            self._early_compile_s += subject.binding_s
 
     def cold(self, longest_call_s: float) -> dict[str, Any]:
         """The first call. Then settle whether the whole is affordable, or must be estimated."""
         subject = self._subjects["main"]
         gc.collect()
         gc.freeze()  # a full collection of a framework's heap takes longer than most calls
-        seconds = timing.seconds_a_call(subject.call) + self._import_compile_s
+        seconds = timing.seconds_a_call(subject.call) + self._early_compile_s
         compiles = self._compilations() - self._compiled_at_start
         share = subject.operation.share
         if share < 1 and timing.calibrate(subject.call) / share <= longest_call_s:
@@ -60,6 +63,7 @@ class Runner:
             "compiles": compiles,
             "cold_share": share,
             "share": subject.operation.share,
+            "quicker_way": subject.operation.quicker_way,
             "notes": subject.operation.adapter.remarks(),
         }
 

@@ -1,17 +1,18 @@
 """An operation at its inputs: the callable that is timed, and the checks made of that very one."""
 
+import math
 import time
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from gradmark.backends.operators import Operation, Outcome
+from gradmark.backends.adapter import MalformedResultError
+from gradmark.backends.operators.operation import Operation, Outcome
 from gradmark.checking.differences import rms
 from gradmark.checking.judge import Judgement, judge
-from gradmark.checking.probes import Probe
+from gradmark.checking.probes import Probe, summed_up
 from gradmark.problems.point import Point
-from gradmark.problems.vectors import flatten
 
 MEMO_TRIALS = 3
 MEMO_SPEED_UP = 20
@@ -38,7 +39,9 @@ class Subject:
 
     def rebind(self) -> None:
         self._arguments = self.operation.signature.put(self._point)
+        started = time.perf_counter()
         self.call = self.operation.bind(self._arguments)
+        self.binding_s = time.perf_counter() - started
 
     def check(self, probes: list[Probe]) -> Findings:
         timed, *others = probes
@@ -52,7 +55,7 @@ class Subject:
             self._move_to(probe.point)
             outcome, judgement = self._try(probe)
             judgements.append(judgement)
-            if _repeats(first, outcome) and (judgement.fault or self._differ(timed, probe)):
+            if _repeats(first, outcome) and (judgement.fault or self._differ(first, timed, probe)):
                 judgement = Judgement("it gives the same answer: do not cache it or bake it in")
             if judgement.fault:
                 findings.fault = f"at other inputs of the same shapes, {judgement.fault}"
@@ -60,7 +63,7 @@ class Subject:
                 findings.may_be_round_off = _is_small(judgement)
         if others:
             self._move_to(timed.point)
-        findings.notes += _doubts(judgements, flat=bool(timed.slopes and timed.slopes.flat))
+        findings.notes += _doubts(judgements, timed)
         return findings
 
     def remembers(self, timed: Point) -> bool:
@@ -80,7 +83,10 @@ class Subject:
 
     def _try(self, probe: Probe) -> tuple[Outcome, Judgement]:
         changed = self._changed(probe.point)  # by an earlier call, which this one might undo
-        outcome = self.operation.read(self.call())
+        try:
+            outcome = self.operation.read(self.call())
+        except MalformedResultError as error:
+            return Outcome(None), Judgement(str(error))
         if changed or self._changed(probe.point):
             return outcome, Judgement("it changes its inputs: work on a copy")
         return outcome, judge(outcome, probe, self._dtype, partial=self.operation.share < 1)
@@ -100,9 +106,11 @@ class Subject:
             for key, array in original.inputs[name].items():
                 self._point.inputs[name][key][...] = array
 
-    def _differ(self, one: Probe, other: Probe) -> bool:
+    def _differ(self, outcome: Outcome, one: Probe, other: Probe) -> bool:
+        if outcome.value is None:  # a derivative alone may well be the same
+            return False
         visible = 100 * float(np.finfo(self._dtype).eps)
-        return abs(one.value - other.value) > visible * abs(one.value) + visible * _size(one)
+        return rms(one.value - other.value) > visible * rms(one.value) + visible * _size(one)
 
     def _cpu_seconds(self) -> float:
         started = time.process_time()
@@ -128,20 +136,20 @@ def _is_small(judgement: Judgement) -> bool:
 def _findings(outcome: Outcome, judgement: Judgement, whole: bool) -> Findings:
     findings = Findings(rel_error=judgement.error, fault=judgement.fault)
     findings.may_be_round_off, findings.other_value = _is_small(judgement), judgement.of_value
-    if outcome.value.size == 1 and outcome.value.dtype.kind != "c":
-        findings.value = float(outcome.value.item())
-    if outcome.derivative and whole and (flat := flatten(outcome.derivative)).size:
-        findings.derivative_norm = rms(flat) * flat.size**0.5
+    if outcome.value is not None and outcome.value.dtype.kind != "c":
+        findings.value = summed_up(outcome.value.astype(float))
+    if outcome.derivative and whole:
+        arrays = (array.astype(np.result_type(array, float)) for array in outcome.derivative)
+        findings.derivative_norm = math.hypot(*(rms(each) * each.size**0.5 for each in arrays))
     return findings
 
 
-def _doubts(judgements: list[Judgement], flat: bool) -> list[str]:
+def _doubts(judgements: list[Judgement], timed: Probe) -> list[str]:
     notes = list(dict.fromkeys(each.note for each in judgements if each.note))
     why = "finite differences cannot decide (a kink, an edge of the domain, chaos or round-off)"
-    if flat and not judgements[0].decided:
-        notes.append(
-            "the gradient at the timed inputs is zero, or too small for differences to see"
-        )
+    if timed.slopes and timed.slopes.flat and not judgements[0].decided:
+        noun = timed.question.operator.noun
+        notes.append(f"the {noun} at the timed inputs is zero, or too small for differences to see")
     elif not any(each.decided for each in judgements):
         notes.append(f"only the value is checked: {why}")
     elif not judgements[0].decided:

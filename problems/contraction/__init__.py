@@ -46,6 +46,12 @@ def einsum(xp: Namespace, W: Array, v: Array, layout: str) -> Array:
 contraction = einsum
 
 
+def _pulled_to_W(xp: Namespace, cotangent: Array, v: Array, layout: str) -> Array:
+    order = _axes("ijkl", layout)
+    left = xp.transpose(cotangent[:, None, :, None], order)
+    return left * xp.transpose(v[None, :, None, :], order)
+
+
 @contraction.variant
 def matmul(xp: Namespace, W: Array, v: Array, layout: str) -> Array:
     flat = xp.reshape(v, (-1,))
@@ -53,13 +59,24 @@ def matmul(xp: Namespace, W: Array, v: Array, layout: str) -> Array:
     return xp.sum(C * C)
 
 
+@contraction.variant
+def custom_vjp(xp: Namespace, W: Array, v: Array, layout: str) -> Array:
+    def contract(W: Array, v: Array) -> Array:
+        return xp.einsum(f"{layout},jl->ik", W, v)
+
+    ruled = xp.custom_vjp(contract)
+    ruled.defvjp(
+        lambda W, v: (contract(W, v), v),
+        lambda v, cotangent: (_pulled_to_W(xp, cotangent, v, layout), None),
+    )
+    C = ruled(W, v)
+    return xp.sum(C * C)
+
+
 @contraction.rule
 def by_hand(xp: Namespace, W: Array, v: Array, layout: str) -> tuple[Array, Array]:
     C = xp.einsum(f"{layout},jl->ik", W, v)
-    order = _axes("ijkl", layout)
-    left = xp.transpose(2 * C[:, None, :, None], order)
-    right = xp.transpose(v[None, :, None, :], order)
-    return xp.sum(C * C), left * right
+    return xp.sum(C * C), _pulled_to_W(xp, 2 * C, v, layout)
 
 
 @contraction.rule(using="numba")

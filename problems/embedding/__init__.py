@@ -69,3 +69,15 @@ def element_wise(table: Array, index: Array, upstream: Array) -> Array:
 @embedding.rule(using="numba", op="value")
 def element_wise_value(table: Array, index: Array, upstream: Array) -> Array:
     return kernels.loss(table, index, upstream)
+
+
+@embedding.rule(op="pullback")
+def scatter_add_pullback(
+    xp: Namespace, table: Array, index: Array, upstream: Array, cotangent: Array
+) -> Array:
+    return cotangent * xp.scatter_add(xp.zeros_like(table), index, upstream)
+
+
+@embedding.rule(using="numba", op="pullback")
+def element_wise_pullback(table: Array, index: Array, upstream: Array, cotangent: Array) -> Array:
+    return kernels.pull_back(len(table), index, upstream, cotangent)

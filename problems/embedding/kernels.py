@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gradmark.problems.jit import kernel
+from gradmark.problems.jit import inlined, kernel
 from gradmark.problems.point import Host
 
 
@@ -18,13 +18,24 @@ def loss(table: Host, index: Host, upstream: Host) -> float:
     return total
 
 
-@kernel
-def loss_and_gradient(table: Host, index: Host, upstream: Host) -> tuple[float, Host]:
-    gradient = np.zeros_like(table)
+@inlined
+def _scatter(vocab: int, index: Host, upstream: Host, factor: float) -> Host:
+    gradient = np.zeros((vocab, upstream.shape[2]), upstream.dtype)
     for b, t in np.ndindex(index.shape):
         row, addend = gradient[index[b, t]], upstream[b, t]
         for d in range(len(row)):
-            row[d] += addend[d]
+            row[d] += factor * addend[d]
+    return gradient
+
+
+@kernel
+def pull_back(vocab: int, index: Host, upstream: Host, cotangent: Host) -> Host:
+    return _scatter(vocab, index, upstream, cotangent[()])
+
+
+@kernel
+def loss_and_gradient(table: Host, index: Host, upstream: Host) -> tuple[float, Host]:
+    gradient = _scatter(len(table), index, upstream, table.dtype.type(1))
     total = 0.0
     for r in range(len(table)):  # the loss is linear in the table
         subtotal = table.dtype.type(0)

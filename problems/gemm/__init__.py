@@ -32,6 +32,14 @@ def einsum(xp: Namespace, W: Array, x: Array) -> Array:
     return xp.sum(product * product)
 
 
+@gemm.variant
+def custom_vjp(xp: Namespace, W: Array, x: Array) -> Array:
+    multiply = xp.custom_vjp(lambda W, x: W @ x)
+    multiply.defvjp(lambda W, x: (W @ x, x), lambda x, cotangent: (cotangent @ x.T, None))
+    product = multiply(W, x)
+    return xp.sum(product * product)
+
+
 @gemm.rule
 def by_hand(xp: Namespace, W: Array, x: Array) -> tuple[Array, Array]:
     product = W @ x

@@ -92,7 +92,11 @@ def _bar(row: rows.Row, group: Sequence[rows.Row]) -> int:
 def _sort_keys(cell: Cell, timed: bool) -> dict[str, float | None]:
     """By heading. An estimate has none for its time, so that no order puts it first."""
     if not timed:
-        return {"value": cell.value, "gradient norm": cell.derivative_norm, "error": cell.rel_error}
+        return {
+            "value": cell.value,
+            "derivative norm": cell.derivative_norm,
+            "error": cell.rel_error,
+        }
     figures = {
         **dict.fromkeys(["#", "time", "× best"], cell.time_s),
         "÷ func": cell.cost_ratio,

@@ -52,13 +52,14 @@ class MlxAdapter(Adapter):
 
     def vjp(self, f, primals):
         def pull_back(cotangent):
-            return tuple(mx.vjp(lambda *x: f(x), primals, [cotangent])[1])
+            cotangents = cotangent if isinstance(cotangent, tuple) else [cotangent]
+            return tuple(mx.vjp(lambda *x: f(x), primals, cotangents)[1])
 
         return f(primals), pull_back
 
     def jvp(self, f, primals, tangents):
-        [value], [slope] = mx.jvp(lambda *x: f(x), primals, tangents)
-        return value, slope
+        values, slopes = mx.jvp(lambda *x: f(x), primals, tangents)
+        return (values[0], slopes[0]) if len(values) == 1 else (tuple(values), tuple(slopes))
 
     def gradient(self, objective):
         """It does this in one pass, where `vjp` above needs two."""

@@ -1,0 +1,127 @@
+"""`xp.checkpoint` and `xp.custom_vjp` on autograd: each is a primitive with a rule of its own."""
+
+from collections.abc import Callable
+from typing import Any
+
+import autograd
+from autograd.extend import JVPNode, defjvp_argnums, defvjp_argnums, primitive, vspace
+from autograd.tracer import isbox
+
+from gradmark.backends.adapter import UnsupportedError
+from gradmark.backends.transforms import Ruled
+from gradmark.problems import trees
+from gradmark.problems.definition import Function
+from gradmark.problems.trees import Tree
+
+
+def boxed(result: Any) -> Any:
+    """autograd follows a tuple only if it made the tuple itself."""
+    return autograd.builtins.tuple(result) if isinstance(result, tuple) else result
+
+
+class _Opaque:
+    """A call that autograd sees as one step. `run` gives its value and what its rule needs."""
+
+    def __init__(self, name: str, run: Callable[[list[Any]], tuple[Tree, Tree]]) -> None:
+        self._name, self._run = name, run
+
+    def outputs(self, leaves: list[Any]) -> Any:
+        value, self.residuals = self._run(leaves)
+        outputs, self.nest = trees.leaves(value), trees.builder(value)
+        if any(map(isbox, outputs)):
+            raise UnsupportedError(
+                f"autograd cannot see a traced array that a function under xp.{self._name} closes "
+                f"over: pass it as an argument"
+            )
+        self._moving = [at for at, each in enumerate(outputs) if each is not None]
+        self._count = len(outputs)
+        return self.packed(value)
+
+    def packed(self, value: Tree) -> Any:
+        leaves = trees.leaves(value)
+        moving = tuple(leaves[at] for at in self._moving)
+        return moving[0] if len(moving) == 1 else boxed(moving)
+
+    def unpacked(self, packed: Any) -> Tree:
+        leaves: list[Any] = [None] * self._count
+        for number, at in enumerate(self._moving):
+            leaves[at] = packed if len(self._moving) == 1 else packed[number]
+        return self.nest(iter(leaves))
+
+
+def _outputs(call: _Opaque, rule: Any, *leaves: Any) -> Any:
+    return call.outputs(list(leaves))
+
+
+_checkpointed, _ruled = primitive(_outputs), primitive(lambda *args: _outputs(*args))
+_FIRST_LEAF = 2
+
+
+def checkpoint(f: Function) -> Function:
+    """autograd's own recomputes `f` once for each argument, and takes no nested ones."""
+
+    def checkpointed(*args: Any) -> Tree:
+        leaves, nest = trees.leaves(args), trees.builder(args)
+        traced = [leaf for leaf in leaves if isbox(leaf)]
+        if not traced or any(isinstance(leaf._node, JVPNode) for leaf in traced):
+            return f(*args)  # forward mode keeps nothing anyway
+
+        def flat(leaves: list[Any]) -> Tree:
+            return f(*nest(iter(leaves)))
+
+        call = _Opaque("checkpoint", lambda leaves: (flat(leaves), None))
+        return call.unpacked(_checkpointed(call, flat, *leaves))
+
+    return checkpointed
+
+
+def _of_traced(argnums: tuple[int, ...], args: tuple[Any, ...]) -> tuple[Function, tuple[Any, ...]]:
+    call, flat, *leaves = args
+
+    def again(moved: Any) -> Any:
+        given = {at - _FIRST_LEAF: moved[number] for number, at in enumerate(argnums)}
+        return call.packed(flat([given.get(at, leaf) for at, leaf in enumerate(leaves)]))
+
+    return again, boxed(tuple(args[at] for at in argnums))
+
+
+def _recompute(argnums: tuple[int, ...], ans: Any, args: tuple[Any, ...], _: Any) -> Function:
+    def pull_back(cotangent: Any) -> Any:
+        again, traced = _of_traced(argnums, args)
+        return autograd.make_vjp(again)(traced)[0](cotangent)
+
+    return pull_back
+
+
+def _push(argnums: tuple[int, ...], tangents: Any, ans: Any, args: tuple[Any, ...], _: Any) -> Any:
+    again, traced = _of_traced(argnums, args)
+    return autograd.make_jvp(again)(traced)(boxed(tuple(tangents)))[1]
+
+
+def attach(ruled: Ruled, leaves: list[Any]) -> Tree:
+    if not any(map(isbox, leaves)):
+        return ruled.value(leaves)
+    call = _Opaque("custom_vjp", ruled.forward)
+    return call.unpacked(_ruled(call, ruled, *leaves))
+
+
+def _by_rule(argnums: tuple[int, ...], ans: Any, args: tuple[Any, ...], _: Any) -> Function:
+    call, ruled, *leaves = args
+    # Under another derivative, the residuals must be traced too.
+    residuals = ruled.forward(leaves)[1] if any(map(isbox, leaves)) else call.residuals
+
+    def pull_back(cotangent: Any) -> list[Any]:
+        pulled = [None] * _FIRST_LEAF + ruled.backward(residuals, call.unpacked(cotangent))
+        return [vspace(args[at]).zeros() if pulled[at] is None else pulled[at] for at in argnums]
+
+    return pull_back
+
+
+def _no_forward_rule(*_: Any) -> Any:
+    raise UnsupportedError("xp.custom_vjp gives no rule for forward mode: use reverse mode")
+
+
+defvjp_argnums(_checkpointed, _recompute)
+defjvp_argnums(_checkpointed, _push)
+defvjp_argnums(_ruled, _by_rule)
+defjvp_argnums(_ruled, _no_forward_rule)

@@ -1,0 +1,43 @@
+"""The operators, built from an adapter's primitives."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from gradmark.backends.adapter import Adapter
+from gradmark.backends.operators import passes, products, written
+from gradmark.backends.operators.operation import Operation, Task
+from gradmark.problems.definition import Implementation
+from gradmark.problems.operators import OPERATORS
+from gradmark.problems.point import Point
+
+_REVERSE: dict[str, type[Operation]] = {
+    "gradient": products.Gradient,
+    "jvp": products.ReverseJvp,
+    "vjp": products.Vjp,
+    "pullback": products.Pullback,
+    "jacobian": passes.JacobianRows,
+    "hvp": products.Hvp,
+    "hessian": passes.HessianRows,
+}
+_FORWARD = _REVERSE | {
+    "gradient": passes.ForwardGradient,
+    "jvp": products.Jvp,
+    "vjp": passes.ForwardGradient,
+    "jacobian": passes.JacobianColumns,
+}
+
+
+def make_operation(
+    adapter: Adapter,
+    implementation: Implementation,
+    point: Point,
+    op: str,
+    options: Mapping[str, Any] | None = None,
+) -> Operation:
+    task = Task(implementation, OPERATORS[op], options or {})
+    if op == "value":
+        return written.Value(adapter, task, point)
+    if implementation.kind == "rule":
+        return written.Rule(adapter, task, point)
+    kinds = _FORWARD if adapter.settings.backend.mode == "forward" else _REVERSE
+    return kinds[op](adapter, task, point)

@@ -1,0 +1,89 @@
+"""An operation: the call to time, and how to read its result."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gradmark.backends.adapter import Adapter, Call, MalformedResultError
+from gradmark.backends.arguments import Arguments, Signature
+from gradmark.problems.definition import Implementation
+from gradmark.problems.operators import Operator
+from gradmark.problems.point import Host, Point
+
+
+@dataclass(frozen=True)
+class Task:
+    implementation: Implementation
+    operator: Operator
+    options: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    value: Host | None  # a pullback's rule gives none
+    derivative: list[Host] | None = None  # an array for each variable, unless it is `pushed`
+    pushed: bool = False  # the derivative is one array, shaped like the value
+    lines: Host | None = None  # of a matrix: the rows, or if pushed the columns, along axis 0
+
+
+class Operation(ABC):
+    """One operator applied to one implementation. It serves any point of the same shapes."""
+
+    fits_other_shapes = True
+
+    def __init__(self, adapter: Adapter, task: Task, point: Point) -> None:
+        self.adapter, self.task = adapter, task
+        self.signature = Signature(adapter, task.implementation, point, task.operator.seed)
+        self._objective = self.signature.objective()
+        self._set_up(point)
+
+    @abstractmethod
+    def _set_up(self, point: Point) -> None: ...
+
+    def bind(self, arguments: Arguments) -> Call:
+        """The call to time: the conversions are behind it, the wait for the result is in it."""
+        call, wait = self._bind(arguments), self.adapter.wait
+        return (lambda: wait(call())) if self.adapter.asynchronous else call
+
+    @abstractmethod
+    def _bind(self, arguments: Arguments) -> Call: ...
+
+    @abstractmethod
+    def read(self, result: Any) -> Outcome: ...
+
+    @property
+    def share(self) -> float:
+        """How much of the work a call does. Less than all of it gives only an estimate."""
+        return 1.0
+
+    @property
+    def quicker_way(self) -> str:
+        """What to do where the whole takes too long."""
+        return "use a smaller --size"
+
+    def complete(self) -> None:
+        """Make the calls bound from now on do all of the work."""
+        return
+
+    def _host(self, array: Any, what: str | None = None) -> Host:
+        try:
+            host = self.adapter.get(array)
+        except (TypeError, ValueError):
+            host = np.empty(0, object)
+        if host.dtype.kind not in "fciub":
+            what = what or self.task.operator.noun
+            raise MalformedResultError(f"the {what} is a {type(array).__name__}, not an array")
+        return host.copy()  # a rule may hand out the same buffer again
+
+    def _pulled(self, arrays: Iterable[Any]) -> list[Host]:
+        """A complex gradient is ∂f/∂x + i·∂f/∂y here, as in PyTorch. JAX gives its conjugate."""
+        hosts = [self._host(array) for array in arrays]
+        return [np.asarray(array.conj()) for array in hosts] if self.conjugated else hosts
+
+    @property
+    def conjugated(self) -> bool:
+        written = self.task.implementation
+        return self.adapter.conjugates and (written.kind == "variant" or written.using is not None)

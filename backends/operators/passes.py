@@ -1,0 +1,180 @@
+"""The derivatives that take a pass for each entry of the input or the output, chunk by chunk."""
+
+import math
+from abc import abstractmethod
+from functools import partial
+from typing import Any, final
+
+import numpy as np
+
+from gradmark.backends.adapter import Arrays, Call
+from gradmark.backends.arguments import Arguments
+from gradmark.backends.chunks import Chunks, default_chunk
+from gradmark.backends.operators import second_order
+from gradmark.backends.operators.operation import Operation, Outcome
+from gradmark.problems.point import Host, Point
+from gradmark.problems.types import Array
+from gradmark.problems.vectors import real_size, unflatten
+
+Blocks = list[tuple[Array, Arrays]]  # for each chunk, the value and its lines of the derivative
+
+
+class _Passes(Operation):
+    """Until `complete`, only the first chunks are run. Their blocks are joined off the clock."""
+
+    fits_other_shapes = False
+
+    def _set_up(self, point: Point) -> None:
+        adapter = self.adapter
+        self._variables, self._output_shape = point.variables, point.output_shape
+        chunk = self.task.options.get("chunk") or default_chunk(point)
+        self._chunks = Chunks(self._entry_count(), chunk, default_chunk(point))
+        self._running = self._chunks.sampled
+        can_share = adapter.compiles_closures or not adapter.settings.backend.compiled
+        if self._has_forward_pass() and self._chunks.count > 1 and can_share:
+            self._first, self._each = adapter.staged(self._start), adapter.staged(self._chunk)
+        else:
+            self._first = lambda *arguments: arguments
+            self._each = adapter.staged(lambda given, at: self._chunk(self._start(*given), at))
+
+    def _entry_count(self) -> int:
+        return sum(map(real_size, self._variables))
+
+    def _has_forward_pass(self) -> bool:
+        """Whether `_start` does work that all the chunks can share."""
+        return False
+
+    def _start(self, variables: Arrays, constants: Arrays, *seeds: Array) -> Any:
+        return variables, constants, *seeds
+
+    @abstractmethod
+    def _pass(self, started: Any, unit: Array) -> Arrays:
+        """The value, then the line of the derivative that a unit vector picks."""
+
+    def _chunk(self, started: Any, entries: Array) -> tuple[Array, Arrays]:
+        units = self.adapter.unit_vectors(entries, self._chunks.entries.size)
+        values, *lines = self.adapter.batch(lambda unit: self._pass(started, unit))(units)
+        return values[0], tuple(lines)
+
+    def _tangents(self, unit: Array) -> Arrays:
+        tangents, start = [], 0
+        for like in self._variables:
+            piece = unit[start : (start := start + real_size(like))]
+            piece = piece[::2] + 1j * piece[1::2] if like.dtype.kind == "c" else piece
+            tangents.append(self.adapter.xp.reshape(piece, like.shape))
+        return tuple(tangents)
+
+    @property
+    def share(self) -> float:
+        return self._running / self._chunks.count
+
+    @property
+    def quicker_way(self) -> str:
+        operator = self.task.operator
+        outputs, inputs = math.prod(self._output_shape), sum(map(real_size, self._variables))
+        if operator.order == 1 and self._entry_count() > min(inputs, outputs):
+            return f"use {'reverse' if inputs > outputs else 'forward'} mode"
+        return f"use --op {operator.instead}" if operator.instead else super().quicker_way
+
+    def complete(self) -> None:
+        self._running = self._chunks.count
+
+    def _bind(self, arguments: Arguments) -> Call:
+        chunks = [self.adapter.put(entries) for entries in self._chunks.entries[: self._running]]
+        return partial(self._run, chunks, arguments)
+
+    def _run(self, chunks: list[Array], arguments: Arguments) -> Blocks:
+        started = self._first(arguments.variables, arguments.constants, *arguments.seeds)
+        return [self._each(started, entries) for entries in chunks]
+
+    def _joined(self, blocks: Blocks, pushed: bool) -> Outcome:
+        lines = self._chunks.entries[: len(blocks)].ravel()[: self._chunks.size]
+        hosts = [
+            [*map(self._host, block)] if pushed else self._pulled(block) for _, block in blocks
+        ]
+        joined = [np.concatenate(parts)[: len(lines)] for parts in zip(*hosts, strict=True)]
+        return Outcome(self._host(blocks[0][0], "value"), joined, pushed, lines)
+
+
+@final
+class ForwardGradient(_Passes):
+    """With a cotangent, that of the value's product with it."""
+
+    def _pass(self, started: Any, unit: Array) -> Arrays:
+        variables, constants, *cotangent = started
+        value, slope = self.adapter.jvp(
+            lambda x: self._objective(x, constants), variables, self._tangents(unit)
+        )
+        return value, self.adapter.xp.sum(cotangent[0] * slope) if cotangent else slope
+
+    def read(self, result: Any) -> Outcome:
+        columns = self._joined(result, pushed=True)
+        assert columns.derivative
+        flat: Host = np.zeros(self._chunks.size, self.adapter.settings.dtype)
+        flat[columns.lines] = columns.derivative[0].ravel()
+        return Outcome(columns.value, unflatten(flat, self._variables))
+
+
+@final
+class JacobianColumns(_Passes):
+    def _pass(self, started: Any, unit: Array) -> Arrays:
+        variables, constants = started
+        return self.adapter.jvp(
+            lambda x: self._objective(x, constants), variables, self._tangents(unit)
+        )
+
+    def read(self, result: Any) -> Outcome:
+        return self._joined(result, pushed=True)
+
+
+@final
+class JacobianRows(_Passes):
+    def _entry_count(self) -> int:
+        return math.prod(self._output_shape)
+
+    def _has_forward_pass(self) -> bool:
+        return True
+
+    def _start(self, variables: Arrays, constants: Arrays, *seeds: Array) -> Any:
+        return self.adapter.vjp(lambda x: self._objective(x, constants), variables)
+
+    def _pass(self, started: Any, unit: Array) -> Arrays:
+        value, pull_back = started
+        cotangent = self.adapter.xp.reshape(unit[: self._chunks.size], self._output_shape)
+        return value, *pull_back(cotangent)
+
+    def read(self, result: Any) -> Outcome:
+        return self._joined(result, pushed=False)
+
+
+@final
+class HessianRows(_Passes):
+    @property
+    def _order(self) -> str:
+        return str(self.task.options.get("order", second_order.DEFAULT_ORDER))
+
+    def _has_forward_pass(self) -> bool:
+        return self._order == "reverse-over-reverse"
+
+    def _start(self, variables: Arrays, constants: Arrays, *seeds: Array) -> Any:
+        if not self._has_forward_pass():
+            return variables, constants
+        return second_order.gradients_pull_back(
+            self.adapter, lambda x: self._objective(x, constants), variables
+        )
+
+    def _pass(self, started: Any, unit: Array) -> Arrays:
+        if self._has_forward_pass():
+            value, row = started[0], started[1](self._tangents(unit))
+        else:
+            variables, constants = started
+            value, row = second_order.PRODUCTS[self._order](
+                self.adapter,
+                lambda x: self._objective(x, constants),
+                variables,
+                self._tangents(unit),
+            )
+        return value, *row
+
+    def read(self, result: Any) -> Outcome:
+        return self._joined(result, pushed=False)

@@ -1,0 +1,115 @@
+"""The mixture in Numba: blocks of points, stored by coordinate, and only Q's lower triangle."""
+
+import math
+
+import numpy as np
+
+from gradmark.problems.jit import kernel
+from gradmark.problems.point import Host
+from gradmark.problems.softmax import to_shares
+
+BLOCK = 256
+
+
+@kernel
+def _factors(q: Host, lower: Host) -> Host:
+    components, d = q.shape
+    Q = np.zeros((components, d, d), q.dtype)
+    for k in range(components):
+        at = 0
+        for column in range(d):
+            Q[k, column, column] = math.exp(q[k, column])
+            for row in range(column + 1, d):
+                Q[k, row, column] = lower[k, at]
+                at += 1
+    return Q
+
+
+@kernel
+def _centre(block: Host, mean: Host, centred: Host, count: int) -> None:
+    for axis in range(len(mean)):
+        shift = mean[axis]
+        for p in range(count):
+            centred[axis, p] = block[axis, p] - shift
+
+
+@kernel
+def _subtract_distances(Q: Host, centred: Host, score: Host, z: Host, count: int) -> None:
+    for row in range(len(Q)):
+        for p in range(count):
+            z[p] = 0
+        for column in range(row + 1):
+            weight = Q[row, column]
+            for p in range(count):
+                z[p] += weight * centred[column, p]
+        for p in range(count):
+            score[p] -= z.dtype.type(0.5) * z[p] * z[p]
+
+
+@kernel
+def _add_moments(shares: Host, centred: Host, moments: Host, weighted: Host, count: int) -> None:
+    """`moments` is Σ share·c·cᵀ for c = (centred, 1), as its lower triangle."""
+    for row in range(len(centred)):
+        for p in range(count):
+            weighted[p] = shares[p] * centred[row, p]
+        for column in range(row + 1):
+            total = shares.dtype.type(0)
+            for p in range(count):
+                total += weighted[p] * centred[column, p]
+            moments[row, column] += total
+
+
+@kernel
+def _from_moments(Q: Host, moments: Host, gamma: float, mu: Host, q: Host, lower: Host) -> None:
+    """One component's gradient: Qᵀ·Q·Σ share·c for its mean, and γ²Q − Q·Σ share·c·cᵀ for Q."""
+    d = len(Q)
+    for row in range(d):
+        pulled = 0.0
+        for column in range(row + 1):
+            pulled += Q[row, column] * moments[d, column]
+        for column in range(row + 1):
+            mu[column] += Q[row, column] * pulled
+            slope = gamma**2 * Q[row, column]
+            for at in range(row + 1):
+                slope -= Q[row, at] * moments[max(at, column), min(at, column)]
+            if column == row:
+                q[row] += slope * Q[row, row] + moments[d, d]
+            else:
+                lower[column * (2 * d - column - 1) // 2 + row - column - 1] = slope
+
+
+@kernel
+def objective(
+    alpha: Host, mu: Host, q: Host, lower: Host, x: Host, m: int, gamma: float, with_gradient: bool
+) -> tuple[float, tuple[Host, Host, Host, Host]]:
+    """Less its constant. Without `with_gradient`, the gradient is not filled in."""
+    (components, d), Q = mu.shape, _factors(q, lower)
+    block, centred = np.empty((d, BLOCK), x.dtype), np.ones((d + 1, BLOCK), x.dtype)
+    scores, room = np.empty((components, BLOCK), x.dtype), np.empty((2, BLOCK), x.dtype)
+    moments = np.zeros((components, d + 1, d + 1))
+    value = 0.0
+    for start in range(0, len(x), BLOCK):
+        count = min(BLOCK, len(x) - start)
+        for p in range(count):
+            for axis in range(d):
+                block[axis, p] = x[start + p, axis]
+        for k in range(components):
+            _centre(block, mu[k], centred, count)
+            scores[k].fill(alpha[k] + q[k].sum())
+            _subtract_distances(Q[k], centred, scores[k], room[0], count)
+        value += to_shares(scores, count, room[0], room[1])
+        for k in range(components if with_gradient else 0):
+            _centre(block, mu[k], centred, count)
+            _add_moments(scores[k], centred, moments[k], room[0], count)
+
+    weights = alpha.copy().reshape(components, 1)
+    value -= len(x) * to_shares(weights, 1, room[0], room[1])
+    gradient = np.empty_like(alpha), np.zeros_like(mu), np.full_like(q, -m), np.empty_like(lower)
+    for k in range(components):
+        value -= m * q[k].sum()
+        for entry in Q[k].ravel():
+            value += 0.5 * gamma**2 * entry * entry
+        if with_gradient:
+            gradient[0][k] = moments[k, d, d] - len(x) * weights[k, 0]
+            _from_moments(Q[k], moments[k], gamma, gradient[1][k], gradient[2][k], gradient[3][k])
+    return value, gradient

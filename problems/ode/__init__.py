@@ -1,0 +1,109 @@
+"""Lorenz-96 by Runge-Kutta steps: a loop, where compile time and memory grow with its length."""
+
+import numpy as np
+from numpy.random import Generator
+
+from gradmark.problems.definition import Inputs, problem
+from gradmark.problems.errors import require_at_least
+from gradmark.problems.lazy import LazyModule
+from gradmark.problems.types import Array, Namespace
+
+kernels = LazyModule("gradmark.problems.ode.kernels")
+
+FORCING = 8.0
+SETTLING_STEPS, SETTLING_STEP = 500, 0.02  # ten units of time reach the attractor
+
+
+def inputs(rng: Generator, n: int = 40, steps: int = 100) -> Inputs:
+    require_at_least(4, n=n)
+    require_at_least(1, steps=steps)
+
+    def on_the_attractor() -> Array:
+        x = FORCING + rng.normal(size=n)
+        for _ in range(SETTLING_STEPS):
+            x = _step(np, x, SETTLING_STEP)
+        return x
+
+    return {"start": on_the_attractor(), "target": on_the_attractor(), "steps": steps}
+
+
+def _velocity(xp: Namespace, x: Array) -> Array:
+    return (xp.roll(x, -1) - xp.roll(x, 2)) * xp.roll(x, 1) - x + FORCING
+
+
+def _stages(xp: Namespace, x: Array, h: float) -> tuple[Array, tuple[Array, ...]]:
+    """The next state, and the four at which the velocity was taken."""
+    k1 = _velocity(xp, x)
+    k2 = _velocity(xp, x2 := x + h / 2 * k1)
+    k3 = _velocity(xp, x3 := x + h / 2 * k2)
+    k4 = _velocity(xp, x4 := x + h * k3)
+    return x + h / 6 * (k1 + 2 * (k2 + k3) + k4), (x, x2, x3, x4)
+
+
+def _step(xp: Namespace, x: Array, h: float) -> Array:
+    return _stages(xp, x, h)[0]
+
+
+def _distance(xp: Namespace, x: Array, target: Array) -> Array:
+    gap = x - target
+    return xp.sum(gap * gap)
+
+
+@problem(
+    inputs,
+    wrt="start",
+    sizes={"tiny": {"n": 5, "steps": 10}, "large": {"n": 1000, "steps": 1000}},
+    name="ode",
+)
+def scan(xp: Namespace, start: Array, target: Array, steps: int) -> Array:
+    """How far Lorenz-96 is from a target after one unit of time, for its first state."""
+    end, _ = xp.scan(lambda x, _: (_step(xp, x, 1 / steps), None), start, length=steps)
+    return _distance(xp, end, target)
+
+
+ode = scan
+
+
+@ode.variant
+def checkpointed(xp: Namespace, start: Array, target: Array, steps: int) -> Array:
+    step = xp.checkpoint(lambda x: _step(xp, x, 1 / steps))
+    end, _ = xp.scan(lambda x, _: (step(x), None), start, length=steps)
+    return _distance(xp, end, target)
+
+
+@ode.variant
+def loop(xp: Namespace, start: Array, target: Array, steps: int) -> Array:
+    x = start
+    for _ in range(steps):
+        x = _step(xp, x, 1 / steps)
+    return _distance(xp, x, target)
+
+
+@ode.rule
+def adjoint(xp: Namespace, start: Array, target: Array, steps: int) -> tuple[Array, Array]:
+    h = 1 / steps
+
+    def pulled(x: Array, g: Array) -> Array:
+        """Through the velocity at x."""
+        behind, spread = g * xp.roll(x, 1), g * (xp.roll(x, -1) - xp.roll(x, 2))
+        return xp.roll(behind, 1) - xp.roll(behind, -2) + xp.roll(spread, -1) - g
+
+    def step_back(g: Array, stages: tuple[Array, ...]) -> tuple[Array, None]:
+        g4 = pulled(stages[3], h / 6 * g)
+        g3 = pulled(stages[2], h / 3 * g + h * g4)
+        g2 = pulled(stages[1], h / 3 * g + h / 2 * g3)
+        return g + pulled(stages[0], h / 6 * g + h / 2 * g2) + g2 + g3 + g4, None
+
+    end, stages = xp.scan(lambda x, _: _stages(xp, x, h), start, length=steps)
+    gradient, _ = xp.scan(step_back, 2 * (end - target), stages, reverse=True)
+    return _distance(xp, end, target), gradient
+
+
+@ode.rule(using="numba")
+def fused(start: Array, target: Array, steps: int) -> Array:
+    return kernels.loss_and_gradient(start, target, steps, FORCING)
+
+
+@ode.rule(using="numba", op="value")
+def fused_value(start: Array, target: Array, steps: int) -> Array:
+    return kernels.loss(start, target, steps, FORCING)

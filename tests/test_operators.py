@@ -1,0 +1,280 @@
+"""Every operator on the real frameworks, against its closed form; and the check of each."""
+
+import numpy as np
+import pytest
+from support import in_a_fresh_process
+
+import gradmark
+from gradmark.backends.adapter import Settings, load_adapter
+from gradmark.backends.catalogue import BACKENDS
+from gradmark.backends.operators import make_operation
+from gradmark.checking.oracle import Oracle
+from gradmark.checking.probes import Prober
+from gradmark.problems.definition import Implementation
+from gradmark.problems.operators import OPERATORS, ORDERS
+from gradmark.problems.point import Point
+from gradmark.problems.vectors import flatten
+from gradmark.worker.subject import Subject
+
+pytestmark = pytest.mark.filterwarnings("ignore:Output seems independent")
+DERIVATIVES = [
+    name for name, each in OPERATORS.items() if each.noun != "value" and name != "workload"
+]
+
+
+def inputs(rng, n=4, m=3):
+    return {"x": rng.normal(size=n), "z": rng.normal(size=1) + 1j, "A": rng.normal(size=(m, n + 2))}
+
+
+def waves(xp, x, z, A):
+    """sin(A·u), for u = (x, Re z, Im z)."""
+    return xp.sin(A @ xp.concatenate([x, xp.real(z), xp.imag(z)]))
+
+
+def summed(xp, x, z, A):
+    return xp.sum(waves(xp, x, z, A))
+
+
+def point_for(function, op, dtype="float64", seed=0, make=inputs, wrt=("x", "z"), **params):
+    point = Point.make(gradmark.problem(make, wrt=wrt, name="p")(function), params, seed, dtype)
+    shape = np.shape(function(np, **point.inputs))
+    return point.seeded(OPERATORS[op], shape, seed)
+
+
+def closed_form(op, point):
+    A, u = point.inputs["A"], flatten(point.variables)
+    jacobian, hessian = np.cos(A @ u)[:, None] * A, -A.T @ (np.sin(A @ u)[:, None] * A)
+    seed = flatten(point.seeds) if point.seeds else None
+    return {
+        "gradient": lambda: jacobian.sum(0),
+        "jvp": lambda: jacobian @ seed,
+        "vjp": lambda: seed @ jacobian,
+        "pullback": lambda: seed @ jacobian,
+        "jacobian": lambda: jacobian,
+        "hvp": lambda: hessian @ seed,
+        "hessian": lambda: hessian,
+    }[op]()
+
+
+def as_numbers(outcome):
+    if outcome.lines is None:
+        return flatten(outcome.derivative)
+    lines = flatten(outcome.derivative, len(outcome.lines))[np.argsort(outcome.lines)]
+    return lines.T if outcome.pushed else lines
+
+
+def ways(op):
+    orders = [{"order": order} for order in ORDERS] if OPERATORS[op].order == 2 else [{}]
+    chunks = [{"chunk": 2}, {"chunk": 64}] if OPERATORS[op].is_matrix else [{}]
+    return [order | chunk for order in orders for chunk in chunks]
+
+
+def errors_on(backend):
+    adapter, errors = load_adapter(Settings(BACKENDS[backend])), {}
+    forward = adapter.settings.backend.mode == "forward"
+    for op in set(DERIVATIVES) - ({"pullback", "hvp", "hessian"} if forward else set()):
+        function = summed if OPERATORS[op].needs_scalar else waves
+        point = point_for(function, op)
+        for options in ways(op):
+            variant = Implementation("f", function, "variant")
+            operation = make_operation(adapter, variant, point, op, options)
+            operation.complete()
+            call = operation.bind(operation.signature.put(point))
+            call()  # a second call must find all that the first did
+            outcome = operation.read(call())
+            errors[f"{op} {options}"] = max(
+                np.abs(as_numbers(outcome) - closed_form(op, point)).max(),
+                np.abs(outcome.value - function(np, *map(point.inputs.get, "xzA"))).max(),
+            )
+    return errors
+
+
+@pytest.mark.parametrize(
+    "backend",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * (name in ("torch-compile", "jax-eager")))
+        for name, backend in BACKENDS.items()
+        if backend.mode != "rule"
+    ],
+)
+def test_every_operator_gives_its_closed_form_in_every_order_and_chunk(backend):
+    errors = in_a_fresh_process(errors_on, backend)
+    assert len(errors) >= 5
+    assert {way: error for way, error in errors.items() if not error < 1e-13} == {}
+
+
+def findings_of(function, implementation, op, dtype="float64", backend="numpy-rule", **params):
+    points = [point_for(function, op, dtype, seed, **params) for seed in (0, 1)]
+    plain = load_adapter(Settings(BACKENDS["numpy-rule"]))
+    oracle = Oracle(plain, Implementation("f", function, "variant"), points[0])
+    probes = Prober(oracle, 60, OPERATORS[op], estimates=True).probes(*points)
+    adapter = load_adapter(Settings(BACKENDS[backend], dtype))
+    return Subject(make_operation(adapter, implementation, points[0], op), points[0]).check(probes)
+
+
+def real_inputs(rng, n=30, m=20):
+    return {"x": rng.normal(size=n), "A": rng.normal(size=(m, n)) / 3}
+
+
+def real_waves(xp, x, A):
+    return xp.sin(A @ x)
+
+
+def real_sum(xp, x, A):
+    return xp.sum(real_waves(xp, x, A))
+
+
+def rule_for(op, spoil):
+    def rule(xp, x, A, tangent=None, cotangent=None):
+        jacobian, hessian = np.cos(A @ x)[:, None] * A, -A.T @ (np.sin(A @ x)[:, None] * A)
+        if op in ("vjp", "pullback"):
+            derivative = cotangent @ jacobian
+        else:
+            derivative = hessian if OPERATORS[op].order == 2 else jacobian
+            derivative = derivative if tangent is None else derivative @ tangent
+        value = (real_sum if OPERATORS[op].needs_scalar else real_waves)(xp, x, A)
+        return spoil(derivative) if op == "pullback" else (value, spoil(derivative))
+
+    return Implementation("rule", rule, "rule", op=op)
+
+
+def one_entry_flipped(derivative):
+    derivative.flat[np.argsort(np.abs(derivative), axis=None)[derivative.size // 2]] *= -1
+    return derivative
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("op", DERIVATIVES[1:])
+def test_each_operators_rule_passes_when_right_and_fails_when_not(op, dtype):
+    function = real_sum if OPERATORS[op].needs_scalar else real_waves
+
+    def findings(spoil):
+        return findings_of(function, rule_for(op, spoil), op, dtype, make=real_inputs, wrt="x")
+
+    right = findings(lambda derivative: derivative)
+    assert (right.fault, right.notes) == (None, [])
+    assert right.rel_error < (1e-8 if dtype == "float64" else 1e-5)
+    assert f"the {OPERATORS[op].noun} is off by" in findings(one_entry_flipped).fault
+    assert "is off by" in findings(lambda derivative: 1.001 * derivative).fault
+    assert "shape" in findings(lambda derivative: derivative[1:]).fault
+    assert "NaN" in findings(lambda derivative: derivative * np.nan).fault
+
+
+SECOND_ORDER = {
+    "linear": lambda xp, x, A: xp.sum(A @ x),
+    "kinked": lambda xp, x, A: xp.sum(xp.maximum(A @ x, 0) ** 2) + xp.sum(xp.abs(x)),
+    "near an edge": lambda xp, x, A: xp.sum(xp.log(x * x + 1e-6)),
+    "with a large offset": lambda xp, x, A: 1e6 + real_sum(xp, x, A),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("name", SECOND_ORDER)
+def test_hard_second_derivatives_raise_no_false_alarm_and_hide_no_fault(name, dtype):
+    function = SECOND_ORDER[name]
+    options = {"backend": "autograd-reverse", "make": real_inputs, "wrt": "x", "m": 3000}
+
+    def bent(xp, x, A):  # the same value and gradient, and another Hessian
+        gap = x - xp.stop_gradient(x)
+        return function(xp, x, A) + 300 * xp.sum(gap * gap)
+
+    right, wrong = (
+        findings_of(function, Implementation("f", each, "variant"), "hvp", dtype, **options)
+        for each in (function, bent)
+    )
+    assert right.fault is None
+    assert "Hessian-vector product" in wrong.fault
+
+
+@pytest.mark.parametrize(
+    ("op", "backend"),
+    [
+        ("jacobian", "autograd-reverse"),
+        ("jacobian", "autograd-forward"),
+        ("hessian", "autograd-reverse"),
+    ],
+)
+def test_an_estimated_matrix_is_checked_on_the_lines_that_it_computed(op, backend):
+    function = real_sum if op == "hessian" else real_waves
+    options = {"backend": backend, "make": real_inputs, "wrt": "x", "n": 150, "m": 150}
+
+    def halved(xp, x, A):
+        return function(xp, (x + xp.stop_gradient(x)) / 2, A)
+
+    right, wrong = (
+        findings_of(function, Implementation("f", each, "variant"), op, **options)
+        for each in (function, halved)
+    )
+    assert (right.fault, right.derivative_norm) == (None, None)
+    assert right.rel_error < 1e-7
+    assert "is off by" in wrong.fault
+
+
+def test_the_orders_are_ranked_side_by_side_with_one_tangent(project):
+    shown = project.bench(
+        "run --problem gmm --size tiny --op hvp --backend autograd,numba --out run.jsonl"
+    ).stdout
+    *cells, rule = sorted(project.lines("run.jsonl", "cell"), key=lambda cell: cell["backend"])
+    assert sorted(cell["options"]["order"] for cell in cells) == sorted(ORDERS)
+    assert all(order in shown for order in ORDERS)
+    assert max(map(len, shown.splitlines())) <= 100
+    norms = [cell["derivative_norm"] for cell in cells]
+    assert norms == pytest.approx([norms[0]] * 3, rel=1e-12)
+    assert 'op="hvp"' in rule["reason"]
+
+
+def test_a_matrix_too_large_to_hold_is_refused_with_its_size(project):
+    [cell] = project.cells(
+        "run --problem embedding --param vocab=20000 --op hessian --backend autograd-forward", 1
+    )
+    assert cell["status"] == "oom"
+    assert "1,000,000 × 1,000,000 numbers, 7.28 TiB" in cell["reason"]
+    assert "--op hvp" in cell["reason"]
+
+
+def test_the_reference_works_through_the_transforms(project):
+    project.write(
+        "p.py",
+        """
+        import gradmark
+
+        @gradmark.problem(lambda rng: {"x": rng.normal(size=(4, 3))}, wrt="x")
+        def everything(xp, x):
+            def step(total, row):
+                slope = xp.grad(lambda y: xp.sum(xp.sin(y) * xp.stop_gradient(y * row)))(row)
+                return total + xp.checkpoint(xp.tanh)(slope), total
+            total, earlier = xp.scan(step, xp.zeros(3), x)
+            return xp.sum(total) + xp.sum(xp.vmap(lambda row: row @ row)(earlier))
+
+        @gradmark.problem(lambda rng: {"x": rng.normal(size=3)}, wrt="x")
+        def bad_rule(xp, x):
+            sin = xp.custom_vjp(xp.sin)
+            sin.defvjp(lambda x: (xp.sin(x), x), lambda x, g: (g * xp.sin(x),))
+            return xp.sum(sin(x))
+
+        @gradmark.problem(lambda rng: {"x": rng.normal(size=3)}, wrt="x")
+        def good_rule(xp, x):
+            sin = xp.custom_vjp(lambda scale, x: xp.sin(scale * x), nondiff_argnums=(0,))
+            sin.defvjp(lambda s, x: (xp.sin(s * x), s * xp.cos(s * x)), lambda s, d, g: (g * d,))
+            return xp.sum(sin(2.0, x) ** 2)
+        """,
+    )
+    backends = "--backend torch-reverse,autograd-reverse"
+    cells = project.cells(f"check --problem p.py:everything,p.py:bad_rule {backends}", 1)
+    assert [(cell["problem"], cell["status"]) for cell in cells] == [
+        *[("everything", "ok")] * 2,
+        *[("bad_rule", "wrong")] * 2,
+    ]
+    assert "it stops a gradient (at p.py:7" in cells[0]["notes"][0]
+    assert cells[0]["rel_error"] < 1e-9
+    second = "--op hvp --option order=reverse-over-reverse"
+    cells = project.cells(f"check --problem p.py:good_rule {backends} {second}")
+    assert [cell["status"] for cell in cells] == ["ok", "ok"]
+
+
+def test_options_and_operators_that_do_not_fit_say_so(project):
+    assert "Did you mean forward-over-reverse" in project.refusal(
+        "run --problem gemm --op hvp --option order=forward-over-revrse"
+    )
+    [cell] = project.cells("check --problem gemm --op pullback --backend torch-forward", 1)
+    assert (cell["status"], "--op vjp" in cell["reason"]) == ("unsupported", True)
