@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from gradmark.backends import tracing
 from gradmark.backends.catalogue import Backend
 from gradmark.problems import trees
 from gradmark.problems.definition import Function
@@ -41,6 +42,10 @@ class Settings:
     dtype: str = "float64"
     threads: int = 1
     reference: bool = False  # it only evaluates the function, for finite differences
+    device: str = "cpu"
+    dynamic: bool = False  # its compiler is to leave shapes open
+    whole_job: bool = False  # shapes may change, so compiling again is no fault
+    profiled: bool = False
 
 
 class Adapter(ABC):
@@ -122,6 +127,22 @@ class Adapter(ABC):
     def cannot(self, error: Exception) -> str | None:
         """If `error` is a limit of the framework and not a fault, what to do about it."""
         return None
+
+    def profile(
+        self, bind: Callable[[], Call], calls: int, locate: tracing.Locate
+    ) -> list[tracing.Span]:
+        """The operations of so many calls of `bind()`. The default has a span for each line."""
+        return tracing.by_line(bind(), calls, locate)
+
+    def watch(
+        self,
+        objective: Objective,
+        arguments: tuple[Arrays, Arrays],
+        see: tracing.Watcher,
+        locate: tracing.Locate,
+    ) -> None:
+        """Take the gradient in reverse mode, and show `see` each operation, if that is possible."""
+        return
 
     def stopping(self, stopper: Stopper | None, variables: Arrays) -> AbstractContextManager[None]:
         """For the reference: within it, whatever stops a gradient goes through `stopper`."""

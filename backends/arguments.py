@@ -11,7 +11,7 @@ import numpy as np
 
 from gradmark.backends.adapter import Adapter, Arrays, Call, Objective
 from gradmark.problems import trees
-from gradmark.problems.definition import Implementation
+from gradmark.problems.definition import Implementation, Inputs
 from gradmark.problems.errors import ProblemError
 from gradmark.problems.point import SEED, Host, Point, is_array, is_float
 
@@ -84,6 +84,12 @@ class Signature:
         seeds = tuple(map(self._adapter.put, point.seeds)) if self._seeded else ()
         return Arguments(arrays[:count], arrays[count:], self._adapter.wait(seeds))
 
+    def take(self, inputs: Inputs) -> Arguments:
+        """From inputs that are on the backend already."""
+        leaves = trees.leaves([inputs[name] for name in self._names])
+        slots = self._variable_slots, self._constant_slots
+        return Arguments(*(tuple(leaves[at] for at in each) for each in slots))
+
     def changed(self, arguments: Arguments, original: Point) -> bool:
         """Whether a call has written into its inputs. A network may do so to its buffers."""
         now = [*arguments.variables, *arguments.constants]
@@ -117,10 +123,10 @@ class Signature:
 
 
 def wanted_inputs(
-    implementation: Implementation, point: Point, extra: Mapping[str, str]
+    implementation: Implementation, point: Point, extra: Mapping[str, str] | None = None
 ) -> dict[str, str]:
     """For each argument that the function is given, the input's name. `extra` offers more."""
-    offered = {**{name: name for name in point.inputs if name.isidentifier()}, **extra}
+    offered = {**{name: name for name in point.inputs if name.isidentifier()}, **(extra or {})}
     arguments = implementation.arguments
     for argument in arguments:
         variadic = argument.kind in (argument.VAR_KEYWORD, argument.VAR_POSITIONAL)

@@ -26,6 +26,7 @@ class Backend:
     mode: Mode
     summary: str
     compiled: bool = False
+    can_be_dynamic: bool = False  # its compiler can leave shapes open: --option dynamic
     slow_start: bool = False  # started first, so that the others start meanwhile
     environment: Mapping[str, str] = field(default_factory=dict)  # defaults for its workers
     # Folders that outlive a run, by the environment variable that names each.
@@ -58,6 +59,7 @@ _BUILT_IN = (
         "reverse",
         "torch.autograd.grad of torch.compile(f)",
         compiled=True,
+        can_be_dynamic=True,
         slow_start=True,
         # Trust the CPU's flags: proving each by a trial build takes 8 s in every process.
         environment={"TORCHINDUCTOR_VEC_ISA_OK": "1"},

@@ -7,7 +7,7 @@ from gradmark.backends.catalogue import Backend
 from gradmark.errors import UsageError, unknown
 from gradmark.parameters import multiply_out
 from gradmark.problems.operators import OPERATORS, ORDERS
-from gradmark.selection import whole_number
+from gradmark.selection import truth, whole_number
 
 Chosen = Mapping[str, Sequence[Any]]
 
@@ -24,7 +24,11 @@ def _order(text: str) -> str:
     return text
 
 
-_READERS: dict[str, Callable[[str], Any]] = {"order": _order, "chunk": _chunk}
+def _dynamic(text: str) -> bool:
+    return truth("--option dynamic", text)
+
+
+_READERS: dict[str, Callable[[str], Any]] = {"order": _order, "chunk": _chunk, "dynamic": _dynamic}
 
 
 def read(given: Mapping[str, Sequence[str]]) -> Chosen:
@@ -42,9 +46,11 @@ def ways(
     axes: dict[str, Sequence[Any]] = {}
     if operator.order == 2:
         axes["order"] = [o for o in chosen.get("order", ORDERS) if _runs(backend, o, selected)]
-    forward_passes = backend.mode == "forward" and op in ("gradient", "vjp")
+    forward_passes = backend.mode == "forward" and operator.called in ("gradient", "vjp")
     if "chunk" in chosen and (operator.is_matrix or forward_passes):
         axes["chunk"] = chosen["chunk"]
+    if backend.can_be_dynamic and ("dynamic" in chosen or operator.is_job):
+        axes["dynamic"] = chosen.get("dynamic", [False, True])
     return multiply_out(axes)
 
 

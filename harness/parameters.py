@@ -8,9 +8,7 @@ from typing import Any
 from gradmark.errors import UsageError, unknown
 from gradmark.problems.description import Description, ParameterDescription, Scalar
 from gradmark.results.cell import canonical
-from gradmark.selection import Selection, is_file, real_number, whole_number
-
-_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+from gradmark.selection import Selection, is_file, real_number, truth, whole_number
 
 
 def check_names(problems: Sequence[Description], selection: Selection) -> None:
@@ -72,9 +70,7 @@ def _typed(name: str, parameter: ParameterDescription, given: Any) -> Scalar:
     elif parameter.type == "float":
         value = real_number(what, text)
     elif parameter.type == "bool":
-        if text.lower() not in _TRUTH:
-            raise UsageError(f"{what} takes true or false, not {text!r}")
-        value = _TRUTH[text.lower()]
+        value = truth(what, text)
     elif parameter.type == "NoneType":
         value = _guessed(text)
     elif parameter.type == "other":

@@ -144,16 +144,22 @@ def cells_of(problem: Description, selection: Selection) -> Iterator[PlannedCell
     for at in parameters.multiply_out(axes):
         backend, op = at.pop("backend"), at["op"]
         common = {"problem": problem.name, "backend": backend.name, **at}
-        found = _implementations(problem, backend, op)
+        found = _implementations(problem, backend, OPERATORS[op].called, at["device"])
         limit = options.limit(backend, op, chosen, backends)
+        if OPERATORS[op].is_job and "workload" not in problem.hooks:
+            limit = f"it has no whole job: add one with @{problem.name}.workload"
         if limit or not (found or selection.variants):
             identity = Identity(variant=problem.implementations[0].name, options={}, **common)
-            reason = limit or _how_to_add(problem, backend, op)
+            reason = limit or _how_to_add(problem, backend, OPERATORS[op].called, at["device"])
             yield PlannedCell(identity, problem, refusal=("unsupported", reason))
             continue
         for each in found:
             if each.name in selection.variants or not selection.variants:
-                value = None if op == "value" else _function_alone(problem, backend, each)
+                value = (
+                    None
+                    if op in ("value", "workload")
+                    else _function_alone(problem, backend, each, at["device"])
+                )
                 is_rule = each.kind == "rule"
                 for way in [{}] if is_rule else options.ways(backend, op, chosen, backends):
                     identity = Identity(variant=each.name, options=way, **common)
@@ -161,7 +167,7 @@ def cells_of(problem: Description, selection: Selection) -> Iterator[PlannedCell
 
 
 def _implementations(
-    problem: Description, backend: Backend, op: str
+    problem: Description, backend: Backend, op: str, device: str
 ) -> list[ImplementationDescription]:
     family = backend.family
     runnable = [
@@ -170,10 +176,17 @@ def _implementations(
         if each.using == family.name or (each.using is None and family.has_xp)
     ]
     variants = [each for each in runnable if each.kind == "variant"]
-    rules = [each for each in runnable if each.op == op]
+    rules = [
+        each for each in runnable if each.op == op and (each.device == device or _is_portable(each))
+    ]
     if backend.mode != "rule":
         return variants + [each for each in rules if each.using and _hosts_rules(backend)]
     return rules or (variants if op == "value" else [])  # a function is its own rule for its value
+
+
+def _is_portable(rule: ImplementationDescription) -> bool:
+    """Whether it runs wherever its arrays are, as a framework's code does and a kernel does not."""
+    return rule.device == "cpu" and rule.using not in ("numpy", "numba")
 
 
 def _hosts_rules(backend: Backend) -> bool:
@@ -183,14 +196,14 @@ def _hosts_rules(backend: Backend) -> bool:
 
 
 def _function_alone(
-    problem: Description, backend: Backend, derivative: ImplementationDescription
+    problem: Description, backend: Backend, derivative: ImplementationDescription, device: str
 ) -> str | None:
     if derivative.kind == "variant":
         return derivative.name
-    return next((each.name for each in _implementations(problem, backend, "value")), None)
+    return next((each.name for each in _implementations(problem, backend, "value", device)), None)
 
 
-def _how_to_add(problem: Description, backend: Backend, op: str) -> str:
+def _how_to_add(problem: Description, backend: Backend, op: str, device: str) -> str:
     if backend.mode != "rule":
         written = " and ".join(
             dict.fromkeys(
@@ -201,5 +214,6 @@ def _how_to_add(problem: Description, backend: Backend, op: str) -> str:
     arguments = [] if op == "gradient" else [f'op="{op}"']
     if not backend.family.has_xp:
         arguments.append(f'using="{backend.family.name}"')
+        arguments += [f'device="{device}"'] * (device != "cpu")
     call = f"({', '.join(arguments)})" if arguments else ""
     return f"no hand-written rule: add one with @{problem.name}.rule{call}"

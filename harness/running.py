@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from gradmark import machine, planning
 from gradmark.errors import UsageError
@@ -24,6 +24,8 @@ from gradmark.results.run import Run
 from gradmark.selection import Selection
 
 ADJUSTABLE_ON_RESUME = ("timeout", "max_memory")
+
+Kind = Literal["run", "check", "profile"]  # the command, of which only the first times anything
 
 
 class Observer:
@@ -46,7 +48,7 @@ class Observer:
 class Request:
     selection: Selection
     command: Sequence[str]
-    timed: bool = True
+    kind: Kind = "run"
     objects: Sequence[Problem] = ()  # the selection's problems that live in this process
 
 
@@ -61,10 +63,10 @@ def start(request: Request, out: Path | None, observer: Observer) -> Run:
             return writer.run
 
 
-def resume(path: Path, given: Mapping[str, Any], timed: bool, observer: Observer) -> Run:
+def resume(path: Path, given: Mapping[str, Any], kind: Kind, observer: Observer) -> Run:
     """Finish a run. `given` are the fields of a Selection that the user repeated or changed."""
     stored = store.load(path)
-    selection = _stored_selection(stored, given, timed)
+    selection = _stored_selection(stored, given, kind)
     folder = Path(stored.header["folder"])
     site = Site(folder=folder if folder.is_dir() else Path.cwd(), env=selection.env)
     for warning in stored.warnings:
@@ -116,7 +118,8 @@ def header(request: Request, site: Site, problems: Sequence[Description]) -> dic
         "folder": str(site.folder),
         "seed": request.selection.seed,
         "git": machine.git_state(site.folder),
-        "timed": request.timed,
+        "timed": request.kind == "run",
+        "profiled": request.kind == "profile",
         "selection": asdict(request.selection),
         "problems": [problem.to_json() for problem in problems],
     }
@@ -131,18 +134,16 @@ def place(cell: Cell, race: int, environment: Mapping[str, Any]) -> None:
     cell.race, cell.host, cell.environment = race, environment["host"], environment["id"]
 
 
-def _stored_selection(stored: Run, given: Mapping[str, Any], timed: bool) -> Selection:
+def _stored_selection(stored: Run, given: Mapping[str, Any], kind: Kind) -> Selection:
     try:
         selection = Selection(**stored.header["selection"])
-        was_timed = stored.header["timed"]
     except (KeyError, TypeError):
         raise UsageError(f"{stored.path} does not say what was planned: start a new run") from None
     if stored.findings:
         raise UsageError(
             f"{stored.path} is a gate, whose sides must be measured afresh: run it again"
         )
-    if was_timed != timed:
-        command = "run" if was_timed else "check"
+    if (command := stored.kind) != kind:
         raise UsageError(f"{stored.path} is a {command}: resume it with `bench {command} --resume`")
     for name, value in given.items():
         if name not in ADJUSTABLE_ON_RESUME and value != getattr(selection, name):
@@ -166,7 +167,7 @@ def _run_races(
     environment = environment_of(track, site)
     if environment["id"] not in writer.run.environments:
         writer.append(environment)
-    protocol = Protocol(timed=writer.run.timed)
+    protocol = Protocol(writer.run.timed, profiled=writer.run.kind == "profile")
     total, done = sum(map(len, races.values())), 0
 
     def progress(before: int, planned: planning.Race, share: float, doing: str) -> None:

@@ -12,6 +12,7 @@ from gradmark.errors import UsageError
 DEFAULT_TIMEOUT_S = 300.0
 _BYTES = re.compile(r"(\d+\.?\d*(?:e\d+)?|\.\d+)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0}
+_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _ASSIGNMENT = re.compile(r"\s*([^\W\d]\w*)\s*=(.*)", re.DOTALL)
 
 
@@ -103,6 +104,12 @@ def real_number(what: str, given: object, kind: str = "a number") -> float:
     if not math.isfinite(number):
         raise UsageError(f"{what} takes {kind}, not {given!r}")
     return number
+
+
+def truth(what: str, text: str) -> bool:
+    if text.lower() not in _TRUTH:
+        raise UsageError(f"{what} takes true or false, not {text!r}")
+    return _TRUTH[text.lower()]
 
 
 def byte_count(what: str, text: str, least: int = 1) -> int:

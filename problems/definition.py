@@ -12,16 +12,19 @@ Function = Callable[..., Any]
 Inputs = dict[str, Any]
 F = TypeVar("F", bound=Function)
 
+DEVICES = ("cpu", "cuda")
+
 
 @dataclass(frozen=True)
 class Implementation:
-    """A variant, which a framework differentiates, or a rule, which is called as it is."""
+    """A variant, which a framework differentiates; or a rule or a hook, called as it is."""
 
     name: str
     function: Function
-    kind: Literal["variant", "rule"]
+    kind: Literal["variant", "rule", "hook"]
     using: str | None = None
     op: str | None = None
+    device: str = "cpu"
 
     def __post_init__(self) -> None:
         if self.using is None and not inspect.signature(self.function).parameters:
@@ -50,6 +53,7 @@ class Problem:
     sizes: Mapping[str, Mapping[str, Any]]
     choices: tuple[str, ...]
     implementations: list[Implementation] = field(default_factory=list)
+    hooks: dict[str, Implementation] = field(default_factory=dict)  # by their decorators' names
 
     def __post_init__(self) -> None:
         if not self.wrt:
@@ -98,7 +102,13 @@ class Problem:
     def rule(self, function: F, /) -> F: ...
     @overload
     def rule(
-        self, /, *, name: str | None = None, using: str | None = None, op: str = "gradient"
+        self,
+        /,
+        *,
+        name: str | None = None,
+        using: str | None = None,
+        op: str = "gradient",
+        device: str = "cpu",
     ) -> Callable[[F], F]: ...
     def rule(
         self,
@@ -108,14 +118,43 @@ class Problem:
         name: str | None = None,
         using: str | None = None,
         op: str = "gradient",
+        device: str = "cpu",
     ) -> Any:
         """Add a hand-written rule, which returns (value, derivative).
 
         One for `jvp` or `hvp` also takes `tangent`, and one for `vjp` or `pullback` takes
         `cotangent`. One for `value` or `pullback` returns only that.
         """
-        _require_one_of("op", op, list(OPERATORS))
-        return self._decorator(function, name, kind="rule", using=using, op=op)
+        _require_one_of("op", op, [name for name, each in OPERATORS.items() if not each.is_job])
+        _require_one_of("device", device, DEVICES)
+        return self._decorator(function, name, kind="rule", using=using, op=op, device=device)
+
+    def workload(self, function: F, /) -> F:
+        """Add the whole job: `function(xp, value_and_grad, ...inputs)`, which returns a dict.
+
+        `value_and_grad(**inputs)` may be called many times, with other shapes too.
+        """
+        return self._hook("workload", function, using=None)
+
+    def score(self, function: F, /) -> F:
+        """Add what judges a job, off the clock. It returns a dict of more outputs.
+
+        It is given, as NumPy arrays, those of the job's outputs and of the inputs that it names.
+        """
+        return self._hook("score", function, using="numpy")
+
+    def cost(self, function: F, /) -> F:
+        """Add the least work of value and gradient: a dict of `flops` and `bytes`.
+
+        It is given the inputs that it names, as NumPy arrays in the cell's dtype.
+        """
+        return self._hook("cost", function, using="numpy")
+
+    def _hook(self, role: str, function: F, using: str | None) -> F:
+        if role in self.hooks:
+            raise ProblemError(f"{self.name} has a {role} already: make another problem for this")
+        self.hooks[role] = Implementation(_name_of(function, role), function, "hook", using)
+        return function
 
     def _decorator(self, function: Function | None, name: str | None, **traits: Any) -> Any:
         def register(function: Function) -> Function:

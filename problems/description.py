@@ -28,6 +28,7 @@ class ImplementationDescription:
     using: str | None
     op: str | None
     code: str | None
+    device: str = "cpu"
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Description:
     sizes: dict[str, dict[str, Scalar]]
     choices: list[str]
     implementations: list[ImplementationDescription]
+    hooks: dict[str, str | None]  # the code of its workload, score and cost
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -64,6 +66,7 @@ def describe(problem: Problem, source: str) -> Description:
         sizes={name: {k: _as_scalar(v) for k, v in size.items()} for name, size in sizes.items()},
         choices=list(problem.choices),
         implementations=[_implementation(each) for each in problem.implementations],
+        hooks={role: _implementation(each).code for role, each in problem.hooks.items()},
     )
 
 
@@ -107,4 +110,4 @@ def _implementation(each: Implementation) -> ImplementationDescription:
         code = inspect.getsource(each.function)
     except (OSError, TypeError):  # built in, or typed at a prompt
         code = None
-    return ImplementationDescription(each.name, each.kind, each.using, each.op, code)
+    return ImplementationDescription(each.name, each.kind, each.using, each.op, code, each.device)

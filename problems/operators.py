@@ -14,6 +14,15 @@ class Operator:
     instead: str | None = None  # for a whole matrix, the operators that never form it
 
     @property
+    def is_job(self) -> bool:
+        return self.name == "workload"
+
+    @property
+    def called(self) -> str:
+        """The operator of a single call. A workload calls the gradient, many times."""
+        return "gradient" if self.is_job else self.name
+
+    @property
     def is_matrix(self) -> bool:
         return self.instead is not None
 
@@ -29,6 +38,7 @@ OPERATORS = {
         Operator("jacobian", "Jacobian", instead="jvp or vjp"),
         Operator("hvp", "Hessian-vector product", "tangent", order=2, needs_scalar=True),
         Operator("hessian", "Hessian", order=2, needs_scalar=True, instead="hvp"),
+        Operator("workload", "gradient", needs_scalar=True),
     )
 }
 

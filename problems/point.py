@@ -1,7 +1,7 @@
 """A point: one set of a problem's inputs, as NumPy arrays and static constants."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
@@ -123,6 +123,9 @@ class Point:
             return _aligned_copy(leaf, np.dtype(dtype_for(leaf, dtype)))
 
         return replace(self, inputs=trees.map_leaves(copy, self.inputs))
+
+    def without(self, names: Container[str]) -> Self:
+        return replace(self, inputs={k: v for k, v in self.inputs.items() if k not in names})
 
     def with_variables(self, variables: Sequence[Host]) -> Self:
         stream = iter(variables)

@@ -19,7 +19,8 @@ def source_of(problem: Problem) -> str:
         sys.modules.get(f"gradmark.problems.{problem.name}") if problem.name in BUILT_IN else None
     )
     untouched = built_in and all(
-        each.function.__module__ == built_in.__name__ for each in problem.implementations
+        each.function.__module__ == built_in.__name__
+        for each in (*problem.implementations, *problem.hooks.values())
     )
     return problem.name if untouched else _PREFIX + problem.name
 

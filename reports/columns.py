@@ -17,7 +17,7 @@ def table(
 ) -> Table:
     """A heading that starts with < is a column of names, which wrap. Figures never do."""
     texts = [[plain(text) for text in row] for row in rows]
-    titles = [heading.removeprefix("<") for heading in headings]
+    titles = [plain(heading.removeprefix("<")) for heading in headings]
     widths = [max(map(cell_len, column)) for column in zip(titles, *texts, strict=True)]
     names = [at for at, heading in enumerate(headings) if heading.startswith("<")]
     for _ in range(sum(widths) + 2 * (len(widths) - 1) - width):
@@ -26,7 +26,10 @@ def table(
     made = Table(box=None, pad_edge=False, padding=(0, 2, 0, 0), header_style="dim")
     for at, title in enumerate(titles):
         made.add_column(
-            title, justify="left" if at in names else "right", width=widths[at], overflow="fold"
+            Text(title),
+            justify="left" if at in names else "right",
+            width=widths[at],
+            overflow="fold",
         )
     for row, style in zip(texts, styles, strict=True):
         made.add_row(*map(Text, row), style=style)

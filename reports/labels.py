@@ -35,7 +35,11 @@ def variant_text(cell: Cell, group: Sequence[Cell]) -> str:
         for name in cell.choices
         if any(other.identity.params.get(name) != it.params.get(name) for other in group)
     }
-    return f"{it.variant} {assignments_text({**chosen, **it.options})}".strip()
+    options = dict(it.options)
+    order = options.pop("order", "")  # it explains itself
+    rivals = {other.identity.variant for other in group if "order" in other.identity.options}
+    variant = "" if order and len(rivals) == 1 else it.variant
+    return " ".join(filter(None, [variant, str(order), assignments_text(chosen | options)]))
 
 
 def cell_name(cell: Cell, group: Sequence[Cell]) -> str:

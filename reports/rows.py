@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gradmark.reports import units
+from gradmark.reports import jobs, profiles, units
 from gradmark.reports.labels import cell_name, variant_text
+from gradmark.reports.tables import Table
 from gradmark.results.cell import MEASURED, SKIPPED, Cell
+from gradmark.results.jobs import running_seconds
 from gradmark.results.ranking import Place, rank
 
 # A heading that starts with < is a column of names; the others hold figures.
 TIMED = ["#", "<backend", "<variant", "time", "× best", "÷ func", "memory", "compile", "error"]
+JOB = ["#", "<backend", "<variant", "total", "× best", "compiling", "running", "compiles", "memory"]
 CHECKED = ["<backend", "<variant", "status", "value", "derivative norm", "error"]
 
 
@@ -39,15 +42,26 @@ def lay_out(group: Sequence[Cell], timed: bool = True) -> Layout:
     ranked = {id(place.cell) for place in places}
     rest = sorted((cell for cell in group if id(cell) not in ranked), key=_unranked_order)
     fastest = places[0].seconds if places else None
-    rows = []
+    headings, rows = _headings(group, timed), []
     for cell, place in [*((each.cell, each) for each in places), *((each, None) for each in rest)]:
-        names = [cell.identity.backend, _variant(cell, group)]
-        if timed:
-            texts = [_rank_text(place), *names, *_figures(cell, fastest)]
-        else:
-            texts = [*names, cell.status, _exact(cell.value), _exact(cell.derivative_norm)]
-        rows.append(Row(cell, place, [*texts, units.error_text(cell.rel_error)]))
-    return Layout(TIMED if timed else CHECKED, rows)
+        texts = {"#": _rank_text(place), "<backend": cell.identity.backend}
+        texts |= {"<variant": _variant(cell, group), **_figures(cell, fastest)}
+        rows.append(Row(cell, place, [texts.get(heading, units.MISSING) for heading in headings]))
+    return Layout(headings, rows)
+
+
+def _headings(group: Sequence[Cell], timed: bool) -> list[str]:
+    if not timed:
+        return CHECKED
+    if group[0].is_job:
+        return JOB
+    at = TIMED.index("memory")
+    return [*TIMED[:at], *["roof"] * any(cell.roofline_share for cell in group), *TIMED[at:]]
+
+
+def details(group: Sequence[Cell], most_rows: int) -> list[Table]:
+    """The tables that follow a workload's or a profile's own."""
+    return [*(jobs.tables(group) if group[0].is_job else []), *profiles.tables(group, most_rows)]
 
 
 def remarks(group: Sequence[Cell]) -> list[Remark]:
@@ -72,10 +86,6 @@ def remarks(group: Sequence[Cell]) -> list[Remark]:
     ]
 
 
-def _exact(number: float | None) -> str:
-    return units.MISSING if number is None else f"{number:.9g}"
-
-
 def _variant(cell: Cell, group: Sequence[Cell]) -> str:
     """A row that stands for a missing rule or version has no variant to name."""
     missing = cell.status == "unsupported" and cell.startup_s is None
@@ -90,18 +100,29 @@ def _rank_text(place: Place | None) -> str:
     return f"{'=' * place.tied}{place.rank}" if place else ""
 
 
-def _figures(cell: Cell, fastest: float | None) -> list[str]:
+def _figures(cell: Cell, fastest: float | None) -> dict[str, str]:
+    """By heading."""
+    checked = {
+        **dict.fromkeys(["status", "time", "total"], str(cell.status)),
+        "value": units.exact_text(cell.value),
+        "derivative norm": units.exact_text(cell.derivative_norm),
+        "error": units.error_text(cell.rel_error),
+    }
     if cell.status not in MEASURED or not (cell.time_s and cell.time_ci_s):
-        return [cell.status, *[units.MISSING] * 4]
+        return checked
     about = "~" * (cell.status == "estimated")
-    return [
-        f"{about}{units.seconds_text(cell.time_s)} "
-        f"{units.margin_text(cell.time_s, cell.time_ci_s):>4}",
-        about + _ratio(cell.time_s / fastest) if fastest else units.MISSING,
-        about + _ratio(cell.cost_ratio) if cell.cost_ratio else units.MISSING,
-        "~" * (cell.memory_method not in (None, "memray")) + units.bytes_text(cell.peak_bytes),
-        units.seconds_text(cell.compile_s, 2),
-    ]
+    time = f"{units.seconds_text(cell.time_s)} {units.margin_text(cell.time_s, cell.time_ci_s):>4}"
+    coarse = "~" * (cell.memory_method == "rss (coarse)")
+    return checked | {
+        **dict.fromkeys(["time", "total"], about + time),
+        "× best": about + _ratio(cell.time_s / fastest) if fastest else units.MISSING,
+        "÷ func": about + _ratio(cell.cost_ratio) if cell.cost_ratio else units.MISSING,
+        "roof": units.share_text(cell.roofline_share),
+        "memory": coarse + units.bytes_text(cell.peak_bytes),
+        **dict.fromkeys(["compile", "compiling"], units.seconds_text(cell.compile_s, 2)),
+        "running": units.seconds_text(running_seconds(cell), 2),
+        "compiles": units.exact_text(cell.compiles),
+    }
 
 
 def _ratio(ratio: float) -> str:

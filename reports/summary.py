@@ -17,11 +17,9 @@ def answer(group: Sequence[Cell]) -> str:
     if not places:
         return _without_ranking(group)
     automatic = rank(cell for cell in group if cell.mode != "rule")
-    first = f"Fastest: {_leaders(places, group)}, at {seconds_text(places[0].seconds)} a call"
+    first = f"Fastest: {_leaders(places, group)}, at {_pace(places[0])}"
     if len(places) == 1:
-        first = (
-            f"Only {_leaders(places, group)} is ranked, at {seconds_text(places[0].seconds)} a call"
-        )
+        first = f"Only {_leaders(places, group)} is ranked, at {_pace(places[0])}"
     contests = [places]
     if automatic and automatic[0].cell is not places[0].cell:
         contests.append(automatic)
@@ -32,7 +30,7 @@ def answer(group: Sequence[Cell]) -> str:
         first += f"; the fastest AD backend is {named}"
     elif automatic and len(automatic) < len(places):
         first += ", which is also the fastest AD backend"
-    return f"{first}.{_compiling(contests, group)}"
+    return f"{first}.{'' if group[0].is_job else _compiling(contests, group)}"
 
 
 def advice(group: Sequence[Cell]) -> tuple[str, str]:
@@ -43,7 +41,7 @@ def advice(group: Sequence[Cell]) -> tuple[str, str]:
         commonest = Counter(filter(None, reasons)).most_common(1)
         return _without_ranking(group), "".join(f"Why: {reason}." for reason, _ in commonest)
     winner = places[0]
-    sentence = f"It takes {seconds_text(winner.seconds)} a call{_ties(places, group)}"
+    sentence = f"It takes {_pace(winner)}{_ties(places, group)}"
     if rival := next((place for place in places if place.rank > 1), None):
         sentence += f", {times_text(rival.slowdown)} as fast as {cell_name(rival.cell, group)}"
     sentence += f"{_costs(winner.cell)}."
@@ -53,6 +51,10 @@ def advice(group: Sequence[Cell]) -> tuple[str, str]:
         name = cell_name(automatic.cell, group)
         sentence += f" Without a hand-written rule, use {name}: {pace}{_costs(automatic.cell)}."
     return f"Use {cell_name(winner.cell, group)}.", sentence
+
+
+def _pace(place: Place) -> str:
+    return f"{seconds_text(place.seconds)} {'for the whole job' if place.cell.is_job else 'a call'}"
 
 
 def _costs(cell: Cell) -> str:

@@ -15,6 +15,7 @@ from gradmark.results.cell import Cell, groups
 from gradmark.results.comparison import Findings
 from gradmark.results.run import Run
 
+MOST_PROFILE_ROWS = 12
 # For statuses and verdicts; any other is dim.
 _STYLES = {
     **dict.fromkeys(["ok", "unchanged"], ""),
@@ -34,6 +35,9 @@ def print_group(console: Console, group: Sequence[Cell], timed: bool = True) -> 
     console.print(table(layout.headings, [row.texts for row in layout.rows], styles, console.width))
     console.print(Text(plain(answer(group))))
     _print_remarks(console, [(each.label, each.text) for each in rows.remarks(group)])
+    for each in rows.details(group, MOST_PROFILE_ROWS):
+        console.print(Text(f"\n{plain(each.title)}", style="bold"))
+        console.print(table(each.headings, each.rows, [""] * len(each.rows), console.width))
     console.print()
 
 

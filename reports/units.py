@@ -47,6 +47,16 @@ def short_times(ratio: float) -> str:
     return times_text(ratio) if ratio < 999.5 else f"{short_count(float(f'{ratio:.2g}'))}×"
 
 
+def share_text(share: float | None) -> str:
+    if share is None:
+        return MISSING
+    return "<.1%" if share < 0.00095 else f"{share:.{int(share < 0.0095)}%}"
+
+
+def exact_text(number: float | None, digits: int = 9) -> str:
+    return MISSING if number is None else f"{number:.{digits}g}"
+
+
 def error_text(error: float | None) -> str:
     if error is None:
         return MISSING

@@ -5,12 +5,15 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal, Self
 
+from gradmark.results.details import Artifact, Compilation, ProfileRow
+
 Status = Literal[
     "ok", "estimated", "wrong", "unsupported", "unavailable", "timeout", "oom", "crashed", "error"
 ]
 MEASURED: tuple[Status, ...] = ("ok", "estimated")
 SKIPPED: tuple[Status, ...] = ("unsupported", "unavailable")
 FINDINGS: tuple[Status, ...] = ("wrong", "error", "crashed")
+_DETAILS = {"compilations": Compilation, "profile": ProfileRow}
 
 
 def canonical(value: Any) -> str:
@@ -80,7 +83,25 @@ class Cell:
     compiles: int | None = None
     peak_bytes: int | None = None
     memory_method: str | None = None
+    roofline_s: float | None = None
+    roofline_bound: str | None = None
+
     outputs: dict[str, float] | None = None
+    calls: int | None = None
+    compilations: list[Compilation] = field(default_factory=list)
+    timeline: list[list[float]] = field(default_factory=list)
+    profile: list[ProfileRow] = field(default_factory=list)
+    arrays: dict[str, Artifact] = field(default_factory=dict, repr=False)  # lines of their own
+
+    @property
+    def is_job(self) -> bool:
+        """Whether its time is that of a whole workload, and not of one call."""
+        return self.identity.op == "workload"
+
+    @property
+    def roofline_share(self) -> float | None:
+        """The least time that the machine allows, as a share of the cell's."""
+        return self.roofline_s / self.time_s if self.roofline_s and self.time_s else None
 
     @property
     def job(self) -> dict[str, Any]:
@@ -99,13 +120,17 @@ class Cell:
         return self.time_s / self.value_time_s if self.time_s and self.value_time_s else None
 
     def to_json(self) -> dict[str, Any]:
-        data = asdict(self)
-        return {**data.pop("identity"), **data}
+        data = {**vars(self.identity), **vars(self)}
+        del data["identity"], data["arrays"]
+        return data | {name: [*map(asdict, data[name])] for name in _DETAILS}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         known = known_fields(cls, data)
         known["identity"] = Identity(**known_fields(Identity, data))
+        known.pop("arrays", None)
+        for name, kind in _DETAILS.items():
+            known[name] = [kind(**known_fields(kind, each)) for each in known.get(name, [])]
         return cls(**known)
 
 

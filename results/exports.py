@@ -11,7 +11,8 @@ from gradmark.results.run import Run
 from gradmark.results.store import dumps
 
 _FORMULA = ("=", "+", "-", "@", "\t", "\r", "＝", "＋", "－", "＠")
-_RAW = ("samples", "sample_means", "sample_rounds", "choices", "time_ci_s")
+_RAW: tuple[str, ...] = ("samples", "sample_means", "sample_rounds", "choices", "time_ci_s")
+_RAW += ("compilations", "timeline", "profile")
 
 
 def cell_id(it: Identity) -> str:
@@ -42,6 +43,16 @@ def _spreadsheet_safe(value: Any) -> Any:
         return canonical(value)
     is_formula = isinstance(value, str) and value.lstrip(" \n").startswith(_FORMULA)
     return f"'{value}" if is_formula else value
+
+
+def arrays_of(run: Run) -> dict[str, Any]:
+    """What the workloads returned, as `NUMBER/BACKEND/NAME`: the number is the cell's, from 1."""
+    return {
+        f"{number}/{cell.identity.backend}/{name}": artifact.to_numpy()
+        for number, cell in enumerate(run.cells, start=1)
+        if cell.is_job
+        for name, artifact in cell.arrays.items()
+    }
 
 
 def timed_cells(run: Run) -> list[Cell]:

@@ -28,6 +28,11 @@ class Run:
         return bool(self.header.get("timed", True))
 
     @property
+    def kind(self) -> str:
+        """The command that made it; for a gate too, `run`."""
+        return "run" if self.timed else "profile" if self.header.get("profiled") else "check"
+
+    @property
     def problems(self) -> list[dict[str, Any]]:
         return list(self.header.get("problems") or [])
 

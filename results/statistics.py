@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean, median, stdev
+from statistics import fmean, median, median_low, stdev
 
 Series = Mapping[int, float]  # seconds a call, by round
 
@@ -12,6 +12,8 @@ PROCESS_NOISE = 0.04
 # Drawn again, the least of many samples is under today's fifth least 97% of the time.
 WITNESSES = 5
 UNEVEN = 1.6
+ONE_RUN_NOISE = 0.3  # a single run of a job shows nothing of its own spread
+T_FOR_THREE = 4.303  # Student's, two-sided at 95%
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,15 @@ def is_uneven(samples: Sequence[float], busy_means: Sequence[float]) -> bool:
 def average_time(means: Sequence[float]) -> Estimate:
     centre = fmean(means)
     return _widened(centre, 2 * stdev(means) / math.sqrt(len(means)) / centre)
+
+
+def cold_time(totals: Sequence[float]) -> Estimate:
+    """Of a whole job, which runs too long for any run of it to be undisturbed: the median."""
+    if len(totals) < 3:
+        return _widened(median_low(totals), math.log(max(totals) / min(totals)) + ONE_RUN_NOISE)
+    return _widened(
+        median_low(totals), T_FOR_THREE * stdev(map(math.log, totals)) / len(totals) ** 0.5
+    )
 
 
 def trimmed_mean(values: Sequence[float]) -> float:

@@ -10,8 +10,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
-from gradmark.results.cell import Cell
+from gradmark.results.cell import Cell, Identity, known_fields
 from gradmark.results.comparison import Comparison
+from gradmark.results.details import Artifact
 from gradmark.results.run import Run
 from gradmark.results.validation import check_fields, has_sound_header
 
@@ -106,6 +107,12 @@ def _take(run: Run, line: dict[str, Any]) -> None:
         cell = Cell.from_json(line)
         check_fields(cell)
         run.cells.append(cell)
+    elif line["kind"] == "artifact":  # it follows its cell
+        artifact = Artifact(**known_fields(Artifact, line))
+        check_fields(artifact)
+        if not run.cells or run.cells[-1].identity != Identity(**known_fields(Identity, line)):
+            raise ValueError("an artifact without its cell")
+        run.cells[-1].arrays[str(line["name"])] = artifact
     elif line["kind"] == "comparison":
         comparison = Comparison.from_json(line)
         check_fields(comparison)
@@ -157,20 +164,26 @@ class Writer:
             _take(self.run, json.loads(text))
 
     def append_cells(self, cells: list[Cell]) -> None:
-        self.append(*({"kind": "cell", **cell.to_json()} for cell in cells))
+        self.append(*(line for cell in cells for line in lines_of(cell)))
 
     def close(self) -> None:
         self._file.close()
 
 
+def lines_of(cell: Cell) -> Iterator[dict[str, Any]]:
+    yield {"kind": "cell", **cell.to_json()}
+    for name, artifact in cell.arrays.items():
+        yield {"kind": "artifact", **vars(cell.identity), "name": name, **vars(artifact)}
+
+
 def _sound_lines(record: bytes, stale: Callable[[Cell], bool]) -> Iterator[bytes]:
+    scratch = Run(Path(), {})
     for text in record.splitlines():
-        scratch = Run(Path(), {})
         try:
-            _take(scratch, json.loads(text))
+            _take(scratch, line := json.loads(text))
         except (ValueError, KeyError, TypeError, RecursionError):
             continue
-        if not any(map(stale, scratch.cells)):
+        if not (line["kind"] in ("cell", "artifact") and stale(scratch.cells[-1])):
             yield text
 
 

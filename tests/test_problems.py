@@ -24,7 +24,7 @@ from gradmark.problems.trimap import trimap, triplets
 from gradmark.problems.vectors import flatten
 
 
-def trimap_by_the_book(Y, i, j, k, w):
+def trimap_by_the_book(Y, i, j, k, w, **_):
     loss, gradient = 0.0, np.zeros_like(Y)
     for p, q, r, weight in zip(i, j, k, w, strict=True):
         a, b = 1 + np.sum((Y[p] - Y[q]) ** 2), 1 + np.sum((Y[p] - Y[r]) ** 2)

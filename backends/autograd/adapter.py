@@ -1,14 +1,16 @@
 """autograd has no compiler and no batching: a chunk of forward passes is a loop."""
 
+from collections.abc import Callable
 from typing import Any, final
 
 import autograd
 import numpy as np
 from autograd.tracer import getval
 
-from gradmark.backends.adapter import Adapter, Arrays, PullBack
-from gradmark.backends.autograd import xp
+from gradmark.backends.adapter import Adapter, Arrays, Call, Objective, PullBack
+from gradmark.backends.autograd import tracing, xp
 from gradmark.backends.autograd.transforms import boxed
+from gradmark.backends.tracing import Locate, Span, Watcher
 from gradmark.problems.definition import Function
 from gradmark.problems.point import Host
 from gradmark.problems.types import Array, Namespace
@@ -36,6 +38,14 @@ class AutogradAdapter(Adapter):
         if len(primals) == 1:
             return value, lambda cotangent: (pull_back(boxed(cotangent)),)
         return value, lambda cotangent: tuple(pull_back(boxed(cotangent)))
+
+    def profile(self, bind: Callable[[], Call], calls: int, locate: Locate) -> list[Span]:
+        return tracing.profile(bind, calls, locate)
+
+    def watch(
+        self, objective: Objective, arguments: tuple[Arrays, Arrays], see: Watcher, locate: Locate
+    ) -> None:
+        tracing.watch(self.gradient(objective)(*arguments), see, locate)
 
     def cannot(self, error: Exception) -> str | None:
         if isinstance(error, NotImplementedError):

@@ -1,5 +1,6 @@
 """JAX returns before it has computed, on the CPU too, so every timed call waits."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, final
 
@@ -12,13 +13,15 @@ from gradmark.backends.adapter import (
     Adapter,
     Arrays,
     Binder,
+    Call,
     Objective,
     PullBack,
     Stopper,
     UnsupportedError,
 )
-from gradmark.backends.jax import xp
+from gradmark.backends.jax import tracing, xp
 from gradmark.backends.jax.stops import Stops
+from gradmark.backends.tracing import Locate, Span, Watcher
 from gradmark.problems.definition import Function
 from gradmark.problems.point import Host
 from gradmark.problems.trees import Tree
@@ -89,6 +92,14 @@ class JaxAdapter(Adapter):
     def warm_up(self) -> None:
         toy = jax.jit(jax.grad(lambda x: jnp.sum(jnp.sin(x))))
         self.wait(toy(np.ones(3, self.settings.dtype)))
+
+    def profile(self, bind: Callable[[], Call], calls: int, locate: Locate) -> list[Span]:
+        return tracing.profile(bind, calls, locate)
+
+    def watch(
+        self, objective: Objective, arguments: tuple[Arrays, Arrays], see: Watcher, locate: Locate
+    ) -> None:
+        tracing.watch(objective, *arguments, see, locate)
 
     def cannot(self, error: Exception) -> str | None:
         if "forward-mode autodiff (jvp) to a custom_vjp" in str(error) or "custom_vjp_call" in str(

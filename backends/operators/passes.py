@@ -30,6 +30,9 @@ class _Passes(Operation):
         chunk = self.task.options.get("chunk") or default_chunk(point)
         self._chunks = Chunks(self._entry_count(), chunk, default_chunk(point))
         self._running = self._chunks.sampled
+        # As plain numbers, since a compiler may not follow NumPy's attributes.
+        self._padded = self._chunks.entries.size
+        self._layout = [(x.shape, real_size(x), x.dtype.kind == "c") for x in point.variables]
         can_share = adapter.compiles_closures or not adapter.settings.backend.compiled
         if self._has_forward_pass() and self._chunks.count > 1 and can_share:
             self._first, self._each = adapter.staged(self._start), adapter.staged(self._chunk)
@@ -52,16 +55,16 @@ class _Passes(Operation):
         """The value, then the line of the derivative that a unit vector picks."""
 
     def _chunk(self, started: Any, entries: Array) -> tuple[Array, Arrays]:
-        units = self.adapter.unit_vectors(entries, self._chunks.entries.size)
+        units = self.adapter.unit_vectors(entries, self._padded)
         values, *lines = self.adapter.batch(lambda unit: self._pass(started, unit))(units)
         return values[0], tuple(lines)
 
     def _tangents(self, unit: Array) -> Arrays:
         tangents, start = [], 0
-        for like in self._variables:
-            piece = unit[start : (start := start + real_size(like))]
-            piece = piece[::2] + 1j * piece[1::2] if like.dtype.kind == "c" else piece
-            tangents.append(self.adapter.xp.reshape(piece, like.shape))
+        for shape, size, is_complex in self._layout:
+            piece = unit[start : (start := start + size)]
+            piece = piece[::2] + 1j * piece[1::2] if is_complex else piece
+            tangents.append(self.adapter.xp.reshape(piece, shape))
         return tuple(tangents)
 
     @property

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, final
@@ -19,8 +20,9 @@ from gradmark.backends.adapter import (
     Stopper,
     UnsupportedError,
 )
-from gradmark.backends.torch import stops, transforms, xp
+from gradmark.backends.torch import stops, tracing, transforms, xp
 from gradmark.backends.torch.transforms import needs_func, pull_back, tracked
+from gradmark.backends.tracing import Locate, Span, Watcher
 from gradmark.problems import trees
 from gradmark.problems.definition import Function
 from gradmark.problems.point import Host
@@ -54,7 +56,7 @@ class TorchAdapter(Adapter):
     def set_up(self) -> Namespace:
         torch.set_num_threads(self.settings.threads)
         torch.set_default_dtype(getattr(torch, self.settings.dtype))
-        self._compiled_at_start = 0
+        self._compiled_at_start = self._eager_calls = 0
         return xp.make()
 
     def put(self, array: Host) -> Array:
@@ -99,9 +101,24 @@ class TorchAdapter(Adapter):
         return torch.func.vmap(f)
 
     def compile(self, f: Function) -> Function:
-        # Left alone, it goes back to eager after eight recompilations, with only a log line.
-        torch._dynamo.config.fail_on_recompile_limit_hit = True
-        return torch.compile(f, dynamic=False)
+        from torch._inductor import config
+
+        from gradmark.backends.torch import repairs
+
+        config.cpp.enable_kernel_profile = self.settings.profiled
+        # Left alone, it goes back to eager after eight recompilations, with only a log line. A
+        # whole job is left so, as its user would be, and the calls that fall back are counted.
+        torch._dynamo.config.fail_on_recompile_limit_hit = not self.settings.whole_job
+        repairs.apply()
+
+        def counted(*arguments: Any) -> Any:
+            if not torch.compiler.is_compiling():
+                self._eager_calls += 1
+            return f(*arguments)
+
+        return torch.compile(
+            counted if self.settings.whole_job else f, dynamic=self.settings.dynamic
+        )
 
     def compilations(self) -> int:
         return int(_dynamo_counter("stats").get("unique_graphs", 0))
@@ -112,6 +129,8 @@ class TorchAdapter(Adapter):
             self.batch(lambda row: self.jvp(lambda x: x[0] + 1, toy, (row,)))(torch.eye(64))
         else:
             self.gradient(lambda x, _: torch.sum(x[0] * torch.sin(x[0])))(toy, ())()
+        if self.settings.backend.compiled:
+            torch._dynamo.reset_code_caches()  # or the toy would count towards the limit
         self._compiled_at_start = self.compilations()
 
     def remarks(self) -> list[str]:
@@ -123,7 +142,25 @@ class TorchAdapter(Adapter):
                 f"torch.compile compiled none of this function ({'; '.join(causes) or 'no graph'})"
                 f": torch-reverse times the same thing"
             )
-        return [f"compiled in pieces, with a graph break at: {cause}" for cause in causes]
+        notes = [f"compiled in pieces, with a graph break at: {cause}" for cause in causes]
+        if self._eager_calls:
+            notes.append(
+                f"torch.compile fell back to eager for {self._eager_calls:,} calls, as it does "
+                f"after {torch._dynamo.config.recompile_limit} compilations of one function: pad "
+                f"the shapes, or use --option dynamic=true"
+            )
+        return notes
+
+    def profile(self, bind: Callable[[], Call], calls: int, locate: Locate) -> list[Span]:
+        return tracing.profile(bind, calls, locate, self.settings.backend.compiled)
+
+    def watch(
+        self, objective: Objective, arguments: tuple[Arrays, Arrays], see: Watcher, locate: Locate
+    ) -> None:
+        leaves = tracked(arguments[0])
+        with tracing.Watch(see, locate):
+            value = objective(leaves, arguments[1])
+        pull_back(value, leaves)
 
     def cannot(self, error: Exception) -> str | None:
         return next(

@@ -1,5 +1,6 @@
 """`xp`'s transforms on PyTorch, which has two machineries: `torch.autograd` and `torch.func`."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,8 @@ from gradmark.problems import trees
 from gradmark.problems.definition import Function
 from gradmark.problems.trees import Tree
 from gradmark.problems.types import Namespace
+
+_NOTHING = "no output"
 
 
 def needs_func() -> bool:
@@ -72,13 +75,26 @@ def scan(
 
     def step(carry: Tree, x: Tree) -> tuple[Tree, Tree]:  # it allows no aliases, and no None
         carry, y = f(carry, None if xs is None else x)
-        copy = trees.map_leaves(torch.clone, carry)
-        return copy, [] if y is None else trees.map_leaves(torch.clone, y)
+        outputs = carry, {_NOTHING: torch.zeros(())} if y is None else y
+        return trees.map_leaves(torch.clone, outputs)  # type: ignore[no-any-return]
 
+    _allow_scalar_outputs()
     steps = torch.zeros(transforms.scan_length(xs, length)) if xs is None else xs
     init = trees.map_leaves(lambda leaf: xp.asarray(leaf).clone(), init)
     carry, ys = torch._higher_order_ops.scan(step, init, steps, reverse=reverse)
-    return carry, None if isinstance(ys, list) and not ys else ys
+    return carry, None if isinstance(ys, dict) and _NOTHING in ys else ys
+
+
+def _allow_scalar_outputs() -> None:
+    """Inductor reads a scan's counter as a scalar. Only this graph may, as the setting for all
+    would change what becomes of users' own `item` calls."""
+    mode = torch._guards.TracingContext.get().fake_mode
+    assert mode and mode.shape_env
+    mode.shape_env.settings = replace(mode.shape_env.settings, allow_scalar_outputs=True)
+
+
+# As torch.compiler.assume_constant_result does, which would import the compiler for eager cells.
+vars(_allow_scalar_outputs)["_dynamo_marked_constant"] = True
 
 
 class _Custom(torch.autograd.Function):

@@ -65,7 +65,7 @@ def run(given: Given, out: Out = None, resume: Resume = None, json: Json = False
     """
     from gradmark.cli import run_command
 
-    raise typer.Exit(run_command.run(given, out, resume, as_json=json, timed=True))
+    raise typer.Exit(run_command.run(given, out, resume, as_json=json, kind="run"))
 
 
 @app.command()
@@ -74,7 +74,16 @@ def check(given: Given, out: Out = None, resume: Resume = None, json: Json = Fal
     """Check every result against finite differences, and time nothing."""
     from gradmark.cli import run_command
 
-    raise typer.Exit(run_command.run(given, out, resume, as_json=json, timed=False))
+    raise typer.Exit(run_command.run(given, out, resume, as_json=json, kind="check"))
+
+
+@app.command()
+@selects_cells
+def profile(given: Given, out: Out = None, resume: Resume = None, json: Json = False) -> None:
+    """Show where a call's time goes, operation by operation, and save a trace for Perfetto."""
+    from gradmark.cli import run_command
+
+    raise typer.Exit(run_command.run(given, out, resume, as_json=json, kind="profile"))
 
 
 @app.command()
@@ -133,7 +142,9 @@ def export(
     form: Annotated[
         str,
         option(
-            "--format", "NAME", "csv, markdown, junit, pytest-benchmark, github-action, bencher."
+            "--format",
+            "NAME",
+            "csv, markdown, junit, pytest-benchmark, github-action, bencher, or npz for arrays.",
         ),
     ],
     run: Annotated[Path | None, typer.Argument(help="Default: the latest.")] = None,

@@ -46,13 +46,16 @@ def load_run(path: Path | None) -> Run:
     return run
 
 
-def write_file(path: Path, text: str, append: bool = False) -> None:
+def write_file(path: Path, contents: str | bytes, append: bool = False) -> None:
     try:
         if not append and store.is_record(path):
             raise UsageError(f"{path} is a stored run, and would be lost: choose another name")
         path.parent.mkdir(parents=True, exist_ok=True)
-        mode = "a" if append else "w"
-        with path.open(mode, encoding="utf-8", errors="backslashreplace", newline="") as file:
-            file.write(text)
+        with path.open("ab" if append else "wb") as file:
+            file.write(
+                contents.encode(errors="backslashreplace")
+                if isinstance(contents, str)
+                else contents
+            )
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}. Choose another name") from None

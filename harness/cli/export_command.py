@@ -1,11 +1,12 @@
 """`bench export`."""
 
+import io
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from gradmark.cli import display
-from gradmark.errors import unknown
+from gradmark.errors import UsageError, unknown
 from gradmark.progress import say
 from gradmark.reports import junit, markdown
 from gradmark.results import exports
@@ -33,12 +34,16 @@ FORMATS: Mapping[str, Callable[[Run], str]] = {
     "junit": _junit,
     **NUMERIC,
 }
+ARRAYS = "npz"
 
 
 def export(path: Path | None, form: str, out: Path | None) -> None:
-    if form not in FORMATS:
-        raise unknown("format", form, FORMATS)
+    if form not in (*FORMATS, ARRAYS):
+        raise unknown("format", form, [*FORMATS, ARRAYS])
     run = display.load_run(path)
+    if form == ARRAYS:
+        _save_arrays(run, out)
+        return
     if form in NUMERIC and (left_out := len(run.head_cells) - len(exports.timed_cells(run))):
         say(f"warning: {left_out} cells without a checked, whole timing are left out")
     text = FORMATS[form](run)
@@ -46,3 +51,19 @@ def export(path: Path | None, form: str, out: Path | None) -> None:
         display.write_file(out, text)
     else:
         sys.stdout.buffer.write(text.encode(errors="backslashreplace"))
+
+
+def _save_arrays(run: Run, out: Path | None) -> None:
+    import numpy as np
+
+    if out is None:
+        raise UsageError("npz is no text: name a file, as in --out arrays.npz")
+    try:
+        arrays = exports.arrays_of(run)
+    except ValueError as error:
+        raise UsageError(f"{run.path}: {error}. Run the workload again") from None
+    if not arrays:
+        raise UsageError(f"{run.path} holds no arrays: they come from `bench run --op workload`")
+    np.savez_compressed(packed := io.BytesIO(), **arrays)
+    display.write_file(out, packed.getvalue())
+    say(f"Saved {', '.join(arrays)}")

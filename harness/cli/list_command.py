@@ -63,6 +63,7 @@ def _print_problem(console: Console, problem: Description) -> None:
         "sizes": ", ".join(sizes),
         "variants": ", ".join(_name(i) for i in problem.implementations if i.kind == "variant"),
         "rules": ", ".join(_name(i) for i in problem.implementations if i.kind == "rule"),
+        "also has": ", ".join(f"a {role}" for role in problem.hooks),
     }
     console.print(Text.assemble((plain(problem.name), "bold"), "  ", plain(problem.summary)))
     for label, text in lines.items():
@@ -74,5 +75,7 @@ def _print_problem(console: Console, problem: Description) -> None:
 
 def _name(implementation: ImplementationDescription) -> str:
     op = None if implementation.op == "gradient" else implementation.op
-    traits = ", ".join(filter(None, [implementation.using, op]))
+    traits = ", ".join(
+        filter(None, [implementation.using, op, implementation.device.replace("cpu", "")])
+    )
     return f"{implementation.name} ({traits})" if traits else implementation.name

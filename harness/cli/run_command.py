@@ -1,5 +1,6 @@
-"""`bench run` and `bench check`."""
+"""`bench run`, `bench check` and `bench profile`."""
 
+import re
 import shlex
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ from gradmark.errors import UsageError
 from gradmark.progress import ProgressBar, say
 from gradmark.reports.terminal import print_group, print_sweep
 from gradmark.results.cell import Cell, groups
+from gradmark.results.details import TRACE
 from gradmark.results.run import Run
 from gradmark.results.scaling import sweeps
 
@@ -37,20 +39,24 @@ class _Terminal(ProgressBar):
                 print_group(self._console, group, self._timed)
 
 
-def run(given: Given, out: Path | None, resume: Path | None, as_json: bool, timed: bool) -> int:
+def run(
+    given: Given, out: Path | None, resume: Path | None, as_json: bool, kind: running.Kind
+) -> int:
+    if kind == "profile" and "workload" in given.get("ops", []):
+        raise UsageError("a profile is of one call: use --op gradient, which the workload calls")
     if resume and out and resume.resolve() != out.resolve():
         raise UsageError("--resume adds to the run that it names: leave --out away")
-    with _Terminal(tables=not as_json, timed=timed) as terminal:
+    with _Terminal(tables=not as_json, timed=kind == "run") as terminal:
         try:
             if resume:
-                done = running.resume(resume, given, timed, terminal)
+                done = running.resume(resume, given, kind, terminal)
             else:
-                request = running.Request(selection_of(given), ["bench", *sys.argv[1:]], timed)
+                request = running.Request(selection_of(given), ["bench", *sys.argv[1:]], kind)
                 done = running.start(request, out, terminal)
         except KeyboardInterrupt:
             terminal.hide()
             if terminal.path:
-                command = ["bench", "run" if timed else "check", "--resume", str(terminal.path)]
+                command = ["bench", kind, "--resume", str(terminal.path)]
                 say(f"Stopped. To finish: {shlex.join(command)}")
             return INTERRUPTED
     if as_json:
@@ -59,4 +65,15 @@ def run(given: Given, out: Path | None, resume: Path | None, as_json: bool, time
         for sweep in sweeps(done.cells):
             print_sweep(display.results_console(), sweep)
     say(f"Stored in {done.path}")
+    if kind == "profile" and (folder := _save_traces(done)):
+        say(f"Traces for https://ui.perfetto.dev are in {folder}")
     return int(done.has_findings)
+
+
+def _save_traces(run: Run) -> Path | None:
+    folder, traced = run.path.with_suffix(".traces"), [c for c in run.cells if TRACE in c.arrays]
+    for number, cell in enumerate(traced, start=1):
+        it = cell.identity
+        name = re.sub(r"[^\w-]+", "_", f"{number}-{it.problem}-{it.backend}-{it.variant}")[:120]
+        display.write_file(folder / f"{name}.json", cell.arrays[TRACE].to_numpy().tobytes())
+    return folder if traced else None

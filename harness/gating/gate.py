@@ -102,5 +102,5 @@ def _lines(
     for cell, environment in zip(duel.replicates.sides, environments, strict=True):
         if cell and comparison.verdict != "removed":
             running.place(cell, number, environment)
-            yield {"kind": "cell", **cell.to_json()}
+            yield from store.lines_of(cell)
     yield {"kind": "comparison", **comparison.to_json()}

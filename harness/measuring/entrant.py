@@ -14,6 +14,7 @@ from gradmark.measuring.site import Site
 from gradmark.measuring.track import Track
 from gradmark.planning import PlannedCell
 from gradmark.results.cell import MEASURED
+from gradmark.results.details import TRACE, Artifact, ProfileRow
 
 OTHER_DRAWS = (
     "it is right in float64, but gives other values in float32, so it cannot be checked there. "
@@ -52,20 +53,34 @@ class Entrant:
             self._worker.close()
             self._worker = None
 
-    def start(self) -> None:
+    def start(self, for_job: bool = False, profiled: bool = False) -> None:
         it = self.cell.identity
         if it.threads > (cores := len(usable_cores())):
             raise CellError("unavailable", f"this machine has {cores} cores: use fewer --threads")
-        self._worker = self._track.start_worker(self.site, self.planned.backend, it.threads)
+        self._worker = self._track.start_worker(
+            self.site, self.planned.backend, it.threads, device=it.device
+        )
         self.cell.startup_s = self._worker.ask(
-            "start", START_S, backend=it.backend, dtype=it.dtype, threads=it.threads
+            "start",
+            START_S,
+            backend=it.backend,
+            dtype=it.dtype,
+            threads=it.threads,
+            device=it.device,
+            dynamic=it.options.get("dynamic", False),
+            whole_job=for_job,
+            profiled=profiled,
         )
 
     def prepare(self, reference: Reference) -> None:
-        assert self._worker
-        it, self._reference = self.cell.identity, reference
+        self.reference = reference
         self.cell.inputs_digest = reference.digest
         self.cell.notes += reference.notes
+        self.load(self.planned.operator.called)
+
+    def load(self, op: str) -> None:
+        assert self._worker
+        it = self.cell.identity
         pin(self._worker.pid, self._track.cores.claimed[: it.threads])
         self._worker.ask(
             "prepare",
@@ -73,16 +88,18 @@ class Entrant:
             source=self.planned.problem.source,
             name=it.problem,
             variant=it.variant,
-            op=it.op,
+            op=op,
             options=it.options,
-            reference=str(reference.path),
+            reference=str(self.reference.path),
+            inputs=str(self.reference.inputs_path),
         )
 
     def call_cold(self) -> None:
         longest = LONGEST_MATRIX_S if self.planned.operator.is_matrix else LONGEST_PASSES_S
         longest = min(longest, self.seconds_left / FEWEST_CALLS)
-        self._cold = self._ask("cold", longest_call_s=longest)
+        self._cold = self.ask("cold", longest_call_s=longest)
         self.cell.compiles = self._cold["compiles"]
+        self.cell.startup_s += self._cold["import_s"]
         self.cell.notes += self._cold["notes"]
         if (share := self._cold["share"]) < 1:
             self.cell.status = "estimated"
@@ -92,7 +109,7 @@ class Entrant:
             )
 
     def check(self) -> None:
-        findings = self._ask("check")
+        findings = self.ask("check")
         cell = self.cell
         cell.value, cell.derivative_norm = findings["value"], findings["derivative_norm"]
         cell.rel_error = findings["rel_error"]
@@ -110,19 +127,31 @@ class Entrant:
             )
 
     def recheck(self) -> None:
-        findings = self._ask("recheck")
+        findings = self.ask("recheck")
         if findings["fault"] and not (self._rounds_off and findings["may_be_round_off"]):
             self.cell.rel_error = findings["rel_error"]
             raise CellError("wrong", f"after repeated calls, {findings['fault']}")
 
     def calibrate(self) -> None:
-        self.series.append(Series("main", self._ask("calibrate", which="main")))
+        self.series.append(Series("main", self.ask("calibrate", which="main")))
+
+    @property
+    def call_seconds(self) -> float:
+        """About how long a whole call takes, once calibrated."""
+        return self.series[0].about / float(self._cold["share"])
+
+    def profile(self) -> None:
+        found = self.ask("profile")
+        self.cell.profile = [ProfileRow(**row) for row in found["rows"]]
+        self.cell.arrays[TRACE] = Artifact(**found["trace"])
+        if not self.cell.profile:
+            self.cell.notes.append("its profiler saw no operation")
 
     def add_function_alone(self) -> None:
         if self.planned.value_variant is None:
             return
         try:
-            fault = self._ask("add_value", variant=self.planned.value_variant)
+            fault = self.ask("add_value", variant=self.planned.value_variant)
         except CellError as error:
             if error.status in ("timeout", "oom", "crashed"):
                 raise CellError(error.status, f"the function alone: {error.reason}") from None
@@ -132,7 +161,7 @@ class Entrant:
                 f"no derivative ÷ function, as the function alone fails: {fault}"
             )
         else:
-            self.series.append(Series("value", self._ask("calibrate", which="value")))
+            self.series.append(Series("value", self.ask("calibrate", which="value")))
 
     def has_time_for(self, series: Series) -> bool:
         """Sampling stops before it would itself cause a timeout."""
@@ -142,14 +171,14 @@ class Entrant:
     def sample(self, series: Series, round_: int) -> None:
         assert self._worker
         self._worker.printed()
-        figures = self._ask("sample", which=series.which, about=series.about)
+        figures = self.ask("sample", which=series.which, about=series.about)
         series.turns[round_] = Turn(**figures, series=series)
         note = "it prints while being timed, and the printing is timed too"
         if self._worker.printed() and series.which == "main" and note not in self.cell.notes:
             self.cell.notes.append(note)
 
     def measure_memory(self) -> None:
-        self.cell.peak_bytes, self.cell.memory_method = self._ask("memory")
+        self.cell.peak_bytes, self.cell.memory_method = self.ask("memory")
 
     def record(self) -> None:
         cell, share = self.cell, self._cold["share"]
@@ -193,14 +222,14 @@ class Entrant:
         with closing(Entrant(self._track, self.site, wider)) as twin:
             try:
                 twin.start()
-                twin.prepare(self._reference)
+                twin.prepare(self.reference)
                 twin.call_cold()
                 twin.check()
             except CellError:
                 return False
         return True
 
-    def _ask(self, step: str, /, **arguments: Any) -> Any:
+    def ask(self, step: str, /, **arguments: Any) -> Any:
         assert self._worker
         started = time.monotonic()
         try:

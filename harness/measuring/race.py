@@ -8,6 +8,7 @@ from functools import partial
 
 from gradmark.errors import CellError
 from gradmark.measuring.entrant import Entrant
+from gradmark.measuring.jobs import Jobs
 from gradmark.measuring.references import Entry, References
 from gradmark.measuring.rounds import Rounds
 from gradmark.measuring.series import Series
@@ -22,7 +23,9 @@ Progress = Callable[[float, str], None]  # the share of the race that is done, a
 @dataclass(frozen=True)
 class Protocol:
     timed: bool = True
+    profiled: bool = False
     function_alone: bool = True
+    jobs: int = 3  # how often a short workload is run
     fewest_rounds: int = 60
     # After those, rounds go on until every time has settled, or this budget is spent.
     seconds_a_cell: float = 2.0
@@ -51,11 +54,16 @@ class Race:
     def run(self) -> Generator[list[Cell], None, None]:
         """Yields each fault as it happens, and all the other cells together at the end."""
         try:
-            yield from self._start()
-            yield from self._each("checking", 0.3, 0.65, self._make_ready)
-            if self._protocol.timed:
-                yield from self._time()
-            yield from self._each("finishing", 0.9, 1.0, self._finish)
+            if self._protocol.timed and self._entrants[0].planned.operator.is_job:
+                yield from self._start(self._running(), 0.0, 0.1)
+                yield from self._each("checking", 0.1, 0.25, self._check_for_job)
+                yield from self._run_jobs()
+            else:
+                yield from self._start(self._running(), 0.0, 0.3)
+                yield from self._each("checking", 0.3, 0.65, self._make_ready)
+                if self._protocol.timed:
+                    yield from self._time()
+                yield from self._each("finishing", 0.9, 1.0, self._finish)
             yield [entrant.cell for entrant in self._unreported]
         finally:
             for entrant in self._entrants:
@@ -88,23 +96,25 @@ class Race:
             self._progress(share, f"{doing} {entrant.cell.identity.backend}")
             yield from self._attempt(entrant, partial(step, entrant))
 
-    def _start(self) -> Iterator[list[Cell]]:
+    def _start(
+        self, entrants: list[Entrant], start: float, end: float, for_job: bool = False
+    ) -> Iterator[list[Cell]]:
         """Imports and the reference overlap, a core each. Nothing after them does."""
-        entrants = sorted(self._running(), key=lambda each: not each.planned.backend.slow_start)
+        entrants = sorted(entrants, key=lambda each: not each.planned.backend.slow_start)
         with ThreadPoolExecutor(min(MOST_STARTING, len(self._track.cores.untaken()))) as pool:
             try:
                 self._references.order([(each.site, each.planned) for each in entrants], pool)
-                started = [pool.submit(self._start_one, entrant) for entrant in entrants]
-                for done, (entrant, start) in enumerate(zip(entrants, started, strict=True)):
-                    self._progress(0.3 * done / len(entrants), "starting workers")
-                    yield from self._attempt(entrant, partial(self._join, entrant, start))
+                started = [pool.submit(self._start_one, entrant, for_job) for entrant in entrants]
+                for done, (entrant, future) in enumerate(zip(entrants, started, strict=True)):
+                    self._progress(start + (end - start) * done / len(entrants), "starting workers")
+                    yield from self._attempt(entrant, partial(self._join, entrant, future))
             except BaseException:
                 self._track.abandon()
                 raise
 
-    def _start_one(self, entrant: Entrant) -> None:
+    def _start_one(self, entrant: Entrant, for_job: bool) -> None:
         if not self._references.has_failed(entrant.site, entrant.planned):
-            entrant.start()
+            entrant.start(for_job, self._protocol.profiled)
 
     def _join(self, entrant: Entrant, start: Future[None]) -> None:
         try:
@@ -114,10 +124,42 @@ class Race:
             raise
         start.result()
 
-    def _make_ready(self, entrant: Entrant) -> None:
+    def _check(self, entrant: Entrant) -> None:
         entrant.prepare(self._references.wait_for(entrant.site, entrant.planned))
         entrant.call_cold()
         entrant.check()
+
+    def _check_for_job(self, entrant: Entrant) -> None:
+        self._check(entrant)
+        entrant.calibrate()
+        entrant.recheck()
+        entrant.close()  # it has compiled, and a job starts cold
+
+    def _run_jobs(self) -> Iterator[list[Cell]]:
+        """The quickest go first, and tell how many calls the others would have to make."""
+        everyone = sorted(map(Jobs, self._running()), key=lambda each: each.entrant.call_seconds)
+        heat, span = everyone, 0.75 / self._protocol.jobs
+
+        def run(jobs: Jobs) -> None:
+            jobs.require_time(min((o.runs[0]["calls"] for o in everyone if o.runs), default=1))
+            jobs.run()
+
+        for number in range(self._protocol.jobs):
+            start = 0.25 + span * number
+            yield from self._start([each.entrant for each in heat], start, start, for_job=True)
+            for done, jobs in enumerate(heat):
+                if (entrant := jobs.entrant).running:
+                    doing = f"the job on {entrant.cell.identity.backend}"
+                    self._progress(start + span * done / len(heat), doing)
+                    yield from self._attempt(entrant, partial(run, jobs))
+            heat = [each for each in heat if each.entrant.running and each.is_worth_repeating]
+            random.Random().shuffle(heat)
+        for jobs in everyone:
+            if jobs.entrant.running:
+                jobs.record()
+
+    def _make_ready(self, entrant: Entrant) -> None:
+        self._check(entrant)
         if self._protocol.timed:
             entrant.calibrate()
             if self._protocol.function_alone:
@@ -138,6 +180,8 @@ class Race:
 
     def _finish(self, entrant: Entrant) -> None:
         entrant.recheck()
+        if self._protocol.profiled:
+            entrant.profile()
         if self._protocol.timed:
             entrant.measure_memory()
             entrant.record()

@@ -21,8 +21,10 @@ COPIES_OF_A_RESULT = 6  # the check holds about so many
 @dataclass(frozen=True)
 class Reference:
     path: Path
+    inputs_path: Path  # a workload's inputs are there
     digest: str
     notes: list[str]
+    cost: dict[str, float] | None  # the least flops and bytes, if the problem states them
 
 
 class References:
@@ -56,6 +58,7 @@ class References:
         track, it = self._track, cell.identity
         path = track.scratch / f"reference-{secrets.token_hex(8)}"
         self._paths.append(path)
+        inputs_path = track.inputs_path(site, canonical([it.problem, it.params]))
         largest_result = track.limits.max_memory // COPIES_OF_A_RESULT
         try:
             with track.errand(site) as referee:
@@ -73,13 +76,14 @@ class References:
                     seconds=min(LONGEST_REFERENCE_S, track.errand_seconds / 4),
                     largest_result=largest_result,
                     path=str(path),
+                    inputs_path=str(inputs_path),
                 )
         except CellError as error:
             reason = f"no reference to check against: {error.reason}"
             raise CellError(error.status, reason) from None
         if "too_large" in made:
             raise CellError("oom", _too_large(cell, *made["too_large"], largest_result))
-        return Reference(path, made["digest"], made["notes"])
+        return Reference(path, inputs_path, made["digest"], made["notes"], made["cost"])
 
 
 def _too_large(cell: PlannedCell, rows: int, columns: int, largest: int) -> str:

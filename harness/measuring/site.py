@@ -34,12 +34,15 @@ class Site:
     tree: Tree | None = None  # in a gate, the only tree whose code it may import
 
     def environment(
-        self, scratch: Path, backend: Backend | None = None, threads: int = 1
+        self, scratch: Path, backend: Backend | None = None, threads: int = 1, device: str = "cpu"
     ) -> dict[str, str]:
         """With the threads limited, and every compiler's cache empty and private."""
         ours = STEADY_HEAP | dict.fromkeys(THREAD_LIMITS, str(threads))
         ours |= {name: str(scratch / name.lower()) for name in COMPILER_CACHES}
-        ours |= {"JAX_ENABLE_COMPILATION_CACHE": "false", "JAX_PLATFORMS": "cpu"}
+        ours |= {"JAX_ENABLE_COMPILATION_CACHE": "false", "JAX_PLATFORMS": device}
+        ours |= (
+            {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} if device == "cuda" else {}
+        )  # it is shared
         ours[SHIPPED] = str(scratch.parent)
         if self.tree:
             ours[TREE] = self.tree.to_text()

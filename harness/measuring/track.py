@@ -1,5 +1,6 @@
 """A track: this machine, made ready for races. It owns every process and file that they need."""
 
+import secrets
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -32,6 +33,7 @@ class Track:
         self._workers: list[WorkerProcess] = []
         self._starting = threading.Lock()
         self._abandoned = False
+        self._inputs: dict[tuple[Site, str], Path] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -42,13 +44,18 @@ class Track:
         self.cores.close()
 
     def start_worker(
-        self, site: Site, backend: Backend | None = None, threads: int = 1, capped: bool = True
+        self,
+        site: Site,
+        backend: Backend | None = None,
+        threads: int = 1,
+        capped: bool = True,
+        device: str = "cpu",
     ) -> WorkerProcess:
         with self._starting:
             if self._abandoned:
                 raise CellError("error", "the run was stopped")
             scratch = Path(tempfile.mkdtemp(dir=self.scratch))
-            env = site.environment(scratch, backend, threads)
+            env = site.environment(scratch, backend, threads, device)
             limits = (
                 self.limits if capped else replace(self.limits, max_memory=room.default_limit())
             )
@@ -63,6 +70,10 @@ class Track:
         """A worker for a job off the clock; `capped` holds it to the cells' --max-memory."""
         with closing(self.start_worker(site, capped=capped)) as worker:
             yield worker
+
+    def inputs_path(self, site: Site, job: str) -> Path:
+        """Where a job's inputs may lie for as long as the run lasts."""
+        return self._inputs.setdefault((site, job), self.scratch / f"inputs-{secrets.token_hex(8)}")
 
     @property
     def errand_seconds(self) -> float:

@@ -28,6 +28,10 @@ def serve(channel: socket.socket) -> None:
         "sample": runner.sample,
         "recheck": runner.recheck,
         "memory": runner.memory,
+        "profile": runner.profile,
+        "job": runner.job,
+        "job_outputs": runner.job_outputs,
+        "job_memory": runner.job_memory,
     }
     for line in channel.makefile("rb"):
         request = json.loads(line)

@@ -12,15 +12,17 @@ CALLS = 3  # the least of these leaves out one-off allocations, such as a new ar
 POLL_S = 0.001
 
 
-def peak_bytes(call: Call, folder: str | None = None) -> tuple[int | None, str | None]:
+def peak_bytes(
+    call: Call, folder: str | None = None, calls: int = CALLS
+) -> tuple[int | None, str | None]:
     """The bytes, and how they were measured; neither if this interpreter has no means."""
     try:
-        return min(_at_the_allocator(call, folder) for _ in range(CALLS)), "memray"
+        return min(_at_the_allocator(call, folder) for _ in range(calls)), "memray"
     except ImportError:
         pass
     try:
         # The most, since a heap that has grown once hides the calls that follow.
-        return max(_rise_in_resident_size(call) for _ in range(CALLS)), "rss (coarse)"
+        return max(_rise_in_resident_size(call) for _ in range(calls)), "rss (coarse)"
     except ImportError:
         return None, None
 

@@ -9,12 +9,13 @@ from typing import Any
 from gradmark.backends.adapter import Adapter, Settings
 from gradmark.backends.catalogue import BACKENDS
 from gradmark.backends.operators import make_operation
+from gradmark.checking.probes import Probe
 from gradmark.errors import CellError
 from gradmark.locating import at_users_line
 from gradmark.problems.loading import load_problems
-from gradmark.worker import memory, timing
+from gradmark.worker import memory, parcels, profiling, timing
 from gradmark.worker.faults import start_adapter
-from gradmark.worker.referee import load_probes
+from gradmark.worker.job import Job
 from gradmark.worker.subject import Subject
 
 MEMO_LIMIT_S = 0.05  # an answer that is looked up comes quicker than this
@@ -25,15 +26,22 @@ class Runner:
         self.adapter: Adapter | None = None
         self._subjects: dict[str, Subject] = {}  # "main", and "value" for derivative ÷ function
 
-    def start(self, backend: str, dtype: str, threads: int) -> float:
+    def start(self, backend: str, **settings: Any) -> float:
         """Import the framework and pay its one-off costs. Returns the seconds that took."""
         started = time.perf_counter()
-        self.adapter = start_adapter(Settings(BACKENDS[backend], dtype, threads))
+        self.adapter = start_adapter(Settings(BACKENDS[backend], **settings))
         self._compiled_at_start = self._compilations()
         return time.perf_counter() - started
 
     def prepare(
-        self, source: str, name: str, variant: str, op: str, options: dict[str, Any], reference: str
+        self,
+        source: str,
+        name: str,
+        variant: str,
+        op: str,
+        options: dict[str, Any],
+        reference: str,
+        inputs: str,
     ) -> None:
         started = time.perf_counter()
         self._problem = load_problems(source)[name]
@@ -42,6 +50,11 @@ class Runner:
         self._early_compile_s = time.perf_counter() - started if compiled else 0.0
         self._reference = reference
         self._implementation = self._problem.implementation(variant)
+        if op == "workload":
+            assert self.adapter
+            point = parcels.fetch(inputs).point.cast(self.adapter.settings.dtype)
+            self._job = Job(self.adapter, self._problem, self._implementation, point, options)
+            return
         before = self._compilations()
         subject = self._subjects["main"] = self._subject(variant, op, options)
         if self._compilations() > before:  # as a pullback's forward pass is
@@ -52,14 +65,16 @@ class Runner:
         subject = self._subjects["main"]
         gc.collect()
         gc.freeze()  # a full collection of a framework's heap takes longer than most calls
-        seconds = timing.seconds_a_call(subject.call) + self._early_compile_s
+        with timing.ImportClock(self._compilations) as imports:
+            seconds = timing.seconds_a_call(subject.call) + self._early_compile_s
         compiles = self._compilations() - self._compiled_at_start
         share = subject.operation.share
         if share < 1 and timing.calibrate(subject.call) / share <= longest_call_s:
             subject.operation.complete()
             subject.rebind()
         return {
-            "seconds": seconds,
+            "seconds": seconds - imports.seconds,
+            "import_s": imports.seconds,
             "compiles": compiles,
             "cold_share": share,
             "share": subject.operation.share,
@@ -68,7 +83,7 @@ class Runner:
         }
 
     def check(self) -> dict[str, Any]:
-        subject, probes = self._subjects["main"], load_probes(self._reference)
+        subject, probes = self._subjects["main"], self._probes()
         findings = subject.check(probes)
         is_rule = self._implementation.kind == "rule"
         quick = (
@@ -77,13 +92,14 @@ class Runner:
         if quick and subject.remembers(probes[0].point):
             findings.fault = "it is far quicker at inputs that it has seen: do not cache answers"
         if findings.fault:
-            findings.fault += at_users_line(self._implementation.place)
+            culprit = profiling.blame(subject) if findings.not_finite and not is_rule else ""
+            findings.fault += culprit or at_users_line(self._implementation.place)
         return asdict(findings)
 
     def add_value(self, variant: str) -> str | None:
         """Add the function alone, checked like any other. Returns what is wrong with it."""
         subject = self._subjects["value"] = self._subject(variant, "value", {})
-        findings = subject.check(load_probes(self._reference))
+        findings = subject.check(self._probes())
         return None if findings.may_be_round_off else findings.fault
 
     def calibrate(self, which: str) -> float:
@@ -107,16 +123,46 @@ class Runner:
 
     def recheck(self) -> dict[str, Any]:
         """After the timing, in case the function keeps state."""
-        return asdict(self._subjects["main"].check(load_probes(self._reference)[:1]))
+        return asdict(self._subjects["main"].check(self._probes()[:1]))
 
     def memory(self) -> tuple[int | None, str | None]:
         return memory.peak_bytes(self._subjects["main"].call, str(Path(self._reference).parent))
 
+    def profile(self) -> dict[str, Any]:
+        return profiling.profile(self._subjects["main"])
+
+    def job(self) -> dict[str, Any]:
+        """The whole workload, in a process that has compiled nothing of the problem's."""
+        assert self.adapter
+        early = self._compilations() - self._compiled_at_start
+        gc.collect()
+        gc.freeze()
+        ledger, self._result = self._job.run()
+        figures = ledger.summary()
+        if not figures["calls"]:
+            raise CellError("error", "the workload never called value_and_grad: call it")
+        for name in ("seconds", "compile_s"):
+            figures[name] += self._early_compile_s
+        compiles = early + sum(each["count"] for each in figures["compilations"])
+        return figures | {"compiles": compiles, "notes": self.adapter.remarks()}
+
+    def job_outputs(self) -> dict[str, Any]:
+        return self._job.outputs(self._result)
+
+    def job_memory(self) -> tuple[int | None, str | None, bool]:
+        """And whether that is of the whole job."""
+        metered = memory.peak_bytes(self._job.again(), str(Path(self._reference).parent), calls=1)
+        return *metered, self._job.metered_whole
+
     def _subject(self, variant: str, op: str, options: dict[str, Any]) -> Subject:
         assert self.adapter
-        point = load_probes(self._reference)[0].point
+        point = self._probes()[0].point
         implementation = self._problem.implementation(variant)
         return Subject(make_operation(self.adapter, implementation, point, op, options), point)
+
+    def _probes(self) -> list[Probe]:
+        probes: list[Probe] = parcels.fetch(self._reference)
+        return probes
 
     def _compilations(self) -> int:
         return self.adapter.compilations() if self.adapter else 0

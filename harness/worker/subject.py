@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.backends.adapter import MalformedResultError
+from gradmark.backends.adapter import Call, MalformedResultError
 from gradmark.backends.operators.operation import Operation, Outcome
+from gradmark.backends.tracing import Locate, Watcher
 from gradmark.checking.differences import rms
 from gradmark.checking.judge import Judgement, judge
 from gradmark.checking.probes import Probe, summed_up
@@ -26,6 +27,7 @@ class Findings:
     rel_error: float | None = None
     fault: str | None = None
     may_be_round_off: bool = False
+    not_finite: bool = False  # the derivative, at the timed inputs
     other_value: bool = False  # at the timed inputs
     notes: list[str] = field(default_factory=list)
 
@@ -40,8 +42,17 @@ class Subject:
     def rebind(self) -> None:
         self._arguments = self.operation.signature.put(self._point)
         started = time.perf_counter()
-        self.call = self.operation.bind(self._arguments)
+        self.call = self.bind()
         self.binding_s = time.perf_counter() - started
+
+    def bind(self) -> Call:
+        return self.operation.bind(self._arguments)
+
+    def watch(self, see: Watcher, locate: Locate) -> None:
+        """Show each operation of the gradient of the value's sum."""
+        adapter, objective = self.operation.adapter, self.operation.signature.objective()
+        arguments = self._arguments.variables, self._arguments.constants
+        adapter.watch(lambda *given: adapter.xp.sum(objective(*given)), arguments, see, locate)
 
     def check(self, probes: list[Probe]) -> Findings:
         timed, *others = probes
@@ -138,6 +149,7 @@ def _findings(outcome: Outcome, judgement: Judgement, whole: bool) -> Findings:
     findings.may_be_round_off, findings.other_value = _is_small(judgement), judgement.of_value
     if outcome.value is not None and outcome.value.dtype.kind != "c":
         findings.value = summed_up(outcome.value.astype(float))
+    findings.not_finite = not all(np.isfinite(array).all() for array in outcome.derivative or [])
     if outcome.derivative and whole:
         arrays = (array.astype(np.result_type(array, float)) for array in outcome.derivative)
         findings.derivative_norm = math.hypot(*(rms(each) * each.size**0.5 for each in arrays))

@@ -1,9 +1,13 @@
 """The clock."""
 
+import builtins
 import resource
+import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import repeat
+from typing import Any, Self
 
 from gradmark.backends.adapter import Call
 
@@ -52,6 +56,34 @@ def sample(call: Call, about: float) -> Sample:
     cpu, faults = time.process_time() - cpu, _page_faults() - faults
     calls, mean = count * loops, sum(batches) / count
     return Sample(min(batches), mean, cpu / (mean * calls), faults / calls)
+
+
+class ImportClock:
+    """What a framework spends on importing more of itself, which is start-up and not compiling."""
+
+    def __init__(self, compilations: Callable[[], int]) -> None:
+        self.seconds = 0.0
+        self._compilations, self._real = compilations, builtins.__import__
+        self._inside = False
+
+    def __enter__(self) -> Self:
+        builtins.__import__ = self._import
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        builtins.__import__ = self._real
+
+    def _import(self, *args: Any, **kwargs: Any) -> Any:
+        if self._inside:
+            return self._real(*args, **kwargs)
+        modules, compiled, started = len(sys.modules), self._compilations(), time.perf_counter()
+        self._inside = True
+        try:
+            return self._real(*args, **kwargs)
+        finally:
+            self._inside = False
+            if len(sys.modules) > modules and self._compilations() == compiled:
+                self.seconds += time.perf_counter() - started
 
 
 def _loops(seconds: float) -> int:

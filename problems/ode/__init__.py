@@ -17,31 +17,34 @@ SETTLING_STEPS, SETTLING_STEP = 500, 0.02  # ten units of time reach the attract
 def inputs(rng: Generator, n: int = 40, steps: int = 100) -> Inputs:
     require_at_least(4, n=n)
     require_at_least(1, steps=steps)
+    ring = np.arange(-2, n + 2) % n  # a state with its neighbours around the circle
 
     def on_the_attractor() -> Array:
         x = FORCING + rng.normal(size=n)
         for _ in range(SETTLING_STEPS):
-            x = _step(np, x, SETTLING_STEP)
+            x = _step(np, x, ring, SETTLING_STEP)
         return x
 
-    return {"start": on_the_attractor(), "target": on_the_attractor(), "steps": steps}
+    return {"start": on_the_attractor(), "target": on_the_attractor(), "ring": ring, "steps": steps}
 
 
-def _velocity(xp: Namespace, x: Array) -> Array:
-    return (xp.roll(x, -1) - xp.roll(x, 2)) * xp.roll(x, 1) - x + FORCING
+def _velocity(xp: Namespace, ring: Array, x: Array) -> Array:
+    # Not three rolls, which XLA fuses without end: it compiles no loop of ten steps in 100 s.
+    s = xp.take(x, ring, axis=0)
+    return (s[3:-1] - s[:-4]) * s[1:-3] - x + FORCING
 
 
-def _stages(xp: Namespace, x: Array, h: float) -> tuple[Array, tuple[Array, ...]]:
+def _stages(xp: Namespace, x: Array, ring: Array, h: float) -> tuple[Array, tuple[Array, ...]]:
     """The next state, and the four at which the velocity was taken."""
-    k1 = _velocity(xp, x)
-    k2 = _velocity(xp, x2 := x + h / 2 * k1)
-    k3 = _velocity(xp, x3 := x + h / 2 * k2)
-    k4 = _velocity(xp, x4 := x + h * k3)
+    k1 = _velocity(xp, ring, x)
+    k2 = _velocity(xp, ring, x2 := x + h / 2 * k1)
+    k3 = _velocity(xp, ring, x3 := x + h / 2 * k2)
+    k4 = _velocity(xp, ring, x4 := x + h * k3)
     return x + h / 6 * (k1 + 2 * (k2 + k3) + k4), (x, x2, x3, x4)
 
 
-def _step(xp: Namespace, x: Array, h: float) -> Array:
-    return _stages(xp, x, h)[0]
+def _step(xp: Namespace, x: Array, ring: Array, h: float) -> Array:
+    return _stages(xp, x, ring, h)[0]
 
 
 def _distance(xp: Namespace, x: Array, target: Array) -> Array:
@@ -55,9 +58,9 @@ def _distance(xp: Namespace, x: Array, target: Array) -> Array:
     sizes={"tiny": {"n": 5, "steps": 10}, "large": {"n": 1000, "steps": 1000}},
     name="ode",
 )
-def scan(xp: Namespace, start: Array, target: Array, steps: int) -> Array:
+def scan(xp: Namespace, start: Array, target: Array, ring: Array, steps: int) -> Array:
     """How far Lorenz-96 is from a target after one unit of time, for its first state."""
-    end, _ = xp.scan(lambda x, _: (_step(xp, x, 1 / steps), None), start, length=steps)
+    end, _ = xp.scan(lambda x, _: (_step(xp, x, ring, 1 / steps), None), start, length=steps)
     return _distance(xp, end, target)
 
 
@@ -65,28 +68,30 @@ ode = scan
 
 
 @ode.variant
-def checkpointed(xp: Namespace, start: Array, target: Array, steps: int) -> Array:
-    step = xp.checkpoint(lambda x: _step(xp, x, 1 / steps))
+def checkpointed(xp: Namespace, start: Array, target: Array, ring: Array, steps: int) -> Array:
+    step = xp.checkpoint(lambda x: _step(xp, x, ring, 1 / steps))
     end, _ = xp.scan(lambda x, _: (step(x), None), start, length=steps)
     return _distance(xp, end, target)
 
 
 @ode.variant
-def loop(xp: Namespace, start: Array, target: Array, steps: int) -> Array:
+def loop(xp: Namespace, start: Array, target: Array, ring: Array, steps: int) -> Array:
     x = start
     for _ in range(steps):
-        x = _step(xp, x, 1 / steps)
+        x = _step(xp, x, ring, 1 / steps)
     return _distance(xp, x, target)
 
 
 @ode.rule
-def adjoint(xp: Namespace, start: Array, target: Array, steps: int) -> tuple[Array, Array]:
+def adjoint(
+    xp: Namespace, start: Array, target: Array, ring: Array, steps: int
+) -> tuple[Array, Array]:
     h = 1 / steps
 
     def pulled(x: Array, g: Array) -> Array:
         """Through the velocity at x."""
-        behind, spread = g * xp.roll(x, 1), g * (xp.roll(x, -1) - xp.roll(x, 2))
-        return xp.roll(behind, 1) - xp.roll(behind, -2) + xp.roll(spread, -1) - g
+        s, c = xp.take(x, ring, axis=0), xp.take(g, ring, axis=0)
+        return c[1:-3] * s[:-4] - c[4:] * s[3:-1] + c[3:-1] * (s[4:] - s[1:-3]) - g
 
     def step_back(g: Array, stages: tuple[Array, ...]) -> tuple[Array, None]:
         g4 = pulled(stages[3], h / 6 * g)
@@ -94,7 +99,7 @@ def adjoint(xp: Namespace, start: Array, target: Array, steps: int) -> tuple[Arr
         g2 = pulled(stages[1], h / 3 * g + h / 2 * g3)
         return g + pulled(stages[0], h / 6 * g + h / 2 * g2) + g2 + g3 + g4, None
 
-    end, stages = xp.scan(lambda x, _: _stages(xp, x, h), start, length=steps)
+    end, stages = xp.scan(lambda x, _: _stages(xp, x, ring, h), start, length=steps)
     gradient, _ = xp.scan(step_back, 2 * (end - target), stages, reverse=True)
     return _distance(xp, end, target), gradient
 

@@ -15,8 +15,13 @@ BUILT_IN = ("digits", "swiss-roll")
 JITTER = 0.5  # the digits' pixels run from 0 to 16
 
 
-def sample(rng: Generator, data: str, label: Label, n: int | None, fewest: int) -> Host:
-    """`n` seeded rows of a data set, since files are often sorted by label; or all of a file's."""
+def sample(
+    rng: Generator, data: str, label: Label, n: int | None, fewest: int
+) -> tuple[Host, Host | None]:
+    """`n` seeded rows of a data set, since files are often sorted by label; or all of a file's.
+
+    With them come their labels, if there are any.
+    """
     if n is not None:
         require_at_least(fewest, n=n)
         if data in BUILT_IN:
@@ -25,25 +30,29 @@ def sample(rng: Generator, data: str, label: Label, n: int | None, fewest: int) 
                     f"label names a column of a file, and {data} is none: leave it out"
                 )
             return _built_in(rng, data, n)
-    points = read_data(data, label).values
+    table = read_data(data, label)
+    points = table.values
     if len(points) < (n or fewest):
         remedy = "lower --param n" if n else "add rows, or lower --param inliers"
         raise ProblemError(
             f"{data} has too few points: {len(points):,}, of {n or fewest:,} needed; {remedy}"
         )
-    return points if n is None else points[rng.permutation(len(points))[:n]]
+    rows = slice(None) if n is None else rng.permutation(len(points))[:n]
+    return points[rows], None if table.labels is None else np.asarray(table.labels)[rows]
 
 
-def _built_in(rng: Generator, data: str, n: int) -> Host:
+def _built_in(rng: Generator, data: str, n: int) -> tuple[Host, Host | None]:
     if data == "swiss-roll":
-        return np.asarray(make_swiss_roll(n, random_state=rng.integers(2**31))[0])
-    digits: Host = load_digits().data
-    points = digits[rng.permutation(len(digits))[:n]]
+        return np.asarray(make_swiss_roll(n, random_state=rng.integers(2**31))[0]), None
+    digits, labels = load_digits(return_X_y=True)
+    rows = rng.permutation(len(digits))[:n]
+    points = digits[rows]
     if (extra := n - len(digits)) > 0:
         warnings.warn(
             f"there are {len(digits):,} digits; the other {extra:,} points are jittered copies",
             stacklevel=1,
         )
-        copies = digits[rng.integers(len(digits), size=extra)]
-        points = np.concatenate([points, rng.normal(copies, JITTER)])
-    return points
+        copied = rng.integers(len(digits), size=extra)
+        points = np.concatenate([points, rng.normal(digits[copied], JITTER)])
+        rows = np.concatenate([rows, copied])
+    return points, labels[rows]

@@ -128,10 +128,10 @@ class Contents:
 
         Cells that were not timed together are never ranked: two runs' cells, or a gate's.
         """
-        seen: set[tuple[str, bool, Identity]] = set()
+        seen: set[tuple[str, str, Identity]] = set()
         for run in reversed(self.runs):
             if not run.findings:
-                keys = {id(c): (run.machine_of(c), run.timed, c.identity) for c in run.cells}
+                keys = {id(c): (run.machine_of(c), run.kind, c.identity) for c in run.cells}
                 yield run, [g for g in groups(run.cells) if any(keys[id(c)] not in seen for c in g)]
                 seen |= set(keys.values())
 

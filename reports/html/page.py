@@ -14,6 +14,7 @@ from gradmark.reports import changes, heat, labels, palette, rows, summary, swee
 from gradmark.reports.html.contents import Contents
 from gradmark.results import environments, exports
 from gradmark.results.cell import FINDINGS, MEASURED, SKIPPED, Cell
+from gradmark.results.jobs import running_seconds
 from gradmark.results.run import Run
 
 # Drawing is most of a report's time and size, so a large one has plots for its main groups alone.
@@ -98,10 +99,13 @@ def _sort_keys(cell: Cell, timed: bool) -> dict[str, float | None]:
             "error": cell.rel_error,
         }
     figures = {
-        **dict.fromkeys(["#", "time", "× best"], cell.time_s),
+        **dict.fromkeys(["#", "time", "total", "× best"], cell.time_s),
         "÷ func": cell.cost_ratio,
         "memory": cell.peak_bytes,
-        "compile": cell.compile_s,
+        **dict.fromkeys(["compile", "compiling"], cell.compile_s),
+        "running": running_seconds(cell),
+        "compiles": cell.compiles,
+        "roof": cell.roofline_share,
         "error": cell.rel_error,
     }
     return figures if cell.status == "ok" else dict.fromkeys(figures)

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from gradmark.reports import palette, rows, units
 from gradmark.reports.labels import cell_name
 from gradmark.reports.plots import canvas
+from gradmark.reports.plots.jobs import job_plots
 from gradmark.reports.plots.plot import Plot
 from gradmark.results import ranking
 from gradmark.results.cell import MEASURED, Cell
@@ -25,14 +26,17 @@ def group_plots(group: Sequence[Cell], name: str) -> list[Plot]:
     if not cells:
         return []
     labels = ["~" * (cell.status == "estimated") + cell_name(cell, group) for cell in cells]
+    what = "The whole job's time" if cells[0].is_job else "Time a call"
     plots = [
         Plot(
             f"{name}-time",
-            "Time a call, with its 95% interval. The pale band holds 90% of the samples.",
+            f"{what}, with its 95% interval. The pale band holds 90% of the samples.",
             partial(_times, cells, labels),
         )
     ]
-    if len(places := ranking.rank(group)) > 1:
+    if cells[0].is_job:
+        plots += job_plots(group, name)
+    elif len(places := ranking.rank(group)) > 1:
         caption = "Total time, compiling included. Rings mark where compiling has paid."
         plots.append(Plot(f"{name}-total", caption, partial(_totals, places, group)))
     dots: list[tuple[str, str, list[float | None], Text, int]] = [
@@ -45,10 +49,17 @@ def group_plots(group: Sequence[Cell], name: str) -> list[Plot]:
             10,
         ),
         ("ratio", "Derivative ÷ function.", [c.cost_ratio for c in cells], units.times_text, 10),
+        (
+            "roofline",
+            "Share of the roofline: 100% is the machine's limit.",
+            [c.roofline_share for c in cells],
+            units.share_text,
+            10,
+        ),
     ]
     return plots + [
-        Plot(f"{name}-{what}", caption, partial(_dots, cells, labels, values, text, base))
-        for what, caption, values, text, base in dots
+        Plot(f"{name}-{slug}", caption, partial(_dots, cells, labels, values, text, base))
+        for slug, caption, values, text, base in dots
         if any(values)
     ]
 

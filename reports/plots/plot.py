@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 from gradmark.reports.labels import plain
 from gradmark.reports.plots.canvas import GRID, INK, MUTED
 
+RASTER_DPI = 160  # for a cloud of points, which would be huge as shapes
 _WIDE_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK SC", "Hiragino Sans", "Arial Unicode MS")
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a user's $ is a dollar sign
@@ -43,7 +44,7 @@ class Plot:
         """For the page: its text stays text, and each backend's marks carry its class."""
         drawn = io.StringIO()
         with _styled({"svg.fonttype": "none", "svg.hashsalt": salt}):
-            self.draw().savefig(drawn, format="svg", transparent=True)
+            self.draw().savefig(drawn, format="svg", transparent=True, dpi=RASTER_DPI)
         svg = drawn.getvalue()
         svg = re.sub(
             r"<metadata>.*?</metadata>|<style.*?</style>", "", svg[svg.index("<svg") :], flags=re.S
@@ -73,6 +74,8 @@ def _styled(extra: dict[Any, Any]) -> Iterator[None]:
 
 def _slim_tag(found: re.Match[str]) -> str:
     """Only tags are touched, never the text between them."""
+    if found[0].startswith("<image"):
+        return found[0]
     tag = re.sub(r'<g id="(b[0-9a-f]{8})"', r'<g class="\1"', found[0])
     tag = re.sub(r'<g id="[^"]*"', "<g", tag)
     tag = re.sub(r"(\.\d\d)\d+", r"\1", " ".join(tag.split()))

@@ -1,0 +1,141 @@
+"""JAX's profiler, with each XLA operation traced to its line; and a watch on each primitive."""
+
+import re
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.extend
+import jax.numpy as jnp
+import numpy as np
+
+from gradmark.backends.adapter import Arrays, Call, Objective
+from gradmark.backends.tracing import Frames, Locate, Phase, Span, Step, Watcher
+
+_INSTRUCTION = re.compile(r"^\s*(?:ROOT )?%?([\w.-]+) = .*?\b([a-z-]+)\((.*)$", re.MULTILINE)
+_COMPUTATION = re.compile(r"^(?:ENTRY )?%?([\w.-]+) .*\{\n((?:  .*\n)*)\}", re.MULTILINE)
+_TELLING = ("scatter", "gather", "dot", "convolution", "sort")  # what a fusion's name may hide
+
+
+def profile(bind: Callable[[], Call], calls: int, locate: Locate) -> list[Span]:
+    call = bind()
+    with tempfile.TemporaryDirectory() as folder:
+        options = jax.profiler.ProfileOptions()
+        options.python_tracer_level = 0
+        with jax.profiler.trace(folder, profiler_options=options):
+            for _ in range(calls):
+                call()
+        data = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
+    known: dict[tuple[str, str], tuple[str, Phase | None, Any]] = {}
+    for executable in jax.extend.backend.get_backend().live_executables():
+        for module in executable.hlo_modules():
+            known |= {(module.name, op): it for op, it in _operations(module.to_string(), locate)}
+    spans = []
+    for line in (line for plane in data.planes for line in plane.lines):
+        events = [(event, dict(event.stats)) for event in line.events]
+        events = [each for each in events if "hlo_op" in each[1] and "end: " not in each[0].name]
+        for (event, stats), own in zip(events, _own_times([e for e, _ in events]), strict=True):
+            name, phase, frame = known.get(
+                (stats.get("hlo_module"), stats["hlo_op"]), (stats["hlo_op"], None, None)
+            )
+            times = event.start_ns / 1e9, own / 1e9
+            spans.append(Span(name, *times, phase, frame, event.duration_ns / 1e9))
+    return spans
+
+
+def _own_times(events: list[Any]) -> list[float]:
+    """A loop's event holds those of its body."""
+    own, open_ = [event.duration_ns for event in events], list[int]()
+    for at in sorted(range(len(events)), key=lambda at: (events[at].start_ns, -own[at])):
+        while open_ and events[open_[-1]].end_ns <= events[at].start_ns:
+            open_.pop()
+        if open_:
+            own[open_[-1]] -= events[at].duration_ns
+        open_.append(at)
+    return own
+
+
+def _operations(hlo: str, locate: Locate) -> Iterator[tuple[str, tuple[str, Phase | None, Any]]]:
+    bodies = {name: _INSTRUCTION.findall(body) for name, body in _COMPUTATION.findall(hlo)}
+    frames = _frame_reader(hlo)
+    for name, _, rest in _INSTRUCTION.findall(hlo):
+        called = re.search(r"calls=%?([\w.-]+)", rest)
+        inside = bodies.get(called[1], []) if called else []
+        telling = [(kind, text) for _, kind, text in inside if kind in _TELLING]
+        hidden = sorted({kind for kind, _ in telling if kind not in name})
+        label = re.sub(r"(\.\d+|\.clone)+$|^wrapped_", "", name)
+        label += f" ({', '.join(hidden)})" if hidden else ""
+        texts = [rest, *(text for _, _, text in reversed(inside))]
+        about = next((text for text in texts if "op_name=" in text), None)
+        phase: Phase | None = about and ("backward" if "transpose(" in about else "forward")  # type: ignore[assignment]
+        yield name, (label, phase, locate(frames(about or "")))
+
+
+def _frame_reader(hlo: str) -> Callable[[str], Frames]:
+    files = dict(re.findall(r'^(\d+) "(.*)"$', hlo.partition("FunctionNames")[0], re.MULTILINE))
+    places = re.findall(r"^(\d+) \{file_name_id=(\d+) \S+ line=(\d+)", hlo, re.MULTILINE)
+    located = {number: (files[file], int(line)) for number, file, line in places}
+    links = re.findall(r"^(\d+) \{file_location_id=(\d+) parent_frame_id=(\d+)", hlo, re.MULTILINE)
+    linked = {int(number): (located[place], int(parent)) for number, place, parent in links}
+
+    def frames(metadata: str) -> Frames:
+        if older := re.search(r'source_file="(.*?)" source_line=(\d+)', metadata):
+            yield older[1], int(older[2])
+        number = int(found[1]) if (found := re.search(r"stack_frame_id=(\d+)", metadata)) else 0
+        while number in linked:
+            frame, parent = linked[number]
+            yield frame
+            number = min(parent, number) - 1  # a parent's number is printed one too high
+
+    return frames
+
+
+def watch(
+    objective: Objective, variables: Arrays, constants: Arrays, see: Watcher, locate: Locate
+) -> None:
+    """Reverse mode, one primitive at a time."""
+    with jax.disable_jit():
+        closed = jax.make_jaxpr(objective)(variables, constants)
+    jaxpr = closed.jaxpr
+    names, given = [*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *variables, *constants]
+    values = dict(zip(names, given, strict=True))
+    moving, tape = set(jaxpr.invars[: len(variables)]), []
+    for equation in jaxpr.eqns:
+        reads = [each for each in equation.invars if isinstance(each, jax.extend.core.Var)]
+        reads = list(dict.fromkeys(reads))
+        alone = jaxpr.replace(constvars=[], invars=reads, outvars=equation.outvars, eqns=[equation])
+        moved = {at: values[each] for at, each in enumerate(reads) if each in moving}
+        made, pull_back = jax.vjp(
+            partial(_evaluate, alone, [values[each] for each in reads]), moved
+        )
+        values |= zip(equation.outvars, made, strict=True)
+        if moved:
+            moving |= {v for v in equation.outvars if jnp.issubdtype(v.aval.dtype, jnp.inexact)}
+            stack = equation.source_info.traceback
+            frame = locate((each.file_name, each.line_num) for each in stack.frames if stack)
+            step = partial(Step, equation.params.get("name", equation.primitive.name), frame=frame)
+            literals = [each.val for each in equation.invars if each not in reads]
+            see(step("forward", given=[*(values[each] for each in reads), *literals], made=made))
+            tape.append((step, reads, equation.outvars, pull_back))
+
+    cotangents = {jaxpr.outvars[0]: jnp.ones_like(values[jaxpr.outvars[0]])}
+    for step, reads, writes, pull_back in reversed(tape):
+        if any(each in cotangents for each in writes):
+            given = [cotangents.get(each, _zero_cotangent(values[each])) for each in writes]
+            [pulled] = pull_back(given)
+            see(step("backward", given=given, made=list(pulled.values())))
+            for at, cotangent in pulled.items():
+                cotangents[reads[at]] = cotangents.get(reads[at], 0) + cotangent
+
+
+def _evaluate(jaxpr: Any, values: list[Any], moved: dict[int, Any]) -> Any:
+    return jax.core.eval_jaxpr(jaxpr, [], *(moved.get(at, each) for at, each in enumerate(values)))
+
+
+def _zero_cotangent(value: Any) -> Any:
+    if jnp.issubdtype(value.dtype, jnp.inexact):
+        return jnp.zeros_like(value)
+    return np.zeros(value.shape, jax.dtypes.float0)

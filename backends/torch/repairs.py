@@ -1,0 +1,33 @@
+"""Two faults of Inductor 2.13 with the zeros that forward mode makes, mended so that it runs."""
+
+from functools import cache
+from typing import Any
+
+import torch
+from torch._inductor import config
+from torch._inductor.lowering import lowerings, register_lowering
+
+aten = torch.ops.aten
+
+
+@cache
+def apply() -> None:
+    register_lowering(aten._efficientzerotensor.default, type_promotion_kind=None)(_stored_zeros)
+    config.post_grad_custom_post_pass = _scatter_into_copies
+
+
+def _stored_zeros(size: Any, **options: Any) -> Any:
+    """They have no storage, which a kernel would read all the same: a segfault."""
+    return lowerings[aten.full.default](size, 0, **options)
+
+
+def _scatter_into_copies(graph: torch.fx.Graph) -> None:
+    """It would add in place into one broadcast zero, and so give a wrong answer."""
+    for node in graph.find_nodes(op="call_function", target=aten.index_put.default):
+        target = node.args[0]
+        if target.target is aten.expand.default:
+            with graph.inserting_before(node):
+                dense = {"memory_format": torch.contiguous_format}
+                copy = graph.call_function(aten.clone.default, (target,), dense)
+            copy.meta["val"] = target.meta["val"].clone(**dense)
+            node.update_arg(0, copy)

@@ -1,0 +1,89 @@
+"""PyTorch's profiler, told the problem's lines; and a watch on each operation of both passes."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.profiler import ProfilerActivity, record_function
+
+from gradmark.backends.adapter import Call
+from gradmark.backends.tracing import Locate, Phase, Span, Step, Watcher, stack
+from gradmark.problems import trees
+
+_LINE, _BACKWARD, _BINDING = "line ", "autograd::engine::evaluate_function", "binding"
+_OPERATIONS = ("aten::", "graph_", "triton_")  # eager ones, and Inductor's kernels
+
+
+class _Lines(TorchFunctionMode):
+    """The profiler's own stacks give a function's first line, not the one that is running."""
+
+    def __init__(self, locate: Locate) -> None:
+        super().__init__()
+        self._locate = locate
+        self.frames: dict[str, tuple[str, int]] = {}
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if frame := self._locate(stack()):
+            self.frames[label := f"{_LINE}{frame}"] = frame
+        with record_function(label) if frame else nullcontext():
+            return func(*args, **(kwargs or {}))
+
+
+def profile(bind: Callable[[], Call], calls: int, locate: Locate, compiled: bool) -> list[Span]:
+    lines, on_gpu = _Lines(locate), torch.get_default_device().type == "cuda"
+    activities = [ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * on_gpu]
+    # A mode would make the compiler start again.
+    with torch.profiler.profile(activities=activities) as run, nullcontext() if compiled else lines:
+        with record_function(_BINDING):  # for the lines of a pullback's forward pass
+            call = bind()
+        for _ in range(calls):
+            call()
+    spans, frame_of_node = [], dict[int, Any]()
+    for event in sorted(run.events() or [], key=lambda event: event.time_range.start):
+        around = list(_ancestors(event))
+        node = next((each for each in around if each.name.startswith(_BACKWARD)), None)
+        frame = next(
+            (lines.frames[each.name] for each in around if each.name in lines.frames), None
+        )
+        if node:
+            frame = frame_of_node.get(node.sequence_nr, frame)
+        elif event.sequence_nr >= 0 and frame:
+            frame_of_node[event.sequence_nr] = frame
+        if event.name.startswith(_OPERATIONS) and around[-1].name != _BINDING:
+            own = event.self_device_time_total if on_gpu else event.self_cpu_time_total
+            phase: Phase = "backward" if node else "forward"
+            start, whole = event.time_range.start / 1e6, event.time_range.elapsed_us() / 1e6
+            name = event.name.removeprefix("aten::")
+            spans.append(Span(name, start, own / 1e6, phase, frame, whole))
+    return spans
+
+
+def _ancestors(event: Any) -> Any:
+    while event is not None:
+        yield event
+        event = event.cpu_parent
+
+
+class Watch(TorchFunctionMode):
+    def __init__(self, see: Watcher, locate: Locate) -> None:
+        super().__init__()
+        self._see, self._locate = see, locate
+        self._nodes: set[Any] = set()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        name, frame = getattr(func, "__name__", "?").strip("_"), self._locate(stack())
+        made = [leaf for leaf in trees.leaves(result) if isinstance(leaf, torch.Tensor)]
+        nodes = [each.grad_fn for each in made]
+        if any(nodes):
+            self._see(Step(name, "forward", frame, trees.leaves([args, kwargs]), made))
+        while nodes:  # one function may have made several
+            if (node := nodes.pop()) is not None and node not in self._nodes:
+                self._nodes.add(node)
+                node.register_hook(
+                    lambda made, given: self._see(Step(name, "backward", frame, [*given], [*made]))
+                )
+                nodes += [earlier for earlier, _ in node.next_functions]
+        return result

@@ -1,0 +1,71 @@
+"""What a framework reports of the inside of a call: where its time goes, and what it makes."""
+
+import itertools
+import linecache
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any, Literal
+
+Phase = Literal["forward", "backward"]
+Frames = Iterable[tuple[str, int]]  # files and lines, innermost first
+Locate = Callable[[Frames], tuple[str, int] | None]  # picks the frame that is the problem's own
+
+
+@dataclass(frozen=True)
+class Span:
+    name: str
+    start_s: float
+    seconds: float  # without the spans inside it
+    phase: Phase | None = None
+    frame: tuple[str, int] | None = None
+    whole_s: float | None = None  # with them
+
+
+@dataclass(frozen=True)
+class Step:
+    """One operation of one pass, with the arrays that it was given and those that it made."""
+
+    name: str
+    phase: Phase
+    frame: tuple[str, int] | None
+    given: list[Any]
+    made: list[Any]
+
+
+Watcher = Callable[[Step], None]
+
+
+def stack() -> Iterator[tuple[str, int]]:
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        yield frame.f_code.co_filename, frame.f_lineno
+        frame = frame.f_back
+
+
+def by_line(call: Callable[[], object], calls: int, locate: Locate) -> list[Span]:
+    """For a library with no profiler: each of the problem's own lines is an operation."""
+    marks: list[tuple[float, tuple[str, int] | None]] = []
+
+    def on_line(frame: FrameType, event: str, _: Any) -> Any:
+        now = time.perf_counter()
+        here = frame.f_back if event == "return" else frame
+        marks.append((now, here and locate([(here.f_code.co_filename, here.f_lineno)])))
+        return on_line
+
+    def on_call(frame: FrameType, *_: Any) -> Any:
+        return on_line if locate([(frame.f_code.co_filename, frame.f_lineno)]) else None
+
+    sys.settrace(on_call)
+    try:
+        for _ in range(calls):
+            call()
+    finally:
+        sys.settrace(None)
+    return [
+        Span(linecache.getline(*frame).strip(), start, end - start, frame=frame)
+        for (start, frame), (end, _) in itertools.pairwise(marks)
+        if frame
+    ]

@@ -1,0 +1,69 @@
+"""A workload's cells: each job is run whole, from a cold start, in a process of its own."""
+
+from dataclasses import dataclass, field
+from statistics import median_low
+from typing import Any
+
+from gradmark.errors import CellError
+from gradmark.measuring.entrant import Entrant
+from gradmark.reports.units import seconds_text
+from gradmark.results import statistics
+from gradmark.results.details import Artifact, Compilation
+
+LONGEST_REPEATED_S = 10.0
+
+
+@dataclass
+class Jobs:
+    """One checked entrant's runs of the workload."""
+
+    entrant: Entrant
+    runs: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def is_worth_repeating(self) -> bool:
+        took = self.runs[0]["seconds"]
+        return took < LONGEST_REPEATED_S and 4 * took < self.entrant.seconds_left
+
+    def require_time(self, calls: int) -> None:
+        """Refuses a job that is sure to time out, if it makes so many calls."""
+        call_s = self.entrant.call_seconds
+        if not self.runs and call_s * calls > self.entrant.seconds_left:
+            raise CellError(
+                "timeout",
+                f"not started, as at {seconds_text(call_s)} a call the job would take at least "
+                f"{seconds_text(call_s * calls, 2)}: raise --timeout, or use a smaller --size",
+            )
+
+    def run(self) -> None:
+        """On a worker that has been started and has done nothing since."""
+        entrant, cell = self.entrant, self.entrant.cell
+        entrant.load("workload")
+        self.runs.append(entrant.ask("job"))
+        if len(self.runs) == 1:
+            results = entrant.ask("job_outputs")
+            cell.outputs = results["outputs"]
+            cell.arrays = {name: Artifact(**each) for name, each in results["arrays"].items()}
+            cell.notes += results["notes"]
+            if entrant.seconds_left > 10 + 10 * entrant.call_seconds:
+                cell.peak_bytes, cell.memory_method, whole = entrant.ask("job_memory")
+                cell.notes += ["its memory is that of the job's first seconds"] * (not whole)
+        entrant.close()
+
+    def record(self) -> None:
+        cell, totals = self.entrant.cell, [run["seconds"] for run in self.runs]
+        middle = self.runs[totals.index(median_low(totals))]
+        estimate = statistics.cold_time(totals)
+        cell.status, cell.reason = "ok", None  # the job ran every pass, whatever its check did
+        cell.time_s, cell.time_ci_s = estimate.centre, [estimate.low, estimate.high]
+        cell.samples = cell.sample_means = [[total] for total in totals]
+        cell.sample_rounds = [[number] for number in range(len(totals))]
+        cell.compile_s, cell.compiles = middle["compile_s"], middle["compiles"]
+        cell.calls, cell.timeline = middle["calls"], middle["timeline"]
+        cell.compilations = [Compilation(**each) for each in middle["compilations"]]
+        cell.notes += [note for note in middle["notes"] if note not in cell.notes]
+        if own := middle["own_compiles"]:
+            cell.notes.append(
+                f"the job's own eager operations made {own} more compilations, whose time "
+                f"counts as compiling"
+            )

@@ -1,0 +1,86 @@
+"""A problem's inputs. Those that are slow to make are made once a run."""
+
+import time
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from gradmark.backends.arguments import wanted_inputs
+from gradmark.errors import UsageError
+from gradmark.problems.definition import Problem
+from gradmark.problems.errors import ProblemError
+from gradmark.problems.loading import seed_globals
+from gradmark.problems.point import Point
+from gradmark.worker import parcels
+from gradmark.worker.faults import explain
+
+SLOW_S = 3.0
+
+
+@dataclass(frozen=True)
+class Made:
+    point: Point  # in float64
+    notes: list[str]
+    slow: bool
+
+    @classmethod
+    def once(
+        cls, problem: Problem, params: dict[str, Any], seed: int, path: str, keep: bool
+    ) -> Self:
+        """`path` is where they are left if they were slow, or if `keep` says so."""
+        if Path(path).exists():
+            made: Self = parcels.fetch(path)
+            return made
+        started = time.monotonic()
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", UserWarning)
+            try:
+                point = _point(problem, params, seed)
+            except ProblemError as error:
+                place = problem.definition.place if "wrt" in str(error) else []
+                raise UsageError(f"{problem.name}: {explain(error, place)}") from error
+        notes = [str(each.message) for each in caught if each.category is UserWarning]
+        made = cls(point, notes, time.monotonic() - started > SLOW_S)
+        if made.slow or keep:
+            parcels.leave(path, made)
+        return made
+
+    def reseeded(self, problem: Problem, params: dict[str, Any], seed: int) -> Point | None:
+        """None where the timed point is to be nudged instead."""
+        try:
+            return None if self.slow else _point(problem, params, seed)
+        except Exception:  # noqa: BLE001 - nobody asked for this seed
+            return None
+
+
+def for_calls(problem: Problem, point: Point, dtype: str) -> Point:
+    """Without the inputs that only the workload and its score ask for, which may be large."""
+    cost = [hook for role, hook in problem.hooks.items() if role == "cost"]
+    asked = {each.name for hook in problem.hooks.values() for each in hook.arguments}
+    for implementation in [*problem.implementations, *cost]:
+        if any(each.kind is each.VAR_KEYWORD for each in implementation.arguments):
+            return point.cast(dtype)
+        asked -= {each.name for each in implementation.arguments}
+    return point.without(asked - set(point.wrt)).cast(dtype)
+
+
+def least_cost(problem: Problem, point: Point) -> dict[str, float] | None:
+    if not (hook := problem.hooks.get("cost")):
+        return None
+    stated = hook.function(**{name: point.inputs[name] for name in wanted_inputs(hook, point)})
+    try:
+        cost = {name: float(stated[name]) for name in ("flops", "bytes")}
+    except (KeyError, TypeError, ValueError, IndexError):
+        cost = {}
+    if not (cost and all(0 < each < float("inf") for each in cost.values())):
+        raise UsageError(
+            f"{problem.name}: {hook.name} must return positive numbers, as "
+            f'{{"flops": ..., "bytes": ...}}, not {stated!r:.80}'
+        )
+    return cost
+
+
+def _point(problem: Problem, params: dict[str, Any], seed: int) -> Point:
+    seed_globals(seed)
+    return Point.make(problem, params, seed, "float64")

@@ -1,0 +1,54 @@
+"""What a workload or a profile adds to a cell."""
+
+import base64
+import zlib
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+TRACE = "trace"  # the artifact of a profile: the bytes of a JSON file
+
+
+@dataclass(frozen=True)
+class Compilation:
+    call: int  # from 1
+    count: int  # as the framework counts them
+    seconds: float
+    cause: str
+
+
+@dataclass(frozen=True)
+class ProfileRow:
+    """One operation on one line. The count and the total are for one call."""
+
+    name: str
+    phase: str | None
+    line: str | None
+    count: float
+    total_s: float
+    min_s: float
+    max_s: float
+
+
+@dataclass(frozen=True)
+class Artifact:
+    element: str  # the dtype as NumPy spells it, with its byte order
+    shape: list[int]
+    data: str  # its bytes, through zlib and base64
+
+    @classmethod
+    def of(cls, array: "NDArray[Any]") -> Self:
+        packed = base64.b64encode(zlib.compress(array.tobytes())).decode()
+        return cls(array.dtype.str, list(array.shape), packed)
+
+    def to_numpy(self) -> "NDArray[Any]":
+        """Raises ValueError if it is damaged."""
+        import numpy as np
+
+        try:
+            raw = zlib.decompress(base64.b64decode(self.data))
+            return np.frombuffer(bytearray(raw), self.element).reshape(self.shape)
+        except (zlib.error, TypeError) as error:
+            raise ValueError(f"a stored array is damaged: {error}") from None

@@ -1,0 +1,66 @@
+"""`bench profile` on the real profilers, and the naming of a NaN's source."""
+
+import json
+
+import pytest
+from support import REPOSITORY
+
+BACKENDS = ("jax-reverse", "torch-reverse", "autograd-reverse")
+
+
+def test_each_profiler_finds_the_scatter_in_the_backward_pass_and_its_line(project):
+    shown = project.bench(
+        f"profile --problem embedding --backend {','.join(BACKENDS)},numpy --out run.jsonl"
+    ).stdout
+    source = (REPOSITORY / "problems/embedding/__init__.py").read_text().splitlines()
+    line = 1 + next(at for at, text in enumerate(source) if "xp.take(table" in text)
+    cells = {(c["backend"], c["variant"]): c for c in project.lines("run.jsonl", "cell")}
+    for backend in BACKENDS:
+        rows = cells[backend, "embedding"]["profile"]
+        scatter = next(r for r in rows if "scatter" in r["name"] or "index_add" in r["name"])
+        assert (scatter["phase"], scatter["count"]) == ("backward", 1)
+        assert scatter["line"] == f"embedding/__init__.py:{line}"
+        assert any(row["phase"] == "forward" for row in rows)
+        for row in rows:
+            assert row["min_s"] * 0.999 <= row["total_s"] / row["count"] <= row["max_s"] * 1.001
+    by_line = {row["name"]: row["count"] for row in cells["numpy-rule", "row_by_row"]["profile"]}
+    assert by_line["gradient[row] += addend"] == 5000
+    assert max(map(len, shown.splitlines())) <= 100
+
+    traces = sorted((project.folder / "run.traces").iterdir())
+    assert len(traces) == 5
+    for path in traces:
+        events = json.loads(path.read_text())["traceEvents"]
+        assert events
+        assert all(each["ph"] == "X" and each["ts"] >= 0 and each["dur"] >= 0 for each in events)
+    project.bench("report run.jsonl")
+    assert "of operations a call" in (project.folder / "report.html").read_text()
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_the_operation_that_first_makes_a_nan_is_named_with_its_line(project, backend):
+    project.write(
+        "p.py",
+        """\
+        import numpy as np, gradmark
+
+        def inputs(rng, case=0):
+            return {"x": np.array([-1.0, 0.0, 2.0]) * (case < 2) * rng.uniform(1, 2), "case": case}
+
+        @gradmark.problem(inputs, wrt="x")
+        def loss(xp, x, case):
+            y = 2 * x
+            if case == 0:
+                y = xp.where(y > 0, xp.sqrt(y), 0)
+            elif case == 1:
+                y = xp.where(y > 0, y * xp.log(y), 0)
+            else:
+                y = xp.sqrt(xp.sum(y * y))
+            return xp.sum(xp.sin(y))
+        """,
+    )
+    cells = project.cells(f"profile --problem p.py --backend {backend} --param case=0,1,2", 1)
+    assert [cell["status"] for cell in cells] == ["wrong"] * 3
+    assert "first NaN comes from sqrt (at p.py:10" in cells[0]["reason"]
+    assert "first NaN comes from log (at p.py:12" in cells[1]["reason"]
+    assert "first infinity comes from the derivative of sqrt (at p.py:14" in cells[2]["reason"]

@@ -1,0 +1,192 @@
+"""Whole jobs: their outputs, their compilations, and what becomes of them in the record."""
+
+import numpy as np
+import pytest
+from sklearn.decomposition import PCA
+from support import make_cell
+
+import gradmark
+from gradmark.problems.mixture import mixture
+from gradmark.problems.trimap import scores
+from gradmark.results import jobs, store
+from gradmark.worker.ledger import Ledger, Trait
+
+DESCENT = """
+import pathlib, time
+import gradmark
+
+def inputs(rng, steps=5):
+    with pathlib.Path("made").open("a") as log:
+        log.write("x")
+    return {"x": rng.normal(size=4), "scale": 1.0, "steps": steps}
+
+@gradmark.problem(inputs, wrt="x")
+def bowl(xp, x, scale):
+    return scale * xp.sum(x * x)
+
+@bowl.rule(using="numpy")
+def halved(x, scale):
+    return scale * x @ x, scale * x
+
+@bowl.workload
+def descend(xp, value_and_grad, x, steps):
+    first = x
+    for _ in range(steps):
+        x = x - 0.25 * value_and_grad(x=x)[1]
+    return {"shrunk": xp.sum(x * first) / xp.sum(first * first), "x": x, "bad": xp.nan}
+
+@bowl.score
+def judge(x, steps):
+    time.sleep(0.3)
+    return {"size": len(x) * steps}
+"""
+
+
+def test_a_job_is_checked_then_run_and_its_arrays_are_kept(project):
+    project.write("p.py", DESCENT)
+    command = "run --problem p.py --op workload --backend autograd,numpy --out run.jsonl"
+    shown = project.bench(command, status=1).stdout
+    cells = {cell["backend"]: cell for cell in project.lines("run.jsonl", "cell")}
+    wrong = cells.pop("numpy-rule")
+    assert (wrong["status"], wrong["outputs"]) == ("wrong", None)
+    for cell in cells.values():
+        assert cell["outputs"] == {"shrunk": pytest.approx(0.5**5), "size": 20}
+        assert (cell["calls"], cell["compiles"], len(cell["samples"])) == (5, 0, 3)
+        assert cell["peak_bytes"] > 0
+        assert cell["notes"] == ["its output bad is nan"]
+    assert "for the whole job" in shown
+    assert "0.03125" in shown
+
+    project.bench("export run.jsonl --format npz --out arrays.npz")
+    saved = np.load(project.folder / "arrays.npz")
+    start = np.random.default_rng(0).normal(size=4)
+    assert len(saved) == 2
+    for name in saved:
+        np.testing.assert_allclose(saved[name], start / 32)
+
+    # A race that is run again loses its arrays along with its cells.
+    store.Writer.reopen(project.folder / "run.jsonl", lambda cell: cell.mode == "forward").close()
+    run = gradmark.load(project.folder / "run.jsonl")
+    assert [list(cell.arrays) for cell in run.cells] == [[], ["x"]]
+
+
+def test_slow_inputs_are_made_once_a_run(project):
+    slow = DESCENT.replace("    with pathlib", "    time.sleep(3.1)\n    with pathlib")
+    project.write("p.py", slow)
+    project.bench("check --problem p.py --backend autograd-reverse --dtype float32,float64")
+    assert (project.folder / "made").read_text() == "x"
+
+
+def test_a_job_that_cannot_finish_in_time_is_not_started(project):
+    project.write(
+        "p.py",
+        DESCENT.replace("steps=5", "steps=400"),
+        """
+        @bowl.rule(using="numpy")
+        def slow(x, scale):
+            time.sleep(0.1)
+            return scale * x @ x, 2 * scale * x
+        """,
+    )
+    cells = project.by(
+        "variant",
+        "run --problem p.py --op workload --backend autograd-reverse,numpy --variant bowl,slow "
+        "--timeout 20",
+    )
+    assert (cells["bowl"]["status"], cells["slow"]["status"]) == ("ok", "timeout")
+    assert "not started" in cells["slow"]["reason"]
+
+
+def test_a_problem_without_a_job_says_how_to_add_one(project):
+    [cell] = project.cells("run --problem gemm --op workload --backend numpy", status=1)
+    assert "@gemm.workload" in cell["reason"]
+
+
+def test_jax_compiles_once_for_each_distinct_shape(project):
+    walk = mixture.inputs(np.random.default_rng(0), **mixture.sizes["tiny"])["walk"]
+    shown = project.bench(
+        "run --problem mixture --size tiny --op workload --backend jax-reverse "
+        "--param padding=none,max --out run.jsonl"
+    ).stdout
+    cells = {cell["params"]["padding"]: cell for cell in project.lines("run.jsonl", "cell")}
+    firsts = [(at, count) for at, count in enumerate(walk) if count not in walk[:at]]
+    assert (cells["none"]["compiles"], cells["max"]["compiles"]) == (len(firsts), 1)
+    assert len(firsts) > 1
+    for (at, count), compilation in zip(firsts[1:], cells["none"]["compilations"][1:], strict=True):
+        assert compilation["call"] == at + 1
+        assert (cause := f"means: ({walk[at - 1]},) → ({count},)") in compilation["cause"]
+        assert cause in " ".join(shown.split())
+    none, padded = (cell["outputs"]["mean_log_likelihood"] for cell in cells.values())
+    assert none == pytest.approx(padded, rel=1e-12)
+    assert max(map(len, shown.splitlines())) <= 100
+
+
+@pytest.mark.slow
+def test_torchs_fall_back_to_eager_is_reported(project):
+    cells = project.cells(
+        "run --problem mixture --op workload --backend torch-compile --param points=10"
+    )
+    static, dynamic = sorted(cells, key=lambda cell: cell["options"]["dynamic"])
+    assert static["compiles"] == 8
+    assert any("fell back to eager" in note for note in static["notes"])
+    assert (dynamic["compiles"], dynamic["notes"]) == (1, [])
+
+
+def test_a_cause_names_shapes_dtypes_and_static_values():
+    compiled = [0]
+    ledger = Ledger(lambda: compiled[0])
+    for x, power in [(np.ones(2), 2), (np.ones(2), 3), (np.ones(2), 3), (np.ones(3, "f4"), 3)]:
+        form = {"x": Trait.of(x), "power": Trait.of(power)}
+        ledger.time(lambda: compiled.__setitem__(0, compiled[0] + 1), form)
+    first, static, same, retyped = (each["cause"] for each in ledger.summary()["compilations"])
+    assert (first, static) == ("the first call", "power: 2 → 3")
+    assert same.startswith("no input changed")
+    assert retyped == "x: float64 (2,) → float32 (3,)"
+
+
+def test_a_lead_says_when_it_began_and_when_it_would_end():
+    def job(compiling, each):
+        timeline = [[call, sum(compiling[:call]) + call * each] for call in range(1, 11)]
+        figures = {"compile_s": sum(compiling), "calls": 10, "timeline": timeline}
+        return make_cell(op="workload", time_s=timeline[-1][1], **figures)
+
+    # Padding: 1 s and 10 ms a call. Without: 1 s at calls 1 and 4, and 5 ms a call.
+    assert jobs.lead(job([1], 0.01), job([1, 0, 0, 1], 0.005)) == jobs.Lead(
+        4, pytest.approx(200, 0.01)
+    )
+
+
+def test_trimap_embeds_the_digits_and_the_report_draws_them(project):
+    [cell] = project.cells(
+        "run --problem trimap --param n=1797 --op workload --backend numba --out run.jsonl"
+    )
+    # The range that the authors' package reaches.
+    assert 0.88 < cell["outputs"]["global_score"] < 0.92
+    assert cell["outputs"]["accuracy"] > 0.96
+    assert (cell["calls"], cell["compiles"]) == (401, 1)
+    arrays = {
+        n: a.to_numpy()
+        for n, a in gradmark.load(project.folder / "run.jsonl").cells[0].arrays.items()
+    }
+    assert arrays["embedding"].shape == (1797, 2)
+    assert arrays["losses"][-1] < arrays["losses"][0] / 10
+    project.bench("report run.jsonl")
+    page = (project.folder / "report.html").read_text()
+    assert "embedding, from numba-rule, by label." in page
+    assert "losses, step by step." in page
+    assert "data:image/png" in page
+
+
+def test_the_global_score_is_that_of_its_definition():
+    rng = np.random.default_rng(0)
+    points, embedding = rng.normal(size=(50, 5)) * [5, 4, 3, 2, 1] + 7, rng.normal(size=(50, 2))
+
+    def residual(Y):
+        return np.linalg.lstsq(Y - Y.mean(0), points - points.mean(0))[1].sum()
+
+    best = residual(pca := PCA(2).fit_transform(points))
+    assert scores.global_score(pca, points) == pytest.approx(1)
+    assert scores.global_score(embedding, points) == pytest.approx(
+        np.exp(1 - residual(embedding) / best)
+    )
+    assert scores.global_score(embedding, points[:, :2]) is None
