@@ -32,6 +32,10 @@ class UnsupportedError(Exception):
     """The backend cannot do this. The message says what, and what to do instead."""
 
 
+class NoDeviceError(Exception):
+    """The device that was asked for is not there. The message says why, and the remedy."""
+
+
 class MalformedResultError(Exception):
     """A function returned something of another structure than its operator asks for."""
 
@@ -74,6 +78,14 @@ class Adapter(ABC):
 
     def get(self, array: Array) -> Host:
         return np.asarray(array)
+
+    def is_on_device(self, array: Array) -> bool:
+        """Whether a result lies on the cell's device, which shows that it was computed there."""
+        return self.settings.device == "cpu"
+
+    def device_peak(self, call: Call) -> int | None:
+        """Off the CPU: the most bytes that `call` holds at once, by the framework's allocator."""
+        return None
 
     def wait(self, result: Any) -> Any:
         """Return once `result` is computed. Timed only on an `asynchronous` adapter."""

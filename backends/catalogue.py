@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
+from gradmark.problems.definition import DEVICES
+
 Mode = Literal["reverse", "forward", "rule"]
 
 
@@ -17,6 +19,7 @@ class Family:
     adapter: str  # "module:class"
     install: str
     has_xp: bool = True
+    devices: tuple[str, ...] = ("cpu",)
 
 
 @dataclass(frozen=True)
@@ -34,19 +37,27 @@ class Backend:
 
 
 JAX = Family(
-    "jax", "gradmark.backends.jax.adapter:JaxAdapter", "pip install jax, or the extra gradmark[jax]"
+    "jax",
+    "gradmark.backends.jax.adapter:JaxAdapter",
+    "pip install jax, or the extra gradmark[jax]",
+    devices=DEVICES,
 )
 TORCH = Family(
     "torch",
     "gradmark.backends.torch.adapter:TorchAdapter",
     "pip install torch, or the extra gradmark[torch]",
+    devices=DEVICES,
 )
 AUTOGRAD = Family(
     "autograd", "gradmark.backends.autograd.adapter:AutogradAdapter", "pip install autograd"
 )
 NUMPY = Family("numpy", "gradmark.backends.numpy.adapter:NumpyAdapter", "pip install numpy")
 NUMBA = Family(
-    "numba", "gradmark.backends.numpy.adapter:NumbaAdapter", "pip install numba", has_xp=False
+    "numba",
+    "gradmark.backends.numba.adapter:NumbaAdapter",
+    "pip install numba",
+    has_xp=False,
+    devices=DEVICES,
 )
 
 _BUILT_IN = (
@@ -75,6 +86,9 @@ _BUILT_IN = (
     Backend("jax-rule", JAX, "rule", "xp rules under jit", compiled=True),
     Backend("torch-rule", TORCH, "rule", "xp rules on PyTorch, eager"),
 )
+
+# By device, the backends that may measure the machine's limits: the first that starts does.
+PROBES = {"cpu": ["numpy-rule"], "cuda": ["torch-rule", "jax-eager"]}
 
 ENTRY_POINTS = "gradmark.backends"
 

@@ -15,12 +15,17 @@ from gradmark import __version__
 from gradmark.results.cell import canonical
 
 # Variables that change speed or memory. Others are left out, since they may hold secrets.
-_SETTINGS = re.compile(r"MALLOC_|XLA_|JAX_|OPENBLAS_|MKL_|OMP_|NUMBA_|TORCH|ATEN_|LD_PRELOAD")
+_SETTINGS = re.compile(
+    r"MALLOC_|XLA_|JAX_|OPENBLAS_|MKL_|OMP_|NUMBA_|CUDA_VISIBLE|NVIDIA_TF32|TORCH|ATEN_|LD_PRELOAD"
+)
 _PER_WORKER = re.compile(r"_THREADS$|_CACHE_DIR$")
 
 
 def environment(
-    libraries: Mapping[str, Any], variables: Mapping[str, str], given: Container[str]
+    libraries: Mapping[str, Any],
+    variables: Mapping[str, str],
+    given: Container[str],
+    devices: Container[str],
 ) -> dict[str, Any]:
     facts = {
         "host": os.environ.get("GRADMARK_HOST") or platform.node(),
@@ -28,6 +33,7 @@ def environment(
         "cores": os.cpu_count(),
         "memory_bytes": psutil.virtual_memory().total,
         "system": f"{platform.system()} {platform.release()} {platform.machine()}",
+        **({"gpu": _gpu_model()} if "cuda" in devices else {}),
         **libraries,
         "versions": {"gradmark": __version__, **libraries["versions"]},
         "settings": {
@@ -58,6 +64,14 @@ def _cpu_model() -> str:
     except OSError:
         return _output(Path(), "sysctl", "-n", "machdep.cpu.brand_string") or platform.machine()
     return found[1] if found else platform.machine()
+
+
+def _gpu_model() -> str | None:
+    query = "--query-gpu=name,driver_version"
+    return (
+        "; ".join(_output(Path(), "nvidia-smi", query, "--format=csv,noheader").splitlines())
+        or None
+    )
 
 
 def _output(folder: Path, *command: str) -> str:

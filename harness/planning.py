@@ -7,13 +7,13 @@ from typing import Any
 from gradmark import options, parameters
 from gradmark.backends.catalogue import BACKENDS, Backend
 from gradmark.errors import UsageError, unknown
+from gradmark.problems.definition import DEVICES
 from gradmark.problems.description import Description, ImplementationDescription
 from gradmark.problems.operators import OPERATORS, Operator
 from gradmark.results.cell import Cell, Identity, Status, canonical
 from gradmark.selection import Selection
 
 DTYPES = ("float64", "float32")
-DEVICES = ("cpu",)
 _EXHAUSTED = {"timeout": ("timed out", "--timeout"), "oom": ("ran out of memory", "--max-memory")}
 
 
@@ -146,7 +146,9 @@ def cells_of(problem: Description, selection: Selection) -> Iterator[PlannedCell
         common = {"problem": problem.name, "backend": backend.name, **at}
         found = _implementations(problem, backend, OPERATORS[op].called, at["device"])
         limit = options.limit(backend, op, chosen, backends)
-        if OPERATORS[op].is_job and "workload" not in problem.hooks:
+        if at["device"] not in backend.family.devices:
+            limit = "it runs on the CPU alone: use --device cpu"
+        elif OPERATORS[op].is_job and "workload" not in problem.hooks:
             limit = f"it has no whole job: add one with @{problem.name}.workload"
         if limit or not (found or selection.variants):
             identity = Identity(variant=problem.implementations[0].name, options={}, **common)

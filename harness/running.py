@@ -96,7 +96,7 @@ def planned_cells(request: Request) -> list[planning.PlannedCell]:
 def measure_alone(request: Request, cell: planning.PlannedCell, timed: bool) -> Cell:
     """A race of one, which is stored nowhere."""
     with _ready(request) as (track, site):
-        protocol = Protocol(timed, function_alone=False)
+        protocol = Protocol(timed, function_alone=False, roofline=False)
         return Race(
             track, References(track), [(site, cell)], protocol, Observer().progress
         ).finish()[0]
@@ -127,7 +127,7 @@ def header(request: Request, site: Site, problems: Sequence[Description]) -> dic
 
 def environment_of(track: Track, site: Site) -> dict[str, Any]:
     variables = site.environment(track.scratch / "unused")
-    return machine.environment(libraries(track, site), variables, given=site.env)
+    return machine.environment(libraries(track, site), variables, site.env, track.devices)
 
 
 def place(cell: Cell, race: int, environment: Mapping[str, Any]) -> None:

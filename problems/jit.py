@@ -18,3 +18,12 @@ def kernel(function: F) -> F:
 def inlined(function: F) -> F:
     """For a step inside a kernel's loop, which would not vectorise around a call."""
     return cast(F, numba.njit(fastmath=_FASTMATH, error_model="numpy", forceinline=True)(function))
+
+
+def threaded(function: F) -> F:
+    """Only its `numba.prange` loops are shared among the threads."""
+    only_prange = dict.fromkeys(
+        ["comprehension", "reduction", "setitem", "numpy", "stencil"], False
+    )
+    options = {"fastmath": _FASTMATH, "error_model": "numpy", "parallel": only_prange}
+    return cast(F, numba.njit(**options)(function))

@@ -117,7 +117,7 @@ def _figures(cell: Cell, fastest: float | None) -> dict[str, str]:
         **dict.fromkeys(["time", "total"], about + time),
         "× best": about + _ratio(cell.time_s / fastest) if fastest else units.MISSING,
         "÷ func": about + _ratio(cell.cost_ratio) if cell.cost_ratio else units.MISSING,
-        "roof": units.share_text(cell.roofline_share),
+        "roof": about * bool(cell.roofline) + units.share_text(cell.roofline_share),
         "memory": coarse + units.bytes_text(cell.peak_bytes),
         **dict.fromkeys(["compile", "compiling"], units.seconds_text(cell.compile_s, 2)),
         "running": units.seconds_text(running_seconds(cell), 2),

@@ -83,8 +83,7 @@ class Cell:
     compiles: int | None = None
     peak_bytes: int | None = None
     memory_method: str | None = None
-    roofline_s: float | None = None
-    roofline_bound: str | None = None
+    roofline: dict[str, float] | None = None  # the least flops and bytes, and the machine's rates
 
     outputs: dict[str, float] | None = None
     calls: int | None = None
@@ -101,7 +100,10 @@ class Cell:
     @property
     def roofline_share(self) -> float | None:
         """The least time that the machine allows, as a share of the cell's."""
-        return self.roofline_s / self.time_s if self.roofline_s and self.time_s else None
+        roofline = self.roofline or {}
+        rates = {work: roofline.get(f"{work}_per_s") for work in ("flops", "bytes")}
+        times = [roofline.get(work, 0.0) / rate for work, rate in rates.items() if rate]
+        return max(times) / self.time_s if times and self.time_s else None
 
     @property
     def job(self) -> dict[str, Any]:

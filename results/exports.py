@@ -26,6 +26,7 @@ def flat_row(cell: Cell) -> dict[str, Any]:
     """One value a column."""
     row = {name: value for name, value in cell.to_json().items() if name not in _RAW}
     low, high = (cell.time_ci_s[0], cell.time_ci_s[-1]) if cell.time_ci_s else (None, None)
+    row["roofline_share"] = cell.roofline_share
     return row | {"notes": "; ".join(cell.notes), "time_low_s": low, "time_high_s": high}
 
 

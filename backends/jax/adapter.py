@@ -14,6 +14,7 @@ from gradmark.backends.adapter import (
     Arrays,
     Binder,
     Call,
+    NoDeviceError,
     Objective,
     PullBack,
     Stopper,
@@ -37,7 +38,14 @@ class JaxAdapter(Adapter):
     compiles_closures = True
 
     def set_up(self) -> Namespace:
-        jax.config.update("jax_platforms", "cpu")
+        jax.config.update("jax_platforms", self.settings.device)
+        if self.settings.device == "cuda":
+            jax.config.update("jax_default_matmul_precision", "highest")  # no TF32, as in PyTorch
+            try:
+                jax.devices("cuda")
+            except (RuntimeError, AssertionError) as error:
+                why = "".join(str(error).splitlines()[:1]) or "it has no CUDA plug-in"
+                raise NoDeviceError(f"JAX finds no GPU ({why}): install gradmark[cuda]") from None
         jax.config.update("jax_enable_x64", self.settings.dtype == "float64")
         self._compilations = 0
         self._stops = Stops() if self.settings.reference else None
@@ -55,6 +63,23 @@ class JaxAdapter(Adapter):
                 f"use --dtype float64, and leave jax_enable_x64 alone"
             )
         return placed
+
+    def is_on_device(self, array: Array) -> bool:
+        if self.settings.device == "cpu":
+            return True
+        return isinstance(array, jax.Array) and all(d.platform == "gpu" for d in array.devices())
+
+    def device_peak(self, call: Call) -> int | None:
+        """Its peak cannot be reset, so ballast first raises what is in use to that."""
+        stats = jax.devices()[0].memory_stats
+        if not (found := stats()):
+            return None
+        ballast = []
+        while (gap := found["peak_bytes_in_use"] - found["bytes_in_use"]) > 0:
+            ballast.append(self.wait(jax.device_put(np.zeros(gap, np.uint8))))
+            found = stats()
+        call()
+        return int(stats()["peak_bytes_in_use"] - found["bytes_in_use"])
 
     def wait(self, result: Any) -> Any:
         return jax.block_until_ready(result)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.backends.adapter import Adapter, Call, MalformedResultError
+from gradmark.backends.adapter import Adapter, Call, MalformedResultError, UnsupportedError
 from gradmark.backends.arguments import Arguments, Signature
 from gradmark.problems.definition import Implementation
 from gradmark.problems.operators import Operator
@@ -69,13 +69,20 @@ class Operation(ABC):
         return
 
     def _host(self, array: Any, what: str | None = None) -> Host:
+        what = what or self.task.operator.noun
         try:
             host = self.adapter.get(array)
         except (TypeError, ValueError):
             host = np.empty(0, object)
         if host.dtype.kind not in "fciub":
-            what = what or self.task.operator.noun
             raise MalformedResultError(f"the {what} is a {type(array).__name__}, not an array")
+        # A rule may well hand back its value as a number, but not its derivative.
+        is_aside = what == "value" and self.task.operator.order
+        if not (is_aside or self.adapter.is_on_device(array)):
+            raise UnsupportedError(
+                f"its {what} is not on the GPU, so it is no GPU cell: keep the arrays there, "
+                f"or use --device cpu"
+            )
         return host.copy()  # a rule may hand out the same buffer again
 
     def _pulled(self, arrays: Iterable[Any]) -> list[Host]:

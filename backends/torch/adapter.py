@@ -15,6 +15,7 @@ from gradmark.backends.adapter import (
     Arrays,
     Binder,
     Call,
+    NoDeviceError,
     Objective,
     PullBack,
     Stopper,
@@ -57,10 +58,27 @@ class TorchAdapter(Adapter):
         torch.set_num_threads(self.settings.threads)
         torch.set_default_dtype(getattr(torch, self.settings.dtype))
         self._compiled_at_start = self._eager_calls = 0
+        self.asynchronous = self.settings.device == "cuda"
+        if self.asynchronous:
+            _start_cuda(self.settings.dtype)
         return xp.make()
 
     def put(self, array: Host) -> Array:
-        return torch.from_numpy(array)
+        return torch.from_numpy(array).to(self.settings.device)
+
+    def is_on_device(self, array: Array) -> bool:
+        return not self.asynchronous or (isinstance(array, torch.Tensor) and array.is_cuda)
+
+    def device_peak(self, call: Call) -> int | None:
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        call()
+        return torch.cuda.max_memory_allocated() - before
+
+    def wait(self, result: Any) -> Any:
+        if self.asynchronous:
+            torch.cuda.synchronize()
+        return result
 
     def track(self, array: Array) -> Array:
         return array.requires_grad_()
@@ -152,7 +170,7 @@ class TorchAdapter(Adapter):
         return notes
 
     def profile(self, bind: Callable[[], Call], calls: int, locate: Locate) -> list[Span]:
-        return tracing.profile(bind, calls, locate, self.settings.backend.compiled)
+        return tracing.profile(bind, calls, locate, self.settings)
 
     def watch(
         self, objective: Objective, arguments: tuple[Arrays, Arrays], see: Watcher, locate: Locate
@@ -198,6 +216,16 @@ class TorchAdapter(Adapter):
             return lambda: (value, backward())
 
         return bind
+
+
+def _start_cuda(dtype: str) -> None:
+    if not torch.cuda.is_available():
+        why = "check the driver" if torch.version.cuda else "this build has no CUDA, so install one"
+        raise NoDeviceError(f"PyTorch finds no GPU: {why}")
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    # Not set_default_device, which puts a Python call in front of every operation.
+    kind = "torch.cuda.FloatTensor" if dtype == "float32" else "torch.cuda.DoubleTensor"
+    torch.set_default_tensor_type(kind)
 
 
 def _dynamo_counter(name: str) -> Any:

@@ -8,7 +8,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.profiler import ProfilerActivity, record_function
 
-from gradmark.backends.adapter import Call
+from gradmark.backends.adapter import Call, Settings
 from gradmark.backends.tracing import Locate, Phase, Span, Step, Watcher, stack
 from gradmark.problems import trees
 
@@ -31,10 +31,10 @@ class _Lines(TorchFunctionMode):
             return func(*args, **(kwargs or {}))
 
 
-def profile(bind: Callable[[], Call], calls: int, locate: Locate, compiled: bool) -> list[Span]:
-    lines, on_gpu = _Lines(locate), torch.get_default_device().type == "cuda"
+def profile(bind: Callable[[], Call], calls: int, locate: Locate, settings: Settings) -> list[Span]:
+    lines, on_gpu = _Lines(locate), settings.device == "cuda"
     activities = [ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * on_gpu]
-    # A mode would make the compiler start again.
+    compiled = settings.backend.compiled  # then a mode would make the compiler start again
     with torch.profiler.profile(activities=activities) as run, nullcontext() if compiled else lines:
         with record_function(_BINDING):  # for the lines of a pullback's forward pass
             call = bind()

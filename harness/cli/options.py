@@ -45,7 +45,9 @@ def _given(
         list[str] | None, option("--dtype", "NAME", "float64 (default) or float32.")
     ] = None,
     threads: Annotated[list[str] | None, option("--threads", "N", "Default: 1.")] = None,
-    device: Annotated[list[str] | None, option("--device", "NAME", "Default: cpu.")] = None,
+    device: Annotated[
+        list[str] | None, option("--device", "NAME", "cpu (default) or cuda.")
+    ] = None,
     seed: Annotated[int | None, option("--seed", "N", "For the inputs. Default: 0.")] = None,
     env: Annotated[
         list[str] | None, option("--env", "K=V", "Set a variable in the workers; K= unsets it.")

@@ -14,7 +14,7 @@ from gradmark.results.replicates import Replicates
 from gradmark.results.thresholds import Thresholds
 
 PROCESSES_A_HEAT = (3, 2, 3, 4)  # a side; the last repeats, for looks at 3, 5, 8, 12, 16, ...
-PROTOCOL = Protocol(function_alone=False, jobs=1, fewest_rounds=60, most_seconds=0)
+PROTOCOL = Protocol(function_alone=False, roofline=False, jobs=1, fewest_rounds=60, most_seconds=0)
 
 
 class Duel:

@@ -194,7 +194,8 @@ class Entrant:
         cell.compile_s = max(0.0, self._cold["seconds"] - usual)
         cell.cpu_share = main.usual("cpu_share")
         cell.page_faults = main.usual("page_faults") / share
-        cell.notes += self._crowding(cell.cpu_share)
+        if cell.identity.device == "cpu":
+            cell.notes += self._crowding(cell.cpu_share)
         cell.uneven = main.uneven
         if cell.uneven:
             cell.notes.append("some calls take far longer than others, so its time is their mean")

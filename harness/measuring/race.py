@@ -10,6 +10,7 @@ from gradmark.errors import CellError
 from gradmark.measuring.entrant import Entrant
 from gradmark.measuring.jobs import Jobs
 from gradmark.measuring.references import Entry, References
+from gradmark.measuring.roofline import Rooflines
 from gradmark.measuring.rounds import Rounds
 from gradmark.measuring.series import Series
 from gradmark.measuring.track import Track
@@ -25,6 +26,7 @@ class Protocol:
     timed: bool = True
     profiled: bool = False
     function_alone: bool = True
+    roofline: bool = True
     jobs: int = 3  # how often a short workload is run
     fewest_rounds: int = 60
     # After those, rounds go on until every time has settled, or this budget is spent.
@@ -44,6 +46,7 @@ class Race:
         self._track, self._references = track, references
         self._protocol, self._progress = protocol, progress
         self._entrants = [Entrant(track, site, planned) for site, planned in entries]
+        self._rooflines = Rooflines(track)
         self._unreported = list(self._entrants)
 
     @property
@@ -185,4 +188,5 @@ class Race:
         if self._protocol.timed:
             entrant.measure_memory()
             entrant.record()
+            entrant.cell.roofline = self._rooflines.of(entrant) if self._protocol.roofline else None
         entrant.close()

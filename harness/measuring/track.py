@@ -24,7 +24,7 @@ GRACE_S = 15.0
 
 class Track:
     def __init__(self, selection: Selection) -> None:
-        self.seed = selection.seed
+        self.seed, self.devices = selection.seed, selection.devices
         limit = selection.max_memory or room.default_limit()
         self.limits = Limits(selection.timeout, limit, room.reserve())
         self.cores = Cores(max(selection.threads))

@@ -28,6 +28,7 @@ def serve(channel: socket.socket) -> None:
         "sample": runner.sample,
         "recheck": runner.recheck,
         "memory": runner.memory,
+        "rates": runner.rates,
         "profile": runner.profile,
         "job": runner.job,
         "job_outputs": runner.job_outputs,

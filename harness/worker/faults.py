@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from gradmark.backends.adapter import (
     Adapter,
     MalformedResultError,
+    NoDeviceError,
     Settings,
     UnsupportedError,
     load_adapter,
@@ -42,6 +43,10 @@ def start_adapter(settings: Settings) -> Adapter:
         adapter = load_adapter(settings)
         if not settings.reference:
             adapter.warm_up()
+    except NoDeviceError as error:
+        raise CellError("unavailable", str(error)) from error
+    except UnsupportedError as error:
+        raise CellError("unsupported", str(error)) from error
     except ImportError as error:
         reason = f"{family.name} cannot be imported ({error}): {family.install}"
         raise CellError("unavailable", reason) from error

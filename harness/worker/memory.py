@@ -6,7 +6,7 @@ import threading
 from contextlib import closing
 from pathlib import Path
 
-from gradmark.backends.adapter import Call
+from gradmark.backends.adapter import Adapter, Call
 
 CALLS = 3  # the least of these leaves out one-off allocations, such as a new arena of Python's
 POLL_S = 0.001
@@ -25,6 +25,12 @@ def peak_bytes(
         return max(_rise_in_resident_size(call) for _ in range(calls)), "rss (coarse)"
     except ImportError:
         return None, None
+
+
+def on_device(adapter: Adapter, call: Call, calls: int) -> tuple[int | None, str | None]:
+    gc.collect()
+    peaks = [peak for _ in range(calls) if (peak := adapter.device_peak(call)) is not None]
+    return (min(peaks), "device allocator") if peaks else (None, None)
 
 
 def _at_the_allocator(call: Call, folder: str | None) -> int:

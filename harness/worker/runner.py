@@ -6,14 +6,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from gradmark.backends.adapter import Adapter, Settings
+from gradmark.backends.adapter import Adapter, Call, Settings
 from gradmark.backends.catalogue import BACKENDS
 from gradmark.backends.operators import make_operation
 from gradmark.checking.probes import Probe
 from gradmark.errors import CellError
 from gradmark.locating import at_users_line
 from gradmark.problems.loading import load_problems
-from gradmark.worker import memory, parcels, profiling, timing
+from gradmark.worker import memory, parcels, profiling, roofline, timing
 from gradmark.worker.faults import start_adapter
 from gradmark.worker.job import Job
 from gradmark.worker.subject import Subject
@@ -126,7 +126,7 @@ class Runner:
         return asdict(self._subjects["main"].check(self._probes()[:1]))
 
     def memory(self) -> tuple[int | None, str | None]:
-        return memory.peak_bytes(self._subjects["main"].call, str(Path(self._reference).parent))
+        return self._peak(self._subjects["main"].call, memory.CALLS)
 
     def profile(self) -> dict[str, Any]:
         return profiling.profile(self._subjects["main"])
@@ -151,8 +151,17 @@ class Runner:
 
     def job_memory(self) -> tuple[int | None, str | None, bool]:
         """And whether that is of the whole job."""
-        metered = memory.peak_bytes(self._job.again(), str(Path(self._reference).parent), calls=1)
-        return *metered, self._job.metered_whole
+        return *self._peak(self._job.again(), calls=1), self._job.metered_whole
+
+    def rates(self, working_bytes: float) -> dict[str, float]:
+        assert self.adapter
+        return roofline.rates(self.adapter, working_bytes)
+
+    def _peak(self, call: Call, calls: int) -> tuple[int | None, str | None]:
+        assert self.adapter
+        if self.adapter.settings.device != "cpu":
+            return memory.on_device(self.adapter, call, calls)
+        return memory.peak_bytes(call, str(Path(self._reference).parent), calls)
 
     def _subject(self, variant: str, op: str, options: dict[str, Any]) -> Subject:
         assert self.adapter

@@ -8,7 +8,18 @@ from typing import Any
 from gradmark.problems.description import describe
 from gradmark.problems.loading import load_problems
 
-LIBRARIES = ("numpy", "scipy", "jax", "jaxlib", "torch", "autograd", "numba", "llvmlite", "memray")
+LIBRARIES = (
+    "numpy",
+    "scipy",
+    "jax",
+    "jaxlib",
+    "torch",
+    "autograd",
+    "numba",
+    "numba-cuda",
+    "llvmlite",
+    "memray",
+)
 
 
 def describe_source(source: str) -> list[dict[str, Any]]:

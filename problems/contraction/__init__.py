@@ -11,6 +11,7 @@ from gradmark.problems.lazy import LazyModule
 from gradmark.problems.types import Array, Namespace
 
 kernels = LazyModule("gradmark.problems.contraction.kernels")
+cuda = LazyModule("gradmark.problems.contraction.cuda")
 
 
 def _axes(source: str, target: str) -> list[int]:
@@ -81,9 +82,19 @@ def by_hand(xp: Namespace, W: Array, v: Array, layout: str) -> tuple[Array, Arra
 
 @contraction.rule(using="numba")
 def fused(W: Array, v: Array, layout: str) -> Array:
-    return kernels.LOSS_AND_GRADIENT[layout](W, v)
+    return kernels.loss_and_gradient(W, v, layout)
+
+
+@contraction.rule(using="numba", device="cuda")
+def on_cuda(W: Array, v: Array, layout: str) -> Array:
+    return cuda.loss_and_gradient(W, v, layout)
 
 
 @contraction.rule(using="numba", op="value")
 def fused_value(W: Array, v: Array, layout: str) -> Array:
-    return kernels.LOSS[layout](W, v)
+    return kernels.loss(W, v, layout)
+
+
+@contraction.cost
+def least(W: Array, v: Array) -> dict[str, int]:
+    return {"flops": 3 * W.size, "bytes": 2 * W.nbytes + v.nbytes}

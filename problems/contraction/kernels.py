@@ -1,11 +1,17 @@
 """The contraction in Numba. Each layout is read, and its gradient written, in stored order."""
 
+import math
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
+from gradmark.problems import simd
 from gradmark.problems.jit import kernel
 from gradmark.problems.point import Host
+from gradmark.problems.room import aligned, room_like
+
+Kernel = Callable[[Host, Host, Host], tuple[float, Host]]  # of W, v and the room for the gradient
 
 
 @kernel
@@ -22,7 +28,8 @@ def _scale_into(out: Host, factor: float, a: Host) -> None:
         out[n] = factor * a[n]
 
 
-def _for_rows_along_l(j_first: bool, with_gradient: bool) -> Callable[[Host, Host], object]:
+@cache
+def _for_rows_along_l(j_first: bool, with_gradient: bool) -> Kernel:
     """For `ijkl` (`j_first`) and `ikjl`: each entry of C is a few dot products of whole rows."""
 
     @kernel
@@ -30,8 +37,8 @@ def _for_rows_along_l(j_first: bool, with_gradient: bool) -> Callable[[Host, Hos
         return W[i, j, k] if j_first else W[i, k, j]  # type: ignore[no-any-return]
 
     @kernel
-    def run(W: Host, v: Host) -> tuple[float, Host]:
-        gradient = np.empty_like(W) if with_gradient else W
+    def run(W: Host, v: Host, room: Host) -> tuple[float, Host]:
+        gradient = aligned(room, W.shape) if with_gradient else W
         loss = 0.0
         for i in range(W.shape[0]):
             for k in range(W.shape[2 if j_first else 1]):
@@ -44,46 +51,56 @@ def _for_rows_along_l(j_first: bool, with_gradient: bool) -> Callable[[Host, Hos
                         _scale_into(row(gradient, i, j, k), C + C, v[j])
         return loss, gradient
 
-    return run if with_gradient else lambda W, v: run(W, v)[0]
+    return run
 
 
-@kernel
-def _lkji_product(W: Host, v: Host) -> Host:
-    """C as [k, i]."""
-    C = np.zeros((W.shape[1], W.shape[3]), W.dtype)
-    for last in range(W.shape[0]):
-        for k in range(W.shape[1]):
-            for j in range(W.shape[2]):
-                for i in range(W.shape[3]):
-                    C[k, i] += W[last, k, j, i] * v[j, last]
-    return C
+@cache
+def _for_l_first(period: int, with_gradient: bool) -> Kernel:
+    """For `lkji`, whose rows are short: v is spread over a `period` of j × i, which repeats."""
+    lanes = math.gcd(period, 8)
+
+    @kernel
+    def run(W: Host, v: Host, room: Host) -> tuple[float, Host]:
+        gradient = aligned(room, W.shape) if with_gradient else W
+        ls, ks, js, is_ = W.shape
+        spread, parts = np.empty((ls, js, is_), W.dtype), np.zeros((ks, js, is_), W.dtype)
+        for j in range(js):
+            for i in range(is_):
+                for last in range(ls):
+                    spread[last, j, i] = v[j, last]
+        for last in range(ls):
+            for at in range(0, period, lanes):
+                weights = simd.load(spread, last * period + at, lanes)
+                for k in range(ks):
+                    entries = simd.load(W, (last * ks + k) * period + at, lanes)
+                    simd.add_to(parts, k * period + at, weights * entries)
+        loss = 0.0
+        for k in range(ks):
+            for i in range(is_):
+                C = parts[k, :, i].sum()
+                loss += C * C
+                for j in range(js):
+                    parts[k, j, i] = C + C
+        for last in range(ls if with_gradient else 0):
+            for at in range(0, period, lanes):
+                weights = simd.load(spread, last * period + at, lanes)
+                for k in range(ks):
+                    entries = weights * simd.load(parts, k * period + at, lanes)
+                    simd.store(gradient, (last * ks + k) * period + at, entries)
+        return loss, gradient
+
+    return run
 
 
-@kernel
-def _lkji_loss(W: Host, v: Host) -> float:
-    C = _lkji_product(W, v).ravel()
-    return _dot(C, C)
+def _chosen(W: Host, layout: str, with_gradient: bool) -> Kernel:
+    if layout == "lkji":
+        return _for_l_first(W.shape[2] * W.shape[3], with_gradient)
+    return _for_rows_along_l(layout == "ijkl", with_gradient)
 
 
-@kernel
-def _lkji_loss_and_gradient(W: Host, v: Host) -> tuple[float, Host]:
-    C = _lkji_product(W, v)
-    gradient = np.empty_like(W)
-    for last in range(W.shape[0]):
-        for k in range(W.shape[1]):
-            for j in range(W.shape[2]):
-                for i in range(W.shape[3]):
-                    gradient[last, k, j, i] = (C[k, i] + C[k, i]) * v[j, last]
-    return _dot(C.ravel(), C.ravel()), gradient
+def loss(W: Host, v: Host, layout: str) -> float:
+    return _chosen(W, layout, False)(W, v, v[0])[0]
 
 
-LOSS = {
-    "ijkl": _for_rows_along_l(j_first=True, with_gradient=False),
-    "ikjl": _for_rows_along_l(j_first=False, with_gradient=False),
-    "lkji": _lkji_loss,
-}
-LOSS_AND_GRADIENT = {
-    "ijkl": _for_rows_along_l(j_first=True, with_gradient=True),
-    "ikjl": _for_rows_along_l(j_first=False, with_gradient=True),
-    "lkji": _lkji_loss_and_gradient,
-}
+def loss_and_gradient(W: Host, v: Host, layout: str) -> tuple[float, Host]:
+    return _chosen(W, layout, True)(W, v, room_like(W))

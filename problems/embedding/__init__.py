@@ -11,6 +11,7 @@ from gradmark.problems.lazy import LazyModule
 from gradmark.problems.types import Array, Namespace
 
 kernels = LazyModule("gradmark.problems.embedding.kernels")
+cuda = LazyModule("gradmark.problems.embedding.cuda")
 
 
 def inputs(
@@ -66,6 +67,11 @@ def element_wise(table: Array, index: Array, upstream: Array) -> Array:
     return kernels.loss_and_gradient(table, index, upstream)
 
 
+@embedding.rule(using="numba", device="cuda")
+def on_cuda(table: Array, index: Array, upstream: Array) -> Array:
+    return cuda.loss_and_gradient(table, index, upstream)
+
+
 @embedding.rule(using="numba", op="value")
 def element_wise_value(table: Array, index: Array, upstream: Array) -> Array:
     return kernels.loss(table, index, upstream)
@@ -80,4 +86,13 @@ def scatter_add_pullback(
 
 @embedding.rule(using="numba", op="pullback")
 def element_wise_pullback(table: Array, index: Array, upstream: Array, cotangent: Array) -> Array:
-    return kernels.pull_back(len(table), index, upstream, cotangent)
+    return kernels.pull_back(table, index, upstream, cotangent)
+
+
+@embedding.cost
+def least(table: Array, index: Array, upstream: Array) -> dict[str, int]:
+    read = len(np.unique(index)) * table[0].nbytes
+    return {
+        "flops": upstream.size + 2 * min(table.size, upstream.size),
+        "bytes": upstream.nbytes + 4 * index.size + table.nbytes + read,
+    }

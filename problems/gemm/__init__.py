@@ -59,3 +59,8 @@ def loops(W: Array, x: Array) -> Array:
 @gemm.rule(using="numba", op="value")
 def blas_value(W: Array, x: Array) -> Array:
     return kernels.blas_loss(W, x)
+
+
+@gemm.cost
+def least(W: Array, x: Array) -> dict[str, int]:
+    return {"flops": 4 * W.size * x.shape[1], "bytes": 2 * W.nbytes + x.nbytes}

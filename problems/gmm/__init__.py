@@ -104,3 +104,13 @@ def blocked_value(
     alpha: Array, mu: Array, q: Array, lower: Array, x: Array, m: int, gamma: float, constant: float
 ) -> Array:
     return constant + kernels.objective(alpha, mu, q, lower, x, m, gamma, False)[0]
+
+
+@gmm.cost
+def least(mu: Array, x: Array) -> dict[str, int]:
+    """Two triangular products for each point and component, and an exponential of 20 flops."""
+    k, d = mu.shape
+    return {
+        "flops": len(x) * k * (2 * d * (d + 1) + 6 * d + 20),
+        "bytes": x.nbytes + (d + 3) * mu.nbytes,
+    }

@@ -94,3 +94,9 @@ def sampler(
         "shapes": len({len(state["mask"]) for state in states.values()}),
         "components": np.array(walk),
     }
+
+
+@mixture.cost
+def least(mask: Array, x: Array) -> dict[str, int]:
+    """An exponential is counted as 20 flops."""
+    return {"flops": 32 * len(x) * int(mask.sum()), "bytes": x.nbytes}

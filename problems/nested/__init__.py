@@ -71,3 +71,9 @@ def fused(layers: Layers, x: Array) -> tuple[Array, Layers]:
 @nested.rule(using="numba", op="value")
 def fused_value(layers: Layers, x: Array) -> Array:
     return kernels.loss(layers["W1"], layers["b1"], layers["W2"], x)
+
+
+@nested.cost
+def least(layers: Layers, x: Array) -> dict[str, int]:
+    """A tanh is counted as 20 flops."""
+    return {"flops": 30 * len(x) * len(layers["b1"]), "bytes": x.nbytes}

@@ -112,3 +112,8 @@ def fused(start: Array, target: Array, steps: int) -> Array:
 @ode.rule(using="numba", op="value")
 def fused_value(start: Array, target: Array, steps: int) -> Array:
     return kernels.loss(start, target, steps, FORCING)
+
+
+@ode.cost
+def least(start: Array, steps: int) -> dict[str, int]:
+    return {"flops": 4 * steps * len(start) * 20, "bytes": 3 * start.nbytes}

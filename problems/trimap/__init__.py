@@ -11,6 +11,7 @@ from gradmark.problems.markers import OrFile
 from gradmark.problems.types import Array, Namespace
 
 kernels = LazyModule("gradmark.problems.trimap.kernels")
+cuda = LazyModule("gradmark.problems.trimap.cuda")
 
 EARLY_STEPS = 250  # with less momentum
 
@@ -76,6 +77,11 @@ def fused(Y: Array, i: Array, j: Array, k: Array, w: Array) -> Array:
     return kernels.loss_and_gradient(Y, i, j, k, w)
 
 
+@trimap.rule(using="numba", device="cuda")
+def on_cuda(Y: Array, i: Array, j: Array, k: Array, w: Array) -> Array:
+    return cuda.loss_and_gradient(Y, i, j, k, w)
+
+
 @trimap.rule(using="numba", op="value")
 def fused_value(Y: Array, i: Array, j: Array, k: Array, w: Array) -> Array:
     return kernels.loss(Y, i, j, k, w)
@@ -107,4 +113,13 @@ def judge(embedding: Array, points: Array, labels: Array) -> dict[str, Any]:
         "global_score": scores.global_score(embedding, points),
         "accuracy": None if labels is None else scores.neighbour_accuracy(embedding, labels),
         "labels": labels,
+    }
+
+
+@trimap.cost
+def least(Y: Array, w: Array) -> dict[str, int]:
+    """With indices of four bytes, as JAX has them in float32."""
+    return {
+        "flops": len(w) * (12 * Y.shape[1] + 8),
+        "bytes": 2 * Y.nbytes + w.nbytes + 3 * 4 * len(w),
     }

@@ -1,0 +1,1 @@
+"""Numba, for rules alone."""

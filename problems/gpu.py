@@ -1,0 +1,55 @@
+"""What the CUDA kernels share. They use nothing that Numba's simulator lacks."""
+
+from typing import Any
+
+import numpy as np
+from numba import cuda, float64
+
+from gradmark.problems.types import Array
+
+THREADS = 256  # a block's; a power of two
+
+
+def blocks_for(threads: int) -> int:
+    return max(1, -(-threads // THREADS))
+
+
+@cuda.jit(device=True)
+def block_sum(value: float) -> Any:
+    """Every thread of the block must call it, and each gets the sum."""
+    shared, me = cuda.shared.array(THREADS, float64), cuda.threadIdx.x
+    shared[me] = value
+    cuda.syncthreads()
+    stride = THREADS // 2
+    while stride:
+        if me < stride:
+            shared[me] += shared[me + stride]
+        cuda.syncthreads()
+        stride //= 2
+    return shared[0]
+
+
+@cuda.jit(device=True)
+def add_to_loss(loss: Array, value: float) -> None:
+    """One atomic addition a block."""
+    total = block_sum(value)
+    if cuda.threadIdx.x == 0:
+        cuda.atomic.add(loss, 0, total)
+
+
+@cuda.jit
+def _clear(loss: Array, gradient: Array, count: int) -> None:
+    at = cuda.grid(1)
+    if at == 0:
+        loss[0] = 0
+    if at < count:
+        gradient.flat[at] = 0
+
+
+def results_like(variable: Array, cleared: bool = True) -> tuple[Array, Array]:
+    """A loss of zero, and room for the gradient, on the device."""
+    loss = cuda.device_array(1, np.float64)
+    gradient = cuda.device_array(variable.shape, variable.dtype)
+    count = gradient.size * cleared
+    _clear[blocks_for(count), THREADS](loss, gradient, count)
+    return loss, gradient
