@@ -1,11 +1,10 @@
 """What a framework reports of the inside of a call: where its time goes, and what it makes."""
 
-import itertools
 import linecache
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import FrameType
 from typing import Any, Literal
 
@@ -47,16 +46,30 @@ def stack() -> Iterator[tuple[str, int]]:
 
 def by_line(call: Callable[[], object], calls: int, locate: Locate) -> list[Span]:
     """For a library with no profiler: each of the problem's own lines is an operation."""
-    marks: list[tuple[float, tuple[str, int] | None]] = []
+    spans: list[Span] = []
+    running: list[Span | None] = []  # the current line of each function that has been entered
+    since = time.perf_counter()
 
     def on_line(frame: FrameType, event: str, _: Any) -> Any:
+        nonlocal since
         now = time.perf_counter()
-        here = frame.f_back if event == "return" else frame
-        marks.append((now, here and locate([(here.f_code.co_filename, here.f_lineno)])))
+        if running and (line := running[-1]):
+            running[-1] = line = replace(line, seconds=line.seconds + now - since)
+            if event in ("line", "return"):
+                spans.append(replace(line, whole_s=now - line.start_s))
+        if event == "call":
+            running.append(None)
+        elif event == "return":
+            running.pop()
+        elif event == "line":
+            place = frame.f_code.co_filename, frame.f_lineno
+            running[-1] = Span(linecache.getline(*place).strip(), now, 0.0, frame=place)
+        since = time.perf_counter()
         return on_line
 
-    def on_call(frame: FrameType, *_: Any) -> Any:
-        return on_line if locate([(frame.f_code.co_filename, frame.f_lineno)]) else None
+    def on_call(frame: FrameType, event: str, _: Any) -> Any:
+        is_ours = locate([(frame.f_code.co_filename, frame.f_lineno)])
+        return on_line(frame, event, None) if is_ours else None
 
     sys.settrace(on_call)
     try:
@@ -64,8 +77,4 @@ def by_line(call: Callable[[], object], calls: int, locate: Locate) -> list[Span
             call()
     finally:
         sys.settrace(None)
-    return [
-        Span(linecache.getline(*frame).strip(), start, end - start, frame=frame)
-        for (start, frame), (end, _) in itertools.pairwise(marks)
-        if frame
-    ]
+    return spans

@@ -5,7 +5,7 @@ import os
 import sys
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from rich.console import Console
 
@@ -13,6 +13,7 @@ from gradmark import running, shorthand
 from gradmark.errors import UsageError
 from gradmark.problems.shipping import SHIPPED
 from gradmark.progress import ProgressBar
+from gradmark.recording import Observer
 from gradmark.reports.columns import WIDTH
 from gradmark.reports.fragment import run_fragment
 from gradmark.reports.terminal import print_run
@@ -50,6 +51,8 @@ def run(
     *,
     out: str | os.PathLike[str] | None = None,
     progress: bool = True,
+    scheduler: Any = None,
+    client: Any = None,
     **options: Unpack[shorthand.Options],
 ) -> Run:
     """Check, time and store a problem, as `bench run` does.
@@ -57,6 +60,8 @@ def run(
     `problem` is a decorated function, a built-in name or a file. The other arguments are the
     command's options; `params` and `options` are dicts, and a list sweeps. A failed cell is a row,
     and bad usage raises `gradmark.UsageError`.
+
+    `client`, a Dask client, or `scheduler`, a client or an address, spreads it over a cluster.
     """
     if SHIPPED in os.environ:  # or each worker would start workers of its own, without end
         raise UsageError(
@@ -64,11 +69,11 @@ def run(
             '`if __name__ == "__main__":`'
         )
     selection, objects = shorthand.select(problem, backend, **options)
-    request = running.Request(selection, ["python", *sys.argv], objects=objects)
+    request = running.Request(
+        selection, ["python", *sys.argv], objects=objects, scheduler=client or scheduler
+    )
     with ProgressBar() as bar:
-        done = running.start(
-            request, Path(out) if out else None, bar if progress else running.Observer()
-        )
+        done = running.start(request, Path(out) if out else None, bar if progress else Observer())
     return Run(**vars(done))
 
 

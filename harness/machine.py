@@ -28,7 +28,7 @@ def environment(
     devices: Container[str],
 ) -> dict[str, Any]:
     facts = {
-        "host": os.environ.get("GRADMARK_HOST") or platform.node(),
+        "host": host_name(),
         "cpu": _cpu_model(),
         "cores": os.cpu_count(),
         "memory_bytes": psutil.virtual_memory().total,
@@ -44,6 +44,10 @@ def environment(
     }
     name = hashlib.sha256(canonical(facts).encode()).hexdigest()[:12]
     return {"kind": "environment", "id": name, **facts}
+
+
+def host_name() -> str:
+    return os.environ.get("GRADMARK_HOST") or platform.node()
 
 
 def git_state(folder: Path) -> dict[str, Any] | None:

@@ -1,6 +1,6 @@
 """From a selection and the problems' descriptions to races of cells. Nothing is run here."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from gradmark.results.cell import Cell, Identity, Status, canonical
 from gradmark.selection import Selection
 
 DTYPES = ("float64", "float32")
+_SKIPPED = "skipped, since it"
 _EXHAUSTED = {"timeout": ("timed out", "--timeout"), "oom": ("ran out of memory", "--max-memory")}
 
 
@@ -111,9 +112,14 @@ def _check_libraries(problems: Sequence[Description]) -> None:
                 raise unknown(f"using= on the {each.kind} {each.name},", each.using, families)
 
 
-def spare_hopeless(race: Race, earlier: Sequence[Cell]) -> Race:
+def exhausted(cells: Iterable[Cell]) -> list[Cell]:
+    """Those that ran out of time or memory themselves."""
+    found = (cell for cell in cells if cell.status in _EXHAUSTED)
+    return [cell for cell in found if not (cell.reason or "").startswith(_SKIPPED)]
+
+
+def spare_hopeless(race: Race, exhausted: Sequence[Cell]) -> Race:
     """Refuse each cell that has run out of time or memory at a smaller size."""
-    exhausted = [cell for cell in earlier if cell.status in _EXHAUSTED]
 
     def spared(planned: PlannedCell) -> PlannedCell:
         it = planned.identity
@@ -124,7 +130,7 @@ def spare_hopeless(race: Race, earlier: Sequence[Cell]) -> Race:
             ):
                 at = " ".join(f"{k}={v}" for k, v in smaller.items() if it.params.get(k) != v)
                 what, flag = _EXHAUSTED[cell.status]
-                reason = f"skipped, since it {what} at {at}: raise {flag}"
+                reason = f"{_SKIPPED} {what} at {at}: raise {flag}"
                 return replace(planned, refusal=(cell.status, reason))
         return planned
 

@@ -6,8 +6,8 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
+from gradmark.recording import Observer
 from gradmark.reports.labels import plain
-from gradmark.running import Observer
 
 
 def say(message: str) -> None:

@@ -9,8 +9,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 from gradmark import machine, planning
+from gradmark.cluster.connection import connected
+from gradmark.cluster.host import Order
+from gradmark.cluster.luggage import Luggage
 from gradmark.errors import UsageError
-from gradmark.measuring.discovery import discover, libraries
+from gradmark.measuring.discovery import discover, environment_of
 from gradmark.measuring.race import Protocol, Race
 from gradmark.measuring.references import References
 from gradmark.measuring.site import Site
@@ -18,6 +21,7 @@ from gradmark.measuring.track import Track
 from gradmark.problems import shipping
 from gradmark.problems.definition import Problem
 from gradmark.problems.description import Description
+from gradmark.recording import Observer, Recorder
 from gradmark.results import store
 from gradmark.results.cell import Cell
 from gradmark.results.run import Run
@@ -28,42 +32,29 @@ ADJUSTABLE_ON_RESUME = ("timeout", "max_memory")
 Kind = Literal["run", "check", "profile"]  # the command, of which only the first times anything
 
 
-class Observer:
-    """Told how a run is going. This one says nothing."""
-
-    def opened(self, run: Run) -> None:
-        """The record exists, and holds any cells that an earlier attempt finished."""
-
-    def progress(self, share: float, doing: str) -> None:
-        """`share` of the whole is done."""
-
-    def raced(self, cells: list[Cell]) -> None:
-        """A race has ended, and is stored."""
-
-    def warn(self, message: str) -> None:
-        """Something is amiss, and the run goes on."""
-
-
 @dataclass(frozen=True)
 class Request:
     selection: Selection
     command: Sequence[str]
     kind: Kind = "run"
     objects: Sequence[Problem] = ()  # the selection's problems that live in this process
+    scheduler: Any = None  # a Dask client, or a scheduler's address
 
 
 def start(request: Request, out: Path | None, observer: Observer) -> Run:
     selection = request.selection
-    with _ready(request) as (track, site):
+    with _ready(request) as (track, site), connected(request.scheduler) as client:
         problems = discover(track, site, selection.problems)
         races = planning.plan(problems, selection)
         facts = header(request, site, problems) | {"planned_cells": sum(map(len, races))}
         with closing(store.Writer.create(out or store.new_path(), facts)) as writer:
-            _run_races(track, site, dict(enumerate(races)), writer, observer)
+            _run_races(track, site, dict(enumerate(races)), writer, observer, client)
             return writer.run
 
 
-def resume(path: Path, given: Mapping[str, Any], kind: Kind, observer: Observer) -> Run:
+def resume(
+    path: Path, given: Mapping[str, Any], kind: Kind, observer: Observer, scheduler: Any = None
+) -> Run:
     """Finish a run. `given` are the fields of a Selection that the user repeated or changed."""
     stored = store.load(path)
     selection = _stored_selection(stored, given, kind)
@@ -71,7 +62,7 @@ def resume(path: Path, given: Mapping[str, Any], kind: Kind, observer: Observer)
     site = Site(folder=folder if folder.is_dir() else Path.cwd(), env=selection.env)
     for warning in stored.warnings:
         observer.warn(warning)
-    with Track(selection) as track:
+    with Track(selection) as track, connected(scheduler) as client:
         problems = discover(track, site, selection.problems)
         if [each.to_json() for each in problems] != stored.header["problems"]:
             observer.warn("the problems have changed since this run began; its old cells are kept")
@@ -83,7 +74,7 @@ def resume(path: Path, given: Mapping[str, Any], kind: Kind, observer: Observer)
         }
         again = {cell.identity for race in unfinished.values() for cell in race}
         with closing(store.Writer.reopen(path, lambda cell: cell.identity in again)) as writer:
-            _run_races(track, site, unfinished, writer, observer)
+            _run_races(track, site, unfinished, writer, observer, client)
             return writer.run
 
 
@@ -125,15 +116,6 @@ def header(request: Request, site: Site, problems: Sequence[Description]) -> dic
     }
 
 
-def environment_of(track: Track, site: Site) -> dict[str, Any]:
-    variables = site.environment(track.scratch / "unused")
-    return machine.environment(libraries(track, site), variables, site.env, track.devices)
-
-
-def place(cell: Cell, race: int, environment: Mapping[str, Any]) -> None:
-    cell.race, cell.host, cell.environment = race, environment["host"], environment["id"]
-
-
 def _stored_selection(stored: Run, given: Mapping[str, Any], kind: Kind) -> Selection:
     try:
         selection = Selection(**stored.header["selection"])
@@ -160,28 +142,27 @@ def _run_races(
     races: Mapping[int, planning.Race],
     writer: store.Writer,
     observer: Observer,
+    client: Any,
 ) -> None:
     observer.opened(writer.run)
     if not races:
         return
-    environment = environment_of(track, site)
-    if environment["id"] not in writer.run.environments:
-        writer.append(environment)
+    recorder = Recorder(writer, observer, sum(map(len, races.values())))
     protocol = Protocol(writer.run.timed, profiled=writer.run.kind == "profile")
-    total, done = sum(map(len, races.values())), 0
+    environment = environment_of(track, site)
+    if client:
+        from gradmark.cluster.dispatch import Dispatcher
 
-    def progress(before: int, planned: planning.Race, share: float, doing: str) -> None:
-        overall = (before + share * len(planned)) / total
-        observer.progress(overall, f"{planned[0].identity.problem}: {doing}")
-
+        luggage = Luggage.pack(site.folder, races.values())
+        order = Order(track.selection, protocol, luggage, shipping.parcels(track.scratch))
+        Dispatcher(client, order, environment, recorder).run(races)
+        return
+    recorder.store(0, environment, [])
     for number, planned in races.items():
         with closing(References(track)) as references:
-            entries = [(site, cell) for cell in planning.spare_hopeless(planned, writer.run.cells)]
-            race = Race(track, references, entries, protocol, partial(progress, done, planned))
+            entries = [(site, cell) for cell in recorder.spared(planned)]
+            race = Race(track, references, entries, protocol, partial(recorder.progress, planned))
             with closing(race.run()) as batches:
                 for cells in batches:
-                    for cell in cells:
-                        place(cell, number, environment)
-                    writer.append_cells(cells)
-        done += len(planned)
-        observer.raced(race.cells)
+                    recorder.store(number, environment, cells)
+        recorder.finish(race.cells)

@@ -42,6 +42,11 @@ def pack(problem: Problem, folder: Path) -> None:
     _path(folder, source_of(problem)).write_bytes(parcel)
 
 
+def parcels(folder: Path) -> dict[str, bytes]:
+    """All that was packed into a folder, by file name."""
+    return {path.name: path.read_bytes() for path in folder.glob("problem-*")}
+
+
 def unpack(source: str) -> Problem:
     path = _path(Path(os.environ[SHIPPED]), source)
     if not path.exists():

@@ -1,13 +1,12 @@
 """The words and the tables for a workload."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from gradmark.reports import units
-from gradmark.reports.labels import cell_name, variant_text
+from gradmark.reports.labels import assignments_text, cell_name, variant_text
 from gradmark.reports.tables import Table
 from gradmark.results import jobs
-from gradmark.results.cell import Cell, canonical
+from gradmark.results.cell import Cell
 from gradmark.results.ranking import Place, rank
 
 MOST_OUTPUTS = 4
@@ -58,30 +57,32 @@ def _recompilations(cells: Sequence[Cell], group: Sequence[Cell]) -> Table:
 
 
 def _contests(cells: Sequence[Cell]) -> Table:
-    """Where one backend and variant ran the job in several ways: the best against each other."""
-    rivals: dict[str, list[Cell]] = {}
+    """For each choice or option, the cells that differ in it alone: the best against each other."""
+    rivals: dict[tuple[str, str], list[Cell]] = {}
     for cell in cells:
-        rivals.setdefault(canonical([cell.identity.backend, cell.identity.variant]), []).append(
-            cell
-        )
+        for name in _ways(cell):
+            rest = {k: v for k, v in _ways(cell).items() if k != name}
+            variant = cell.identity.variant * _has_siblings(cell, cells)
+            whose = f"{cell.identity.backend} {variant} {assignments_text(rest)}"
+            rivals.setdefault((whose, name), []).append(cell)
     rows = []
-    for ways in rivals.values():
-        first, *others = rank(ways)
-        rows += [
-            [
-                first.cell.identity.backend,
-                *(_way(each.cell, ways) for each in (first, other)),
-                *_margin(first, other),
-            ]
-            for other in others
-        ]
-    headings = ["<backend", "<quickest", "<against", "by", "<ahead"]
-    return Table("Which way wins", headings, rows)
+    for (whose, name), some in sorted(rivals.items(), key=lambda item: item[0][::-1]):
+        first, *others = rank(some)
+        for other in others:
+            texts = (f"{name}={_ways(each.cell)[name]}" for each in (first, other))
+            rows.append([whose, *texts, *_margin(first, other)])
+    return Table("Which way wins", ["<on", "<quickest", "<against", "by", "<ahead"], rows)
 
 
-def _way(cell: Cell, ways: Sequence[Cell]) -> str:
-    unnamed = replace(cell, identity=replace(cell.identity, variant=""))
-    return variant_text(unnamed, ways)
+def _ways(cell: Cell) -> dict[str, object]:
+    return {name: cell.identity.params.get(name) for name in cell.choices} | {
+        **cell.identity.options
+    }
+
+
+def _has_siblings(cell: Cell, cells: Sequence[Cell]) -> bool:
+    it = cell.identity
+    return any(c.identity.backend == it.backend and c.identity.variant != it.variant for c in cells)
 
 
 def _margin(first: Place, other: Place) -> list[str]:
@@ -90,5 +91,5 @@ def _margin(first: Place, other: Place) -> list[str]:
     lead = jobs.lead(first.cell, other.cell)
     ahead = f"from call {lead.since}" if lead else ""
     if lead and lead.until:
-        ahead += f" to about {units.count_text(lead.until)}"
+        ahead += f" to ~{units.count_text(lead.until)}"
     return [units.times_text(other.slowdown), ahead]

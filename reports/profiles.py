@@ -8,6 +8,7 @@ from gradmark.reports.units import MISSING, seconds_text
 from gradmark.results.cell import Cell
 from gradmark.results.details import ProfileRow
 
+LONGEST_NAME = 48
 HEADINGS = ["<operation", "<pass", "<line", "count", "total", "min", "max", "mean", "share"]
 
 
@@ -32,7 +33,7 @@ def _table(cell: Cell, group: Sequence[Cell], most_rows: int) -> Table:
 def _texts(row: ProfileRow, whole: float) -> list[str]:
     times = row.total_s, row.min_s, row.max_s, row.total_s / (row.count or 1)
     return [
-        row.name,
+        row.name if len(row.name) <= LONGEST_NAME else row.name[: LONGEST_NAME - 1] + "…",
         MISSING if row.phase is None else row.phase,
         MISSING if row.line is None else row.line,
         f"{row.count:,.1f}".removesuffix(".0"),

@@ -8,6 +8,7 @@ from gradmark.results import scaling
 from gradmark.results.cell import Cell
 from gradmark.results.scaling import Curve, Sweep
 
+MOST_HOSTS = 3
 HEADINGS = [
     "<backend",
     "<variant",
@@ -21,7 +22,10 @@ HEADINGS = [
 def title(sweep: Sweep) -> str:
     cell, sizes = sweep.curves[0].cell, sweep.sizes
     params = {**cell.identity.params, sweep.parameter: f"{sizes[0]}…{sizes[-1]}"}
-    return group_title(replace(cell, identity=replace(cell.identity, params=params)))
+    text = group_title(replace(cell, identity=replace(cell.identity, params=params)))
+    if len(sweep.hosts) > MOST_HOSTS:
+        return f"{text}, on {len(sweep.hosts)} like hosts"
+    return f"{text}, on {' and '.join(sweep.hosts)}" if sweep.hosts else text
 
 
 def peers(sweep: Sweep) -> list[Cell]:

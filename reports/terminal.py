@@ -25,13 +25,15 @@ _STYLES = {
 }
 
 
-def print_group(console: Console, group: Sequence[Cell], timed: bool = True) -> None:
+def print_group(
+    console: Console, group: Sequence[Cell], timed: bool = True, host: bool = False
+) -> None:
     layout = rows.lay_out(group, timed)
     styles = [
         "bold green" if row.place and row.place.rank == 1 else _style(row.cell.status)
         for row in layout.rows
     ]
-    console.print(Text(plain(group_title(group[0])), style="bold"))
+    console.print(Text(plain(group_title(group[0]) + f", on {group[0].host}" * host), style="bold"))
     console.print(table(layout.headings, [row.texts for row in layout.rows], styles, console.width))
     console.print(Text(plain(answer(group))))
     _print_remarks(console, [(each.label, each.text) for each in rows.remarks(group)])
@@ -45,8 +47,9 @@ def print_run(console: Console, run: Run) -> None:
     if findings := run.findings:
         print_findings(console, findings)
         return
+    several = run.has_several_hosts
     for group in groups(run.cells):
-        print_group(console, group, run.timed)
+        print_group(console, group, run.timed, several)
     for sweep in scaling.sweeps(run.cells):
         print_sweep(console, sweep)
 

@@ -62,6 +62,7 @@ class Cell:
     side: str | None = None
     host: str | None = None
     environment: str | None = None
+    likeness: str | None = None  # equal for hosts with the same hardware, libraries and settings
     inputs_digest: str | None = None
 
     value: float | None = None

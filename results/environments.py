@@ -1,10 +1,15 @@
 """How two environments differ."""
 
+import hashlib
 from collections.abc import Mapping
 from typing import Any
 
+from gradmark.results.cell import canonical
+
+_BEARING = ("cpu", "cores", "gpu", "blas", "versions", "settings")
+
 Environment = Mapping[str, Any]
-_HARDWARE = ("cpu", "cores")
+_HARDWARE = ("cpu", "cores", "gpu")
 
 
 def same_hardware(one: Environment, other: Environment) -> bool:
@@ -29,3 +34,11 @@ def facts(environment: Environment) -> dict[str, Any]:
         elif name not in ("kind", "id") and value is not None:
             flat[name] = value
     return flat
+
+
+def bearing_on_speed(environment: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: environment.get(name) for name in _BEARING if name in environment}
+
+
+def likeness(environment: Mapping[str, Any]) -> str:
+    return hashlib.sha256(canonical(bearing_on_speed(environment)).encode()).hexdigest()[:12]

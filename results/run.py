@@ -61,6 +61,10 @@ class Run:
         return [cell for cell in self.cells if cell.side != "base"]
 
     @property
+    def has_several_hosts(self) -> bool:
+        return len({cell.host for cell in self.cells}) > 1
+
+    @property
     def head_environments(self) -> list[dict[str, Any]]:
         used = {cell.environment for cell in self.head_cells}
         return [each for name, each in self.environments.items() if name in used]

@@ -50,6 +50,7 @@ class Flip:
 class Sweep:
     parameter: str
     curves: list[Curve]
+    hosts: list[str]  # empty unless the cells around it came from several
 
     @property
     def sizes(self) -> list[float]:
@@ -85,19 +86,25 @@ def memory(cell: Cell) -> float | None:
 
 
 def sweeps(cells: Sequence[Cell]) -> list[Sweep]:
-    """Each set of cells, on one host, that differ in one positive number among their parameters."""
+    """Each set of cells, on like hosts, that differ in one positive number among the parameters."""
     found: dict[tuple[str, str], dict[str, dict[float, Cell]]] = {}
     for cell in cells:
         it = cell.identity
         for name, size in cell.job.items():
             if isinstance(size, int | float) and not isinstance(size, bool) and size > 0:
                 rest = {**cell.job, name: None}
-                setting = [it.problem, rest, it.op, it.dtype, it.threads, it.device, cell.host]
+                setting = [it.problem, rest, it.op, it.dtype, it.threads, it.device]
+                setting.append(cell.likeness or cell.host)
                 curves = found.setdefault((name, canonical(setting)), {})
                 way = canonical([it.backend, it.variant, it.options, {**it.params, name: None}])
                 curves.setdefault(way, {})[size] = cell
+    several = len({cell.host for cell in cells}) > 1
     candidates = [
-        Sweep(name, [Curve(dict(sorted(points.items()))) for points in curves.values()])
+        Sweep(
+            name,
+            [Curve(dict(sorted(points.items()))) for points in curves.values()],
+            sorted({str(c.host) for points in curves.values() for c in points.values() if several}),
+        )
         for (name, _), curves in found.items()
         if any(len(points) > 1 for points in curves.values())
     ]

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
 from scipy.spatial.distance import cdist
+from scipy.special import softmax
+from scipy.stats import norm
 from sklearn.datasets import load_digits
 from support import in_a_fresh_process
 
@@ -16,6 +18,7 @@ from gradmark.problems.embedding import embedding
 from gradmark.problems.errors import ProblemError
 from gradmark.problems.gemm import gemm
 from gradmark.problems.gmm import gmm
+from gradmark.problems.mixture import mixture
 from gradmark.problems.nested import nested
 from gradmark.problems.ode import ode
 from gradmark.problems.operators import OPERATORS
@@ -65,7 +68,7 @@ def test_every_variant_and_rule_gives_the_books_answer(problem, book, params):
     loss, gradient = book(**point.inputs)
     point = point.seeded(OPERATORS["pullback"], (), 0)
     adapter = load_adapter(Settings(BACKENDS["numpy-rule"]))
-    for implementation in problem.implementations:
+    for implementation in (each for each in problem.implementations if each.device == "cpu"):
         outcome = outcome_of(adapter, implementation, point, implementation.op or "value")
         if implementation.op == "pullback":
             np.testing.assert_allclose(outcome.derivative[0], point.seeds[0] * gradient, atol=1e-13)
@@ -143,6 +146,7 @@ def test_nested_sums_the_networks_slopes():
         (nested, {"points": 2500}),
         (gmm, {"d": 5, "k": 4, "n": 300, "m": 2, "gamma": 0.7}),
         (gmm, {"d": 1, "k": 1, "n": 3}),
+        (mixture, {"points": 300, "padding": "max"}),
         (ode, {"n": 4, "steps": 11}),
         (ode, {"n": 21, "steps": 20}),
     ],
@@ -258,3 +262,20 @@ def test_two_functions_cannot_share_a_name():
     assert problem(np, np.ones(2)) == 2
     with pytest.raises(ProblemError, match="two functions named 'f'"):
         problem.variant(name="f")(lambda xp, x: x.sum())
+
+
+def test_padding_changes_no_value_and_masked_components_have_no_gradient():
+    adapter = load_adapter(Settings(BACKENDS["autograd-reverse"]))
+    given = mixture.inputs(np.random.default_rng(0), components=9, points=300)
+    densities = norm.pdf(given["x"][:, None], given["means"], np.exp(given["log_scales"]))
+    expected = np.log(densities @ softmax(given["logits"])).sum()
+    for padding, size in [("none", 6), ("bucket", 8), ("max", 9)]:
+        point = Point.make(
+            mixture, {"components": 9, "points": 300, "padding": padding}, 0, "float64"
+        )
+        for each in mixture.implementations:
+            outcome = outcome_of(adapter, each, point, each.op or "gradient")
+            assert outcome.value == pytest.approx(expected, rel=1e-12)
+            for gradient in outcome.derivative or []:
+                assert gradient.shape == (size,)
+                assert gradient[:6].all() and (gradient[6:] == 0).all()

@@ -32,25 +32,33 @@ def profile(bind: Callable[[], Call], calls: int, locate: Locate) -> list[Span]:
     known: dict[tuple[str, str], tuple[str, Phase | None, Any]] = {}
     for executable in jax.extend.backend.get_backend().live_executables():
         for module in executable.hlo_modules():
-            known |= {(module.name, op): it for op, it in _operations(module.to_string(), locate)}
+            known |= {
+                (module.name, _as_kernel(op)): it
+                for op, it in _operations(module.to_string(), locate)
+            }
     spans = []
     for line in (line for plane in data.planes for line in plane.lines):
         events = [(event, dict(event.stats)) for event in line.events]
         events = [each for each in events if "hlo_op" in each[1] and "end: " not in each[0].name]
         for (event, stats), own in zip(events, _own_times([e for e, _ in events]), strict=True):
-            name, phase, frame = known.get(
-                (stats.get("hlo_module"), stats["hlo_op"]), (stats["hlo_op"], None, None)
-            )
+            # A GPU runs many kernels as one command buffer, and names each after its operation.
+            op = event.name if stats["hlo_op"].startswith("command_buffer") else stats["hlo_op"]
+            unknown = op, None, None
+            name, phase, frame = known.get((stats.get("hlo_module"), _as_kernel(op)), unknown)
             times = event.start_ns / 1e9, own / 1e9
             spans.append(Span(name, *times, phase, frame, event.duration_ns / 1e9))
     return spans
+
+
+def _as_kernel(name: str) -> str:
+    return re.sub(r"\W", "_", name)
 
 
 def _own_times(events: list[Any]) -> list[float]:
     """A loop's event holds those of its body."""
     own, open_ = [event.duration_ns for event in events], list[int]()
     for at in sorted(range(len(events)), key=lambda at: (events[at].start_ns, -own[at])):
-        while open_ and events[open_[-1]].end_ns <= events[at].start_ns:
+        while open_ and events[open_[-1]].end_ns < events[at].end_ns:
             open_.pop()
         if open_:
             own[open_[-1]] -= events[at].duration_ns
@@ -67,11 +75,15 @@ def _operations(hlo: str, locate: Locate) -> Iterator[tuple[str, tuple[str, Phas
         telling = [(kind, text) for _, kind, text in inside if kind in _TELLING]
         hidden = sorted({kind for kind, _ in telling if kind not in name})
         label = re.sub(r"(\.\d+|\.clone)+$|^wrapped_", "", name)
-        label += f" ({', '.join(hidden)})" if hidden else ""
         texts = [rest, *(text for _, _, text in reversed(inside))]
         about = next((text for text in texts if "op_name=" in text), None)
-        phase: Phase | None = about and ("backward" if "transpose(" in about else "forward")  # type: ignore[assignment]
-        yield name, (label, phase, locate(frames(about or "")))
+        phase: Phase = "backward" if "transpose(" in (about or "") else "forward"
+        if label.startswith("ynn_") and (
+            primitive := re.search(r'op_name="[^"]*?(\w+)"', about or "")
+        ):
+            hidden = [primitive[1]]  # a library's fusion, whose name says nothing
+        label += f" ({', '.join(hidden)})" if hidden else ""
+        yield name, (label, phase if about else None, locate(frames(about or "")))
 
 
 def _frame_reader(hlo: str) -> Callable[[str], Frames]:

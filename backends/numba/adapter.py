@@ -1,13 +1,13 @@
 """Numba calls a rule as it is given: whether it is compiled is its author's choice."""
 
-import weakref
 from typing import Any, final
 
 import numba
 import numpy as np
 from numba.core import event
 
-from gradmark.backends.adapter import Adapter, Call, NoDeviceError, UnsupportedError
+from gradmark.backends.adapter import Adapter, Call, UnsupportedError
+from gradmark.backends.numba.gpu import Gpu
 from gradmark.backends.numpy import xp
 from gradmark.problems.point import Host
 from gradmark.problems.types import Array, Namespace
@@ -18,7 +18,8 @@ class NumbaAdapter(Adapter):
     def set_up(self) -> Namespace:
         self._events = event.RecordingListener()
         event.register("numba:compile", self._events)
-        self._cuda = _start_cuda(self._events) if self.settings.device == "cuda" else None
+        self._gpu = Gpu() if self.settings.device == "cuda" else None
+        self._cuda: Any = self._gpu and self._gpu.cuda
         self.asynchronous = bool(self._cuda)
         if self._cuda and self.settings.whole_job:
             raise UnsupportedError("Numba has no xp on a GPU for a workload: use --op gradient")
@@ -41,22 +42,7 @@ class NumbaAdapter(Adapter):
         return result
 
     def device_peak(self, call: Call) -> int | None:
-        """Numba's allocator keeps no peak, so its allocations are counted as they come and go."""
-        manager, live = self._cuda.current_context().memory_manager, [0]
-        allocate = manager.memalloc
-
-        def counted(size: int) -> Any:
-            pointer = allocate(size)
-            live.append(live[-1] + size)
-            weakref.finalize(pointer, lambda: live.append(live[-1] - size))
-            return pointer
-
-        manager.memalloc = counted
-        try:
-            call()
-        finally:
-            del manager.memalloc
-        return max(live)
+        return self._gpu.peak_of(call) if self._gpu else None
 
     def compilations(self) -> int:
         """Functions compiled at Python's request; those that they call are part of them."""
@@ -64,7 +50,7 @@ class NumbaAdapter(Adapter):
         for _, each in self._events.buffer:
             depth += 1 if each.is_start else -1
             count += depth == 0
-        return count
+        return count + (self._gpu.compilations if self._gpu else 0)
 
     def warm_up(self) -> None:
         def toy(x: Any) -> None:
@@ -72,16 +58,3 @@ class NumbaAdapter(Adapter):
 
         compiled = self._cuda.jit(toy)[1, 1] if self._cuda else numba.njit(toy)
         self.wait(compiled(self.put(np.ones(2))))
-
-
-def _start_cuda(listener: Any) -> Any:
-    vars(np).setdefault("row_stack", np.vstack)  # numba-cuda 0.30 needs what NumPy 2.5 dropped
-    from numba import cuda
-
-    if numba.config.ENABLE_CUDASIM:
-        raise NoDeviceError("Numba's simulator runs on the CPU: unset NUMBA_ENABLE_CUDASIM")
-    if not cuda.is_available():
-        raise NoDeviceError("Numba finds no GPU: check the driver, and install gradmark[cuda]")
-    if own := getattr(getattr(cuda, "core", None), "event", None):  # numba-cuda's copy
-        own.register("numba-cuda:compile", listener)
-    return cuda

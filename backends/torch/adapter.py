@@ -127,6 +127,8 @@ class TorchAdapter(Adapter):
         # Left alone, it goes back to eager after eight recompilations, with only a log line. A
         # whole job is left so, as its user would be, and the calls that fall back are counted.
         torch._dynamo.config.fail_on_recompile_limit_hit = not self.settings.whole_job
+        # The variables are Parameters, whose shapes it would otherwise fix all the same.
+        torch._dynamo.config.force_parameter_static_shapes = not self.settings.dynamic
         repairs.apply()
 
         def counted(*arguments: Any) -> Any:
@@ -165,7 +167,7 @@ class TorchAdapter(Adapter):
             notes.append(
                 f"torch.compile fell back to eager for {self._eager_calls:,} calls, as it does "
                 f"after {torch._dynamo.config.recompile_limit} compilations of one function: pad "
-                f"the shapes, or use --option dynamic=true"
+                f"the shapes{'' if self.settings.dynamic else ', or use --option dynamic=true'}"
             )
         return notes
 

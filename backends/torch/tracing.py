@@ -1,5 +1,6 @@
 """PyTorch's profiler, told the problem's lines; and a watch on each operation of both passes."""
 
+import re
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
@@ -55,8 +56,8 @@ def profile(bind: Callable[[], Call], calls: int, locate: Locate, settings: Sett
             own = event.self_device_time_total if on_gpu else event.self_cpu_time_total
             phase: Phase = "backward" if node else "forward"
             start, whole = event.time_range.start / 1e6, event.time_range.elapsed_us() / 1e6
-            name = event.name.removeprefix("aten::")
-            spans.append(Span(name, start, own / 1e6, phase, frame, whole))
+            name = re.sub(r"^aten::|^graph_\d+_cpp_", "", event.name)
+            spans += [Span(name, start, own / 1e6, phase, frame, whole)] * (own > 0)
     return spans
 
 

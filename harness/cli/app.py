@@ -30,6 +30,9 @@ Out = Annotated[
 Resume = Annotated[
     Path | None, typer.Option("--resume", metavar="RUN", help="Finish a run that was stopped.")
 ]
+Scheduler = Annotated[
+    str | None, option("--scheduler", "ADDRESS", "Spread the races over this Dask cluster.")
+]
 Threshold = Annotated[str | None, option("--threshold", "5%", "How much slower a cell may get.")]
 Strict = Annotated[bool, typer.Option("--strict", help="Fail on inconclusive cells too.")]
 Markdown = Annotated[
@@ -58,32 +61,50 @@ def bench(
 
 @app.command()
 @selects_cells
-def run(given: Given, out: Out = None, resume: Resume = None, json: Json = False) -> None:
+def run(
+    given: Given,
+    out: Out = None,
+    resume: Resume = None,
+    scheduler: Scheduler = None,
+    json: Json = False,
+) -> None:
     """Check, time and rank a problem's backends.
 
     Options that select cells take comma lists, may be repeated, and multiply out.
     """
     from gradmark.cli import run_command
 
-    raise typer.Exit(run_command.run(given, out, resume, as_json=json, kind="run"))
+    raise typer.Exit(run_command.run(given, out, resume, scheduler, as_json=json, kind="run"))
 
 
 @app.command()
 @selects_cells
-def check(given: Given, out: Out = None, resume: Resume = None, json: Json = False) -> None:
+def check(
+    given: Given,
+    out: Out = None,
+    resume: Resume = None,
+    scheduler: Scheduler = None,
+    json: Json = False,
+) -> None:
     """Check every result against finite differences, and time nothing."""
     from gradmark.cli import run_command
 
-    raise typer.Exit(run_command.run(given, out, resume, as_json=json, kind="check"))
+    raise typer.Exit(run_command.run(given, out, resume, scheduler, as_json=json, kind="check"))
 
 
 @app.command()
 @selects_cells
-def profile(given: Given, out: Out = None, resume: Resume = None, json: Json = False) -> None:
+def profile(
+    given: Given,
+    out: Out = None,
+    resume: Resume = None,
+    scheduler: Scheduler = None,
+    json: Json = False,
+) -> None:
     """Show where a call's time goes, operation by operation, and save a trace for Perfetto."""
     from gradmark.cli import run_command
 
-    raise typer.Exit(run_command.run(given, out, resume, as_json=json, kind="profile"))
+    raise typer.Exit(run_command.run(given, out, resume, scheduler, as_json=json, kind="profile"))
 
 
 @app.command()

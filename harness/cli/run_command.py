@@ -22,41 +22,49 @@ INTERRUPTED = 130
 class _Terminal(ProgressBar):
     """Prints each group as soon as its race has ended."""
 
-    def __init__(self, tables: bool, timed: bool) -> None:
+    def __init__(self, tables: bool, timed: bool, hosts: bool) -> None:
         super().__init__()
-        self._tables, self._timed = tables, timed
+        self._tables, self._timed, self._hosts = tables, timed, hosts
         self._console = display.results_console()
         self.path: Path | None = None
 
     def opened(self, run: Run) -> None:
-        self.path = run.path
+        self.path, self._hosts = run.path, self._hosts or run.has_several_hosts
         self.raced(run.cells)
 
     def raced(self, cells: list[Cell]) -> None:
         if self._tables:
             self.hide()
             for group in groups(cells):
-                print_group(self._console, group, self._timed)
+                print_group(self._console, group, self._timed, self._hosts)
 
 
 def run(
-    given: Given, out: Path | None, resume: Path | None, as_json: bool, kind: running.Kind
+    given: Given,
+    out: Path | None,
+    resume: Path | None,
+    scheduler: str | None,
+    as_json: bool,
+    kind: running.Kind,
 ) -> int:
     if kind == "profile" and "workload" in given.get("ops", []):
         raise UsageError("a profile is of one call: use --op gradient, which the workload calls")
     if resume and out and resume.resolve() != out.resolve():
         raise UsageError("--resume adds to the run that it names: leave --out away")
-    with _Terminal(tables=not as_json, timed=kind == "run") as terminal:
+    with _Terminal(tables=not as_json, timed=kind == "run", hosts=bool(scheduler)) as terminal:
         try:
             if resume:
-                done = running.resume(resume, given, kind, terminal)
+                done = running.resume(resume, given, kind, terminal, scheduler)
             else:
-                request = running.Request(selection_of(given), ["bench", *sys.argv[1:]], kind)
+                request = running.Request(
+                    selection_of(given), ["bench", *sys.argv[1:]], kind, scheduler=scheduler
+                )
                 done = running.start(request, out, terminal)
         except KeyboardInterrupt:
             terminal.hide()
             if terminal.path:
                 command = ["bench", kind, "--resume", str(terminal.path)]
+                command += ["--scheduler", scheduler] if scheduler else []
                 say(f"Stopped. To finish: {shlex.join(command)}")
             return INTERRUPTED
     if as_json:

@@ -16,7 +16,9 @@ from gradmark.gating.config import load_policy
 from gradmark.gating.duel import Duel
 from gradmark.gating.pairing import pair_up
 from gradmark.gating.sides import Base, make_sides
+from gradmark.measuring.discovery import environment_of
 from gradmark.measuring.track import Track
+from gradmark.recording import Observer, place
 from gradmark.results import store, verdicts
 from gradmark.results.environments import differences
 from gradmark.results.run import Run
@@ -37,15 +39,13 @@ class Terms:
             raise UsageError(f"--budget {self.budget:g}: give a number of seconds")
 
 
-def run_gate(
-    request: running.Request, terms: Terms, out: Path | None, observer: running.Observer
-) -> Run:
+def run_gate(request: running.Request, terms: Terms, out: Path | None, observer: Observer) -> Run:
     started = time.monotonic()
     selection = request.selection
     planning.check_names(selection)
     with Track(selection) as track:
         base, head = sides = make_sides(terms.base, selection, track.scratch)
-        environments = [running.environment_of(track, side.site) for side in sides]
+        environments = [environment_of(track, side.site) for side in sides]
         pairing = pair_up(track, base, head, selection)
         policy = load_policy(Path.cwd(), [each.name for each in pairing.problems], terms.threshold)
 
@@ -70,7 +70,7 @@ def run_gate(
 
 
 def _settle(
-    duels: Sequence[Duel], policy: Policy, deadline: float, observer: running.Observer
+    duels: Sequence[Duel], policy: Policy, deadline: float, observer: Observer
 ) -> Iterator[Duel]:
     """Every cell gets its first heat. The undecided then take turns while the budget lasts."""
     contested = max(1, sum(duel.has_two_sides for duel in duels))
@@ -101,6 +101,6 @@ def _lines(
     verdicts.explain_undecided(comparison, why if duel.undecided else "no common way to measure it")
     for cell, environment in zip(duel.replicates.sides, environments, strict=True):
         if cell and comparison.verdict != "removed":
-            running.place(cell, number, environment)
+            place(cell, number, environment)
             yield from store.lines_of(cell)
     yield {"kind": "comparison", **comparison.to_json()}

@@ -3,6 +3,8 @@
 import contextlib
 import fcntl
 import os
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
@@ -64,18 +66,34 @@ def pin(pid: int, cores: list[int]) -> None:
                     os.sched_setaffinity(thread.id, cores)
 
 
-def _lock(core: int) -> int | None:
-    path = LOCKS / f"gradmark-core-{core}.lock"
+@contextlib.contextmanager
+def sole_use(name: str) -> Iterator[None]:
+    """Waits until no other process or thread of this machine is inside it with that name."""
+    lock = _lock_file(name)
     try:
-        # Another user's file can be locked, but not opened with O_CREAT.
-        lock = os.open(
-            path, os.O_RDONLY | os.O_NOFOLLOW | (0 if path.exists() else os.O_CREAT), 0o444
-        )
-    except OSError:
-        return os.open(os.devnull, os.O_RDONLY)  # nowhere to agree with other runs: just take it
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(lock)
+
+
+def _lock(core: int) -> int | None:
+    lock = _lock_file(f"core-{core}")
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError:
         os.close(lock)
         return None
     return lock
+
+
+def _lock_file(name: str) -> int:
+    path = LOCKS / f"gradmark-{name}.lock"
+    try:
+        # Another user's file can be locked, but not opened with O_CREAT.
+        return os.open(
+            path, os.O_RDONLY | os.O_NOFOLLOW | (0 if path.exists() else os.O_CREAT), 0o444
+        )
+    except OSError:  # nowhere to agree with other runs, so a file that only we know
+        with tempfile.TemporaryFile() as private:
+            return os.dup(private.fileno())

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from gradmark import machine
 from gradmark.errors import CellError, LoadError, MissingError, UsageError, unknown
 from gradmark.measuring.site import Site
 from gradmark.measuring.track import Track
@@ -30,14 +31,15 @@ def discover(track: Track, site: Site, names: list[str]) -> list[Description]:
     return list(found.values())
 
 
-def libraries(track: Track, site: Site) -> dict[str, Any]:
-    found: dict[str, Any] = _ask(
+def environment_of(track: Track, site: Site) -> dict[str, Any]:
+    libraries = _ask(
         track,
         site,
         f"{site.python} cannot be a worker, which needs Python 3.11 or newer and NumPy",
         "libraries",
     )
-    return found
+    variables = site.environment(track.scratch / "unused")
+    return machine.environment(libraries, variables, site.env, track.selection.devices)
 
 
 def split_name(name: str, folder: Path) -> tuple[str, str | None]:

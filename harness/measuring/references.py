@@ -71,7 +71,7 @@ class References:
                     params=it.params,
                     op=it.op,
                     dtype=it.dtype,
-                    seed=track.seed,
+                    seed=track.selection.seed,
                     estimates=estimates,
                     seconds=min(LONGEST_REFERENCE_S, track.errand_seconds / 4),
                     largest_result=largest_result,

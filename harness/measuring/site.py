@@ -3,7 +3,7 @@
 import importlib
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -31,6 +31,7 @@ class Site:
     python: str = sys.executable
     folder: Path = field(default_factory=Path.cwd)
     env: Mapping[str, str] = field(default_factory=dict)  # an empty value unsets its variable
+    import_paths: Sequence[str] = ()
     tree: Tree | None = None  # in a gate, the only tree whose code it may import
 
     def environment(
@@ -50,8 +51,9 @@ class Site:
             ours[name] = str(_lasting_folder(folder, otherwise=scratch))
         merged = {**(backend.environment if backend else {}), **os.environ, **ours, **self.env}
         kept = {name: value for name, value in merged.items() if self.env.get(name) != ""}
-        if self.python != sys.executable:
-            paths = [str(_gradmark_alone(scratch)), kept.get("PYTHONPATH")]
+        lent = [str(_gradmark_alone(scratch))] if self.python != sys.executable else []
+        if lent or self.import_paths:
+            paths = [*lent, kept.get("PYTHONPATH"), *self.import_paths]
             kept["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         return kept
 

@@ -1,6 +1,6 @@
 """A track: this machine, made ready for races. It owns every process and file that they need."""
 
-import secrets
+import hashlib
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -23,8 +23,9 @@ GRACE_S = 15.0
 
 
 class Track:
-    def __init__(self, selection: Selection) -> None:
-        self.seed, self.devices = selection.seed, selection.devices
+    def __init__(self, selection: Selection, lasting: Path | None = None) -> None:
+        """`lasting` is a folder for the inputs of a run that takes several tracks."""
+        self.selection = selection
         limit = selection.max_memory or room.default_limit()
         self.limits = Limits(selection.timeout, limit, room.reserve())
         self.cores = Cores(max(selection.threads))
@@ -33,7 +34,7 @@ class Track:
         self._workers: list[WorkerProcess] = []
         self._starting = threading.Lock()
         self._abandoned = False
-        self._inputs: dict[tuple[Site, str], Path] = {}
+        self._lasting = lasting or self.scratch
 
     def __enter__(self) -> Self:
         return self
@@ -73,7 +74,7 @@ class Track:
 
     def inputs_path(self, site: Site, job: str) -> Path:
         """Where a job's inputs may lie for as long as the run lasts."""
-        return self._inputs.setdefault((site, job), self.scratch / f"inputs-{secrets.token_hex(8)}")
+        return self._lasting / f"inputs-{hashlib.sha256(f'{site!r}{job!r}'.encode()).hexdigest()}"
 
     @property
     def errand_seconds(self) -> float:

@@ -13,8 +13,9 @@ from gradmark.results.details import Artifact, ProfileRow
 from gradmark.worker import timing
 from gradmark.worker.subject import Subject
 
-PROFILED_S = 0.25
-MOST_CALLS = 30
+PROFILED_S = 0.1
+MOST_CALLS = 10
+TRIES = 5  # the least disturbed is kept
 MOST_TRACED = 50_000  # spans; a profile is stored whole, but its trace is cut there
 _GUARD = (
     "A where does not shield a gradient from the branch that it leaves out, so guard the "
@@ -25,7 +26,10 @@ _GUARD = (
 def profile(subject: Subject) -> dict[str, Any]:
     adapter = subject.operation.adapter
     calls = max(1, min(MOST_CALLS, int(PROFILED_S / timing.calibrate(subject.call))))
-    spans = sorted(adapter.profile(subject.bind, calls, problems_frame), key=lambda s: s.start_s)
+    _grow_heap()
+    tries = (adapter.profile(subject.bind, calls, problems_frame) for _ in range(TRIES))
+    spans = min(tries, key=lambda spans: sum(span.seconds for span in spans))
+    spans.sort(key=lambda span: span.start_s)
     has_passes = subject.operation.task.implementation.kind == "variant"
     has_passes &= adapter.settings.backend.mode == "reverse"
     found: dict[tuple[str, str | None, str | None], list[float]] = {}
@@ -39,6 +43,12 @@ def profile(subject: Subject) -> dict[str, Any]:
     rows.sort(key=lambda row: -row.total_s)
     trace = np.frombuffer(json.dumps(_trace(spans[:MOST_TRACED])).encode(), np.uint8)
     return {"rows": [*map(asdict, rows)], "trace": asdict(Artifact.of(trace))}
+
+
+def _grow_heap() -> None:
+    """A profiler's records break the heap up, and the operations would pay for its growth."""
+    pages = [np.ones(2 << 20) for _ in range(8)]
+    del pages
 
 
 def _trace(spans: Sequence[Span]) -> dict[str, Any]:

@@ -5,16 +5,18 @@ import numpy as np
 from gradmark.problems.jit import kernel
 from gradmark.problems.point import Host
 
+BLOCK = 4096  # summed in the array's own type, and the blocks in float64
+
 
 @kernel
 def _sum_squares_and_double(product: Host) -> float:
     """Returns the loss, and leaves its cotangent in `product`."""
-    total = 0.0
-    for row in product:
-        subtotal = product.dtype.type(0)
-        for n in range(len(row)):
-            subtotal += row[n] * row[n]
-            row[n] += row[n]
+    total, entries = 0.0, product.ravel()
+    for start in range(0, len(entries), BLOCK):
+        block, subtotal = entries[start : start + BLOCK], product.dtype.type(0)
+        for n in range(len(block)):
+            subtotal += block[n] * block[n]
+            block[n] += block[n]
         total += subtotal
     return total
 

@@ -73,6 +73,7 @@ class Contents:
             for each in (history.histories(self.runs) if len(runs) > 1 else [])
         ]
         self.cells = [cell for run in self.runs for cell in run.cells]
+        self.several_places = len(runs) > 1 or runs[0].has_several_hosts
         self.backends = palette.in_order({cell.identity.backend for cell in self.cells})
         self.heat_rows = [
             (chapter, section, heat.squares(section.subject))

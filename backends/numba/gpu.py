@@ -1,0 +1,60 @@
+"""Numba on a GPU, with a caching allocator, since JAX and PyTorch each have one.
+
+Left alone, Numba asks the driver for every array, which costs more than most kernels.
+"""
+
+from collections import defaultdict
+from typing import Any
+
+import numba
+import numpy as np
+
+from gradmark.backends.adapter import Call, NoDeviceError
+
+
+class Gpu:
+    def __init__(self) -> None:
+        vars(np).setdefault("row_stack", np.vstack)  # numba-cuda 0.30 needs what NumPy 2.5 dropped
+        from numba import cuda
+
+        if numba.config.ENABLE_CUDASIM:
+            raise NoDeviceError("Numba's simulator runs on the CPU: unset NUMBA_ENABLE_CUDASIM")
+        if not cuda.is_available():
+            raise NoDeviceError("Numba finds no GPU: check the driver, and install gradmark[cuda]")
+        self.cuda = cuda
+        self._context = cuda.current_context()
+        self._from_driver = self._context.memory_manager.memalloc
+        self._context.memory_manager.memalloc = self._allocate
+        self._spare: dict[int, list[Any]] = defaultdict(list)
+        self._live = self._peak = 0
+        self.compilations = 0
+        self._count_compilations()
+
+    def _count_compilations(self) -> None:
+        """A kernel's compilation fires no event, but each ends here."""
+        dispatcher = self.cuda.dispatcher.CUDADispatcher
+        add_overload = dispatcher.add_overload
+
+        def counted(*arguments: Any, **options: Any) -> Any:
+            self.compilations += 1
+            return add_overload(*arguments, **options)
+
+        dispatcher.add_overload = counted
+
+    def _allocate(self, size: int) -> Any:
+        block = self._spare[size].pop() if self._spare[size] else self._from_driver(size)
+        self._live += size
+        self._peak = max(self._peak, self._live)
+
+        def give_back() -> None:
+            self._live -= size
+            self._spare[size].append(block)
+
+        return self.cuda.MemoryPointer(
+            self._context, block.device_pointer, size, finalizer=give_back
+        )
+
+    def peak_of(self, call: Call) -> int:
+        before = self._peak = self._live
+        call()
+        return self._peak - before

@@ -1,0 +1,44 @@
+"""Reaching a Dask scheduler."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from gradmark.errors import UsageError
+
+CONNECT_S = 5
+
+
+@contextmanager
+def connected(scheduler: Any) -> Iterator[Any]:
+    """A client, from an address or a client. The user's own is left open, and None stays None."""
+    if scheduler is None:
+        yield None
+        return
+    try:
+        import distributed
+    except ImportError:
+        raise UsageError(
+            "a scheduler needs Dask: pip install distributed, or the extra gradmark[dask]"
+        ) from None
+    if isinstance(scheduler, distributed.Client):
+        yield scheduler
+        return
+    if not (isinstance(scheduler, str) and scheduler.strip()):
+        raise UsageError(f"{scheduler!r} is no scheduler: give a Dask client, or tcp://HOST:8786")
+    logging.getLogger("distributed").setLevel(
+        logging.CRITICAL
+    )  # what goes wrong is said once, by us
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # versions are compared worker by worker
+            client = distributed.Client(scheduler, timeout=CONNECT_S, set_as_default=False)
+    except (OSError, ValueError, TypeError, OverflowError) as error:
+        raise UsageError(
+            f"cannot reach a Dask scheduler at {scheduler} ({error}): check the address, "
+            f"such as tcp://HOST:8786, and that `dask scheduler` runs there"
+        ) from None
+    with client:
+        yield client

@@ -1,0 +1,120 @@
+"""What a release has offered keeps working. Add to these lists and records; never take away."""
+
+import inspect
+import json
+
+import pytest
+import typer
+from support import REPOSITORY, SQUARES
+
+import gradmark
+from gradmark.cli.app import app
+from gradmark.problems.definition import Problem
+from gradmark.shorthand import Options
+
+RECORDS = sorted((REPOSITORY / "tests/records").glob("*.jsonl"))
+
+ARGUMENTS = {
+    gradmark.problem: "inputs wrt sizes choices name using",
+    gradmark.run: "problem backend out progress scheduler client",
+    gradmark.load: "path",
+    gradmark.read_data: "path label",
+    gradmark.check_backend: "name dtype",
+    gradmark.make_xp: "title library members",
+    gradmark.Backend: "name family mode summary compiled",
+    gradmark.Family: "name adapter install has_xp devices",
+    gradmark.Run.to_frame: "self",
+    Problem.variant: "self function name using",
+    Problem.rule: "self function name using op device",
+    **dict.fromkeys([Problem.workload, Problem.score, Problem.cost], "self function"),
+    gradmark.Adapter.jvp: "self f primals tangents",
+    gradmark.Adapter.vjp: "self f primals",
+    gradmark.Adapter.gradient: "self objective",
+}
+NAMES = """
+    Adapter Backend Family Problem Run UnsupportedError UsageError check_backend load make_xp
+    problem read_data run
+"""
+SELECTING = "problem backend variant op size param option dtype threads device seed env timeout"
+SELECTING += " max-memory out json"
+FLAGS = {
+    **dict.fromkeys(["run", "check", "profile"], f"{SELECTING} resume scheduler"),
+    "gate": f"{SELECTING} base base-python base-env threshold budget strict markdown junit",
+    "compare": "threshold strict markdown junit json",
+    "report": "out plots open",
+    "export": "format out",
+    "list": "problem json",
+}
+BACKENDS = """
+    jax-reverse jax-eager torch-reverse torch-compile autograd-reverse jax-forward torch-forward
+    autograd-forward numba-rule numpy-rule jax-rule torch-rule
+"""
+PARAMETERS = {
+    "trimap": "data label n dim inliers outliers random iterations",
+    "gemm": "m k n",
+    "contraction": "i j k l layout",
+    "embedding": "vocab width batch length indices",
+    "nested": "hidden points",
+    "mixture": "points components steps padding",
+    "gmm": "d k n m gamma",
+    "ode": "n steps",
+}
+
+
+def test_the_python_names_and_arguments():
+    assert set(NAMES.split()) <= set(gradmark.__all__)
+    assert all(getattr(gradmark, name) for name in gradmark.__all__)
+    for function, arguments in ARGUMENTS.items():
+        promised = arguments.split()
+        assert list(inspect.signature(function).parameters)[: len(promised)] == promised
+    keywords = "variant op size params options dtype threads device seed env timeout max_memory"
+    assert set(keywords.split()) <= Options.__annotations__.keys()
+
+
+def test_the_commands_and_their_flags():
+    commands = typer.main.get_command(app).commands
+    for name, flags in FLAGS.items():
+        offered = {flag for parameter in commands[name].params for flag in parameter.opts}
+        assert {f"--{flag}" for flag in flags.split()} <= offered
+
+
+def test_the_backends_operators_and_problems(project):
+    listed = project.json("list")
+    assert set(BACKENDS.split()) <= {backend["name"] for backend in listed["backends"]}
+    operators = "value gradient jvp vjp pullback jacobian hvp hessian workload"
+    assert set(operators.split()) <= set(listed["ops"])
+    problems = {problem["name"]: problem for problem in listed["problems"]}
+    for name, parameters in PARAMETERS.items():
+        assert set(parameters.split()) <= problems[name]["parameters"].keys()
+        assert {"tiny", "default", "large"} <= problems[name]["sizes"].keys()
+
+
+def lines_of(record, kind):
+    lines = map(json.loads, record.read_text().splitlines())
+    return [
+        {k: v for k, v in line.items() if k != "kind"} for line in lines if line["kind"] == kind
+    ]
+
+
+def test_todays_json_has_every_field_of_the_stored_records(project):
+    project.write("p.py", SQUARES)
+    today = project.json("check --problem p.py --backend autograd-reverse")
+    for record in RECORDS:
+        assert lines_of(record, "run")[0].keys() - {"gate"} <= today["run"].keys()
+        assert lines_of(record, "cell")[0].keys() <= today["cells"][0].keys()
+
+
+@pytest.mark.parametrize("record", RECORDS, ids=lambda path: path.stem)
+def test_a_stored_record_opens_whole(project, record):
+    run = gradmark.load(record)
+    assert (run.warnings, run.shortfall) == ([], [])
+    for kind, loaded in [("cell", run.cells), ("comparison", run.comparisons)]:
+        for stored, now in zip(lines_of(record, kind), loaded, strict=True):
+            assert stored.items() <= now.to_json().items()
+    arrays = [array.to_numpy() for cell in run.cells for array in cell.arrays.values()]
+    assert [list(each.shape) for each in arrays] == [
+        a["shape"] for a in lines_of(record, "artifact")
+    ]
+    assert run.cells[0].identity.backend in repr(run)
+    project.bench(f"report {record}")
+    assert run.cells[0].identity.problem in (project.folder / "report.html").read_text()
