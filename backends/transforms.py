@@ -120,7 +120,7 @@ class Ruled:
                 f"the bwd of an xp.custom_vjp must return a tuple of {len(self.moving)}: "
                 f"a cotangent, or None, for each argument"
             )
-        leaves = []
+        leaves: list[Any] = []
         for arg, its in zip(self.moving, pulled, strict=True):
             leaves += (
                 [None] * len(trees.leaves(arg)) if its is None else trees.leaves_like(arg, its)

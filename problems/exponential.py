@@ -8,7 +8,7 @@ import numpy as np
 from numba.extending import intrinsic, overload
 
 # By width: the float, its fraction's bits, the least x whose exponential is normal, and the degree.
-_FORMATS = {32: (np.float32, 23, -87.0, 7), 64: (np.float64, 52, -708.0, 13)}
+_FORMATS: dict[int, Any] = {32: (np.float32, 23, -87.0, 7), 64: (np.float64, 52, -708.0, 13)}
 _LN2_HIGH, _LN2_LOW = 0.693145751953125, 1.42860682030941723212e-6  # the first has 16 bits
 
 

@@ -29,14 +29,6 @@ def block_sum(value: float) -> Any:
     return shared[0]
 
 
-@cuda.jit(device=True)
-def add_to_loss(loss: Array, value: float) -> None:
-    """One atomic addition a block."""
-    total = block_sum(value)
-    if cuda.threadIdx.x == 0:
-        cuda.atomic.add(loss, 0, total)
-
-
 @cuda.jit
 def _clear(loss: Array, gradient: Array, count: int) -> None:
     at = cuda.grid(1)

@@ -111,7 +111,7 @@ def test_a_sweep_survives_a_workers_death_and_a_stop(project, cluster, tmp_path_
     assert run.returncode == 130, said
     assert "is gone: its race runs again" in said
     assert f"--resume r.jsonl {on_cluster}" in said
-    assert ", on b" in shown
+    assert ", on b" in " ".join(shown.split())
     assert len(project.lines("r.jsonl", "cell")) < 8
     before_the_stop = cluster.diary()
 

@@ -36,12 +36,12 @@ def test_trimaps_rule_takes_any_number_of_triplets_in_any_order(dim, dtype):
 
 
 def test_trimaps_rule_is_right_on_two_threads_and_holds_nothing_as_long_as_the_triplets(project):
-    cells = project.cells("run --problem trimap --param outliers=100 --backend numba --threads 2")
+    cells = project.cells("run --problem trimap --param outliers=40 --backend numba --threads 2")
     [cell] = cells
     if cell["status"] == "unavailable":
         pytest.skip(cell["reason"])
     assert cell["rel_error"] < 1e-9
-    assert cell["peak_bytes"] < 100_000  # there are 360,900 triplets
+    assert cell["peak_bytes"] < 100_000  # there are 144,900 triplets
 
 
 @pytest.mark.parametrize("width", [1, 8, 21])

@@ -44,7 +44,7 @@ def profile(bind: Callable[[], Call], calls: int, locate: Locate) -> list[Span]:
             # A GPU runs many kernels as one command buffer, and names each after its operation.
             op = event.name if stats["hlo_op"].startswith("command_buffer") else stats["hlo_op"]
             unknown = op, None, None
-            name, phase, frame = known.get((stats.get("hlo_module"), _as_kernel(op)), unknown)
+            name, phase, frame = known.get((stats.get("hlo_module", ""), _as_kernel(op)), unknown)
             times = event.start_ns / 1e9, own / 1e9
             spans.append(Span(name, *times, phase, frame, event.duration_ns / 1e9))
     return spans

@@ -19,7 +19,7 @@ _REVERSE: dict[str, type[Operation]] = {
     "hvp": products.Hvp,
     "hessian": passes.HessianRows,
 }
-_FORWARD = _REVERSE | {
+_FORWARD: dict[str, type[Operation]] = _REVERSE | {
     "gradient": passes.ForwardGradient,
     "jvp": products.Jvp,
     "vjp": passes.ForwardGradient,

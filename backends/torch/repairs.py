@@ -27,7 +27,7 @@ def _scatter_into_copies(graph: torch.fx.Graph) -> None:
         target = node.args[0]
         if target.target is aten.expand.default:
             with graph.inserting_before(node):
-                dense = {"memory_format": torch.contiguous_format}
+                dense: dict[str, Any] = {"memory_format": torch.contiguous_format}
                 copy = graph.call_function(aten.clone.default, (target,), dense)
             copy.meta["val"] = target.meta["val"].clone(**dense)
             node.update_arg(0, copy)

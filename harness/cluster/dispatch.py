@@ -1,7 +1,7 @@
 """Hands each idle host the next race. Only the client writes, so no race is stored twice."""
 
-import contextlib
 import os
+import threading
 import time
 from collections import Counter, deque
 from collections.abc import Mapping
@@ -38,6 +38,7 @@ class Dispatcher:
         self._fleet = Fleet(client, order, ours, recorder.observer.warn)
         self._flights: dict[str, _Flight] = {}  # by host
         self._waiting: deque[int] = deque()
+        self._landed = threading.Event()
         self._tries: Counter[int] = Counter()
 
     def run(self, races: Mapping[int, Race]) -> None:
@@ -74,13 +75,14 @@ class Dispatcher:
                     host.named_paths(race, self._order.luggage),
                 )
                 future = self._client.submit(_run, _Whole(arguments), workers=[address], pure=False)
+                future.add_done_callback(lambda _: self._landed.set())
                 self._flights[environment["host"]] = _Flight(number, address, environment, future)
-                self._recorder.progress(race, 0.0, f"racing on {len(self._flights)} hosts")
+                self._recorder.progress(race, 0.0, f"racing on {environment['host']}")
 
     def _wait(self) -> None:
-        if futures := [flight.future for flight in self._flights.values()]:
-            with contextlib.suppress(TimeoutError, CancelledError):
-                distributed.wait(futures, GLANCE_S, return_when="FIRST_COMPLETED")
+        if self._flights:
+            self._landed.wait(GLANCE_S)
+            self._landed.clear()
 
     def _land(self) -> None:
         for name, flight in list(self._flights.items()):

@@ -22,7 +22,7 @@ class Jobs:
 
     @property
     def is_worth_repeating(self) -> bool:
-        took = self.runs[0]["seconds"]
+        took: float = self.runs[0]["seconds"]
         return took < LONGEST_REPEATED_S and 4 * took < self.entrant.seconds_left
 
     def require_time(self, calls: int) -> None:

@@ -82,11 +82,12 @@ class References:
             reason = f"no reference to check against: {error.reason}"
             raise CellError(error.status, reason) from None
         if "too_large" in made:
-            raise CellError("oom", _too_large(cell, *made["too_large"], largest_result))
+            raise CellError("oom", _too_large(cell, made["too_large"], largest_result))
         return Reference(path, inputs_path, made["digest"], made["notes"], made["cost"])
 
 
-def _too_large(cell: PlannedCell, rows: int, columns: int, largest: int) -> str:
+def _too_large(cell: PlannedCell, shape: Sequence[int], largest: int) -> str:
+    rows, columns = shape
     size = rows * columns * (4 if cell.identity.dtype == "float32" else 8)
     return (
         f"the {cell.operator.noun} would hold {rows:,} × {columns:,} numbers, {bytes_text(size)}, "

@@ -31,8 +31,8 @@ class Site:
     python: str = sys.executable
     folder: Path = field(default_factory=Path.cwd)
     env: Mapping[str, str] = field(default_factory=dict)  # an empty value unsets its variable
-    import_paths: Sequence[str] = ()
     tree: Tree | None = None  # in a gate, the only tree whose code it may import
+    import_paths: Sequence[str] = ()
 
     def environment(
         self, scratch: Path, backend: Backend | None = None, threads: int = 1, device: str = "cpu"

@@ -1,8 +1,10 @@
 """The most memory that is live during one call: its result included, its inputs not."""
 
+import ctypes
 import gc
 import tempfile
 import threading
+import tracemalloc
 from contextlib import closing
 from pathlib import Path
 
@@ -21,8 +23,10 @@ def peak_bytes(
     except ImportError:
         pass
     try:
-        # The most, since a heap that has grown once hides the calls that follow.
-        return max(_rise_in_resident_size(call) for _ in range(calls)), "rss (coarse)"
+        # A heap that has grown once hides the calls that follow, so the most is taken, and
+        # Python's own count is a floor: it sees NumPy's arrays, though no other framework's.
+        rises = [_rise_in_resident_size(call) for _ in range(calls)]
+        return max(*rises, _as_python_counts(call) if calls > 1 else 0), "rss (coarse)"
     except ImportError:
         return None, None
 
@@ -45,11 +49,22 @@ def _at_the_allocator(call: Call, folder: str | None) -> int:
             return int(reader.metadata.peak_memory)
 
 
+def _as_python_counts(call: Call) -> int:
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
 def _rise_in_resident_size(call: Call) -> int:
     import psutil
 
     process, done = psutil.Process(), threading.Event()
     gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc's hands spare pages back
+        trim(0)
     sizes = [process.memory_info().rss]
 
     def watch() -> None:

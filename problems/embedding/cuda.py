@@ -21,7 +21,9 @@ def _add_runs(table: Array, index: Array, upstream: Array, loss: Array, gradient
             cuda.atomic.add(gradient, (row, d), held)
             total += held * table[row, d]
             held = float32(0)
-    gpu.add_to_loss(loss, total)
+    of_block = gpu.block_sum(total)
+    if cuda.threadIdx.x == 0:
+        cuda.atomic.add(loss, 0, of_block)
 
 
 def loss_and_gradient(table: Array, index: Array, upstream: Array) -> tuple[Array, Array]:

@@ -35,7 +35,7 @@ def _for_width(width: int) -> _Kernels:
         return simd.total(products) + simd.total(last)
 
     @inlined
-    def scatter(index: Host, upstream: Host, factor: float, gradient: Host) -> Host:
+    def scatter(index: Host, upstream: Host, factor: Any, gradient: Host) -> Host:
         rows = index.ravel()
         for token in range(len(rows)):
             at, to = token * width, rows[token] * width

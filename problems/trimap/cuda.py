@@ -41,7 +41,9 @@ def _add_runs(
         if t + 1 == last or i[t + 1] != anchor:
             cuda.atomic.add(gradient, (anchor, d), on_anchor)
             on_anchor = zero
-    gpu.add_to_loss(loss, total / len(w) if d == 0 else 0.0)
+    of_block = gpu.block_sum(total if d == 0 else zero)
+    if cuda.threadIdx.x == 0:
+        cuda.atomic.add(loss, 0, of_block / len(w))
 
 
 def loss_and_gradient(Y: Array, i: Array, j: Array, k: Array, w: Array) -> tuple[Array, Array]:

@@ -60,7 +60,7 @@ def _arrays(cell: Cell) -> dict[str, Values]:
 def _timelines(cells: Sequence[Cell], group: Sequence[Cell]) -> Figure:
     labels = [cell_name(cell, group) for cell in cells]
     ax, height = canvas.line_axes(labels)
-    lines = [np.array(cell.timeline or [[1, cell.time_s]]).T for cell in cells]
+    lines = [np.array(cell.timeline or [[1, cell.time_s or 0.0]]).T for cell in cells]
     for cell, (calls, seconds) in zip(cells, lines, strict=True):
         ax.plot(calls, seconds, linewidth=1.3, markersize=0, **canvas.marks(cell))
     canvas.log_scale(ax, "y", [s for line in lines for s in line[1] if s > 0], units.seconds_text)
@@ -91,12 +91,12 @@ def _points(values: Values, labels: Values | None) -> Figure:
     palette = colormaps["tab10" if len(names) <= 10 else "tab20" if few else "viridis"]
     colours = palette(codes if few else codes / len(names))
     size = float(np.clip(12_000 / len(values), 0.3, 14))
-    ax.scatter(*values[:, :2].T, s=size, c=colours, linewidths=0, rasterized=True)
+    ax.scatter(values[:, 0], values[:, 1], s=size, c=colours, linewidths=0, rasterized=True)
     for code, name in enumerate(names if few and labels is not None else []):
         middle = np.median(values[codes == code, :2], axis=0)
         if np.isfinite(middle).all():
             text = canvas.shortened(f"{name:g}" if isinstance(name, float) else str(name))
-            ax.text(*middle, text, ha="center", va="center", fontweight="bold")
+            ax.text(middle[0], middle[1], text, ha="center", va="center", fontweight="bold")
     ax.set_aspect("equal", adjustable="datalim")
     ax.set_axis_off()
     return canvas.figure_of(ax)
