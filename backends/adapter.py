@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.backends import tracing
+from gradmark.backends import tracing, transforms
 from gradmark.backends.catalogue import Backend
 from gradmark.problems import trees
 from gradmark.problems.definition import Function
@@ -64,6 +64,8 @@ class Adapter(ABC):
         self.settings = settings
         self.xp = self.set_up()
         self.xp.grad = self._grad
+        if settings.reference:  # or an inner gradient would use the very rule that is to be checked
+            self.xp.custom_vjp = partial(transforms.CustomVjp, transforms.Ruled.value)
 
     @abstractmethod
     def set_up(self) -> Namespace:

@@ -75,20 +75,24 @@ class Signature:
         return [leaves[at] for at in (*self._variable_slots, *self._constant_slots)]
 
     def put(self, point: Point) -> Arguments:
-        arrays = self._adapter.wait(tuple(map(self._adapter.put, self._arrays(point))))
-        arrays = tuple(
+        arrays, put = self._arrays(point), self._adapter.put
+        seeds = tuple(map(put, point.seeds)) if self._seeded else ()
+        return self._arguments(*self._adapter.wait(([*map(put, arrays)], seeds)))
+
+    def _arguments(self, arrays: list[Any], seeds: Arrays = ()) -> Arguments:
+        given = tuple(
             self._adapter.track(array) if tracked else array
             for array, tracked in zip(arrays, self._tracked, strict=True)
         )
         count = len(self._variable_slots)
-        seeds = tuple(map(self._adapter.put, point.seeds)) if self._seeded else ()
-        return Arguments(arrays[:count], arrays[count:], self._adapter.wait(seeds))
+        return Arguments(given[:count], given[count:], seeds)
 
     def take(self, inputs: Inputs) -> Arguments:
         """From inputs that are on the backend already."""
         leaves = trees.leaves([inputs[name] for name in self._names])
-        slots = self._variable_slots, self._constant_slots
-        return Arguments(*(tuple(leaves[at] for at in each) for each in slots))
+        return self._arguments(
+            [leaves[at] for at in (*self._variable_slots, *self._constant_slots)]
+        )
 
     def changed(self, arguments: Arguments, original: Point) -> bool:
         """Whether a call has written into its inputs. A network may do so to its buffers."""

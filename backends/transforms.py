@@ -18,7 +18,7 @@ def scan(
     length: int | None = None,
     reverse: bool = False,
 ) -> tuple[Tree, Tree]:
-    items = _slices(xp, xs, 0) if xs is not None else [None] * scan_length(xs, length)
+    items = _slices(xp, xs) if xs is not None else [None] * scan_length(xs, length)
     carry, ys = init, []
     for x in items[::-1] if reverse else items:
         carry, y = f(carry, x)
@@ -36,21 +36,30 @@ def scan_length(xs: Tree, length: int | None) -> int:
 
 def vmap(xp: Namespace, f: Function, in_axes: Any = 0, out_axes: int = 0) -> Function:
     def mapped(*args: Tree) -> Tree:
-        axes = in_axes if isinstance(in_axes, tuple | list) else [in_axes] * len(args)
-        pairs = enumerate(zip(args, axes, strict=True))
-        sliced = {at: _slices(xp, arg, axis) for at, (arg, axis) in pairs if axis is not None}
+        leaves, build = trees.leaves(args), trees.builder(args)
+        pairs = enumerate(zip(leaves, _axes_of_leaves(in_axes, args), strict=True))
+        sliced = {at: xp.unstack(leaf, axis=axis) for at, (leaf, axis) in pairs if axis is not None}
         results = []
         for row in zip(*sliced.values(), strict=True):
             given = dict(zip(sliced, row, strict=True))
-            results.append(f(*(given.get(at, arg) for at, arg in enumerate(args))))
+            results.append(f(*build(given.get(at, leaf) for at, leaf in enumerate(leaves))))
         return _stacked(xp, results, out_axes)
 
     return mapped
 
 
-def _slices(xp: Namespace, tree: Tree, axis: int) -> list[Tree]:
+def _axes_of_leaves(axes: Any, tree: Tree) -> list[int | None]:
+    """An axis stands for all the leaves below it."""
+    if isinstance(axes, dict):
+        return [axis for key in tree for axis in _axes_of_leaves(axes[key], tree[key])]
+    if isinstance(axes, list | tuple):
+        return [axis for pair in zip(axes, tree, strict=True) for axis in _axes_of_leaves(*pair)]
+    return [axes] * len(trees.leaves(tree))
+
+
+def _slices(xp: Namespace, tree: Tree) -> list[Tree]:
     build = trees.builder(tree)
-    columns = [xp.unstack(leaf, axis=axis) for leaf in trees.leaves(tree)]
+    columns = [xp.unstack(leaf) for leaf in trees.leaves(tree)]
     return [build(iter(row)) for row in zip(*columns, strict=True)]
 
 

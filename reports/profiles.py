@@ -24,7 +24,8 @@ def _table(cell: Cell, group: Sequence[Cell], most_rows: int) -> Table:
         extremes = min(row.min_s for row in rest), max(row.max_s for row in rest)
         rows.append(_texts(ProfileRow(f"{len(rest)} more", "", "", count, total, *extremes), whole))
     backward = sum(row.total_s for row in cell.profile if row.phase == "backward")
-    title = f"{cell_name(cell, group)}: {seconds_text(whole)} of operations a call"
+    part = "in the sampled passes" if cell.status == "estimated" else "a call"
+    title = f"{cell_name(cell, group)}: {seconds_text(whole)} of operations {part}"
     return Table(
         title + f", {backward / whole:.0%} of it backward" * bool(backward), HEADINGS, rows
     )

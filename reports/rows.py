@@ -112,7 +112,7 @@ def _figures(cell: Cell, fastest: float | None) -> dict[str, str]:
         return checked
     about = "~" * (cell.status == "estimated")
     time = f"{units.seconds_text(cell.time_s)} {units.margin_text(cell.time_s, cell.time_ci_s):>4}"
-    coarse = "~" * (cell.memory_method == "rss (coarse)")
+    coarse = about or "~" * (cell.memory_method == "rss (coarse)")
     return checked | {
         **dict.fromkeys(["time", "total"], about + time),
         "× best": about + _ratio(cell.time_s / fastest) if fastest else units.MISSING,

@@ -14,6 +14,8 @@ from gradmark.problems.definition import Implementation
 from gradmark.problems.operators import OPERATORS, ORDERS
 from gradmark.problems.point import Point
 from gradmark.problems.vectors import flatten
+from gradmark.worker import timing
+from gradmark.worker.memory import peak_bytes
 from gradmark.worker.subject import Subject
 
 pytestmark = pytest.mark.filterwarnings("ignore:Output seems independent")
@@ -253,6 +255,10 @@ def test_the_reference_works_through_the_transforms(project):
             return xp.sum(sin(x))
 
         @gradmark.problem(lambda rng: {"x": rng.normal(size=3)}, wrt="x")
+        def bad_inner_rule(xp, x):
+            return xp.sum(xp.grad(lambda y: bad_rule(xp, y))(x))
+
+        @gradmark.problem(lambda rng: {"x": rng.normal(size=3)}, wrt="x")
         def good_rule(xp, x):
             sin = xp.custom_vjp(lambda scale, x: xp.sin(scale * x), nondiff_argnums=(0,))
             sin.defvjp(lambda s, x: (xp.sin(s * x), s * xp.cos(s * x)), lambda s, d, g: (g * d,))
@@ -260,10 +266,13 @@ def test_the_reference_works_through_the_transforms(project):
         """,
     )
     backends = "--backend torch-reverse,autograd-reverse"
-    cells = project.cells(f"check --problem p.py:everything,p.py:bad_rule {backends}", 1)
+    cells = project.cells(
+        f"check --problem p.py:everything,p.py:bad_rule,p.py:bad_inner_rule {backends}", 1
+    )
     assert [(cell["problem"], cell["status"]) for cell in cells] == [
         *[("everything", "ok")] * 2,
         *[("bad_rule", "wrong")] * 2,
+        *[("bad_inner_rule", "wrong")] * 2,
     ]
     assert "it stops a gradient (at p.py:7" in cells[0]["notes"][0]
     assert cells[0]["rel_error"] < 1e-9
@@ -278,3 +287,68 @@ def test_options_and_operators_that_do_not_fit_say_so(project):
     )
     [cell] = project.cells("check --problem gemm --op pullback --backend torch-forward", 1)
     assert (cell["status"], "--op vjp" in cell["reason"]) == ("unsupported", True)
+
+
+@pytest.mark.parametrize("op", ["jacobian", "jvp"])
+def test_a_small_outputs_derivative_is_judged_by_its_own_size(op):
+    def function(xp, x, A):
+        return xp.stack([1e9 * xp.sum(x * x), xp.sin(x[0])])
+
+    def frozen(xp, x, A):
+        return xp.stack([1e9 * xp.sum(x * x), xp.sin(xp.stop_gradient(x[0]))])
+
+    options = {"backend": "autograd-forward", "make": real_inputs, "wrt": "x"}
+    right, wrong = (
+        findings_of(function, Implementation("f", each, "variant"), op, **options)
+        for each in (function, frozen)
+    )
+    assert right.fault is None
+    assert "of output 1 is off by" in wrong.fault
+
+
+def test_a_kinked_second_derivative_is_still_checked_closely():
+    def huber(xp, x, A):
+        return xp.sum(xp.where(xp.abs(A @ x) < 1, (A @ x) ** 2 / 2, xp.abs(A @ x) - 0.5))
+
+    def findings(factor):
+        def rule(xp, x, A, tangent):
+            return huber(xp, x, A), factor * A.T @ ((np.abs(A @ x) < 1) * (A @ tangent))
+
+        written = Implementation("rule", rule, "rule", op="hvp")
+        return findings_of(huber, written, "hvp", make=real_inputs, wrt="x", m=20_000)
+
+    assert findings(1).fault is None
+    assert "is off by" in findings(1.005).fault
+
+
+def test_a_chunked_jacobian_holds_little_more_than_itself():
+    point = point_for(real_waves, "jacobian", make=real_inputs, wrt="x", n=3, m=1000)
+    variant = Implementation("f", real_waves, "variant")
+    adapter = load_adapter(Settings(BACKENDS["autograd-reverse"]))
+    operation = make_operation(adapter, variant, point, "jacobian", {"chunk": 4})
+    operation.complete()
+    assert (
+        peak_bytes(operation.bind(operation.signature.put(point)), calls=1)[0] < 1e6
+    )  # m² is 8 MB
+
+
+def test_an_estimate_does_not_scale_up_the_forward_pass_that_all_rows_share(monkeypatch):
+    clock = [0.0]
+
+    def slow_start(xp, x, A):
+        clock[0] += 0.9
+        return real_waves(xp, x, A)
+
+    def calibrate(call):  # the forward pass takes 0.9 s, and the sampled rows 0.1 s
+        clock[0] = 0.0
+        _, made = call()
+        return clock[0] + 0.1 * isinstance(made, list)
+
+    monkeypatch.setattr(timing, "calibrate", calibrate)
+    point = point_for(real_waves, "jacobian", make=real_inputs, wrt="x", m=640)
+    adapter = load_adapter(Settings(BACKENDS["autograd-reverse"]))
+    operation = make_operation(
+        adapter, Implementation("f", slow_start, "variant"), point, "jacobian"
+    )
+    assert operation.share == 0.1
+    assert Subject(operation, point).share_of_the_time() == pytest.approx(1 / 1.9)

@@ -6,9 +6,14 @@ from sklearn.decomposition import PCA
 from support import make_cell
 
 import gradmark
+from gradmark.backends.adapter import Settings, load_adapter
+from gradmark.backends.catalogue import BACKENDS
+from gradmark.problems.definition import Implementation
 from gradmark.problems.mixture import mixture
+from gradmark.problems.point import Point
 from gradmark.problems.trimap import scores
 from gradmark.results import jobs, store
+from gradmark.worker.gradients import Gradients
 from gradmark.worker.ledger import Ledger, Trait
 
 DESCENT = """
@@ -150,6 +155,7 @@ def test_a_lead_says_when_it_began_and_when_it_would_end():
         figures = {"compile_s": sum(compiling), "calls": 10, "timeline": timeline}
         return make_cell(op="workload", time_s=timeline[-1][1], **figures)
 
+    assert jobs.lead(job([], 0.010), job([], 0.0115)).since <= 2
     # Padding: 1 s and 10 ms a call. Without: 1 s at calls 1 and 4, and 5 ms a call.
     assert jobs.lead(job([1], 0.01), job([1, 0, 0, 1], 0.005)) == jobs.Lead(
         4, pytest.approx(200, 0.01)
@@ -190,3 +196,56 @@ def test_the_global_score_is_that_of_its_definition():
         np.exp(1 - residual(embedding) / best)
     )
     assert scores.global_score(embedding, points[:, :2]) is None
+
+
+def test_a_gradient_that_goes_wrong_only_inside_the_job_is_wrong(project):
+    project.write(
+        "p.py",
+        """
+        import numpy as np, gradmark
+
+        @gradmark.problem(lambda rng: {"x": rng.normal(size=4), "tilt": np.array(0.0)}, wrt="x")
+        def tilted(xp, x, tilt):
+            return xp.sum(x * x + tilt * x)
+
+        @tilted.rule
+        def forgetful(xp, x, tilt):
+            return tilted(xp, x, tilt), 2 * x
+
+        @tilted.rule
+        def broken(xp, x, tilt):
+            return tilted(xp, x, tilt), 2 * x + (np.nan if tilt == 1 else tilt)
+
+        @tilted.workload
+        def anneal(xp, value_and_grad, x):
+            for tilt in np.linspace(0, 2, 5):
+                x = x - 0.1 * value_and_grad(x=x, tilt=tilt)[1]
+            return {}
+        """,
+    )
+    cells = project.by(
+        "variant", "check --problem p.py --op workload --backend numpy,autograd-reverse", 1
+    )
+    assert (cells["tilted"]["status"], cells["tilted"]["calls"]) == ("ok", 5)
+    assert cells["forgetful"]["reason"].startswith("at the job's last call, the gradient is off by")
+    assert cells["broken"]["reason"].startswith("at call 3 of the job, the gradient is NaN")
+
+
+def test_a_job_may_reorder_its_dicts_and_pass_numbers_for_arrays():
+    def function(xp, layers, t):
+        return t * xp.sum(layers[0]["w"] ** 2 + 3 * layers[0]["b"])
+
+    given = {"layers": [{"w": np.ones(2), "b": np.zeros(2)}], "t": np.array(1.0)}
+    adapter = load_adapter(Settings(BACKENDS["autograd-reverse"]))
+    gradients = Gradients(
+        adapter, Implementation("f", function, "variant"), Point(given, ("layers",)), {}
+    )
+    gradients.start()
+    for t in (1.0, np.float64(2)):
+        value, [gradient] = gradients.checked(layers=[{"b": np.zeros(2), "w": np.ones(2)}], t=t)
+        assert (value, list(gradient["w"]), list(gradient["b"])) == (
+            2 * t,
+            [2 * t] * 2,
+            [3 * t] * 2,
+        )
+    assert len(gradients._operations) == 1  # so a compiler would have compiled once

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import autograd
+import numpy as np
 from autograd.extend import JVPNode, defjvp_argnums, defvjp_argnums, primitive, vspace
 from autograd.tracer import isbox
 
@@ -33,8 +34,8 @@ class _Opaque:
                 f"autograd cannot see a traced array that a function under xp.{self._name} closes "
                 f"over: pass it as an argument"
             )
-        self._moving = [at for at, each in enumerate(outputs) if each is not None]
-        self._count = len(outputs)
+        self._moving = [at for at, each in enumerate(outputs) if _is_float(each)]
+        self._still = [None if _is_float(each) else each for each in outputs]
         return self.packed(value)
 
     def packed(self, value: Tree) -> Any:
@@ -43,10 +44,14 @@ class _Opaque:
         return moving[0] if len(moving) == 1 else boxed(moving)
 
     def unpacked(self, packed: Any) -> Tree:
-        leaves: list[Any] = [None] * self._count
+        leaves = self._still.copy()
         for number, at in enumerate(self._moving):
             leaves[at] = packed if len(self._moving) == 1 else packed[number]
         return self.nest(iter(leaves))
+
+
+def _is_float(leaf: Any) -> bool:
+    return np.asarray(leaf).dtype.kind in "fc"
 
 
 def _outputs(call: _Opaque, rule: Any, *leaves: Any) -> Any:

@@ -268,6 +268,8 @@ _TRANSFORMS = """
     xp.scan(lambda c, _: (xp.sin(c) * v, None), a, length=2)[0] ≡ xp.sin(xp.sin(a) * v) * v
     xp.vmap(lambda x, y: xp.sin(x) @ y, in_axes=(0, None))(a, m) ≡ xp.sin(a) @ m
     xp.vmap(lambda x: x * xp.sum(x), in_axes=1, out_axes=1)(a) ≡ a * a.sum(0)
+    xp.vmap(lambda x: x["w"] * x["b"], in_axes=({"w": 0, "b": None},))({"w": a, "b": v}) ≡ a * v
+    xp.checkpoint(lambda x, n: (xp.sin(x), n + 1))(a, rows)[0] ≡ xp.sin(a)
     xp.checkpoint(lambda x, y: xp.sin(x * y["w"]))(a, {"w": b}) ≡ xp.sin(a * b)
     xp.stop_gradient(a) * a * b ≡ held["a"] * a * b
     _doubled(xp.custom_vjp(lambda x, y: x * y))(a, b) ≡ 2 * a * b - held["a"] * held["b"]

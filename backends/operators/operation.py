@@ -64,6 +64,19 @@ class Operation(ABC):
         """What to do where the whole takes too long."""
         return "use a smaller --size"
 
+    def shared_part(self, arguments: Arguments) -> Call | None:
+        """What a call does once, whatever its share: an estimate must not scale that up."""
+        return None
+
+    @property
+    def missing_bytes(self) -> int:
+        """Of the result, what a call that does only a share never makes."""
+        return 0
+
+    def gradient_arrays(self, result: Any) -> list[Any] | None:
+        """A gradient's arrays as the backend made them, unless they have yet to be joined."""
+        return None
+
     def complete(self) -> None:
         """Make the calls bound from now on do all of the work."""
         return

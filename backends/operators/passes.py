@@ -16,7 +16,7 @@ from gradmark.problems.point import Host, Point
 from gradmark.problems.types import Array
 from gradmark.problems.vectors import real_size, unflatten
 
-Blocks = list[tuple[Array, Arrays]]  # for each chunk, the value and its lines of the derivative
+Blocks = tuple[Array, list[Arrays]]  # the value, and each chunk's lines of the derivative
 
 
 class _Passes(Operation):
@@ -34,7 +34,8 @@ class _Passes(Operation):
         self._padded = self._chunks.entries.size
         self._layout = [(x.shape, real_size(x), x.dtype.kind == "c") for x in point.variables]
         can_share = adapter.compiles_closures or not adapter.settings.backend.compiled
-        if self._has_forward_pass() and self._chunks.count > 1 and can_share:
+        self._shares = self._has_forward_pass() and self._chunks.count > 1 and can_share
+        if self._shares:
             self._first, self._each = adapter.staged(self._start), adapter.staged(self._chunk)
         else:
             self._first = lambda *arguments: arguments
@@ -79,6 +80,18 @@ class _Passes(Operation):
             return f"use {'reverse' if inputs > outputs else 'forward'} mode"
         return f"use --op {operator.instead}" if operator.instead else super().quicker_way
 
+    def shared_part(self, arguments: Arguments) -> Call | None:
+        given = arguments.variables, arguments.constants, *arguments.seeds
+        return (lambda: self.adapter.wait(self._first(*given))) if self._shares else None
+
+    @property
+    def missing_bytes(self) -> int:
+        inputs = sum(map(real_size, self._variables))
+        operator = self.task.operator
+        rows = inputs if operator.order == 2 else math.prod(self._output_shape)
+        whole = (rows if operator.is_matrix else 1) * inputs
+        return round((1 - self.share) * whole) * np.dtype(self.adapter.settings.dtype).itemsize
+
     def complete(self) -> None:
         self._running = self._chunks.count
 
@@ -88,15 +101,18 @@ class _Passes(Operation):
 
     def _run(self, chunks: list[Array], arguments: Arguments) -> Blocks:
         started = self._first(arguments.variables, arguments.constants, *arguments.seeds)
-        return [self._each(started, entries) for entries in chunks]
+        blocks = []
+        for entries in chunks:
+            value, lines = self._each(started, entries)
+            blocks.append(lines)
+        return value, blocks
 
-    def _joined(self, blocks: Blocks, pushed: bool) -> Outcome:
+    def _joined(self, result: Blocks, pushed: bool) -> Outcome:
+        value, blocks = result
         lines = self._chunks.entries[: len(blocks)].ravel()[: self._chunks.size]
-        hosts = [
-            [*map(self._host, block)] if pushed else self._pulled(block) for _, block in blocks
-        ]
+        hosts = [[*map(self._host, block)] if pushed else self._pulled(block) for block in blocks]
         joined = [np.concatenate(parts)[: len(lines)] for parts in zip(*hosts, strict=True)]
-        return Outcome(self._host(blocks[0][0], "value"), joined, pushed, lines)
+        return Outcome(self._host(value, "value"), joined, pushed, lines)
 
 
 @final

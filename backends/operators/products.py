@@ -39,6 +39,9 @@ class Gradient(_Product):
     def _make_binder(self) -> Binder:
         return self.adapter.gradient(self._objective)
 
+    def gradient_arrays(self, result: Any) -> list[Any]:
+        return list(result[1])
+
 
 @final
 class Vjp(_Product):

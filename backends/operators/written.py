@@ -47,7 +47,13 @@ class Rule(_AsWritten):
         rows = self._hessian(derivative) if operator.order == 2 else self._jacobian(derivative)
         return Outcome(value, rows, lines=np.arange(len(rows[0])))
 
+    def gradient_arrays(self, result: Any) -> list[Any]:
+        return self._leaves(result[1])
+
     def _like_wrt(self, derivative: Any) -> list[Host]:
+        return self._pulled(self._leaves(derivative))
+
+    def _leaves(self, derivative: Any) -> list[Any]:
         wrt = self._point.wrt_tree
         try:
             leaves = trees.leaves_like(wrt, derivative)
@@ -55,7 +61,7 @@ class Rule(_AsWritten):
             noun = self.task.operator.noun
             raise MalformedResultError(f"the {noun} is not nested like wrt: {error}") from None
         pairs = zip(leaves, map(is_float, trees.leaves(wrt)), strict=True)
-        return self._pulled(leaf for leaf, wanted in pairs if wanted)
+        return [leaf for leaf, wanted in pairs if wanted]
 
     def _jacobian(self, derivative: Any) -> list[Host]:
         output = self._point.output_shape

@@ -81,7 +81,7 @@ class TorchAdapter(Adapter):
         return result
 
     def track(self, array: Array) -> Array:
-        return array.requires_grad_()
+        return array.detach().requires_grad_()
 
     def get(self, array: Array) -> Host:
         return array.numpy(force=True) if isinstance(array, torch.Tensor) else np.asarray(array)

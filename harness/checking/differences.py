@@ -65,6 +65,7 @@ class Slopes:
     flat: bool  # the slopes are zero, as far as float64 can tell
     noise: float  # float64's round-off in the loss itself; 0 if the loss is far rougher than that
     first_slope: float = 0.0  # the function's own, where these are second derivatives
+    doubts: Host | None = None  # the uncertainty of each output's slopes, if there are several
     automatic: bool = False  # the slopes are AD's, since differences could not decide
 
     @property
@@ -143,8 +144,14 @@ def _converge(
         curvature = max(rms(second.std(0)), rms(second.mean(0)) / math.sqrt(len(x)))
         size = max(rms(values), least_size)
         flat = size <= 10 * uncertainty and uncertainty <= FLAT * height
+        doubts = None
+        if values.ndim > 1:
+            errors = values - previous, jump, EPSILON * up / step
+            doubts = np.abs(errors).max(axis=(0, 1))
         first = 0.0 if g is f else rms(centre)
-        tried.append(Slopes(directions, values, uncertainty, size, curvature, flat, noise, first))
+        tried.append(
+            Slopes(directions, values, uncertainty, size, curvature, flat, noise, first, doubts)
+        )
         settled = tried[-1].doubt < CONVERGED or uncertainty <= 4 * round_off
         if settled or (len(tried) > 2 and time.monotonic() > deadline):
             break

@@ -15,6 +15,7 @@ MARGIN = 10
 VAGUE = 0.01
 TELLING = 0.03  # slopes more doubtful than this cannot even show a gross error
 PART_TOLERANCE = 0.01
+SHARP = 1e-5
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ def judge(outcome: Outcome, probe: Probe, dtype: str, partial: bool = False) -> 
     derivative = _judge_derivative(outcome, probe, slopes, dtype)
     if not (derivative.fault or partial):
         derivative = _judge_parts(outcome, probe, dtype) or derivative
+    if not derivative.fault and slopes:
+        derivative = _judge_outputs(outcome, probe, slopes) or derivative
     if value.fault and not (
         derivative.fault and (derivative.error or 0) > (value.error or 0) * 1e3
     ):
@@ -139,6 +142,27 @@ def _judge_parts(outcome: Outcome, probe: Probe, dtype: str) -> Judgement | None
                 miss / max(probe.slopes.size, miss),
             )
     return None
+
+
+def _judge_outputs(outcome: Outcome, probe: Probe, slopes: Slopes) -> Judgement | None:
+    """The same for a small output, wherever its slopes are sharp."""
+    if slopes.doubts is None:
+        return None
+    question = probe.question
+    got = question.slopes_of(outcome, slopes.directions)
+    misses = np.abs(got - question.covered(outcome, slopes.values)).max(axis=0)
+    outputs = np.arange(len(slopes.doubts))
+    outputs = outputs[outcome.lines] if question.holds_output_rows(outcome) else outputs
+    sizes = np.abs(slopes.values).max(axis=0)[outputs]
+    wrong = (slopes.doubts[outputs] < SHARP * sizes) & (misses > PART_TOLERANCE * sizes)
+    if not wrong.any():
+        return None
+    at = int(np.argmax(wrong))
+    return Judgement(
+        f"the {question.operator.noun} of output {outputs[at]} is off by "
+        f"{misses[at] / sizes[at]:.2g} of its own size: mend the derivative",
+        float(misses[at] / max(slopes.size, misses[at])),
+    )
 
 
 def _miss(outcome: Outcome, probe: Probe, slopes: Slopes) -> float:

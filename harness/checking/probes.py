@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from gradmark.backends.chunks import sampled_entries
-from gradmark.checking.differences import Differenced, Slopes, find_slopes, rms
+from gradmark.checking.differences import DECISIVE, Differenced, Slopes, find_slopes, rms
 from gradmark.checking.nearby import NUDGE, nudged, other_than
 from gradmark.checking.oracle import Evaluate, Oracle
 from gradmark.checking.questions import Question
@@ -52,6 +52,8 @@ class Prober:
         quick = (time.monotonic() - started) * calls < 2 * self.seconds
         count = DIRECTIONS if quick and self.operator.order else FEWER_DIRECTIONS
         probes = [self._probe(timed, value, count, in_parts=count == DIRECTIONS)]
+        # Second differences across kinks settle coarsely, which would let a small fault through.
+        enough = AD_DOUBT if self.operator.order == 2 else DECISIVE
         for attempt in (
             other_than(timed, reseeded),
             *(nudged(timed, NUDGE / 10**k) for k in range(4)),
@@ -59,7 +61,7 @@ class Prober:
             value = _value_or_nan(self.oracle.value, attempt.cast("float64"))
             if np.isfinite(value).all():
                 probes.append(self._probe(attempt, value, FEWER_DIRECTIONS))
-                if any(each.slopes and each.slopes.decisive for each in probes):
+                if any(each.slopes and each.slopes.doubt < enough for each in probes):
                     return probes
                 if len(probes) > 2:
                     break
@@ -67,7 +69,8 @@ class Prober:
         if last is probes[-1]:
             return probes
         # AD sees a slope, so any flatness was only a coarsely rounded loss under tiny steps.
-        return [*map(_not_flat, probes[:-1]), last]
+        kept = probes if probes[-1].slopes and probes[-1].slopes.decisive else probes[:-1]
+        return [*map(_not_flat, kept), last]
 
     def _by_ad(self, probe: Probe) -> Probe:
         """The last resort. The derivative must hold still under rounding, which chaos does not."""

@@ -9,8 +9,6 @@ from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from typing import Any
 
-import distributed
-
 from gradmark.cluster import host
 from gradmark.cluster.fleet import Fleet
 from gradmark.errors import UsageError
@@ -86,33 +84,37 @@ class Dispatcher:
 
     def _land(self) -> None:
         for name, flight in list(self._flights.items()):
-            is_alive = flight.address in self._fleet.environments
-            if flight.future.done() and is_alive:
-                try:
-                    cells = flight.future.result(timeout=10)
-                except (TimeoutError, CancelledError, distributed.KilledWorker):
-                    self._retry(flight)
-                else:
-                    self._record(flight, cells)
-            elif not is_alive:
-                self._retry(flight)
+            if flight.address not in self._fleet.environments:
+                self._retry(flight, "is gone")
+            elif flight.future.done():
+                self._collect(flight)
             else:
                 continue
             del self._flights[name]
 
-    def _retry(self, flight: _Flight) -> None:
+    def _collect(self, flight: _Flight) -> None:
+        try:
+            cells = flight.future.result(timeout=10)
+        except UsageError:
+            raise
+        except (Exception, CancelledError) as error:  # noqa: BLE001 - a full disk, or a restart
+            self._fleet.forget(flight.address)
+            self._retry(flight, f"failed ({error!r:.200})")
+        else:
+            self._record(flight, cells)
+
+    def _retry(self, flight: _Flight, fate: str) -> None:
         flight.future.cancel()
         self._tries[flight.number] += 1
+        what = f"the worker {flight.address} {fate}"
         if self._tries[flight.number] < MOST_TRIES:
-            self._recorder.observer.warn(
-                f"the worker {flight.address} is gone: its race runs again"
-            )
+            self._recorder.observer.warn(f"{what}: its race runs again")
             self._waiting.appendleft(flight.number)
             return
         cells = [planned.blank() for planned in self._races[flight.number]]
         for cell in (cell for cell in cells if cell.status == "ok"):
             cell.status = "crashed"
-            cell.reason = f"{MOST_TRIES} Dask workers died under its race: lower --max-memory"
+            cell.reason = f"its race was lost {MOST_TRIES} times, and last {what}: see Dask's log"
         self._record(flight, cells)
 
     def _record(self, flight: _Flight, cells: list[Cell]) -> None:
@@ -120,6 +122,9 @@ class Dispatcher:
         self._recorder.finish(cells)
 
     def _wait_for_workers(self) -> None:
+        self._fleet.refresh()
+        if self._fleet.environments:  # one that had failed is back
+            return
         patience = self._order.selection.timeout
         self._recorder.observer.warn(f"the cluster has no workers: waiting up to {patience:g} s")
         demand = self._client.submit(os.getpid, pure=False)  # so that an adaptive cluster grows

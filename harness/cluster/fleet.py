@@ -33,6 +33,12 @@ class Fleet:
         if live and live <= self._refused.keys():
             raise UsageError(f"no worker can race: {self._refused[min(live)]}")
 
+    def forget(self, address: str) -> None:
+        """If it lives, it is taken in afresh."""
+        with contextlib.suppress(Exception):  # it has gone, and Dask clears its folder
+            self._ask(address, host.leave, self.token(address))
+        del self.environments[address]
+
     def _take_in(self, address: str) -> None:
         try:
             version = self._ask(address, eval, "__import__('gradmark').__version__")
@@ -71,6 +77,5 @@ class Fleet:
             self._warn(message)
 
     def close(self) -> None:
-        for address in self.environments:
-            with contextlib.suppress(Exception):  # it has gone, and Dask clears its folder
-                self._ask(address, host.leave, self.token(address))
+        for address in list(self.environments):
+            self.forget(address)

@@ -101,7 +101,7 @@ class Entrant:
         self.cell.compiles = self._cold["compiles"]
         self.cell.startup_s += self._cold["import_s"]
         self.cell.notes += self._cold["notes"]
-        if (share := self._cold["share"]) < 1:
+        if (share := self._cold["passes_share"]) < 1:
             self.cell.status = "estimated"
             self.cell.reason = (
                 f"a pass for every entry takes over {longest:.2g} s, so 1 in {1 / share:,.0f} "

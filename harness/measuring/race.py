@@ -57,7 +57,7 @@ class Race:
     def run(self) -> Generator[list[Cell], None, None]:
         """Yields each fault as it happens, and all the other cells together at the end."""
         try:
-            if self._protocol.timed and self._entrants[0].planned.operator.is_job:
+            if self._entrants[0].planned.operator.is_job:
                 yield from self._start(self._running(), 0.0, 0.1)
                 yield from self._each("checking", 0.1, 0.25, self._check_for_job)
                 yield from self._run_jobs()
@@ -140,14 +140,17 @@ class Race:
 
     def _run_jobs(self) -> Iterator[list[Cell]]:
         """The quickest go first, and tell how many calls the others would have to make."""
-        everyone = sorted(map(Jobs, self._running()), key=lambda each: each.entrant.call_seconds)
-        heat, span = everyone, 0.75 / self._protocol.jobs
+        timed = self._protocol.timed
+        everyone = [Jobs(entrant, self._track, timed) for entrant in self._running()]
+        heat = sorted(everyone, key=lambda each: each.entrant.call_seconds)
+        heats = self._protocol.jobs if timed else 1
+        span = 0.75 / heats
 
         def run(jobs: Jobs) -> None:
             jobs.require_time(min((o.runs[0]["calls"] for o in everyone if o.runs), default=1))
             jobs.run()
 
-        for number in range(self._protocol.jobs):
+        for number in range(heats):
             start = 0.25 + span * number
             yield from self._start([each.entrant for each in heat], start, start, for_job=True)
             for done, jobs in enumerate(heat):

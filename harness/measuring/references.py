@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from gradmark.errors import CellError
 from gradmark.measuring.site import Site
@@ -65,15 +66,12 @@ class References:
                 made = referee.ask(
                     "reference",
                     track.errand_seconds,
-                    source=cell.problem.source,
-                    name=it.problem,
-                    using=cell.problem.implementations[0].using,
+                    **problem_arguments(cell, track),
                     params=it.params,
                     op=it.op,
                     dtype=it.dtype,
                     seed=track.selection.seed,
                     estimates=estimates,
-                    seconds=min(LONGEST_REFERENCE_S, track.errand_seconds / 4),
                     largest_result=largest_result,
                     path=str(path),
                     inputs_path=str(inputs_path),
@@ -84,6 +82,16 @@ class References:
         if "too_large" in made:
             raise CellError("oom", _too_large(cell, made["too_large"], largest_result))
         return Reference(path, inputs_path, made["digest"], made["notes"], made["cost"])
+
+
+def problem_arguments(cell: PlannedCell, track: Track) -> dict[str, Any]:
+    """What a referee is told, whatever it is asked."""
+    return {
+        "source": cell.problem.source,
+        "name": cell.identity.problem,
+        "using": cell.problem.implementations[0].using,
+        "seconds": min(LONGEST_REFERENCE_S, track.errand_seconds / 4),
+    }
 
 
 def _too_large(cell: PlannedCell, shape: Sequence[int], largest: int) -> str:

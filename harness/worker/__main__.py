@@ -32,6 +32,9 @@ def serve(channel: socket.socket) -> None:
         "profile": runner.profile,
         "job": runner.job,
         "job_outputs": runner.job_outputs,
+        "leave_last_call": runner.leave_last_call,
+        "probe": referee.probe,
+        "check_last_call": runner.check_last_call,
         "job_memory": runner.job_memory,
     }
     for line in channel.makefile("rb"):

@@ -55,6 +55,7 @@ class Ledger:
     def __init__(self, compilations: Callable[[], int]) -> None:
         self._compilations = compilations
         self._entries: list[_Entry] = []
+        self.calls = 0
         self.resume()
 
     def resume(self) -> None:
@@ -68,6 +69,7 @@ class Ledger:
         self.resume()
         result = call()
         self.pause(form)
+        self.calls += 1
         return result
 
     def summary(self) -> dict[str, Any]:

@@ -33,7 +33,7 @@ _SYMPTOMS = [
         "a boolean index has no fixed shape: use xp.where(mask, x, 0)",
     ),
     (
-        r"'dict' object is not callable",
+        r"'dict' object (is not callable|has no attribute '(named_)?parameters')",
         'a torch.nn.Module reaches only code with using="torch"; other code gets its parameters',
     ),
     (

@@ -64,6 +64,14 @@ def make_reference(
     }
 
 
+def probe(source: str, name: str, using: str | None, seconds: float, path: str) -> None:
+    """Put the gradient's reference in the place of the point that lies at `path`."""
+    adapter = start_adapter(Settings(references_for(using)[0], reference=True))
+    problem, point = load_problems(source)[name], parcels.fetch(path)
+    prober = Prober(_oracle(adapter, problem, point)[0], seconds, OPERATORS["gradient"], False)
+    parcels.leave(path, prober.probes(point, None))
+
+
 def _oracle(first: Adapter, problem: Problem, point: Point) -> tuple[Oracle, tuple[int, ...]]:
     """On the plainest backend that can run the function, and the shape of its value."""
     refusals = []

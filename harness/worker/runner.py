@@ -15,6 +15,8 @@ from gradmark.locating import at_users_line
 from gradmark.problems.loading import load_problems
 from gradmark.worker import memory, parcels, profiling, roofline, timing
 from gradmark.worker.faults import start_adapter
+from gradmark.worker.gradients import Gradients
+from gradmark.worker.inputs import for_calls
 from gradmark.worker.job import Job
 from gradmark.worker.subject import Subject
 
@@ -53,7 +55,9 @@ class Runner:
         if op == "workload":
             assert self.adapter
             point = parcels.fetch(inputs).point.cast(self.adapter.settings.dtype)
-            self._job = Job(self.adapter, self._problem, self._implementation, point, options)
+            self._job = Job(
+                self._problem, Gradients(self.adapter, self._implementation, point, options)
+            )
             return
         before = self._compilations()
         subject = self._subjects["main"] = self._subject(variant, op, options)
@@ -68,7 +72,7 @@ class Runner:
         with timing.ImportClock(self._compilations) as imports:
             seconds = timing.seconds_a_call(subject.call) + self._early_compile_s
         compiles = self._compilations() - self._compiled_at_start
-        share = subject.operation.share
+        share = subject.share_of_the_time()
         if share < 1 and timing.calibrate(subject.call) / share <= longest_call_s:
             subject.operation.complete()
             subject.rebind()
@@ -77,7 +81,8 @@ class Runner:
             "import_s": imports.seconds,
             "compiles": compiles,
             "cold_share": share,
-            "share": subject.operation.share,
+            "share": 1.0 if subject.operation.share == 1 else share,
+            "passes_share": subject.operation.share,
             "quicker_way": subject.operation.quicker_way,
             "notes": subject.operation.adapter.remarks(),
         }
@@ -126,7 +131,9 @@ class Runner:
         return asdict(self._subjects["main"].check(self._probes()[:1]))
 
     def memory(self) -> tuple[int | None, str | None]:
-        return self._peak(self._subjects["main"].call, memory.CALLS)
+        subject = self._subjects["main"]
+        peak, method = self._peak(subject.call, memory.CALLS)
+        return None if peak is None else peak + subject.operation.missing_bytes, method
 
     def profile(self) -> dict[str, Any]:
         return profiling.profile(self._subjects["main"])
@@ -137,8 +144,7 @@ class Runner:
         early = self._compilations() - self._compiled_at_start
         gc.collect()
         gc.freeze()
-        ledger, self._result = self._job.run()
-        figures = ledger.summary()
+        figures = self._job.run()
         if not figures["calls"]:
             raise CellError("error", "the workload never called value_and_grad: call it")
         for name in ("seconds", "compile_s"):
@@ -147,7 +153,17 @@ class Runner:
         return figures | {"compiles": compiles, "notes": self.adapter.remarks()}
 
     def job_outputs(self) -> dict[str, Any]:
-        return self._job.outputs(self._result)
+        return self._job.outputs()
+
+    def leave_last_call(self, path: str) -> None:
+        """Its inputs, for the referee: a job may have moved far from those that were checked."""
+        assert self.adapter
+        _, point = self._job.gradients.last_call()
+        parcels.leave(path, for_calls(self._problem, point, self.adapter.settings.dtype))
+
+    def check_last_call(self, path: str) -> dict[str, Any]:
+        probes, (operation, _) = parcels.fetch(path), self._job.gradients.last_call()
+        return asdict(Subject(operation, probes[0].point).check(probes))
 
     def job_memory(self) -> tuple[int | None, str | None, bool]:
         """And whether that is of the whole job."""

@@ -14,6 +14,7 @@ from gradmark.checking.differences import rms
 from gradmark.checking.judge import Judgement, judge
 from gradmark.checking.probes import Probe, summed_up
 from gradmark.problems.point import Point
+from gradmark.worker import timing
 
 MEMO_TRIALS = 3
 MEMO_SPEED_UP = 20
@@ -47,6 +48,15 @@ class Subject:
 
     def bind(self) -> Call:
         return self.operation.bind(self._arguments)
+
+    def share_of_the_time(self) -> float:
+        """What a call takes, as a share of what the whole would."""
+        share, once = self.operation.share, self.operation.shared_part(self._arguments)
+        if share == 1 or once is None:
+            return share
+        part = timing.calibrate(self.call)
+        fixed = min(timing.calibrate(once), 0.95 * part)  # noise must not make the passes free
+        return part / (fixed + (part - fixed) / share)
 
     def watch(self, see: Watcher, locate: Locate) -> None:
         """Show each operation of the gradient of the value's sum."""

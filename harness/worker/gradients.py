@@ -1,0 +1,153 @@
+"""The `value_and_grad` that a workload is handed. Only the call itself is on the clock."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gradmark.backends.adapter import Adapter
+from gradmark.backends.arguments import wanted_inputs
+from gradmark.backends.operators import make_operation
+from gradmark.backends.operators.operation import Operation, Outcome
+from gradmark.errors import CellError
+from gradmark.problems import trees
+from gradmark.problems.definition import Implementation, Inputs
+from gradmark.problems.errors import ProblemError
+from gradmark.problems.point import Point, dtype_for, is_array
+from gradmark.worker.ledger import Form, Ledger, Trait
+
+
+class Gradients:
+    def __init__(
+        self,
+        adapter: Adapter,
+        implementation: Implementation,
+        point: Point,
+        options: Mapping[str, Any],
+    ) -> None:
+        self.adapter, self.point = adapter, point
+        self._implementation, self._options = implementation, options
+        self._names = [*dict.fromkeys([*point.wrt, *wanted_inputs(implementation, point)])]
+        self._operations: dict[Any, Operation] = {}
+
+    def start(self) -> Inputs:
+        """Begin a job, and return its inputs on the backend."""
+        self.ledger = Ledger(self.adapter.compilations)
+        own = self.point.cast(self.adapter.settings.dtype).inputs  # which the job may write into
+        self._inputs: Inputs = self.adapter.wait(trees.map_leaves(self._placed, own))
+        return self._inputs
+
+    def checked(self, **given: Any) -> tuple[Any, Any]:
+        """Inputs that are not given stay the problem's."""
+        return self._call(given, check=True)
+
+    def unchecked(self, **given: Any) -> tuple[Any, Any]:
+        return self._call(given, check=False)
+
+    def last_call(self) -> tuple[Operation, Point]:
+        operation, given = self._last
+        moved = trees.map_leaves(self.on_host, given)
+        point = replace(self.point, inputs=self.point.inputs | moved)
+        return operation, point
+
+    def _call(self, given: Inputs, check: bool) -> tuple[Any, Any]:
+        self.adapter.wait(given)
+        self.ledger.pause()
+        inputs = self._inputs | {name: self._adopted(name, tree) for name, tree in given.items()}
+        form = dict(trait for name in self._names for trait in _traits(name, inputs[name]))
+        operation = self._operation(form, inputs)
+        arguments = operation.signature.take(inputs)
+        result = self.ledger.time(operation.bind(arguments), form)
+        if check:
+            self._last = operation, {name: inputs[name] for name in given}
+            self._require_sound(operation.read(result), arguments.variables)
+        value, arrays = self._on_backend(operation, result, arguments.variables)
+        wrt = replace(self.point, inputs=inputs).wrt_tree
+        gradient = trees.map_leaves(lambda leaf: next(arrays) if _is_float(leaf) else None, wrt)
+        self.adapter.wait((value, gradient))
+        self.ledger.resume()
+        return value, gradient
+
+    def _require_sound(self, outcome: Outcome, variables: Any) -> None:
+        """What can be told without a reference. A job whose loss blows up is its own affair."""
+        assert outcome.value is not None
+        for got, like in zip(outcome.derivative or [], variables, strict=True):
+            fault = None
+            if got.shape != tuple(like.shape):
+                fault = f"has shape {got.shape}, and should have its input's, {tuple(like.shape)}"
+            elif np.isfinite(outcome.value).all() and not np.isfinite(got).all():
+                fault = "is NaN or infinite, though the value is not"
+            if fault:
+                where = f"at call {self.ledger.calls:,} of the job"
+                raise CellError("wrong", f"{where}, the gradient {fault}: mend the derivative")
+
+    def _on_backend(self, operation: Operation, result: Any, variables: Any) -> tuple[Any, Any]:
+        """The backend's own arrays if they will do, since a copy would count as its memory."""
+        own = operation.gradient_arrays(result)
+        if own is not None and all(
+            getattr(got, "dtype", None) == like.dtype and "complex" not in str(like.dtype)
+            for got, like in zip(own, variables, strict=True)
+        ):
+            return self._placed(np.array(self.adapter.get(result[0]))), iter(own)
+        outcome = operation.read(result)
+        return self._placed(outcome.value), map(self._placed, outcome.derivative or [])
+
+    def _placed(self, leaf: Any) -> Any:
+        if not is_array(leaf):
+            return leaf
+        return self.adapter.put(np.asarray(leaf, dtype_for(leaf, self.adapter.settings.dtype)))
+
+    def on_host(self, leaf: Any) -> Any:
+        return self.adapter.get(leaf) if hasattr(leaf, "dtype") else leaf
+
+    def _adopted(self, name: str, tree: trees.Tree) -> trees.Tree:
+        """In the order of the problem's own input, and an array wherever that has one."""
+        if name not in self._inputs:
+            raise ProblemError(
+                f"value_and_grad was given {name!r}, but the inputs are {', '.join(self._inputs)}"
+            )
+
+        def adopt(like: Any, leaf: Any) -> Any:
+            if isinstance(leaf, int | float | complex | np.generic):
+                if is_array(like):
+                    return self._placed(np.asarray(leaf, like.dtype))
+                return leaf.item() if isinstance(leaf, np.generic) else leaf
+            return self._placed(leaf)
+
+        model = self.point.inputs[name]
+        with contextlib.suppress(trees.StructureError):
+            leaves = trees.leaves_like(model, tree)
+            if len(leaves) == len(trees.leaves(tree)):
+                return trees.rebuild(model, [*map(adopt, trees.leaves(model), leaves)])
+        return trees.map_leaves(lambda leaf: adopt(None, leaf), tree)
+
+    def _operation(self, form: Form, inputs: Inputs) -> Operation:
+        """One for each set of static values, so that the framework's own cache meets new shapes."""
+        statics = tuple((path, None if it.is_array else it.key) for path, it in form.items())
+        shapes = tuple(it.key for it in form.values())
+        found = self._operations.get(statics) or self._operations.get((statics, shapes))
+        if not found:
+            on_host = trees.map_leaves(self.on_host, {name: inputs[name] for name in self._names})
+            point = replace(self.point, inputs=self.point.inputs | on_host)
+            found = make_operation(
+                self.adapter, self._implementation, point, "gradient", self._options
+            )
+            found.complete()
+            self._operations[statics if found.fits_other_shapes else (statics, shapes)] = found
+        return found
+
+
+def _is_float(leaf: Any) -> bool:
+    return any(kind in str(getattr(leaf, "dtype", "")) for kind in ("float", "complex"))
+
+
+def _traits(path: str, tree: trees.Tree) -> Iterator[tuple[str, Trait]]:
+    if isinstance(tree, dict | list | tuple):
+        for key, child in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            yield from _traits(f"{path}[{key!r}]", child)
+    elif len(leaves := trees.leaves(tree)) == 1 and leaves[0] is tree:
+        yield path, Trait.of(tree)
+    else:
+        yield from _traits(path, leaves)
