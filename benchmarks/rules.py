@@ -23,7 +23,7 @@ JOBS = {
         "nested",
         "mixture",
         "gmm",
-        "ode --variant scan,checkpointed,fused",
+        "ode --variant scan,scan_of_rolls,fused",
     ],
     "cuda": [
         "trimap --size large",

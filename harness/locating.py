@@ -11,6 +11,7 @@ from gradmark.problems import catalogue
 
 Frame = tuple[str, int]
 
+LONGEST_LINE = 200
 _PRINTED_FRAME = re.compile(r'File "([^"\n]+)", line (\d+)')
 _HARNESS = Path(__file__).resolve().parent
 _OURS = [_HARNESS, *(_HARNESS.parent / folder for folder in ("backends", "problems"))]
@@ -33,7 +34,7 @@ def at_line(frame: Frame | None) -> str:
     file, line = frame
     while (code := linecache.getline(file, line).strip()).startswith("@"):
         line += 1  # a function's first line is its decorator's
-    return f" (at {short_place((file, line))}{': ' if code else ''}{code})"
+    return f" (at {short_place((file, line))}{': ' if code else ''}{code[:LONGEST_LINE]})"
 
 
 def short_place(frame: Frame) -> str:
@@ -57,7 +58,8 @@ def _is_built_in(file: str) -> bool:
 def _is_users(file: str) -> bool:
     path = Path(file).resolve()
     installed = {"site-packages", "dist-packages"} & set(path.parts)
-    if installed or _STANDARD_LIBRARY.search(file) or not Path(file).is_absolute():
+    generated = any(part.lower().endswith("_cache_dir") for part in path.parts)  # by a compiler
+    if installed or generated or _STANDARD_LIBRARY.search(file) or not Path(file).is_absolute():
         return False
     ours = _OURS if _HARNESS.name == "harness" else _OURS[:1]  # a checkout, or an installation
     return not any(map(path.is_relative_to, [*ours, Path(sysconfig.get_path("stdlib"))]))

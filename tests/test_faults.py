@@ -173,3 +173,23 @@ def test_a_race_cut_off_mid_line_is_run_again_whole(project):
     assert "bench check --resume" in project.refusal("run --resume r.jsonl")
     assert "already exists" in project.refusal("check --problem p.py --out r.jsonl")
     assert record.read_bytes() == finished
+
+
+def test_a_function_that_dies_alone_costs_its_rule_only_the_ratio(project):
+    project.write(
+        "p.py",
+        SQUARES,
+        """
+        @squares.rule
+        def by_hand(xp, x):
+            return x @ x, 2 * x
+
+        @squares.rule(op="value")
+        def dies(xp, x):
+            __import__("os").abort()
+        """,
+    )
+    [cell] = project.cells("run --problem p.py --backend numpy")
+    assert (cell["status"], cell["value_time_s"]) == ("ok", None)
+    assert cell["time_s"] > 0
+    assert "the function alone fails: killed by SIGABRT" in cell["notes"][0]

@@ -1,5 +1,6 @@
 """One cell's way through a race: its worker, its time allowance and what is known of it so far."""
 
+import math
 import time
 from contextlib import closing
 from dataclasses import replace
@@ -25,6 +26,7 @@ LONGEST_PASSES_S = 0.3  # beyond it, some chunks are timed and the rest is estim
 LONGEST_MATRIX_S = 2.0  # a matrix has no quicker way, so it gets longer
 FEWEST_CALLS = 40  # a timeout must have room for about so many
 CLOSING_CALLS = 8  # the last check and the memory meter need time for about so many
+LEAST_ALONE_S, ALONE_FACTOR = 30.0, 5  # the function alone gets that, and so many first calls
 BUSY = 2.0
 STARVED = 0.8
 OVERDRAWN = 1.2
@@ -148,20 +150,35 @@ class Entrant:
             self.cell.notes.append("its profiler saw no operation")
 
     def add_function_alone(self) -> None:
+        """It is an extra, so nothing that befalls it costs the cell its own figures."""
         if self.planned.value_variant is None:
             return
+        left = self.seconds_left
+        allowed = min(left, LEAST_ALONE_S + ALONE_FACTOR * self._cold["seconds"])
         try:
+            self.seconds_left = allowed
             fault = self.ask("add_value", variant=self.planned.value_variant)
+            if not fault:
+                self.series.append(Series("value", self.ask("calibrate", which="value")))
         except CellError as error:
+            fault = f"not done in {allowed:.0f} s" if error.status == "timeout" else error.reason
             if error.status in ("timeout", "oom", "crashed"):
-                raise CellError(error.status, f"the function alone: {error.reason}") from None
-            fault = error.reason
+                self._start_again()
+        finally:
+            self.seconds_left = left
         if fault:
             self.cell.notes.append(
                 f"no derivative ÷ function, as the function alone fails: {fault}"
             )
-        else:
-            self.series.append(Series("value", self.ask("calibrate", which="value")))
+
+    def _start_again(self) -> None:
+        """In a new worker, as far as the last had come. The first call's figures stand."""
+        self.close()
+        self.seconds_left = self._track.limits.timeout
+        self.start()
+        self.load(self.planned.operator.called)
+        self.ask("cold", longest_call_s=math.inf if self._cold["share"] == 1 else 0.0)
+        self.ask("calibrate", which="main")
 
     def has_time_for(self, series: Series) -> bool:
         """Sampling stops before it would itself cause a timeout."""

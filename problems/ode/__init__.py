@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.random import Generator
 
-from gradmark.problems.definition import Inputs, problem
+from gradmark.problems.definition import Function, Inputs, problem
 from gradmark.problems.errors import require_at_least
 from gradmark.problems.lazy import LazyModule
 from gradmark.problems.types import Array, Namespace
@@ -20,31 +20,33 @@ def inputs(rng: Generator, n: int = 40, steps: int = 100) -> Inputs:
     ring = np.arange(-2, n + 2) % n  # a state with its neighbours around the circle
 
     def on_the_attractor() -> Array:
-        x = FORCING + rng.normal(size=n)
+        x, step = FORCING + rng.normal(size=n), _stepper(_gathering(np, ring), SETTLING_STEP)
         for _ in range(SETTLING_STEPS):
-            x = _step(np, x, ring, SETTLING_STEP)
+            x = step(x)
         return x
 
     return {"start": on_the_attractor(), "target": on_the_attractor(), "ring": ring, "steps": steps}
 
 
-def _velocity(xp: Namespace, ring: Array, x: Array) -> Array:
-    # Not three rolls, which XLA fuses without end: it compiles no loop of ten steps in 100 s.
-    s = xp.take(x, ring, axis=0)
-    return (s[3:-1] - s[:-4]) * s[1:-3] - x + FORCING
+def _gathering(xp: Namespace, ring: Array) -> Function:
+    def velocity(x: Array) -> Array:
+        s = xp.take(x, ring, axis=0)
+        return (s[3:-1] - s[:-4]) * s[1:-3] - x + FORCING
+
+    return velocity
 
 
-def _stages(xp: Namespace, x: Array, ring: Array, h: float) -> tuple[Array, tuple[Array, ...]]:
+def _stages(velocity: Function, x: Array, h: float) -> tuple[Array, tuple[Array, ...]]:
     """The next state, and the four at which the velocity was taken."""
-    k1 = _velocity(xp, ring, x)
-    k2 = _velocity(xp, ring, x2 := x + h / 2 * k1)
-    k3 = _velocity(xp, ring, x3 := x + h / 2 * k2)
-    k4 = _velocity(xp, ring, x4 := x + h * k3)
+    k1 = velocity(x)
+    k2 = velocity(x2 := x + h / 2 * k1)
+    k3 = velocity(x3 := x + h / 2 * k2)
+    k4 = velocity(x4 := x + h * k3)
     return x + h / 6 * (k1 + 2 * (k2 + k3) + k4), (x, x2, x3, x4)
 
 
-def _step(xp: Namespace, x: Array, ring: Array, h: float) -> Array:
-    return _stages(xp, x, ring, h)[0]
+def _stepper(velocity: Function, h: float) -> Function:
+    return lambda x: _stages(velocity, x, h)[0]
 
 
 def _distance(xp: Namespace, x: Array, target: Array) -> Array:
@@ -60,7 +62,8 @@ def _distance(xp: Namespace, x: Array, target: Array) -> Array:
 )
 def scan(xp: Namespace, start: Array, target: Array, ring: Array, steps: int) -> Array:
     """How far Lorenz-96 is from a target after one unit of time, for its first state."""
-    end, _ = xp.scan(lambda x, _: (_step(xp, x, ring, 1 / steps), None), start, length=steps)
+    step = _stepper(_gathering(xp, ring), 1 / steps)
+    end, _ = xp.scan(lambda x, _: (step(x), None), start, length=steps)
     return _distance(xp, end, target)
 
 
@@ -69,17 +72,29 @@ ode = scan
 
 @ode.variant
 def checkpointed(xp: Namespace, start: Array, target: Array, ring: Array, steps: int) -> Array:
-    step = xp.checkpoint(lambda x: _step(xp, x, ring, 1 / steps))
+    step = xp.checkpoint(_stepper(_gathering(xp, ring), 1 / steps))
     end, _ = xp.scan(lambda x, _: (step(x), None), start, length=steps)
     return _distance(xp, end, target)
 
 
 @ode.variant
 def loop(xp: Namespace, start: Array, target: Array, ring: Array, steps: int) -> Array:
-    x = start
+    x, step = start, _stepper(_gathering(xp, ring), 1 / steps)
     for _ in range(steps):
-        x = _step(xp, x, ring, 1 / steps)
+        x = step(x)
     return _distance(xp, x, target)
+
+
+@ode.variant
+def scan_of_rolls(xp: Namespace, start: Array, target: Array, steps: int) -> Array:
+    """Quicker under torch.compile. As a loop, XLA would not compile ten steps of it in 100 s."""
+
+    def velocity(x: Array) -> Array:
+        return (xp.roll(x, -1) - xp.roll(x, 2)) * xp.roll(x, 1) - x + FORCING
+
+    step = _stepper(velocity, 1 / steps)
+    end, _ = xp.scan(lambda x, _: (step(x), None), start, length=steps)
+    return _distance(xp, end, target)
 
 
 @ode.rule
@@ -99,7 +114,7 @@ def adjoint(
         g2 = pulled(stages[1], h / 3 * g + h / 2 * g3)
         return g + pulled(stages[0], h / 6 * g + h / 2 * g2) + g2 + g3 + g4, None
 
-    end, stages = xp.scan(lambda x, _: _stages(xp, x, ring, h), start, length=steps)
+    end, stages = xp.scan(lambda x, _: _stages(_gathering(xp, ring), x, h), start, length=steps)
     gradient, _ = xp.scan(step_back, 2 * (end - target), stages, reverse=True)
     return _distance(xp, end, target), gradient
 
