@@ -19,7 +19,9 @@ types: build/site
 layers: build/site
 	cd build/site && ../../$(BIN)/lint-imports --no-cache --no-logo ../../pyproject.toml
 
+# The tests start thousands of interpreters, which may be set to write no bytecode themselves.
 unit: $(INSTALLED) browser
+	$(BIN)/python -m compileall -q backends harness problems reports results
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 # The report's tests drive a real Chromium. Where we are root on Debian, as in CI, it is installed.

@@ -3,6 +3,7 @@
 `python benchmarks/rules.py cuda` does the same on a GPU.
 """
 
+import re
 import sys
 from typing import Any
 
@@ -27,7 +28,7 @@ JOBS = {
     ],
     "cuda": [
         "trimap --size large",
-        "trimap --size large --param n=1000000",
+        "trimap --size large --param n=1000000 --timeout 900",
         "embedding --size large",
         "contraction --size large",
     ],
@@ -48,7 +49,7 @@ def row(job: str, device: str) -> list[Any]:
     rule = next(cell for cell in cells if cell.mode == "rule")
     automatic = next(cell for cell in cells if cell.mode != "rule")
     return [
-        f"`{job.partition(' --variant')[0]}`",
+        f"`{re.split(' --variant| --timeout', job)[0]}`",
         seconds_text(rule.time_s),
         f"{rule.cost_ratio:.2f}" if rule.cost_ratio else "–",
         share_text(rule.roofline_share),

@@ -32,5 +32,7 @@ def unknown(
 ) -> UsageError:
     names = list(dict.fromkeys(map(str, valid)))
     near = difflib.get_close_matches(str(name), names, cutoff=0.5)
+    if near and difflib.SequenceMatcher(None, str(name), near[0]).ratio() > 0.85:  # a slip
+        near = difflib.get_close_matches(str(name), names, cutoff=0.85)
     guess = f" Did you mean {' or '.join(near)}?" if near else ""
     return kind(f"unknown {what} {name!r}.{guess} Valid: {', '.join(names) or 'none'}.")

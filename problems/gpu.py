@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from numba import cuda, float64
+from numba.cuda.cudadrv import driver
 
 from gradmark.problems.types import Array
 
@@ -29,19 +30,10 @@ def block_sum(value: float) -> Any:
     return shared[0]
 
 
-@cuda.jit
-def _clear(loss: Array, gradient: Array, count: int) -> None:
-    at = cuda.grid(1)
-    if at == 0:
-        loss[0] = 0
-    if at < count:
-        gradient.flat[at] = 0
-
-
 def results_like(variable: Array, cleared: bool = True) -> tuple[Array, Array]:
-    """A loss of zero, and room for the gradient, on the device."""
+    """A loss of zero, and room for the gradient. A memset costs far less than a launch."""
     loss = cuda.device_array(1, np.float64)
     gradient = cuda.device_array(variable.shape, variable.dtype)
-    count = gradient.size * cleared
-    _clear[blocks_for(count), THREADS](loss, gradient, count)
+    for array in (loss, gradient) if cleared else (loss,):
+        driver.device_memset(array, 0, array.nbytes)
     return loss, gradient

@@ -44,6 +44,7 @@ def shortfalls(backend, dtype, few):
 def test_every_function_matches_numpy_in_value_and_derivative(backend, dtype, few, monkeypatch):
     for name, value in BACKENDS[backend].environment.items():
         monkeypatch.setenv(name, value)
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # XLA is not what is tested
     found = in_a_fresh_process(shortfalls, backend, dtype, few)
     assert [each for each in found if each[1] == "failed"] == []
     assert {each[0] for each in found} == KNOWN_LIMITS.get(backend, set())

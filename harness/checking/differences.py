@@ -14,6 +14,7 @@ EPSILON = float(np.finfo(np.float64).eps)
 FIRST_STEP = 0.1
 SHRINK = 4
 MOST_STEPS = 14
+STEPS_FOR_OUTPUTS = 4  # a large output may settle long before a small one
 CONVERGED = 1e-9
 DECISIVE = 1e-3
 FLAT = 1e-8
@@ -56,6 +57,20 @@ class Directions:
 
 
 @dataclass(frozen=True)
+class Outputs:
+    """Each output's slopes, at the step that suited it best."""
+
+    values: Host
+    doubts: Host
+
+    def or_sharper(self, other: "Outputs | None") -> "Outputs":
+        if other is None:
+            return self
+        values = np.where(self.doubts < other.doubts, self.values, other.values)
+        return Outputs(values, np.minimum(self.doubts, other.doubts))
+
+
+@dataclass(frozen=True)
 class Slopes:
     directions: Directions
     values: Host  # by direction and, for a function of several outputs, by output
@@ -65,7 +80,7 @@ class Slopes:
     flat: bool  # the slopes are zero, as far as float64 can tell
     noise: float  # float64's round-off in the loss itself; 0 if the loss is far rougher than that
     first_slope: float = 0.0  # the function's own, where these are second derivatives
-    doubts: Host | None = None  # the uncertainty of each output's slopes, if there are several
+    by_output: Outputs | None = None  # if there are several
     automatic: bool = False  # the slopes are AD's, since differences could not decide
 
     @property
@@ -122,6 +137,7 @@ def _converge(
     vectors = list(directions.at(x))
     slope, kink = _Extrapolation(2, 4, 6), _Extrapolation(1, 3, 5)
     tried: list[Slopes] = []
+    outputs: Outputs | None = None
     height, noise = rms(centre), math.inf
     for step in FIRST_STEP / float(SHRINK) ** np.arange(MOST_STEPS):
         g = f if directions.across is None else _slope(f, directions, x, step)
@@ -144,18 +160,17 @@ def _converge(
         curvature = max(rms(second.std(0)), rms(second.mean(0)) / math.sqrt(len(x)))
         size = max(rms(values), least_size)
         flat = size <= 10 * uncertainty and uncertainty <= FLAT * height
-        doubts = None
-        if values.ndim > 1:
+        if values.ndim > 1 and values.shape[1] > 1:
             errors = values - previous, jump, EPSILON * up / step
-            doubts = np.abs(errors).max(axis=(0, 1))
+            outputs = Outputs(values, np.abs(errors).max(axis=(0, 1))).or_sharper(outputs)
         first = 0.0 if g is f else rms(centre)
-        tried.append(
-            Slopes(directions, values, uncertainty, size, curvature, flat, noise, first, doubts)
-        )
+        tried.append(Slopes(directions, values, uncertainty, size, curvature, flat, noise, first))
         settled = tried[-1].doubt < CONVERGED or uncertainty <= 4 * round_off
+        settled &= outputs is None or len(tried) >= STEPS_FOR_OUTPUTS
         if settled or (len(tried) > 2 and time.monotonic() > deadline):
             break
-    return [replace(each, noise=noise * (noise < ROUGH * max(1.0, height))) for each in tried]
+    noise *= noise < ROUGH * max(1.0, height)
+    return [replace(each, noise=noise, by_output=outputs) for each in tried]
 
 
 def _slope(f: Differenced, directions: Directions, x: Host, step: float) -> Differenced:

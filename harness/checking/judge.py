@@ -146,15 +146,15 @@ def _judge_parts(outcome: Outcome, probe: Probe, dtype: str) -> Judgement | None
 
 def _judge_outputs(outcome: Outcome, probe: Probe, slopes: Slopes) -> Judgement | None:
     """The same for a small output, wherever its slopes are sharp."""
-    if slopes.doubts is None:
+    if (sharp := slopes.by_output) is None:
         return None
     question = probe.question
     got = question.slopes_of(outcome, slopes.directions)
-    misses = np.abs(got - question.covered(outcome, slopes.values)).max(axis=0)
-    outputs = np.arange(len(slopes.doubts))
+    misses = np.abs(got - question.covered(outcome, sharp.values)).max(axis=0)
+    outputs = np.arange(len(sharp.doubts))
     outputs = outputs[outcome.lines] if question.holds_output_rows(outcome) else outputs
-    sizes = np.abs(slopes.values).max(axis=0)[outputs]
-    wrong = (slopes.doubts[outputs] < SHARP * sizes) & (misses > PART_TOLERANCE * sizes)
+    sizes = np.abs(sharp.values).max(axis=0)[outputs]
+    wrong = (sharp.doubts[outputs] < SHARP * sizes) & (misses > PART_TOLERANCE * sizes)
     if not wrong.any():
         return None
     at = int(np.argmax(wrong))

@@ -28,6 +28,7 @@ MEMBERS = {
     "bool": mx.bool_,
     # None leaves a function to be derived from others, or else to be unsupported.
     **dict.fromkeys(["cumulative_sum", "cumulative_prod", "vecdot", "linalg.solve", "linalg.svd"]),
+    "vmap": None,  # its own takes no None among nested axes
 }
 
 

@@ -1,0 +1,44 @@
+"""TriMap at a million points on a GPU, in one process.
+
+`bench run` can do it too, but spends over ten minutes on the reference and the checks. Here the
+cells are checked against each other.
+"""
+
+import os
+import sys
+
+import numpy as np
+from support import interleaved, print_table
+
+from gradmark.backends.adapter import Settings, load_adapter
+from gradmark.backends.catalogue import BACKENDS
+from gradmark.backends.operators import make_operation
+from gradmark.problems.point import Point
+from gradmark.problems.trimap import trimap
+from gradmark.reports.units import seconds_text
+
+CELLS = {"numba-rule": "on_cuda"} | dict.fromkeys(
+    ["jax-reverse", "torch-reverse", "torch-compile"], "trimap"
+)
+
+
+def main(n: str = "1000000") -> None:
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    point = Point.make(trimap, {"data": "swiss-roll", "n": int(n)}, 0, "float32")
+    calls, gradients = [], []
+    for backend, variant in CELLS.items():
+        adapter = load_adapter(Settings(BACKENDS[backend], "float32", device="cuda"))
+        operation = make_operation(adapter, trimap.implementation(variant), point, "gradient")
+        calls.append(operation.bind(operation.signature.put(point)))
+        gradients += operation.read(calls[-1]()).derivative
+    gaps = [np.linalg.norm(each - gradients[0]) / np.linalg.norm(each) for each in gradients]
+    times = interleaved(calls)
+    rows = zip(CELLS, times, gaps, strict=True)
+    print_table(
+        ["backend", "time", "× the rule's", "gradient's gap to the rule's"],
+        [[name, seconds_text(s), f"{s / times[0]:.2f}", f"{gap:.0e}"] for name, s, gap in rows],
+    )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
