@@ -44,7 +44,7 @@ class Dispatcher:
         self._waiting += races
         if left := self._order.luggage.left_behind:
             self._recorder.observer.warn(
-                f"{len(left)} large files, such as {left[0]}, are not sent to the workers: "
+                f"{len(left):,} files, such as {left[0]}, are not sent to the workers: "
                 f"name one in a --param if the problem reads it"
             )
         try:

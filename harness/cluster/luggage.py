@@ -23,7 +23,7 @@ from gradmark.selection import is_file
 
 MOST_UNNAMED_BYTES = 256 << 20
 MOST_NAMED_BYTES = 2 << 30
-MOST_FILES = 20_000
+LEAST_A_FILE = 16 << 10  # what each counts for, so that a folder of tiny ones has a limit too
 _NOT_THE_PROJECT = ("__pycache__", "node_modules", "site-packages")
 
 
@@ -73,7 +73,7 @@ class Luggage:
         room = MOST_UNNAMED_BYTES
         for path in paths:
             if str(path) not in self.files:
-                if (size := path.stat().st_size) > room:
+                if (size := max(LEAST_A_FILE, path.stat().st_size)) > room:
                     self.left_behind.append(str(path))
                 else:
                     self.files[str(path)], room = path.read_bytes(), room - size
@@ -109,7 +109,6 @@ def _literals(scripts: Iterable[Path]) -> Iterator[str]:
 
 def _walk(folder: Path) -> Iterator[Path]:
     """Its readable files, less hidden ones and environments."""
-    seen = 0
     for parent, folders, names in os.walk(folder):
         folders[:] = [
             name
@@ -117,10 +116,5 @@ def _walk(folder: Path) -> Iterator[Path]:
             if not (name.startswith(".") or name in _NOT_THE_PROJECT)
             and not any(Path(parent, name, mark).exists() for mark in ("pyvenv.cfg", "conda-meta"))
         ]
-        if (seen := seen + len(names)) > MOST_FILES:
-            raise UsageError(
-                f"{folder} holds over {MOST_FILES:,} files, too many to send to the workers: "
-                f"give the problem a folder of its own, and run from there"
-            )
         paths = (Path(parent, name) for name in names if not name.startswith("."))
         yield from (path for path in paths if path.is_file() and os.access(path, os.R_OK))
