@@ -2,9 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: run test test-slow lint types layers unit browser build/site
+.PHONY: run test test-slow lint types layers unit browser bytecode build/site
 
-run: $(INSTALLED)
+run: bytecode
 	$(BIN)/bench run --problem trimap --backend all
 
 test: lint types layers unit
@@ -19,10 +19,12 @@ types: build/site
 layers: build/site
 	cd build/site && ../../$(BIN)/lint-imports --no-cache --no-logo ../../pyproject.toml
 
-# The tests start thousands of interpreters, which may be set to write no bytecode themselves.
-unit: $(INSTALLED) browser
-	$(BIN)/python -m compileall -q backends harness problems reports results
+unit: bytecode browser
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+# Every cell starts an interpreter, which may be set to write no bytecode itself.
+bytecode: $(INSTALLED)
+	$(BIN)/python -m compileall -q backends harness problems reports results
 
 # The report's tests drive a real Chromium. Where we are root on Debian, as in CI, it is installed.
 browser: $(INSTALLED)
