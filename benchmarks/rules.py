@@ -3,7 +3,6 @@
 `python benchmarks/rules.py cuda` does the same on a GPU.
 """
 
-import re
 import sys
 from typing import Any
 
@@ -28,7 +27,6 @@ JOBS = {
     ],
     "cuda": [
         "trimap --size large",
-        "trimap --size large --param n=1000000 --timeout 900",
         "embedding --size large",
         "contraction --size large",
     ],
@@ -49,7 +47,7 @@ def row(job: str, device: str) -> list[Any]:
     rule = next(cell for cell in cells if cell.mode == "rule")
     automatic = next(cell for cell in cells if cell.mode != "rule")
     return [
-        f"`{re.split(' --variant| --timeout', job)[0]}`",
+        f"`{job.partition(' --variant')[0]}`",
         seconds_text(rule.time_s),
         f"{rule.cost_ratio:.2f}" if rule.cost_ratio else "–",
         share_text(rule.roofline_share),

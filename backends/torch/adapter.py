@@ -2,6 +2,7 @@
 
 import re
 import sys
+import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
@@ -227,7 +228,8 @@ def _start_cuda(dtype: str) -> None:
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     # Not set_default_device, which puts a Python call in front of every operation.
     kind = "torch.cuda.FloatTensor" if dtype == "float32" else "torch.cuda.DoubleTensor"
-    torch.set_default_tensor_type(kind)
+    with warnings.catch_warnings(action="ignore"):  # it is deprecated for that
+        torch.set_default_tensor_type(kind)
 
 
 def _dynamo_counter(name: str) -> Any:
