@@ -352,3 +352,10 @@ def test_an_estimate_does_not_scale_up_the_forward_pass_that_all_rows_share(monk
     )
     assert operation.share == 0.1
     assert Subject(operation, point).share_of_the_time() == pytest.approx(1 / 1.9)
+
+
+def test_a_checkpoint_under_mixed_orders_is_torchs_limit_and_no_error(project):
+    command = "check --problem ode --size tiny --variant checkpointed --op hvp"
+    cells = project.cells(f"{command} --backend torch-reverse")
+    statuses = {cell["options"]["order"]: cell["status"] for cell in cells}
+    assert statuses == dict(zip(ORDERS, ["unsupported", "ok", "unsupported"], strict=True))

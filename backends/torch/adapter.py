@@ -38,7 +38,7 @@ _LIMITS = {
     "mutate a captured Tensor|Batch norm got a batched tensor": (
         "torch.func cannot update a module's buffers: call its eval(), or use reverse mode"
     ),
-    "saved tensor hooks": (
+    "saved tensor hooks|different number of tensors was saved": (
         "torch.func cannot run a checkpoint: use reverse mode alone, or leave the checkpoint out"
     ),
     "does not currently support double backward": (
