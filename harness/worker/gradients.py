@@ -36,8 +36,9 @@ class Gradients:
         """Begin a job, and return its inputs on the backend."""
         self.ledger = Ledger(self.adapter.compilations)
         own = self.point.cast(self.adapter.settings.dtype).inputs  # which the job may write into
-        self._inputs: Inputs = self.adapter.wait(trees.map_leaves(self._placed, own))
-        return self._inputs
+        placed: Inputs = self.adapter.wait(trees.map_leaves(self._placed, own))
+        self._inputs = placed
+        return placed
 
     def checked(self, **given: Any) -> tuple[Any, Any]:
         """Inputs that are not given stay the problem's."""
