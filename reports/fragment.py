@@ -10,7 +10,6 @@ from gradmark.results.cell import groups
 from gradmark.results.run import Run
 
 _NO_MATH = "tex2jax_ignore mathjax_ignore"  # a user's $ is a dollar sign
-MOST_PROFILE_ROWS = 12
 
 
 def run_fragment(run: Run) -> str:
@@ -31,7 +30,7 @@ def run_fragment(run: Run) -> str:
             table = _table(layout.headings, [row.texts for row in layout.rows])
             remarks = [(each.label, each.text) for each in rows.remarks(group)]
             blocks.append(_block(group_title(group[0]), table, answer(group), remarks))
-            for each in rows.details(group, MOST_PROFILE_ROWS):
+            for each in rows.details(group):
                 blocks.append(_block(each.title, _table(each.headings, each.rows), "", []))
     return f'<div class="{_NO_MATH}">{"".join(blocks)}</div>'
 

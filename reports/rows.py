@@ -13,6 +13,7 @@ from gradmark.results.ranking import Place, rank
 # A heading that starts with < is a column of names; the others hold figures.
 TIMED = ["#", "<backend", "<variant", "time", "× best", "÷ func", "memory", "compile", "error"]
 JOB = ["#", "<backend", "<variant", "total", "× best", "compiling", "running", "compiles", "memory"]
+MOST_PROFILE_ROWS = 12
 CHECKED = ["<backend", "<variant", "status", "value", "derivative norm", "error"]
 
 
@@ -59,7 +60,7 @@ def _headings(group: Sequence[Cell], timed: bool) -> list[str]:
     return [*TIMED[:at], *["roof"] * any(cell.roofline_share for cell in group), *TIMED[at:]]
 
 
-def details(group: Sequence[Cell], most_rows: int) -> list[Table]:
+def details(group: Sequence[Cell], most_rows: int = MOST_PROFILE_ROWS) -> list[Table]:
     """The tables that follow a workload's or a profile's own."""
     return [*(jobs.tables(group) if group[0].is_job else []), *profiles.tables(group, most_rows)]
 

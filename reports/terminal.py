@@ -15,7 +15,6 @@ from gradmark.results.cell import Cell, groups
 from gradmark.results.comparison import Findings
 from gradmark.results.run import Run
 
-MOST_PROFILE_ROWS = 12
 # For statuses and verdicts; any other is dim.
 _STYLES = {
     **dict.fromkeys(["ok", "unchanged"], ""),
@@ -37,7 +36,7 @@ def print_group(
     console.print(table(layout.headings, [row.texts for row in layout.rows], styles, console.width))
     console.print(Text(plain(answer(group))))
     _print_remarks(console, [(each.label, each.text) for each in rows.remarks(group)])
-    for each in rows.details(group, MOST_PROFILE_ROWS):
+    for each in rows.details(group):
         console.print(Text(f"\n{plain(each.title)}", style="bold"))
         console.print(table(each.headings, each.rows, [""] * len(each.rows), console.width))
     console.print()
