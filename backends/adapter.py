@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.backends import tracing, transforms
+from gradmark.backends import tracing
 from gradmark.backends.catalogue import Backend
-from gradmark.problems import trees
+from gradmark.backends.xp import transforms
 from gradmark.problems.definition import Function
 from gradmark.problems.errors import ProblemError
-from gradmark.problems.point import Host
+from gradmark.problems.inputs import trees
+from gradmark.problems.inputs.values import NumpyArray
 from gradmark.problems.types import Array, Namespace
 
 Arrays = tuple[Array, ...]
@@ -71,14 +72,14 @@ class Adapter(ABC):
     def set_up(self) -> Namespace:
         """Configure the framework from `self.settings`, and return its `xp`."""
 
-    def put(self, array: Host) -> Array:
+    def put(self, array: NumpyArray) -> Array:
         return array
 
     def track(self, array: Array) -> Array:
         """For a framework that must be told which arrays a function will differentiate for."""
         return array
 
-    def get(self, array: Array) -> Host:
+    def get(self, array: Array) -> NumpyArray:
         return np.asarray(array)
 
     def is_on_device(self, array: Array) -> bool:

@@ -24,7 +24,7 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Step:
+class WatchedOperation:
     """One operation of one pass, with the arrays that it was given and those that it made."""
 
     name: str
@@ -34,7 +34,7 @@ class Step:
     made: list[Any]
 
 
-Watcher = Callable[[Step], None]
+Watcher = Callable[[WatchedOperation], None]
 
 
 def stack() -> Iterator[tuple[str, int]]:

@@ -12,9 +12,10 @@ from scipy.stats import mannwhitneyu
 from support import print_table
 
 from gradmark.gating.duel import PROCESSES_A_HEAT
-from gradmark.results import sequential, store
-from gradmark.results.cell import Cell
-from gradmark.results.thresholds import DEFAULTS
+from gradmark.results.compare import sequential
+from gradmark.results.compare.thresholds import DEFAULTS
+from gradmark.results.record import store
+from gradmark.results.record.cell import Cell
 
 SIMULATED = 10_000
 HEATS = (*PROCESSES_A_HEAT, PROCESSES_A_HEAT[-1])
@@ -97,7 +98,7 @@ def simulations(residuals: list[list[float]]) -> Iterator[list[object]]:
             base, head = (rng.choices(processes, k=size) for _ in range(2))
             blocks.append((base, [slowdown * value for value in head]))
             verdict = sequential.decide(
-                blocks, DEFAULTS["time"], sequential.Look(number, cells)
+                blocks, DEFAULTS["time"], sequential.Stage(number, cells)
             ).verdict
             if verdict != "inconclusive":
                 break

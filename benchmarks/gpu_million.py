@@ -13,9 +13,9 @@ from support import interleaved, print_table
 from gradmark.backends.adapter import Settings, load_adapter
 from gradmark.backends.catalogue import BACKENDS
 from gradmark.backends.operators import make_operation
-from gradmark.problems.point import Point
+from gradmark.problems.inputs.values import InputValues
 from gradmark.problems.trimap import trimap
-from gradmark.reports.units import seconds_text
+from gradmark.reports.text.units import seconds_text
 
 CELLS = {"numba-rule": "on_cuda"} | dict.fromkeys(
     ["jax-reverse", "torch-reverse", "torch-compile"], "trimap"
@@ -24,7 +24,7 @@ CELLS = {"numba-rule": "on_cuda"} | dict.fromkeys(
 
 def main(n: str = "1000000") -> None:
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-    point = Point.make(trimap, {"data": "swiss-roll", "n": int(n)}, 0, "float32")
+    point = InputValues.make(trimap, {"data": "swiss-roll", "n": int(n)}, 0, "float32")
     calls, gradients = [], []
     for backend, variant in CELLS.items():
         adapter = load_adapter(Settings(BACKENDS[backend], "float32", device="cuda"))

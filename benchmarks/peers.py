@@ -14,15 +14,15 @@ from support import as_a_worker, bench_json, interleaved, print_table
 from trimap.trimap_ import trimap_grad
 
 from gradmark.problems import embedding, gemm, trimap
-from gradmark.problems.point import Point
+from gradmark.problems.inputs.values import InputValues
 from gradmark.problems.trimap import scores, triplets
-from gradmark.reports.units import seconds_text
+from gradmark.reports.text.units import seconds_text
 
 Pair = tuple[str, str, Any, Any]
 
 
 def inputs(problem: Any, size: str, *names: str) -> list[np.ndarray]:
-    point = Point.make(problem, problem.sizes.get(size, {}), 0, "float32")
+    point = InputValues.make(problem, problem.sizes.get(size, {}), 0, "float32")
     return [point.inputs[name] for name in names]
 
 

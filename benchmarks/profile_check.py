@@ -12,7 +12,7 @@ from support import as_a_worker, bench_json, interleaved, print_table
 
 from gradmark.problems.embedding import embedding
 from gradmark.problems.trimap import trimap
-from gradmark.reports.units import seconds_text
+from gradmark.reports.text.units import seconds_text
 
 NAMES = {"gather": "gather|index_select$", "scatter": "scatter|index_add"}
 Calls = tuple[Callable[[], Any], Callable[[], Any]]

@@ -11,8 +11,8 @@ from pathlib import Path
 from support import BENCH, print_table
 
 from gradmark.backends.catalogue import BACKENDS
-from gradmark.results import store
-from gradmark.results.cell import Cell, Identity
+from gradmark.results.record import store
+from gradmark.results.record.cell import Cell, Identity
 
 
 def made_up_cells(count: int, problems: int) -> list[Cell]:

@@ -8,8 +8,8 @@ from typing import Any
 
 from support import bench_json, print_table
 
-from gradmark.reports.units import bytes_text, seconds_text, share_text
-from gradmark.results.cell import Cell
+from gradmark.reports.text.units import bytes_text, seconds_text, share_text
+from gradmark.results.record.cell import Cell
 
 BACKENDS = "numba,jax-reverse,torch-reverse,torch-compile"
 # Forward mode and the eager interpreters never lead, nor do ode's unrolled loop and gemm's `loops`.

@@ -14,8 +14,9 @@ from gradmark import planning
 from gradmark.problems.description import describe
 from gradmark.problems.embedding import embedding
 from gradmark.recording import Observer, Recorder
-from gradmark.reports.units import seconds_text
-from gradmark.results import scaling, store
+from gradmark.reports.text.units import seconds_text
+from gradmark.results.record import store
+from gradmark.results.statistics import scaling
 from gradmark.selection import Selection
 
 BACKENDS = ["reverse", "forward", "numpy"]  # ten cells a race

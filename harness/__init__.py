@@ -8,10 +8,10 @@ if TYPE_CHECKING:
     from gradmark.backends.adapter import Adapter, UnsupportedError
     from gradmark.backends.catalogue import Backend, Family
     from gradmark.backends.conformance.suite import check_backend
-    from gradmark.backends.namespace import make_xp
+    from gradmark.backends.xp.namespace import make_xp
     from gradmark.errors import UsageError
-    from gradmark.problems.data import read_data
     from gradmark.problems.definition import Problem, problem
+    from gradmark.problems.inputs.data import read_data
 
 __version__ = "0.1.0"
 __all__ = [
@@ -36,9 +36,9 @@ _HOMES = {
     "backends.adapter": ("Adapter", "UnsupportedError"),
     "backends.catalogue": ("Backend", "Family"),
     "backends.conformance.suite": ("check_backend",),
-    "backends.namespace": ("make_xp",),
+    "backends.xp.namespace": ("make_xp",),
     "errors": ("UsageError",),
-    "problems.data": ("read_data",),
+    "problems.inputs.data": ("read_data",),
     "problems.definition": ("Problem", "problem"),
 }
 

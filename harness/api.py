@@ -11,14 +11,15 @@ from rich.console import Console
 
 from gradmark import running, shorthand
 from gradmark.errors import UsageError
-from gradmark.problems.shipping import SHIPPED
+from gradmark.problems.pickling import PICKLE_FOLDER
 from gradmark.progress import ProgressBar
 from gradmark.recording import Observer
-from gradmark.reports.columns import WIDTH
-from gradmark.reports.fragment import run_fragment
-from gradmark.reports.terminal import print_run
-from gradmark.results import exports, store
-from gradmark.results import run as records
+from gradmark.reports.html.fragment import run_fragment
+from gradmark.reports.text.columns import WIDTH
+from gradmark.reports.text.terminal import print_run
+from gradmark.results import exports
+from gradmark.results.record import run as records
+from gradmark.results.record import store
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -63,7 +64,7 @@ def run(
 
     `client`, a Dask client, or `scheduler`, a client or an address, spreads it over a cluster.
     """
-    if SHIPPED in os.environ:  # or each worker would start workers of its own, without end
+    if PICKLE_FOLDER in os.environ:  # or each worker would start workers of its own, without end
         raise UsageError(
             "a worker imported a file that calls gradmark.run: put that call under "
             '`if __name__ == "__main__":`'

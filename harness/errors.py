@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable
 
-from gradmark.results.cell import Status
+from gradmark.results.record.cell import Status
 
 
 class UsageError(ValueError):

@@ -12,7 +12,7 @@ from typing import Any
 import psutil
 
 from gradmark import __version__
-from gradmark.results.cell import canonical
+from gradmark.results.record.cell import canonical
 
 # Variables that change speed or memory. Others are left out, since they may hold secrets.
 _SETTINGS = re.compile(

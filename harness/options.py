@@ -49,7 +49,7 @@ def ways(
     forward_passes = backend.mode == "forward" and operator.called in ("gradient", "vjp")
     if "chunk" in chosen and (operator.is_matrix or forward_passes):
         axes["chunk"] = chosen["chunk"]
-    if backend.can_be_dynamic and ("dynamic" in chosen or operator.is_job):
+    if backend.can_be_dynamic and ("dynamic" in chosen or operator.is_workload):
         axes["dynamic"] = chosen.get("dynamic", [False, True])
     return multiply_out(axes)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from gradmark.errors import UsageError, unknown
 from gradmark.problems.description import Description, ParameterDescription, Scalar
-from gradmark.results.cell import canonical
+from gradmark.results.record.cell import canonical
 from gradmark.selection import Selection, is_file, real_number, truth, whole_number
 
 

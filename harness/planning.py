@@ -10,7 +10,7 @@ from gradmark.errors import UsageError, unknown
 from gradmark.problems.definition import DEVICES
 from gradmark.problems.description import Description, ImplementationDescription
 from gradmark.problems.operators import OPERATORS, Operator
-from gradmark.results.cell import Cell, Identity, Status, canonical
+from gradmark.results.record.cell import Cell, Identity, Status, canonical
 from gradmark.selection import Selection
 
 DTYPES = ("float64", "float32")
@@ -154,7 +154,7 @@ def cells_of(problem: Description, selection: Selection) -> Iterator[PlannedCell
         limit = options.limit(backend, op, chosen, backends)
         if at["device"] not in backend.family.devices:
             limit = "it runs on the CPU alone: use --device cpu"
-        elif OPERATORS[op].is_job and "workload" not in problem.hooks:
+        elif OPERATORS[op].is_workload and "workload" not in problem.hooks:
             limit = f"it has no whole job: add one with @{problem.name}.workload"
         if limit or not (found or selection.variants):
             identity = Identity(variant=problem.implementations[0].name, options={}, **common)

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from gradmark.recording import Observer
-from gradmark.reports.labels import plain
+from gradmark.reports.text.labels import plain
 
 
 def say(message: str) -> None:

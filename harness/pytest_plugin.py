@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from gradmark.results.cell import Cell
+    from gradmark.results.record.cell import Cell
 
 FIXTURE = "gradmark_benchmark"
 _PLANNED = pytest.StashKey[dict[tuple[str, str], Any]]()
@@ -24,7 +24,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         return
     from gradmark import running, shorthand
     from gradmark.errors import UsageError
-    from gradmark.reports.changes import names
+    from gradmark.reports.text.changes import names
 
     try:
         selection, objects = shorthand.select(*marker.args, **marker.kwargs)
@@ -49,7 +49,7 @@ def gradmark_benchmark(request: pytest.FixtureRequest, benchmark: Any) -> "Calla
     def measure() -> "Cell":
         from gradmark import running
         from gradmark.results import exports
-        from gradmark.results.cell import MEASURED, SKIPPED
+        from gradmark.results.record.cell import MEASURED, SKIPPED
 
         asked, planned = request.config.stash[_PLANNED][request.param]
         cell = running.measure_alone(asked, planned, timed=not benchmark.disabled)

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from gradmark import planning
-from gradmark.results import environments, store
-from gradmark.results.cell import Cell
-from gradmark.results.run import Run
+from gradmark.results.record import environments, store
+from gradmark.results.record.cell import Cell
+from gradmark.results.record.run import Run
 
 
 class Observer:

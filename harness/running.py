@@ -18,13 +18,13 @@ from gradmark.measuring.race import Protocol, Race
 from gradmark.measuring.references import References
 from gradmark.measuring.site import Site
 from gradmark.measuring.track import Track
-from gradmark.problems import shipping
+from gradmark.problems import pickling
 from gradmark.problems.definition import Problem
 from gradmark.problems.description import Description
 from gradmark.recording import Observer, Recorder
-from gradmark.results import store
-from gradmark.results.cell import Cell
-from gradmark.results.run import Run
+from gradmark.results.record import store
+from gradmark.results.record.cell import Cell
+from gradmark.results.record.run import Run
 from gradmark.selection import Selection
 
 ADJUSTABLE_ON_RESUME = ("timeout", "max_memory")
@@ -98,7 +98,7 @@ def _ready(request: Request) -> Iterator[tuple[Track, Site]]:
     planning.check_names(request.selection)
     with Track(request.selection) as track:
         for problem in request.objects:
-            shipping.pack(problem, track.scratch)
+            pickling.pack(problem, track.scratch)
         yield track, Site(env=request.selection.env)
 
 
@@ -154,7 +154,7 @@ def _run_races(
         from gradmark.cluster.dispatch import Dispatcher
 
         luggage = Luggage.pack(site.folder, races.values())
-        order = Order(track.selection, protocol, luggage, shipping.parcels(track.scratch))
+        order = Order(track.selection, protocol, luggage, pickling.parcels(track.scratch))
         Dispatcher(client, order, environment, recorder).run(races)
         return
     recorder.store(0, environment, [])

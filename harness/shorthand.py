@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack
 
 from gradmark import selection as spelling
 from gradmark.errors import UsageError, unknown
-from gradmark.problems import shipping
+from gradmark.problems import pickling
 from gradmark.problems.definition import Problem
 from gradmark.selection import Selection
 
@@ -45,7 +45,7 @@ def select(
     for each in _listed(problem):
         if isinstance(each, Problem):
             objects.append(each)
-            fields["problems"].append(shipping.source_of(each))
+            fields["problems"].append(pickling.source_of(each))
         elif isinstance(each, str | Path):
             fields["problems"] += spelling.problem_names("problem", [str(each)])
         else:

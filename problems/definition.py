@@ -125,7 +125,9 @@ class Problem:
         One for `jvp` or `hvp` also takes `tangent`, and one for `vjp` or `pullback` takes
         `cotangent`. One for `value` or `pullback` returns only that.
         """
-        _require_one_of("op", op, [name for name, each in OPERATORS.items() if not each.is_job])
+        _require_one_of(
+            "op", op, [name for name, each in OPERATORS.items() if not each.is_workload]
+        )
         _require_one_of("device", device, DEVICES)
         return self._decorator(function, name, kind="rule", using=using, op=op, device=device)
 

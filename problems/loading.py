@@ -8,7 +8,7 @@ from types import ModuleType
 
 import numpy as np
 
-from gradmark.problems import shipping
+from gradmark.problems import pickling
 from gradmark.problems.catalogue import BUILT_IN
 from gradmark.problems.definition import Problem
 from gradmark.problems.errors import ProblemError
@@ -19,8 +19,8 @@ PROJECT_MARKERS = ("pyproject.toml", "setup.py", "setup.cfg", ".git")
 def load_problems(source: str) -> dict[str, Problem]:
     """The problems of `source`, a built-in name, a Python file, or one that was shipped."""
     seed_globals(0)  # what a file draws as it is imported must be the same in every worker
-    if shipping.is_shipped(source):
-        shipped = shipping.unpack(source)
+    if pickling.is_pickled(source):
+        shipped = pickling.unpack(source)
         return {shipped.name: shipped}
     if source in BUILT_IN:
         module = importlib.import_module(f"gradmark.problems.{source}")

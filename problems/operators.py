@@ -14,13 +14,13 @@ class Operator:
     instead: str | None = None  # for a whole matrix, the operators that never form it
 
     @property
-    def is_job(self) -> bool:
+    def is_workload(self) -> bool:
         return self.name == "workload"
 
     @property
     def called(self) -> str:
         """The operator of a single call. A workload calls the gradient, many times."""
-        return "gradient" if self.is_job else self.name
+        return "gradient" if self.is_workload else self.name
 
     @property
     def is_matrix(self) -> bool:

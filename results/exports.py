@@ -6,9 +6,9 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from gradmark.results.cell import Cell, Identity, canonical
-from gradmark.results.run import Run
-from gradmark.results.store import dumps
+from gradmark.results.record.cell import Cell, Identity, canonical
+from gradmark.results.record.run import Run
+from gradmark.results.record.store import dumps
 
 _FORMULA = ("=", "+", "-", "@", "\t", "\r", "＝", "＋", "－", "＠")
 _RAW: tuple[str, ...] = ("samples", "sample_means", "sample_rounds", "choices", "time_ci_s")
@@ -51,7 +51,7 @@ def arrays_of(run: Run) -> dict[str, Any]:
     return {
         f"{number}/{cell.identity.backend}/{name}": artifact.to_numpy()
         for number, cell in enumerate(run.cells, start=1)
-        if cell.is_job
+        if cell.is_workload
         for name, artifact in cell.arrays.items()
     }
 

@@ -11,7 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
-from gradmark.results.cell import Cell, Identity
+from gradmark.results.record.cell import Cell, Identity
 
 BENCH = str(Path(sys.executable).with_name("bench"))
 REPOSITORY = Path(__file__).parent.parent

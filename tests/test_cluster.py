@@ -12,8 +12,8 @@ import pytest
 from support import SQUARES, make_cell, wait_until
 
 import gradmark
-from gradmark.reports import sweeps
-from gradmark.results import scaling
+from gradmark.reports.text import sweeps
+from gradmark.results.statistics import scaling
 
 distributed = pytest.importorskip("distributed")
 DASK = str(Path(sys.executable).with_name("dask"))

@@ -4,11 +4,11 @@ import sys
 import pytest
 from support import REPOSITORY, in_a_fresh_process
 
-from gradmark.backends import names
 from gradmark.backends.adapter import Settings, load_adapter
 from gradmark.backends.catalogue import BACKENDS
 from gradmark.backends.conformance import suite
 from gradmark.backends.conformance.cases import CASES, INTEGERS, Case
+from gradmark.backends.xp import names
 
 KNOWN_LIMITS = {
     "autograd-reverse": {"einsum", "linalg.qr"},

@@ -6,7 +6,7 @@ import pytest
 from numpy.lib import format as npy
 
 from gradmark import read_data
-from gradmark.problems.data import rows
+from gradmark.problems.inputs.data import rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 NUMBERS = [[1.5, -2.0, 1234.5], [0.25, 4.0, 6.0], [7.0, 8e-3, 9.0]]
@@ -120,7 +120,7 @@ def test_beyond_the_limit_it_refuses_before_it_reads(tmp_path, monkeypatch):
         )
     with (tmp_path / "a.csv").open("wb") as file:
         file.truncate(1 << 40)
-    monkeypatch.setattr(rows, "MOST_TEXT_BYTES", 1000)
+    monkeypatch.setattr(rows, "MAX_TEXT_BYTES", 1000)
     for path in (
         tmp_path / "a.npy",
         tmp_path / "a.csv",

@@ -11,7 +11,7 @@ import pytest
 from markdown_it import MarkdownIt
 from support import SQUARES, make_cell, strict_json
 
-from gradmark.results import store
+from gradmark.results.record import store
 
 NASTY = '=cmd|"/c" <b>*x*</b> [a](http://b) `c` @team \x00\n# 損'
 

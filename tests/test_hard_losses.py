@@ -9,8 +9,8 @@ from gradmark.backends.operators import make_operation
 from gradmark.checking.oracle import Oracle
 from gradmark.checking.probes import Prober
 from gradmark.problems.definition import Implementation
+from gradmark.problems.inputs.values import InputValues
 from gradmark.problems.operators import OPERATORS
-from gradmark.problems.point import Point
 from gradmark.worker.subject import Subject
 
 pytestmark = pytest.mark.filterwarnings("ignore:Output seems independent")
@@ -91,7 +91,7 @@ FLAT = {
 
 def check(make, loss, gradient, dtype, seed):
     timed, reseeded = (
-        Point({"x": make(np.random.default_rng(each))}, ("x",)).cast(dtype)
+        InputValues({"x": make(np.random.default_rng(each))}, ("x",)).cast(dtype)
         for each in (seed, seed + 1)
     )
     definition = Implementation("loss", lambda xp, x: loss(x), "variant")

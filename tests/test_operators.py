@@ -11,9 +11,9 @@ from gradmark.backends.operators import make_operation
 from gradmark.checking.oracle import Oracle
 from gradmark.checking.probes import Prober
 from gradmark.problems.definition import Implementation
+from gradmark.problems.inputs.values import InputValues
+from gradmark.problems.inputs.vectors import flatten
 from gradmark.problems.operators import OPERATORS, ORDERS
-from gradmark.problems.point import Point
-from gradmark.problems.vectors import flatten
 from gradmark.worker import timing
 from gradmark.worker.memory import peak_bytes
 from gradmark.worker.subject import Subject
@@ -38,7 +38,9 @@ def summed(xp, x, z, A):
 
 
 def point_for(function, op, dtype="float64", seed=0, make=inputs, wrt=("x", "z"), **params):
-    point = Point.make(gradmark.problem(make, wrt=wrt, name="p")(function), params, seed, dtype)
+    point = InputValues.make(
+        gradmark.problem(make, wrt=wrt, name="p")(function), params, seed, dtype
+    )
     shape = np.shape(function(np, **point.inputs))
     return point.seeded(OPERATORS[op], shape, seed)
 

@@ -18,13 +18,13 @@ from gradmark.problems.embedding import embedding
 from gradmark.problems.errors import ProblemError
 from gradmark.problems.gemm import gemm
 from gradmark.problems.gmm import gmm
+from gradmark.problems.inputs.values import InputValues
+from gradmark.problems.inputs.vectors import flatten
 from gradmark.problems.mixture import mixture
 from gradmark.problems.nested import nested
 from gradmark.problems.ode import ode
 from gradmark.problems.operators import OPERATORS
-from gradmark.problems.point import Point
 from gradmark.problems.trimap import trimap, triplets
-from gradmark.problems.vectors import flatten
 
 
 def trimap_by_the_book(Y, i, j, k, w, **_):
@@ -64,7 +64,7 @@ def embedding_by_the_book(table, index, upstream):
     ],
 )
 def test_every_variant_and_rule_gives_the_books_answer(problem, book, params):
-    point = Point.make(problem, {**problem.sizes["tiny"], **params}, 0, "float64")
+    point = InputValues.make(problem, {**problem.sizes["tiny"], **params}, 0, "float64")
     loss, gradient = book(**point.inputs)
     point = point.seeded(OPERATORS["pullback"], (), 0)
     adapter = load_adapter(Settings(BACKENDS["numpy-rule"]))
@@ -85,7 +85,7 @@ def outcome_of(adapter, implementation, point, op):
 
 
 def adbench_case(backend):
-    point = Point.make(gmm, {"d": 2, "k": 3, "n": 1}, 0, "float64")
+    point = InputValues.make(gmm, {"d": 2, "k": 3, "n": 1}, 0, "float64")
     published = {
         "alpha": [-0.649014, 1.181166, -0.758453],
         "mu": [[0.092339, 0.186260], [0.345561, 0.396767], [0.538817, 0.419195]],
@@ -152,7 +152,7 @@ def test_nested_sums_the_networks_slopes():
     ],
 )
 def test_every_variant_and_rule_agrees_with_autograd_on_the_definition(problem, params):
-    point = Point.make(problem, params, 0, "float64")
+    point = InputValues.make(problem, params, 0, "float64")
     adapter = load_adapter(Settings(BACKENDS["autograd-reverse"]))
     expected = outcome_of(adapter, problem.definition, point, "gradient")
     for each in problem.implementations[1:]:
@@ -165,8 +165,8 @@ def test_every_variant_and_rule_agrees_with_autograd_on_the_definition(problem, 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_the_kernels_exponential_is_good_to_two_ulps(dtype):
-    from gradmark.problems.exponential import exp_of_negative
-    from gradmark.problems.jit import kernel
+    from gradmark.problems.kernels.exponential import exp_of_negative
+    from gradmark.problems.kernels.jit import kernel
 
     each = kernel(lambda x: np.array([exp_of_negative(number) for number in x]))
     x = -np.geomspace(1e-9, 86 if dtype == np.float32 else 707, 20_000).astype(dtype)
@@ -252,7 +252,7 @@ def some_inputs(rng, n=3):
 )
 def test_an_ill_defined_problem_says_what_to_change(arguments, message):
     with pytest.raises(ProblemError, match=message):
-        Point.make(
+        InputValues.make(
             gradmark.problem(some_inputs, name="f", **arguments)(lambda xp, x: 0), {}, 0, "float64"
         )
 
@@ -270,7 +270,7 @@ def test_padding_changes_no_value_and_masked_components_have_no_gradient():
     densities = norm.pdf(given["x"][:, None], given["means"], np.exp(given["log_scales"]))
     expected = np.log(densities @ softmax(given["logits"])).sum()
     for padding, size in [("none", 6), ("bucket", 8), ("max", 9)]:
-        point = Point.make(
+        point = InputValues.make(
             mixture, {"components": 9, "points": 300, "padding": padding}, 0, "float64"
         )
         for each in mixture.implementations:

@@ -12,8 +12,10 @@ from support import REPOSITORY, make_cell
 
 import gradmark
 from gradmark import options, selection
-from gradmark.results import ranking, sequential, statistics, store
-from gradmark.results.thresholds import Threshold
+from gradmark.results.compare import sequential
+from gradmark.results.compare.thresholds import Threshold
+from gradmark.results.record import store
+from gradmark.results.statistics import estimates, ranking
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -122,7 +124,7 @@ def test_a_record_cut_at_any_byte_keeps_its_whole_lines_and_can_go_on(folder, na
 
 @given(st.lists(times, min_size=2, max_size=20), st.floats(1e-3, 1e3))
 def test_an_interval_holds_its_time_and_has_no_unit_of_its_own(samples, factor):
-    for estimate in (statistics.undisturbed_time, statistics.average_time, statistics.cold_time):
+    for estimate in (estimates.undisturbed_time, estimates.average_time, estimates.cold_time):
         one, scaled = estimate(samples), estimate([factor * each for each in reversed(samples)])
         assert one.low < one.centre < one.high
         assert min(samples) * (1 - 1e-12) <= one.centre <= max(samples) * (1 + 1e-12)
@@ -145,7 +147,7 @@ sides = st.lists(st.floats(1, 2), min_size=3, max_size=6)
 @given(sides, sides)
 def test_swapping_a_gates_sides_inverts_its_ratio_and_never_keeps_a_regression(base, head):
     there, back = (
-        sequential.decide([block], Threshold(0.05, 0.0), sequential.Look(1, 1))
+        sequential.decide([block], Threshold(0.05, 0.0), sequential.Stage(1, 1))
         for block in [(base, head), (head, base)]
     )
     assert there.ratio * back.ratio == pytest.approx(1)

@@ -12,8 +12,8 @@ from browser import CHROMIUM, QUIET
 from playwright.sync_api import expect, sync_playwright
 from support import SQUARES, make_cell
 
-from gradmark.results import store
-from gradmark.results.comparison import Change, Comparison
+from gradmark.results.record import store
+from gradmark.results.record.comparison import Change, Comparison
 
 NASTY = "</svg></script><script>window.pwned=1</script> $x^{ \"'&amp; 損失 \x00"
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from support import make_cell
 
-from gradmark.results import statistics
-from gradmark.results.ranking import break_even, rank
+from gradmark.results.statistics import estimates
+from gradmark.results.statistics.ranking import break_even, rank
 
 
 def noisy_samples(rng, busy, count=100):
@@ -17,26 +17,26 @@ def noisy_samples(rng, busy, count=100):
 )
 def test_the_interval_holds_the_true_time_about_95_times_in_100(busy, count):
     rng = np.random.default_rng(0)
-    estimates = [statistics.undisturbed_time(noisy_samples(rng, busy, count)) for _ in range(2000)]
-    assert np.mean([each.low <= 1 <= each.high for each in estimates]) > 0.93
+    found = [estimates.undisturbed_time(noisy_samples(rng, busy, count)) for _ in range(2000)]
+    assert np.mean([each.low <= 1 <= each.high for each in found]) > 0.93
 
 
 def test_a_quiet_machine_gives_a_narrow_interval_that_is_never_zero():
-    estimate = statistics.undisturbed_time([2.0] * 60)
+    estimate = estimates.undisturbed_time([2.0] * 60)
     assert estimate.centre == 2.0
     assert 1.02 < estimate.high / estimate.centre < 1.05
 
 
 def test_a_disturbed_machine_widens_the_interval_downwards():
-    estimate = statistics.undisturbed_time([3.0] * 6, disturbance=1.5)
+    estimate = estimates.undisturbed_time([3.0] * 6, disturbance=1.5)
     assert (estimate.low, estimate.centre) == (2.0, 3.0)
 
 
 def test_a_neighbour_is_not_taken_for_uneven_work():
     samples = noisy_samples(np.random.default_rng(0), busy=0.45)
-    assert not statistics.is_uneven(samples, samples)
-    assert not statistics.is_uneven([1.0] * 60, [1.0] * 58 + [200.0] * 2)  # two stalls
-    assert statistics.is_uneven([1.0] * 10, [1.0] * 9 + [21.0])
+    assert not estimates.is_uneven(samples, samples)
+    assert not estimates.is_uneven([1.0] * 60, [1.0] * 58 + [200.0] * 2)  # two stalls
+    assert estimates.is_uneven([1.0] * 10, [1.0] * 9 + [21.0])
 
 
 def test_overlapping_cells_tie_but_a_chain_does_not():

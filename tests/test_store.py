@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 from support import make_cell, strict_json
 
-from gradmark.results import store
+from gradmark.results.record import store
 
 
 @pytest.fixture

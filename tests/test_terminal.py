@@ -5,9 +5,9 @@ from rich.cells import cell_len
 from rich.console import Console
 from support import make_cell
 
-from gradmark.reports import units
-from gradmark.reports.summary import answer
-from gradmark.reports.terminal import print_group
+from gradmark.reports.text import units
+from gradmark.reports.text.summary import answer
+from gradmark.reports.text.terminal import print_group
 
 
 def shown(group):

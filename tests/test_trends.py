@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from support import make_cell
 
-from gradmark.results import history, scaling
-from gradmark.results.run import Run
+from gradmark.results.record.run import Run
+from gradmark.results.statistics import history, scaling
 
 
 def test_a_step_is_found_where_it_is():

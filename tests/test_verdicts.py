@@ -9,12 +9,12 @@ from support import make_cell
 
 from gradmark.errors import UsageError
 from gradmark.gating.config import load_policy
-from gradmark.results import matching, sequential, verdicts
-from gradmark.results.comparing import compare_runs
-from gradmark.results.comparison import Change, Comparison, Findings
-from gradmark.results.run import Run
-from gradmark.results.sequential import Look, decide
-from gradmark.results.thresholds import DEFAULTS
+from gradmark.results.compare import matching, sequential, verdicts
+from gradmark.results.compare.sequential import Stage, decide
+from gradmark.results.compare.stored_runs import compare_runs
+from gradmark.results.compare.thresholds import DEFAULTS
+from gradmark.results.record.comparison import Change, Comparison, ComparisonSet
+from gradmark.results.record.run import Run
 
 
 def sequential_verdict(rng, slowdown, cells, spread):
@@ -22,7 +22,7 @@ def sequential_verdict(rng, slowdown, cells, spread):
     for number, size in enumerate((3, 2, 3, 4, 4), start=1):
         base, head = rng.lognormal(rng.normal(0, 0.3), spread, (2, size))  # the machine drifts
         blocks.append((base, slowdown * head))
-        verdict = decide(blocks, DEFAULTS["time"], Look(number, cells)).verdict
+        verdict = decide(blocks, DEFAULTS["time"], Stage(number, cells)).verdict
         if verdict != "inconclusive":
             break
     return verdict
@@ -45,10 +45,10 @@ def test_slowdowns_are_caught_and_speed_ups_are_named():
 def test_the_first_look_is_students_interval():
     base, head = [1.0, 1.1, 0.95], [1.2, 1.25, 1.1]
     expected = stats.ttest_ind(np.log(head), np.log(base)).confidence_interval(0.98)
-    assert np.log(decide([(base, head)], DEFAULTS["time"], Look(1, 1)).ci) == pytest.approx(
+    assert np.log(decide([(base, head)], DEFAULTS["time"], Stage(1, 1)).ci) == pytest.approx(
         expected
     )
-    assert math.fsum(Look(number, 1).share for number in range(1, 10_000)) < 1
+    assert math.fsum(Stage(number, 1).share for number in range(1, 10_000)) < 1
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ def test_the_first_look_is_students_interval():
     ],
 )
 def test_thresholds_and_their_floors(metric, base, head, verdict):
-    assert decide([([base] * 3, [head] * 3)], DEFAULTS[metric], Look(1, 1)).verdict == verdict
+    assert decide([([base] * 3, [head] * 3)], DEFAULTS[metric], Stage(1, 1)).verdict == verdict
 
 
 def test_what_a_round_does_to_every_process_cancels():
@@ -74,7 +74,7 @@ def test_what_a_round_does_to_every_process_cancels():
 
 def test_inconclusive_fails_only_when_strict_and_a_stopped_gate_never_passes():
     undecided = Comparison(make_cell().identity, "inconclusive", time=Change(ratio=1.04))
-    findings = Findings([undecided], "base", "head")
+    findings = ComparisonSet([undecided], "base", "head")
     assert findings.verdict == "inconclusive"
     assert replace(findings, strict=True).verdict == "fail"
     assert replace(findings, complete=False).verdict == "fail"

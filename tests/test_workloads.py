@@ -9,10 +9,11 @@ import gradmark
 from gradmark.backends.adapter import Settings, load_adapter
 from gradmark.backends.catalogue import BACKENDS
 from gradmark.problems.definition import Implementation
+from gradmark.problems.inputs.values import InputValues
 from gradmark.problems.mixture import mixture
-from gradmark.problems.point import Point
 from gradmark.problems.trimap import scores
-from gradmark.results import jobs, store
+from gradmark.results.record import store
+from gradmark.results.statistics import workloads
 from gradmark.worker.gradients import Gradients
 from gradmark.worker.ledger import Ledger, Trait
 
@@ -155,9 +156,9 @@ def test_a_lead_says_when_it_began_and_when_it_would_end():
         figures = {"compile_s": sum(compiling), "calls": 10, "timeline": timeline}
         return make_cell(op="workload", time_s=timeline[-1][1], **figures)
 
-    assert jobs.lead(job([], 0.010), job([], 0.0115)).since <= 2
+    assert workloads.lead(job([], 0.010), job([], 0.0115)).since <= 2
     # Padding: 1 s and 10 ms a call. Without: 1 s at calls 1 and 4, and 5 ms a call.
-    assert jobs.lead(job([1], 0.01), job([1, 0, 0, 1], 0.005)) == jobs.Lead(
+    assert workloads.lead(job([1], 0.01), job([1, 0, 0, 1], 0.005)) == workloads.Lead(
         4, pytest.approx(200, 0.01)
     )
 
@@ -238,7 +239,7 @@ def test_a_job_may_reorder_its_dicts_and_pass_numbers_for_arrays():
     given = {"layers": [{"w": np.ones(2), "b": np.zeros(2)}], "t": np.array(1.0)}
     adapter = load_adapter(Settings(BACKENDS["autograd-reverse"]))
     gradients = Gradients(
-        adapter, Implementation("f", function, "variant"), Point(given, ("layers",)), {}
+        adapter, Implementation("f", function, "variant"), InputValues(given, ("layers",)), {}
     )
     gradients.start()
     for t in (1.0, np.float64(2)):

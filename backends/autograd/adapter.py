@@ -12,7 +12,7 @@ from gradmark.backends.autograd import tracing, xp
 from gradmark.backends.autograd.transforms import boxed
 from gradmark.backends.tracing import Locate, Span, Watcher
 from gradmark.problems.definition import Function
-from gradmark.problems.point import Host
+from gradmark.problems.inputs.values import NumpyArray
 from gradmark.problems.types import Array, Namespace
 
 
@@ -23,7 +23,7 @@ class AutogradAdapter(Adapter):
     def set_up(self) -> Namespace:
         return xp.make(self.settings.dtype)
 
-    def get(self, array: Array) -> Host:
+    def get(self, array: Array) -> NumpyArray:
         return np.asarray(getval(array))
 
     def jvp(self, f: Function, primals: Arrays, tangents: Arrays) -> tuple[Any, Any]:

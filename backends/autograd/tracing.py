@@ -10,7 +10,7 @@ from autograd.extend import JVPNode, SparseObject, VJPNode
 from autograd.tracer import getval
 
 from gradmark.backends.adapter import Call
-from gradmark.backends.tracing import Locate, Phase, Span, Step, Watcher, stack
+from gradmark.backends.tracing import Locate, Phase, Span, WatchedOperation, Watcher, stack
 
 _NAMES = {"__getitem__": "gather", "untake": "scatter", "_scatter_add": "scatter_add"}
 Hearer = Callable[[Any, str, Any, Any], None]  # of a node, its name, its arguments and its value
@@ -97,7 +97,7 @@ def profile(bind: Callable[[], Call], calls: int, locate: Locate) -> list[Span]:
 def watch(gradient: Call, see: Watcher, locate: Locate) -> None:
     def hear(node: Any, name: str, args: Any, value: Any) -> None:
         frame = locate(stack())
-        see(Step(name, "forward", frame, [*map(getval, args)], [getval(value)]))
+        see(WatchedOperation(name, "forward", frame, [*map(getval, args)], [getval(value)]))
         if not isinstance(node, VJPNode):
             return
         vjp = node.vjp
@@ -105,7 +105,7 @@ def watch(gradient: Call, see: Watcher, locate: Locate) -> None:
         def step(cotangent: Any) -> Any:
             pulled = list(vjp(cotangent))
             made = [getval(each) for each in pulled if not isinstance(each, SparseObject)]
-            see(Step(name, "backward", frame, [getval(cotangent)], made))
+            see(WatchedOperation(name, "backward", frame, [getval(cotangent)], made))
             return pulled
 
         node.vjp = step

@@ -9,10 +9,10 @@ from autograd.extend import JVPNode, defjvp_argnums, defvjp_argnums, primitive, 
 from autograd.tracer import isbox
 
 from gradmark.backends.adapter import UnsupportedError
-from gradmark.backends.transforms import Ruled
-from gradmark.problems import trees
+from gradmark.backends.xp.transforms import Ruled
 from gradmark.problems.definition import Function
-from gradmark.problems.trees import Tree
+from gradmark.problems.inputs import trees
+from gradmark.problems.inputs.trees import Tree
 
 
 def boxed(result: Any) -> Any:

@@ -11,12 +11,12 @@ from autograd.scipy import special
 from autograd.tracer import getval, isbox
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from gradmark.backends import names, namespace
 from gradmark.backends.autograd import transforms
 from gradmark.backends.autograd.rules import add_forward_rules
 from gradmark.backends.numpy import xp as numpy_xp
-from gradmark.backends.transforms import CustomVjp
-from gradmark.problems import trees
+from gradmark.backends.xp import names, namespace
+from gradmark.backends.xp.transforms import CustomVjp
+from gradmark.problems.inputs import trees
 from gradmark.problems.types import Array
 
 # autograd has these, but cannot differentiate them in every mode.

@@ -4,9 +4,9 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
-from gradmark.backends import names
 from gradmark.backends.catalogue import BACKENDS
 from gradmark.backends.conformance.suite import Result, check_backend
+from gradmark.backends.xp import names
 
 
 def mark(function: str, results: list[Result]) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.backends import names
+from gradmark.backends.xp import names
 from gradmark.problems.definition import Function
 
 _rng = np.random.default_rng(0)

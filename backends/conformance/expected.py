@@ -7,13 +7,13 @@ import numpy as np
 import scipy.special
 
 from gradmark.backends.conformance.cases import INTEGERS, Case, held
-from gradmark.backends.names import SPECIAL
-from gradmark.problems.point import Host
+from gradmark.backends.xp.names import SPECIAL
+from gradmark.problems.inputs.values import NumpyArray
 
 STEP = 1e-6
 
 
-def _scatter_add(target: Host, index: Host, values: Host) -> Host:
+def _scatter_add(target: NumpyArray, index: NumpyArray, values: NumpyArray) -> NumpyArray:
     result = target.copy()
     np.add.at(result, index, values)
     return result
@@ -27,21 +27,21 @@ _NUMPY = SimpleNamespace(
 )
 
 
-def inputs(case: Case) -> dict[str, Host]:
+def inputs(case: Case) -> dict[str, NumpyArray]:
     return {name: (held | INTEGERS)[name] for name in case.names}
 
 
-def value(case: Case, **changed: Any) -> Host:
+def value(case: Case, **changed: Any) -> NumpyArray:
     return np.asarray(case.on_numpy(_NUMPY, **inputs(case) | changed))
 
 
-def weights(case: Case) -> Host:
+def weights(case: Case) -> NumpyArray:
     """Derivatives are those of a weighted sum, so that a misplaced entry shows."""
     result = value(case)
     return np.asarray(np.cos(np.arange(result.size) + 1.0)).reshape(result.shape)
 
 
-def gradient(case: Case, name: str) -> Host:
+def gradient(case: Case, name: str) -> NumpyArray:
     x = inputs(case)[name]
     slopes = np.empty_like(x)
     for entry in np.ndindex(x.shape):

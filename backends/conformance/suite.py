@@ -13,7 +13,7 @@ from gradmark.backends.conformance import expected
 from gradmark.backends.conformance.cases import CASES, FLOATS, Case
 from gradmark.backends.operators import make_operation
 from gradmark.problems.definition import Implementation
-from gradmark.problems.point import Host, Point
+from gradmark.problems.inputs.values import InputValues, NumpyArray
 from gradmark.problems.types import Array, Namespace
 
 TOLERANCE = {"float64": 1e-6, "float32": 2e-4}  # the first is that of the differences
@@ -57,7 +57,7 @@ def _run_together(adapter: Adapter, cases: Sequence[Case]) -> list[Result]:
         "given": [expected.inputs(case) for case in cases],
         "weights": [expected.weights(case) for case in cases],
     }
-    point = Point(inputs, ("given",)).cast(dtype)
+    point = InputValues(inputs, ("given",)).cast(dtype)
     functions = [case.function for case in cases]
 
     def values(xp: Namespace, given: list[dict[str, Array]]) -> list[Array]:
@@ -85,13 +85,13 @@ def _run_together(adapter: Adapter, cases: Sequence[Case]) -> list[Result]:
     ]
 
 
-def _gradient(adapter: Adapter, loss: Implementation, point: Point) -> Any:
+def _gradient(adapter: Adapter, loss: Implementation, point: InputValues) -> Any:
     operation = make_operation(adapter, loss, point, "gradient")
     operation.complete()
     return operation.read(operation.bind(operation.signature.put(point))()).derivative
 
 
-def _value_fault(got: Host, want: Host, dtype: str) -> str:
+def _value_fault(got: NumpyArray, want: NumpyArray, dtype: str) -> str:
     kind = want.dtype.kind
     if got.dtype.kind.replace("u", "i") != kind or (kind == "f" and got.dtype != dtype):
         return f"its value is {got.dtype}"
@@ -99,7 +99,7 @@ def _value_fault(got: Host, want: Host, dtype: str) -> str:
     return fault and f"its value {fault}"
 
 
-def _fault(got: Host, want: Host, dtype: str) -> str:
+def _fault(got: NumpyArray, want: NumpyArray, dtype: str) -> str:
     if got.shape != want.shape:
         return f"has shape {got.shape}, not {want.shape}"
     if not np.allclose(got, want, rtol=TOLERANCE[dtype], atol=TOLERANCE[dtype]):

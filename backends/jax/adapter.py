@@ -21,11 +21,11 @@ from gradmark.backends.adapter import (
     UnsupportedError,
 )
 from gradmark.backends.jax import tracing, xp
-from gradmark.backends.jax.stops import Stops
+from gradmark.backends.jax.stop_gradient import StopGradientHook
 from gradmark.backends.tracing import Locate, Span, Watcher
 from gradmark.problems.definition import Function
-from gradmark.problems.point import Host
-from gradmark.problems.trees import Tree
+from gradmark.problems.inputs.trees import Tree
+from gradmark.problems.inputs.values import NumpyArray
 from gradmark.problems.types import Array, Namespace
 
 COMPILE_EVENT = "/jax/core/compile/backend_compile_duration"
@@ -48,14 +48,14 @@ class JaxAdapter(Adapter):
                 raise NoDeviceError(f"JAX finds no GPU ({why}): install gradmark[cuda]") from None
         jax.config.update("jax_enable_x64", self.settings.dtype == "float64")
         self._compilations = 0
-        self._stops = Stops() if self.settings.reference else None
+        self._stops = StopGradientHook() if self.settings.reference else None
         jax.monitoring.register_event_duration_secs_listener(self._count)
         return xp.make()
 
     def _count(self, event: str, duration_secs: float, **_: Any) -> None:
         self._compilations += event == COMPILE_EVENT
 
-    def put(self, array: Host) -> Array:
+    def put(self, array: NumpyArray) -> Array:
         placed = jax.device_put(array.copy())  # it may keep the memory that it is given
         if placed.dtype != array.dtype and not np.array_equal(placed, array):
             raise UnsupportedError(

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gradmark.backends.adapter import Arrays, Call, Objective
-from gradmark.backends.tracing import Frames, Locate, Phase, Span, Step, Watcher
+from gradmark.backends.tracing import Frames, Locate, Phase, Span, WatchedOperation, Watcher
 
 _INSTRUCTION = re.compile(r"^\s*(?:ROOT )?%?([\w.-]+) = .*?\b([a-z-]+)\((.*)$", re.MULTILINE)
 _COMPUTATION = re.compile(r"^(?:ENTRY )?%?([\w.-]+) .*\{\n((?:  .*\n)*)\}", re.MULTILINE)
@@ -128,7 +128,9 @@ def watch(
             moving |= {v for v in equation.outvars if jnp.issubdtype(v.aval.dtype, jnp.inexact)}
             stack = equation.source_info.traceback
             frame = locate((each.file_name, each.line_num) for each in stack.frames if stack)
-            step = partial(Step, equation.params.get("name", equation.primitive.name), frame=frame)
+            step = partial(
+                WatchedOperation, equation.params.get("name", equation.primitive.name), frame=frame
+            )
             literals = [each.val for each in equation.invars if each not in reads]
             see(step("forward", given=[*(values[each] for each in reads), *literals], made=made))
             tape.append((step, reads, equation.outvars, pull_back))

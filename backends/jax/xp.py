@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 import jax.scipy.special
 
-from gradmark.backends import names, namespace
+from gradmark.backends.xp import names, namespace
 from gradmark.problems.types import Array
 
 

@@ -9,7 +9,7 @@ from numba.core import event
 from gradmark.backends.adapter import Adapter, Call, UnsupportedError
 from gradmark.backends.numba.gpu import Gpu
 from gradmark.backends.numpy import xp
-from gradmark.problems.point import Host
+from gradmark.problems.inputs.values import NumpyArray
 from gradmark.problems.types import Array, Namespace
 
 
@@ -25,10 +25,10 @@ class NumbaAdapter(Adapter):
             raise UnsupportedError("Numba has no xp on a GPU for a workload: use --op gradient")
         return xp.make(self.settings.dtype)  # for a workload; its rules take none
 
-    def put(self, array: Host) -> Array:
+    def put(self, array: NumpyArray) -> Array:
         return self._cuda.to_device(array) if self._cuda else array
 
-    def get(self, array: Array) -> Host:
+    def get(self, array: Array) -> NumpyArray:
         if self._cuda and self.is_on_device(array):
             array = self._cuda.as_cuda_array(array).copy_to_host()
         return np.asarray(array)

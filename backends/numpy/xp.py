@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.backends import names, namespace, transforms
+from gradmark.backends.xp import names, namespace, transforms
 from gradmark.problems.definition import Function
 from gradmark.problems.types import Array
 

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from gradmark.backends.adapter import Adapter
-from gradmark.backends.operators import passes, products, written
+from gradmark.backends.operators import passes, products, rules
 from gradmark.backends.operators.operation import Operation, Task
 from gradmark.problems.definition import Implementation
+from gradmark.problems.inputs.values import InputValues
 from gradmark.problems.operators import OPERATORS
-from gradmark.problems.point import Point
 
 _REVERSE: dict[str, type[Operation]] = {
     "gradient": products.Gradient,
@@ -30,14 +30,14 @@ _FORWARD: dict[str, type[Operation]] = _REVERSE | {
 def make_operation(
     adapter: Adapter,
     implementation: Implementation,
-    point: Point,
+    point: InputValues,
     op: str,
     options: Mapping[str, Any] | None = None,
 ) -> Operation:
     task = Task(implementation, OPERATORS[op], options or {})
     if op == "value":
-        return written.Value(adapter, task, point)
+        return rules.Value(adapter, task, point)
     if implementation.kind == "rule":
-        return written.Rule(adapter, task, point)
+        return rules.Rule(adapter, task, point)
     kinds = _FORWARD if adapter.settings.backend.mode == "forward" else _REVERSE
     return kinds[op](adapter, task, point)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from gradmark.backends.adapter import Adapter, Call, MalformedResultError, UnsupportedError
-from gradmark.backends.arguments import Arguments, Signature
+from gradmark.backends.operators.arguments import Arguments, Signature
 from gradmark.problems.definition import Implementation
+from gradmark.problems.inputs.values import InputValues, NumpyArray
 from gradmark.problems.operators import Operator
-from gradmark.problems.point import Host, Point
 
 
 @dataclass(frozen=True)
@@ -23,10 +23,10 @@ class Task:
 
 @dataclass(frozen=True)
 class Outcome:
-    value: Host | None  # a pullback's rule gives none
-    derivative: list[Host] | None = None  # an array for each variable, unless it is `pushed`
+    value: NumpyArray | None  # a pullback's rule gives none
+    derivative: list[NumpyArray] | None = None  # an array for each variable, unless it is `pushed`
     pushed: bool = False  # the derivative is one array, shaped like the value
-    lines: Host | None = None  # of a matrix: the rows, or if pushed the columns, along axis 0
+    lines: NumpyArray | None = None  # of a matrix: the rows, or if pushed the columns, along axis 0
 
 
 class Operation(ABC):
@@ -34,14 +34,14 @@ class Operation(ABC):
 
     fits_other_shapes = True
 
-    def __init__(self, adapter: Adapter, task: Task, point: Point) -> None:
+    def __init__(self, adapter: Adapter, task: Task, point: InputValues) -> None:
         self.adapter, self.task = adapter, task
         self.signature = Signature(adapter, task.implementation, point, task.operator.seed)
         self._objective = self.signature.objective()
         self._set_up(point)
 
     @abstractmethod
-    def _set_up(self, point: Point) -> None: ...
+    def _set_up(self, point: InputValues) -> None: ...
 
     def bind(self, arguments: Arguments) -> Call:
         """The call to time: the conversions are behind it, the wait for the result is in it."""
@@ -81,7 +81,7 @@ class Operation(ABC):
         """Make the calls bound from now on do all of the work."""
         return
 
-    def _host(self, array: Any, what: str | None = None) -> Host:
+    def _host(self, array: Any, what: str | None = None) -> NumpyArray:
         what = what or self.task.operator.noun
         try:
             host = self.adapter.get(array)
@@ -98,7 +98,7 @@ class Operation(ABC):
             )
         return host.copy()  # a rule may hand out the same buffer again
 
-    def _pulled(self, arrays: Iterable[Any]) -> list[Host]:
+    def _pulled(self, arrays: Iterable[Any]) -> list[NumpyArray]:
         """A complex gradient is ∂f/∂x + i·∂f/∂y here, as in PyTorch. JAX gives its conjugate."""
         hosts = [self._host(array) for array in arrays]
         return [np.asarray(array.conj()) for array in hosts] if self.conjugated else hosts

@@ -8,13 +8,13 @@ from typing import Any, final
 import numpy as np
 
 from gradmark.backends.adapter import Arrays, Call
-from gradmark.backends.arguments import Arguments
-from gradmark.backends.chunks import Chunks, default_chunk
 from gradmark.backends.operators import second_order
+from gradmark.backends.operators.arguments import Arguments
+from gradmark.backends.operators.chunks import Chunks, default_chunk
 from gradmark.backends.operators.operation import Operation, Outcome
-from gradmark.problems.point import Host, Point
+from gradmark.problems.inputs.values import InputValues, NumpyArray
+from gradmark.problems.inputs.vectors import real_size, unflatten
 from gradmark.problems.types import Array
-from gradmark.problems.vectors import real_size, unflatten
 
 Blocks = tuple[Array, list[Arrays]]  # the value, and each chunk's lines of the derivative
 
@@ -24,7 +24,7 @@ class _Passes(Operation):
 
     fits_other_shapes = False
 
-    def _set_up(self, point: Point) -> None:
+    def _set_up(self, point: InputValues) -> None:
         adapter = self.adapter
         self._variables, self._output_shape = point.variables, point.output_shape
         chunk = self.task.options.get("chunk") or default_chunk(point)
@@ -129,7 +129,7 @@ class ForwardGradient(_Passes):
     def read(self, result: Any) -> Outcome:
         columns = self._joined(result, pushed=True)
         assert columns.derivative
-        flat: Host = np.zeros(self._chunks.size, self.adapter.settings.dtype)
+        flat: NumpyArray = np.zeros(self._chunks.size, self.adapter.settings.dtype)
         flat[columns.lines] = columns.derivative[0].ravel()
         return Outcome(columns.value, unflatten(flat, self._variables))
 

@@ -5,16 +5,16 @@ from abc import abstractmethod
 from typing import Any, final
 
 from gradmark.backends.adapter import Arrays, Binder, Call
-from gradmark.backends.arguments import Arguments
 from gradmark.backends.operators import second_order
+from gradmark.backends.operators.arguments import Arguments
 from gradmark.backends.operators.operation import Operation, Outcome
 from gradmark.problems.definition import Function
-from gradmark.problems.point import Point
+from gradmark.problems.inputs.values import InputValues
 from gradmark.problems.types import Array
 
 
 class _Product(Operation):
-    def _set_up(self, point: Point) -> None:
+    def _set_up(self, point: InputValues) -> None:
         self._scalar = math.prod(point.output_shape) == 1
         self._binder = self._make_binder()
 

@@ -22,12 +22,12 @@ from gradmark.backends.adapter import (
     Stopper,
     UnsupportedError,
 )
-from gradmark.backends.torch import stops, tracing, transforms, xp
+from gradmark.backends.torch import stop_gradient, tracing, transforms, xp
 from gradmark.backends.torch.transforms import needs_func, pull_back, tracked
 from gradmark.backends.tracing import Locate, Span, Watcher
-from gradmark.problems import trees
 from gradmark.problems.definition import Function
-from gradmark.problems.point import Host
+from gradmark.problems.inputs import trees
+from gradmark.problems.inputs.values import NumpyArray
 from gradmark.problems.types import Array, Namespace
 
 _LIMITS = {
@@ -64,7 +64,7 @@ class TorchAdapter(Adapter):
             _start_cuda(self.settings.dtype)
         return xp.make()
 
-    def put(self, array: Host) -> Array:
+    def put(self, array: NumpyArray) -> Array:
         return torch.from_numpy(array).to(self.settings.device)
 
     def is_on_device(self, array: Array) -> bool:
@@ -84,7 +84,7 @@ class TorchAdapter(Adapter):
     def track(self, array: Array) -> Array:
         return array.detach().requires_grad_()
 
-    def get(self, array: Array) -> Host:
+    def get(self, array: Array) -> NumpyArray:
         return array.numpy(force=True) if isinstance(array, torch.Tensor) else np.asarray(array)
 
     def jvp(self, f: Function, primals: Arrays, tangents: Arrays) -> tuple[Any, Any]:
@@ -122,7 +122,7 @@ class TorchAdapter(Adapter):
     def compile(self, f: Function) -> Function:
         from torch._inductor import config
 
-        from gradmark.backends.torch import repairs
+        from gradmark.backends.torch import inductor_patches
 
         config.cpp.enable_kernel_profile = self.settings.profiled
         # Left alone, it goes back to eager after eight recompilations, with only a log line. A
@@ -130,7 +130,7 @@ class TorchAdapter(Adapter):
         torch._dynamo.config.fail_on_recompile_limit_hit = not self.settings.whole_job
         # The variables are Parameters, whose shapes it would otherwise fix all the same.
         torch._dynamo.config.force_parameter_static_shapes = not self.settings.dynamic
-        repairs.apply()
+        inductor_patches.apply()
 
         def counted(*arguments: Any) -> Any:
             if not torch.compiler.is_compiling():
@@ -189,7 +189,7 @@ class TorchAdapter(Adapter):
         )
 
     def stopping(self, stopper: Stopper | None, variables: Arrays) -> AbstractContextManager[None]:
-        return stops.stopping(stopper, variables)
+        return stop_gradient.stopping(stopper, variables)
 
     def gradient(self, objective: Objective) -> Binder:
         staged = self.staged(objective)

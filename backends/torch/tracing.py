@@ -10,8 +10,8 @@ from torch.overrides import TorchFunctionMode
 from torch.profiler import ProfilerActivity, record_function
 
 from gradmark.backends.adapter import Call, Settings
-from gradmark.backends.tracing import Locate, Phase, Span, Step, Watcher, stack
-from gradmark.problems import trees
+from gradmark.backends.tracing import Locate, Phase, Span, WatchedOperation, Watcher, stack
+from gradmark.problems.inputs import trees
 
 _LINE, _BACKWARD, _BINDING = "line ", "autograd::engine::evaluate_function", "binding"
 _OPERATIONS = ("aten::", "graph_", "triton_")  # eager ones, and Inductor's kernels
@@ -79,12 +79,14 @@ class Watch(TorchFunctionMode):
         made = [leaf for leaf in trees.leaves(result) if isinstance(leaf, torch.Tensor)]
         nodes = [each.grad_fn for each in made]
         if any(nodes):
-            self._see(Step(name, "forward", frame, trees.leaves([args, kwargs]), made))
+            self._see(WatchedOperation(name, "forward", frame, trees.leaves([args, kwargs]), made))
         while nodes:  # one function may have made several
             if (node := nodes.pop()) is not None and node not in self._nodes:
                 self._nodes.add(node)
                 node.register_hook(
-                    lambda made, given: self._see(Step(name, "backward", frame, [*given], [*made]))
+                    lambda made, given: self._see(
+                        WatchedOperation(name, "backward", frame, [*given], [*made])
+                    )
                 )
                 nodes += [earlier for earlier, _ in node.next_functions]
         return result

@@ -8,12 +8,12 @@ import torch
 import torch.utils.checkpoint
 from torch import Tensor
 
-from gradmark.backends import transforms
 from gradmark.backends.adapter import Arrays, UnsupportedError
-from gradmark.backends.transforms import Ruled
-from gradmark.problems import trees
+from gradmark.backends.xp import transforms
+from gradmark.backends.xp.transforms import Ruled
 from gradmark.problems.definition import Function
-from gradmark.problems.trees import Tree
+from gradmark.problems.inputs import trees
+from gradmark.problems.inputs.trees import Tree
 from gradmark.problems.types import Namespace
 
 _NOTHING = "no output"

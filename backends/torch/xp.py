@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradmark.backends import names, namespace
 from gradmark.backends.torch import reductions, transforms
+from gradmark.backends.xp import names, namespace
 from gradmark.problems.definition import Function
 
 Shape = int | tuple[int, ...] | list[int]

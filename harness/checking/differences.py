@@ -8,12 +8,12 @@ from typing import Literal
 
 import numpy as np
 
-from gradmark.problems.point import Host
+from gradmark.problems.inputs.values import NumpyArray
 
 EPSILON = float(np.finfo(np.float64).eps)
 FIRST_STEP = 0.1
 SHRINK = 4
-MOST_STEPS = 14
+MAX_STEPS = 14
 STEPS_FOR_OUTPUTS = 4  # a large output may settle long before a small one
 CONVERGED = 1e-9
 DECISIVE = 1e-3
@@ -21,10 +21,10 @@ FLAT = 1e-8
 ROUGH = 1e-11
 
 Scale = Literal["rms", "entrywise", "unit"]
-Differenced = Callable[[Host], Host]
+Differenced = Callable[[NumpyArray], NumpyArray]
 
 
-def rms(values: Host) -> float:
+def rms(values: NumpyArray) -> float:
     peak = float(np.max(np.abs(values), initial=0.0))
     return (
         peak * math.sqrt(np.mean(np.square(np.abs(values) / peak))) if 0 < peak < math.inf else peak
@@ -37,17 +37,17 @@ class Directions:
 
     count: int
     scale: Scale = "rms"
-    entries: Host | None = None  # the only entries that move
-    leading: Host | None = None  # takes the first one's place
-    across: Host | None = None  # the slopes are those of the function's slope along this
+    entries: NumpyArray | None = None  # the only entries that move
+    leading: NumpyArray | None = None  # takes the first one's place
+    across: NumpyArray | None = None  # the slopes are those of the function's slope along this
 
-    def unit(self, x: Host) -> float:
+    def unit(self, x: NumpyArray) -> float:
         """What `leading` and `across` are multiplied by."""
         return 1.0 if self.scale == "unit" else rms(x) or 1.0
 
-    def at(self, x: Host) -> Iterator[Host]:
+    def at(self, x: NumpyArray) -> Iterator[NumpyArray]:
         rng = np.random.default_rng(self.count)
-        size: Host | float = np.abs(x) if self.scale == "entrywise" else self.unit(x)
+        size: NumpyArray | float = np.abs(x) if self.scale == "entrywise" else self.unit(x)
         if self.entries is not None:
             size = size * np.isin(np.arange(len(x)), self.entries)
         if self.leading is not None:
@@ -60,8 +60,8 @@ class Directions:
 class Outputs:
     """Each output's slopes, at the step that suited it best."""
 
-    values: Host
-    doubts: Host
+    values: NumpyArray
+    doubts: NumpyArray
 
     def or_sharper(self, other: "Outputs | None") -> "Outputs":
         if other is None:
@@ -73,7 +73,7 @@ class Outputs:
 @dataclass(frozen=True)
 class Slopes:
     directions: Directions
-    values: Host  # by direction and, for a function of several outputs, by output
+    values: NumpyArray  # by direction and, for a function of several outputs, by output
     uncertainty: float  # absolute; it includes any gap between the slopes to the left and right
     size: float  # what errors are relative to
     curvature: float  # how far the slopes move when x moves by its own size
@@ -102,9 +102,9 @@ class _Extrapolation:
 
     def __init__(self, *powers: int) -> None:
         self._powers = powers
-        self.row: list[Host] = []
+        self.row: list[NumpyArray] = []
 
-    def add(self, estimate: Host) -> Host:
+    def add(self, estimate: NumpyArray) -> NumpyArray:
         row = [estimate]
         for older, power in zip(self.row, self._powers, strict=False):
             row.append(row[-1] + (row[-1] - older) / (SHRINK**power - 1))
@@ -113,7 +113,7 @@ class _Extrapolation:
 
 
 def find_slopes(
-    f: Differenced, x: Host, directions: Directions, deadline: float, least_size: float = 0.0
+    f: Differenced, x: NumpyArray, directions: Directions, deadline: float, least_size: float = 0.0
 ) -> Slopes | None:
     """The best slopes to be had by `deadline`; None if every step leaves the domain of `f`.
 
@@ -131,7 +131,7 @@ def find_slopes(
 
 
 def _converge(
-    f: Differenced, x: Host, directions: Directions, deadline: float, least_size: float
+    f: Differenced, x: NumpyArray, directions: Directions, deadline: float, least_size: float
 ) -> list[Slopes]:
     centre = f(x)
     vectors = list(directions.at(x))
@@ -139,7 +139,7 @@ def _converge(
     tried: list[Slopes] = []
     outputs: Outputs | None = None
     height, noise = rms(centre), math.inf
-    for step in FIRST_STEP / float(SHRINK) ** np.arange(MOST_STEPS):
+    for step in FIRST_STEP / float(SHRINK) ** np.arange(MAX_STEPS):
         g = f if directions.across is None else _slope(f, directions, x, step)
         centre = centre if g is f else g(x)
         up, down = (np.array([g(x + h * v) for v in vectors]) for h in (step, -step))
@@ -173,7 +173,7 @@ def _converge(
     return [replace(each, noise=noise, by_output=outputs) for each in tried]
 
 
-def _slope(f: Differenced, directions: Directions, x: Host, step: float) -> Differenced:
+def _slope(f: Differenced, directions: Directions, x: NumpyArray, step: float) -> Differenced:
     """With the outer difference's own step, so that the error stays a series in that."""
     assert directions.across is not None
     shift = step * directions.unit(x) * directions.across

@@ -7,7 +7,7 @@ import numpy as np
 from gradmark.backends.operators.operation import Outcome
 from gradmark.checking.differences import EPSILON, Slopes, rms
 from gradmark.checking.probes import Probe, summed_up
-from gradmark.problems.point import Host, dtype_for
+from gradmark.problems.inputs.values import NumpyArray, dtype_for
 
 DERIVATIVE_TOLERANCE = {"float64": 1e-7, "float32": 1e-4}
 VALUE_TOLERANCE = {"float64": 1e-8, "float32": 2e-3}  # a long float32 sum drifts by 7e-4
@@ -49,7 +49,7 @@ def judge(outcome: Outcome, probe: Probe, dtype: str, partial: bool = False) -> 
     return derivative
 
 
-def _malformed_value(value: Host | None, probe: Probe) -> str | None:
+def _malformed_value(value: NumpyArray | None, probe: Probe) -> str | None:
     if value is None:
         return None
     if value.shape != probe.value.shape and (value.size, probe.value.size) != (1, 1):
@@ -77,7 +77,7 @@ def _malformed_derivative(outcome: Outcome, probe: Probe, dtype: str) -> str | N
     return None
 
 
-def _judge_value(value: Host, probe: Probe, dtype: str) -> Judgement:
+def _judge_value(value: NumpyArray, probe: Probe, dtype: str) -> Judgement:
     size = rms(probe.value)
     tolerance = VALUE_TOLERANCE[dtype] * size
     if slopes := probe.slopes:  # terms that cancel leave a value far smaller than its round-off

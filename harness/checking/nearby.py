@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from gradmark.checking.differences import rms
-from gradmark.problems import trees
-from gradmark.problems.point import Host, Point, is_array, is_float
+from gradmark.problems.inputs import trees
+from gradmark.problems.inputs.values import InputValues, NumpyArray, is_array, is_float
 
 NUDGE = 0.02
 
 
-def other_than(timed: Point, reseeded: Point | None) -> Point:
+def other_than(timed: InputValues, reseeded: InputValues | None) -> InputValues:
     """Another seed's inputs are best, since they keep any structure that a rule relies on."""
     if reseeded is not None and _alike(timed, reseeded) and reseeded.digest() != timed.digest():
         pairs = zip(timed.variables, reseeded.variables, strict=True)
@@ -19,7 +19,7 @@ def other_than(timed: Point, reseeded: Point | None) -> Point:
             [_nudge(new, NUDGE) if np.array_equal(old, new) else new for old, new in pairs]
         )
 
-    def nudge_data(leaf: Host) -> Host:  # whole numbers are likely labels or masks
+    def nudge_data(leaf: NumpyArray) -> NumpyArray:  # whole numbers are likely labels or masks
         return (
             _nudge(leaf, NUDGE, fill_zeros=False)
             if is_float(leaf) and (leaf.real % 1).any()
@@ -30,7 +30,7 @@ def other_than(timed: Point, reseeded: Point | None) -> Point:
     return moved.with_variables(nudged(timed, NUDGE).variables)
 
 
-def _alike(one: Point, other: Point) -> bool:
+def _alike(one: InputValues, other: InputValues) -> bool:
     """Whether one compiled function serves both."""
     try:
         pairs = zip(
@@ -46,11 +46,11 @@ def _alike(one: Point, other: Point) -> bool:
     )
 
 
-def nudged(point: Point, amount: float) -> Point:
+def nudged(point: InputValues, amount: float) -> InputValues:
     return point.with_variables([_nudge(array, amount) for array in point.variables])
 
 
-def _nudge(array: Host, amount: float, fill_zeros: bool = True) -> Host:
+def _nudge(array: NumpyArray, amount: float, fill_zeros: bool = True) -> NumpyArray:
     """Slightly other values, with the same signs, and symmetric if the array is."""
     if not array.size:
         return array

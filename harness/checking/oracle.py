@@ -14,20 +14,20 @@ from gradmark.backends.operators.operation import Outcome
 from gradmark.checking.differences import rms
 from gradmark.checking.nearby import nudged
 from gradmark.errors import CellError
-from gradmark.locating import at_users_line
 from gradmark.problems.definition import Implementation
-from gradmark.problems.point import Host, Point
+from gradmark.problems.inputs.values import InputValues, NumpyArray
+from gradmark.source_lines import at_users_line
 
-Evaluate = Callable[[Point], Host]
+Evaluate = Callable[[InputValues], NumpyArray]
 
 
 class Oracle:
-    def __init__(self, adapter: Adapter, definition: Implementation, point: Point) -> None:
+    def __init__(self, adapter: Adapter, definition: Implementation, point: InputValues) -> None:
         self._adapter, self._definition = adapter, definition
         self.notes: list[str] = []
         self._operation = make_operation(adapter, definition, point, "value")
 
-    def value(self, point: Point, stopper: Stopper | None = None) -> Host:
+    def value(self, point: InputValues, stopper: Stopper | None = None) -> NumpyArray:
         point = point.with_fresh_state()
         arguments = self._operation.signature.put(point)
         for array in (*arguments.variables, *arguments.constants):
@@ -46,7 +46,7 @@ class Oracle:
             )
         return value.astype(np.float64)
 
-    def derivative(self, point: Point, op: str) -> Outcome | None:
+    def derivative(self, point: InputValues, op: str) -> Outcome | None:
         """By the framework's own reverse mode, or autograd's for `xp`; None if that fails."""
         try:
             adapter = self._adapter
@@ -60,7 +60,7 @@ class Oracle:
         finite = all(np.isfinite(array).all() for array in outcome.derivative or [])
         return outcome if finite else None
 
-    def near(self, base: Point) -> Evaluate:
+    def near(self, base: InputValues) -> Evaluate:
         """The function whose slope at `base` is what AD should give.
 
         That is the function itself, unless it stops a gradient. Then whatever it stopped at
@@ -77,7 +77,7 @@ class Oracle:
 
         centre = self.value(base, record)
 
-        def replaying(point: Point) -> Host:
+        def replaying(point: InputValues) -> NumpyArray:
             tape = iter(stopped)
 
             def play(value: Any) -> Any:

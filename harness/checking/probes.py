@@ -6,20 +6,20 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from gradmark.backends.chunks import sampled_entries
+from gradmark.backends.operators.chunks import sampled_entries
 from gradmark.checking.differences import DECISIVE, Differenced, Slopes, find_slopes, rms
 from gradmark.checking.nearby import NUDGE, nudged, other_than
 from gradmark.checking.oracle import Evaluate, Oracle
 from gradmark.checking.questions import Question
 from gradmark.errors import CellError
+from gradmark.problems.inputs.values import InputValues, NumpyArray
+from gradmark.problems.inputs.vectors import flatten, real_size, unflatten
 from gradmark.problems.operators import Operator
-from gradmark.problems.point import Host, Point
-from gradmark.problems.vectors import flatten, real_size, unflatten
 
 DIRECTIONS = 8
 FEWER_DIRECTIONS = 3
-CALLS_A_DIRECTION = 40  # about what it takes at all the points together
-MOST_PARTS = 6
+CALLS_PER_DIRECTION = 40  # about what it takes at all the points together
+MAX_PARTS = 6
 AD_DOUBT = 1e-5  # a loss that defeats differences is often single precision inside
 REPEATABLE = 1e-6
 
@@ -27,13 +27,13 @@ REPEATABLE = 1e-6
 @dataclass(frozen=True)
 class Probe:
     question: Question
-    value: Host
+    value: NumpyArray
     slopes: Slopes | None
     sampled_slopes: Slopes | None  # along only the entries that an estimate computes
     parts: dict[int, Slopes] = field(default_factory=dict)  # along one variable alone, by number
 
     @property
-    def point(self) -> Point:
+    def point(self) -> InputValues:
         return self.question.point
 
 
@@ -44,11 +44,11 @@ class Prober:
     operator: Operator
     estimates: bool
 
-    def probes(self, timed: Point, reseeded: Point | None) -> list[Probe]:
+    def probes(self, timed: InputValues, reseeded: InputValues | None) -> list[Probe]:
         """The timed point, then one that shows up a cached answer or a baked-in constant."""
         started = time.monotonic()
         value = self._sound_value(timed)
-        calls = DIRECTIONS * CALLS_A_DIRECTION * self.operator.order
+        calls = DIRECTIONS * CALLS_PER_DIRECTION * self.operator.order
         quick = (time.monotonic() - started) * calls < 2 * self.seconds
         count = DIRECTIONS if quick and self.operator.order else FEWER_DIRECTIONS
         probes = [self._probe(timed, value, count, in_parts=count == DIRECTIONS)]
@@ -81,7 +81,7 @@ class Prober:
         if exact is None or shaken is None:
             return probe
 
-        def slopes(entries: Host | None) -> Slopes:
+        def slopes(entries: NumpyArray | None) -> Slopes:
             directions = question.directions(DIRECTIONS, entries)
             values = question.slopes_of(exact, directions)
             doubt = rms(question.slopes_of(shaken, directions) - values) + AD_DOUBT * rms(values)
@@ -96,7 +96,7 @@ class Prober:
             return probe
         return Probe(question, probe.value, whole, slopes(sampled_entries(point)))
 
-    def _sound_value(self, point: Point) -> Host:
+    def _sound_value(self, point: InputValues) -> NumpyArray:
         value, again = (self.oracle.value(point.cast("float64")) for _ in range(2))
         if not np.isfinite(value).all():
             bad = value[~np.isfinite(value)][0]
@@ -112,12 +112,14 @@ class Prober:
             )
         return value
 
-    def _probe(self, point: Point, value: Host, count: int, in_parts: bool = False) -> Probe:
+    def _probe(
+        self, point: InputValues, value: NumpyArray, count: int, in_parts: bool = False
+    ) -> Probe:
         question, wide = Question(self.operator, point), point.cast("float64")
         x, like = flatten(wide.variables), wide.variables
         evaluate = self.oracle.near(wide)
 
-        def f(moved: Host) -> Host:
+        def f(moved: NumpyArray) -> NumpyArray:
             there = wide.with_variables(unflatten(moved.copy(), like))
             return question.differenced(_value_or_nan(evaluate, there))
 
@@ -132,14 +134,14 @@ class Prober:
         sampled = find_slopes(f, x, question.directions(2, entries), self._in(1 / 6), share)
         return Probe(question, value, slopes, sampled, parts)
 
-    def _parts(self, question: Question, f: Differenced, x: Host) -> dict[int, Slopes]:
+    def _parts(self, question: Question, f: Differenced, x: NumpyArray) -> dict[int, Slopes]:
         """For the smallest of several variables, where their slopes are sharp."""
         sizes = [real_size(array) for array in question.point.variables]
         smallest = sorted(
             (at for at, size in enumerate(sizes) if 0 < size < len(x)), key=sizes.__getitem__
         )
         deadline, found = self._in(1 / 6), {}
-        for at in smallest[:MOST_PARTS]:
+        for at in smallest[:MAX_PARTS]:
             directions = question.directions(2, sum(sizes[:at]) + np.arange(sizes[at]))
             found[at] = find_slopes(f, x, directions, deadline)
         return {at: slopes for at, slopes in found.items() if slopes and slopes.decisive}
@@ -149,7 +151,7 @@ class Prober:
         return time.monotonic() + share * self.seconds
 
 
-def summed_up(value: Host) -> float:
+def summed_up(value: NumpyArray) -> float:
     """A scalar itself, and a vector's 2-norm."""
     return float(value.item()) if value.size == 1 else rms(value) * math.sqrt(value.size)
 
@@ -161,7 +163,7 @@ def _not_flat(probe: Probe) -> Probe:
     return replace(probe, slopes=whole, sampled_slopes=sampled)
 
 
-def _value_or_nan(evaluate: Evaluate, point: Point) -> Host:
+def _value_or_nan(evaluate: Evaluate, point: InputValues) -> NumpyArray:
     try:
         with np.errstate(all="ignore"):
             return evaluate(point).reshape(point.output_shape)

@@ -11,7 +11,7 @@ import typer
 from gradmark import __version__
 from gradmark.cli.options import Given, option, selects_cells
 from gradmark.errors import UsageError
-from gradmark.results.store import RecordError
+from gradmark.results.record.store import RecordError
 from gradmark.selection import variables
 
 app = typer.Typer(
@@ -217,7 +217,7 @@ def main() -> None:
     try:
         app(prog_name="bench")
     except (UsageError, RecordError) as error:
-        from gradmark.reports.labels import plain
+        from gradmark.reports.text.labels import plain
 
         print(f"error: {plain(str(error))}", file=sys.stderr)
         sys.exit(2)

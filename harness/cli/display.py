@@ -9,9 +9,9 @@ from rich.console import Console
 
 from gradmark.errors import UsageError
 from gradmark.progress import say
-from gradmark.reports.columns import WIDTH
-from gradmark.results import store
-from gradmark.results.run import Run
+from gradmark.reports.text.columns import WIDTH
+from gradmark.results.record import store
+from gradmark.results.record.run import Run
 
 
 class _Trimmed:

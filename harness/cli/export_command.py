@@ -8,9 +8,9 @@ from pathlib import Path
 from gradmark.cli import display
 from gradmark.errors import UsageError, unknown
 from gradmark.progress import say
-from gradmark.reports import junit, markdown
+from gradmark.reports.text import junit, markdown
 from gradmark.results import exports
-from gradmark.results.run import Run
+from gradmark.results.record.run import Run
 
 
 def _markdown(run: Run) -> str:

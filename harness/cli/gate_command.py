@@ -12,11 +12,11 @@ from gradmark.errors import UsageError
 from gradmark.gating.config import load_policy
 from gradmark.gating.gate import Terms, run_gate
 from gradmark.progress import ProgressBar, say
-from gradmark.reports.junit import findings_junit
-from gradmark.reports.markdown import findings_markdown
-from gradmark.reports.terminal import print_findings
-from gradmark.results.comparing import compare_runs
-from gradmark.results.comparison import Findings
+from gradmark.reports.text.junit import findings_junit
+from gradmark.reports.text.markdown import findings_markdown
+from gradmark.reports.text.terminal import print_findings
+from gradmark.results.compare.stored_runs import compare_runs
+from gradmark.results.record.comparison import ComparisonSet
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Outputs:
     markdown: Path | None
     junit: Path | None
 
-    def publish(self, findings: Findings) -> int:
+    def publish(self, findings: ComparisonSet) -> int:
         """Returns the exit status."""
         if self.as_json:
             display.print_json(findings.to_json())

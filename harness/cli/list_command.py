@@ -14,8 +14,8 @@ from gradmark.measuring.site import Site
 from gradmark.measuring.track import Track
 from gradmark.problems.description import Description, ImplementationDescription
 from gradmark.problems.operators import OPERATORS
-from gradmark.reports.columns import table
-from gradmark.reports.labels import assignments_text, plain
+from gradmark.reports.text.columns import table
+from gradmark.reports.text.labels import assignments_text, plain
 from gradmark.selection import Selection, problem_names
 
 

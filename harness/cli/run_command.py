@@ -10,11 +10,11 @@ from gradmark.cli import display
 from gradmark.cli.options import Given, selection_of
 from gradmark.errors import UsageError
 from gradmark.progress import ProgressBar, say
-from gradmark.reports.terminal import print_group, print_sweep
-from gradmark.results.cell import Cell, groups
-from gradmark.results.details import TRACE
-from gradmark.results.run import Run
-from gradmark.results.scaling import sweeps
+from gradmark.reports.text.terminal import print_group, print_sweep
+from gradmark.results.record.cell import Cell, groups
+from gradmark.results.record.details import TRACE
+from gradmark.results.record.run import Run
+from gradmark.results.statistics.scaling import sweeps
 
 INTERRUPTED = 130
 

@@ -14,10 +14,10 @@ from gradmark.cluster.fleet import Fleet
 from gradmark.errors import UsageError
 from gradmark.planning import Race
 from gradmark.recording import Recorder
-from gradmark.results.cell import Cell
+from gradmark.results.record.cell import Cell
 
 GLANCE_S = 0.5  # how soon a worker's coming or going is seen
-MOST_TRIES = 3
+MAX_TRIES = 3
 
 
 @dataclass(frozen=True)
@@ -107,14 +107,14 @@ class Dispatcher:
         flight.future.cancel()
         self._tries[flight.number] += 1
         what = f"the worker {flight.address} {fate}"
-        if self._tries[flight.number] < MOST_TRIES:
+        if self._tries[flight.number] < MAX_TRIES:
             self._recorder.observer.warn(f"{what}: its race runs again")
             self._waiting.appendleft(flight.number)
             return
         cells = [planned.blank() for planned in self._races[flight.number]]
         for cell in (cell for cell in cells if cell.status == "ok"):
             cell.status = "crashed"
-            cell.reason = f"its race was lost {MOST_TRIES} times, and last {what}: see Dask's log"
+            cell.reason = f"its race was lost {MAX_TRIES} times, and last {what}: see Dask's log"
         self._record(flight, cells)
 
     def _record(self, flight: _Flight, cells: list[Cell]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from gradmark import __version__
 from gradmark.cluster import host
 from gradmark.errors import UsageError
-from gradmark.results import environments
+from gradmark.results.record import environments
 
 
 class Fleet:

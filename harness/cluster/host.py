@@ -18,7 +18,7 @@ from gradmark.measuring.race import Protocol, Race
 from gradmark.measuring.references import References
 from gradmark.measuring.site import Site
 from gradmark.measuring.track import Track
-from gradmark.results.cell import Cell
+from gradmark.results.record.cell import Cell
 from gradmark.selection import Selection
 
 

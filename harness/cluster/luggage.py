@@ -16,14 +16,14 @@ from gradmark.errors import UsageError
 from gradmark.planning import Race
 from gradmark.problems.catalogue import BUILT_IN
 from gradmark.problems.loading import import_roots
-from gradmark.problems.shipping import is_shipped
-from gradmark.reports.units import bytes_text
-from gradmark.results.store import is_record
+from gradmark.problems.pickling import is_pickled
+from gradmark.reports.text.units import bytes_text
+from gradmark.results.record.store import is_record
 from gradmark.selection import is_file
 
-MOST_UNNAMED_BYTES = 256 << 20
-MOST_NAMED_BYTES = 2 << 30
-LEAST_A_FILE = 16 << 10  # what each counts for, so that a folder of tiny ones has a limit too
+MAX_UNNAMED_BYTES = 256 << 20
+MAX_NAMED_BYTES = 2 << 30
+MIN_BYTES_PER_FILE = 16 << 10  # what each counts for, so that a folder of tiny ones has a limit too
 _NOT_THE_PROJECT = ("__pycache__", "node_modules", "site-packages")
 
 
@@ -39,10 +39,10 @@ class Luggage:
         """The files that are named; then, within a budget, the project's code and neighbours."""
         cells = [cell for race in races for cell in race]
         sources = {cell.problem.source for cell in cells} - set(BUILT_IN)
-        scripts = [located(folder, each) for each in sources if not is_shipped(each)]
+        scripts = [located(folder, each) for each in sources if not is_pickled(each)]
         homes = [script.parent for script in scripts]
         luggage = cls(str(folder))
-        if any(map(is_shipped, sources)):  # it may refer to modules beside its script or notebook
+        if any(map(is_pickled, sources)):  # it may refer to modules beside its script or notebook
             homes += [folder, Path(sys.argv[0]).absolute().parent] if _is_script() else [folder]
             luggage.import_paths = [*map(str, homes)]
         texts = {v for cell in cells for v in cell.identity.params.values() if isinstance(v, str)}
@@ -59,7 +59,7 @@ class Luggage:
 
     def _add_named(self, paths: Sequence[Path]) -> None:
         paths = list({Path(os.path.normpath(path)) for path in paths})
-        if (size := sum(path.stat().st_size for path in paths)) > MOST_NAMED_BYTES:
+        if (size := sum(path.stat().st_size for path in paths)) > MAX_NAMED_BYTES:
             raise UsageError(
                 f"the problem's files come to {bytes_text(size)}, too much to send to the workers: "
                 f"use a sample of the data"
@@ -70,10 +70,10 @@ class Luggage:
             raise UsageError(f"cannot read {error.filename}: {error.strerror}") from None
 
     def _add_unnamed(self, paths: Sequence[Path]) -> None:
-        room = MOST_UNNAMED_BYTES
+        room = MAX_UNNAMED_BYTES
         for path in paths:
             if str(path) not in self.files:
-                if (size := max(LEAST_A_FILE, path.stat().st_size)) > room:
+                if (size := max(MIN_BYTES_PER_FILE, path.stat().st_size)) > room:
                     self.left_behind.append(str(path))
                 else:
                     self.files[str(path)], room = path.read_bytes(), room - size

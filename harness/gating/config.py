@@ -12,9 +12,9 @@ from gradmark.backends.catalogue import BACKENDS
 from gradmark.errors import UsageError, unknown
 from gradmark.planning import selected_backends
 from gradmark.problems.catalogue import BUILT_IN
-from gradmark.results.cell import Cell
-from gradmark.results.comparison import METRICS, Metric
-from gradmark.results.thresholds import DEFAULTS, Policy, Thresholds
+from gradmark.results.compare.thresholds import DEFAULTS, Policy, Thresholds
+from gradmark.results.record.cell import Cell
+from gradmark.results.record.comparison import METRICS, Metric
 from gradmark.selection import byte_count, duration, percentage
 
 _FLOORS = {"time": duration, "memory": partial(byte_count, least=0), "compile": duration}

@@ -8,10 +8,10 @@ from gradmark.measuring.race import Progress, Protocol, Race
 from gradmark.measuring.references import References
 from gradmark.measuring.track import Track
 from gradmark.planning import PlannedCell
-from gradmark.results.cell import Cell
-from gradmark.results.comparison import Comparison
-from gradmark.results.replicates import Replicates
-from gradmark.results.thresholds import Thresholds
+from gradmark.results.compare.replicates import Replicates
+from gradmark.results.compare.thresholds import Thresholds
+from gradmark.results.record.cell import Cell
+from gradmark.results.record.comparison import Comparison
 
 PROCESSES_A_HEAT = (3, 2, 3, 4)  # a side; the last repeats, for looks at 3, 5, 8, 12, 16, ...
 PROTOCOL = Protocol(function_alone=False, roofline=False, jobs=1, fewest_rounds=60, most_seconds=0)

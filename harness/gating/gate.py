@@ -19,10 +19,11 @@ from gradmark.gating.sides import Base, make_sides
 from gradmark.measuring.discovery import environment_of
 from gradmark.measuring.track import Track
 from gradmark.recording import Observer, place
-from gradmark.results import store, verdicts
-from gradmark.results.environments import differences
-from gradmark.results.run import Run
-from gradmark.results.thresholds import Policy
+from gradmark.results.compare import verdicts
+from gradmark.results.compare.thresholds import Policy
+from gradmark.results.record import store
+from gradmark.results.record.environments import differences
+from gradmark.results.record.run import Run
 
 BUDGET_A_CELL_S = 60.0
 

@@ -10,7 +10,7 @@ from gradmark.measuring.discovery import discover
 from gradmark.measuring.track import Track
 from gradmark.planning import PlannedCell
 from gradmark.problems.description import Description
-from gradmark.results import matching
+from gradmark.results.compare import matching
 from gradmark.selection import Selection
 
 Pair = tuple[PlannedCell | None, PlannedCell | None]

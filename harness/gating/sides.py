@@ -11,7 +11,7 @@ from gradmark.errors import UsageError
 from gradmark.gating import git
 from gradmark.measuring.site import Site
 from gradmark.problems.loading import PROJECT_MARKERS, import_roots
-from gradmark.reports.labels import assignments_text
+from gradmark.reports.text.labels import assignments_text
 from gradmark.selection import Selection
 from gradmark.tree import Tree
 

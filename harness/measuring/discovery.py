@@ -9,7 +9,7 @@ from gradmark.measuring.site import Site
 from gradmark.measuring.track import Track
 from gradmark.problems.catalogue import BUILT_IN
 from gradmark.problems.description import Description
-from gradmark.problems.shipping import is_shipped
+from gradmark.problems.pickling import is_pickled
 
 
 def discover(track: Track, site: Site, names: list[str]) -> list[Description]:
@@ -44,7 +44,7 @@ def environment_of(track: Track, site: Site) -> dict[str, Any]:
 
 def split_name(name: str, folder: Path) -> tuple[str, str | None]:
     """The source, and the one problem that is wanted of it."""
-    if name in BUILT_IN or is_shipped(name):
+    if name in BUILT_IN or is_pickled(name):
         return name, None
     file, _, wanted = (name, "", "") if name.endswith(".py") else name.rpartition(":")
     if not file.endswith(".py"):

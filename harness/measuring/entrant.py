@@ -14,8 +14,8 @@ from gradmark.measuring.series import Series, Turn
 from gradmark.measuring.site import Site
 from gradmark.measuring.track import Track
 from gradmark.planning import PlannedCell
-from gradmark.results.cell import MEASURED
-from gradmark.results.details import TRACE, Artifact, ProfileRow
+from gradmark.results.record.cell import MEASURED
+from gradmark.results.record.details import TRACE, Artifact, ProfileRow
 
 OTHER_DRAWS = (
     "it is right in float64, but gives other values in float32, so it cannot be checked there. "

@@ -9,9 +9,9 @@ from gradmark.errors import CellError
 from gradmark.measuring.entrant import Entrant
 from gradmark.measuring.references import problem_arguments
 from gradmark.measuring.track import Track
-from gradmark.reports.units import seconds_text
-from gradmark.results import statistics
-from gradmark.results.details import Artifact, Compilation
+from gradmark.reports.text.units import seconds_text
+from gradmark.results.record.details import Artifact, Compilation
+from gradmark.results.statistics import estimates
 
 LONGEST_REPEATED_S = 10.0
 
@@ -80,7 +80,7 @@ class Jobs:
     def record(self) -> None:
         cell, totals = self.entrant.cell, [run["seconds"] for run in self.runs]
         middle = self.runs[totals.index(median_low(totals))]
-        estimate = statistics.cold_time(totals)
+        estimate = estimates.cold_time(totals)
         cell.status, cell.reason = "ok", None  # the job ran every pass, whatever its check did
         cell.calls = middle["calls"]
         if not self.timed:

@@ -18,11 +18,11 @@ from typing import Any
 import psutil
 
 from gradmark.errors import CellError, UsageError
-from gradmark.locating import at_users_line, printed_frames
 from gradmark.measuring import room
 from gradmark.measuring.guardian import Guardian, signal_group
 from gradmark.measuring.site import Site
-from gradmark.reports.units import bytes_text
+from gradmark.reports.text.units import bytes_text
+from gradmark.source_lines import at_users_line, printed_frames
 
 POLL_S = 0.05
 STACK_WAIT_S = 0.2

@@ -14,9 +14,9 @@ from gradmark.measuring.roofline import Rooflines
 from gradmark.measuring.rounds import Rounds
 from gradmark.measuring.series import Series
 from gradmark.measuring.track import Track
-from gradmark.results.cell import Cell
+from gradmark.results.record.cell import Cell
 
-MOST_STARTING = 4
+MAX_STARTING = 4
 
 Progress = Callable[[float, str], None]  # the share of the race that is done, and what is next
 
@@ -57,7 +57,7 @@ class Race:
     def run(self) -> Generator[list[Cell], None, None]:
         """Yields each fault as it happens, and all the other cells together at the end."""
         try:
-            if self._entrants[0].planned.operator.is_job:
+            if self._entrants[0].planned.operator.is_workload:
                 yield from self._start(self._running(), 0.0, 0.1)
                 yield from self._each("checking", 0.1, 0.25, self._check_for_job)
                 yield from self._run_jobs()
@@ -104,7 +104,7 @@ class Race:
     ) -> Iterator[list[Cell]]:
         """Imports and the reference overlap, a core each. Nothing after them does."""
         entrants = sorted(entrants, key=lambda each: not each.planned.backend.slow_start)
-        with ThreadPoolExecutor(min(MOST_STARTING, len(self._track.cores.untaken()))) as pool:
+        with ThreadPoolExecutor(min(MAX_STARTING, len(self._track.cores.untaken()))) as pool:
             try:
                 self._references.order([(each.site, each.planned) for each in entrants], pool)
                 started = [pool.submit(self._start_one, entrant, for_job) for entrant in entrants]

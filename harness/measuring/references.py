@@ -11,8 +11,8 @@ from gradmark.errors import CellError
 from gradmark.measuring.site import Site
 from gradmark.measuring.track import Track
 from gradmark.planning import PlannedCell
-from gradmark.reports.units import bytes_text
-from gradmark.results.cell import canonical
+from gradmark.reports.text.units import bytes_text
+from gradmark.results.record.cell import canonical
 
 Entry = tuple[Site, PlannedCell]
 LONGEST_REFERENCE_S = 30.0

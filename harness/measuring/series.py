@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from statistics import geometric_mean, median
 
-from gradmark.results import statistics
+from gradmark.results.statistics import estimates
 
 SETTLED = 0.02
 LONG_S = 0.002  # a longer call seldom fits between a busy neighbour's bursts by luck
@@ -60,14 +60,16 @@ class Series:
 
     @property
     def settled(self) -> bool:
-        return statistics.looseness(self.figures("seconds")) < SETTLED and self.disturbance < CALM
+        return (
+            estimates.spread_of_least(self.figures("seconds")) < SETTLED and self.disturbance < CALM
+        )
 
     @property
     def uneven(self) -> bool:
         busy = [turn.mean * min(1.0, turn.cpu_share) for turn in self.turns.values()]
-        return statistics.is_uneven(self.figures("seconds"), busy)
+        return estimates.is_uneven(self.figures("seconds"), busy)
 
-    def estimate(self) -> statistics.Estimate:
+    def estimate(self) -> estimates.Estimate:
         if self.uneven:
-            return statistics.average_time(self.figures("mean"))
-        return statistics.undisturbed_time(self.figures("seconds"), self.disturbance)
+            return estimates.average_time(self.figures("mean"))
+        return estimates.undisturbed_time(self.figures("seconds"), self.disturbance)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import gradmark
 from gradmark.backends.catalogue import Backend
-from gradmark.problems.shipping import SHIPPED
+from gradmark.problems.pickling import PICKLE_FOLDER
 from gradmark.tree import TREE, Tree
 
 # Without these, glibc hands memory back and faults it in again, as the heap's history has it:
@@ -44,7 +44,7 @@ class Site:
         ours |= (
             {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} if device == "cuda" else {}
         )  # it is shared
-        ours[SHIPPED] = str(scratch.parent)
+        ours[PICKLE_FOLDER] = str(scratch.parent)
         if self.tree:
             ours[TREE] = self.tree.to_text()
         for name, folder in backend.lasting_folders.items() if backend else ():

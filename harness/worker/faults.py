@@ -13,8 +13,8 @@ from gradmark.backends.adapter import (
     load_adapter,
 )
 from gradmark.errors import CellError
-from gradmark.locating import Frame, at_users_line, printed_frames
 from gradmark.problems.errors import ProblemError
+from gradmark.source_lines import Frame, at_users_line, printed_frames
 from gradmark.worker import mistakes
 
 LONGEST_MESSAGE = 300
@@ -65,10 +65,10 @@ def explain(error: BaseException, otherwise_at: Sequence[Frame] = (), traced: bo
     return f"{_summary(error, 1)}{where}: {advice}" if advice else f"{_summary(error)}{where}"
 
 
-def _summary(error: BaseException, most_lines: int = 2) -> str:
+def _summary(error: BaseException, max_lines: int = 2) -> str:
     message = error.msg if isinstance(error, SyntaxError) else str(error)
     lines = [line.strip() for line in message.splitlines() if line.strip()]
-    gist = " ".join(lines[:most_lines])
+    gist = " ".join(lines[:max_lines])
     if len(gist) > LONGEST_MESSAGE:
         gist = gist[:LONGEST_MESSAGE] + "…"
     return f"{type(error).__name__}{': ' if gist else ''}{gist}"

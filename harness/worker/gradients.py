@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from gradmark.backends.adapter import Adapter
-from gradmark.backends.arguments import wanted_inputs
 from gradmark.backends.operators import make_operation
+from gradmark.backends.operators.arguments import wanted_inputs
 from gradmark.backends.operators.operation import Operation, Outcome
 from gradmark.errors import CellError
-from gradmark.problems import trees
 from gradmark.problems.definition import Implementation, Inputs
 from gradmark.problems.errors import ProblemError
-from gradmark.problems.point import Point, dtype_for, is_array
+from gradmark.problems.inputs import trees
+from gradmark.problems.inputs.values import InputValues, dtype_for, is_array
 from gradmark.worker.ledger import Form, Ledger, Trait
 
 
@@ -24,7 +24,7 @@ class Gradients:
         self,
         adapter: Adapter,
         implementation: Implementation,
-        point: Point,
+        point: InputValues,
         options: Mapping[str, Any],
     ) -> None:
         self.adapter, self.point = adapter, point
@@ -47,7 +47,7 @@ class Gradients:
     def unchecked(self, **given: Any) -> tuple[Any, Any]:
         return self._call(given, check=False)
 
-    def last_call(self) -> tuple[Operation, Point]:
+    def last_call(self) -> tuple[Operation, InputValues]:
         operation, given = self._last
         moved = trees.map_leaves(self.on_host, given)
         point = replace(self.point, inputs=self.point.inputs | moved)

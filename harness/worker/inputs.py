@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from gradmark.backends.arguments import wanted_inputs
+from gradmark.backends.operators.arguments import wanted_inputs
 from gradmark.errors import UsageError
 from gradmark.problems.definition import Problem
 from gradmark.problems.errors import ProblemError
+from gradmark.problems.inputs.values import InputValues
 from gradmark.problems.loading import seed_globals
-from gradmark.problems.point import Point
 from gradmark.worker import parcels
 from gradmark.worker.faults import explain
 
@@ -20,7 +20,7 @@ SLOW_S = 3.0
 
 @dataclass(frozen=True)
 class Made:
-    point: Point  # in float64
+    point: InputValues  # in float64
     notes: list[str]
     slow: bool
 
@@ -46,7 +46,7 @@ class Made:
             parcels.leave(path, made)
         return made
 
-    def reseeded(self, problem: Problem, params: dict[str, Any], seed: int) -> Point | None:
+    def reseeded(self, problem: Problem, params: dict[str, Any], seed: int) -> InputValues | None:
         """None where the timed point is to be nudged instead."""
         try:
             return None if self.slow else _point(problem, params, seed)
@@ -54,7 +54,7 @@ class Made:
             return None
 
 
-def for_calls(problem: Problem, point: Point, dtype: str) -> Point:
+def for_calls(problem: Problem, point: InputValues, dtype: str) -> InputValues:
     """Without the inputs that only the workload and its score ask for, which may be large."""
     cost = [hook for role, hook in problem.hooks.items() if role == "cost"]
     asked = {each.name for hook in problem.hooks.values() for each in hook.arguments}
@@ -65,7 +65,7 @@ def for_calls(problem: Problem, point: Point, dtype: str) -> Point:
     return point.without(asked - set(point.wrt)).cast(dtype)
 
 
-def least_cost(problem: Problem, point: Point) -> dict[str, float] | None:
+def least_cost(problem: Problem, point: InputValues) -> dict[str, float] | None:
     if not (hook := problem.hooks.get("cost")):
         return None
     stated = hook.function(**{name: point.inputs[name] for name in wanted_inputs(hook, point)})
@@ -81,6 +81,6 @@ def least_cost(problem: Problem, point: Point) -> dict[str, float] | None:
     return cost
 
 
-def _point(problem: Problem, params: dict[str, Any], seed: int) -> Point:
+def _point(problem: Problem, params: dict[str, Any], seed: int) -> InputValues:
     seed_globals(seed)
-    return Point.make(problem, params, seed, "float64")
+    return InputValues.make(problem, params, seed, "float64")

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from gradmark.backends.adapter import Call
-from gradmark.backends.arguments import wanted_inputs
-from gradmark.problems import trees
+from gradmark.backends.operators.arguments import wanted_inputs
 from gradmark.problems.definition import Implementation, Problem
 from gradmark.problems.errors import ProblemError
+from gradmark.problems.inputs import trees
+from gradmark.problems.inputs.values import NumpyArray
 from gradmark.problems.loading import seed_globals
-from gradmark.problems.point import Host
-from gradmark.results.details import Artifact
+from gradmark.results.record.details import Artifact
 from gradmark.worker.gradients import Gradients
 
 LARGEST_ARRAY = 32 << 20
@@ -87,14 +87,14 @@ class Job:
         finite = {name: number for name, number in outputs.items() if math.isfinite(number)}
         return {"outputs": finite, "arrays": arrays, "notes": notes}
 
-    def _as_arrays(self, hook: Implementation, result: Any) -> dict[str, Host]:
+    def _as_arrays(self, hook: Implementation, result: Any) -> dict[str, NumpyArray]:
         if not isinstance(result, dict):
             raise ProblemError(
                 f"{hook.name} returned a {type(result).__name__}: return a dict of numbers "
                 f"and arrays"
             )
 
-        def as_array(value: Any) -> Host:
+        def as_array(value: Any) -> NumpyArray:
             try:
                 return np.asarray(trees.map_leaves(self.gradients.on_host, value))
             except ValueError:  # ragged

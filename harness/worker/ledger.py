@@ -8,7 +8,7 @@ from statistics import median
 from typing import Any, Self
 
 from gradmark.backends.adapter import Call
-from gradmark.results.details import Compilation
+from gradmark.results.record.details import Compilation
 
 LONGEST_TIMELINE = 500
 LONGEST_VALUE = 30

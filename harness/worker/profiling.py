@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.backends.tracing import Span, Step
-from gradmark.locating import at_line, problems_frame, short_place
-from gradmark.results.details import Artifact, ProfileRow
+from gradmark.backends.tracing import Span, WatchedOperation
+from gradmark.results.record.details import Artifact, ProfileRow
+from gradmark.source_lines import at_line, problems_frame, short_place
 from gradmark.worker import timing
 from gradmark.worker.subject import Subject
 
 PROFILED_S = 0.1
-MOST_CALLS = 10
+MAX_CALLS = 10
 TRIES = 5  # the least disturbed is kept
-MOST_TRACED = 50_000  # spans; a profile is stored whole, but its trace is cut there
+MAX_TRACED = 50_000  # spans; a profile is stored whole, but its trace is cut there
 _GUARD = (
     "A where does not shield a gradient from the branch that it leaves out, so guard the "
     "argument too, as in sqrt(where(ok, x, 1)), or add a small number"
@@ -25,7 +25,7 @@ _GUARD = (
 
 def profile(subject: Subject) -> dict[str, Any]:
     adapter = subject.operation.adapter
-    calls = max(1, min(MOST_CALLS, int(PROFILED_S / timing.calibrate(subject.call))))
+    calls = max(1, min(MAX_CALLS, int(PROFILED_S / timing.calibrate(subject.call))))
     _grow_heap()
     tries = (adapter.profile(subject.bind, calls, problems_frame) for _ in range(TRIES))
     spans = min(tries, key=lambda spans: sum(span.seconds for span in spans))
@@ -41,7 +41,7 @@ def profile(subject: Subject) -> dict[str, Any]:
         for key, times in found.items()
     ]
     rows.sort(key=lambda row: -row.total_s)
-    trace = np.frombuffer(json.dumps(_trace(spans[:MOST_TRACED])).encode(), np.uint8)
+    trace = np.frombuffer(json.dumps(_trace(spans[:MAX_TRACED])).encode(), np.uint8)
     return {"rows": [*map(asdict, rows)], "trace": asdict(Artifact.of(trace))}
 
 
@@ -71,7 +71,7 @@ def _trace(spans: Sequence[Span]) -> dict[str, Any]:
 
 def blame(subject: Subject) -> str:
     """A sentence that names the culprit, or nothing if the framework cannot find one."""
-    adapter, first = subject.operation.adapter, dict[str, tuple[Step, str]]()
+    adapter, first = subject.operation.adapter, dict[str, tuple[WatchedOperation, str]]()
 
     def flaw(values: list[Any]) -> str | None:
         numbers = [v for v in values if isinstance(v, float) or hasattr(v, "dtype")]
@@ -80,7 +80,7 @@ def blame(subject: Subject) -> str:
             return "NaN"
         return "infinity" if any(np.isinf(host).any() for host in hosts) else None
 
-    def see(step: Step) -> None:
+    def see(step: WatchedOperation) -> None:
         if step.phase not in first and (made := flaw(step.made)) and not flaw(step.given):
             first[step.phase] = step, made
 

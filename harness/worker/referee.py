@@ -10,13 +10,13 @@ from gradmark.backends.catalogue import references_for
 from gradmark.checking.oracle import Oracle
 from gradmark.checking.probes import Prober
 from gradmark.errors import CellError
-from gradmark.locating import at_users_line
 from gradmark.problems.definition import Problem
 from gradmark.problems.description import real_parameters
+from gradmark.problems.inputs.values import InputValues
+from gradmark.problems.inputs.vectors import real_size
 from gradmark.problems.loading import load_problems
 from gradmark.problems.operators import OPERATORS, Operator
-from gradmark.problems.point import Point
-from gradmark.problems.vectors import real_size
+from gradmark.source_lines import at_users_line
 from gradmark.worker import parcels
 from gradmark.worker.faults import start_adapter
 from gradmark.worker.inputs import Made, for_calls, least_cost
@@ -39,9 +39,9 @@ def make_reference(
     # First, so that what the user's file makes as it is imported is float64 too.
     adapter = start_adapter(Settings(references_for(using)[0], reference=True))
     problem = load_problems(source)[name]
-    params, is_job = real_parameters(problem, params), OPERATORS[op].is_job
+    params, is_workload = real_parameters(problem, params), OPERATORS[op].is_workload
     operator = OPERATORS[OPERATORS[op].called]
-    made = Made.once(problem, params, seed, inputs_path, keep=is_job)
+    made = Made.once(problem, params, seed, inputs_path, keep=is_workload)
     timed = for_calls(problem, made.point, dtype)
     try:
         oracle, shape = _oracle(adapter, problem, timed)
@@ -58,7 +58,7 @@ def make_reference(
             error.status, error.reason + at_users_line(problem.definition.place)
         ) from error
     return {
-        "digest": (made.point.cast(dtype) if is_job else timed).digest(),
+        "digest": (made.point.cast(dtype) if is_workload else timed).digest(),
         "notes": list(dict.fromkeys([*made.notes, *oracle.notes])),
         "cost": least_cost(problem, timed) if op == "gradient" else None,
     }
@@ -72,7 +72,7 @@ def probe(source: str, name: str, using: str | None, seconds: float, path: str) 
     parcels.leave(path, prober.probes(point, None))
 
 
-def _oracle(first: Adapter, problem: Problem, point: Point) -> tuple[Oracle, tuple[int, ...]]:
+def _oracle(first: Adapter, problem: Problem, point: InputValues) -> tuple[Oracle, tuple[int, ...]]:
     """On the plainest backend that can run the function, and the shape of its value."""
     refusals = []
     for backend in references_for(problem.definition.using):
@@ -100,7 +100,7 @@ def _require_fitting(operator: Operator, shape: tuple[int, ...]) -> None:
         raise CellError("error", f"the value has shape {shape}: return at least one number")
 
 
-def _matrix_shape(operator: Operator, point: Point) -> tuple[int, int] | None:
+def _matrix_shape(operator: Operator, point: InputValues) -> tuple[int, int] | None:
     columns = sum(map(real_size, point.variables))
     rows = columns if operator.order == 2 else math.prod(point.output_shape)
     return (rows, columns) if operator.is_matrix else None

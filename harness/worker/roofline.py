@@ -11,7 +11,7 @@ SECONDS_A_PROBE = 0.12
 # By device: the matrices' side, and the fewest bytes that a call's overhead does not hide.
 SIDE = {"cpu": 384, "cuda": 8192}
 LEAST_BYTES = {"cpu": 128 << 10, "cuda": 32 << 20}
-MOST_BYTES = 1 << 30  # beyond every cache
+MAX_BYTES = 1 << 30  # beyond every cache
 
 
 def rates(adapter: Adapter, working_bytes: float) -> dict[str, float]:
@@ -28,7 +28,7 @@ def rates(adapter: Adapter, working_bytes: float) -> dict[str, float]:
             _least(lambda: adapter.wait(xp.negative(one))),
         ]
 
-    size = min(max(working_bytes, LEAST_BYTES[device]), MOST_BYTES)
+    size = min(max(working_bytes, LEAST_BYTES[device]), MAX_BYTES)
     pairs = zip(moving(int(size / 2 / dtype.itemsize)), moving(1), strict=True)
     seconds = min(max(whole - overhead, whole / 4) for whole, overhead in pairs)
     return {"flops_per_s": flops, "bytes_per_s": size / seconds}

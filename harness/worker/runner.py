@@ -11,8 +11,8 @@ from gradmark.backends.catalogue import BACKENDS
 from gradmark.backends.operators import make_operation
 from gradmark.checking.probes import Probe
 from gradmark.errors import CellError
-from gradmark.locating import at_users_line
 from gradmark.problems.loading import load_problems
+from gradmark.source_lines import at_users_line
 from gradmark.worker import memory, parcels, profiling, roofline, timing
 from gradmark.worker.faults import start_adapter
 from gradmark.worker.gradients import Gradients

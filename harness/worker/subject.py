@@ -13,7 +13,7 @@ from gradmark.backends.tracing import Locate, Watcher
 from gradmark.checking.differences import rms
 from gradmark.checking.judge import Judgement, judge
 from gradmark.checking.probes import Probe, summed_up
-from gradmark.problems.point import Point
+from gradmark.problems.inputs.values import InputValues
 from gradmark.worker import timing
 
 MEMO_TRIALS = 3
@@ -34,7 +34,7 @@ class Findings:
 
 
 class Subject:
-    def __init__(self, operation: Operation, point: Point) -> None:
+    def __init__(self, operation: Operation, point: InputValues) -> None:
         self.operation = operation
         self._dtype = operation.adapter.settings.dtype
         self._point = point.cast(self._dtype)
@@ -87,7 +87,7 @@ class Subject:
         findings.notes += _doubts(judgements, timed)
         return findings
 
-    def remembers(self, timed: Point) -> bool:
+    def remembers(self, timed: InputValues) -> bool:
         """Whether new inputs take far longer than repeated ones, as they do behind a memo."""
         try:
             for trial in range(1, MEMO_TRIALS + 1):
@@ -112,16 +112,16 @@ class Subject:
             return outcome, Judgement("it changes its inputs: work on a copy")
         return outcome, judge(outcome, probe, self._dtype, partial=self.operation.share < 1)
 
-    def _changed(self, original: Point) -> bool:
+    def _changed(self, original: InputValues) -> bool:
         return self.operation.signature.changed(self._arguments, original)
 
-    def _move_to(self, point: Point) -> None:
+    def _move_to(self, point: InputValues) -> None:
         """In place, so that an answer cached by an array's address is seen to be stale."""
         for ours, theirs in zip(self._point.arrays, point.arrays, strict=True):
             ours[...] = theirs
         self.rebind()
 
-    def _reset_state(self, original: Point) -> None:
+    def _reset_state(self, original: InputValues) -> None:
         """A network's buffers move with every call, and the reference saw them as they began."""
         for name in (network.state_name for network in original.networks.values()):
             for key, array in original.inputs[name].items():

@@ -4,7 +4,7 @@ import math
 
 from numba import cuda, float32
 
-from gradmark.problems import gpu
+from gradmark.problems.kernels import gpu
 from gradmark.problems.types import Array
 
 

@@ -6,16 +6,17 @@ from functools import cache
 
 import numpy as np
 
-from gradmark.problems import simd
-from gradmark.problems.jit import kernel
-from gradmark.problems.point import Host
-from gradmark.problems.room import aligned, room_like
+from gradmark.problems.inputs.values import NumpyArray
+from gradmark.problems.kernels import simd
+from gradmark.problems.kernels.aligned_buffers import aligned, padded_like
+from gradmark.problems.kernels.jit import kernel
 
-Kernel = Callable[[Host, Host, Host], tuple[float, Host]]  # of W, v and the room for the gradient
+# Of W, v and the buffer for the gradient.
+Kernel = Callable[[NumpyArray, NumpyArray, NumpyArray], tuple[float, NumpyArray]]
 
 
 @kernel
-def _dot(a: Host, b: Host) -> float:
+def _dot(a: NumpyArray, b: NumpyArray) -> float:
     total: float = a.dtype.type(0)
     for n in range(len(a)):
         total += a[n] * b[n]
@@ -23,7 +24,7 @@ def _dot(a: Host, b: Host) -> float:
 
 
 @kernel
-def _scale_into(out: Host, factor: float, a: Host) -> None:
+def _scale_into(out: NumpyArray, factor: float, a: NumpyArray) -> None:
     for n in range(len(a)):
         out[n] = factor * a[n]
 
@@ -33,12 +34,12 @@ def _for_rows_along_l(j_first: bool, with_gradient: bool) -> Kernel:
     """For `ijkl` (`j_first`) and `ikjl`: each entry of C is a few dot products of whole rows."""
 
     @kernel
-    def row(W: Host, i: int, j: int, k: int) -> Host:
+    def row(W: NumpyArray, i: int, j: int, k: int) -> NumpyArray:
         return W[i, j, k] if j_first else W[i, k, j]  # type: ignore[no-any-return]
 
     @kernel
-    def run(W: Host, v: Host, room: Host) -> tuple[float, Host]:
-        gradient = aligned(room, W.shape) if with_gradient else W
+    def run(W: NumpyArray, v: NumpyArray, buffer: NumpyArray) -> tuple[float, NumpyArray]:
+        gradient = aligned(buffer, W.shape) if with_gradient else W
         loss = 0.0
         for i in range(W.shape[0]):
             for k in range(W.shape[2 if j_first else 1]):
@@ -60,8 +61,8 @@ def _for_l_first(period: int, with_gradient: bool) -> Kernel:
     lanes = math.gcd(period, 8)
 
     @kernel
-    def run(W: Host, v: Host, room: Host) -> tuple[float, Host]:
-        gradient = aligned(room, W.shape) if with_gradient else W
+    def run(W: NumpyArray, v: NumpyArray, buffer: NumpyArray) -> tuple[float, NumpyArray]:
+        gradient = aligned(buffer, W.shape) if with_gradient else W
         ls, ks, js, is_ = W.shape
         spread, parts = np.empty((ls, js, is_), W.dtype), np.zeros((ks, js, is_), W.dtype)
         for j in range(js):
@@ -92,15 +93,15 @@ def _for_l_first(period: int, with_gradient: bool) -> Kernel:
     return run
 
 
-def _chosen(W: Host, layout: str, with_gradient: bool) -> Kernel:
+def _chosen(W: NumpyArray, layout: str, with_gradient: bool) -> Kernel:
     if layout == "lkji":
         return _for_l_first(W.shape[2] * W.shape[3], with_gradient)
     return _for_rows_along_l(layout == "ijkl", with_gradient)
 
 
-def loss(W: Host, v: Host, layout: str) -> float:
+def loss(W: NumpyArray, v: NumpyArray, layout: str) -> float:
     return _chosen(W, layout, False)(W, v, v[0])[0]
 
 
-def loss_and_gradient(W: Host, v: Host, layout: str) -> tuple[float, Host]:
-    return _chosen(W, layout, True)(W, v, room_like(W))
+def loss_and_gradient(W: NumpyArray, v: NumpyArray, layout: str) -> tuple[float, NumpyArray]:
+    return _chosen(W, layout, True)(W, v, padded_like(W))

@@ -3,7 +3,7 @@ repeats of an index before it makes an atomic addition."""
 
 from numba import cuda, float32
 
-from gradmark.problems import gpu
+from gradmark.problems.kernels import gpu
 from gradmark.problems.types import Array
 
 RUN = 8

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from gradmark.problems import simd
-from gradmark.problems.jit import inlined, kernel
-from gradmark.problems.point import Host
-from gradmark.problems.room import aligned, room_like
+from gradmark.problems.inputs.values import NumpyArray
+from gradmark.problems.kernels import simd
+from gradmark.problems.kernels.aligned_buffers import aligned, padded_like
+from gradmark.problems.kernels.jit import inlined, kernel
 
 LANES = 8
 
@@ -26,7 +26,7 @@ def _for_width(width: int) -> _Kernels:
     body = width - end
 
     @inlined
-    def dot(left: Host, left_row: int, right: Host, right_row: int) -> Any:
+    def dot(left: NumpyArray, left_row: int, right: NumpyArray, right_row: int) -> Any:
         at, to = left_row * width, right_row * width
         products = simd.zeros(left, LANES)
         for d in range(0, body, LANES):
@@ -35,7 +35,9 @@ def _for_width(width: int) -> _Kernels:
         return simd.total(products) + simd.total(last)
 
     @inlined
-    def scatter(index: Host, upstream: Host, factor: Any, gradient: Host) -> Host:
+    def scatter(
+        index: NumpyArray, upstream: NumpyArray, factor: Any, gradient: NumpyArray
+    ) -> NumpyArray:
         rows = index.ravel()
         for token in range(len(rows)):
             at, to = token * width, rows[token] * width
@@ -45,7 +47,7 @@ def _for_width(width: int) -> _Kernels:
         return gradient
 
     @kernel
-    def loss(table: Host, index: Host, upstream: Host) -> float:
+    def loss(table: NumpyArray, index: NumpyArray, upstream: NumpyArray) -> float:
         total, rows = 0.0, index.ravel()
         for token in range(len(rows)):
             total += dot(table, rows[token], upstream, token)
@@ -53,10 +55,10 @@ def _for_width(width: int) -> _Kernels:
 
     @kernel
     def loss_and_gradient(
-        table: Host, index: Host, upstream: Host, room: Host
-    ) -> tuple[float, Host]:
+        table: NumpyArray, index: NumpyArray, upstream: NumpyArray, buffer: NumpyArray
+    ) -> tuple[float, NumpyArray]:
         gradient, total = (
-            scatter(index, upstream, table.dtype.type(1), aligned(room, table.shape)),
+            scatter(index, upstream, table.dtype.type(1), aligned(buffer, table.shape)),
             0.0,
         )
         for row in range(len(table)):  # the loss is linear in the table
@@ -64,21 +66,29 @@ def _for_width(width: int) -> _Kernels:
         return total, gradient
 
     @kernel
-    def pull_back(table: Host, index: Host, upstream: Host, cotangent: Host, room: Host) -> Host:
-        return scatter(index, upstream, cotangent[()], aligned(room, table.shape))
+    def pull_back(
+        table: NumpyArray,
+        index: NumpyArray,
+        upstream: NumpyArray,
+        cotangent: NumpyArray,
+        buffer: NumpyArray,
+    ) -> NumpyArray:
+        return scatter(index, upstream, cotangent[()], aligned(buffer, table.shape))
 
     return _Kernels(loss, loss_and_gradient, pull_back)
 
 
-def loss(table: Host, index: Host, upstream: Host) -> Any:
+def loss(table: NumpyArray, index: NumpyArray, upstream: NumpyArray) -> Any:
     return _for_width(table.shape[1]).loss(table, index, upstream)
 
 
-def loss_and_gradient(table: Host, index: Host, upstream: Host) -> Any:
-    room = room_like(table, zeroed=True)
-    return _for_width(table.shape[1]).loss_and_gradient(table, index, upstream, room)
+def loss_and_gradient(table: NumpyArray, index: NumpyArray, upstream: NumpyArray) -> Any:
+    buffer = padded_like(table, zeroed=True)
+    return _for_width(table.shape[1]).loss_and_gradient(table, index, upstream, buffer)
 
 
-def pull_back(table: Host, index: Host, upstream: Host, cotangent: Host) -> Any:
-    room = room_like(table, zeroed=True)
-    return _for_width(table.shape[1]).pull_back(table, index, upstream, cotangent, room)
+def pull_back(
+    table: NumpyArray, index: NumpyArray, upstream: NumpyArray, cotangent: NumpyArray
+) -> Any:
+    buffer = padded_like(table, zeroed=True)
+    return _for_width(table.shape[1]).pull_back(table, index, upstream, cotangent, buffer)

@@ -4,7 +4,7 @@ from numpy.random import Generator
 
 from gradmark.problems.definition import Inputs, problem
 from gradmark.problems.errors import require_at_least
-from gradmark.problems.lazy import LazyModule
+from gradmark.problems.kernels.lazy import LazyModule
 from gradmark.problems.types import Array, Namespace
 
 kernels = LazyModule("gradmark.problems.gemm.kernels")

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from gradmark.problems.jit import kernel
-from gradmark.problems.point import Host
+from gradmark.problems.inputs.values import NumpyArray
+from gradmark.problems.kernels.jit import kernel
 
 BLOCK = 4096  # summed in the array's own type, and the blocks in float64
 
 
 @kernel
-def _sum_squares_and_double(product: Host) -> float:
+def _sum_squares_and_double(product: NumpyArray) -> float:
     """Returns the loss, and leaves its cotangent in `product`."""
     total, entries = 0.0, product.ravel()
     for start in range(0, len(entries), BLOCK):
@@ -22,18 +22,18 @@ def _sum_squares_and_double(product: Host) -> float:
 
 
 @kernel
-def blas_loss(W: Host, x: Host) -> float:
+def blas_loss(W: NumpyArray, x: NumpyArray) -> float:
     return _sum_squares_and_double(W @ x)
 
 
 @kernel
-def blas_loss_and_gradient(W: Host, x: Host) -> tuple[float, Host]:
+def blas_loss_and_gradient(W: NumpyArray, x: NumpyArray) -> tuple[float, NumpyArray]:
     product = W @ x
     return _sum_squares_and_double(product), product @ x.T
 
 
 @kernel
-def looped_loss_and_gradient(W: Host, x: Host) -> tuple[float, Host]:
+def looped_loss_and_gradient(W: NumpyArray, x: NumpyArray) -> tuple[float, NumpyArray]:
     (rows, inner), columns = W.shape, x.shape[1]
     product = np.zeros((rows, columns), W.dtype)
     for m in range(rows):

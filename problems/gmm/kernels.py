@@ -4,15 +4,15 @@ import math
 
 import numpy as np
 
-from gradmark.problems.jit import kernel
-from gradmark.problems.point import Host
-from gradmark.problems.softmax import to_shares
+from gradmark.problems.inputs.values import NumpyArray
+from gradmark.problems.kernels.jit import kernel
+from gradmark.problems.kernels.softmax import to_shares
 
 BLOCK = 256
 
 
 @kernel
-def _factors(q: Host, lower: Host) -> Host:
+def _factors(q: NumpyArray, lower: NumpyArray) -> NumpyArray:
     components, d = q.shape
     Q = np.zeros((components, d, d), q.dtype)
     for k in range(components):
@@ -26,7 +26,7 @@ def _factors(q: Host, lower: Host) -> Host:
 
 
 @kernel
-def _centre(block: Host, mean: Host, centred: Host, count: int) -> None:
+def _centre(block: NumpyArray, mean: NumpyArray, centred: NumpyArray, count: int) -> None:
     for axis in range(len(mean)):
         shift = mean[axis]
         for p in range(count):
@@ -34,7 +34,9 @@ def _centre(block: Host, mean: Host, centred: Host, count: int) -> None:
 
 
 @kernel
-def _subtract_distances(Q: Host, centred: Host, score: Host, z: Host, count: int) -> None:
+def _subtract_distances(
+    Q: NumpyArray, centred: NumpyArray, score: NumpyArray, z: NumpyArray, count: int
+) -> None:
     for row in range(len(Q)):
         for p in range(count):
             z[p] = 0
@@ -47,7 +49,9 @@ def _subtract_distances(Q: Host, centred: Host, score: Host, z: Host, count: int
 
 
 @kernel
-def _add_moments(shares: Host, centred: Host, moments: Host, weighted: Host, count: int) -> None:
+def _add_moments(
+    shares: NumpyArray, centred: NumpyArray, moments: NumpyArray, weighted: NumpyArray, count: int
+) -> None:
     """`moments` is Σ share·c·cᵀ for c = (centred, 1), as its lower triangle."""
     for row in range(len(centred)):
         for p in range(count):
@@ -60,7 +64,14 @@ def _add_moments(shares: Host, centred: Host, moments: Host, weighted: Host, cou
 
 
 @kernel
-def _from_moments(Q: Host, moments: Host, gamma: float, mu: Host, q: Host, lower: Host) -> None:
+def _from_moments(
+    Q: NumpyArray,
+    moments: NumpyArray,
+    gamma: float,
+    mu: NumpyArray,
+    q: NumpyArray,
+    lower: NumpyArray,
+) -> None:
     """One component's gradient: Qᵀ·Q·Σ share·c for its mean, and γ²Q − Q·Σ share·c·cᵀ for Q."""
     d = len(Q)
     for row in range(d):
@@ -80,12 +91,19 @@ def _from_moments(Q: Host, moments: Host, gamma: float, mu: Host, q: Host, lower
 
 @kernel
 def objective(
-    alpha: Host, mu: Host, q: Host, lower: Host, x: Host, m: int, gamma: float, with_gradient: bool
-) -> tuple[float, tuple[Host, Host, Host, Host]]:
+    alpha: NumpyArray,
+    mu: NumpyArray,
+    q: NumpyArray,
+    lower: NumpyArray,
+    x: NumpyArray,
+    m: int,
+    gamma: float,
+    with_gradient: bool,
+) -> tuple[float, tuple[NumpyArray, NumpyArray, NumpyArray, NumpyArray]]:
     """Less its constant. Without `with_gradient`, the gradient is not filled in."""
     (components, d), Q = mu.shape, _factors(q, lower)
     block, centred = np.empty((d, BLOCK), x.dtype), np.ones((d + 1, BLOCK), x.dtype)
-    scores, room = np.empty((components, BLOCK), x.dtype), np.empty((2, BLOCK), x.dtype)
+    scores, scratch = np.empty((components, BLOCK), x.dtype), np.empty((2, BLOCK), x.dtype)
     moments = np.zeros((components, d + 1, d + 1))
     value = 0.0
     for start in range(0, len(x), BLOCK):
@@ -96,14 +114,14 @@ def objective(
         for k in range(components):
             _centre(block, mu[k], centred, count)
             scores[k].fill(alpha[k] + q[k].sum())
-            _subtract_distances(Q[k], centred, scores[k], room[0], count)
-        value += to_shares(scores, count, room[0], room[1])
+            _subtract_distances(Q[k], centred, scores[k], scratch[0], count)
+        value += to_shares(scores, count, scratch[0], scratch[1])
         for k in range(components if with_gradient else 0):
             _centre(block, mu[k], centred, count)
-            _add_moments(scores[k], centred, moments[k], room[0], count)
+            _add_moments(scores[k], centred, moments[k], scratch[0], count)
 
     weights = alpha.copy().reshape(components, 1)
-    value -= len(x) * to_shares(weights, 1, room[0], room[1])
+    value -= len(x) * to_shares(weights, 1, scratch[0], scratch[1])
     gradient = np.empty_like(alpha), np.zeros_like(mu), np.full_like(q, -m), np.empty_like(lower)
     for k in range(components):
         value -= m * q[k].sum()

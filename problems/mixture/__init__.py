@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from gradmark.problems.definition import Function, Inputs, problem
 from gradmark.problems.errors import require_at_least
-from gradmark.problems.lazy import LazyModule
+from gradmark.problems.kernels.lazy import LazyModule
 from gradmark.problems.types import Array, Namespace
 
 kernels = LazyModule("gradmark.problems.mixture.kernels")

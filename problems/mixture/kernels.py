@@ -4,27 +4,32 @@ import math
 
 import numpy as np
 
-from gradmark.problems.jit import kernel
-from gradmark.problems.point import Host
-from gradmark.problems.softmax import to_shares
+from gradmark.problems.inputs.values import NumpyArray
+from gradmark.problems.kernels.jit import kernel
+from gradmark.problems.kernels.softmax import to_shares
 
 BLOCK = 256
 
 
 @kernel
 def likelihood(
-    logits: Host, means: Host, log_scales: Host, mask: Host, x: Host, with_gradient: bool
-) -> tuple[float, tuple[Host, Host, Host]]:
+    logits: NumpyArray,
+    means: NumpyArray,
+    log_scales: NumpyArray,
+    mask: NumpyArray,
+    x: NumpyArray,
+    with_gradient: bool,
+) -> tuple[float, tuple[NumpyArray, NumpyArray, NumpyArray]]:
     real, on, count = x.dtype.type, np.empty(len(mask), np.intp), 0
     for k in range(len(mask)):
         on[count] = k
         count += mask[k]
-    scores, room = np.empty((count, BLOCK), x.dtype), np.empty((2, BLOCK), x.dtype)
+    scores, scratch = np.empty((count, BLOCK), x.dtype), np.empty((2, BLOCK), x.dtype)
     sharpness, moments = np.empty(count, x.dtype), np.zeros((count, 3))  # Σ share·(1, z, z²)
     weights = np.empty((count, 1), x.dtype)
     for at in range(count):
         weights[at, 0], sharpness[at] = logits[on[at]], math.exp(-log_scales[on[at]])
-    value = -len(x) * (to_shares(weights, 1, room[0], room[1]) + 0.5 * math.log(2 * math.pi))
+    value = -len(x) * (to_shares(weights, 1, scratch[0], scratch[1]) + 0.5 * math.log(2 * math.pi))
 
     for start in range(0, len(x), BLOCK):
         block = x[start : start + BLOCK]
@@ -33,7 +38,7 @@ def likelihood(
             for p in range(len(block)):
                 z = (block[p] - mean) * sharp
                 scores[at, p] = height - real(0.5) * z * z
-        value += to_shares(scores, len(block), room[0], room[1])
+        value += to_shares(scores, len(block), scratch[0], scratch[1])
         for at in range(count if with_gradient else 0):
             mean, sharp = means[on[at]], sharpness[at]
             shares = first = second = real(0)

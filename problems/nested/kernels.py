@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from gradmark.problems.exponential import exp_of_negative
-from gradmark.problems.jit import inlined, kernel
-from gradmark.problems.point import Host
+from gradmark.problems.inputs.values import NumpyArray
+from gradmark.problems.kernels.exponential import exp_of_negative
+from gradmark.problems.kernels.jit import inlined, kernel
 
 BLOCK = 2048  # points, which stay in the first cache while the units take turns
 
@@ -18,7 +18,7 @@ def _tanh_and_slope(z: float, one: float) -> tuple[float, float]:
 
 
 @kernel
-def _sums(W1: Host, b1: Host, x: Host, with_bends: bool) -> Host:
+def _sums(W1: NumpyArray, b1: NumpyArray, x: NumpyArray, with_bends: bool) -> NumpyArray:
     """For each unit: Σ tanh′, then Σ tanh·tanh′ times 1, x₀ and x₁."""
     real, sums = x.dtype.type, np.zeros((len(b1), 4))
     for start in range(0, len(x), BLOCK):
@@ -39,7 +39,7 @@ def _sums(W1: Host, b1: Host, x: Host, with_bends: bool) -> Host:
 
 
 @kernel
-def loss(W1: Host, b1: Host, W2: Host, x: Host) -> float:
+def loss(W1: NumpyArray, b1: NumpyArray, W2: NumpyArray, x: NumpyArray) -> float:
     sums, total = _sums(W1, b1, x, False), 0.0
     for unit in range(len(b1)):
         total += sums[unit, 0] * (W1[0, unit] + W1[1, unit]) * W2[unit].sum()
@@ -48,8 +48,8 @@ def loss(W1: Host, b1: Host, W2: Host, x: Host) -> float:
 
 @kernel
 def loss_and_gradient(
-    W1: Host, b1: Host, W2: Host, x: Host
-) -> tuple[float, Host, Host, Host, Host]:
+    W1: NumpyArray, b1: NumpyArray, W2: NumpyArray, x: NumpyArray
+) -> tuple[float, NumpyArray, NumpyArray, NumpyArray, NumpyArray]:
     sums, total = _sums(W1, b1, x, True), 0.0
     for_W1, for_b1, for_W2 = np.empty_like(W1), np.empty_like(b1), np.empty_like(W2)
     for unit in range(len(b1)):

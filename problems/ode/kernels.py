@@ -6,8 +6,8 @@ over it need no modulo and vectorise.
 
 import numpy as np
 
-from gradmark.problems.jit import inlined, kernel
-from gradmark.problems.point import Host
+from gradmark.problems.inputs.values import NumpyArray
+from gradmark.problems.kernels.jit import inlined, kernel
 
 HALO = 2
 AHEAD = (0.5, 0.5, 1.0, 0.0)  # how far each stage's velocity moves the next stage, in steps
@@ -15,14 +15,14 @@ WEIGHT = (1 / 6, 1 / 3, 1 / 3, 1 / 6)
 
 
 @inlined
-def _wrap(rows: Host, at: int) -> None:
+def _wrap(rows: NumpyArray, at: int) -> None:
     n = rows.shape[1] - 2 * HALO
     for i in range(HALO):
         rows[at, i], rows[at, n + HALO + i] = rows[at, n + i], rows[at, HALO + i]
 
 
 @kernel
-def _integrate(start: Host, steps: int, forcing: float, stages: Host) -> Host:
+def _integrate(start: NumpyArray, steps: int, forcing: float, stages: NumpyArray) -> NumpyArray:
     """The last state. `stages` holds as many of the latest stages as it has rows."""
     real, n = start.dtype.type, len(start)
     x, moved, at = start.copy(), start.copy(), 0
@@ -42,7 +42,7 @@ def _integrate(start: Host, steps: int, forcing: float, stages: Host) -> Host:
 
 
 @kernel
-def _distance(end: Host, target: Host) -> float:
+def _distance(end: NumpyArray, target: NumpyArray) -> float:
     total = 0.0
     for i in range(len(end)):
         total += (end[i] - target[i]) ** 2
@@ -50,13 +50,15 @@ def _distance(end: Host, target: Host) -> float:
 
 
 @kernel
-def loss(start: Host, target: Host, steps: int, forcing: float) -> float:
+def loss(start: NumpyArray, target: NumpyArray, steps: int, forcing: float) -> float:
     stages = np.empty((2, len(start) + 2 * HALO), start.dtype)
     return _distance(_integrate(start, steps, forcing, stages), target)
 
 
 @kernel
-def loss_and_gradient(start: Host, target: Host, steps: int, forcing: float) -> tuple[float, Host]:
+def loss_and_gradient(
+    start: NumpyArray, target: NumpyArray, steps: int, forcing: float
+) -> tuple[float, NumpyArray]:
     real, n = start.dtype.type, len(start)
     stages = np.empty((4 * steps + 1, n + 2 * HALO), start.dtype)
     end = _integrate(start, steps, forcing, stages)

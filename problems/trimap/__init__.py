@@ -6,7 +6,7 @@ from numpy.random import Generator
 
 from gradmark.problems.definition import Function, Inputs, problem
 from gradmark.problems.errors import require_at_least
-from gradmark.problems.lazy import LazyModule
+from gradmark.problems.kernels.lazy import LazyModule
 from gradmark.problems.markers import OrFile
 from gradmark.problems.types import Array, Namespace
 

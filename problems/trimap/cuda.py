@@ -7,7 +7,7 @@ reach memory as one request.
 
 from numba import cuda, float32
 
-from gradmark.problems import gpu
+from gradmark.problems.kernels import gpu
 from gradmark.problems.types import Array
 
 RUN = 8

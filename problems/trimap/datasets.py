@@ -6,10 +6,10 @@ import numpy as np
 from numpy.random import Generator
 from sklearn.datasets import load_digits, make_swiss_roll
 
-from gradmark.problems.data import read_data
-from gradmark.problems.data.table import Label
 from gradmark.problems.errors import ProblemError, require_at_least
-from gradmark.problems.point import Host
+from gradmark.problems.inputs.data import read_data
+from gradmark.problems.inputs.data.table import Label
+from gradmark.problems.inputs.values import NumpyArray
 
 BUILT_IN = ("digits", "swiss-roll")
 JITTER = 0.5  # the digits' pixels run from 0 to 16
@@ -17,7 +17,7 @@ JITTER = 0.5  # the digits' pixels run from 0 to 16
 
 def sample(
     rng: Generator, data: str, label: Label, n: int | None, fewest: int
-) -> tuple[Host, Host | None]:
+) -> tuple[NumpyArray, NumpyArray | None]:
     """`n` seeded rows of a data set, since files are often sorted by label; or all of a file's.
 
     With them come their labels, if there are any.
@@ -41,7 +41,7 @@ def sample(
     return points[rows], None if table.labels is None else np.asarray(table.labels)[rows]
 
 
-def _built_in(rng: Generator, data: str, n: int) -> tuple[Host, Host | None]:
+def _built_in(rng: Generator, data: str, n: int) -> tuple[NumpyArray, NumpyArray | None]:
     if data == "swiss-roll":
         return np.asarray(make_swiss_roll(n, random_state=rng.integers(2**31))[0]), None
     digits, labels = load_digits(return_X_y=True)

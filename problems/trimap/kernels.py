@@ -11,24 +11,26 @@ from typing import Any
 import numba
 import numpy as np
 
-from gradmark.problems import simd
-from gradmark.problems.jit import inlined, kernel, threaded
-from gradmark.problems.point import Host
+from gradmark.problems.inputs.values import NumpyArray
+from gradmark.problems.kernels import simd
+from gradmark.problems.kernels.jit import inlined, kernel, threaded
 
 BLOCK = 256
-FEWEST_A_THREAD = 4096  # triplets; fewer do not pay for waking it
+MIN_TRIPLETS_PER_THREAD = 4096  # triplets; fewer do not pay for waking it
 
 
-def loss(Y: Host, i: Host, j: Host, k: Host, w: Host) -> float:
+def loss(Y: NumpyArray, i: NumpyArray, j: NumpyArray, k: NumpyArray, w: NumpyArray) -> float:
     return float(_chosen(Y, w, with_gradient=False)(Y, i, j, k, w)[0])
 
 
-def loss_and_gradient(Y: Host, i: Host, j: Host, k: Host, w: Host) -> Any:
+def loss_and_gradient(
+    Y: NumpyArray, i: NumpyArray, j: NumpyArray, k: NumpyArray, w: NumpyArray
+) -> Any:
     return _chosen(Y, w, with_gradient=True)(Y, i, j, k, w)
 
 
-def _chosen(Y: Host, w: Host, with_gradient: bool) -> Callable[..., Any]:
-    threads = min(numba.config.NUMBA_NUM_THREADS, len(w) // FEWEST_A_THREAD)
+def _chosen(Y: NumpyArray, w: NumpyArray, with_gradient: bool) -> Callable[..., Any]:
+    threads = min(numba.config.NUMBA_NUM_THREADS, len(w) // MIN_TRIPLETS_PER_THREAD)
     return _whole(Y.shape[1], with_gradient, max(threads, 1))
 
 
@@ -37,7 +39,7 @@ def _whole(dim: int, with_gradient: bool, threads: int) -> Callable[..., Any]:
     add_part = _part(dim, with_gradient)
 
     @inlined
-    def collect(tables: Host, rows: int) -> Host:
+    def collect(tables: NumpyArray, rows: int) -> NumpyArray:
         gradient = np.empty((rows * with_gradient, dim), tables.dtype)
         for row in range(len(gradient)):
             summed = simd.zeros(tables, dim)
@@ -47,12 +49,16 @@ def _whole(dim: int, with_gradient: bool, threads: int) -> Callable[..., Any]:
         return gradient
 
     @kernel
-    def alone(Y: Host, i: Host, j: Host, k: Host, w: Host) -> tuple[float, Host]:
+    def alone(
+        Y: NumpyArray, i: NumpyArray, j: NumpyArray, k: NumpyArray, w: NumpyArray
+    ) -> tuple[float, NumpyArray]:
         tables = np.empty((1, 2 * Y.size * with_gradient), Y.dtype)
         return add_part(Y, i, j, k, w, 0, len(w), tables[0]) / len(w), collect(tables, len(Y))
 
     @threaded
-    def together(Y: Host, i: Host, j: Host, k: Host, w: Host) -> tuple[float, Host]:
+    def together(
+        Y: NumpyArray, i: NumpyArray, j: NumpyArray, k: NumpyArray, w: NumpyArray
+    ) -> tuple[float, NumpyArray]:
         tables, total = np.empty((threads, 2 * Y.size * with_gradient), Y.dtype), 0.0
         for part in numba.prange(threads):
             first, last = len(w) * part // threads, len(w) * (part + 1) // threads
@@ -67,14 +73,21 @@ def _part(dim: int, with_gradient: bool) -> Callable[..., float]:
     stride = dim * (1 + with_gradient)
 
     @inlined
-    def gather(points: Host, i: Host, j: Host, k: Host, near: Host, far: Host) -> None:
+    def gather(
+        points: NumpyArray,
+        i: NumpyArray,
+        j: NumpyArray,
+        k: NumpyArray,
+        near: NumpyArray,
+        far: NumpyArray,
+    ) -> None:
         for t in range(len(i)):
             anchor = simd.load(points, i[t] * stride, dim)
             simd.store(near, t * dim, anchor - simd.load(points, j[t] * stride, dim))
             simd.store(far, t * dim, anchor - simd.load(points, k[t] * stride, dim))
 
     @inlined
-    def weigh(w: Host, factor: float, near: Host, far: Host) -> float:
+    def weigh(w: NumpyArray, factor: float, near: NumpyArray, far: NumpyArray) -> float:
         """Returns the loss, and turns the differences into the gradients of j and k."""
         one, total = w.dtype.type(1), w.dtype.type(0)
         for t in range(len(w)):
@@ -92,7 +105,14 @@ def _part(dim: int, with_gradient: bool) -> Callable[..., float]:
         return float(total)
 
     @inlined
-    def scatter(i: Host, j: Host, k: Host, near: Host, far: Host, table: Host) -> None:
+    def scatter(
+        i: NumpyArray,
+        j: NumpyArray,
+        k: NumpyArray,
+        near: NumpyArray,
+        far: NumpyArray,
+        table: NumpyArray,
+    ) -> None:
         """The sums of i and j stay in registers for as long as they repeat."""
         anchor, inlier, zero = i[0], j[0], simd.zeros(table, dim)
         on_anchor = on_inlier = zero
@@ -116,7 +136,14 @@ def _part(dim: int, with_gradient: bool) -> Callable[..., float]:
 
     @kernel
     def add_part(
-        Y: Host, i: Host, j: Host, k: Host, w: Host, first: int, last: int, table: Host
+        Y: NumpyArray,
+        i: NumpyArray,
+        j: NumpyArray,
+        k: NumpyArray,
+        w: NumpyArray,
+        first: int,
+        last: int,
+        table: NumpyArray,
     ) -> float:
         near, far = np.empty(BLOCK * dim, Y.dtype), np.empty(BLOCK * dim, Y.dtype)
         points, total = table if with_gradient else Y.ravel(), 0.0

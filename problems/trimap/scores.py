@@ -5,10 +5,10 @@ import math
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
-from gradmark.problems.point import Host
+from gradmark.problems.inputs.values import NumpyArray
 
 
-def global_score(embedding: Host, points: Host) -> float | None:
+def global_score(embedding: NumpyArray, points: NumpyArray) -> float | None:
     """1 for PCA, whose linear map back to the points is the best. None if that map is exact."""
     centred = np.asarray(points - points.mean(axis=0), float)
     basis = np.linalg.qr(np.asarray(embedding - embedding.mean(axis=0), float)).Q
@@ -20,7 +20,7 @@ def global_score(embedding: Host, points: Host) -> float | None:
     return math.exp(-(residual - least) / least)
 
 
-def neighbour_accuracy(embedding: Host, labels: Host) -> float:
+def neighbour_accuracy(embedding: NumpyArray, labels: NumpyArray) -> float:
     """The share of points whose nearest other point has their label."""
     nearest = NearestNeighbors(n_neighbors=1).fit(embedding).kneighbors(return_distance=False)
     return float(np.mean(labels[nearest[:, 0]] == labels))

@@ -4,9 +4,9 @@ import numpy as np
 from numpy.random import Generator
 from sklearn.neighbors import NearestNeighbors
 
-from gradmark.problems.point import Host
+from gradmark.problems.inputs.values import NumpyArray
 
-MOST_COLUMNS = 100
+MAX_COLUMNS = 100
 EXTRA_NEIGHBOURS = 50
 SCALE_NEIGHBOURS = slice(2, 5)  # the 3rd, 4th and 5th others
 RANDOM_WEIGHT = 0.1
@@ -18,14 +18,14 @@ def fewest_points(inliers: int) -> int:
     return 1 + max(inliers + 1, SCALE_NEIGHBOURS.stop)
 
 
-def normalise(points: Host) -> Host:
-    if points.shape[1] > MOST_COLUMNS:
-        return _project(points, MOST_COLUMNS)
+def normalise(points: NumpyArray) -> NumpyArray:
+    if points.shape[1] > MAX_COLUMNS:
+        return _project(points, MAX_COLUMNS)
     scaled = (points - points.min()) / (np.ptp(points) or 1.0)
     return np.asarray(scaled - scaled.mean(axis=0))
 
 
-def principal_scores(rng: Generator, points: Host, dim: int) -> Host:
+def principal_scores(rng: Generator, points: NumpyArray, dim: int) -> NumpyArray:
     """The first `dim` PCA scores; axes beyond the data's own are filled with small noise."""
     scores = _project(points, dim)
     noise = rng.normal(scale=0.01, size=(len(points), dim - scores.shape[1]))
@@ -33,8 +33,8 @@ def principal_scores(rng: Generator, points: Host, dim: int) -> Host:
 
 
 def draw(
-    rng: Generator, points: Host, inliers: int, outliers: int, random: int
-) -> tuple[Host, Host]:
+    rng: Generator, points: NumpyArray, inliers: int, outliers: int, random: int
+) -> tuple[NumpyArray, NumpyArray]:
     """Triplets as a 3 × T array of (i, j, k), and their T weights."""
     n = len(points)
     search = NearestNeighbors(n_neighbors=min(n - 1, inliers + EXTRA_NEIGHBOURS - 1))
@@ -52,7 +52,7 @@ def draw(
     return np.hstack([neighbourly, arbitrary]), 2 * (np.sqrt(1 + raw - raw.min()) - 1)
 
 
-def _project(points: Host, columns: int) -> Host:
+def _project(points: NumpyArray, columns: int) -> NumpyArray:
     centred = points - points.mean(axis=0)
     axes = np.linalg.svd(centred, full_matrices=False).Vh[:columns]
     # LAPACK builds disagree on the signs, and the inputs should not depend on the build.
@@ -60,7 +60,7 @@ def _project(points: Host, columns: int) -> Host:
     return np.asarray(centred @ (signs * axes).T)
 
 
-def _neighbour_triplets(rng: Generator, nearest: Host, outliers: int) -> Host:
+def _neighbour_triplets(rng: Generator, nearest: NumpyArray, outliers: int) -> NumpyArray:
     n, inliers = nearest.shape
     closest_first = np.column_stack([np.arange(n), nearest])
     k = np.stack(
@@ -71,14 +71,14 @@ def _neighbour_triplets(rng: Generator, nearest: Host, outliers: int) -> Host:
     return np.stack(columns).reshape(3, -1)
 
 
-def _random_triplets(rng: Generator, n: int, count: int) -> Host:
+def _random_triplets(rng: Generator, n: int, count: int) -> NumpyArray:
     i = np.repeat(np.arange(n), count)
     j = (i + rng.integers(1, n, size=len(i))) % n
     k = _draw_avoiding(rng, n, np.column_stack([i, j]), 1)[:, 0]
     return np.stack([i, j, k])
 
 
-def _draw_avoiding(rng: Generator, n: int, banned: Host, count: int) -> Host:
+def _draw_avoiding(rng: Generator, n: int, banned: NumpyArray, count: int) -> NumpyArray:
     """For each row of `banned`, `count` uniform draws of the points that are not in it."""
     drawn = rng.integers(n - banned.shape[1], size=(len(banned), count))
     for skipped in np.sort(banned, axis=1).T:
@@ -86,7 +86,7 @@ def _draw_avoiding(rng: Generator, n: int, banned: Host, count: int) -> Host:
     return drawn
 
 
-def _margins(points: Host, scale: Host, triplets: Host) -> Host:
+def _margins(points: NumpyArray, scale: NumpyArray, triplets: NumpyArray) -> NumpyArray:
     """How much farther k is from i than j is, in scaled squared distance."""
     margins = np.empty(triplets.shape[1])
     for start in range(0, len(margins), PAIRS_AT_ONCE):

@@ -6,17 +6,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from gradmark.reports import heat, palette
-from gradmark.reports.labels import distinguishing, setting
+from gradmark.reports.plots import heat, palette
 from gradmark.reports.plots.gates import gate_plots
 from gradmark.reports.plots.groups import group_plots
 from gradmark.reports.plots.overview import heat_plot
 from gradmark.reports.plots.plot import Plot
 from gradmark.reports.plots.trends import history_plot, sweep_plots
-from gradmark.results import history, scaling
-from gradmark.results.cell import Cell, Identity, groups
-from gradmark.results.ranking import rank
-from gradmark.results.run import Run
+from gradmark.reports.text.labels import distinguishing, setting
+from gradmark.results.record.cell import Cell, Identity, groups
+from gradmark.results.record.run import Run
+from gradmark.results.statistics import history, scaling
+from gradmark.results.statistics.ranking import rank
 
 
 @dataclass
@@ -146,7 +146,9 @@ class Contents:
 
 def _label(sections: Sequence[Section]) -> None:
     cells: list[Cell] = [section.subject[0] for section in sections]
-    labels = distinguishing([{**c.job, **setting(c.identity), "host": c.host} for c in cells])
+    labels = distinguishing(
+        [{**c.defining_params, **setting(c.identity), "host": c.host} for c in cells]
+    )
     counts = Counter(labels)
     for section, label in zip(sections, labels, strict=True):
         assert section.run

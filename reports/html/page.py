@@ -10,17 +10,19 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
-from gradmark.reports import changes, heat, labels, palette, rows, summary, sweeps, units
 from gradmark.reports.html.contents import Contents
-from gradmark.results import environments, exports
-from gradmark.results.cell import FINDINGS, MEASURED, SKIPPED, Cell
-from gradmark.results.jobs import running_seconds
-from gradmark.results.run import Run
+from gradmark.reports.plots import heat, palette
+from gradmark.reports.text import changes, labels, rows, summary, sweeps, units
+from gradmark.results import exports
+from gradmark.results.record import environments
+from gradmark.results.record.cell import FINDINGS, MEASURED, SKIPPED, Cell
+from gradmark.results.record.run import Run
+from gradmark.results.statistics.workloads import running_seconds
 
 # Drawing is most of a report's time and size, so a large one has plots for its main groups alone.
-FEWEST_PLOTS = 32
-MOST_PLOTS = 180
-CELLS_A_PLOT = 10
+MIN_PLOTS = 32
+MAX_PLOTS = 180
+CELLS_PER_PLOT = 10
 _NOT_REPEATABLE = ("--out", "--resume")
 
 
@@ -58,10 +60,10 @@ def save_plots(contents: Contents, folder: Path) -> int:
 
 
 def _draw(contents: Contents) -> dict[str, Markup]:
-    room = min(MOST_PLOTS, FEWEST_PLOTS + len(contents.cells) // CELLS_A_PLOT)
+    limit = min(MAX_PLOTS, MIN_PLOTS + len(contents.cells) // CELLS_PER_PLOT)
     drawn: dict[str, Markup] = {}
     for section in contents.sections_by_importance():
-        if len(drawn) + len(section.plots) <= room:
+        if len(drawn) + len(section.plots) <= limit:
             drawn |= {plot.name: Markup(plot.inline_svg(plot.name)) for plot in section.plots}
     return drawn
 

@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 from rich.cells import cell_len, set_cell_size
 
-from gradmark.reports import palette
-from gradmark.reports.labels import plain
-from gradmark.results.cell import Cell
+from gradmark.reports.plots import palette
+from gradmark.reports.text.labels import plain
+from gradmark.results.record.cell import Cell
 
 # On the page, these three give way to the theme's own colours.
 INK, MUTED, GRID = "#1f2328", "#656d76", "#d8dee4"
@@ -21,7 +21,7 @@ BAD = "#d1495b"
 WIDTH = 4.6  # inches, which a phone shows at nearly full size
 ROW = 0.2
 CHARACTER = 0.07
-LONGEST_LABEL = 30
+MAX_LABEL_LENGTH = 30
 _TICK_STEPS: dict[int, list[list[float]]] = {
     10: [[1], [1, 2, 5], [1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 9]],
     2: [[1], [1, 1.25, 1.5, 1.75]],
@@ -40,7 +40,7 @@ def axes(
 
 
 def row_axes(
-    labels: Sequence[str], backends: Sequence[str], right: float, longest: int = LONGEST_LABEL
+    labels: Sequence[str], backends: Sequence[str], right: float, longest: int = MAX_LABEL_LENGTH
 ) -> Axes:
     """A row for each label, from the top."""
     labels = [shortened(text, longest) for text in labels]
@@ -60,7 +60,7 @@ def beside(ax: Axes, y: float, text: str, backend: str, x: float = 1.02, **style
     ax.text(x, y, text, transform=where, ha=align, va="center", gid=gid, **style)
 
 
-def shortened(text: str, longest: int = LONGEST_LABEL) -> str:
+def shortened(text: str, longest: int = MAX_LABEL_LENGTH) -> str:
     text = plain(text)
     return text if cell_len(text) <= longest else set_cell_size(text, longest - 1) + "…"
 

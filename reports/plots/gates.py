@@ -5,17 +5,17 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from gradmark.reports import changes, palette
-from gradmark.reports.plots import canvas
+from gradmark.reports.plots import canvas, palette
 from gradmark.reports.plots.plot import Plot
-from gradmark.results.comparison import METRICS, Change, Findings, Metric
+from gradmark.reports.text import changes
+from gradmark.results.record.comparison import METRICS, Change, ComparisonSet, Metric
 
-MOST_ROWS = 40
+MAX_ROWS = 40
 _TITLES = {"time": "Time", "memory": "Memory", "compile": "Compile time"}
 Row = tuple[str, str, Change]  # the cell's name, its backend, and its change
 
 
-def gate_plots(findings: Findings, name: str) -> list[Plot]:
+def gate_plots(findings: ComparisonSet, name: str) -> list[Plot]:
     return [
         Plot(
             f"{name}-{metric}",
@@ -27,7 +27,7 @@ def gate_plots(findings: Findings, name: str) -> list[Plot]:
     ]
 
 
-def _rows(findings: Findings, metric: Metric) -> list[Row]:
+def _rows(findings: ComparisonSet, metric: Metric) -> list[Row]:
     rows = [
         (name, each.identity.backend, each.changes[metric])
         for each, name in changes.named(findings)
@@ -36,7 +36,7 @@ def _rows(findings: Findings, metric: Metric) -> list[Row]:
     rows.sort(
         key=lambda row: (row[2].verdict != "regressed", -(row[2].ratio or 0) / (row[2].limit or 1))
     )
-    return rows[:MOST_ROWS]
+    return rows[:MAX_ROWS]
 
 
 def _ratios(rows: list[Row]) -> Figure:

@@ -7,26 +7,26 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from gradmark.reports import palette, rows, units
-from gradmark.reports.labels import cell_name
-from gradmark.reports.plots import canvas
-from gradmark.reports.plots.jobs import job_plots
+from gradmark.reports.plots import canvas, palette
 from gradmark.reports.plots.plot import Plot
-from gradmark.results import ranking
-from gradmark.results.cell import MEASURED, Cell
+from gradmark.reports.plots.workloads import job_plots
+from gradmark.reports.text import rows, units
+from gradmark.reports.text.labels import cell_name
+from gradmark.results.record.cell import MEASURED, Cell
+from gradmark.results.statistics import ranking
 
-MOST_ROWS = 40
-MOST_LINES = 8
+MAX_ROWS = 40
+MAX_LINES = 8
 Text = Callable[[float], str]
 
 
 def group_plots(group: Sequence[Cell], name: str) -> list[Plot]:
     ordered = (row.cell for row in rows.lay_out(group).rows)
-    cells = [cell for cell in ordered if cell.status in MEASURED and cell.time_s][:MOST_ROWS]
+    cells = [cell for cell in ordered if cell.status in MEASURED and cell.time_s][:MAX_ROWS]
     if not cells:
         return []
     labels = ["~" * (cell.status == "estimated") + cell_name(cell, group) for cell in cells]
-    what = "The whole job's time" if cells[0].is_job else "Time a call"
+    what = "The whole job's time" if cells[0].is_workload else "Time a call"
     plots = [
         Plot(
             f"{name}-time",
@@ -34,7 +34,7 @@ def group_plots(group: Sequence[Cell], name: str) -> list[Plot]:
             partial(_times, cells, labels),
         )
     ]
-    if cells[0].is_job:
+    if cells[0].is_workload:
         plots += job_plots(group, name)
     elif len(places := ranking.rank(group)) > 1:
         caption = "Total time, compiling included. Rings mark where compiling has paid."
@@ -107,7 +107,7 @@ def _totals(places: Sequence[ranking.Place], group: Sequence[Cell]) -> Figure:
     # Between cells that compile nothing, first calls differ only by noise.
     handovers = [each for each in ranking.handovers(places) if each.after.cell.compiles]
     leading = [place for each in handovers for place in (each.before, each.after)]
-    shown = list({id(place): place for place in (*leading, *places)}.values())[:MOST_LINES]
+    shown = list({id(place): place for place in (*leading, *places)}.values())[:MAX_LINES]
     labels = [cell_name(place.cell, group) for place in shown]
     ax, height = canvas.line_axes(labels)
     calls = np.geomspace(1, 100 * max([100, *(each.calls for each in handovers)]), 25)

@@ -6,18 +6,18 @@ from functools import partial
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from gradmark.reports.heat import Square
 from gradmark.reports.plots import canvas
+from gradmark.reports.plots.heat import Square
 from gradmark.reports.plots.plot import Plot
 
 COLUMN = 0.8
-MOST_ROWS = 60
+MAX_ROWS = 60
 HeatRow = tuple[str, dict[str, Square]]
 
 
 def heat_plot(rows: Sequence[HeatRow], backends: Sequence[str]) -> Plot:
     caption = "Time ÷ the fastest of each row, coloured on a log scale. ~ marks an estimate."
-    return Plot("heat-map", caption, partial(_heat_map, rows[:MOST_ROWS], backends))
+    return Plot("heat-map", caption, partial(_heat_map, rows[:MAX_ROWS], backends))
 
 
 def _heat_map(rows: Sequence[HeatRow], backends: Sequence[str]) -> Figure:

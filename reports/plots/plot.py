@@ -13,8 +13,8 @@ import matplotlib
 from matplotlib import font_manager
 from matplotlib.figure import Figure
 
-from gradmark.reports.labels import plain
 from gradmark.reports.plots.canvas import GRID, INK, MUTED
+from gradmark.reports.text.labels import plain
 
 RASTER_DPI = 160  # for a cloud of points, which would be huge as shapes
 _WIDE_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK SC", "Hiragino Sans", "Arial Unicode MS")

@@ -5,15 +5,15 @@ from functools import partial
 
 from matplotlib.figure import Figure
 
-from gradmark.reports import sweeps, units
-from gradmark.reports.labels import cell_name
 from gradmark.reports.plots import canvas
 from gradmark.reports.plots.plot import Plot
-from gradmark.results import scaling
-from gradmark.results.history import History
+from gradmark.reports.text import sweeps, units
+from gradmark.reports.text.labels import cell_name
+from gradmark.results.statistics import scaling
+from gradmark.results.statistics.history import History
 
-MOST_LINES = 24
-MOST_COMMIT_LABELS = 12
+MAX_LINES = 24
+MAX_COMMIT_LABELS = 12
 
 
 def sweep_plots(sweep: scaling.Sweep, name: str) -> list[Plot]:
@@ -25,14 +25,14 @@ def sweep_plots(sweep: scaling.Sweep, name: str) -> list[Plot]:
     return [
         Plot(f"{name}-{what}", caption, partial(_curves, sweep, figure, text, base))
         for what, caption, figure, text, base in kinds
-        if any(curve.values(figure) for curve in sweeps.fitted(sweep)[:MOST_LINES])
+        if any(curve.values(figure) for curve in sweeps.fitted(sweep)[:MAX_LINES])
     ]
 
 
 def _curves(
     sweep: scaling.Sweep, figure: scaling.Figure, text: Callable[[float], str], base: int
 ) -> Figure:
-    curves = [curve for curve in sweeps.fitted(sweep)[:MOST_LINES] if curve.values(figure)]
+    curves = [curve for curve in sweeps.fitted(sweep)[:MAX_LINES] if curve.values(figure)]
     labels = ["~" * c.estimated + cell_name(c.cell, sweeps.peers(sweep)) for c in curves]
     ax, height = canvas.line_axes(labels)
     ends, heights = [], list[float]()
@@ -59,10 +59,10 @@ def history_plot(history: History, name: str) -> Plot:
 
 
 def _history(history: History) -> Figure:
-    lines = sorted(history.lines, key=lambda line: not line.steps)[:MOST_LINES]
+    lines = sorted(history.lines, key=lambda line: not line.steps)[:MAX_LINES]
     group = [line.cell for line in history.lines]
     labels = [cell_name(line.cell, group) for line in lines]
-    shown = range(len(history.commits))[:: -(-len(history.commits) // MOST_COMMIT_LABELS)]
+    shown = range(len(history.commits))[:: -(-len(history.commits) // MAX_COMMIT_LABELS)]
     commits = [canvas.shortened(history.commits[at]) for at in shown]
     ax, height = canvas.line_axes(labels, bottom=canvas.room_for(commits))
     for line in lines:

@@ -1,0 +1,86 @@
+"""Functions that are called as they are written, with nothing for a framework to differentiate."""
+
+import math
+from typing import Any, final
+
+import numpy as np
+
+from gradmark.backends.adapter import Call, MalformedResultError
+from gradmark.backends.operators.arguments import Arguments
+from gradmark.backends.operators.operation import Operation, Outcome
+from gradmark.problems.inputs import trees
+from gradmark.problems.inputs.values import InputValues, NumpyArray, is_float
+from gradmark.problems.inputs.vectors import real_size, unflatten
+
+
+class _AsWritten(Operation):
+    def _set_up(self, point: InputValues) -> None:
+        self._point = point
+        self._binder = self.adapter.binder(self._objective)
+
+    def _bind(self, arguments: Arguments) -> Call:
+        if self.adapter.settings.backend.compiled:
+            return self._binder(arguments.variables, arguments.constants)
+        return self.signature.direct_call(arguments)
+
+
+@final
+class Value(_AsWritten):
+    def read(self, result: Any) -> Outcome:
+        return Outcome(self._host(result, "value"))
+
+
+@final
+class Rule(_AsWritten):
+    def read(self, result: Any) -> Outcome:
+        operator = self.task.operator
+        if operator.name == "pullback":
+            return Outcome(None, self._like_wrt(result))
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            noun = operator.noun
+            raise MalformedResultError(f"a rule for the {noun} must return (value, {noun})")
+        value, derivative = self._host(result[0], "value"), result[1]
+        if operator.name == "jvp":
+            return Outcome(value, [self._host(derivative)], pushed=True)
+        if not operator.is_matrix:
+            return Outcome(value, self._like_wrt(derivative))
+        rows = self._hessian(derivative) if operator.order == 2 else self._jacobian(derivative)
+        return Outcome(value, rows, lines=np.arange(len(rows[0])))
+
+    def gradient_arrays(self, result: Any) -> list[Any]:
+        return self._leaves(result[1])
+
+    def _like_wrt(self, derivative: Any) -> list[NumpyArray]:
+        return self._pulled(self._leaves(derivative))
+
+    def _leaves(self, derivative: Any) -> list[Any]:
+        wrt = self._point.wrt_tree
+        try:
+            leaves = trees.leaves_like(wrt, derivative)
+        except trees.StructureError as error:
+            noun = self.task.operator.noun
+            raise MalformedResultError(f"the {noun} is not nested like wrt: {error}") from None
+        pairs = zip(leaves, map(is_float, trees.leaves(wrt)), strict=True)
+        return [leaf for leaf, wanted in pairs if wanted]
+
+    def _jacobian(self, derivative: Any) -> list[NumpyArray]:
+        output = self._point.output_shape
+        rows = []
+        for block, like in zip(self._like_wrt(derivative), self._point.variables, strict=True):
+            if block.shape != (shape := (*output, *like.shape)):
+                raise MalformedResultError(
+                    f"the Jacobian has shape {block.shape}, and should have the value's "
+                    f"followed by its input's, {shape}"
+                )
+            rows.append(block.reshape(math.prod(output), *like.shape))
+        return rows
+
+    def _hessian(self, derivative: Any) -> list[NumpyArray]:
+        matrix, variables = self._host(derivative), self._point.variables
+        size = sum(map(real_size, variables))
+        if matrix.shape not in ((size, size), variables[0].shape * 2) or matrix.size != size**2:
+            raise MalformedResultError(
+                f"the Hessian has shape {matrix.shape}, and should be one matrix over all the "
+                f"entries of wrt, {(size, size)}"
+            )
+        return unflatten(matrix.reshape(size, size), variables)

@@ -1,0 +1,58 @@
+"""Lets the reference hear, and replace, what `detach`, `no_grad` and their like stop."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from gradmark.backends.adapter import Arrays, Stopper
+from gradmark.problems.inputs import trees
+
+
+class _StopGradientHook(TorchFunctionMode):
+    """A stop is any operation that makes an untracked float out of a tracked tensor."""
+
+    def __init__(self, stopper: Stopper) -> None:
+        super().__init__()
+        self._stopper = stopper
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func in (torch.tensor, torch.as_tensor) and args and isinstance(args[0], list | tuple):
+            return result  # it loses its elements' gradients too, but nobody means it to
+        # Forward-mode AD is off only inside an autograd.Function, which has a rule of its own.
+        if not torch._C._is_fwd_grad_enabled() or not any(
+            map(_is_tracked, trees.leaves([args, kwargs]))
+        ):
+            return result
+        return (
+            trees.map_leaves(self._heard, result)
+            if type(result) in (tuple, list)
+            else self._heard(result)
+        )
+
+    def _heard(self, value: Any) -> Any:
+        if (
+            isinstance(value, torch.Tensor)
+            and value.is_floating_point()
+            and not value.requires_grad
+        ):
+            return self._stopper(value.clone()).clone()  # the caller may write into it
+        return self._stopper(value) if isinstance(value, float) else value
+
+
+def _is_tracked(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.requires_grad
+
+
+@contextmanager
+def stopping(stopper: Stopper | None, variables: Arrays) -> Iterator[None]:
+    for variable in variables:  # always, since the loss may take a gradient itself
+        variable.requires_grad_()
+    if stopper is None:
+        yield
+    else:
+        with _StopGradientHook(stopper):
+            yield

@@ -1,0 +1,1 @@
+"""`xp`: the NumPy names and the transforms that every framework offers."""

@@ -1,0 +1,137 @@
+"""`xp`'s transforms in plain Python, for a framework that has no construct of its own."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gradmark.problems.definition import Function
+from gradmark.problems.errors import ProblemError
+from gradmark.problems.inputs import trees
+from gradmark.problems.inputs.trees import Tree
+from gradmark.problems.types import Namespace
+
+
+def scan(
+    xp: Namespace,
+    f: Function,
+    init: Tree,
+    xs: Tree = None,
+    length: int | None = None,
+    reverse: bool = False,
+) -> tuple[Tree, Tree]:
+    items = _slices(xp, xs) if xs is not None else [None] * scan_length(xs, length)
+    carry, ys = init, []
+    for x in items[::-1] if reverse else items:
+        carry, y = f(carry, x)
+        ys.append(y)
+    return carry, _stacked(xp, ys[::-1] if reverse else ys, 0)
+
+
+def scan_length(xs: Tree, length: int | None) -> int:
+    if xs is not None:
+        return len(trees.leaves(xs)[0])
+    if length is None:
+        raise ProblemError("xp.scan has nothing to count its steps by: give xs or length")
+    return length
+
+
+def vmap(xp: Namespace, f: Function, in_axes: Any = 0, out_axes: int = 0) -> Function:
+    def mapped(*args: Tree) -> Tree:
+        leaves, build = trees.leaves(args), trees.builder(args)
+        pairs = enumerate(zip(leaves, _axes_of_leaves(in_axes, args), strict=True))
+        sliced = {at: xp.unstack(leaf, axis=axis) for at, (leaf, axis) in pairs if axis is not None}
+        results = []
+        for row in zip(*sliced.values(), strict=True):
+            given = dict(zip(sliced, row, strict=True))
+            results.append(f(*build(given.get(at, leaf) for at, leaf in enumerate(leaves))))
+        return _stacked(xp, results, out_axes)
+
+    return mapped
+
+
+def _axes_of_leaves(axes: Any, tree: Tree) -> list[int | None]:
+    """An axis stands for all the leaves below it."""
+    if isinstance(axes, dict):
+        return [axis for key in tree for axis in _axes_of_leaves(axes[key], tree[key])]
+    if isinstance(axes, list | tuple):
+        return [axis for pair in zip(axes, tree, strict=True) for axis in _axes_of_leaves(*pair)]
+    return [axes] * len(trees.leaves(tree))
+
+
+def _slices(xp: Namespace, tree: Tree) -> list[Tree]:
+    build = trees.builder(tree)
+    columns = [xp.unstack(leaf) for leaf in trees.leaves(tree)]
+    return [build(iter(row)) for row in zip(*columns, strict=True)]
+
+
+def _stacked(xp: Namespace, results: Sequence[Tree], axis: int) -> Tree:
+    if not results or results[0] is None:
+        return None
+    columns = zip(*map(trees.leaves, results), strict=True)
+    return trees.rebuild(
+        results[0], [None if each[0] is None else xp.stack(each, axis) for each in columns]
+    )
+
+
+class CustomVjp:
+    """What `xp.custom_vjp` returns. A framework's `attach` calls it with its rule in force."""
+
+    def __init__(
+        self,
+        attach: "Callable[[Ruled, list[Any]], Tree]",
+        fun: Function,
+        nondiff_argnums: Sequence[int] = (),
+    ) -> None:
+        self._attach, self._fun, self._static = attach, fun, tuple(nondiff_argnums)
+        self._rule: tuple[Function, Function] | None = None
+
+    def defvjp(self, fwd: Function, bwd: Function) -> None:
+        self._rule = fwd, bwd
+
+    def __call__(self, *args: Any) -> Tree:
+        if self._rule is None:
+            raise ProblemError("an xp.custom_vjp function has no rule: call its defvjp(fwd, bwd)")
+        ruled = Ruled(self._fun, self._rule, args, self._static)
+        return self._attach(ruled, trees.leaves(ruled.moving))
+
+
+class Ruled:
+    """One call of a function with a rule, in terms of the leaves of its moving arguments."""
+
+    def __init__(
+        self,
+        fun: Function,
+        rule: tuple[Function, Function],
+        args: Sequence[Any],
+        static: tuple[int, ...],
+    ) -> None:
+        self._fun, (self._fwd, self._bwd) = fun, rule
+        self._static = {at: arg for at, arg in enumerate(args) if at in static}
+        self.moving = [arg for at, arg in enumerate(args) if at not in static]
+
+    def _args(self, leaves: Sequence[Any]) -> list[Any]:
+        args: list[Any] = trees.rebuild(self.moving, leaves)
+        for at, arg in self._static.items():
+            args.insert(at, arg)
+        return args
+
+    def value(self, leaves: Sequence[Any]) -> Tree:
+        return self._fun(*self._args(leaves))
+
+    def forward(self, leaves: Sequence[Any]) -> tuple[Tree, Tree]:
+        value, residuals = self._fwd(*self._args(leaves))
+        return value, residuals
+
+    def backward(self, residuals: Tree, cotangent: Tree) -> list[Any]:
+        """A cotangent for each leaf, with None for zero."""
+        pulled = self._bwd(*self._static.values(), residuals, cotangent)
+        if not isinstance(pulled, tuple) or len(pulled) != len(self.moving):
+            raise ProblemError(
+                f"the bwd of an xp.custom_vjp must return a tuple of {len(self.moving)}: "
+                f"a cotangent, or None, for each argument"
+            )
+        leaves: list[Any] = []
+        for arg, its in zip(self.moving, pulled, strict=True):
+            leaves += (
+                [None] * len(trees.leaves(arg)) if its is None else trees.leaves_like(arg, its)
+            )
+        return leaves

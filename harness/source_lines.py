@@ -1,0 +1,65 @@
+"""Finding the user's own line in a stack."""
+
+import linecache
+import re
+import sysconfig
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+from gradmark.problems import catalogue
+
+Frame = tuple[str, int]
+
+MAX_LINE_LENGTH = 200
+_PRINTED_FRAME = re.compile(r'File "([^"\n]+)", line (\d+)')
+_HARNESS = Path(__file__).resolve().parent
+_OURS = [_HARNESS, *(_HARNESS.parent / folder for folder in ("backends", "problems"))]
+_BUILT_IN_FOLDER = Path(catalogue.__file__).parent
+_STANDARD_LIBRARY = re.compile(r"/lib(64)?/python3\.\d+t?/")
+
+
+def printed_frames(text: str) -> list[Frame]:
+    return [(file, int(line)) for file, line in _PRINTED_FRAME.findall(text)]
+
+
+def at_users_line(innermost_first: Iterable[Frame]) -> str:
+    """Such as " (at loss.py:12: y = f(x))", or nothing if no frame is the user's."""
+    return at_line(next((frame for frame in innermost_first if _is_users(frame[0])), None))
+
+
+def at_line(frame: Frame | None) -> str:
+    if frame is None:
+        return ""
+    file, line = frame
+    while (code := linecache.getline(file, line).strip()).startswith("@"):
+        line += 1  # a function's first line is its decorator's
+    return f" (at {short_place((file, line))}{': ' if code else ''}{code[:MAX_LINE_LENGTH]})"
+
+
+def short_place(frame: Frame) -> str:
+    path = Path(frame[0])
+    roots = [_BUILT_IN_FOLDER] * _is_built_in(frame[0]) + [Path.cwd()]
+    root = next(filter(path.is_relative_to, roots), None)
+    return f"{path.relative_to(root) if root else path}:{frame[1]}"
+
+
+def problems_frame(innermost_first: Iterable[Frame]) -> Frame | None:
+    """The first that is the user's, or a built-in problem's."""
+    return next((f for f in innermost_first if _is_users(f[0]) or _is_built_in(f[0])), None)
+
+
+@cache
+def _is_built_in(file: str) -> bool:
+    return Path(file).parent in [_BUILT_IN_FOLDER / name for name in catalogue.BUILT_IN]
+
+
+@cache
+def _is_users(file: str) -> bool:
+    path = Path(file).resolve()
+    installed = {"site-packages", "dist-packages"} & set(path.parts)
+    generated = any(part.lower().endswith("_cache_dir") for part in path.parts)  # by a compiler
+    if installed or generated or _STANDARD_LIBRARY.search(file) or not Path(file).is_absolute():
+        return False
+    ours = _OURS if _HARNESS.name == "harness" else _OURS[:1]  # a checkout, or an installation
+    return not any(map(path.is_relative_to, [*ours, Path(sysconfig.get_path("stdlib"))]))

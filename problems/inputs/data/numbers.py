@@ -1,0 +1,75 @@
+"""Numbers as people spell them, with a decimal point or a decimal comma."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from gradmark.problems.inputs.data.rows import Row
+from gradmark.problems.inputs.data.table import DataError
+
+MISSING = {"", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none", "inf", "-inf", "infinity"}
+_SPACERS = str.maketrans({"\u2212": "-", **dict.fromkeys(" \u00a0\u202f\u2009'\u2019")})
+_LOOKS_NUMERIC = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
+_SPACED = re.compile(r"[-+\u2212]?\d{1,3}([ \u00a0\u202f\u2009'\u2019]\d{3})+([.,]\d+)?")
+
+
+def _bare(cell: str) -> str:
+    return cell.translate(_SPACERS) if _SPACED.fullmatch(cell) else cell.replace("\u2212", "-")
+
+
+def looks_numeric(cell: str) -> bool:
+    bare = _bare(cell)
+    return bool(_LOOKS_NUMERIC.fullmatch(bare)) and any(each.reads(bare) for each in (POINT, COMMA))
+
+
+def is_missing(cell: str) -> bool:
+    return cell.casefold() in MISSING
+
+
+@dataclass(frozen=True)
+class Spelling:
+    decimal: str
+    pattern: re.Pattern[str]
+
+    @classmethod
+    def of(cls, decimal: str, grouping: str) -> "Spelling":
+        whole = rf"\d+|[1-9]\d{{0,2}}([{grouping}]\d{{3}})+"
+        return cls(
+            decimal, re.compile(rf"[-+]?(({whole})([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?")
+        )
+
+    def reads(self, cell: str) -> bool:
+        return bool(self.pattern.fullmatch(_bare(cell)))
+
+    def number(self, cell: str) -> float:
+        if not self.reads(cell):
+            raise ValueError(cell)
+        bare = _bare(cell)
+        return float(
+            bare.replace(",", "") if self is POINT else bare.replace(".", "").replace(",", ".")
+        )
+
+
+POINT, COMMA = Spelling.of(".", ","), Spelling.of(",", ".")
+
+
+def spelling_of(rows: Iterable[Row], columns: list[int], delimiter: str) -> Spelling:
+    """By the first cell that can be read in only one way."""
+    doubtful: dict[str, tuple[int, str]] = {}
+    for row in rows:
+        for cell in (row[column] for column in columns):
+            if "." in cell or "," in cell:
+                readers = [each for each in (POINT, COMMA) if each.reads(cell)]
+                if len(readers) == 1:
+                    return readers[0]
+                if readers:
+                    doubtful.setdefault("," if "," in cell else ".", (row.line, cell))
+    if set(doubtful) == {","} and delimiter == ";":
+        return COMMA
+    if "," in doubtful or (doubtful and delimiter == ";"):
+        line, cell = next(iter(doubtful.values()))
+        raise DataError(
+            f"line {line}: {cell!r} could be a decimal or a number in the thousands. "
+            f"Save it with commas between cells, a decimal point and no thousands separator"
+        )
+    return POINT

@@ -1,0 +1,84 @@
+"""From a text file's bytes to its rows of cells, however it was encoded and delimited."""
+
+import codecs
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO
+
+from gradmark.problems.inputs.data.table import MAX_TEXT_BYTES, DataError, too_large
+
+SNIFFED_ROWS = 200
+_DELIMITERS = "\t;,| "  # commas come late, since decimal ones split every row too
+_DIGITS = re.compile(r"[-+\u2212]?[\d.,][\d.,\s'eE+-]*")
+_DECLARED = re.compile(r'"?sep=(.)"?[\r\n]')  # Excel's first line
+
+
+@dataclass(frozen=True)
+class Row:
+    line: int
+    cells: list[str]
+
+    def __getitem__(self, column: int) -> str:
+        return self.cells[column] if column < len(self.cells) else ""
+
+    @property
+    def filled(self) -> int:
+        """How far its last cell with anything in it reaches."""
+        return next((at for at in range(len(self.cells), 0, -1) if self.cells[at - 1]), 0)
+
+
+class Rows:
+    """Can be read more than once. Blank rows are left out."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._text = _decoded(file)
+        self._skipped = 0
+        if declared := _DECLARED.match(self._text):
+            self.delimiter, self._skipped = declared[1], 1
+        else:
+            self.delimiter = next(filter(self._splits_most_rows, _DELIMITERS), ",")
+
+    def __iter__(self) -> Iterator[Row]:
+        return self._split(self.delimiter)
+
+    def _split(self, delimiter: str) -> Iterator[Row]:
+        lines = (found[0] for found in re.finditer(r"[^\r\n]*(?:\r\n?|\n|$)", self._text))
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != "\t")
+        try:
+            for cells in itertools.islice(reader, self._skipped, None):
+                cells = [cell.strip() for cell in cells]
+                if any(cells):
+                    yield Row(reader.line_num, cells)
+        except csv.Error as error:
+            raise DataError(f"line {reader.line_num}: {error}. Look for a stray quote") from None
+
+    def _splits_most_rows(self, delimiter: str) -> bool:
+        try:
+            rows = list(itertools.islice(self._split(delimiter), SNIFFED_ROWS))
+        except DataError:
+            return False
+        split = [row for row in rows if len(row.cells) > 1]
+        has_number = any(_DIGITS.fullmatch(cell) for row in split for cell in row.cells)
+        return has_number and 2 * len(split) > len(rows)
+
+
+def _decoded(file: IO[bytes]) -> str:
+    if isinstance(file, io.BufferedReader) and (size := file.seek(0, io.SEEK_END)) > MAX_TEXT_BYTES:
+        raise too_large(f"{size >> 20:,} MiB of text")
+    file.seek(0)
+    raw = file.read(MAX_TEXT_BYTES + 1)
+    if len(raw) > MAX_TEXT_BYTES:
+        raise too_large("more text than that")
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return raw.decode("utf-16")
+    if b"\0" in raw:
+        raise DataError("it is neither text nor a NumPy file: save it as UTF-8 CSV, or as .npy")
+    try:
+        text = raw.decode("utf-8")
+    except UnicodeDecodeError:
+        text = raw.decode("cp1252", errors="replace")  # digits are the same in every such encoding
+    return text.lstrip("\ufeff").rstrip("\x1a")

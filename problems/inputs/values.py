@@ -1,0 +1,168 @@
+"""A point: one set of a problem's inputs, as NumPy arrays and static constants."""
+
+import hashlib
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gradmark.problems.definition import Inputs, Problem
+from gradmark.problems.errors import ProblemError
+from gradmark.problems.inputs import trees
+from gradmark.problems.inputs.to_numpy import Network, is_network, is_tracked, take_apart, to_numpy
+from gradmark.problems.operators import Operator
+
+NumpyArray = NDArray[Any]
+CACHE_LINE = 64
+SEED = "the seed"  # among the inputs, a tangent or a cotangent; no argument can have this name
+_COMPLEX = {"float32": "complex64", "float64": "complex128"}
+
+
+def is_array(leaf: Any) -> bool:
+    return isinstance(leaf, np.ndarray) and leaf.dtype.kind in "fciub"
+
+
+def is_float(leaf: Any) -> bool:
+    return is_array(leaf) and leaf.dtype.kind in "fc"
+
+
+def dtype_for(array: NumpyArray, floats: str) -> str:
+    """What an array becomes in a cell whose dtype is `floats`."""
+    return {"f": floats, "c": _COMPLEX[floats]}.get(array.dtype.kind, array.dtype.name)
+
+
+@dataclass(frozen=True)
+class InputValues:
+    inputs: Inputs
+    wrt: tuple[str, ...]
+    networks: Mapping[str, Network] = field(default_factory=dict)
+    tracked: frozenset[str] = frozenset()  # inputs that the loss may itself differentiate for
+    output_shape: tuple[int, ...] = ()
+
+    @classmethod
+    def make(cls, problem: Problem, params: Mapping[str, Any], seed: int, dtype: str) -> Self:
+        inputs = problem.inputs(np.random.default_rng(seed), **params)
+        if not isinstance(inputs, dict):
+            raise ProblemError(
+                f"the inputs of {problem.name} must be a dict by argument name, "
+                f"such as {{'x': x}}, not {type(inputs).__name__}"
+            )
+        inputs, networks = dict(inputs), {}
+        tracked = [
+            name for name, tree in inputs.items() if any(map(is_tracked, trees.leaves(tree)))
+        ]
+        for name in [name for name, value in inputs.items() if _has_parameters(value)]:
+            networks[name], parts = take_apart(name, inputs[name])
+            inputs |= parts
+        inputs = trees.map_leaves(to_numpy, inputs)
+        for name in problem.wrt:
+            if name not in inputs:
+                raise ProblemError(
+                    f"wrt names {name!r}, but the inputs are {', '.join(inputs)}: name one of them"
+                )
+            inputs[name] = trees.map_leaves(_float_as_array, inputs[name])
+            if not any(map(is_float, trees.leaves(inputs[name]))):
+                raise ProblemError(
+                    f"wrt names {name!r}, which holds no floating-point number to "
+                    f"differentiate for: make it a float array, or name another input"
+                )
+        point = cls(inputs, problem.wrt, networks, frozenset(tracked)).cast(dtype)
+        if not any(array.size for array in point.variables):
+            raise ProblemError("wrt names only empty arrays: give them at least one number")
+        return point
+
+    @property
+    def variables(self) -> list[NumpyArray]:
+        """The float arrays under `wrt`: what a gradient has one array for."""
+        return [leaf for leaf in trees.leaves(self.wrt_trees) if is_float(leaf)]
+
+    @property
+    def wrt_trees(self) -> tuple[trees.Tree, ...]:
+        return tuple(self.inputs[name] for name in self.wrt)
+
+    @property
+    def wrt_tree(self) -> trees.Tree:
+        """How a gradient or a tangent is nested: as the one input, or in a tuple."""
+        return self.wrt_trees if len(self.wrt) > 1 else self.wrt_trees[0]
+
+    @property
+    def seeds(self) -> list[NumpyArray]:
+        return [leaf for leaf in trees.leaves(self.inputs.get(SEED)) if is_float(leaf)]
+
+    def seeded(self, operator: Operator, output_shape: tuple[int, ...], seed: int) -> Self:
+        """With the Gaussian vector that `operator` multiplies, or that a Hessian is checked by."""
+        rng, real = np.random.default_rng([seed, 1]), self.variables[0].real.dtype
+
+        def like(leaf: Any) -> Any:
+            if not is_float(leaf):
+                return leaf
+            parts = rng.normal(size=(2, *leaf.shape))
+            drawn = parts[0] + 1j * parts[1] if leaf.dtype.kind == "c" else parts[0]
+            return _aligned_copy(np.asarray(drawn), leaf.dtype)
+
+        inputs = dict(self.inputs)
+        if operator.seed == "cotangent":
+            inputs[SEED] = like(np.empty(output_shape, real))
+        elif operator.seed == "tangent" or operator.order == 2:
+            inputs[SEED] = trees.map_leaves(like, self.wrt_tree)
+        return replace(self, inputs=inputs, output_shape=output_shape)
+
+    @property
+    def arrays(self) -> list[NumpyArray]:
+        return [leaf for leaf in trees.leaves(self.inputs) if is_array(leaf)]
+
+    def cast(self, dtype: str) -> Self:
+        """A copy that shares no array with this point, its floats in `dtype`."""
+
+        def copy(leaf: Any) -> Any:
+            if not is_array(leaf):
+                return leaf
+            # By name, since an unpickled dtype misses NumPy's fast paths.
+            return _aligned_copy(leaf, np.dtype(dtype_for(leaf, dtype)))
+
+        return replace(self, inputs=trees.map_leaves(copy, self.inputs))
+
+    def without(self, names: Container[str]) -> Self:
+        return replace(self, inputs={k: v for k, v in self.inputs.items() if k not in names})
+
+    def with_variables(self, variables: Sequence[NumpyArray]) -> Self:
+        stream = iter(variables)
+        moved = trees.map_leaves(lambda old: next(stream) if is_float(old) else old, self.wrt_trees)
+        return replace(self, inputs=self.inputs | dict(zip(self.wrt, moved, strict=True)))
+
+    def with_fresh_state(self) -> Self:
+        """With its own copy of what a call may change."""
+        names = [network.state_name for network in self.networks.values()]
+        fresh = {name: trees.map_leaves(np.copy, self.inputs[name]) for name in names}
+        return replace(self, inputs=self.inputs | fresh)
+
+    def digest(self) -> str:
+        """Names the values, so that two runs can tell whether they saw the same inputs."""
+        digest = hashlib.sha256()
+        for leaf in trees.leaves(self.inputs):
+            if is_array(leaf):
+                digest.update(f"{leaf.dtype}{leaf.shape}".encode())
+                digest.update(np.ascontiguousarray(leaf).data)
+            elif isinstance(leaf, str | int | float):
+                digest.update(repr(leaf).encode())
+        return digest.hexdigest()[:16]
+
+
+def _has_parameters(value: Any) -> bool:
+    return is_network(value) and bool(value.state_dict())
+
+
+def _float_as_array(leaf: Any) -> Any:
+    return np.asarray(leaf) if isinstance(leaf, float | complex) else leaf
+
+
+def _aligned_copy(array: NumpyArray, dtype: np.dtype[Any]) -> NumpyArray:
+    """On a cache line, so that no backend's speed depends on where malloc happened to put it."""
+    buffer = np.empty(array.size * dtype.itemsize + CACHE_LINE, np.uint8)
+    offset = -buffer.ctypes.data % CACHE_LINE
+    order: Literal["C", "F"] = "F" if np.isfortran(array) else "C"
+    copy: NumpyArray = np.ndarray(array.shape, dtype, buffer, offset, order=order)
+    copy[...] = array
+    return copy

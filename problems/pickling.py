@@ -1,0 +1,61 @@
+"""Handing a problem that lives in the caller's process, such as a notebook's, to the workers."""
+
+import hashlib
+import os
+import pickle
+import sys
+from pathlib import Path
+
+from gradmark.problems.catalogue import BUILT_IN
+from gradmark.problems.definition import Problem
+from gradmark.problems.errors import ProblemError
+
+PICKLE_FOLDER = "GRADMARK_SHIPPED"  # names the run's private folder
+_PREFIX = "<python> "
+
+
+def source_of(problem: Problem) -> str:
+    built_in = (
+        sys.modules.get(f"gradmark.problems.{problem.name}") if problem.name in BUILT_IN else None
+    )
+    untouched = built_in and all(
+        each.function.__module__ == built_in.__name__
+        for each in (*problem.implementations, *problem.hooks.values())
+    )
+    return problem.name if untouched else _PREFIX + problem.name
+
+
+def is_pickled(source: str) -> bool:
+    return source.startswith(_PREFIX)
+
+
+def pack(problem: Problem, folder: Path) -> None:
+    import cloudpickle
+
+    try:
+        parcel = pickle.dumps(sys.path) + cloudpickle.dumps(problem)
+    except Exception as error:
+        raise ProblemError(
+            f"{problem.name} uses something that cannot be sent to a worker ({error}): "
+            f"make it in the inputs function, or put the problem in a file"
+        ) from error
+    _path(folder, source_of(problem)).write_bytes(parcel)
+
+
+def parcels(folder: Path) -> dict[str, bytes]:
+    """All that was packed into a folder, by file name."""
+    return {path.name: path.read_bytes() for path in folder.glob("problem-*")}
+
+
+def unpack(source: str) -> Problem:
+    path = _path(Path(os.environ[PICKLE_FOLDER]), source)
+    if not path.exists():
+        raise ProblemError("it was defined in a Python process that has ended: run it from there")
+    with path.open("rb") as file:
+        sys.path[:] = dict.fromkeys([*pickle.load(file), *sys.path])
+        problem: Problem = pickle.load(file)
+    return problem
+
+
+def _path(folder: Path, source: str) -> Path:
+    return folder / f"problem-{hashlib.sha256(source.encode()).hexdigest()[:16]}"

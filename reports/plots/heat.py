@@ -1,0 +1,56 @@
+"""The heat map's numbers and colours: each backend's best cell in each group, on a log scale."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gradmark.reports.text import units
+from gradmark.results.record.cell import MEASURED, Cell
+from gradmark.results.statistics.ranking import rank
+
+DECADES = 3  # anything slower than 1,000× takes the last colour
+# Fast is dark and slow is pale, in lightness alone, so that any eye reads it.
+_RAMP = [(8, 58, 112), (96, 166, 212), (178, 212, 234), (226, 237, 246)]
+
+
+@dataclass(frozen=True)
+class Square:
+    text: str
+    cell: Cell  # the one that the text is about
+    slowdown: float | None = None  # only for a ranked cell, so nothing else takes a colour
+    fastest: bool = False
+    failures: Sequence[Cell] = ()
+
+    @property
+    def colours(self) -> tuple[str, str] | None:
+        return None if self.slowdown is None else colours(self.slowdown)
+
+
+def squares(group: Sequence[Cell]) -> dict[str, Square]:
+    places = rank(group)
+    found = {}
+    for backend in dict.fromkeys(cell.identity.backend for cell in group):
+        cells = [cell for cell in group if cell.identity.backend == backend]
+        failures = [cell for cell in cells if cell.status not in MEASURED]
+        failures = list({cell.status: cell for cell in reversed(failures)}.values())
+        passed = sorted((c for c in cells if c.status in MEASURED), key=lambda c: c.time_s or 0)
+        if best := next((each for each in places if each.cell.identity.backend == backend), None):
+            text = units.short_times(best.slowdown)
+            found[backend] = Square(text, best.cell, best.slowdown, best.rank == 1, failures)
+        elif passed and places and passed[0].time_s:
+            text = "~" + units.short_times(passed[0].time_s / places[0].seconds)
+            found[backend] = Square(text, passed[0], failures=failures)
+        else:
+            text = passed[0].status if passed else ""
+            found[backend] = Square(text, (passed or cells)[0], failures=failures)
+    return found
+
+
+def colours(slowdown: float) -> tuple[str, str]:
+    """The background, and a text colour that reads on it."""
+    along = min(math.log10(slowdown) / DECADES, 1.0) * (len(_RAMP) - 1)
+    at = min(int(along), len(_RAMP) - 2)
+    mixed = (
+        round(a + (b - a) * (along - at)) for a, b in zip(_RAMP[at], _RAMP[at + 1], strict=True)
+    )
+    return f"#{bytes(mixed).hex()}", "#ffffff" if along < 0.55 else "#000000"

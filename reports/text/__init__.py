@@ -1,0 +1,1 @@
+"""Tables and sentences, for the terminal and for other text formats."""

@@ -1,0 +1,90 @@
+"""The words for a gate's findings, which the terminal, Markdown, JUnit and HTML all share."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from gradmark.reports.text.labels import assignments_text, distinguishing, setting
+from gradmark.reports.text.units import MISSING
+from gradmark.results.record.cell import Identity
+from gradmark.results.record.comparison import WORST_FIRST, Change, Comparison, ComparisonSet
+
+HEADINGS = ["<verdict", "<cell", "time", "memory", "compile"]
+_MARKS = {"regressed": " ▲", "improved": " ▼", "inconclusive": " ?", "unchanged": "  "}
+
+
+def headline(findings: ComparisonSet) -> str:
+    counts = Counter(each.verdict for each in findings.comparisons)
+    parts = [f"{counts[verdict]} {verdict}" for verdict in WORST_FIRST if counts[verdict]]
+    if not findings.complete:
+        parts.append("and the gate was stopped before its end")
+    elif findings.compared_nothing:
+        parts.append("and nothing was compared" if parts else "nothing was compared")
+    return f"{findings.verdict.capitalize()}: {', '.join(parts)}."
+
+
+def subtitle(findings: ComparisonSet) -> str:
+    return f"{findings.head} ÷ {findings.base}"
+
+
+def caveat(findings: ComparisonSet) -> str:
+    if findings.interleaved:
+        return "Ratios are head ÷ base, with their intervals. ▲ regressed, ▼ improved, ? undecided."
+    return (
+        "Ratios are head ÷ base. ▲ regressed, ▼ improved, ? undecided. Memory and compile counts "
+        "compare well between runs; times drift, and their intervals allow for it."
+    )
+
+
+def change_text(change: Change) -> str:
+    if change.ratio is None or not change.ci:
+        return MISSING + "  "
+    low, high = change.ci[0], change.ci[-1]
+    span = "" if _figure(low) == _figure(high) else f" ({_figure(low)}–{_figure(high)})"
+    return f"{_figure(change.ratio)}{span}{_MARKS[change.verdict]}"
+
+
+def ratio_text(change: Change) -> str:
+    return f"{_figure(change.ratio or 0)}{_MARKS[change.verdict]}"
+
+
+def _figure(ratio: float) -> str:
+    return f"{ratio:.2f}" if ratio < 10 else f"{ratio:.3g}"
+
+
+def names(identities: Sequence[Identity]) -> list[str]:
+    """Each cell's problem, variant and backend, and whatever else tells it from the others."""
+    swept: dict[Identity, str] = {}
+    for problem in {it.problem for it in identities}:
+        its = [it for it in identities if it.problem == problem]
+        swept |= zip(its, distinguishing([{**it.params, **setting(it)} for it in its]), strict=True)
+
+    def title(it: Identity) -> str:
+        variant = "" if it.variant == it.problem else it.variant
+        words = [it.problem, variant, it.backend, swept[it], assignments_text(it.options)]
+        return " ".join(filter(None, words))
+
+    return [title(it) for it in identities]
+
+
+def row(comparison: Comparison, name: str) -> list[str]:
+    """Under HEADINGS."""
+    return [comparison.verdict, name, *map(change_text, comparison.changes.values())]
+
+
+def rows(findings: ComparisonSet) -> list[list[str]]:
+    """Worst first, without the skipped cells."""
+    return [row(each, name) for each, name in named(findings) if each.verdict != "skipped"]
+
+
+def named(findings: ComparisonSet) -> list[tuple[Comparison, str]]:
+    ordered = findings.worst_first
+    return list(zip(ordered, names([each.identity for each in ordered]), strict=True))
+
+
+def reasons(findings: ComparisonSet) -> list[tuple[str, str]]:
+    """Each verdict and reason once, as (verdict, "these cells: reason")."""
+    about: dict[tuple[str, str], list[str]] = {}
+    for each, name in named(findings):
+        if each.reason:
+            about.setdefault((each.verdict, each.reason), []).append(name)
+    return [(verdict, f"{', '.join(cells)}: {why}") for (verdict, why), cells in about.items()]

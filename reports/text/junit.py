@@ -1,0 +1,72 @@
+"""A run or a gate as JUnit XML: a test case for each cell."""
+
+import re
+from collections.abc import Sequence
+from xml.etree import ElementTree
+
+from gradmark.reports.text import changes
+from gradmark.results.exports import cell_id
+from gradmark.results.record.cell import MEASURED, SKIPPED, Cell, Identity
+from gradmark.results.record.comparison import ComparisonSet
+
+_NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+
+
+def cells_junit(cells: Sequence[Cell]) -> str:
+    cases = []
+    for cell in cells:
+        outcome = "failure" if cell.status == "wrong" else "error"
+        if cell.status in (*MEASURED, *SKIPPED):
+            outcome = "" if cell.status == "ok" else "skipped"
+        case = _case(cell.identity, outcome, cell.status, cell.reason)
+        if cell.status == "ok" and cell.time_s:
+            case.set("time", f"{cell.time_s:.9f}")
+        cases.append(case)
+    return _document("gradmark run", cases)
+
+
+def findings_junit(findings: ComparisonSet) -> str:
+    cases = []
+    for each in findings.worst_first:
+        outcome = "" if each.verdict in ("unchanged", "improved") else "skipped"
+        outcome = "failure" if each.fails(findings.strict) else outcome
+        case = _case(each.identity, outcome, each.verdict, each.reason)
+        ElementTree.SubElement(case, "system-out").text = "\n".join(
+            f"{metric}: {changes.change_text(change).strip()}"
+            for metric, change in each.changes.items()
+        )
+        cases.append(case)
+    if findings.verdict == "fail" and not any(case.find("failure") is not None for case in cases):
+        case = ElementTree.Element("testcase", classname="gradmark", name="the gate as a whole")
+        ElementTree.SubElement(case, "failure", message=changes.headline(findings))
+        cases.append(case)
+    return _document("gradmark gate", cases)
+
+
+def _case(it: Identity, outcome: str, label: str, reason: str | None) -> ElementTree.Element:
+    case = ElementTree.Element("testcase", classname=_legal(it.problem), name=_legal(cell_id(it)))
+    if outcome:
+        ElementTree.SubElement(case, outcome, message=_legal(f"{label}: {reason}"))
+    return case
+
+
+def _document(name: str, cases: Sequence[ElementTree.Element]) -> str:
+    counts = {
+        plural: str(sum(case.find(outcome) is not None for case in cases))
+        for plural, outcome in [
+            ("failures", "failure"),
+            ("errors", "error"),
+            ("skipped", "skipped"),
+        ]
+    }
+    root = ElementTree.Element("testsuites")
+    ElementTree.SubElement(root, "testsuite", counts, name=name, tests=str(len(cases))).extend(
+        cases
+    )
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
+
+
+def _legal(text: str) -> str:
+    """XML cannot hold most control characters, even escaped."""
+    return _NOT_XML.sub(lambda found: ascii(found[0])[1:-1], text)

@@ -1,0 +1,62 @@
+"""What a group and a cell are called."""
+
+import unicodedata
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gradmark.results.record.cell import Cell, Identity
+
+
+def plain(text: str) -> str:
+    """A user's text on one line, with nothing in it that a terminal would obey."""
+    return "".join(
+        ascii(each)[1:-1] if unicodedata.category(each) in ("Cc", "Cs") else each
+        for each in " ".join(text.split())
+    )
+
+
+def assignments_text(values: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={value}" for name, value in values.items())
+
+
+def group_title(cell: Cell) -> str:
+    it = cell.identity
+    threads = f"{it.threads} thread{'s' * (it.threads != 1)}"
+    given = {name: value for name, value in cell.defining_params.items() if value is not None}
+    job = f"{it.problem} {assignments_text(given)}".strip()
+    return f"{job}: {it.op}, {it.dtype}, {threads}, {it.device}"
+
+
+def variant_text(cell: Cell, group: Sequence[Cell]) -> str:
+    """The variant, with the options, and with any choice that differs within the group."""
+    it = cell.identity
+    chosen = {
+        name: it.params.get(name)
+        for name in cell.choices
+        if any(other.identity.params.get(name) != it.params.get(name) for other in group)
+    }
+    options = dict(it.options)
+    order = options.pop("order", "")  # it explains itself
+    rivals = {other.identity.variant for other in group if "order" in other.identity.options}
+    variant = "" if order and len(rivals) == 1 else it.variant
+    return " ".join(filter(None, [variant, str(order), assignments_text(chosen | options)]))
+
+
+def cell_name(cell: Cell, group: Sequence[Cell]) -> str:
+    """The backend, and as much more as tells it from the rest of its group."""
+    backend = cell.identity.backend
+    alone = sum(other.identity.backend == backend for other in group) == 1
+    return backend if alone else f"{backend} ({variant_text(cell, group)})"
+
+
+def distinguishing(traits: Sequence[Mapping[str, Any]]) -> list[str]:
+    """For each set of traits, those in which the sets differ."""
+    first = traits[0] if traits else {}
+    varying = {
+        name for each in traits for name in {**first, **each} if each.get(name) != first.get(name)
+    }
+    return [assignments_text({k: v for k, v in each.items() if k in varying}) for each in traits]
+
+
+def setting(it: Identity) -> dict[str, Any]:
+    return {"op": it.op, "dtype": it.dtype, "threads": it.threads, "device": it.device}

@@ -1,0 +1,64 @@
+"""A run or a gate as GitHub's Markdown, for a pull request."""
+
+import re
+from collections.abc import Sequence
+
+from gradmark.reports.text import changes, rows
+from gradmark.reports.text.labels import group_title, plain
+from gradmark.reports.text.summary import answer
+from gradmark.results.record.cell import Cell, groups
+from gradmark.results.record.comparison import ComparisonSet
+
+_ICONS = {"pass": "✅", "fail": "❌", "inconclusive": "❔"}
+_SYNTAX = re.compile(r"[\\`*\[\]|~$!]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= )")
+_ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
+# GitHub makes links, mentions and emoji of these even when they are escaped.
+_LINKED = re.compile(r"@|#|:(?=//|[\w+-]+:)|(?<=www)(?=\.)", re.IGNORECASE)
+
+
+def escape(text: str) -> str:
+    text = _LINKED.sub("\\g<0>\N{WORD JOINER}", plain(text))
+    text = "".join(_ENTITIES.get(each, each) for each in text)
+    return _SYNTAX.sub(r"\\\g<0>", text)
+
+
+def findings_markdown(findings: ComparisonSet) -> str:
+    blocks = [
+        f"### {_ICONS[findings.verdict]} gradmark: {escape(changes.headline(findings))}",
+        escape(changes.subtitle(findings)),
+        _table(changes.HEADINGS, changes.rows(findings)),
+        _bullets(changes.reasons(findings)),
+        _bullets([("differs", line) for line in findings.differences]),
+        changes.caveat(findings),
+    ]
+    return _document(blocks)
+
+
+def cells_markdown(cells: Sequence[Cell], timed: bool) -> str:
+    blocks = []
+    for group in groups(cells):
+        layout = rows.lay_out(group, timed)
+        blocks += [
+            f"### {escape(group_title(group[0]))}",
+            escape(answer(group)),
+            _table(layout.headings, [row.texts for row in layout.rows]),
+            _bullets([(each.label, each.text) for each in rows.remarks(group)]),
+        ]
+    return _document(blocks)
+
+
+def _document(blocks: Sequence[str]) -> str:
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _table(headings: Sequence[str], body: Sequence[Sequence[str]]) -> str:
+    lines = [
+        [heading.removeprefix("<") for heading in headings],
+        ["---" if heading.startswith("<") else "--:" for heading in headings],
+        *([escape(text) for text in row] for row in body),
+    ]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines) if body else ""
+
+
+def _bullets(items: Sequence[tuple[str, str]]) -> str:
+    return "\n".join(f"- **{label}** {escape(text)}" for label, text in items)

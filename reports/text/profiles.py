@@ -1,0 +1,43 @@
+"""A cell's profile as a table."""
+
+from collections.abc import Sequence
+
+from gradmark.reports.text.labels import cell_name
+from gradmark.reports.text.tables import Table
+from gradmark.reports.text.units import MISSING, seconds_text
+from gradmark.results.record.cell import Cell
+from gradmark.results.record.details import ProfileRow
+
+MAX_NAME_LENGTH = 48
+HEADINGS = ["<operation", "<pass", "<line", "count", "total", "min", "max", "mean", "share"]
+
+
+def tables(group: Sequence[Cell], max_rows: int) -> list[Table]:
+    return [_table(cell, group, max_rows) for cell in group if cell.profile]
+
+
+def _table(cell: Cell, group: Sequence[Cell], max_rows: int) -> Table:
+    whole = sum(row.total_s for row in cell.profile) or 1.0
+    rows = [_texts(row, whole) for row in cell.profile[:max_rows]]
+    if rest := cell.profile[max_rows:]:
+        total, count = sum(row.total_s for row in rest), sum(row.count for row in rest)
+        extremes = min(row.min_s for row in rest), max(row.max_s for row in rest)
+        rows.append(_texts(ProfileRow(f"{len(rest)} more", "", "", count, total, *extremes), whole))
+    backward = sum(row.total_s for row in cell.profile if row.phase == "backward")
+    part = "in the sampled passes" if cell.status == "estimated" else "a call"
+    title = f"{cell_name(cell, group)}: {seconds_text(whole)} of operations {part}"
+    return Table(
+        title + f", {backward / whole:.0%} of it backward" * bool(backward), HEADINGS, rows
+    )
+
+
+def _texts(row: ProfileRow, whole: float) -> list[str]:
+    times = row.total_s, row.min_s, row.max_s, row.total_s / (row.count or 1)
+    return [
+        row.name if len(row.name) <= MAX_NAME_LENGTH else row.name[: MAX_NAME_LENGTH - 1] + "…",
+        MISSING if row.phase is None else row.phase,
+        MISSING if row.line is None else row.line,
+        f"{row.count:,.1f}".removesuffix(".0"),
+        *(seconds_text(each, 2) for each in times),
+        f"{row.total_s / whole:.0%}",
+    ]

@@ -1,0 +1,133 @@
+"""A group as rows of text, for whichever medium draws the table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gradmark.reports.text import profiles, units, workloads
+from gradmark.reports.text.labels import cell_name, variant_text
+from gradmark.reports.text.tables import Table
+from gradmark.results.record.cell import MEASURED, SKIPPED, Cell
+from gradmark.results.statistics.ranking import Place, rank
+from gradmark.results.statistics.workloads import running_seconds
+
+# A heading that starts with < is a column of names; the others hold figures.
+TIMED = ["#", "<backend", "<variant", "time", "× best", "÷ func", "memory", "compile", "error"]
+JOB = ["#", "<backend", "<variant", "total", "× best", "compiling", "running", "compiles", "memory"]
+MAX_PROFILE_ROWS = 12
+CHECKED = ["<backend", "<variant", "status", "value", "derivative norm", "error"]
+
+
+@dataclass(frozen=True)
+class Row:
+    cell: Cell
+    place: Place | None
+    texts: list[str]
+
+
+@dataclass(frozen=True)
+class Layout:
+    headings: list[str]
+    rows: list[Row]
+
+
+@dataclass(frozen=True)
+class Remark:
+    label: str  # a status, or "note"
+    text: str
+    cells: list[Cell]
+
+
+def lay_out(group: Sequence[Cell], timed: bool = True) -> Layout:
+    """The ranked cells, fastest first; then estimates, failures, and what did not run."""
+    places = rank(group)
+    ranked = {id(place.cell) for place in places}
+    rest = sorted((cell for cell in group if id(cell) not in ranked), key=_unranked_order)
+    fastest = places[0].seconds if places else None
+    headings, rows = _headings(group, timed), []
+    for cell, place in [*((each.cell, each) for each in places), *((each, None) for each in rest)]:
+        texts = {"#": _rank_text(place), "<backend": cell.identity.backend}
+        texts |= {"<variant": _variant(cell, group), **_figures(cell, fastest)}
+        rows.append(Row(cell, place, [texts.get(heading, units.MISSING) for heading in headings]))
+    return Layout(headings, rows)
+
+
+def _headings(group: Sequence[Cell], timed: bool) -> list[str]:
+    if not timed:
+        return CHECKED
+    if group[0].is_workload:
+        return JOB
+    at = TIMED.index("memory")
+    return [*TIMED[:at], *["roof"] * any(cell.roofline_share for cell in group), *TIMED[at:]]
+
+
+def details(group: Sequence[Cell], max_rows: int = MAX_PROFILE_ROWS) -> list[Table]:
+    """The tables that follow a workload's or a profile's own."""
+    return [
+        *(workloads.tables(group) if group[0].is_workload else []),
+        *profiles.tables(group, max_rows),
+    ]
+
+
+def remarks(group: Sequence[Cell]) -> list[Remark]:
+    """Each reason and note once."""
+    about: dict[tuple[str, str], list[Cell]] = {}
+    for cell in sorted(group, key=_unranked_order):
+        if cell.status != "ok":
+            about.setdefault((cell.status, cell.reason or "no reason is recorded"), []).append(cell)
+    for cell in group:
+        for note in cell.notes:
+            about.setdefault(("note", note), []).append(cell)
+    tried = sum(cell.status not in SKIPPED for cell in group)
+
+    def names(label: str, cells: list[Cell]) -> str:
+        if label not in SKIPPED and len(cells) >= max(3, tried):
+            return "all cells"
+        return ", ".join(cell_name(cell, group) for cell in cells)
+
+    return [
+        Remark(label, f"{names(label, cells)}: {text}", cells)
+        for (label, text), cells in about.items()
+    ]
+
+
+def _variant(cell: Cell, group: Sequence[Cell]) -> str:
+    """A row that stands for a missing rule or version has no variant to name."""
+    missing = cell.status == "unsupported" and cell.startup_s is None
+    return units.MISSING if missing else variant_text(cell, group)
+
+
+def _unranked_order(cell: Cell) -> tuple[bool, bool, float]:
+    return cell.status not in MEASURED, cell.status in SKIPPED, cell.time_s or 0.0
+
+
+def _rank_text(place: Place | None) -> str:
+    return f"{'=' * place.tied}{place.rank}" if place else ""
+
+
+def _figures(cell: Cell, fastest: float | None) -> dict[str, str]:
+    """By heading."""
+    checked = {
+        **dict.fromkeys(["status", "time", "total"], str(cell.status)),
+        "value": units.exact_text(cell.value),
+        "derivative norm": units.exact_text(cell.derivative_norm),
+        "error": units.error_text(cell.rel_error),
+    }
+    if cell.status not in MEASURED or not (cell.time_s and cell.time_ci_s):
+        return checked
+    about = "~" * (cell.status == "estimated")
+    time = f"{units.seconds_text(cell.time_s)} {units.margin_text(cell.time_s, cell.time_ci_s):>4}"
+    coarse = about or "~" * (cell.memory_method == "rss (coarse)")
+    return checked | {
+        **dict.fromkeys(["time", "total"], about + time),
+        "× best": about + _ratio(cell.time_s / fastest) if fastest else units.MISSING,
+        "÷ func": about + _ratio(cell.cost_ratio) if cell.cost_ratio else units.MISSING,
+        "roof": about * bool(cell.roofline) + units.share_text(cell.roofline_share),
+        "memory": coarse + units.bytes_text(cell.peak_bytes),
+        **dict.fromkeys(["compile", "compiling"], units.seconds_text(cell.compile_s, 2)),
+        "running": units.seconds_text(running_seconds(cell), 2),
+        "compiles": units.exact_text(cell.compiles),
+    }
+
+
+def _ratio(ratio: float) -> str:
+    return units.number_text(ratio) if ratio < 1e6 else f"{ratio:.1e}".replace("e+0", "e")

@@ -1,0 +1,106 @@
+"""A group's answer, in a sentence or two."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from gradmark.reports.text.labels import cell_name
+from gradmark.reports.text.units import bytes_text, count_text, seconds_text, times_text
+from gradmark.results.record.cell import MEASURED, SKIPPED, Cell
+from gradmark.results.statistics.ranking import Place, break_even, rank
+
+MAX_NAMED = 2
+NOTICEABLE_S = 0.1
+
+
+def answer(group: Sequence[Cell]) -> str:
+    places = rank(group)
+    if not places:
+        return _without_ranking(group)
+    automatic = rank(cell for cell in group if cell.mode != "rule")
+    first = f"Fastest: {_leaders(places, group)}, at {_pace(places[0])}"
+    if len(places) == 1:
+        first = f"Only {_leaders(places, group)} is ranked, at {_pace(places[0])}"
+    contests = [places]
+    if automatic and automatic[0].cell is not places[0].cell:
+        contests.append(automatic)
+        place = next(each for each in places if each.cell is automatic[0].cell)
+        named = cell_name(place.cell, group)
+        if place.rank > 1:
+            named = f"{_leaders(automatic, group)}, at {times_text(place.slowdown)} that time"
+        first += f"; the fastest AD backend is {named}"
+    elif automatic and len(automatic) < len(places):
+        first += ", which is also the fastest AD backend"
+    return f"{first}.{'' if group[0].is_workload else _compiling(contests, group)}"
+
+
+def advice(group: Sequence[Cell]) -> tuple[str, str]:
+    """What to use; then by how much it wins, and what it costs."""
+    places = rank(group)
+    if not places:
+        reasons = [cell.reason for cell in group if cell.status not in (*MEASURED, *SKIPPED)]
+        commonest = Counter(filter(None, reasons)).most_common(1)
+        return _without_ranking(group), "".join(f"Why: {reason}." for reason, _ in commonest)
+    winner = places[0]
+    sentence = f"It takes {_pace(winner)}{_ties(places, group)}"
+    if rival := next((place for place in places if place.rank > 1), None):
+        sentence += f", {times_text(rival.slowdown)} as fast as {cell_name(rival.cell, group)}"
+    sentence += f"{_costs(winner.cell)}."
+    automatic = next((place for place in places if place.cell.mode != "rule"), None)
+    if automatic and automatic is not winner:
+        pace = "as fast" if automatic.rank == 1 else f"{times_text(automatic.slowdown)} the time"
+        name = cell_name(automatic.cell, group)
+        sentence += f" Without a hand-written rule, use {name}: {pace}{_costs(automatic.cell)}."
+    return f"Use {cell_name(winner.cell, group)}.", sentence
+
+
+def _pace(place: Place) -> str:
+    unit = "for the whole job" if place.cell.is_workload else "a call"
+    return f"{seconds_text(place.seconds)} {unit}"
+
+
+def _costs(cell: Cell) -> str:
+    costs = [] if cell.peak_bytes is None else [f"{bytes_text(cell.peak_bytes)} of memory"]
+    if cell.compiles or (cell.compile_s or 0) > NOTICEABLE_S:
+        costs.append(f"{seconds_text(cell.compile_s, 2)} of compiling")
+    elif cell.compile_s is not None:
+        costs.append("no compiling")
+    return f", with {' and '.join(costs)}" if costs else ""
+
+
+def _leaders(places: Sequence[Place], group: Sequence[Cell]) -> str:
+    return cell_name(places[0].cell, group) + _ties(places, group)
+
+
+def _ties(places: Sequence[Place], group: Sequence[Cell]) -> str:
+    tied = [cell_name(place.cell, group) for place in places[1:] if place.rank == 1]
+    names = f"{len(tied)} others" if len(tied) > MAX_NAMED else " and ".join(tied)
+    return f", tied with {names}" if tied else ""
+
+
+def _compiling(contests: Sequence[Sequence[Place]], group: Sequence[Cell]) -> str:
+    clauses = [
+        f"after {_calls(point.calls)} for {cell_name(places[0].cell, group)} "
+        f"against {cell_name(point.rival, group)}"
+        for places in contests
+        if (point := break_even(places))
+    ]
+    if clauses:
+        return f" Compiling pays {', and '.join(clauses)}."
+    winner = contests[0][0].cell
+    compiling = [place for place in contests[0] if place.cell.compiles]
+    if compiling and not winner.compiles and compiling[0].rank > 1:
+        return " Compiling never pays here."
+    return ""
+
+
+def _calls(count: int) -> str:
+    return f"{'about ' * (count >= 100)}{count_text(count)} call{'s' * (count != 1)}"
+
+
+def _without_ranking(group: Sequence[Cell]) -> str:
+    passed = [cell for cell in group if cell.status in MEASURED]
+    if not passed:
+        return "No cell gave a checked result."
+    if any(cell.time_s for cell in passed):
+        return "Nothing is ranked, as there are only estimates."
+    return f"{len(passed)} of {len(group)} cells passed the check."

@@ -1,0 +1,76 @@
+"""The words for a sweep."""
+
+from dataclasses import replace
+
+from gradmark.reports.text.labels import cell_name, group_title, variant_text
+from gradmark.reports.text.units import MISSING, number_text
+from gradmark.results.record.cell import Cell
+from gradmark.results.statistics import scaling
+from gradmark.results.statistics.scaling import Curve, Sweep
+
+MAX_HOSTS = 3
+HEADINGS = [
+    "<backend",
+    "<variant",
+    "time exponent",
+    "at the last step",
+    "memory exponent",
+    "sizes fitted",
+]
+
+
+def title(sweep: Sweep) -> str:
+    cell, sizes = sweep.curves[0].cell, sweep.sizes
+    params = {**cell.identity.params, sweep.parameter: f"{sizes[0]}…{sizes[-1]}"}
+    text = group_title(replace(cell, identity=replace(cell.identity, params=params)))
+    if len(sweep.hosts) > MAX_HOSTS:
+        return f"{text}, on {len(sweep.hosts)} like hosts"
+    return f"{text}, on {' and '.join(sweep.hosts)}" if sweep.hosts else text
+
+
+def peers(sweep: Sweep) -> list[Cell]:
+    return [curve.cell for curve in sweep.curves]
+
+
+def fitted(sweep: Sweep) -> list[Curve]:
+    """The curves that have an exponent, fastest at the largest size first."""
+
+    def finish(curve: Curve) -> tuple[float, float]:
+        size, seconds = max(curve.values(scaling.seconds).items())
+        return -size, seconds
+
+    return sorted((c for c in sweep.curves if c.exponent(scaling.seconds) is not None), key=finish)
+
+
+def rows(sweep: Sweep) -> list[list[str]]:
+    return [
+        [
+            curve.cell.identity.backend,
+            variant_text(curve.cell, peers(sweep)),
+            "~" * curve.estimated + _exponent(curve.exponent(scaling.seconds)),
+            "~" * curve.estimated + _exponent(curve.exponent(scaling.seconds, largest=2)),
+            _exponent(curve.exponent(scaling.memory)),
+            str(len(curve.values(scaling.seconds))),
+        ]
+        for curve in fitted(sweep)
+    ]
+
+
+def flips_text(sweep: Sweep) -> str:
+    group = peers(sweep)
+    sentences = [
+        f"{'Among the AD backends, ' * flip.among_ad}{cell_name(flip.after, group)} overtakes "
+        f"{cell_name(flip.before, group)} near {sweep.parameter}={size_text(flip.size)}."
+        for flip in sweep.flips
+    ]
+    return " ".join(sentences) or "The lead does not change hands over this range." * (
+        len(group) > 1
+    )
+
+
+def size_text(size: float) -> str:
+    return number_text(size, 2)
+
+
+def _exponent(exponent: float | None) -> str:
+    return MISSING if exponent is None else f"{exponent:z.2f}"

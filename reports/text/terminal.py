@@ -1,0 +1,83 @@
+"""Groups and a gate's findings as tables of at most 100 columns."""
+
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.text import Text
+
+from gradmark.reports.text import changes, rows, sweeps
+from gradmark.reports.text.columns import table
+from gradmark.reports.text.labels import group_title, plain
+from gradmark.reports.text.summary import answer
+from gradmark.results.record.cell import Cell, groups
+from gradmark.results.record.comparison import ComparisonSet
+from gradmark.results.record.run import Run
+from gradmark.results.statistics import scaling
+
+# For statuses and verdicts; any other is dim.
+_STYLES = {
+    **dict.fromkeys(["ok", "unchanged"], ""),
+    **dict.fromkeys(["improved", "pass"], "green"),
+    **dict.fromkeys(["timeout", "oom", "inconclusive"], "yellow"),
+    **dict.fromkeys(["wrong", "error", "crashed", "regressed", "broken", "fail"], "red"),
+}
+
+
+def print_group(
+    console: Console, group: Sequence[Cell], timed: bool = True, host: bool = False
+) -> None:
+    layout = rows.lay_out(group, timed)
+    styles = [
+        "bold green" if row.place and row.place.rank == 1 else _style(row.cell.status)
+        for row in layout.rows
+    ]
+    console.print(Text(plain(group_title(group[0]) + f", on {group[0].host}" * host), style="bold"))
+    console.print(table(layout.headings, [row.texts for row in layout.rows], styles, console.width))
+    console.print(Text(plain(answer(group))))
+    _print_remarks(console, [(each.label, each.text) for each in rows.remarks(group)])
+    for each in rows.details(group):
+        console.print(Text(f"\n{plain(each.title)}", style="bold"))
+        console.print(table(each.headings, each.rows, [""] * len(each.rows), console.width))
+    console.print()
+
+
+def print_run(console: Console, run: Run) -> None:
+    if findings := run.findings:
+        print_findings(console, findings)
+        return
+    several = run.has_several_hosts
+    for group in groups(run.cells):
+        print_group(console, group, run.timed, several)
+    for sweep in scaling.sweeps(run.cells):
+        print_sweep(console, sweep)
+
+
+def print_sweep(console: Console, sweep: scaling.Sweep) -> None:
+    body = sweeps.rows(sweep)
+    console.print(Text(plain(sweeps.title(sweep)), style="bold"))
+    console.print(table(sweeps.HEADINGS, body, [""] * len(body), console.width))
+    growth = f"An exponent p means growth like {sweep.parameter}^p."
+    console.print(Text(plain(f"{growth} {sweeps.flips_text(sweep)}")))
+    console.print()
+
+
+def print_findings(console: Console, findings: ComparisonSet) -> None:
+    console.print(Text(plain(changes.subtitle(findings)), style="bold"))
+    if body := changes.rows(findings):
+        styles = [_style(row[0]) for row in body]
+        console.print(table(changes.HEADINGS, body, styles, console.width))
+        console.print(Text(changes.caveat(findings), style="dim"))
+    _print_remarks(console, changes.reasons(findings))
+    _print_remarks(console, [("differs", line) for line in findings.differences])
+    console.print(Text(changes.headline(findings), style=f"bold {_style(findings.verdict)}"))
+
+
+def _style(label: str) -> str:
+    return _STYLES.get(label, "dim")
+
+
+def _print_remarks(console: Console, remarks: Sequence[tuple[str, str]]) -> None:
+    for label, text in remarks:
+        line = Text.assemble((f"{label}: ", _style(label)), plain(text))
+        console.print(Padding(line, (0, 0, 0, 2), expand=False))

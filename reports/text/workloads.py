@@ -1,0 +1,95 @@
+"""The words and the tables for a workload."""
+
+from collections.abc import Sequence
+
+from gradmark.reports.text import units
+from gradmark.reports.text.labels import assignments_text, cell_name, variant_text
+from gradmark.reports.text.tables import Table
+from gradmark.results.record.cell import Cell
+from gradmark.results.statistics import workloads
+from gradmark.results.statistics.ranking import Place, rank
+
+MAX_OUTPUTS = 4
+MAX_NAMED = 2
+
+
+def tables(group: Sequence[Cell]) -> list[Table]:
+    cells = [place.cell for place in rank(group)]
+    found = [*_outputs(cells, group), _recompilations(cells, group), _contests(cells)]
+    return [table for table in found if table.rows]
+
+
+def _outputs(cells: Sequence[Cell], group: Sequence[Cell]) -> list[Table]:
+    names = list(dict.fromkeys(name for cell in cells for name in cell.outputs or {}))
+    parts = [names[at : at + MAX_OUTPUTS] for at in range(0, len(names), MAX_OUTPUTS)]
+
+    def rows(part: list[str]) -> list[list[str]]:
+        figures = [
+            [units.exact_text((c.outputs or {}).get(name), 6) for name in part] for c in cells
+        ]
+        if len(cells) > 1 and all(each == figures[0] for each in figures):
+            return [["all cells", "", *figures[0]]]
+        return [
+            [cell.identity.backend, variant_text(cell, group), *each]
+            for cell, each in zip(cells, figures, strict=True)
+        ]
+
+    return [
+        Table("Outputs", ["<backend", "<variant", *(name.lstrip("<") for name in part)], rows(part))
+        for part in parts
+    ]
+
+
+def _recompilations(cells: Sequence[Cell], group: Sequence[Cell]) -> Table:
+    found: dict[tuple[int, str], list[Cell]] = {}
+    for cell in cells:
+        for each in cell.compilations:
+            if each.call > 1:
+                found.setdefault((each.call, each.cause), []).append(cell)
+
+    def whose(some: list[Cell]) -> str:
+        if len(some) > MAX_NAMED:
+            return f"{len(some)} cells"
+        return ", ".join(cell_name(cell, group) for cell in some)
+
+    rows = [[str(call), cause, whose(some)] for (call, cause), some in sorted(found.items())]
+    return Table("Recompilations", ["call", "<cause", "<in"], rows)
+
+
+def _contests(cells: Sequence[Cell]) -> Table:
+    """For each choice or option, the cells that differ in it alone: the best against each other."""
+    rivals: dict[tuple[str, str], list[Cell]] = {}
+    for cell in cells:
+        for name in _ways(cell):
+            rest = {k: v for k, v in _ways(cell).items() if k != name}
+            variant = cell.identity.variant * _has_siblings(cell, cells)
+            whose = f"{cell.identity.backend} {variant} {assignments_text(rest)}"
+            rivals.setdefault((whose, name), []).append(cell)
+    rows = []
+    for (whose, name), some in sorted(rivals.items(), key=lambda item: item[0][::-1]):
+        first, *others = rank(some)
+        for other in others:
+            texts = (f"{name}={_ways(each.cell)[name]}" for each in (first, other))
+            rows.append([whose, *texts, *_margin(first, other)])
+    return Table("Which way wins", ["<on", "<quickest", "<against", "by", "<ahead"], rows)
+
+
+def _ways(cell: Cell) -> dict[str, object]:
+    return {name: cell.identity.params.get(name) for name in cell.choices} | {
+        **cell.identity.options
+    }
+
+
+def _has_siblings(cell: Cell, cells: Sequence[Cell]) -> bool:
+    it = cell.identity
+    return any(c.identity.backend == it.backend and c.identity.variant != it.variant for c in cells)
+
+
+def _margin(first: Place, other: Place) -> list[str]:
+    if other.rank == first.rank:
+        return ["tied", ""]
+    lead = workloads.lead(first.cell, other.cell)
+    ahead = f"from call {lead.since}" if lead else ""
+    if lead and lead.until:
+        ahead += f" to ~{units.count_text(lead.until)}"
+    return [units.times_text(other.slowdown), ahead]

@@ -1,0 +1,1 @@
+"""A base against a head: which cells match, and the verdict on each pair."""

@@ -1,0 +1,93 @@
+"""Two stored runs, compared as far as runs made at different times can be."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gradmark.results.compare import matching, verdicts
+from gradmark.results.compare.thresholds import Policy, Threshold, Thresholds
+from gradmark.results.record.cell import Cell
+from gradmark.results.record.comparison import (
+    Change,
+    ChangeVerdict,
+    Comparison,
+    ComparisonSet,
+    Metric,
+)
+from gradmark.results.record.environments import differences, same_hardware
+from gradmark.results.record.run import Run
+
+# By what factor the same code may differ between two runs, beyond each run's own interval.
+DRIFT: Mapping[Metric, float] = {"time": 1.4, "memory": 1.01, "compile": 2.0}
+
+
+def compare_runs(base: Run, head: Run, policy: Policy, strict: bool = False) -> ComparisonSet:
+    old, new = ({cell.identity: cell for cell in run.head_cells} for run in (base, head))
+    defaults = matching.defaults_of(base.problems, head.problems)
+    comparisons, differing = [], []
+    for was, now in matching.match(list(old), list(new), defaults):
+        before, after = old.get(was) if was else None, new.get(now) if now else None
+        if comparison := verdicts.without_numbers(before, after):
+            comparisons.append(comparison)
+        elif before and after:
+            places = base.environment_of(before), head.environment_of(after)
+            comparisons.append(_compare(before, after, places, policy(after)))
+    for one in base.head_environments:
+        differing += [line for other in head.head_environments for line in differences(one, other)]
+    return ComparisonSet(
+        comparisons,
+        base=str(base.path),
+        head=str(head.path),
+        differences=list(dict.fromkeys(differing)),
+        strict=strict,
+        interleaved=False,
+    )
+
+
+def _compare(
+    base: Cell, head: Cell, places: Sequence[Mapping[str, Any]], thresholds: Thresholds
+) -> Comparison:
+    alike = same_hardware(*places)
+    one_measurement = (
+        bool(base.samples) and base.samples == head.samples and base.time_s == head.time_s
+    )
+    doubt = {metric: 0.0 if one_measurement else math.log(DRIFT[metric]) for metric in DRIFT}
+    if doubt["time"]:
+        doubt["time"] = math.hypot(doubt["time"], _log_margin(base), _log_margin(head))
+    same_meter = base.memory_method == head.memory_method == "memray"
+    figures: dict[Metric, tuple[float | None, float | None, bool]] = {
+        "time": (base.time_s, head.time_s, alike),
+        "memory": (base.peak_bytes, head.peak_bytes, same_meter),
+        "compile": (base.compile_s, head.compile_s, alike),
+    }
+    changes = {
+        metric: _change(old, new, doubt[metric], thresholds[metric], comparable)
+        for metric, (old, new, comparable) in figures.items()
+    }
+    comparison = verdicts.with_numbers(base, head, changes)
+    why = "within the drift between two runs" if alike else "measured on different machines"
+    verdicts.explain_undecided(comparison, f"{why}; `bench gate` can tell")
+    comparison.processes = min(len(base.samples), len(head.samples))
+    if not comparison.compared:
+        comparison.reason = "a run of `bench check` has no figures to compare: use `bench run`"
+    return comparison
+
+
+def _change(
+    old: float | None, new: float | None, doubt: float, threshold: Threshold, comparable: bool
+) -> Change:
+    if old is None or new is None:
+        return Change()
+    ratio = threshold.resolved(new) / threshold.resolved(old)
+    low, high = ratio / math.exp(doubt), ratio * math.exp(doubt)
+    limit = threshold.limit(threshold.resolved(old))
+    verdict: ChangeVerdict = "inconclusive"
+    if comparable and low > limit:
+        verdict = "regressed"
+    elif comparable and high < limit:
+        verdict = "improved" if high < 1 / limit else "unchanged"
+    return Change(verdict, ratio, [low, high], limit, old, new)
+
+
+def _log_margin(cell: Cell) -> float:
+    return math.log(cell.time_ci_s[-1] / cell.time_s) if cell.time_s and cell.time_ci_s else 0.0

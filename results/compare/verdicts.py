@@ -1,0 +1,91 @@
+"""From a cell's two sides, and the changes in its metrics, to its verdict and the reason."""
+
+import math
+from collections.abc import Mapping
+
+from gradmark.results.record.cell import MEASURED, SKIPPED, Cell
+from gradmark.results.record.comparison import WORST_FIRST, Change, Comparison, Metric
+
+ESTIMATE_DOUBT = 2.0
+SAME_VALUE = {"float64": 1e-7, "float32": 2e-3}
+
+
+def without_numbers(base: Cell | None, head: Cell | None) -> Comparison | None:
+    """The verdict where the sides' statuses settle it; None where both are `ok`."""
+    if head is None:
+        assert base
+        return Comparison(base.identity, "removed", "only the base has it")
+    verdict = Comparison(head.identity, "new", head_status=head.status)
+    failure = f"{head.status}: {head.reason}"
+    if base and base.status in MEASURED and head.status not in MEASURED:
+        verdict.verdict, verdict.reason = "broken", f"it worked in the base, and now is {failure}"
+    elif head.status in SKIPPED:
+        verdict.verdict, verdict.reason = "skipped", failure
+    elif base is None:
+        verdict.reason = "only the head has it" if head.status in MEASURED else failure
+    elif head.status not in MEASURED:
+        verdict.verdict, verdict.reason = "inconclusive", f"it fails on both sides; {failure}"
+    elif base.status not in MEASURED:
+        # A base that cannot run may only lack a file, and must not switch the gate off unseen.
+        verdict.verdict = "inconclusive" if base.status in ("error", "crashed") else "new"
+        verdict.reason = f"in the base it is {base.status}: {base.reason}"
+    elif base.status == head.status == "estimated":
+        verdict.verdict, verdict.reason = "skipped", "an estimate is never gated"
+    elif head.status == "estimated" and _far_slower(base, head):
+        verdict.verdict = "regressed"
+        verdict.reason = "it has become too slow to run whole, and by far"
+    elif base.status != head.status:
+        side = "base" if base.status == "estimated" else "head"
+        verdict.verdict = "inconclusive"
+        verdict.reason = (
+            f"only the {side} was too slow to run whole, and an estimate is never gated"
+        )
+    else:
+        return None
+    return verdict
+
+
+def _far_slower(base: Cell, head: Cell) -> bool:
+    """Beyond anything that scaling an estimate up could explain."""
+    return bool(base.time_s and head.time_s and head.time_s > ESTIMATE_DOUBT * base.time_s)
+
+
+def with_numbers(base: Cell, head: Cell, changes: Mapping[Metric, Change]) -> Comparison:
+    comparison = Comparison(head.identity, "unchanged", head_status=head.status)
+    comparison.time, comparison.memory = changes["time"], changes["memory"]
+    comparison.compile = changes["compile"]
+    reasons = [
+        f"{metric} rose by {change.ratio - 1:.1%} (the threshold is {change.limit - 1:.0%})"
+        for metric, change in changes.items()
+        if change.verdict == "regressed" and change.ratio and change.limit
+    ]
+    if None not in (base.compiles, head.compiles) and (head.compiles or 0) > (base.compiles or 0):
+        comparison.compile.verdict = "regressed"
+        reasons.append(f"it makes {head.compiles} compilations, and made {base.compiles}")
+    comparison.verdict = min((each.verdict for each in changes.values()), key=WORST_FIRST.index)
+    comparison.reason = "; ".join([*reasons, *_other_work(base, head)]) or None
+    return comparison
+
+
+def explain_undecided(comparison: Comparison, why: str) -> None:
+    if comparison.verdict == "inconclusive" and comparison.compared:
+        names = [
+            name for name, each in comparison.changes.items() if each.verdict == "inconclusive"
+        ]
+        undecided = f"{' and '.join(names)} undecided: {why}"
+        comparison.reason = "; ".join(filter(None, [undecided, comparison.reason]))
+
+
+def _other_work(base: Cell, head: Cell) -> list[str]:
+    notes = []
+    if base.inputs_digest != head.inputs_digest:
+        notes.append("the two sides have different inputs")
+    tolerance = SAME_VALUE.get(head.identity.dtype, 0.0)
+    for what, old, new in [
+        ("loss", base.value, head.value),
+        ("derivative's norm", base.derivative_norm, head.derivative_norm),
+    ]:
+        if old is not None and new is not None and not math.isclose(old, new, rel_tol=tolerance):
+            differing = f"the {what} was {old:.9g} and is {new:.9g}"
+            return [*notes, f"the two sides compute different values: {differing}"]
+    return notes

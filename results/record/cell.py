@@ -1,0 +1,146 @@
+"""A cell: what was measured, and what came of it."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, Literal, Self
+
+from gradmark.results.record.details import Artifact, Compilation, ProfileRow
+
+Status = Literal[
+    "ok", "estimated", "wrong", "unsupported", "unavailable", "timeout", "oom", "crashed", "error"
+]
+MEASURED: tuple[Status, ...] = ("ok", "estimated")
+SKIPPED: tuple[Status, ...] = ("unsupported", "unavailable")
+FINDINGS: tuple[Status, ...] = ("wrong", "error", "crashed")
+_DETAILS = {"compilations": Compilation, "profile": ProfileRow}
+
+
+def canonical(value: Any) -> str:
+    """Text that is equal where the JSON values are, for use as a key."""
+    return json.dumps(value, sort_keys=True)
+
+
+def known_fields(kind: Any, data: Mapping[str, Any]) -> dict[str, Any]:
+    """Of a record's line, what a dataclass has a field for: later versions may write more."""
+    return {each.name: data[each.name] for each in fields(kind) if each.name in data}
+
+
+@dataclass(frozen=True)
+class Identity:
+    problem: str
+    variant: str
+    params: Mapping[str, Any]
+    op: str
+    backend: str
+    options: Mapping[str, Any]
+    dtype: str
+    threads: int
+    device: str
+
+    @property
+    def key(self) -> str:
+        return canonical(vars(self))
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+
+@dataclass
+class Cell:
+    """None stands for what could not be measured. The manual explains each field."""
+
+    identity: Identity
+    family: str
+    mode: str
+    choices: list[str] = field(default_factory=list)
+    status: Status = "ok"
+    reason: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+    race: int | None = None
+    side: str | None = None
+    host: str | None = None
+    environment: str | None = None
+    likeness: str | None = None  # equal for hosts with the same hardware, libraries and settings
+    inputs_digest: str | None = None
+
+    value: float | None = None
+    derivative_norm: float | None = None
+    rel_error: float | None = None
+
+    time_s: float | None = None
+    time_ci_s: list[float] | None = None
+    samples: list[list[float]] = field(default_factory=list)
+    sample_means: list[list[float]] = field(default_factory=list)
+    sample_rounds: list[list[int]] = field(default_factory=list)
+    uneven: bool = False  # some calls do far more work than others, so the time is their mean
+    value_time_s: float | None = None
+    cpu_share: float | None = None
+    page_faults: float | None = None
+
+    startup_s: float | None = None
+    compile_s: float | None = None
+    compiles: int | None = None
+    peak_bytes: int | None = None
+    memory_method: str | None = None
+    roofline: dict[str, float] | None = None  # the least flops and bytes, and the machine's rates
+
+    outputs: dict[str, float] | None = None
+    calls: int | None = None
+    compilations: list[Compilation] = field(default_factory=list)
+    timeline: list[list[float]] = field(default_factory=list)
+    profile: list[ProfileRow] = field(default_factory=list)
+    arrays: dict[str, Artifact] = field(default_factory=dict, repr=False)  # lines of their own
+
+    @property
+    def is_workload(self) -> bool:
+        """Whether its time is that of a whole workload, and not of one call."""
+        return self.identity.op == "workload"
+
+    @property
+    def roofline_share(self) -> float | None:
+        """The least time that the machine allows, as a share of the cell's."""
+        roofline = self.roofline or {}
+        rates = {work: roofline.get(f"{work}_per_s") for work in ("flops", "bytes")}
+        times = [roofline.get(work, 0.0) / rate for work, rate in rates.items() if rate]
+        return max(times) / self.time_s if times and self.time_s else None
+
+    @property
+    def defining_params(self) -> dict[str, Any]:
+        """The parameters that change what is computed, and not only how."""
+        return {k: v for k, v in self.identity.params.items() if k not in self.choices}
+
+    @property
+    def group(self) -> str:
+        """Equal for the cells that are ranked against each other."""
+        it = self.identity
+        return canonical(
+            [it.problem, self.defining_params, it.op, it.dtype, it.threads, it.device, self.side]
+        )
+
+    @property
+    def cost_ratio(self) -> float | None:
+        """Derivative ÷ function."""
+        return self.time_s / self.value_time_s if self.time_s and self.value_time_s else None
+
+    def to_json(self) -> dict[str, Any]:
+        data = {**vars(self.identity), **vars(self)}
+        del data["identity"], data["arrays"]
+        return data | {name: [*map(asdict, data[name])] for name in _DETAILS}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        known = known_fields(cls, data)
+        known["identity"] = Identity(**known_fields(Identity, data))
+        known.pop("arrays", None)
+        for name, kind in _DETAILS.items():
+            known[name] = [kind(**known_fields(kind, each)) for each in known.get(name, [])]
+        return cls(**known)
+
+
+def groups(cells: Iterable[Cell]) -> list[list[Cell]]:
+    found: dict[str, list[Cell]] = {}
+    for cell in cells:
+        found.setdefault(cell.group, []).append(cell)
+    return list(found.values())

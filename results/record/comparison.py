@@ -1,0 +1,111 @@
+"""A comparison: one cell in a base and in a head, and what changed between them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, Self
+
+from gradmark.results.record.cell import FINDINGS, Identity, Status, known_fields
+
+Metric = Literal["time", "memory", "compile"]
+METRICS: tuple[Metric, ...] = ("time", "memory", "compile")
+
+ChangeVerdict = Literal["regressed", "improved", "unchanged", "inconclusive"]
+Verdict = Literal[ChangeVerdict, "broken", "new", "removed", "skipped"]
+Outcome = Literal["pass", "fail", "inconclusive"]
+WORST_FIRST: tuple[Verdict, ...] = (
+    *("broken", "regressed", "inconclusive", "new", "removed", "improved", "unchanged", "skipped"),
+)
+
+
+@dataclass
+class Change:
+    """Of one metric. `ratio` is head ÷ base, and `limit` the ratio beyond which it regresses."""
+
+    verdict: ChangeVerdict = "inconclusive"
+    ratio: float | None = None
+    ci: list[float] | None = None
+    limit: float | None = None
+    base: float | None = None
+    head: float | None = None
+
+
+@dataclass
+class Comparison:
+    identity: Identity
+    verdict: Verdict
+    reason: str | None = None
+    time: Change = field(default_factory=Change)
+    memory: Change = field(default_factory=Change)
+    compile: Change = field(default_factory=Change)
+    head_status: Status | None = None
+    processes: int = 0  # a side
+
+    @property
+    def changes(self) -> dict[Metric, Change]:
+        return {"time": self.time, "memory": self.memory, "compile": self.compile}
+
+    @property
+    def compared(self) -> bool:
+        return any(change.ratio is not None for change in self.changes.values())
+
+    def fails(self, strict: bool = False) -> bool:
+        if self.verdict == "inconclusive" and strict:
+            return True
+        return self.verdict in ("regressed", "broken") or self.head_status in FINDINGS
+
+    def to_json(self) -> dict[str, Any]:
+        data = asdict(self)
+        return {**data.pop("identity"), **data}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        nested: dict[str, Any] = {
+            name: Change(**known_fields(Change, data[name])) for name in METRICS
+        }
+        nested["identity"] = Identity(**known_fields(Identity, data))
+        return cls(**known_fields(cls, data) | nested)
+
+
+@dataclass(frozen=True)
+class ComparisonSet:
+    """All the comparisons of a gate, or of two stored runs."""
+
+    comparisons: Sequence[Comparison]
+    base: str
+    head: str
+    differences: Sequence[str] = ()  # in machine, libraries and settings
+    strict: bool = False
+    complete: bool = True
+    interleaved: bool = True
+
+    @property
+    def compared_nothing(self) -> bool:
+        return not any(each.compared for each in self.comparisons)
+
+    @property
+    def verdict(self) -> Outcome:
+        if self.compared_nothing or not self.complete:
+            return "fail"
+        if any(each.fails(self.strict) for each in self.comparisons):
+            return "fail"
+        undecided = any(each.verdict == "inconclusive" for each in self.comparisons)
+        return "inconclusive" if undecided else "pass"
+
+    @property
+    def worst_first(self) -> list[Comparison]:
+        def badness(each: Comparison) -> tuple[bool, int, float]:
+            excess = [c.ratio / c.limit for c in each.changes.values() if c.ratio and c.limit]
+            return not each.fails(), WORST_FIRST.index(each.verdict), -max(excess, default=0)
+
+        return sorted(self.comparisons, key=badness)
+
+    def to_json(self) -> dict[str, Any]:
+        cells = [each.to_json() for each in self.worst_first]
+        return {
+            "verdict": self.verdict,
+            "base": self.base,
+            "head": self.head,
+            "differences": list(self.differences),
+            "cells": [cell for cell in cells if cell["verdict"] != "skipped"],
+            "skipped": [cell for cell in cells if cell["verdict"] == "skipped"],
+        }

@@ -1,0 +1,93 @@
+"""A run: everything that one record holds."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from gradmark.results.record.cell import FINDINGS, MEASURED, Cell
+from gradmark.results.record.comparison import Comparison, ComparisonSet
+
+
+@dataclass
+class Run:
+    path: Path
+    header: dict[str, Any]
+    environments: dict[str, dict[str, Any]] = field(default_factory=dict)
+    cells: list[Cell] = field(default_factory=list)
+    comparisons: list[Comparison] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def has_findings(self) -> bool:
+        """Whether a cell is wrong or broken, or none was measured at all."""
+        statuses = {cell.status for cell in self.cells}
+        return not statuses.isdisjoint(FINDINGS) or statuses.isdisjoint(MEASURED)
+
+    @property
+    def timed(self) -> bool:
+        return bool(self.header.get("timed", True))
+
+    @property
+    def kind(self) -> str:
+        """The command that made it; for a gate too, `run`."""
+        return "run" if self.timed else "profile" if self.header.get("profiled") else "check"
+
+    @property
+    def problems(self) -> list[dict[str, Any]]:
+        return list(self.header.get("problems") or [])
+
+    @property
+    def git(self) -> dict[str, Any]:
+        return dict(self.header.get("git") or {})
+
+    @property
+    def label(self) -> str:
+        """Its commit, with + for uncommitted changes; or else when it was made."""
+        if commit := self.git.get("commit"):
+            return str(commit)[:7] + "+" * bool(self.git.get("dirty"))
+        return str(self.header.get("time", self.path.name))[:16].replace("T", " ")
+
+    @property
+    def shortfall(self) -> list[str]:
+        """A warning, if the run was stopped before its end."""
+        planned = self.header.get("planned_cells", 0)
+        if len(self.cells) >= planned:
+            return []
+        return [f"{self.path} has {len(self.cells)} of {planned} cells: finish it with --resume"]
+
+    @property
+    def head_cells(self) -> list[Cell]:
+        """All the cells of a plain run; of a gate, those of the working tree."""
+        return [cell for cell in self.cells if cell.side != "base"]
+
+    @property
+    def has_several_hosts(self) -> bool:
+        return len({cell.host for cell in self.cells}) > 1
+
+    @property
+    def head_environments(self) -> list[dict[str, Any]]:
+        used = {cell.environment for cell in self.head_cells}
+        return [each for name, each in self.environments.items() if name in used]
+
+    def environment_of(self, cell: Cell) -> dict[str, Any]:
+        return self.environments.get(cell.environment or "", {})
+
+    def machine_of(self, cell: Cell) -> str:
+        place = self.environment_of(cell)
+        hosts = dict.fromkeys(filter(None, [cell.host, place.get("host")]))
+        return f"{'/'.join(map(str, hosts))} ({place.get('cpu')}, {place.get('cores')} cores)"
+
+    @property
+    def findings(self) -> ComparisonSet | None:
+        """None unless the run is a gate."""
+        if not (gate := self.header.get("gate")):
+            return None
+        complete = len(self.comparisons) >= gate["comparisons"]
+        sides = gate["base"], gate["head"]
+        return ComparisonSet(
+            self.comparisons, *sides, gate["differences"], gate["strict"], complete
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        about = {"path": str(self.path), "environments": list(self.environments.values())}
+        return {"run": self.header | about, "cells": [cell.to_json() for cell in self.cells]}

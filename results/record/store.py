@@ -1,0 +1,208 @@
+"""The record: one JSON Lines file a run, appended to as the run goes."""
+
+import fcntl
+import json
+import math
+import os
+import secrets
+from collections.abc import Callable, Iterator, Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, BinaryIO, Self
+
+from gradmark.results.record.cell import Cell, Identity, known_fields
+from gradmark.results.record.comparison import Comparison
+from gradmark.results.record.details import Artifact
+from gradmark.results.record.run import Run
+from gradmark.results.record.validation import check_fields, has_sound_header
+
+SCHEMA = 1
+RUNS_FOLDER = Path(".gradmark/runs")
+MAX_HEADER_BYTES = 64 << 20
+
+
+class RecordError(ValueError):
+    """A record cannot be read or written. The message holds the remedy."""
+
+
+def dumps(data: Any, indent: int | None = None) -> str:
+    """Strict JSON: what is not a finite number becomes null."""
+    return json.dumps(_finite(data), allow_nan=False, indent=indent)
+
+
+def _finite(data: Any) -> Any:
+    if isinstance(data, float):
+        return data if math.isfinite(data) else None
+    if isinstance(data, Mapping):
+        return {key: _finite(value) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [_finite(value) for value in data]
+    return data
+
+
+def new_path() -> Path:
+    return RUNS_FOLDER / f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}.jsonl"
+
+
+def latest_path() -> Path:
+    stored = sorted(RUNS_FOLDER.glob("*.jsonl"), key=lambda path: (path.stat().st_mtime, path))
+    if not stored:
+        raise RecordError(
+            f"no run is stored under {RUNS_FOLDER}/: name one, or start with `bench run`"
+        )
+    return stored[-1]
+
+
+def load(path: str | os.PathLike[str]) -> Run:
+    """Open a stored run. Damaged lines are passed over, each with one of the run's `warnings`."""
+    path = Path(path)
+    try:
+        with path.open("rb") as file:
+            run = Run(path, _header(path, file.readline(MAX_HEADER_BYTES)))
+            for number, line in enumerate(file, start=2):
+                try:
+                    if line.strip():
+                        _take(run, json.loads(line))
+                except (ValueError, KeyError, TypeError, RecursionError):
+                    fault = "is damaged" if line.endswith(b"\n") else "was cut off"
+                    run.warnings.append(f"{path}: line {number} {fault} and is left out")
+    except OSError as error:
+        raise RecordError(
+            f"cannot read {path}: {error.strerror}. Runs are stored under {RUNS_FOLDER}/"
+        ) from None
+    return run
+
+
+def is_record(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(14) == b'{"kind": "run"'
+
+
+def _header(path: Path, line: bytes) -> dict[str, Any]:
+    try:
+        header = json.loads(line)
+    except (ValueError, RecursionError):
+        header = None
+    if not (isinstance(header, dict) and header.get("kind") == "run"):
+        raise RecordError(
+            f"{path} is not a gradmark run: give a .jsonl file that `bench run` wrote, "
+            f"such as one under {RUNS_FOLDER}/"
+        )
+    if header.get("schema") != SCHEMA:
+        raise RecordError(
+            f"{path} has schema {header.get('schema')!r}, and this gradmark reads {SCHEMA}: "
+            f"upgrade gradmark"
+        )
+    if not has_sound_header(header):
+        raise RecordError(f"{path}: its first line is damaged. Restore it, or make a new run")
+    return header
+
+
+def _take(run: Run, line: dict[str, Any]) -> None:
+    if line["kind"] == "environment":
+        run.environments[line["id"]] = line
+    elif line["kind"] == "cell":
+        cell = Cell.from_json(line)
+        check_fields(cell)
+        run.cells.append(cell)
+    elif line["kind"] == "artifact":  # it follows its cell
+        artifact = Artifact(**known_fields(Artifact, line))
+        check_fields(artifact)
+        if not run.cells or run.cells[-1].identity != Identity(**known_fields(Identity, line)):
+            raise ValueError("an artifact without its cell")
+        run.cells[-1].arrays[str(line["name"])] = artifact
+    elif line["kind"] == "comparison":
+        comparison = Comparison.from_json(line)
+        check_fields(comparison)
+        run.comparisons.append(comparison)
+
+
+class Writer:
+    """Appends to a record, which it holds locked, and keeps `run` in step with the file."""
+
+    def __init__(self, file: BinaryIO, run: Run) -> None:
+        self._file = file
+        self.run = run
+
+    @classmethod
+    def create(cls, path: Path, header: Mapping[str, Any]) -> Self:
+        file = _open_locked(path)
+        if os.fstat(file.fileno()).st_size:
+            file.close()
+            raise RecordError(
+                f"{path} already exists: choose another --out, or finish it with --resume"
+            )
+        writer = cls(file, Run(path, {"kind": "run", "schema": SCHEMA, **header}))
+        writer.append(writer.run.header)
+        return writer
+
+    @classmethod
+    def reopen(cls, path: Path, stale: Callable[[Cell], bool]) -> Self:
+        """Go on with a record, less its damaged lines and the cells that will be run again."""
+        with _open_locked(path):
+            old = path.read_bytes()
+            kept = b"".join(line + b"\n" for line in _sound_lines(old, stale))
+            if kept != old:
+                draft = path.with_name(f".{path.name}.draft")
+                draft.write_bytes(kept)
+                draft.replace(path.resolve())
+        return cls(_open_locked(path), load(path))
+
+    def append(self, *lines: Mapping[str, Any]) -> None:
+        """In one write, so that a race is stored whole or not at all."""
+        texts = [dumps(line) for line in lines]
+        try:
+            self._file.write("".join(text + "\n" for text in texts).encode())
+            self._file.flush()
+        except OSError as error:
+            raise RecordError(
+                f"cannot write {self.run.path}: {error.strerror}. Make room, then use --resume"
+            ) from None
+        for text in texts:
+            _take(self.run, json.loads(text))
+
+    def append_cells(self, cells: list[Cell]) -> None:
+        self.append(*(line for cell in cells for line in lines_of(cell)))
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def lines_of(cell: Cell) -> Iterator[dict[str, Any]]:
+    yield {"kind": "cell", **cell.to_json()}
+    for name, artifact in cell.arrays.items():
+        yield {"kind": "artifact", **vars(cell.identity), "name": name, **vars(artifact)}
+
+
+def _sound_lines(record: bytes, stale: Callable[[Cell], bool]) -> Iterator[bytes]:
+    scratch = Run(Path(), {})
+    for text in record.splitlines():
+        try:
+            _take(scratch, line := json.loads(text))
+        except (ValueError, KeyError, TypeError, RecursionError):
+            continue
+        if not (line["kind"] in ("cell", "artifact") and stale(scratch.cells[-1])):
+            yield text
+
+
+def _open_locked(path: Path) -> BinaryIO:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if (
+            path.parent == RUNS_FOLDER
+            and not (ignore := RUNS_FOLDER.parent / ".gitignore").exists()
+        ):
+            ignore.write_text("*\n")  # so that the user's checkout stays clean
+        file = path.open("ab")
+    except OSError as error:
+        raise RecordError(f"cannot write {path}: {error.strerror}. Choose another --out") from None
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        file.close()
+        raise RecordError(f"another run is writing {path}: wait for it to end") from None
+    except OSError:
+        pass  # a file system without locks
+    return file

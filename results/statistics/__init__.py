@@ -1,0 +1,1 @@
+"""From samples to times, ranks and trends. No clock is read here."""

@@ -1,0 +1,99 @@
+"""The order of a group, its ties, and when compiling has paid for itself."""
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from gradmark.results.record.cell import Cell
+
+
+@dataclass(frozen=True)
+class Place:
+    cell: Cell
+    seconds: float
+    rank: int  # shared by tied cells
+    tied: bool
+    slowdown: float  # × the fastest
+
+
+@dataclass(frozen=True)
+class BreakEven:
+    calls: int
+    rival: Cell
+
+
+def rank(group: Iterable[Cell]) -> list[Place]:
+    """The checked, fully timed cells, fastest first. Tied cells' intervals all overlap."""
+    timed = [cell for cell in group if cell.status == "ok" and cell.time_s and cell.time_ci_s]
+    timed.sort(key=_seconds)
+    places: list[Place] = []
+    for tier in _tiers(timed):
+        number, tied = len(places) + 1, len(tier) > 1
+        places += [
+            Place(c, _seconds(c), number, tied, _seconds(c) / _seconds(timed[0])) for c in tier
+        ]
+    return places
+
+
+def _tiers(cells: list[Cell]) -> list[list[Cell]]:
+    """A chain of small gaps must be cut somewhere: where it is clear, or else at the widest."""
+    if all(overlap(one, other) for one, other in itertools.combinations(cells, 2)):
+        return [cells] if cells else []
+
+    def gap(at: int) -> tuple[bool, float]:
+        return not overlap(cells[at - 1], cells[at]), _seconds(cells[at]) / _seconds(cells[at - 1])
+
+    cut = max(range(1, len(cells)), key=gap)
+    return _tiers(cells[:cut]) + _tiers(cells[cut:])
+
+
+def _seconds(cell: Cell) -> float:
+    return cell.time_s or math.inf
+
+
+def overlap(one: Cell, other: Cell) -> bool:
+    if not (one.time_ci_s and other.time_ci_s):
+        return False
+    return one.time_ci_s[0] <= other.time_ci_s[-1] and other.time_ci_s[0] <= one.time_ci_s[-1]
+
+
+def break_even(places: Sequence[Place]) -> BreakEven | None:
+    """After how many calls the fastest has caught up with every slower cell that starts sooner."""
+    winner, *others = places
+    if not (winner.cell.compiles and winner.cell.compile_s):
+        return None
+    crossings = [
+        BreakEven(math.ceil(head_start / (other.seconds - winner.seconds)), other.cell)
+        for other in others
+        if other.rank > winner.rank
+        and other.seconds > winner.seconds
+        and (head_start := winner.cell.compile_s - (other.cell.compile_s or 0.0)) > 0
+    ]
+    return max(crossings, key=lambda crossing: crossing.calls, default=None)
+
+
+@dataclass(frozen=True)
+class Handover:
+    calls: float
+    before: Place
+    after: Place
+
+
+def total_seconds(place: Place, calls: float) -> float:
+    return (place.cell.compile_s or 0.0) + calls * place.seconds
+
+
+def handovers(places: Sequence[Place]) -> list[Handover]:
+    """Each number of calls at which a clearly faster cell takes over the least total time."""
+    leader = min(places, key=lambda place: total_seconds(place, 1))
+    found = []
+    while faster := [each for each in places if each.rank < leader.rank]:
+        crossings = [
+            Handover(1 + (total_seconds(each, 1) - total_seconds(leader, 1)) / gain, leader, each)
+            for each in faster
+            if (gain := leader.seconds - each.seconds) > 0
+        ]
+        found.append(min(crossings, key=lambda crossing: crossing.calls))
+        leader = found[-1].after
+    return found

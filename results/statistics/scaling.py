@@ -1,0 +1,123 @@
+"""Sweeps over one parameter: how each cell grows with it, and where the ranking flips."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from statistics import linear_regression
+
+from gradmark.results.record.cell import MEASURED, Cell, canonical
+from gradmark.results.statistics.ranking import rank
+
+Figure = Callable[[Cell], float | None]
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One variant on one backend, by rising size."""
+
+    points: dict[float, Cell]
+
+    @property
+    def cell(self) -> Cell:
+        return next(iter(self.points.values()))
+
+    @property
+    def estimated(self) -> bool:
+        return any(cell.status == "estimated" for cell in self.points.values())
+
+    def values(self, figure: Figure) -> dict[float, float]:
+        measured = {x: figure(cell) for x, cell in self.points.items() if cell.status in MEASURED}
+        return {x: y for x, y in measured.items() if y and y > 0}
+
+    def exponent(self, figure: Figure, largest: int | None = None) -> float | None:
+        """The p of size^p, by least squares on the logs: of all sizes, or the `largest` few."""
+        values = dict(list(self.values(figure).items())[-(largest or 0) :])
+        if len(values) < 2:
+            return None
+        return linear_regression([*map(math.log, values)], [*map(math.log, values.values())]).slope
+
+
+@dataclass(frozen=True)
+class Flip:
+    size: float
+    before: Cell
+    after: Cell
+    among_ad: bool
+
+
+@dataclass(frozen=True)
+class Sweep:
+    parameter: str
+    curves: list[Curve]
+    hosts: list[str]  # empty unless the cells around it came from several
+
+    @property
+    def sizes(self) -> list[float]:
+        return sorted({size for curve in self.curves for size in curve.points})
+
+    @property
+    def flips(self) -> list[Flip]:
+        automatic = [curve for curve in self.curves if curve.cell.mode != "rule"]
+        overall = list(self._flips(self.curves, among_ad=False))
+        known = [(flip.before, flip.after) for flip in overall]
+        among = self._flips(automatic, among_ad=True)
+        return overall + [flip for flip in among if (flip.before, flip.after) not in known]
+
+    def _flips(self, curves: Sequence[Curve], among_ad: bool) -> Iterator[Flip]:
+        """A leader stays until another is clearly faster, so that a tie flips nothing."""
+        leader: Curve | None = None
+        for size in self.sizes:
+            owners = {id(curve.points[size]): curve for curve in curves if size in curve.points}
+            places = rank(curve.points[size] for curve in owners.values())
+            firsts = [owners[id(place.cell)] for place in places if place.rank == 1]
+            if firsts and not any(curve is leader for curve in firsts):
+                if leader and (crossing := _crossing(leader, firsts[0], size)):
+                    yield Flip(crossing, leader.cell, firsts[0].cell, among_ad)
+                leader = firsts[0]
+
+
+def seconds(cell: Cell) -> float | None:
+    return cell.time_s
+
+
+def memory(cell: Cell) -> float | None:
+    return cell.peak_bytes
+
+
+def sweeps(cells: Sequence[Cell]) -> list[Sweep]:
+    """Each set of cells, on like hosts, that differ in one positive number among the parameters."""
+    found: dict[tuple[str, str], dict[str, dict[float, Cell]]] = {}
+    for cell in cells:
+        it = cell.identity
+        for name, size in cell.defining_params.items():
+            if isinstance(size, int | float) and not isinstance(size, bool) and size > 0:
+                rest = {**cell.defining_params, name: None}
+                setting = [it.problem, rest, it.op, it.dtype, it.threads, it.device]
+                setting.append(cell.likeness or cell.host)
+                curves = found.setdefault((name, canonical(setting)), {})
+                way = canonical([it.backend, it.variant, it.options, {**it.params, name: None}])
+                curves.setdefault(way, {})[size] = cell
+    several = len({cell.host for cell in cells}) > 1
+    candidates = [
+        Sweep(
+            name,
+            [Curve(dict(sorted(points.items()))) for points in curves.values()],
+            sorted({str(c.host) for points in curves.values() for c in points.values() if several}),
+        )
+        for (name, _), curves in found.items()
+        if any(len(points) > 1 for points in curves.values())
+    ]
+    return [
+        each for each in candidates if any(c.exponent(seconds) is not None for c in each.curves)
+    ]
+
+
+def _crossing(old: Curve, new: Curve, by: float) -> float | None:
+    """The last size, up to `by`, at which straight lines on log-log axes cross."""
+    before, after = old.values(seconds), new.values(seconds)
+    gaps = [(x, math.log(after[x] / y)) for x, y in before.items() if x in after and x <= by]
+    for (left, behind), (right, ahead) in reversed(list(itertools.pairwise(gaps))):
+        if behind >= 0 > ahead:
+            return float(left * (right / left) ** (behind / (behind - ahead)))
+    return None
