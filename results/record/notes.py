@@ -1,0 +1,13 @@
+"""A cell's notes on a busy machine. The reports recognise them, by equality, in stored runs."""
+
+MACHINE_BUSY = "the machine was busy: most samples took over twice this time"
+NOT_PINNED = "other runs held the cores, so it was not pinned: run one at a time"
+STARVED_CPU_SHARE = 0.8
+
+
+def starved(cpu_share: float) -> str:
+    """The note for a cell that had less than `STARVED_CPU_SHARE` of a core."""
+    return (
+        f"it had {cpu_share:.0%} of a core: it waits for something, or it was starved "
+        f"of CPU by a busy machine"
+    )
