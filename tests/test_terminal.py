@@ -1,4 +1,5 @@
 import io
+from pathlib import Path
 
 import pytest
 from rich.cells import cell_len
@@ -8,11 +9,12 @@ from support import make_cell
 from gradmark.reports.text import units
 from gradmark.reports.text.summary import answer
 from gradmark.reports.text.terminal import print_group
+from gradmark.results.record.run import Run
 
 
 def shown(group):
     console = Console(file=io.StringIO(), width=100)
-    print_group(console, group)
+    print_group(console, group, Run(Path(), {}, cells=group))
     return console.file.getvalue()
 
 

@@ -24,10 +24,9 @@ _STYLES = {
 }
 
 
-def print_group(
-    console: Console, group: Sequence[Cell], timed: bool = True, host: bool = False
-) -> None:
-    layout = rows.lay_out(group, timed)
+def print_group(console: Console, group: Sequence[Cell], run: Run, host: bool = False) -> None:
+    """`run` may still be incomplete."""
+    layout = rows.lay_out(group, run.timed)
     styles = [
         "bold green" if row.place and row.place.rank == 1 else _style(row.cell.status)
         for row in layout.rows
@@ -48,12 +47,17 @@ def print_run(console: Console, run: Run) -> None:
         return
     several = run.has_several_hosts
     for group in groups(run.cells):
-        print_group(console, group, run.timed, several)
+        print_group(console, group, run, several)
+    print_ending(console, run)
+
+
+def print_ending(console: Console, run: Run) -> None:
+    """What can only be said once every group is in."""
     for sweep in scaling.sweeps(run.cells):
-        print_sweep(console, sweep)
+        _print_sweep(console, sweep)
 
 
-def print_sweep(console: Console, sweep: scaling.Sweep) -> None:
+def _print_sweep(console: Console, sweep: scaling.Sweep) -> None:
     body = sweeps.rows(sweep)
     console.print(Text(plain(sweeps.title(sweep)), style="bold"))
     console.print(table(sweeps.HEADINGS, body, [""] * len(body), console.width))
