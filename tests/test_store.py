@@ -1,8 +1,11 @@
 import json
+import math
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
-from support import make_cell, strict_json
+from support import REPOSITORY, make_cell, strict_json
 
 from gradmark.results.record import store
 
@@ -37,13 +40,66 @@ def test_cut_off_at_any_byte_it_keeps_every_whole_cell(record):
         assert bool(run.warnings) == (length not in ends and length - 1 not in ends)
 
 
-@pytest.mark.parametrize("damage", [{"time_s": "fast"}, {"status": "great"}, {"params": 3}])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"time_s": "fast"},
+        {"status": "great"},
+        {"params": 3},
+        {"threads": 1.5},
+        {"time_s": math.nan},
+        {"time_s": 10**400},
+        {"samples": [[1.0, math.inf]]},
+        {"profile": [{"name": "add"}]},
+    ],
+)
 def test_a_cell_of_the_wrong_types_is_left_out_with_a_warning(record, damage):
     with record.open("a") as file:
         print(json.dumps({"kind": "cell", **make_cell().to_json(), **damage}), file=file)
     run = store.load(record)
     assert len(run.cells) == 2
     assert "line 6 is damaged" in run.warnings[0]
+
+
+def test_a_number_too_large_for_a_float_is_damage(record):
+    record.write_text(record.read_text().replace('"time_s": 1.0', '"time_s": 1e999'))
+    assert "line 4 is damaged" in store.load(record).warnings[0]
+
+
+def test_whole_numbers_and_odd_names_read_back_and_later_fields_are_ignored(record):
+    line = make_cell(
+        value=2, samples=[[1, 2.0]], params={"data": "\udcff"}, reason="\udcff"
+    ).to_json()
+    with record.open("a") as file:
+        print(json.dumps({"kind": "cell", **line, "later": 1, "arrays": 2}), file=file)
+    assert json.dumps(store.load(record).cells[2].to_json()) == json.dumps(line)
+
+
+@pytest.mark.parametrize(
+    "path", sorted(REPOSITORY.glob("tests/records/*.jsonl")), ids=lambda p: p.stem
+)
+def test_a_released_record_opens_whole_and_unchanged(path):
+    run = store.load(path)
+    lines = [json.loads(line) for line in path.read_text().splitlines()]
+    stored = [line for line in lines if line.pop("kind") == "cell"]
+    assert run.warnings == []
+    for line, cell in zip(stored, run.cells, strict=True):
+        assert json.dumps({name: cell.to_json()[name] for name in line}) == json.dumps(line)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [{"gate": {"base": "main"}}, {"selection": {"params": 3}}, {"problems": [{"sizes": 3}]}],
+)
+def test_a_header_of_the_wrong_types_is_refused(record, damage):
+    record.write_text(json.dumps({"kind": "run", "schema": 1, **damage}))
+    with pytest.raises(store.RecordError, match="first line is damaged"):
+        store.load(record)
+
+
+def test_msgspec_is_not_imported_until_a_record_is_read():
+    code = "import sys, gradmark.results.record.store; sys.exit('msgspec' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_a_newer_schema_asks_for_an_upgrade(record):

@@ -14,11 +14,12 @@ from gradmark.results.record.cell import Cell, Identity, known_fields
 from gradmark.results.record.comparison import Comparison
 from gradmark.results.record.details import Artifact
 from gradmark.results.record.run import Run
-from gradmark.results.record.validation import check_fields, has_sound_header
+from gradmark.results.record.validation import Header, check_types, parse_line
 
 SCHEMA = 1
 RUNS_FOLDER = Path(".gradmark/runs")
 MAX_HEADER_BYTES = 64 << 20
+_DAMAGE = (ValueError, KeyError, TypeError, RecursionError)  # what reading a bad line raises
 
 
 class RecordError(ValueError):
@@ -62,8 +63,8 @@ def load(path: str | os.PathLike[str]) -> Run:
             for number, line in enumerate(file, start=2):
                 try:
                     if line.strip():
-                        _take(run, json.loads(line))
-                except (ValueError, KeyError, TypeError, RecursionError):
+                        _add_line(run, parse_line(line))
+                except _DAMAGE:
                     fault = "is damaged" if line.endswith(b"\n") else "was cut off"
                     run.warnings.append(f"{path}: line {number} {fault} and is left out")
     except OSError as error:
@@ -95,28 +96,30 @@ def _header(path: Path, line: bytes) -> dict[str, Any]:
             f"{path} has schema {header.get('schema')!r}, and this gradmark reads {SCHEMA}: "
             f"upgrade gradmark"
         )
-    if not has_sound_header(header):
-        raise RecordError(f"{path}: its first line is damaged. Restore it, or make a new run")
+    try:
+        check_types(header, Header)
+    except ValueError:
+        raise RecordError(
+            f"{path}: its first line is damaged. Restore it, or make a new run"
+        ) from None
     return header
 
 
-def _take(run: Run, line: dict[str, Any]) -> None:
+def _add_line(run: Run, line: dict[str, Any]) -> None:
     if line["kind"] == "environment":
         run.environments[line["id"]] = line
     elif line["kind"] == "cell":
-        cell = Cell.from_json(line)
-        check_fields(cell)
-        run.cells.append(cell)
+        # A line is flat: its identity's fields stand beside the others.
+        check_types(line | {"identity": line, "arrays": {}}, Cell)
+        run.cells.append(Cell.from_json(line))
     elif line["kind"] == "artifact":  # it follows its cell
-        artifact = Artifact(**known_fields(Artifact, line))
-        check_fields(artifact)
+        check_types(line, Artifact)
         if not run.cells or run.cells[-1].identity != Identity(**known_fields(Identity, line)):
             raise ValueError("an artifact without its cell")
-        run.cells[-1].arrays[str(line["name"])] = artifact
+        run.cells[-1].arrays[str(line["name"])] = Artifact(**known_fields(Artifact, line))
     elif line["kind"] == "comparison":
-        comparison = Comparison.from_json(line)
-        check_fields(comparison)
-        run.comparisons.append(comparison)
+        check_types(line | {"identity": line}, Comparison)
+        run.comparisons.append(Comparison.from_json(line))
 
 
 class Writer:
@@ -143,7 +146,7 @@ class Writer:
         """Go on with a record, less its damaged lines and the cells that will be run again."""
         with _open_locked(path):
             old = path.read_bytes()
-            kept = b"".join(line + b"\n" for line in _sound_lines(old, stale))
+            kept = b"".join(line + b"\n" for line in _lines_to_keep(old, stale))
             if kept != old:
                 draft = path.with_name(f".{path.name}.draft")
                 draft.write_bytes(kept)
@@ -161,7 +164,7 @@ class Writer:
                 f"cannot write {self.run.path}: {error.strerror}. Make room, then use --resume"
             ) from None
         for text in texts:
-            _take(self.run, json.loads(text))
+            _add_line(self.run, parse_line(text))
 
     def append_cells(self, cells: list[Cell]) -> None:
         self.append(*(line for cell in cells for line in lines_of(cell)))
@@ -176,12 +179,12 @@ def lines_of(cell: Cell) -> Iterator[dict[str, Any]]:
         yield {"kind": "artifact", **vars(cell.identity), "name": name, **vars(artifact)}
 
 
-def _sound_lines(record: bytes, stale: Callable[[Cell], bool]) -> Iterator[bytes]:
+def _lines_to_keep(record: bytes, stale: Callable[[Cell], bool]) -> Iterator[bytes]:
     scratch = Run(Path(), {})
     for text in record.splitlines():
         try:
-            _take(scratch, line := json.loads(text))
-        except (ValueError, KeyError, TypeError, RecursionError):
+            _add_line(scratch, line := parse_line(text))
+        except _DAMAGE:
             continue
         if not (line["kind"] in ("cell", "artifact") and stale(scratch.cells[-1])):
             yield text

@@ -1,49 +1,53 @@
-"""Whether a line read from a record has the types that its dataclass declares."""
+"""Whether the lines of a record have the types that their readers rely on."""
 
-import functools
+import json
 import math
-import types
-import typing
-from collections.abc import Callable, Mapping
-from dataclasses import is_dataclass
-from typing import Any, Literal
-
-_hints: Callable[[type], dict[str, Any]] = functools.cache(typing.get_type_hints)
-_HEADER = {
-    "command": list[str],
-    "git": dict[str, Any] | None,
-    "gate": dict[str, Any] | None,
-    "planned_cells": int,
-    "problems": list[dict[str, Any]],
-}
-_GATE = {"base": str, "head": str, "differences": list[str], "strict": bool, "comparisons": int}
+from typing import Any, TypedDict
 
 
-def check_fields(instance: Any) -> None:
-    for name, hint in _hints(type(instance)).items():
-        if not _fits(getattr(instance, name), hint):
-            raise TypeError(f"{name} is not a {hint}")
+class _Gate(TypedDict):
+    base: str
+    head: str
+    differences: list[str]
+    strict: bool
+    comparisons: int
 
 
-def has_sound_header(header: Mapping[str, Any]) -> bool:
-    gate = header.get("gate")
-    return all(_fits(header[name], _HEADER[name]) for name in header.keys() & _HEADER.keys()) and (
-        not gate or all(_fits(gate.get(name), hint) for name, hint in _GATE.items())
-    )
+class _Selection(TypedDict, total=False):
+    sizes: list[str]
+    params: dict[str, list[Any]]
+    dtypes: list[str]
+    threads: list[int]
+    devices: list[str]
 
 
-def _fits(value: Any, hint: Any) -> bool:
-    if hint is float:
-        return isinstance(value, int | float) and math.isfinite(value)
-    origin, inner = typing.get_origin(hint), typing.get_args(hint)
-    if origin is Literal:
-        return value in inner
-    if origin in (types.UnionType, typing.Union):
-        return any(_fits(value, each) for each in inner)
-    if origin is list:
-        return isinstance(value, list) and all(_fits(each, inner[0]) for each in value)
-    if origin in (dict, Mapping):
-        return isinstance(value, dict) and all(_fits(each, inner[1]) for each in value.values())
-    if is_dataclass(hint):
-        check_fields(value)
-    return hint is Any or isinstance(value, hint)
+class _Problem(TypedDict, total=False):
+    parameters: dict[str, dict[str, Any]]
+    sizes: dict[str, dict[str, Any]]
+
+
+class Header(TypedDict, total=False):
+    command: list[str]
+    git: dict[str, Any] | None
+    gate: _Gate | None
+    planned_cells: int
+    problems: list[_Problem]
+    selection: _Selection
+
+
+def parse_line(line: bytes | str) -> Any:
+    """Not by msgspec, which refuses the lone surrogates that a file's name may hold."""
+    return json.loads(line, parse_float=_finite_float, parse_constant=_finite_float)
+
+
+def check_types(data: Any, kind: type) -> None:
+    """Raises ValueError. The converted copy is dropped, since it has 1.0 where the line has 1."""
+    import msgspec  # here, so that `bench --help` does not wait for it
+
+    msgspec.convert(data, kind)
+
+
+def _finite_float(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is not a finite number")
+    return number
