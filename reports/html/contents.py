@@ -12,7 +12,7 @@ from gradmark.reports.plots.groups import group_plots
 from gradmark.reports.plots.overview import heat_plot
 from gradmark.reports.plots.plot import Plot
 from gradmark.reports.plots.trends import history_plot, sweep_plots
-from gradmark.reports.text.labels import distinguishing, setting
+from gradmark.reports.text.labels import distinguishing, settings_of
 from gradmark.results.record.cell import Cell, Identity, groups
 from gradmark.results.record.run import Run
 from gradmark.results.statistics import history, scaling
@@ -147,7 +147,7 @@ class Contents:
 def _label(sections: Sequence[Section]) -> None:
     cells: list[Cell] = [section.subject[0] for section in sections]
     labels = distinguishing(
-        [{**c.defining_params, **setting(c.identity), "host": c.host} for c in cells]
+        [{**c.defining_params, **settings_of(c.identity), "host": c.host} for c in cells]
     )
     counts = Counter(labels)
     for section, label in zip(sections, labels, strict=True):

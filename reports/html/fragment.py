@@ -1,10 +1,10 @@
 """A run as a piece of plain HTML, for a notebook, which brings its own style."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from html import escape
 
 from gradmark.reports.text import changes, rows
-from gradmark.reports.text.labels import group_title
+from gradmark.reports.text.headings import heading
 from gradmark.reports.text.summary import answer
 from gradmark.results.record.cell import groups
 from gradmark.results.record.run import Run
@@ -13,26 +13,21 @@ _NO_MATH = "tex2jax_ignore mathjax_ignore"  # a user's $ is a dollar sign
 
 
 def run_fragment(run: Run) -> str:
+    return f'<div class="{_NO_MATH}">{"".join(_blocks(run))}</div>'
+
+
+def _blocks(run: Run) -> Iterator[str]:
     if findings := run.findings:
-        table = _table(changes.HEADINGS, changes.rows(findings))
-        blocks = [
-            _block(
-                changes.subtitle(findings),
-                table,
-                changes.headline(findings),
-                changes.reasons(findings),
-            )
-        ]
-    else:
-        blocks = []
-        for group in groups(run.cells):
-            layout = rows.lay_out(group, run.timed)
-            table = _table(layout.headings, [row.texts for row in layout.rows])
-            remarks = [(each.label, each.text) for each in rows.remarks(group)]
-            blocks.append(_block(group_title(group[0]), table, answer(group), remarks))
-            for each in rows.details(group):
-                blocks.append(_block(each.title, _table(each.headings, each.rows), "", []))
-    return f'<div class="{_NO_MATH}">{"".join(blocks)}</div>'
+        title, table = changes.subtitle(findings), _table(changes.HEADINGS, changes.rows(findings))
+        yield _block(title, table, changes.headline(findings), changes.reasons(findings))
+        return
+    for group in groups(run.cells):
+        layout = rows.lay_out(group, run.timed)
+        table = _table(layout.headings, [row.texts for row in layout.rows])
+        remarks = [(each.label, each.text) for each in rows.remarks(group)]
+        yield _block(heading(group[0], run), table, answer(group), remarks)
+        for each in rows.details(group):
+            yield _block(each.title, _table(each.headings, each.rows), "", [])
 
 
 def _block(title: str, table: str, sentence: str, remarks: Sequence[tuple[str, str]]) -> str:
@@ -42,11 +37,11 @@ def _block(title: str, table: str, sentence: str, remarks: Sequence[tuple[str, s
 
 def _table(headings: Sequence[str], body: Sequence[Sequence[str]]) -> str:
     def line(tag: str, texts: Sequence[str]) -> str:
-        sides = ("left" if heading.startswith("<") else "right" for heading in headings)
+        sides = ("left" if each.startswith("<") else "right" for each in headings)
         cells = zip(sides, map(escape, texts), strict=True)
         markup = (f'<{tag} style="text-align:{side}">{text}</{tag}>' for side, text in cells)
         return f"<tr>{''.join(markup)}</tr>"
 
-    head = line("th", [heading.removeprefix("<") for heading in headings])
+    head = line("th", [each.removeprefix("<") for each in headings])
     lines = "".join(line("td", row) for row in body)
     return f"<table><thead>{head}</thead><tbody>{lines}</tbody></table>"

@@ -13,9 +13,10 @@ from markupsafe import Markup
 from gradmark.reports.html.contents import Contents
 from gradmark.reports.plots import heat, palette
 from gradmark.reports.text import changes, labels, rows, summary, sweeps, units
+from gradmark.reports.text.headings import full_heading
 from gradmark.results import exports
 from gradmark.results.record import environments
-from gradmark.results.record.cell import FINDINGS, MEASURED, SKIPPED, Cell
+from gradmark.results.record.cell import FINDINGS, Cell
 from gradmark.results.record.run import Run
 from gradmark.results.statistics.workloads import running_seconds
 
@@ -37,7 +38,7 @@ def render(contents: Contents) -> str:
     jinja.globals.update(
         changes=changes, heat=heat, labels=labels, palette=palette, rows=rows, summary=summary,
         sweeps=sweeps, units=units, facts=environments.facts, command=_command, bar=_bar,
-        sort_keys=_sort_keys, MEASURED=MEASURED, SKIPPED=SKIPPED, FINDINGS=FINDINGS, zip=zip,
+        full_heading=full_heading, sort_keys=_sort_keys, FINDINGS=FINDINGS, zip=zip,
     )  # fmt: skip
     csv = exports.as_csv(contents.runs)
     return jinja.get_template("page.html").render(

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from gradmark.reports.text.labels import assignments_text, distinguishing, setting
+from gradmark.reports.text.labels import assignments_text, distinguishing, settings_of
 from gradmark.reports.text.units import MISSING
 from gradmark.results.record.cell import Identity
 from gradmark.results.record.comparison import WORST_FIRST, Change, Comparison, ComparisonSet
@@ -56,7 +56,9 @@ def names(identities: Sequence[Identity]) -> list[str]:
     swept: dict[Identity, str] = {}
     for problem in {it.problem for it in identities}:
         its = [it for it in identities if it.problem == problem]
-        swept |= zip(its, distinguishing([{**it.params, **setting(it)} for it in its]), strict=True)
+        swept |= zip(
+            its, distinguishing([{**it.params, **settings_of(it)} for it in its]), strict=True
+        )
 
     def title(it: Identity) -> str:
         variant = "" if it.variant == it.problem else it.variant

@@ -6,6 +6,8 @@ from typing import Any
 
 from gradmark.results.record.cell import Cell, Identity
 
+MAX_NAMED = 2  # more cells than this are counted instead
+
 
 def plain(text: str) -> str:
     """A user's text on one line, with nothing in it that a terminal would obey."""
@@ -19,12 +21,8 @@ def assignments_text(values: Mapping[str, Any]) -> str:
     return " ".join(f"{name}={value}" for name, value in values.items())
 
 
-def group_title(cell: Cell) -> str:
-    it = cell.identity
-    threads = f"{it.threads} thread{'s' * (it.threads != 1)}"
-    given = {name: value for name, value in cell.defining_params.items() if value is not None}
-    job = f"{it.problem} {assignments_text(given)}".strip()
-    return f"{job}: {it.op}, {it.dtype}, {threads}, {it.device}"
+def estimate_mark(cell: Cell) -> str:
+    return "~" * (cell.status == "estimated")
 
 
 def variant_text(cell: Cell, group: Sequence[Cell]) -> str:
@@ -58,5 +56,5 @@ def distinguishing(traits: Sequence[Mapping[str, Any]]) -> list[str]:
     return [assignments_text({k: v for k, v in each.items() if k in varying}) for each in traits]
 
 
-def setting(it: Identity) -> dict[str, Any]:
+def settings_of(it: Identity) -> dict[str, Any]:
     return {"op": it.op, "dtype": it.dtype, "threads": it.threads, "device": it.device}

@@ -4,10 +4,12 @@ import re
 from collections.abc import Sequence
 
 from gradmark.reports.text import changes, rows
-from gradmark.reports.text.labels import group_title, plain
+from gradmark.reports.text.headings import heading
+from gradmark.reports.text.labels import plain
 from gradmark.reports.text.summary import answer
-from gradmark.results.record.cell import Cell, groups
+from gradmark.results.record.cell import groups
 from gradmark.results.record.comparison import ComparisonSet
+from gradmark.results.record.run import Run
 
 _ICONS = {"pass": "✅", "fail": "❌", "inconclusive": "❔"}
 _SYNTAX = re.compile(r"[\\`*\[\]|~$!]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= )")
@@ -34,12 +36,14 @@ def findings_markdown(findings: ComparisonSet) -> str:
     return _document(blocks)
 
 
-def cells_markdown(cells: Sequence[Cell], timed: bool) -> str:
+def run_markdown(run: Run) -> str:
+    if findings := run.findings:
+        return findings_markdown(findings)
     blocks = []
-    for group in groups(cells):
-        layout = rows.lay_out(group, timed)
+    for group in groups(run.cells):
+        layout = rows.lay_out(group, run.timed)
         blocks += [
-            f"### {escape(group_title(group[0]))}",
+            f"### {escape(heading(group[0], run))}",
             escape(answer(group)),
             _table(layout.headings, [row.texts for row in layout.rows]),
             _bullets([(each.label, each.text) for each in rows.remarks(group)]),
@@ -53,8 +57,8 @@ def _document(blocks: Sequence[str]) -> str:
 
 def _table(headings: Sequence[str], body: Sequence[Sequence[str]]) -> str:
     lines = [
-        [heading.removeprefix("<") for heading in headings],
-        ["---" if heading.startswith("<") else "--:" for heading in headings],
+        [each.removeprefix("<") for each in headings],
+        ["---" if each.startswith("<") else "--:" for each in headings],
         *([escape(text) for text in row] for row in body),
     ]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines) if body else ""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gradmark.reports.text import profiles, units, workloads
-from gradmark.reports.text.labels import cell_name, variant_text
+from gradmark.reports.text.labels import cell_name, estimate_mark, variant_text
 from gradmark.reports.text.tables import Table
 from gradmark.results.record.cell import MEASURED, SKIPPED, Cell
 from gradmark.results.statistics.ranking import Place, rank
@@ -33,8 +33,13 @@ class Layout:
 @dataclass(frozen=True)
 class Remark:
     label: str  # a status, or "note"
-    text: str
+    reason: str
     cells: list[Cell]
+    names: str
+
+    @property
+    def text(self) -> str:
+        return f"{self.names}: {self.reason}"
 
 
 def lay_out(group: Sequence[Cell], timed: bool = True) -> Layout:
@@ -46,7 +51,9 @@ def lay_out(group: Sequence[Cell], timed: bool = True) -> Layout:
     headings, rows = _headings(group, timed), []
     for cell, place in [*((each.cell, each) for each in places), *((each, None) for each in rest)]:
         texts = {"#": _rank_text(place), "<backend": cell.identity.backend}
-        texts |= {"<variant": _variant(cell, group), **_figures(cell, fastest)}
+        if not cannot_apply(cell):
+            texts["<variant"] = variant_text(cell, group)
+        texts |= _figures(cell, fastest)
         rows.append(Row(cell, place, [texts.get(heading, units.MISSING) for heading in headings]))
     return Layout(headings, rows)
 
@@ -85,15 +92,13 @@ def remarks(group: Sequence[Cell]) -> list[Remark]:
         return ", ".join(cell_name(cell, group) for cell in cells)
 
     return [
-        Remark(label, f"{names(label, cells)}: {text}", cells)
-        for (label, text), cells in about.items()
+        Remark(label, text, cells, names(label, cells)) for (label, text), cells in about.items()
     ]
 
 
-def _variant(cell: Cell, group: Sequence[Cell]) -> str:
-    """A row that stands for a missing rule or version has no variant to name."""
-    missing = cell.status == "unsupported" and cell.startup_s is None
-    return units.MISSING if missing else variant_text(cell, group)
+def cannot_apply(cell: Cell) -> bool:
+    """Whether it stands for a missing rule or version, and so was never started."""
+    return cell.status == "unsupported" and cell.startup_s is None
 
 
 def _unranked_order(cell: Cell) -> tuple[bool, bool, float]:
@@ -114,7 +119,7 @@ def _figures(cell: Cell, fastest: float | None) -> dict[str, str]:
     }
     if cell.status not in MEASURED or not (cell.time_s and cell.time_ci_s):
         return checked
-    about = "~" * (cell.status == "estimated")
+    about = estimate_mark(cell)
     time = f"{units.seconds_text(cell.time_s)} {units.margin_text(cell.time_s, cell.time_ci_s):>4}"
     coarse = about or "~" * (cell.memory_method == "rss (coarse)")
     return checked | {

@@ -3,12 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from gradmark.reports.text.labels import cell_name
+from gradmark.reports.text.labels import MAX_NAMED, cell_name
 from gradmark.reports.text.units import bytes_text, count_text, seconds_text, times_text
 from gradmark.results.record.cell import MEASURED, SKIPPED, Cell
 from gradmark.results.statistics.ranking import Place, break_even, rank
 
-MAX_NAMED = 2
 NOTICEABLE_S = 0.1
 
 

@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
-from gradmark.reports.text.labels import cell_name, group_title, variant_text
+from gradmark.reports.text import headings
+from gradmark.reports.text.labels import cell_name, variant_text
 from gradmark.reports.text.units import MISSING, number_text
 from gradmark.results.record.cell import Cell
+from gradmark.results.record.run import Run
 from gradmark.results.statistics import scaling
 from gradmark.results.statistics.scaling import Curve, Sweep
 
@@ -20,12 +22,25 @@ HEADINGS = [
 
 
 def title(sweep: Sweep) -> str:
+    return headings.full_heading(_spanning_cell(sweep)) + _hosts_text(sweep)
+
+
+def heading(sweep: Sweep, run: Run, width: int) -> str:
+    """As `title`, with only the parameters that the run set or swept."""
+    return headings.heading(_spanning_cell(sweep), run, width, _hosts_text(sweep))
+
+
+def _spanning_cell(sweep: Sweep) -> Cell:
+    """One of its cells, with the range of sizes in place of its own."""
     cell, sizes = sweep.curves[0].cell, sweep.sizes
     params = {**cell.identity.params, sweep.parameter: f"{sizes[0]}…{sizes[-1]}"}
-    text = group_title(replace(cell, identity=replace(cell.identity, params=params)))
+    return replace(cell, identity=replace(cell.identity, params=params))
+
+
+def _hosts_text(sweep: Sweep) -> str:
     if len(sweep.hosts) > MAX_HOSTS:
-        return f"{text}, on {len(sweep.hosts)} like hosts"
-    return f"{text}, on {' and '.join(sweep.hosts)}" if sweep.hosts else text
+        return f", on {len(sweep.hosts)} like hosts"
+    return f", on {' and '.join(sweep.hosts)}" if sweep.hosts else ""
 
 
 def peers(sweep: Sweep) -> list[Cell]:

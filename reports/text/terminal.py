@@ -6,15 +6,18 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
-from gradmark.reports.text import changes, rows, sweeps
+from gradmark.reports.text import changes, rows, skipped, sweeps
 from gradmark.reports.text.columns import table
-from gradmark.reports.text.labels import group_title, plain
+from gradmark.reports.text.headings import heading
+from gradmark.reports.text.labels import plain
 from gradmark.reports.text.summary import answer
-from gradmark.results.record.cell import Cell, groups
+from gradmark.results.record import notes
+from gradmark.results.record.cell import SKIPPED, Cell, groups
 from gradmark.results.record.comparison import ComparisonSet
 from gradmark.results.record.run import Run
 from gradmark.results.statistics import scaling
 
+INDENT = 2
 # For statuses and verdicts; any other is dim.
 _STYLES = {
     **dict.fromkeys(["ok", "unchanged"], ""),
@@ -26,18 +29,28 @@ _STYLES = {
 
 def print_group(console: Console, group: Sequence[Cell], run: Run, host: bool = False) -> None:
     """`run` may still be incomplete."""
+    suffix = f", on {group[0].host}" * host
+    console.print(Text(heading(group[0], run, console.width, suffix), style="bold"))
     layout = rows.lay_out(group, run.timed)
-    styles = [
-        "bold green" if row.place and row.place.rank == 1 else _style(row.cell.status)
-        for row in layout.rows
+    tried = [row for row in layout.rows if row.cell.status not in SKIPPED]
+    if tried:
+        styles = [
+            "bold green" if row.place and row.place.rank == 1 else _style(row.cell.status)
+            for row in tried
+        ]
+        console.print(table(layout.headings, [row.texts for row in tried], styles, console.width))
+    _print_remarks(console, skipped.lines(group, console.width - INDENT))
+    console.print(Text(plain(answer([cell for cell in group if cell.status not in SKIPPED]))))
+    remarks = [
+        (each.label, each.text)
+        for each in rows.remarks(group)
+        if each.label not in SKIPPED and each.reason not in notes.BUSY_NOTES
     ]
-    console.print(Text(plain(group_title(group[0]) + f", on {group[0].host}" * host), style="bold"))
-    console.print(table(layout.headings, [row.texts for row in layout.rows], styles, console.width))
-    console.print(Text(plain(answer(group))))
-    _print_remarks(console, [(each.label, each.text) for each in rows.remarks(group)])
+    _print_remarks(console, remarks)
     for each in rows.details(group):
         console.print(Text(f"\n{plain(each.title)}", style="bold"))
-        console.print(table(each.headings, each.rows, [""] * len(each.rows), console.width))
+        styles = [""] * len(each.rows)
+        console.print(table(each.headings, each.rows, styles, console.width, whole_words=True))
     console.print()
 
 
@@ -54,12 +67,25 @@ def print_run(console: Console, run: Run) -> None:
 def print_ending(console: Console, run: Run) -> None:
     """What can only be said once every group is in."""
     for sweep in scaling.sweeps(run.cells):
-        _print_sweep(console, sweep)
+        _print_sweep(console, sweep, run)
+    if warning := _busy_warning(run.cells):
+        console.print(Text.assemble(("note: ", "yellow"), warning))
 
 
-def _print_sweep(console: Console, sweep: scaling.Sweep) -> None:
+def _busy_warning(cells: Sequence[Cell]) -> str | None:
+    affected = [cell for cell in cells if not notes.BUSY_NOTES.isdisjoint(cell.notes)]
+    if not affected:
+        return None
+    found = {note for cell in affected for note in cell.notes}
+    tried = sum(cell.status not in SKIPPED for cell in cells)
+    waits = "" if found.isdisjoint(notes.STARVED_NOTES) else ", or the code sleeps or waits"
+    remedy = "start one run at a time" if notes.NOT_PINNED in found else "rerun when it is idle"
+    return f"the machine was busy for {len(affected)} of {tried} cells{waits}: {remedy}"
+
+
+def _print_sweep(console: Console, sweep: scaling.Sweep, run: Run) -> None:
     body = sweeps.rows(sweep)
-    console.print(Text(plain(sweeps.title(sweep)), style="bold"))
+    console.print(Text(sweeps.heading(sweep, run, console.width), style="bold"))
     console.print(table(sweeps.HEADINGS, body, [""] * len(body), console.width))
     growth = f"An exponent p means growth like {sweep.parameter}^p."
     console.print(Text(plain(f"{growth} {sweeps.flips_text(sweep)}")))
@@ -84,4 +110,4 @@ def _style(label: str) -> str:
 def _print_remarks(console: Console, remarks: Sequence[tuple[str, str]]) -> None:
     for label, text in remarks:
         line = Text.assemble((f"{label}: ", _style(label)), plain(text))
-        console.print(Padding(line, (0, 0, 0, 2), expand=False))
+        console.print(Padding(line, (0, 0, 0, INDENT), expand=False))

@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 
 from gradmark.reports.text import units
-from gradmark.reports.text.labels import assignments_text, cell_name, variant_text
+from gradmark.reports.text.labels import MAX_NAMED, assignments_text, cell_name, variant_text
 from gradmark.reports.text.tables import Table
 from gradmark.results.record.cell import Cell
 from gradmark.results.statistics import workloads
 from gradmark.results.statistics.ranking import Place, rank
 
 MAX_OUTPUTS = 4
-MAX_NAMED = 2
 
 
 def tables(group: Sequence[Cell]) -> list[Table]:

@@ -11,3 +11,7 @@ def starved(cpu_share: float) -> str:
         f"it had {cpu_share:.0%} of a core: it waits for something, or it was starved "
         f"of CPU by a busy machine"
     )
+
+
+STARVED_NOTES = frozenset(starved(percent / 100) for percent in range(101))
+BUSY_NOTES = STARVED_NOTES | {MACHINE_BUSY, NOT_PINNED}
