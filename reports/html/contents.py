@@ -2,21 +2,22 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from gradmark.reports.plots import heat, palette
+from gradmark.reports.plots import heat_map, palette
 from gradmark.reports.plots.gates import gate_plots
 from gradmark.reports.plots.groups import group_plots
-from gradmark.reports.plots.overview import heat_plot
 from gradmark.reports.plots.plot import Plot
-from gradmark.reports.plots.trends import history_plot, sweep_plots
+from gradmark.reports.plots.trends import history_plots, sweep_plots
 from gradmark.reports.text.labels import distinguishing, settings_of
 from gradmark.results.record.cell import Cell, Identity, groups
 from gradmark.results.record.run import Run
 from gradmark.results.statistics import history, scaling
 from gradmark.results.statistics.ranking import rank
+
+PlotMaker = Callable[[Any, str], list[Plot]]  # from a section's subject and anchor
 
 
 @dataclass
@@ -41,7 +42,7 @@ class Chapter:
     sweeps: list[Section] = field(default_factory=list)
 
     @property
-    def featured(self) -> Section:
+    def main_group(self) -> Section:
         """The longest job that has a ranking, since that is where the choice matters most."""
 
         def weight(section: Section) -> tuple[bool, bool, float]:
@@ -55,28 +56,21 @@ class Chapter:
 class Contents:
     def __init__(self, runs: Sequence[Run]) -> None:
         self.runs = history.in_order(runs)
-        self._anchors: dict[str, int] = {}
-        self.gates = [
-            Section(
-                run.findings, anchor := self._anchor("gate"), gate_plots(run.findings, anchor), run
-            )
-            for run in reversed(self.runs)
-            if run.findings
-        ]
+        self._anchors = Counter[str]()
+        self.gates = []
+        for run in reversed(self.runs):
+            if findings := run.findings:
+                self.gates.append(self._section("gate", findings, gate_plots, run=run))
         self.chapters = self._chapters()
         self.histories = [
-            Section(
-                each,
-                anchor := self._anchor("history", each.lines[0].cell),
-                [history_plot(each, anchor)],
-            )
+            self._section("history", each, history_plots, each.lines[0].cell)
             for each in (history.histories(self.runs) if len(runs) > 1 else [])
         ]
         self.cells = [cell for run in self.runs for cell in run.cells]
         self.several_places = len(runs) > 1 or runs[0].has_several_hosts
         self.backends = palette.in_order({cell.identity.backend for cell in self.cells})
         self.heat_rows = [
-            (chapter, section, heat.squares(section.subject))
+            (chapter, section, heat_map.squares(section.subject))
             for chapter in self.chapters
             for section in chapter.groups
         ]
@@ -84,22 +78,18 @@ class Contents:
 
     def sections_by_importance(self) -> list[Section]:
         """The order in which plots get a place on the page."""
-        featured = [chapter.featured for chapter in self.chapters]
+        main_groups = [chapter.main_group for chapter in self.chapters]
         sweeps = [section for chapter in self.chapters for section in chapter.sweeps]
-        first = [*self.gates[:1], *featured, *sweeps[:4], *self.histories[:4]]
-        rest = [
-            *self.gates,
-            *self.histories,
-            *sweeps,
-            *(s for c in self.chapters for s in c.groups),
-        ]
+        first = [*self.gates[:1], *main_groups, *sweeps[:4], *self.histories[:4]]
+        all_groups = [section for chapter in self.chapters for section in chapter.groups]
+        rest = [*self.gates, *self.histories, *sweeps, *all_groups]
         return list({id(section): section for section in (*first, *rest)}.values())
 
     def all_plots(self) -> list[Plot]:
         rows = [
             (f"{chapter.name} {section.label}", row) for chapter, section, row in self.heat_rows
         ]
-        overview = [heat_plot(rows, self.heat_backends)] if rows else []
+        overview = [heat_map.heat_plot(rows, self.heat_backends)] if rows else []
         return overview + [plot for each in self.sections_by_importance() for plot in each.plots]
 
     def _chapters(self) -> list[Chapter]:
@@ -111,14 +101,12 @@ class Contents:
                 if name not in chapters:
                     chapters[name] = Chapter(name, self._anchor("problem", group[0]))
                 chapters[name].description = described.get(name, {})
-                anchor = self._anchor("group", group[0])
                 chapters[name].groups.append(
-                    Section(group, anchor, group_plots(group, anchor), run)
+                    self._section("group", group, group_plots, group[0], run)
                 )
             for sweep in scaling.sweeps([cell for group in current for cell in group]):
                 cell = sweep.curves[0].cell
-                anchor = self._anchor("sweep", cell)
-                section = Section(sweep, anchor, sweep_plots(sweep, anchor), run)
+                section = self._section("sweep", sweep, sweep_plots, cell, run)
                 chapters[cell.identity.problem].sweeps.append(section)
         for chapter in chapters.values():
             _label(chapter.groups)
@@ -136,11 +124,22 @@ class Contents:
                 yield run, [g for g in groups(run.cells) if any(keys[id(c)] not in seen for c in g)]
                 seen |= set(keys.values())
 
+    def _section(
+        self,
+        kind: str,
+        subject: Any,
+        plots: PlotMaker,
+        cell: Cell | None = None,
+        run: Run | None = None,
+    ) -> Section:
+        anchor = self._anchor(kind, cell)
+        return Section(subject, anchor, plots(subject, anchor), run)
+
     def _anchor(self, kind: str, cell: Cell | None = None) -> str:
         """Unique, and safe as an id and as a file's name."""
         slug = re.sub(r"[^a-z0-9]+", "-", cell.identity.problem.lower())[:40] if cell else ""
         stem = f"{slug}-{kind}".strip("-")
-        self._anchors[stem] = self._anchors.get(stem, 0) + 1
+        self._anchors[stem] += 1
         return f"{stem}-{self._anchors[stem]}"
 
 

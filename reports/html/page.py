@@ -11,7 +11,7 @@ import jinja2
 from markupsafe import Markup
 
 from gradmark.reports.html.contents import Contents
-from gradmark.reports.plots import heat, palette
+from gradmark.reports.plots import heat_map, palette
 from gradmark.reports.text import changes, labels, rows, summary, sweeps, units
 from gradmark.reports.text.headings import full_heading
 from gradmark.results import exports
@@ -36,9 +36,9 @@ def render(contents: Contents) -> str:
         lstrip_blocks=True,
     )
     jinja.globals.update(
-        changes=changes, heat=heat, labels=labels, palette=palette, rows=rows, summary=summary,
-        sweeps=sweeps, units=units, facts=environments.facts, command=_command, bar=_bar,
-        full_heading=full_heading, sort_keys=_sort_keys, FINDINGS=FINDINGS, zip=zip,
+        changes=changes, heat_map=heat_map, labels=labels, palette=palette, rows=rows,
+        summary=summary, sweeps=sweeps, units=units, facts=environments.facts, command=_command,
+        bar=_bar, full_heading=full_heading, sort_keys=_sort_keys, FINDINGS=FINDINGS, zip=zip,
     )  # fmt: skip
     csv = exports.as_csv(contents.runs)
     return jinja.get_template("page.html").render(
@@ -65,7 +65,7 @@ def _draw(contents: Contents) -> dict[str, Markup]:
     drawn: dict[str, Markup] = {}
     for section in contents.sections_by_importance():
         if len(drawn) + len(section.plots) <= limit:
-            drawn |= {plot.name: Markup(plot.inline_svg(plot.name)) for plot in section.plots}
+            drawn |= {plot.name: Markup(plot.inline_svg()) for plot in section.plots}
     return drawn
 
 

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -13,23 +14,34 @@ from rich.cells import cell_len, set_cell_size
 
 from gradmark.reports.plots import palette
 from gradmark.reports.text.labels import plain
+from gradmark.reports.text.units import seconds_text
 from gradmark.results.record.cell import Cell
 
 # On the page, these three give way to the theme's own colours.
 INK, MUTED, GRID = "#1f2328", "#656d76", "#d8dee4"
 BAD = "#d1495b"
-WIDTH = 4.6  # inches, which a phone shows at nearly full size
-ROW = 0.2
-CHARACTER = 0.07
+WIDTH_INCHES = 4.6  # which a phone shows at nearly full size
+ROW_INCHES = 0.2
+CHARACTER_INCHES = 0.07
 MAX_LABEL_LENGTH = 30
 _TICK_STEPS: dict[int, list[list[float]]] = {
     10: [[1], [1, 2, 5], [1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 9]],
     2: [[1], [1, 1.25, 1.5, 1.75]],
 }
+Formatter = Callable[[float], str]
+
+
+@dataclass(frozen=True)
+class Line:
+    label: str
+    cell: Cell
+    xs: Sequence[float]
+    ys: Sequence[float]
+    dashes: str = "-"
 
 
 def axes(
-    height: float, left: float, right: float, bottom: float = 0.42, width: float = WIDTH
+    height: float, left: float, right: float, bottom: float = 0.42, width: float = WIDTH_INCHES
 ) -> Axes:
     """Margins are in inches. They are fixed because a layout engine draws everything twice."""
     total = height + bottom + 0.1
@@ -44,16 +56,18 @@ def row_axes(
 ) -> Axes:
     """A row for each label, from the top."""
     labels = [shortened(text, longest) for text in labels]
-    ax = axes(ROW * len(labels), left=room_for(labels), right=right, bottom=0.25)
+    ax = axes(ROW_INCHES * len(labels), left=label_inches(labels), right=right, bottom=0.25)
     ax.set_ylim(len(labels) - 0.5, -0.5)
     ax.set_yticks([])
     ax.hlines(range(len(labels)), 0, 1, GRID, transform=ax.get_yaxis_transform(), lw=0.4, zorder=0)
     for row, (text, backend) in enumerate(zip(labels, backends, strict=True)):
-        beside(ax, row, text, backend, x=-0.02)
+        margin_label(ax, row, text, backend, x=-0.02)
     return ax
 
 
-def beside(ax: Axes, y: float, text: str, backend: str, x: float = 1.02, **style: Any) -> None:
+def margin_label(
+    ax: Axes, y: float, text: str, backend: str, x: float = 1.02, **style: Any
+) -> None:
     """Text outside the axes: to their right, or to their left if `x` is negative."""
     where, gid = ax.get_yaxis_transform(), palette.css_class(backend)
     align = "right" if x < 0 else "left"
@@ -65,23 +79,24 @@ def shortened(text: str, longest: int = MAX_LABEL_LENGTH) -> str:
     return text if cell_len(text) <= longest else set_cell_size(text, longest - 1) + "…"
 
 
-def room_for(labels: Sequence[str]) -> float:
-    return 0.15 + CHARACTER * max(map(cell_len, labels))
+def label_inches(labels: Sequence[str]) -> float:
+    return 0.15 + CHARACTER_INCHES * max(map(cell_len, labels))
 
 
-def marks(cell: Cell) -> dict[str, Any]:
-    """How a cell is drawn. An estimate is hollow."""
-    backend = cell.identity.backend
-    return {
-        "color": palette.colour(backend),
+def backend_style(backend: str) -> dict[str, Any]:
+    return {"color": palette.colour(backend), "gid": palette.css_class(backend)}
+
+
+def cell_style(cell: Cell) -> dict[str, Any]:
+    """An estimate is hollow."""
+    return backend_style(cell.identity.backend) | {
         "marker": palette.MARKERS.get(cell.mode, "D"),
         "fillstyle": "none" if cell.status == "estimated" else "full",
-        "gid": palette.css_class(backend),
     }
 
 
 def log_scale(
-    ax: Axes, which: str, values: Sequence[float], text: Callable[[float], str], base: int = 10
+    ax: Axes, which: str, values: Sequence[float], text: Formatter, base: int = 10
 ) -> None:
     """With a few round ticks, spelled by `text`."""
     low, high = min(values), max(values)
@@ -107,28 +122,39 @@ def _ticks(low: float, high: float, base: int, most: int) -> list[float]:
     return ticks[:: max(1, math.ceil(len(ticks) / most))]
 
 
-def label_ends(ax: Axes, ends: Sequence[tuple[float, str, Cell]], height: float) -> None:
-    """Names at the right of their lines, moved apart where they would overlap."""
+def line_axes(
+    lines: Sequence[Line],
+    text: Formatter = seconds_text,
+    base: int = 10,
+    bottom: float = 0.42,
+    **style: Any,
+) -> Axes:
+    """Lines on a log scale, each named at its right end."""
+    labels = [shortened(line.label) for line in lines]
+    height = max(2.3, 0.16 * len(lines))
+    ax = axes(height, left=0.66, right=label_inches(labels) + 0.15, bottom=bottom)
+    for line in lines:
+        ax.plot(line.xs, line.ys, ls=line.dashes, lw=1.3, **cell_style(line.cell), **style)
+    log_scale(ax, "y", [y for line in lines for y in line.ys if y > 0], text, base)
+    _label_ends(ax, lines, height)
+    return ax
+
+
+def _label_ends(ax: Axes, lines: Sequence[Line], height: float) -> None:
+    """Names that would overlap are moved apart."""
     low, high = map(math.log, ax.get_ylim())
     gap = (high - low) * 0.15 / height
-    ends = sorted(ends, key=lambda end: end[0])
-    spots: list[float] = []
-    for y, _, _ in ends:
-        spots.append(max(math.log(y), spots[-1] + gap if spots else low))
-    for at, (_, text, cell) in enumerate(ends):
-        y = math.exp(min(spots[at], high - gap * (len(ends) - 1 - at)))
-        ax.plot([1.04], [y], transform=ax.get_yaxis_transform(), clip_on=False, **marks(cell))
-        beside(ax, y, shortened(text), cell.identity.backend, x=1.08)
+    lowest_free = low
+    for at, line in enumerate(sorted(lines, key=lambda line: line.ys[-1])):
+        position = max(math.log(line.ys[-1]), lowest_free)
+        lowest_free = position + gap
+        y = math.exp(min(position, high - gap * (len(lines) - 1 - at)))
+        ax.plot(
+            [1.04], [y], transform=ax.get_yaxis_transform(), clip_on=False, **cell_style(line.cell)
+        )
+        margin_label(ax, y, shortened(line.label), line.cell.identity.backend, x=1.08)
 
 
-def line_axes(labels: Sequence[str], bottom: float = 0.42) -> tuple[Axes, float]:
-    """For lines that are named at their ends, and the height that those names need."""
-    height = max(2.3, 0.16 * len(labels))
-    return axes(
-        height, left=0.66, right=room_for([*map(shortened, labels)]) + 0.15, bottom=bottom
-    ), height
-
-
-def figure_of(ax: Axes) -> Figure:
-    assert isinstance(ax.figure, Figure)
-    return ax.figure
+def ring(ax: Axes, point: tuple[float, float], cell: Cell, size: float) -> None:
+    gid = palette.css_class(cell.identity.backend)
+    ax.plot(*point, "o", color=INK, fillstyle="none", markersize=size, gid=gid)

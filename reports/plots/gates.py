@@ -1,11 +1,10 @@
 """A gate's ratios, each with its interval, against its threshold."""
 
 from functools import partial
-from typing import Any
 
-from matplotlib.figure import Figure
+from matplotlib.axes import Axes
 
-from gradmark.reports.plots import canvas, palette
+from gradmark.reports.plots import canvas
 from gradmark.reports.plots.plot import Plot
 from gradmark.reports.text import changes
 from gradmark.results.record.comparison import METRICS, Change, ComparisonSet, Metric
@@ -39,23 +38,20 @@ def _rows(findings: ComparisonSet, metric: Metric) -> list[Row]:
     return rows[:MAX_ROWS]
 
 
-def _ratios(rows: list[Row]) -> Figure:
+def _ratios(rows: list[Row]) -> Axes:
     ax = canvas.row_axes([row[0] for row in rows], [row[1] for row in rows], right=0.6, longest=40)
     extent = [1.0]
     for at, (_, backend, change) in enumerate(rows):
         assert change.ratio and change.ci
-        style: dict[str, Any] = {
-            "color": palette.colour(backend),
-            "gid": palette.css_class(backend),
-        }
+        style = canvas.backend_style(backend)
         ax.plot(change.ci, [at] * len(change.ci), linewidth=1.5, **style)
         ax.plot([change.ratio], [at], "o", **style)
         if change.limit:  # one that a floor has pushed far out falls off the axis
             ax.plot([change.limit], [at], "|", color=canvas.BAD, markersize=12, markeredgewidth=1.5)
             extent.append(min(change.limit, 2.0))
         colour = canvas.BAD if change.verdict == "regressed" else canvas.MUTED
-        canvas.beside(ax, at, changes.ratio_text(change), backend, color=colour)
+        canvas.margin_label(ax, at, changes.ratio_text(change), backend, color=colour)
         extent += [bound for bound in change.ci if bound > 0]
     ax.axvline(1, color=canvas.MUTED, linewidth=0.8)
     canvas.log_scale(ax, "x", extent, lambda ratio: f"{ratio:g}×")
-    return canvas.figure_of(ax)
+    return ax

@@ -11,6 +11,7 @@ from typing import Any
 
 import matplotlib
 from matplotlib import font_manager
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gradmark.reports.plots.canvas import GRID, INK, MUTED
@@ -38,26 +39,31 @@ _STYLE: dict[Any, Any] = {
 class Plot:
     name: str  # for its files
     caption: str
-    draw: Callable[[], Figure]
+    draw: Callable[[], Axes]
 
-    def inline_svg(self, salt: str) -> str:
+    def inline_svg(self) -> str:
         """For the page: its text stays text, and each backend's marks carry its class."""
         drawn = io.StringIO()
-        with _styled({"svg.fonttype": "none", "svg.hashsalt": salt}):
-            self.draw().savefig(drawn, format="svg", transparent=True, dpi=RASTER_DPI)
+        with _styled({"svg.fonttype": "none", "svg.hashsalt": self.name}):
+            self._figure().savefig(drawn, format="svg", transparent=True, dpi=RASTER_DPI)
         svg = drawn.getvalue()
         svg = re.sub(
             r"<metadata>.*?</metadata>|<style.*?</style>", "", svg[svg.index("<svg") :], flags=re.S
         )
-        return re.sub(r">\s+<", "><", re.sub(r"<[^>]+>", _slim_tag, svg))
+        return re.sub(r">\s+<", "><", re.sub(r"<[^>]+>", _compact_tag, svg))
 
     def save(self, folder: Path) -> None:
         """With its caption as a title, since a file has no page around it."""
         with _styled({}):
-            figure = self.draw()
+            figure = self._figure()
             figure.suptitle(plain(self.caption), x=0, y=1, ha="left", va="bottom", wrap=True)
             for suffix in ("png", "svg"):
                 figure.savefig(folder / f"{self.name}.{suffix}", dpi=300, bbox_inches="tight")
+
+    def _figure(self) -> Figure:
+        figure = self.draw().figure
+        assert isinstance(figure, Figure)
+        return figure
 
 
 @contextmanager
@@ -72,7 +78,7 @@ def _styled(extra: dict[Any, Any]) -> Iterator[None]:
         yield
 
 
-def _slim_tag(found: re.Match[str]) -> str:
+def _compact_tag(found: re.Match[str]) -> str:
     """Only tags are touched, never the text between them."""
     if found[0].startswith("<image"):
         return found[0]

@@ -1,11 +1,12 @@
 """Lines: over the sizes of a sweep, and over the commits of a history."""
 
-from collections.abc import Callable
+import math
 from functools import partial
 
-from matplotlib.figure import Figure
+from matplotlib.axes import Axes
 
 from gradmark.reports.plots import canvas
+from gradmark.reports.plots.canvas import Formatter, Line
 from gradmark.reports.plots.plot import Plot
 from gradmark.reports.text import sweeps, units
 from gradmark.reports.text.labels import cell_name
@@ -18,7 +19,7 @@ MAX_COMMIT_LABELS = 12
 
 def sweep_plots(sweep: scaling.Sweep, name: str) -> list[Plot]:
     flips = " Dotted lines mark where the lead changes." * bool(sweep.flips)
-    kinds: list[tuple[str, str, scaling.Figure, Callable[[float], str], int]] = [
+    kinds: list[tuple[str, str, scaling.Figure, Formatter, int]] = [
         ("time", f"Time a call.{flips}", scaling.seconds, units.seconds_text, 10),
         ("memory", "Peak memory.", scaling.memory, units.bytes_text, 2),
     ]
@@ -29,54 +30,38 @@ def sweep_plots(sweep: scaling.Sweep, name: str) -> list[Plot]:
     ]
 
 
-def _curves(
-    sweep: scaling.Sweep, figure: scaling.Figure, text: Callable[[float], str], base: int
-) -> Figure:
-    curves = [curve for curve in sweeps.fitted(sweep)[:MAX_LINES] if curve.values(figure)]
-    labels = ["~" * c.estimated + cell_name(c.cell, sweeps.peers(sweep)) for c in curves]
-    ax, height = canvas.line_axes(labels)
-    ends, heights = [], list[float]()
-    for curve, label in zip(curves, labels, strict=True):
-        values = curve.values(figure)
-        last = curve.points[max(values)]
-        dashes = "--" if curve.estimated else "-"
-        ax.plot(list(values), list(values.values()), ls=dashes, lw=1.3, **canvas.marks(last))
-        ends.append((values[max(values)], label, last))
-        heights += values.values()
+def _curves(sweep: scaling.Sweep, figure: scaling.Figure, text: Formatter, base: int) -> Axes:
+    lines = []
+    for curve in sweeps.fitted(sweep)[:MAX_LINES]:
+        if values := curve.values(figure):
+            label = "~" * curve.estimated + cell_name(curve.cell, sweeps.curve_cells(sweep))
+            last, dashes = curve.points[max(values)], "--" if curve.estimated else "-"
+            lines.append(Line(label, last, list(values), list(values.values()), dashes))
+    ax = canvas.line_axes(lines, text, base)
     for flip in sweep.flips if figure is scaling.seconds else []:
         ax.axvline(flip.size, color=canvas.MUTED, linestyle=":", linewidth=1)
     canvas.log_scale(ax, "x", sweep.sizes, units.short_count)
-    canvas.log_scale(ax, "y", heights, text, base)
     ax.set_xlabel(canvas.shortened(sweep.parameter))
-    canvas.label_ends(ax, ends, height)
-    return canvas.figure_of(ax)
+    return ax
 
 
-def history_plot(history: History, name: str) -> Plot:
-    return Plot(
-        name, "Time a call, by commit. Rings mark change points.", partial(_history, history)
-    )
+def history_plots(history: History, name: str) -> list[Plot]:
+    caption = "Time a call, by commit. Rings mark change points."
+    return [Plot(name, caption, partial(_history, history))]
 
 
-def _history(history: History) -> Figure:
-    lines = sorted(history.lines, key=lambda line: not line.steps)[:MAX_LINES]
+def _history(history: History) -> Axes:
+    shown = sorted(history.lines, key=lambda line: not line.steps)[:MAX_LINES]
     group = [line.cell for line in history.lines]
-    labels = [cell_name(line.cell, group) for line in lines]
-    shown = range(len(history.commits))[:: -(-len(history.commits) // MAX_COMMIT_LABELS)]
-    commits = [canvas.shortened(history.commits[at]) for at in shown]
-    ax, height = canvas.line_axes(labels, bottom=canvas.room_for(commits))
-    for line in lines:
-        marks = canvas.marks(line.cell)
-        ax.plot(list(line.seconds), list(line.seconds.values()), lw=1.3, markersize=3, **marks)
-        for step in line.steps:
-            point = step.position, line.seconds[step.position]
-            ax.plot(*point, "o", color=canvas.INK, fillstyle="none", markersize=9, gid=marks["gid"])
-    ax.set_xticks(list(shown), commits, rotation=90)
-    heights = [seconds for line in lines for seconds in line.seconds.values()]
-    canvas.log_scale(ax, "y", heights, units.seconds_text)
-    ends = [
-        (each.seconds[max(each.seconds)], label, each.cell)
-        for each, label in zip(lines, labels, strict=True)
+    lines = [
+        Line(cell_name(each.cell, group), each.cell, [*each.seconds], [*each.seconds.values()])
+        for each in shown
     ]
-    canvas.label_ends(ax, ends, height)
-    return canvas.figure_of(ax)
+    ticks = range(0, len(history.commits), math.ceil(len(history.commits) / MAX_COMMIT_LABELS))
+    commits = [canvas.shortened(history.commits[at]) for at in ticks]
+    ax = canvas.line_axes(lines, bottom=canvas.label_inches(commits), markersize=3)
+    for each in shown:
+        for step in each.steps:
+            canvas.ring(ax, (step.position, each.seconds[step.position]), each.cell, size=9)
+    ax.set_xticks(list(ticks), commits, rotation=90)
+    return ax

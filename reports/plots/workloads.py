@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
-from matplotlib.figure import Figure
+from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
 from gradmark.reports.plots import canvas
 from gradmark.reports.plots.plot import Plot
-from gradmark.reports.text import units
 from gradmark.reports.text.labels import cell_name
 from gradmark.results.record.cell import Cell
 from gradmark.results.statistics.ranking import rank
@@ -25,7 +24,7 @@ LABELS = "labels"  # the array that colours a scatter
 Values = NDArray[Any]
 
 
-def job_plots(group: Sequence[Cell], name: str) -> list[Plot]:
+def workload_plots(group: Sequence[Cell], name: str) -> list[Plot]:
     """An array with two or more columns is drawn as points, and one of floats as a curve."""
     cells = [place.cell for place in rank(group)][:MAX_LINES]
     if not cells:
@@ -57,31 +56,30 @@ def _arrays(cell: Cell) -> dict[str, Values]:
     return found
 
 
-def _timelines(cells: Sequence[Cell], group: Sequence[Cell]) -> Figure:
-    labels = [cell_name(cell, group) for cell in cells]
-    ax, height = canvas.line_axes(labels)
-    lines = [np.array(cell.timeline or [[1, cell.time_s or 0.0]]).T for cell in cells]
-    for cell, (calls, seconds) in zip(cells, lines, strict=True):
-        ax.plot(calls, seconds, linewidth=1.3, markersize=0, **canvas.marks(cell))
-    canvas.log_scale(ax, "y", [s for line in lines for s in line[1] if s > 0], units.seconds_text)
+def _timelines(cells: Sequence[Cell], group: Sequence[Cell]) -> Axes:
+    lines = []
+    for cell in cells:
+        calls, seconds = zip(*cell.timeline or [[1, cell.time_s or 0.0]], strict=True)
+        lines.append(canvas.Line(cell_name(cell, group), cell, calls, seconds))
+    ax = canvas.line_axes(lines, markersize=0)
     ax.set_xlabel("calls")
-    ends = zip((line[1][-1] for line in lines), labels, cells, strict=True)
-    canvas.label_ends(ax, list(ends), height)
-    return canvas.figure_of(ax)
+    return ax
 
 
-def _curves(name: str, cells: Sequence[Cell]) -> Figure:
+def _curves(name: str, cells: Sequence[Cell]) -> Axes:
     ax = canvas.axes(2.3, left=0.66, right=0.15)
     for cell in reversed(cells):  # so that the fastest is on top where they agree
         if (values := _arrays(cell).get(name)) is not None and values.ndim == 1:
             steps = np.arange(len(values))[:: len(values) // MAX_POINTS_PER_LINE + 1]
-            ax.plot(steps + 1, values[steps], linewidth=1.3, markersize=0, **canvas.marks(cell))
+            ax.plot(
+                steps + 1, values[steps], linewidth=1.3, markersize=0, **canvas.cell_style(cell)
+            )
     ax.set_xlabel("step")
     ax.grid(True)
-    return canvas.figure_of(ax)
+    return ax
 
 
-def _points(values: Values, labels: Values | None) -> Figure:
+def _points(values: Values, labels: Values | None) -> Axes:
     """Each label's name stands amid its points, so that nothing rests on colour alone."""
     ax = canvas.axes(3.6, left=0.1, right=0.1, bottom=0.1)
     names, codes = np.unique(
@@ -99,4 +97,4 @@ def _points(values: Values, labels: Values | None) -> Figure:
             ax.text(middle[0], middle[1], text, ha="center", va="center", fontweight="bold")
     ax.set_aspect("equal", adjustable="datalim")
     ax.set_axis_off()
-    return canvas.figure_of(ax)
+    return ax

@@ -26,7 +26,7 @@ def subtitle(findings: ComparisonSet) -> str:
     return f"{findings.head} ÷ {findings.base}"
 
 
-def caveat(findings: ComparisonSet) -> str:
+def legend(findings: ComparisonSet) -> str:
     if findings.interleaved:
         return "Ratios are head ÷ base, with their intervals. ▲ regressed, ▼ improved, ? undecided."
     return (

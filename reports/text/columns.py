@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from rich.cells import cell_len, set_cell_size
-from rich.console import Group, RenderableType
+from rich.console import Group, JustifyMethod, RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -40,7 +40,7 @@ def table(
 
     made = Table(box=None, pad_edge=False, padding=(0, GAP, 0, 0), header_style="dim")
     for at, title in enumerate(lines[0]):
-        side = "left" if at in names else "right"
+        side: JustifyMethod = "left" if at in names else "right"
         made.add_column(Text(title), justify=side, width=widths[at], overflow="fold")
     for row, style in zip(lines[1:], styles, strict=True):
         texts = map(_elide_words, row, widths) if whole_words else row

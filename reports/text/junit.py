@@ -51,18 +51,12 @@ def _case(it: Identity, outcome: str, label: str, reason: str | None) -> Element
 
 
 def _document(name: str, cases: Sequence[ElementTree.Element]) -> str:
-    counts = {
-        plural: str(sum(case.find(outcome) is not None for case in cases))
-        for plural, outcome in [
-            ("failures", "failure"),
-            ("errors", "error"),
-            ("skipped", "skipped"),
-        ]
-    }
     root = ElementTree.Element("testsuites")
-    ElementTree.SubElement(root, "testsuite", counts, name=name, tests=str(len(cases))).extend(
-        cases
-    )
+    suite = ElementTree.SubElement(root, "testsuite")
+    suite.extend(cases)
+    for count, outcome in [("failures", "failure"), ("errors", "error"), ("skipped", "skipped")]:
+        suite.set(count, str(len(suite.findall(f"testcase/{outcome}"))))
+    suite.attrib |= {"name": name, "tests": str(len(cases))}
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
 

@@ -35,8 +35,10 @@ def variant_text(cell: Cell, group: Sequence[Cell]) -> str:
     }
     options = dict(it.options)
     order = options.pop("order", "")  # it explains itself
-    rivals = {other.identity.variant for other in group if "order" in other.identity.options}
-    variant = "" if order and len(rivals) == 1 else it.variant
+    ordered_variants = {
+        other.identity.variant for other in group if "order" in other.identity.options
+    }
+    variant = "" if order and len(ordered_variants) == 1 else it.variant
     return " ".join(filter(None, [variant, str(order), assignments_text(chosen | options)]))
 
 

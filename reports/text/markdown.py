@@ -31,7 +31,7 @@ def findings_markdown(findings: ComparisonSet) -> str:
         _table(changes.HEADINGS, changes.rows(findings)),
         _bullets(changes.reasons(findings)),
         _bullets([("differs", line) for line in findings.differences]),
-        changes.caveat(findings),
+        changes.legend(findings),
     ]
     return _document(blocks)
 

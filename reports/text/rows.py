@@ -12,7 +12,17 @@ from gradmark.results.statistics.workloads import running_seconds
 
 # A heading that starts with < is a column of names; the others hold figures.
 TIMED = ["#", "<backend", "<variant", "time", "× best", "÷ func", "memory", "compile", "error"]
-JOB = ["#", "<backend", "<variant", "total", "× best", "compiling", "running", "compiles", "memory"]
+WORKLOAD = [
+    "#",
+    "<backend",
+    "<variant",
+    "total",
+    "× best",
+    "compiling",
+    "running",
+    "compiles",
+    "memory",
+]
 MAX_PROFILE_ROWS = 12
 CHECKED = ["<backend", "<variant", "status", "value", "derivative norm", "error"]
 
@@ -62,7 +72,7 @@ def _headings(group: Sequence[Cell], timed: bool) -> list[str]:
     if not timed:
         return CHECKED
     if group[0].is_workload:
-        return JOB
+        return WORKLOAD
     at = TIMED.index("memory")
     return [*TIMED[:at], *["roof"] * any(cell.roofline_share for cell in group), *TIMED[at:]]
 

@@ -16,20 +16,20 @@ def answer(group: Sequence[Cell]) -> str:
     if not places:
         return _without_ranking(group)
     automatic = rank(cell for cell in group if cell.mode != "rule")
-    first = f"Fastest: {_leaders(places, group)}, at {_pace(places[0])}"
+    first = f"Fastest: {_fastest_names(places, group)}, at {_time_text(places[0])}"
     if len(places) == 1:
-        first = f"Only {_leaders(places, group)} is ranked, at {_pace(places[0])}"
-    contests = [places]
+        first = f"Only {_fastest_names(places, group)} is ranked, at {_time_text(places[0])}"
+    rankings = [places]
     if automatic and automatic[0].cell is not places[0].cell:
-        contests.append(automatic)
+        rankings.append(automatic)
         place = next(each for each in places if each.cell is automatic[0].cell)
         named = cell_name(place.cell, group)
         if place.rank > 1:
-            named = f"{_leaders(automatic, group)}, at {times_text(place.slowdown)} that time"
+            named = f"{_fastest_names(automatic, group)}, at {times_text(place.slowdown)} that time"
         first += f"; the fastest AD backend is {named}"
     elif automatic and len(automatic) < len(places):
         first += ", which is also the fastest AD backend"
-    return f"{first}.{'' if group[0].is_workload else _compiling(contests, group)}"
+    return f"{first}.{'' if group[0].is_workload else _break_even_text(rankings, group)}"
 
 
 def advice(group: Sequence[Cell]) -> tuple[str, str]:
@@ -39,20 +39,22 @@ def advice(group: Sequence[Cell]) -> tuple[str, str]:
         reasons = [cell.reason for cell in group if cell.status not in (*MEASURED, *SKIPPED)]
         commonest = Counter(filter(None, reasons)).most_common(1)
         return _without_ranking(group), "".join(f"Why: {reason}." for reason, _ in commonest)
-    winner = places[0]
-    sentence = f"It takes {_pace(winner)}{_ties(places, group)}"
-    if rival := next((place for place in places if place.rank > 1), None):
-        sentence += f", {times_text(rival.slowdown)} as fast as {cell_name(rival.cell, group)}"
-    sentence += f"{_costs(winner.cell)}."
+    fastest = places[0]
+    sentence = f"It takes {_time_text(fastest)}{_ties(places, group)}"
+    if runner_up := next((place for place in places if place.rank > 1), None):
+        sentence += (
+            f", {times_text(runner_up.slowdown)} as fast as {cell_name(runner_up.cell, group)}"
+        )
+    sentence += f"{_costs(fastest.cell)}."
     automatic = next((place for place in places if place.cell.mode != "rule"), None)
-    if automatic and automatic is not winner:
-        pace = "as fast" if automatic.rank == 1 else f"{times_text(automatic.slowdown)} the time"
+    if automatic and automatic is not fastest:
+        speed = "as fast" if automatic.rank == 1 else f"{times_text(automatic.slowdown)} the time"
         name = cell_name(automatic.cell, group)
-        sentence += f" Without a hand-written rule, use {name}: {pace}{_costs(automatic.cell)}."
-    return f"Use {cell_name(winner.cell, group)}.", sentence
+        sentence += f" Without a hand-written rule, use {name}: {speed}{_costs(automatic.cell)}."
+    return f"Use {cell_name(fastest.cell, group)}.", sentence
 
 
-def _pace(place: Place) -> str:
+def _time_text(place: Place) -> str:
     unit = "for the whole job" if place.cell.is_workload else "a call"
     return f"{seconds_text(place.seconds)} {unit}"
 
@@ -66,7 +68,7 @@ def _costs(cell: Cell) -> str:
     return f", with {' and '.join(costs)}" if costs else ""
 
 
-def _leaders(places: Sequence[Place], group: Sequence[Cell]) -> str:
+def _fastest_names(places: Sequence[Place], group: Sequence[Cell]) -> str:
     return cell_name(places[0].cell, group) + _ties(places, group)
 
 
@@ -76,18 +78,18 @@ def _ties(places: Sequence[Place], group: Sequence[Cell]) -> str:
     return f", tied with {names}" if tied else ""
 
 
-def _compiling(contests: Sequence[Sequence[Place]], group: Sequence[Cell]) -> str:
+def _break_even_text(rankings: Sequence[Sequence[Place]], group: Sequence[Cell]) -> str:
     clauses = [
         f"after {_calls(point.calls)} for {cell_name(places[0].cell, group)} "
         f"against {cell_name(point.rival, group)}"
-        for places in contests
+        for places in rankings
         if (point := break_even(places))
     ]
     if clauses:
         return f" Compiling pays {', and '.join(clauses)}."
-    winner = contests[0][0].cell
-    compiling = [place for place in contests[0] if place.cell.compiles]
-    if compiling and not winner.compiles and compiling[0].rank > 1:
+    fastest = rankings[0][0].cell
+    compiling = [place for place in rankings[0] if place.cell.compiles]
+    if compiling and not fastest.compiles and compiling[0].rank > 1:
         return " Compiling never pays here."
     return ""
 

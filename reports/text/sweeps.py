@@ -43,25 +43,25 @@ def _hosts_text(sweep: Sweep) -> str:
     return f", on {' and '.join(sweep.hosts)}" if sweep.hosts else ""
 
 
-def peers(sweep: Sweep) -> list[Cell]:
+def curve_cells(sweep: Sweep) -> list[Cell]:
     return [curve.cell for curve in sweep.curves]
 
 
 def fitted(sweep: Sweep) -> list[Curve]:
     """The curves that have an exponent, fastest at the largest size first."""
 
-    def finish(curve: Curve) -> tuple[float, float]:
+    def order(curve: Curve) -> tuple[float, float]:
         size, seconds = max(curve.values(scaling.seconds).items())
         return -size, seconds
 
-    return sorted((c for c in sweep.curves if c.exponent(scaling.seconds) is not None), key=finish)
+    return sorted((c for c in sweep.curves if c.exponent(scaling.seconds) is not None), key=order)
 
 
 def rows(sweep: Sweep) -> list[list[str]]:
     return [
         [
             curve.cell.identity.backend,
-            variant_text(curve.cell, peers(sweep)),
+            variant_text(curve.cell, curve_cells(sweep)),
             "~" * curve.estimated + _exponent(curve.exponent(scaling.seconds)),
             "~" * curve.estimated + _exponent(curve.exponent(scaling.seconds, largest=2)),
             _exponent(curve.exponent(scaling.memory)),
@@ -72,7 +72,7 @@ def rows(sweep: Sweep) -> list[list[str]]:
 
 
 def flips_text(sweep: Sweep) -> str:
-    group = peers(sweep)
+    group = curve_cells(sweep)
     sentences = [
         f"{'Among the AD backends, ' * flip.among_ad}{cell_name(flip.after, group)} overtakes "
         f"{cell_name(flip.before, group)} near {sweep.parameter}={size_text(flip.size)}."

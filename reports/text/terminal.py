@@ -97,7 +97,7 @@ def print_findings(console: Console, findings: ComparisonSet) -> None:
     if body := changes.rows(findings):
         styles = [_style(row[0]) for row in body]
         console.print(table(changes.HEADINGS, body, styles, console.width))
-        console.print(Text(changes.caveat(findings), style="dim"))
+        console.print(Text(changes.legend(findings), style="dim"))
     _print_remarks(console, changes.reasons(findings))
     _print_remarks(console, [("differs", line) for line in findings.differences])
     console.print(Text(changes.headline(findings), style=f"bold {_style(findings.verdict)}"))

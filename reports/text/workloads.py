@@ -14,7 +14,7 @@ MAX_OUTPUTS = 4
 
 def tables(group: Sequence[Cell]) -> list[Table]:
     cells = [place.cell for place in rank(group)]
-    found = [*_outputs(cells, group), _recompilations(cells, group), _contests(cells)]
+    found = [*_outputs(cells, group), _recompilations(cells, group), _choice_comparisons(cells)]
     return [table for table in found if table.rows]
 
 
@@ -55,36 +55,36 @@ def _recompilations(cells: Sequence[Cell], group: Sequence[Cell]) -> Table:
     return Table("Recompilations", ["call", "<cause", "<in"], rows)
 
 
-def _contests(cells: Sequence[Cell]) -> Table:
+def _choice_comparisons(cells: Sequence[Cell]) -> Table:
     """For each choice or option, the cells that differ in it alone: the best against each other."""
-    rivals: dict[tuple[str, str], list[Cell]] = {}
+    alternatives: dict[tuple[str, str], list[Cell]] = {}
     for cell in cells:
-        for name in _ways(cell):
-            rest = {k: v for k, v in _ways(cell).items() if k != name}
-            variant = cell.identity.variant * _has_siblings(cell, cells)
+        for name in _choices_and_options(cell):
+            rest = {k: v for k, v in _choices_and_options(cell).items() if k != name}
+            variant = cell.identity.variant * _has_other_variants(cell, cells)
             whose = f"{cell.identity.backend} {variant} {assignments_text(rest)}"
-            rivals.setdefault((whose, name), []).append(cell)
+            alternatives.setdefault((whose, name), []).append(cell)
     rows = []
-    for (whose, name), some in sorted(rivals.items(), key=lambda item: item[0][::-1]):
+    for (whose, name), some in sorted(alternatives.items(), key=lambda item: item[0][::-1]):
         first, *others = rank(some)
         for other in others:
-            texts = (f"{name}={_ways(each.cell)[name]}" for each in (first, other))
-            rows.append([whose, *texts, *_margin(first, other)])
+            texts = (f"{name}={_choices_and_options(each.cell)[name]}" for each in (first, other))
+            rows.append([whose, *texts, *_lead_texts(first, other)])
     return Table("Which way wins", ["<on", "<quickest", "<against", "by", "<ahead"], rows)
 
 
-def _ways(cell: Cell) -> dict[str, object]:
+def _choices_and_options(cell: Cell) -> dict[str, object]:
     return {name: cell.identity.params.get(name) for name in cell.choices} | {
         **cell.identity.options
     }
 
 
-def _has_siblings(cell: Cell, cells: Sequence[Cell]) -> bool:
+def _has_other_variants(cell: Cell, cells: Sequence[Cell]) -> bool:
     it = cell.identity
     return any(c.identity.backend == it.backend and c.identity.variant != it.variant for c in cells)
 
 
-def _margin(first: Place, other: Place) -> list[str]:
+def _lead_texts(first: Place, other: Place) -> list[str]:
     if other.rank == first.rank:
         return ["tied", ""]
     lead = workloads.lead(first.cell, other.cell)

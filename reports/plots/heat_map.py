@@ -1,13 +1,21 @@
-"""The heat map's numbers and colours: each backend's best cell in each group, on a log scale."""
+"""The heat map: each backend's best cell in each group, coloured on a log scale."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
+from matplotlib.axes import Axes
+from matplotlib.patches import Rectangle
+
+from gradmark.reports.plots import canvas
+from gradmark.reports.plots.plot import Plot
 from gradmark.reports.text import units
 from gradmark.results.record.cell import MEASURED, Cell
 from gradmark.results.statistics.ranking import rank
 
+COLUMN_INCHES = 0.8
+MAX_ROWS = 60
 DECADES = 3  # anything slower than 1,000× takes the last colour
 # Fast is dark and slow is pale, in lightness alone, so that any eye reads it.
 _RAMP = [(8, 58, 112), (96, 166, 212), (178, 212, 234), (226, 237, 246)]
@@ -24,6 +32,9 @@ class Square:
     @property
     def colours(self) -> tuple[str, str] | None:
         return None if self.slowdown is None else colours(self.slowdown)
+
+
+HeatRow = tuple[str, dict[str, Square]]
 
 
 def squares(group: Sequence[Cell]) -> dict[str, Square]:
@@ -54,3 +65,28 @@ def colours(slowdown: float) -> tuple[str, str]:
         round(a + (b - a) * (along - at)) for a, b in zip(_RAMP[at], _RAMP[at + 1], strict=True)
     )
     return f"#{bytes(mixed).hex()}", "#ffffff" if along < 0.55 else "#000000"
+
+
+def heat_plot(rows: Sequence[HeatRow], backends: Sequence[str]) -> Plot:
+    """As a picture. On the page it is a table, so that its squares can be links."""
+    caption = "Time ÷ the fastest of each row, coloured on a log scale. ~ marks an estimate."
+    return Plot("heat-map", caption, partial(_heat_map, rows[:MAX_ROWS], backends))
+
+
+def _heat_map(rows: Sequence[HeatRow], backends: Sequence[str]) -> Axes:
+    labels = [canvas.shortened(label, 60) for label, _ in rows]
+    left = canvas.label_inches(labels)
+    ax = canvas.axes(0.3 * len(rows), left, 0.1, width=left + 0.1 + COLUMN_INCHES * len(backends))
+    for y, (_, squares) in enumerate(rows):
+        for x, backend in enumerate(backends):
+            if square := squares.get(backend):
+                fill, ink = square.colours or ("#ffffff", canvas.MUTED)
+                ax.add_patch(Rectangle((x - 0.48, y - 0.46), 0.96, 0.92, fc=fill, ec=canvas.GRID))
+                text = square.text or square.cell.status
+                ax.text(x, y, text, color=ink, ha="center", va="center", fontsize=8)
+    ax.set(xlim=(-0.5, len(backends) - 0.5), ylim=(len(rows) - 0.5, -0.5), frame_on=False)
+    ax.set_xticks(
+        range(len(backends)), [canvas.shortened(b).replace("-", "\n", 1) for b in backends]
+    )
+    ax.set_yticks(range(len(rows)), labels)
+    return ax
