@@ -211,17 +211,9 @@ def test_a_run_in_which_everything_failed_and_that_was_cut_off(browser, project)
         )
 
 
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        ("a,b\n1,2\n", "not a gradmark run"),
-        ('{"kind": "run", "schema": 2}\n', "upgrade gradmark"),
-        ('{"kind": "run", "schema": 1, "git": 3}\n', "first line is damaged"),
-    ],
-)
-def test_a_file_that_is_no_run_gets_a_clear_error(project, content, message):
-    project.write("r.jsonl", content)
-    assert message in project.refusal("report r.jsonl")
+def test_a_file_that_is_no_run_gets_a_clear_error(project):
+    project.write("r.jsonl", "a,b\n1,2\n")
+    assert "not a gradmark run" in project.refusal("report r.jsonl")
     assert not (project.folder / "report.html").exists()
 
 

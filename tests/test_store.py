@@ -89,7 +89,12 @@ def test_a_released_record_opens_whole_and_unchanged(path):
 
 @pytest.mark.parametrize(
     "damage",
-    [{"gate": {"base": "main"}}, {"selection": {"params": 3}}, {"problems": [{"sizes": 3}]}],
+    [
+        {"git": 3},
+        {"gate": {"base": "main"}},
+        {"selection": {"params": 3}},
+        {"problems": [{"sizes": 3}]},
+    ],
 )
 def test_a_header_of_the_wrong_types_is_refused(record, damage):
     record.write_text(json.dumps({"kind": "run", "schema": 1, **damage}))
