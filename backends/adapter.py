@@ -5,14 +5,13 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gradmark.backends import tracing
-from gradmark.backends.catalogue import Backend
+from gradmark.backends.settings import Settings
 from gradmark.backends.xp import transforms
 from gradmark.problems.definition import Function
 from gradmark.problems.errors import ProblemError
@@ -39,18 +38,6 @@ class NoDeviceError(Exception):
 
 class MalformedResultError(Exception):
     """A function returned something of another structure than its operator asks for."""
-
-
-@dataclass(frozen=True)
-class Settings:
-    backend: Backend
-    dtype: str = "float64"
-    threads: int = 1
-    reference: bool = False  # it only evaluates the function, for finite differences
-    device: str = "cpu"
-    dynamic: bool = False  # its compiler is to leave shapes open
-    whole_job: bool = False  # shapes may change, so compiling again is no fault
-    profiled: bool = False
 
 
 class Adapter(ABC):

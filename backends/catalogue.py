@@ -9,6 +9,7 @@ from typing import Literal
 from gradmark.problems.definition import DEVICES
 
 Mode = Literal["reverse", "forward", "rule"]
+WARM_UP_BUILDS = "GRADMARK_WARM_UP_BUILDS"
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class Family:
     install: str
     has_xp: bool = True
     devices: tuple[str, ...] = ("cpu",)
+    # Modules that are safe to import before a fork. Without any, each worker starts afresh.
+    preload: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -34,31 +37,23 @@ class Backend:
     environment: Mapping[str, str] = field(default_factory=dict)  # defaults for its workers
     # Folders that outlive a run, by the environment variable that names each.
     lasting_folders: Mapping[str, str] = field(default_factory=dict)
+    preload: tuple[str, ...] = ()  # beyond its family's
 
 
-JAX = Family(
-    "jax",
-    "gradmark.backends.jax.adapter:JaxAdapter",
-    "pip install jax, or the extra gradmark[jax]",
-    devices=DEVICES,
+def _family(
+    name: str, adapter: str, install: str, has_xp: bool = True, devices: tuple[str, ...] = ("cpu",)
+) -> Family:
+    module = f"gradmark.backends.{name}.adapter"
+    return Family(name, f"{module}:{adapter}", install, has_xp, devices, preload=(module,))
+
+
+JAX = _family("jax", "JaxAdapter", "pip install jax, or the extra gradmark[jax]", devices=DEVICES)
+TORCH = _family(
+    "torch", "TorchAdapter", "pip install torch, or the extra gradmark[torch]", devices=DEVICES
 )
-TORCH = Family(
-    "torch",
-    "gradmark.backends.torch.adapter:TorchAdapter",
-    "pip install torch, or the extra gradmark[torch]",
-    devices=DEVICES,
-)
-AUTOGRAD = Family(
-    "autograd", "gradmark.backends.autograd.adapter:AutogradAdapter", "pip install autograd"
-)
-NUMPY = Family("numpy", "gradmark.backends.numpy.adapter:NumpyAdapter", "pip install numpy")
-NUMBA = Family(
-    "numba",
-    "gradmark.backends.numba.adapter:NumbaAdapter",
-    "pip install numba",
-    has_xp=False,
-    devices=DEVICES,
-)
+AUTOGRAD = _family("autograd", "AutogradAdapter", "pip install autograd")
+NUMPY = _family("numpy", "NumpyAdapter", "pip install numpy")
+NUMBA = _family("numba", "NumbaAdapter", "pip install numba", has_xp=False, devices=DEVICES)
 
 _BUILT_IN = (
     Backend("jax-reverse", JAX, "reverse", "jit(value_and_grad(f))", compiled=True),
@@ -74,12 +69,19 @@ _BUILT_IN = (
         slow_start=True,
         # Trust the CPU's flags: proving each by a trial build takes 8 s in every process.
         environment={"TORCHINDUCTOR_VEC_ISA_OK": "1"},
-        # Inductor keeps its precompiled headers there, whatever its cache folder is.
-        lasting_folders={"TMPDIR": "inductor-headers"},
+        # Inductor keeps its precompiled headers under TMPDIR, whatever its cache folder is.
+        lasting_folders={"TMPDIR": "inductor-headers", WARM_UP_BUILDS: "inductor-warm-up"},
+        preload=("torch._inductor.compile_fx",),
     ),
     Backend("autograd-reverse", AUTOGRAD, "reverse", "autograd.value_and_grad(f)"),
     Backend("jax-forward", JAX, "forward", "jit(vmap(jvp)), in chunks", compiled=True),
-    Backend("torch-forward", TORCH, "forward", "torch.func.vmap(jvp), in chunks"),
+    Backend(
+        "torch-forward",
+        TORCH,
+        "forward",
+        "torch.func.vmap(jvp), in chunks",
+        preload=("torch._dynamo",),
+    ),
     Backend("autograd-forward", AUTOGRAD, "forward", "autograd.make_jvp, once an entry"),
     Backend("numba-rule", NUMBA, "rule", 'rules with using="numba"'),
     Backend("numpy-rule", NUMPY, "rule", 'xp rules on NumPy, and rules with using="numpy"'),
@@ -88,7 +90,7 @@ _BUILT_IN = (
 )
 
 # By device, the backends that may measure the machine's limits: the first that starts does.
-PROBES = {"cpu": ["numpy-rule"], "cuda": ["torch-rule", "jax-eager"]}
+ROOFLINE_BACKENDS = {"cpu": ["numpy-rule"], "cuda": ["torch-rule", "jax-eager"]}
 
 ENTRY_POINTS = "gradmark.backends"
 

@@ -11,7 +11,7 @@ from statistics import fmean, geometric_mean, median
 from scipy.stats import mannwhitneyu
 from support import print_table
 
-from gradmark.gating.duel import PROCESSES_A_HEAT
+from gradmark.gate.cell_comparison import PROCESSES_A_HEAT
 from gradmark.results.compare import sequential
 from gradmark.results.compare.thresholds import DEFAULTS
 from gradmark.results.record import store

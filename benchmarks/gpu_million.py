@@ -10,9 +10,10 @@ import sys
 import numpy as np
 from support import interleaved, print_table
 
-from gradmark.backends.adapter import Settings, load_adapter
+from gradmark.backends.adapter import load_adapter
 from gradmark.backends.catalogue import BACKENDS
 from gradmark.backends.operators import make_operation
+from gradmark.backends.settings import Settings
 from gradmark.problems.inputs.values import InputValues
 from gradmark.problems.trimap import trimap
 from gradmark.reports.text.units import seconds_text

@@ -6,7 +6,7 @@ import time
 import numpy as np
 
 import gradmark
-from gradmark.worker import timing
+from gradmark.worker.meters import timing
 
 SPIN_S = 0.002
 ALLOCATIONS = {"allocates_256_KiB": 256 << 10, "allocates_64_MiB": 64 << 20}

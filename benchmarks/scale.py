@@ -10,14 +10,14 @@ from typing import Any
 import distributed
 from support import bench_json, print_table
 
-from gradmark import planning
+from gradmark.plan import planning
+from gradmark.plan.selection import Selection
 from gradmark.problems.description import describe
 from gradmark.problems.embedding import embedding
 from gradmark.recording import Observer, Recorder
 from gradmark.reports.text.units import seconds_text
 from gradmark.results.record import store
 from gradmark.results.statistics import scaling
-from gradmark.selection import Selection
 
 BACKENDS = ["reverse", "forward", "numpy"]  # ten cells a race
 RACES = (2, 22)

@@ -15,8 +15,8 @@ from pathlib import Path
 import numpy as np
 from support import bench_json, print_table
 
-from gradmark.measuring.site import Site
 from gradmark.problems.trimap import inputs
+from gradmark.processes.environment import WorkerEnvironment
 
 CALLS = 5000
 
@@ -68,7 +68,9 @@ def main() -> None:
     for cell in bench_json("run", "--problem", "trimap", "--backend", ",".join(SCRIPTS))["cells"]:
         with tempfile.TemporaryDirectory() as scratch:
             command = [sys.executable, __file__, cell["backend"]]
-            alone = float(subprocess.check_output(command, env=Site().environment(Path(scratch))))
+            alone = float(
+                subprocess.check_output(command, env=WorkerEnvironment().environment(Path(scratch)))
+            )
         times = [f"{seconds * 1e6:.0f} µs" for seconds in (cell["time_s"], alone)]
         rows.append([cell["backend"], *times, f"{cell['time_s'] / alone - 1:+.1%}"])
     print_table(["cell", "gradmark", "stand-alone", "difference"], rows)

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from gradmark.measuring.site import STEADY_HEAP, THREAD_LIMITS
+from gradmark.processes.environment import STEADY_HEAP, THREAD_LIMITS
 
 BENCH = str(Path(sys.executable).with_name("bench"))
 

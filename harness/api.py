@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from rich.console import Console
 
-from gradmark import running, shorthand
+from gradmark import runs
 from gradmark.errors import UsageError
+from gradmark.plan import api_arguments
 from gradmark.problems.pickling import PICKLE_FOLDER
-from gradmark.progress import ProgressBar
-from gradmark.recording import Observer
 from gradmark.reports.html.fragment import run_fragment
 from gradmark.reports.text.columns import WIDTH
+from gradmark.reports.text.progress import Observer, ProgressBar
 from gradmark.reports.text.terminal import print_run
 from gradmark.results import exports
 from gradmark.results.record import run as records
@@ -47,14 +47,14 @@ class Run(records.Run):
 
 
 def run(
-    problem: shorthand.Problems,
-    backend: shorthand.Many[str] = "all",
+    problem: api_arguments.Problems,
+    backend: api_arguments.Many[str] = "all",
     *,
     out: str | os.PathLike[str] | None = None,
     progress: bool = True,
     scheduler: Any = None,
     client: Any = None,
-    **options: Unpack[shorthand.Options],
+    **options: Unpack[api_arguments.Options],
 ) -> Run:
     """Check, time and store a problem, as `bench run` does.
 
@@ -69,12 +69,11 @@ def run(
             "a worker imported a file that calls gradmark.run: put that call under "
             '`if __name__ == "__main__":`'
         )
-    selection, objects = shorthand.select(problem, backend, **options)
-    request = running.Request(
-        selection, ["python", *sys.argv], objects=objects, scheduler=client or scheduler
-    )
+    selection, objects = api_arguments.select(problem, backend, **options)
+    request = runs.RunRequest(selection, objects=objects, scheduler=client or scheduler)
+    command, path = ["python", *sys.argv], Path(out) if out else None
     with ProgressBar() as bar:
-        done = running.start(request, Path(out) if out else None, bar if progress else Observer())
+        done = runs.start(request, command, path, bar if progress else Observer())
     return Run(**vars(done))
 
 

@@ -1,6 +1,7 @@
 """Cells as pytest-benchmark's benchmarks. Until a test asks for one, this imports only pytest."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -22,14 +23,15 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     marker = metafunc.definition.get_closest_marker("gradmark")
     if marker is None or FIXTURE not in metafunc.fixturenames:
         return
-    from gradmark import running, shorthand
+    from gradmark import runs
     from gradmark.errors import UsageError
+    from gradmark.plan import api_arguments
     from gradmark.reports.text.changes import names
 
     try:
-        selection, objects = shorthand.select(*marker.args, **marker.kwargs)
-        request = running.Request(selection, [], objects=objects)
-        cells = [cell for cell in running.planned_cells(request) if not cell.refusal]
+        selection, objects = api_arguments.select(*marker.args, **marker.kwargs)
+        request = runs.RunRequest(selection, objects=objects)
+        cells = [cell for cell in runs.planned_cells(request) if not cell.refusal]
     except UsageError as error:
         pytest.fail(f"gradmark: {error}", pytrace=False)
     ids = [name.replace(" ", "-") for name in names([cell.identity for cell in cells])]
@@ -47,12 +49,14 @@ def gradmark_benchmark(request: pytest.FixtureRequest, benchmark: Any) -> "Calla
         pytest.fail("mark this test with @pytest.mark.gradmark(problem)", pytrace=False)
 
     def measure() -> "Cell":
-        from gradmark import running
+        from gradmark import runs
         from gradmark.results import exports
         from gradmark.results.record.cell import MEASURED, SKIPPED
 
         asked, planned = request.config.stash[_PLANNED][request.param]
-        cell = running.measure_alone(asked, planned, timed=not benchmark.disabled)
+        cell = runs.measure_alone(
+            replace(asked, kind="check") if benchmark.disabled else asked, planned
+        )
         if cell.status not in (*MEASURED, *SKIPPED):
             pytest.fail(f"{cell.status}: {cell.reason}", pytrace=False)
         if cell.status != "ok":

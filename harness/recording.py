@@ -1,28 +1,37 @@
 """Keeping a run's record and its observer up to date, wherever the races are run."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
 
-from gradmark import planning
+from gradmark.plan import planning
+from gradmark.plan.planning import PlannedCell
+from gradmark.plan.selection import Selection
+from gradmark.problems.description import Description
+from gradmark.processes import machine
+from gradmark.reports.text.progress import Observer
 from gradmark.results.record import environments, store
-from gradmark.results.record.cell import Cell
-from gradmark.results.record.run import Run
+from gradmark.results.record.cell import Cell, Identity
+
+Kind = Literal["run", "check", "profile"]  # the command, of which only the first times anything
 
 
-class Observer:
-    """Told how a run is going. This one says nothing."""
-
-    def opened(self, run: Run) -> None:
-        """The record exists, and holds any cells that an earlier attempt finished."""
-
-    def progress(self, share: float, doing: str) -> None:
-        """`share` of the whole is done."""
-
-    def raced(self, cells: list[Cell]) -> None:
-        """A race has ended, and is stored."""
-
-    def warn(self, message: str) -> None:
-        """Something is amiss, and the run goes on."""
+def header(
+    command: Sequence[str], kind: Kind, selection: Selection, problems: Sequence[Description]
+) -> dict[str, Any]:
+    return {
+        "time": datetime.now(UTC).isoformat(timespec="seconds"),
+        "command": list(command),
+        "folder": str(Path.cwd()),
+        "seed": selection.seed,
+        "git": machine.git_state(Path.cwd()),
+        "timed": kind == "run",
+        "profiled": kind == "profile",
+        "selection": asdict(selection),
+        "problems": [problem.to_json() for problem in problems],
+    }
 
 
 class Recorder:
@@ -30,24 +39,27 @@ class Recorder:
         self.observer, self.run = observer, writer.run
         self._writer, self._total, self._done = writer, cells, 0
         self._exhausted = planning.exhausted(writer.run.cells)
+        self._stored: set[Identity] = set()
 
-    def spared(self, race: planning.Race) -> planning.Race:
-        return planning.spare_hopeless(race, self._exhausted)
+    def skip_hopeless(self, race: Sequence[PlannedCell]) -> list[PlannedCell]:
+        return planning.skip_hopeless(race, self._exhausted)
 
-    def progress(self, race: planning.Race, share: float, doing: str) -> None:
+    def progress(self, race: Sequence[PlannedCell], share: float, doing: str) -> None:
         overall = (self._done + share * len(race)) / self._total
         self.observer.progress(overall, f"{race[0].identity.problem}: {doing}")
 
-    def store(self, number: int, environment: Mapping[str, Any], cells: list[Cell]) -> None:
+    def store(self, race: int, environment: Mapping[str, Any], *cells: Cell) -> None:
+        """A cell that failed is stored at once, and not again with its race."""
         if environment["id"] not in self.run.environments:
             self._writer.append(environment)
         for cell in cells:
-            place(cell, number, environment)
-        self._writer.append_cells(cells)
-        self._exhausted += planning.exhausted(cells)
+            place(cell, race, environment)
+        self._writer.append_cells([cell for cell in cells if cell.identity not in self._stored])
+        self._stored.update(cell.identity for cell in cells)
 
-    def finish(self, cells: list[Cell]) -> None:
-        """A race whose cells are all stored."""
+    def finish(self, race: int, environment: Mapping[str, Any], cells: list[Cell]) -> None:
+        self.store(race, environment, *cells)
+        self._exhausted += planning.exhausted(cells)
         self._done += len(cells)
         self.observer.raced(cells)
 

@@ -5,7 +5,7 @@ import math
 import typing
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from gradmark.problems.definition import Implementation, Problem
 from gradmark.problems.markers import OrFile
@@ -43,16 +43,13 @@ class Description:
     implementations: list[ImplementationDescription]
     hooks: dict[str, str | None]  # the code of its workload, score and cost
 
+    @property
+    def using(self) -> str | None:
+        """The framework that its definition is written for."""
+        return self.implementations[0].using
+
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
-
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> Self:
-        nested = {
-            "parameters": {k: ParameterDescription(**v) for k, v in data["parameters"].items()},
-            "implementations": [ImplementationDescription(**v) for v in data["implementations"]],
-        }
-        return cls(**{**data, **nested})
 
 
 def describe(problem: Problem, source: str) -> Description:

@@ -1,8 +1,12 @@
-"""The one exception that means "the problem, or what was asked of it, needs changing"."""
+"""The exceptions that mean "the problem, or what was asked of it, needs changing"."""
 
 
 class ProblemError(ValueError):
     """A problem is ill-defined or was given a bad parameter. The message holds the remedy."""
+
+
+class WrtError(ProblemError):
+    """`wrt` names nothing to differentiate for, so the decorator's line is the one to change."""
 
 
 def require_at_least(least: int, **parameters: int) -> None:

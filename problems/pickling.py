@@ -33,16 +33,16 @@ def pack(problem: Problem, folder: Path) -> None:
     import cloudpickle
 
     try:
-        parcel = pickle.dumps(sys.path) + cloudpickle.dumps(problem)
+        pickled = pickle.dumps(sys.path) + cloudpickle.dumps(problem)
     except Exception as error:
         raise ProblemError(
             f"{problem.name} uses something that cannot be sent to a worker ({error}): "
             f"make it in the inputs function, or put the problem in a file"
         ) from error
-    _path(folder, source_of(problem)).write_bytes(parcel)
+    _path(folder, source_of(problem)).write_bytes(pickled)
 
 
-def parcels(folder: Path) -> dict[str, bytes]:
+def packed_files(folder: Path) -> dict[str, bytes]:
     """All that was packed into a folder, by file name."""
     return {path.name: path.read_bytes() for path in folder.glob("problem-*")}
 

@@ -4,7 +4,8 @@ import sys
 import pytest
 from support import REPOSITORY, in_a_fresh_process
 
-from gradmark.backends.adapter import Settings, load_adapter
+from gradmark.backends.settings import Settings
+from gradmark.backends.adapter import  load_adapter
 from gradmark.backends.catalogue import BACKENDS
 from gradmark.backends.conformance import suite
 from gradmark.backends.conformance.cases import CASES, INTEGERS, Case

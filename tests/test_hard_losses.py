@@ -3,15 +3,16 @@
 import numpy as np
 import pytest
 
-from gradmark.backends.adapter import Settings, load_adapter
+from gradmark.backends.settings import Settings
+from gradmark.backends.adapter import  load_adapter
 from gradmark.backends.catalogue import BACKENDS
 from gradmark.backends.operators import make_operation
-from gradmark.checking.oracle import Oracle
-from gradmark.checking.probes import Prober
+from gradmark.checking.reference_function import ReferenceFunction
+from gradmark.checking.check_points import CheckPointMaker
 from gradmark.problems.definition import Implementation
 from gradmark.problems.inputs.values import InputValues
 from gradmark.problems.operators import OPERATORS
-from gradmark.worker.subject import Subject
+from gradmark.checking.call_check import Subject
 
 pytestmark = pytest.mark.filterwarnings("ignore:Output seems independent")
 N = 200
@@ -95,8 +96,8 @@ def check(make, loss, gradient, dtype, seed):
         for each in (seed, seed + 1)
     )
     definition = Implementation("loss", lambda xp, x: loss(x), "variant")
-    oracle = Oracle(load_adapter(Settings(BACKENDS["numpy-rule"])), definition, timed)
-    prober = Prober(oracle, 60, OPERATORS["gradient"], estimates=False)
+    oracle = ReferenceFunction(load_adapter(Settings(BACKENDS["numpy-rule"])), definition, timed)
+    prober = CheckPointMaker(oracle, 60, OPERATORS["gradient"], estimates=False)
     rule = Implementation(
         "rule", lambda x: (loss(x), np.asarray(gradient(x), dtype)), "rule", "numpy", "gradient"
     )

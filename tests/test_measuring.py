@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from support import SQUARES
 
-from gradmark.measuring.cores import Cores
-from gradmark.worker import memory
+from gradmark.processes.cores import Cores
+from gradmark.worker.meters import memory
 
 MIB = 1 << 20
 

@@ -5,18 +5,19 @@ import pytest
 from support import in_a_fresh_process
 
 import gradmark
-from gradmark.backends.adapter import Settings, load_adapter
+from gradmark.backends.settings import Settings
+from gradmark.backends.adapter import  load_adapter
 from gradmark.backends.catalogue import BACKENDS
 from gradmark.backends.operators import make_operation
-from gradmark.checking.oracle import Oracle
-from gradmark.checking.probes import Prober
+from gradmark.checking.reference_function import ReferenceFunction
+from gradmark.checking.check_points import CheckPointMaker
 from gradmark.problems.definition import Implementation
 from gradmark.problems.inputs.values import InputValues
 from gradmark.problems.inputs.vectors import flatten
 from gradmark.problems.operators import OPERATORS, ORDERS
-from gradmark.worker import timing
-from gradmark.worker.memory import peak_bytes
-from gradmark.worker.subject import Subject
+from gradmark.worker.meters import timing
+from gradmark.worker.meters.memory import peak_bytes
+from gradmark.checking.call_check import Subject
 
 pytestmark = pytest.mark.filterwarnings("ignore:Output seems independent")
 DERIVATIVES = [
@@ -110,8 +111,8 @@ def test_every_operator_gives_its_closed_form_in_every_order_and_chunk(backend):
 def findings_of(function, implementation, op, dtype="float64", backend="numpy-rule", **params):
     points = [point_for(function, op, dtype, seed, **params) for seed in (0, 1)]
     plain = load_adapter(Settings(BACKENDS["numpy-rule"]))
-    oracle = Oracle(plain, Implementation("f", function, "variant"), points[0])
-    probes = Prober(oracle, 60, OPERATORS[op], estimates=True).probes(*points)
+    oracle = ReferenceFunction(plain, Implementation("f", function, "variant"), points[0])
+    probes = CheckPointMaker(oracle, 60, OPERATORS[op], estimates=True).probes(*points)
     adapter = load_adapter(Settings(BACKENDS[backend], dtype))
     return Subject(make_operation(adapter, implementation, points[0], op), points[0]).check(probes)
 

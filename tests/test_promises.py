@@ -10,7 +10,7 @@ from support import REPOSITORY, SQUARES
 import gradmark
 from gradmark.cli.app import app
 from gradmark.problems.definition import Problem
-from gradmark.shorthand import Options
+from gradmark.plan.api_arguments import Options
 
 RECORDS = sorted((REPOSITORY / "tests/records").glob("*.jsonl"))
 

@@ -11,7 +11,8 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from support import REPOSITORY, make_cell
 
 import gradmark
-from gradmark import options, selection
+from gradmark.plan import options
+from gradmark.plan import selection
 from gradmark.results.compare import sequential
 from gradmark.results.compare.thresholds import Threshold
 from gradmark.results.record import store

@@ -8,7 +8,7 @@ from scipy import stats
 from support import make_cell
 
 from gradmark.errors import UsageError
-from gradmark.gating.config import load_policy
+from gradmark.gate.config import load_policy
 from gradmark.results.compare import matching, sequential, verdicts
 from gradmark.results.compare.sequential import Stage, decide
 from gradmark.results.compare.stored_runs import compare_runs

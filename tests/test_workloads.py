@@ -6,7 +6,8 @@ from sklearn.decomposition import PCA
 from support import make_cell
 
 import gradmark
-from gradmark.backends.adapter import Settings, load_adapter
+from gradmark.backends.settings import Settings
+from gradmark.backends.adapter import  load_adapter
 from gradmark.backends.catalogue import BACKENDS
 from gradmark.problems.definition import Implementation
 from gradmark.problems.inputs.values import InputValues
@@ -14,8 +15,9 @@ from gradmark.problems.mixture import mixture
 from gradmark.problems.trimap import scores
 from gradmark.results.record import store
 from gradmark.results.statistics import workloads
-from gradmark.worker.gradients import Gradients
-from gradmark.worker.ledger import Ledger, Trait
+from gradmark.worker.job_gradient import JobGradient
+from gradmark.worker.call_log import CallLog
+from gradmark.worker.call_log import ArgumentSpec
 
 DESCENT = """
 import pathlib, time
@@ -140,11 +142,11 @@ def test_torchs_fall_back_to_eager_is_reported(project):
 
 def test_a_cause_names_shapes_dtypes_and_static_values():
     compiled = [0]
-    ledger = Ledger(lambda: compiled[0])
+    call_log = CallLog(lambda: compiled[0])
     for x, power in [(np.ones(2), 2), (np.ones(2), 3), (np.ones(2), 3), (np.ones(3, "f4"), 3)]:
-        form = {"x": Trait.of(x), "power": Trait.of(power)}
-        ledger.time(lambda: compiled.__setitem__(0, compiled[0] + 1), form)
-    first, static, same, retyped = (each["cause"] for each in ledger.summary()["compilations"])
+        form = {"x": ArgumentSpec.of(x), "power": ArgumentSpec.of(power)}
+        call_log.time(lambda: compiled.__setitem__(0, compiled[0] + 1), form)
+    first, static, same, retyped = (each["cause"] for each in call_log.summary()["compilations"])
     assert (first, static) == ("the first call", "power: 2 → 3")
     assert same.startswith("no input changed")
     assert retyped == "x: float64 (2,) → float32 (3,)"
@@ -238,7 +240,7 @@ def test_a_job_may_reorder_its_dicts_and_pass_numbers_for_arrays():
 
     given = {"layers": [{"w": np.ones(2), "b": np.zeros(2)}], "t": np.array(1.0)}
     adapter = load_adapter(Settings(BACKENDS["autograd-reverse"]))
-    gradients = Gradients(
+    gradients = JobGradient(
         adapter, Implementation("f", function, "variant"), InputValues(given, ("layers",)), {}
     )
     gradients.start()

@@ -7,11 +7,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from gradmark.backends.adapter import Adapter, Settings, UnsupportedError, load_adapter
+from gradmark.backends.adapter import Adapter, UnsupportedError, load_adapter
 from gradmark.backends.catalogue import BACKENDS
 from gradmark.backends.conformance import expected
 from gradmark.backends.conformance.cases import CASES, FLOATS, Case
 from gradmark.backends.operators import make_operation
+from gradmark.backends.settings import Settings
 from gradmark.problems.definition import Implementation
 from gradmark.problems.inputs.values import InputValues, NumpyArray
 from gradmark.problems.types import Array, Namespace

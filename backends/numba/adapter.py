@@ -16,6 +16,7 @@ from gradmark.problems.types import Array, Namespace
 @final
 class NumbaAdapter(Adapter):
     def set_up(self) -> Namespace:
+        numba.core.config.reload_config()  # a forked worker has a cache folder of its own
         self._events = event.RecordingListener()
         event.register("numba:compile", self._events)
         self._gpu = Gpu() if self.settings.device == "cuda" else None

@@ -22,7 +22,7 @@ from gradmark.backends.adapter import (
     Stopper,
     UnsupportedError,
 )
-from gradmark.backends.torch import stop_gradient, tracing, transforms, xp
+from gradmark.backends.torch import stop_gradient, tracing, transforms, warm_up_builds, xp
 from gradmark.backends.torch.transforms import needs_func, pull_back, tracked
 from gradmark.backends.tracing import Locate, Span, Watcher
 from gradmark.problems.definition import Function
@@ -149,7 +149,8 @@ class TorchAdapter(Adapter):
         if self.settings.backend.mode == "forward":
             self.batch(lambda row: self.jvp(lambda x: x[0] + 1, toy, (row,)))(torch.eye(64))
         else:
-            self.gradient(lambda x, _: torch.sum(x[0] * torch.sin(x[0])))(toy, ())()
+            with warm_up_builds.reused():
+                self.gradient(lambda x, _: torch.sum(x[0] * torch.sin(x[0])))(toy, ())()
         if self.settings.backend.compiled:
             torch._dynamo.reset_code_caches()  # or the toy would count towards the limit
         self._compiled_at_start = self.compilations()

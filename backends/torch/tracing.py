@@ -9,7 +9,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.profiler import ProfilerActivity, record_function
 
-from gradmark.backends.adapter import Call, Settings
+from gradmark.backends.adapter import Call
+from gradmark.backends.settings import Settings
 from gradmark.backends.tracing import Locate, Phase, Span, WatchedOperation, Watcher, stack
 from gradmark.problems.inputs import trees
 

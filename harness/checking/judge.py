@@ -1,12 +1,12 @@
-"""Whether one result agrees with one probe of the reference."""
+"""Whether one result agrees with the reference at one check point."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from gradmark.backends.operators.operation import Outcome
+from gradmark.checking.check_points import CheckPoint, summed_up
 from gradmark.checking.differences import EPSILON, Slopes, rms
-from gradmark.checking.probes import Probe, summed_up
 from gradmark.problems.inputs.values import NumpyArray, dtype_for
 
 DERIVATIVE_TOLERANCE = {"float64": 1e-7, "float32": 1e-4}
@@ -27,21 +27,27 @@ class Judgement:
     of_value: bool = False  # the fault is in the value
 
 
-def judge(outcome: Outcome, probe: Probe, dtype: str, partial: bool = False) -> Judgement:
+def judge(
+    outcome: Outcome, check_point: CheckPoint, dtype: str, partial: bool = False
+) -> Judgement:
     """`partial` says that the outcome holds only the entries that an estimate computes."""
-    fault = _malformed_value(outcome.value, probe) or _malformed_derivative(outcome, probe, dtype)
+    fault = _malformed_value(outcome.value, check_point) or _malformed_derivative(
+        outcome, check_point, dtype
+    )
     if fault:
         return Judgement(fault)
-    value = Judgement() if outcome.value is None else _judge_value(outcome.value, probe, dtype)
+    value = (
+        Judgement() if outcome.value is None else _judge_value(outcome.value, check_point, dtype)
+    )
     if outcome.derivative is None:
         return value
-    partial = partial and not probe.question.holds_output_rows(outcome)  # those rows are whole
-    slopes = probe.sampled_slopes if partial else probe.slopes
-    derivative = _judge_derivative(outcome, probe, slopes, dtype)
+    partial = partial and not check_point.target.holds_output_rows(outcome)  # those rows are whole
+    slopes = check_point.sampled_slopes if partial else check_point.slopes
+    derivative = _judge_derivative(outcome, check_point, slopes, dtype)
     if not (derivative.fault or partial):
-        derivative = _judge_parts(outcome, probe, dtype) or derivative
+        derivative = _judge_parts(outcome, check_point, dtype) or derivative
     if not derivative.fault and slopes:
-        derivative = _judge_outputs(outcome, probe, slopes) or derivative
+        derivative = _judge_outputs(outcome, check_point, slopes) or derivative
     if value.fault and not (
         derivative.fault and (derivative.error or 0) > (value.error or 0) * 1e3
     ):
@@ -49,22 +55,26 @@ def judge(outcome: Outcome, probe: Probe, dtype: str, partial: bool = False) -> 
     return derivative
 
 
-def _malformed_value(value: NumpyArray | None, probe: Probe) -> str | None:
+def _malformed_value(value: NumpyArray | None, check_point: CheckPoint) -> str | None:
     if value is None:
         return None
-    if value.shape != probe.value.shape and (value.size, probe.value.size) != (1, 1):
-        wanted = "one number" if probe.value.size == 1 else f"the shape {probe.value.shape}"
+    if value.shape != check_point.value.shape and (value.size, check_point.value.size) != (1, 1):
+        wanted = (
+            "one number" if check_point.value.size == 1 else f"the shape {check_point.value.shape}"
+        )
         return f"the value has shape {value.shape}: return {wanted}"
     if value.dtype.kind == "c":
         return "the value is complex: return its real part"
     if not np.isfinite(value).all():
-        return f"the value is {summed_up(value)}, and should be {summed_up(probe.value):.9g}"
+        return f"the value is {summed_up(value)}, and should be {summed_up(check_point.value):.9g}"
     return None
 
 
-def _malformed_derivative(outcome: Outcome, probe: Probe, dtype: str) -> str | None:
-    noun = probe.question.operator.noun
-    whose, likes = ("value", [probe.value]) if outcome.pushed else ("input", probe.point.variables)
+def _malformed_derivative(outcome: Outcome, check_point: CheckPoint, dtype: str) -> str | None:
+    noun = check_point.target.operator.noun
+    whose, likes = (
+        ("value", [check_point.value]) if outcome.pushed else ("input", check_point.point.variables)
+    )
     for got, like in zip(outcome.derivative or [], likes, strict=False):
         scalars = outcome.pushed and got.size == like.size == 1
         if outcome.lines is None and got.shape != like.shape and not scalars:
@@ -77,17 +87,19 @@ def _malformed_derivative(outcome: Outcome, probe: Probe, dtype: str) -> str | N
     return None
 
 
-def _judge_value(value: NumpyArray, probe: Probe, dtype: str) -> Judgement:
-    size = rms(probe.value)
+def _judge_value(value: NumpyArray, check_point: CheckPoint, dtype: str) -> Judgement:
+    size = rms(check_point.value)
     tolerance = VALUE_TOLERANCE[dtype] * size
-    if slopes := probe.slopes:  # terms that cancel leave a value far smaller than its round-off
+    if (
+        slopes := check_point.slopes
+    ):  # terms that cancel leave a value far smaller than its round-off
         tolerance += DERIVATIVE_TOLERANCE[dtype] * slopes.value_scale + _round_off(slopes, dtype)
-    miss = rms(value.ravel() - probe.value.ravel())
+    miss = rms(value.ravel() - check_point.value.ravel())
     error = miss / size if size else None
     if miss <= tolerance:
         return Judgement(error=error)
     how = f"is {summed_up(value):.9g}, but the problem's own function gives"
-    how += f" {summed_up(probe.value):.9g}"
+    how += f" {summed_up(check_point.value):.9g}"
     if value.size > 1:
         how = f"is off by {miss:.2g} an entry, against the problem's own function"
     return Judgement(
@@ -98,9 +110,9 @@ def _judge_value(value: NumpyArray, probe: Probe, dtype: str) -> Judgement:
 
 
 def _judge_derivative(
-    outcome: Outcome, probe: Probe, slopes: Slopes | None, dtype: str
+    outcome: Outcome, check_point: CheckPoint, slopes: Slopes | None, dtype: str
 ) -> Judgement:
-    noun, derivative = probe.question.operator.noun, outcome.derivative or []
+    noun, derivative = check_point.target.operator.noun, outcome.derivative or []
     wide = next(
         (array.dtype for array in derivative if array.dtype != dtype_for(array, dtype)), None
     )
@@ -109,7 +121,7 @@ def _judge_derivative(
         return Judgement(decided=False, note=note)
     if slopes.automatic:
         note = "finite differences cannot decide, so it is checked against the definition's own AD"
-    miss = _miss(outcome, probe, slopes)
+    miss = _miss(outcome, check_point, slopes)
     tolerance = max(
         DERIVATIVE_TOLERANCE[dtype] * slopes.size,
         MARGIN * slopes.uncertainty,
@@ -129,46 +141,49 @@ def _judge_derivative(
     )
 
 
-def _judge_parts(outcome: Outcome, probe: Probe, dtype: str) -> Judgement | None:
+def _judge_parts(outcome: Outcome, check_point: CheckPoint, dtype: str) -> Judgement | None:
     """A small input's derivative can be quite wrong, and yet vanish in the whole's norm."""
-    for number, slopes in probe.parts.items():
-        miss = _miss(outcome, probe, slopes)
+    for number, slopes in check_point.parts.items():
+        miss = _miss(outcome, check_point, slopes)
         floor = max(MARGIN * slopes.uncertainty, _round_off(slopes, dtype))
-        if probe.slopes and miss > max(PART_TOLERANCE * slopes.size, floor):
-            noun, shape = probe.question.operator.noun, probe.point.variables[number].shape
+        if check_point.slopes and miss > max(PART_TOLERANCE * slopes.size, floor):
+            noun, shape = (
+                check_point.target.operator.noun,
+                check_point.point.variables[number].shape,
+            )
             return Judgement(
                 f"the {noun}'s array {number + 1}, of shape {shape}, is off "
                 f"by {miss / slopes.size:.2g} of its own size: mend the derivative",
-                miss / max(probe.slopes.size, miss),
+                miss / max(check_point.slopes.size, miss),
             )
     return None
 
 
-def _judge_outputs(outcome: Outcome, probe: Probe, slopes: Slopes) -> Judgement | None:
+def _judge_outputs(outcome: Outcome, check_point: CheckPoint, slopes: Slopes) -> Judgement | None:
     """The same for a small output, wherever its slopes are sharp."""
     if (sharp := slopes.by_output) is None:
         return None
-    question = probe.question
-    got = question.slopes_of(outcome, slopes.directions)
-    misses = np.abs(got - question.covered(outcome, sharp.values)).max(axis=0)
+    target = check_point.target
+    got = target.slopes_of(outcome, slopes.directions)
+    misses = np.abs(got - target.covered(outcome, sharp.values)).max(axis=0)
     outputs = np.arange(len(sharp.doubts))
-    outputs = outputs[outcome.lines] if question.holds_output_rows(outcome) else outputs
+    outputs = outputs[outcome.lines] if target.holds_output_rows(outcome) else outputs
     sizes = np.abs(sharp.values).max(axis=0)[outputs]
     wrong = (sharp.doubts[outputs] < SHARP * sizes) & (misses > PART_TOLERANCE * sizes)
     if not wrong.any():
         return None
     at = int(np.argmax(wrong))
     return Judgement(
-        f"the {question.operator.noun} of output {outputs[at]} is off by "
+        f"the {target.operator.noun} of output {outputs[at]} is off by "
         f"{misses[at] / sizes[at]:.2g} of its own size: mend the derivative",
         float(misses[at] / max(slopes.size, misses[at])),
     )
 
 
-def _miss(outcome: Outcome, probe: Probe, slopes: Slopes) -> float:
-    question = probe.question
-    got = question.slopes_of(outcome, slopes.directions)
-    return rms(got - question.covered(outcome, slopes.values))
+def _miss(outcome: Outcome, check_point: CheckPoint, slopes: Slopes) -> float:
+    target = check_point.target
+    got = target.slopes_of(outcome, slopes.directions)
+    return rms(got - target.covered(outcome, slopes.values))
 
 
 def _round_off(slopes: Slopes, dtype: str) -> float:

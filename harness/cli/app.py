@@ -4,15 +4,19 @@ import io
 import signal
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gradmark import __version__
 from gradmark.cli.options import Given, option, selects_cells
 from gradmark.errors import UsageError
+from gradmark.plan.parsing import variables
 from gradmark.results.record.store import RecordError
-from gradmark.selection import variables
+
+if TYPE_CHECKING:
+    from gradmark.measuring import Setup
+    from gradmark.recording import Kind
 
 app = typer.Typer(
     add_completion=False,
@@ -59,58 +63,39 @@ def bench(
     """
 
 
-@app.command()
-@selects_cells
-def run(
-    given: Given,
-    out: Out = None,
-    resume: Resume = None,
-    scheduler: Scheduler = None,
-    json: Json = False,
-) -> None:
-    """Check, time and rank a problem's backends.
+def _add_run_command(kind: "Kind", text: str) -> None:
+    @app.command(kind, help=text)
+    @selects_cells
+    def command(
+        given: Given,
+        context: typer.Context,
+        out: Out = None,
+        resume: Resume = None,
+        scheduler: Scheduler = None,
+        json: Json = False,
+    ) -> None:
+        from gradmark.cli.run_command import run
 
-    Options that select cells take comma lists, may be repeated, and multiply out.
-    """
-    from gradmark.cli import run_command
-
-    raise typer.Exit(run_command.run(given, out, resume, scheduler, as_json=json, kind="run"))
+        raise typer.Exit(run(given, out, resume, scheduler, json, kind, _setup(context)))
 
 
-@app.command()
-@selects_cells
-def check(
-    given: Given,
-    out: Out = None,
-    resume: Resume = None,
-    scheduler: Scheduler = None,
-    json: Json = False,
-) -> None:
-    """Check every result against finite differences, and time nothing."""
-    from gradmark.cli import run_command
-
-    raise typer.Exit(run_command.run(given, out, resume, scheduler, as_json=json, kind="check"))
-
-
-@app.command()
-@selects_cells
-def profile(
-    given: Given,
-    out: Out = None,
-    resume: Resume = None,
-    scheduler: Scheduler = None,
-    json: Json = False,
-) -> None:
-    """Show where a call's time goes, operation by operation, and save a trace for Perfetto."""
-    from gradmark.cli import run_command
-
-    raise typer.Exit(run_command.run(given, out, resume, scheduler, as_json=json, kind="profile"))
+_add_run_command(
+    "run",
+    "Check, time and rank a problem's backends.\n\n"
+    "Options that select cells take comma lists, may be repeated, and multiply out.",
+)
+_add_run_command("check", "Check every result against finite differences, and time nothing.")
+_add_run_command(
+    "profile",
+    "Show where a call's time goes, operation by operation, and save a trace for Perfetto.",
+)
 
 
 @app.command()
 @selects_cells
 def gate(
     given: Given,
+    context: typer.Context,
     base: Annotated[
         str | None, option("--base", "GIT_REF|DIR", "The tree to compare the working tree with.")
     ] = None,
@@ -132,13 +117,13 @@ def gate(
 ) -> None:
     """Fail if a cell got slower, hungrier or broken. Both sides are measured here and now."""
     from gradmark.cli import gate_command
-    from gradmark.gating.gate import Terms
-    from gradmark.gating.sides import Base
+    from gradmark.gate.run import GateOptions
+    from gradmark.gate.sides import Base
 
-    rival = Base(base, base_python, variables("--base-env", base_env or []))
-    terms = Terms(rival, threshold, budget, strict)
+    base_side = Base(base, base_python, variables("--base-env", base_env or []))
+    options = GateOptions(base_side, threshold, budget, strict)
     outputs = gate_command.Outputs(json, markdown, junit)
-    raise typer.Exit(gate_command.gate(given, terms, out, outputs))
+    raise typer.Exit(gate_command.gate(given, options, out, outputs, _setup(context).config))
 
 
 @app.command()
@@ -197,6 +182,7 @@ def report(
 
 @app.command("list")
 def list_(
+    context: typer.Context,
     problem: Annotated[
         list[str] | None,
         typer.Option("--problem", metavar="NAME", help="Describe these, such as FILE.py."),
@@ -206,7 +192,13 @@ def list_(
     """Show the problems, their parameters, and the backends."""
     from gradmark.cli import list_command
 
-    list_command.show(problem or ["all"], as_json=json)
+    list_command.show(problem or ["all"], json, _setup(context))
+
+
+def _setup(context: typer.Context) -> "Setup":
+    from gradmark.measuring import Setup
+
+    return context.ensure_object(Setup)
 
 
 def main() -> None:
@@ -214,8 +206,13 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # not every terminal has µ
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    run_command_line()
+
+
+def run_command_line(setup: "Setup | None" = None) -> None:
+    """Runs `sys.argv`, and ends by raising SystemExit."""
     try:
-        app(prog_name="bench")
+        app(prog_name="bench", obj=setup)
     except (UsageError, RecordError) as error:
         from gradmark.reports.text.labels import plain
 

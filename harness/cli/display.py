@@ -8,8 +8,8 @@ from typing import Any, TextIO, cast
 from rich.console import Console
 
 from gradmark.errors import UsageError
-from gradmark.progress import say
 from gradmark.reports.text.columns import WIDTH
+from gradmark.reports.text.progress import say
 from gradmark.results.record import store
 from gradmark.results.record.run import Run
 

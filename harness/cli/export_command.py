@@ -7,16 +7,10 @@ from pathlib import Path
 
 from gradmark.cli import display
 from gradmark.errors import UsageError, unknown
-from gradmark.progress import say
 from gradmark.reports.text import junit, markdown
+from gradmark.reports.text.progress import say
 from gradmark.results import exports
 from gradmark.results.record.run import Run
-
-
-def _markdown(run: Run) -> str:
-    if findings := run.findings:
-        return markdown.findings_markdown(findings)
-    return markdown.cells_markdown(run.cells, run.timed)
 
 
 def _junit(run: Run) -> str:
@@ -30,7 +24,7 @@ NUMERIC: Mapping[str, Callable[[Run], str]] = {
 }
 FORMATS: Mapping[str, Callable[[Run], str]] = {
     "csv": lambda run: exports.as_csv([run]),
-    "markdown": _markdown,
+    "markdown": markdown.run_markdown,
     "junit": _junit,
     **NUMERIC,
 }

@@ -5,15 +5,15 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from gradmark import running
 from gradmark.cli import display
 from gradmark.cli.options import Given, selection_of
 from gradmark.errors import UsageError
-from gradmark.gating.config import load_policy
-from gradmark.gating.gate import Terms, run_gate
-from gradmark.progress import ProgressBar, say
+from gradmark.gate.config import load_policy
+from gradmark.gate.run import GateOptions, run_gate
+from gradmark.measuring.config import MeasureConfig
 from gradmark.reports.text.junit import findings_junit
 from gradmark.reports.text.markdown import findings_markdown
+from gradmark.reports.text.progress import ProgressBar, say
 from gradmark.reports.text.terminal import print_findings
 from gradmark.results.compare.stored_runs import compare_runs
 from gradmark.results.record.comparison import ComparisonSet
@@ -43,10 +43,11 @@ class Outputs:
         return int(findings.verdict == "fail")
 
 
-def gate(given: Given, terms: Terms, out: Path | None, outputs: Outputs) -> int:
-    request = running.Request(selection_of(given), ["bench", *sys.argv[1:]])
+def gate(
+    given: Given, options: GateOptions, out: Path | None, outputs: Outputs, config: MeasureConfig
+) -> int:
     with ProgressBar() as bar:
-        run = run_gate(request, terms, out, bar)
+        run = run_gate(selection_of(given), options, ["bench", *sys.argv[1:]], out, bar, config)
     assert run.findings
     say(f"Stored in {run.path}")
     return outputs.publish(run.findings)

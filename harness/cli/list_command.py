@@ -1,5 +1,6 @@
 """`bench list`."""
 
+from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
@@ -9,19 +10,21 @@ from rich.text import Text
 
 from gradmark.backends.catalogue import BACKENDS, Backend
 from gradmark.cli import display
+from gradmark.measuring import Setup
+from gradmark.measuring.config import MeasureConfig
 from gradmark.measuring.discovery import discover
-from gradmark.measuring.site import Site
-from gradmark.measuring.track import Track
+from gradmark.plan.parsing import problem_names
+from gradmark.plan.selection import Selection
 from gradmark.problems.description import Description, ImplementationDescription
 from gradmark.problems.operators import OPERATORS
+from gradmark.processes.environment import WorkerEnvironment
 from gradmark.reports.text.columns import table
 from gradmark.reports.text.labels import assignments_text, plain
-from gradmark.selection import Selection, problem_names
 
 
-def show(names: list[str], as_json: bool) -> None:
-    with Track(Selection()) as track:
-        problems = discover(track, Site(), problem_names("--problem", names))
+def show(names: list[str], as_json: bool, setup: Setup) -> None:
+    with replace(setup, config=MeasureConfig(timed=False)).open_pool(Selection()) as pool:
+        problems = discover(pool, WorkerEnvironment(), problem_names("--problem", names))
     backends = [_backend(backend) for backend in BACKENDS.values()]
     if as_json:
         described = [problem.to_json() for problem in problems]

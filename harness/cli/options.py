@@ -7,8 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
-from gradmark import selection as spelling
 from gradmark.errors import UsageError
+from gradmark.plan import parsing
+from gradmark.plan.selection import DEFAULT_TIMEOUT_S, Selection
 
 Given = dict[str, Any]  # the fields of a Selection that the command line set
 Command = Callable[..., None]
@@ -54,7 +55,7 @@ def _given(
     ] = None,
     timeout: Annotated[
         float | None,
-        option("--timeout", "SECONDS", f"For each cell. Default: {spelling.DEFAULT_TIMEOUT_S:g}."),
+        option("--timeout", "SECONDS", f"For each cell. Default: {DEFAULT_TIMEOUT_S:g}."),
     ] = None,
     max_memory: Annotated[
         str | None,
@@ -64,24 +65,24 @@ def _given(
     ] = None,
 ) -> Given:
     def counts(flag: str, texts: list[str]) -> list[int]:
-        numbers = (spelling.whole_number(flag, each) for each in spelling.comma_lists(flag, texts))
+        numbers = (parsing.whole_number(flag, each) for each in parsing.comma_lists(flag, texts))
         return list(dict.fromkeys(numbers))
 
     readers: list[tuple[str, str, Any, Callable[[str, Any], Any]]] = [
-        ("problems", "--problem", problem, spelling.problem_names),
-        ("backends", "--backend", backend, spelling.comma_lists),
-        ("variants", "--variant", variant, spelling.comma_lists),
-        ("ops", "--op", op, spelling.comma_lists),
-        ("sizes", "--size", size, spelling.comma_lists),
-        ("params", "--param", param, spelling.assignments),
-        ("options", "--option", options, spelling.assignments),
-        ("dtypes", "--dtype", dtype, spelling.comma_lists),
+        ("problems", "--problem", problem, parsing.problem_names),
+        ("backends", "--backend", backend, parsing.comma_lists),
+        ("variants", "--variant", variant, parsing.comma_lists),
+        ("ops", "--op", op, parsing.comma_lists),
+        ("sizes", "--size", size, parsing.comma_lists),
+        ("params", "--param", param, parsing.assignments),
+        ("options", "--option", options, parsing.assignments),
+        ("dtypes", "--dtype", dtype, parsing.comma_lists),
         ("threads", "--threads", threads, counts),
-        ("devices", "--device", device, spelling.comma_lists),
-        ("seed", "--seed", seed, spelling.whole_number),
-        ("env", "--env", env, spelling.variables),
-        ("timeout", "--timeout", timeout, spelling.real_number),
-        ("max_memory", "--max-memory", max_memory, spelling.byte_count),
+        ("devices", "--device", device, parsing.comma_lists),
+        ("seed", "--seed", seed, parsing.whole_number),
+        ("env", "--env", env, parsing.variables),
+        ("timeout", "--timeout", timeout, parsing.real_number),
+        ("max_memory", "--max-memory", max_memory, parsing.byte_count),
     ]
     return {name: read(flag, text) for name, flag, text, read in readers if text not in (None, [])}
 
@@ -95,13 +96,13 @@ def selects_cells(command: Command) -> Command:
     def with_selection(**values: Any) -> None:
         command(_given(**{name: values.pop(name) for name in shared}), **values)
 
-    parameters = [*shared.values(), *own]
+    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*shared.values(), *own)]
     with_selection.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     with_selection.__annotations__ = {each.name: each.annotation for each in parameters}
     return with_selection
 
 
-def selection_of(given: Given) -> spelling.Selection:
+def selection_of(given: Given) -> Selection:
     if "problems" not in given:
         raise UsageError("say what to measure: --problem NAME, FILE.py or all (see `bench list`)")
-    return spelling.Selection(**given)
+    return Selection(**given)

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from gradmark.cli import display
 from gradmark.errors import UsageError
-from gradmark.progress import say
 from gradmark.reports.html import page
 from gradmark.reports.html.contents import Contents
+from gradmark.reports.text.progress import say
 
 
 def report(paths: list[Path], out: Path, plots: Path | None, show: bool) -> None:

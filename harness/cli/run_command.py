@@ -5,16 +5,18 @@ import shlex
 import sys
 from pathlib import Path
 
-from gradmark import running
+from gradmark import runs
 from gradmark.cli import display
 from gradmark.cli.options import Given, selection_of
 from gradmark.errors import UsageError
-from gradmark.progress import ProgressBar, say
-from gradmark.reports.text.terminal import print_group, print_sweep
+from gradmark.measuring import Setup
+from gradmark.recording import Kind
+from gradmark.reports.text.progress import ProgressBar, say
+from gradmark.reports.text.terminal import print_ending, print_group
+from gradmark.results.record import store
 from gradmark.results.record.cell import Cell, groups
 from gradmark.results.record.details import TRACE
 from gradmark.results.record.run import Run
-from gradmark.results.statistics.scaling import sweeps
 
 INTERRUPTED = 130
 
@@ -22,21 +24,21 @@ INTERRUPTED = 130
 class _Terminal(ProgressBar):
     """Prints each group as soon as its race has ended."""
 
-    def __init__(self, tables: bool, timed: bool, hosts: bool) -> None:
+    def __init__(self, tables: bool, hosts: bool) -> None:
         super().__init__()
-        self._tables, self._timed, self._hosts = tables, timed, hosts
+        self._tables, self._hosts = tables, hosts
         self._console = display.results_console()
-        self.path: Path | None = None
+        self.run: Run | None = None
 
     def opened(self, run: Run) -> None:
-        self.path, self._hosts = run.path, self._hosts or run.has_several_hosts
+        self.run, self._hosts = run, self._hosts or run.has_several_hosts
         self.raced(run.cells)
 
     def raced(self, cells: list[Cell]) -> None:
-        if self._tables:
+        if self._tables and self.run:
             self.hide()
             for group in groups(cells):
-                print_group(self._console, group, self._timed, self._hosts)
+                print_group(self._console, group, self.run, self._hosts)
 
 
 def run(
@@ -45,33 +47,33 @@ def run(
     resume: Path | None,
     scheduler: str | None,
     as_json: bool,
-    kind: running.Kind,
+    kind: Kind,
+    setup: Setup,
 ) -> int:
     if kind == "profile" and "workload" in given.get("ops", []):
         raise UsageError("a profile is of one call: use --op gradient, which the workload calls")
     if resume and out and resume.resolve() != out.resolve():
         raise UsageError("--resume adds to the run that it names: leave --out away")
-    with _Terminal(tables=not as_json, timed=kind == "run", hosts=bool(scheduler)) as terminal:
+    stored = store.load(resume) if resume else None
+    selection = runs.selection_to_resume(stored, given, kind) if stored else selection_of(given)
+    request = runs.RunRequest(selection, kind, scheduler=scheduler, setup=setup)
+    with _Terminal(tables=not as_json, hosts=bool(scheduler)) as terminal:
         try:
-            if resume:
-                done = running.resume(resume, given, kind, terminal, scheduler)
+            if stored:
+                done = runs.resume(request, stored, terminal)
             else:
-                request = running.Request(
-                    selection_of(given), ["bench", *sys.argv[1:]], kind, scheduler=scheduler
-                )
-                done = running.start(request, out, terminal)
+                done = runs.start(request, ["bench", *sys.argv[1:]], out, terminal)
         except KeyboardInterrupt:
             terminal.hide()
-            if terminal.path:
-                command = ["bench", kind, "--resume", str(terminal.path)]
+            if terminal.run:
+                command = ["bench", kind, "--resume", str(terminal.run.path)]
                 command += ["--scheduler", scheduler] if scheduler else []
                 say(f"Stopped. To finish: {shlex.join(command)}")
             return INTERRUPTED
     if as_json:
         display.print_json(done.to_json())
     else:
-        for sweep in sweeps(done.cells):
-            print_sweep(display.results_console(), sweep)
+        print_ending(display.results_console(), done)
     say(f"Stored in {done.path}")
     if kind == "profile" and (folder := _save_traces(done)):
         say(f"Traces for https://ui.perfetto.dev are in {folder}")

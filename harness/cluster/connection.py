@@ -28,9 +28,7 @@ def connected(scheduler: Any) -> Iterator[Any]:
         return
     if not (isinstance(scheduler, str) and scheduler.strip()):
         raise UsageError(f"{scheduler!r} is no scheduler: give a Dask client, or tcp://HOST:8786")
-    logging.getLogger("distributed").setLevel(
-        logging.CRITICAL
-    )  # what goes wrong is said once, by us
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # we say what goes wrong, once
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # versions are compared worker by worker

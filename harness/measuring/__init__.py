@@ -1,1 +1,47 @@
-"""The driver's side of measuring: (site, cell) pairs go in, cells come out, nothing is stored."""
+"""From planned cells to measured ones, for a run, a gate, a cluster's host and pytest alike."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+
+from gradmark.measuring.calls import measure_calls
+from gradmark.measuring.config import MeasureConfig
+from gradmark.measuring.race import Progress, Race
+from gradmark.measuring.references import Entry, References
+from gradmark.measuring.workloads import measure_workloads
+from gradmark.plan.selection import Selection
+from gradmark.processes.launcher import Launcher
+from gradmark.processes.pool import WorkerPool
+from gradmark.results.record.cell import Cell
+
+
+@dataclass(frozen=True)
+class Setup:
+    """How to measure. A caller that makes many runs may lend them one launcher."""
+
+    config: MeasureConfig = field(default_factory=MeasureConfig)
+    launcher: Launcher | None = None
+
+    def open_pool(self, selection: Selection) -> "closing[WorkerPool]":
+        cores = max(selection.threads) if self.config.timed or self.config.profiled else 0
+        return closing(WorkerPool(selection.timeout, selection.max_memory, cores, self.launcher))
+
+
+def measure(
+    entries: Sequence[Entry],
+    pool: WorkerPool,
+    config: MeasureConfig,
+    progress: Progress = lambda share, doing: None,
+    on_failure: Callable[[Cell], None] = lambda cell: None,
+    references: References | None = None,
+) -> list[Cell]:
+    """Run one race, and return its cells in the order of the entries.
+
+    `on_failure` gets each failed cell at once. Races of the same cells may share `references`.
+    """
+    pipeline = measure_workloads if entries[0][1].operator.is_workload else measure_calls
+    with closing(References(pool, config)) as own:
+        race = Race(entries, pool, config, references or own, progress, on_failure)
+        with closing(race):
+            measured = pipeline(race)
+    return [measured.get(handle) or handle.cell() for handle in race.handles]

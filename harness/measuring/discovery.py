@@ -1,29 +1,47 @@
-"""Asking a site which problems `--problem` names, and what it will run them with."""
+"""Asking a worker which problems `--problem` names, and what it will run them with."""
 
+from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from gradmark import machine
+from gradmark.backends.catalogue import Backend
 from gradmark.errors import CellError, LoadError, MissingError, UsageError, unknown
-from gradmark.measuring.site import Site
-from gradmark.measuring.track import Track
+from gradmark.measuring.config import MeasureConfig
 from gradmark.problems.catalogue import BUILT_IN
 from gradmark.problems.description import Description
 from gradmark.problems.pickling import is_pickled
+from gradmark.processes import machine
+from gradmark.processes.environment import WorkerEnvironment
+from gradmark.processes.launcher import WorkerSpec
+from gradmark.processes.pool import WorkerPool
+from gradmark.protocol import R, Request
+from gradmark.worker.messages import DescribeProblems, ListLibraries
 
 
-def discover(track: Track, site: Site, names: list[str]) -> list[Description]:
-    """`names` are built-in names, `all`, `FILE.py` or `FILE.py:NAME`."""
+def discover(
+    pool: WorkerPool,
+    environment: WorkerEnvironment,
+    names: Sequence[str],
+    backends: Sequence[Backend] = (),
+) -> list[Description]:
+    """`names` are built-in names, `all`, `FILE.py` or `FILE.py:NAME`.
+
+    If the `backends` that will run them are of one framework, a file need not import it again.
+    """
+    one_framework = len({backend.family.name for backend in backends}) == 1
+    plainest = min(backends, key=lambda each: len(each.preload)) if one_framework else None
     found: dict[str, Description] = {}
     for name in [each for given in names for each in (BUILT_IN if given == "all" else [given])]:
-        source, wanted = split_name(name, site.folder)
-        described = _ask(track, site, f"cannot load {source}", "describe", source=source)
-        problems = {each["name"]: Description.from_json(each) for each in described}
+        source, wanted = _split_name(name, environment.folder)
+        spec = WorkerSpec(environment, None if source in BUILT_IN else plainest)
+        described = _ask(pool, spec, DescribeProblems(source), f"cannot load {source}")
+        problems = {each.name: each for each in described}
         if wanted is not None and wanted not in problems:
             raise unknown(f"problem in {source},", wanted, problems, MissingError)
         for problem in problems.values() if wanted is None else [problems[wanted]]:
             other = found.setdefault(problem.name, problem)
-            if (site.folder / other.source).resolve() != (site.folder / source).resolve():
+            if len({(environment.folder / each).resolve() for each in (other.source, source)}) > 1:
                 raise UsageError(
                     f"{other.source} and {source} both have a problem named {problem.name!r}: "
                     f"rename one with name=, or pick problems with FILE.py:NAME"
@@ -31,18 +49,17 @@ def discover(track: Track, site: Site, names: list[str]) -> list[Description]:
     return list(found.values())
 
 
-def environment_of(track: Track, site: Site) -> dict[str, Any]:
-    libraries = _ask(
-        track,
-        site,
-        f"{site.python} cannot be a worker, which needs Python 3.11 or newer and NumPy",
-        "libraries",
-    )
-    variables = site.environment(track.scratch / "unused")
-    return machine.environment(libraries, variables, site.env, track.selection.devices)
+def environment_record(
+    pool: WorkerPool, environment: WorkerEnvironment, devices: Sequence[str]
+) -> dict[str, Any]:
+    """The record's line on the machine, the libraries and the settings."""
+    failure = f"{environment.python} cannot be a worker, which needs Python 3.11 or newer and NumPy"
+    libraries = _ask(pool, WorkerSpec(environment), ListLibraries(), failure)
+    variables = environment.variables(pool.scratch / "unused")
+    return machine.environment(asdict(libraries), variables, environment.env, devices)
 
 
-def split_name(name: str, folder: Path) -> tuple[str, str | None]:
+def _split_name(name: str, folder: Path) -> tuple[str, str | None]:
     """The source, and the one problem that is wanted of it."""
     if name in BUILT_IN or is_pickled(name):
         return name, None
@@ -56,9 +73,9 @@ def split_name(name: str, folder: Path) -> tuple[str, str | None]:
     return file, wanted or None
 
 
-def _ask(track: Track, site: Site, failure: str, step: str, **arguments: Any) -> Any:
+def _ask(pool: WorkerPool, spec: WorkerSpec, request: Request[R], failure: str) -> R:
     try:
-        with track.errand(site, capped=False) as worker:
-            return worker.ask(step, track.errand_seconds, **arguments)
+        with pool.helper_worker(spec, capped=False) as worker:
+            return worker.ask(request, pool.limits.timeout_s + MeasureConfig.loading_s)
     except CellError as error:
         raise LoadError(f"{failure}: {error.reason}") from None

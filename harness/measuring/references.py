@@ -1,109 +1,97 @@
-"""The inputs and the reference that a race's cells share."""
+"""The inputs and the reference that a race's cells share. Helper workers make them."""
 
 import secrets
 from collections.abc import Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from gradmark.backends.catalogue import references_for
 from gradmark.errors import CellError
-from gradmark.measuring.site import Site
-from gradmark.measuring.track import Track
-from gradmark.planning import PlannedCell
-from gradmark.reports.text.units import bytes_text
+from gradmark.measuring.config import MeasureConfig
+from gradmark.plan.planning import PlannedCell
+from gradmark.processes.environment import WorkerEnvironment
+from gradmark.processes.launcher import WorkerSpec
+from gradmark.processes.machine import short_hash
+from gradmark.processes.pool import WorkerPool
+from gradmark.protocol import R, Request
 from gradmark.results.record.cell import canonical
+from gradmark.worker.messages import (
+    MakeLastCallReference,
+    MakeReference,
+    ReferenceFacts,
+    ReferenceSpec,
+)
 
-Entry = tuple[Site, PlannedCell]
-LONGEST_REFERENCE_S = 30.0
-COPIES_OF_A_RESULT = 6  # the check holds about so many
+Entry = tuple[WorkerEnvironment, PlannedCell]
 
 
 @dataclass(frozen=True)
 class Reference:
     path: Path
     inputs_path: Path  # a workload's inputs are there
-    digest: str
-    notes: list[str]
-    cost: dict[str, float] | None  # the least flops and bytes, if the problem states them
+    facts: ReferenceFacts
 
 
 class References:
     """Each is made once, in the background, and kept until `close`."""
 
-    def __init__(self, track: Track) -> None:
-        self._track = track
-        self._made: dict[tuple[Site, str], Future[Reference]] = {}
+    def __init__(self, pool: WorkerPool, config: MeasureConfig) -> None:
+        self._pool, self._config = pool, config
+        self._timeout_s = pool.limits.timeout_s + config.loading_s
+        self._made: dict[tuple[WorkerEnvironment, str], Future[Reference]] = {}
         self._paths: list[Path] = []
 
-    def order(self, entries: Sequence[Entry], pool: Executor) -> None:
-        estimates = any(
+    def make(self, entries: Sequence[Entry], threads: Executor) -> None:
+        for_estimates = any(
             cell.backend.mode == "forward" or cell.operator.is_matrix for _, cell in entries
         )
-        for site, cell in entries:
-            if (key := _key(site, cell)) not in self._made:
-                self._made[key] = pool.submit(self._make, site, cell, estimates)
+        for entry in entries:
+            if (key := _key(*entry)) not in self._made:
+                self._made[key] = threads.submit(self._make, *entry, for_estimates)
 
-    def wait_for(self, site: Site, cell: PlannedCell) -> Reference:
-        return self._made[_key(site, cell)].result()
+    def get(self, environment: WorkerEnvironment, cell: PlannedCell) -> Future[Reference]:
+        return self._made[_key(environment, cell)]
 
-    def has_failed(self, site: Site, cell: PlannedCell) -> bool:
-        made = self._made[_key(site, cell)]
-        return made.done() and made.exception() is not None
+    def make_for_last_call(self, entry: Entry, path: Path) -> None:
+        self._ask(*entry, MakeLastCallReference(self._spec(entry[1], path)))
+
+    def new_path(self) -> Path:
+        self._paths.append(path := self._pool.scratch / f"reference-{secrets.token_hex(8)}")
+        return path
 
     def close(self) -> None:
         for path in self._paths:
             path.unlink(missing_ok=True)
 
-    def _make(self, site: Site, cell: PlannedCell, estimates: bool) -> Reference:
-        track, it = self._track, cell.identity
-        path = track.scratch / f"reference-{secrets.token_hex(8)}"
-        self._paths.append(path)
-        inputs_path = track.inputs_path(site, canonical([it.problem, it.params]))
-        largest_result = track.limits.max_memory // COPIES_OF_A_RESULT
+    def _make(
+        self, environment: WorkerEnvironment, cell: PlannedCell, for_estimates: bool
+    ) -> Reference:
+        it, spec = cell.identity, self._spec(cell, self.new_path())
+        inputs = short_hash(repr(environment) + canonical([it.problem, it.params]))
+        inputs_path = self._pool.inputs_folder / f"inputs-{inputs}"
+        max_result_bytes = self._pool.limits.max_memory // self._config.copies_of_a_result
+        request = MakeReference(spec, cell.seed, for_estimates, max_result_bytes, inputs_path)
         try:
-            with track.errand(site) as referee:
-                made = referee.ask(
-                    "reference",
-                    track.errand_seconds,
-                    **problem_arguments(cell, track),
-                    params=it.params,
-                    op=it.op,
-                    dtype=it.dtype,
-                    seed=track.selection.seed,
-                    estimates=estimates,
-                    largest_result=largest_result,
-                    path=str(path),
-                    inputs_path=str(inputs_path),
-                )
+            facts = self._ask(environment, cell, request)
         except CellError as error:
-            reason = f"no reference to check against: {error.reason}"
-            raise CellError(error.status, reason) from None
-        if "too_large" in made:
-            raise CellError("oom", _too_large(cell, made["too_large"], largest_result))
-        return Reference(path, inputs_path, made["digest"], made["notes"], made["cost"])
+            raise CellError(
+                error.status, f"no reference to check against: {error.reason}"
+            ) from None
+        if isinstance(facts, str):
+            raise CellError("oom", facts)
+        return Reference(spec.path, inputs_path, facts)
+
+    def _spec(self, cell: PlannedCell, path: Path) -> ReferenceSpec:
+        budget_s = min(self._config.max_reference_s, self._timeout_s / 4)
+        return ReferenceSpec(cell.problem.source, cell.identity, cell.problem.using, budget_s, path)
+
+    def _ask(self, environment: WorkerEnvironment, cell: PlannedCell, request: Request[R]) -> R:
+        spec = WorkerSpec(environment, references_for(cell.problem.using)[0])
+        with self._pool.helper_worker(spec) as worker:
+            return worker.ask(request, self._timeout_s)
 
 
-def problem_arguments(cell: PlannedCell, track: Track) -> dict[str, Any]:
-    """What a referee is told, whatever it is asked."""
-    return {
-        "source": cell.problem.source,
-        "name": cell.identity.problem,
-        "using": cell.problem.implementations[0].using,
-        "seconds": min(LONGEST_REFERENCE_S, track.errand_seconds / 4),
-    }
-
-
-def _too_large(cell: PlannedCell, shape: Sequence[int], largest: int) -> str:
-    rows, columns = shape
-    size = rows * columns * (4 if cell.identity.dtype == "float32" else 8)
-    return (
-        f"the {cell.operator.noun} would hold {rows:,} × {columns:,} numbers, {bytes_text(size)}, "
-        f"and --max-memory leaves room for {bytes_text(largest)}: use --op "
-        f"{cell.operator.instead}, which never forms it"
-    )
-
-
-def _key(site: Site, cell: PlannedCell) -> tuple[Site, str]:
+def _key(environment: WorkerEnvironment, cell: PlannedCell) -> tuple[WorkerEnvironment, str]:
     it = cell.identity
-    return site, canonical([it.problem, it.params, it.op, it.dtype])
+    return environment, canonical([it.problem, it.params, it.op, it.dtype])

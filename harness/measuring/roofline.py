@@ -1,46 +1,37 @@
-"""A cell's distance from the machine's limit, for a problem that states its least work."""
+"""The machine's limits, for the cells of a problem that states its least work."""
 
-from contextlib import closing
+from contextlib import suppress
 
-from gradmark.backends.catalogue import BACKENDS, PROBES
+from gradmark.backends.catalogue import BACKENDS, ROOFLINE_BACKENDS
+from gradmark.backends.settings import Settings
 from gradmark.errors import CellError
-from gradmark.measuring.cores import pin
-from gradmark.measuring.entrant import START_S, Entrant
-from gradmark.measuring.track import Track
+from gradmark.measuring.cell_handle import CellHandle
+from gradmark.measuring.race import Race
+from gradmark.processes.cores import pin
+from gradmark.processes.launcher import WorkerSpec
+from gradmark.worker.messages import MeasureRates, StartFramework
 
 
-class Rooflines:
-    """One race's. Each is measured once, beside the race and on its core."""
+def measure_rooflines(race: Race) -> dict[CellHandle, dict[str, float]]:
+    """Threads are taken to scale perfectly, each with its share of the bytes."""
+    rooflines, rates = {}, {}
+    for handle in race.running:
+        if cost := race.reference(handle).facts.cost:
+            threads = handle.identity.threads if handle.identity.device == "cpu" else 1
+            if (size := cost["bytes"] / threads) not in rates:
+                rates[size] = _rates(handle, size)
+            if rates[size]:
+                rooflines[handle] = cost | {name: threads * r for name, r in rates[size].items()}
+    return rooflines
 
-    def __init__(self, track: Track) -> None:
-        self._track = track
-        self._rates: dict[tuple[str, str, float], dict[str, float] | None] = {}
 
-    def of(self, entrant: Entrant) -> dict[str, float] | None:
-        """Threads are taken to scale perfectly, each with its share of the bytes."""
-        if not (cost := entrant.reference.cost):
-            return None
-        it = entrant.cell.identity
-        threads = it.threads if it.device == "cpu" else 1
-        key = it.device, it.dtype, cost["bytes"] / threads
-        if key not in self._rates:
-            self._rates[key] = self._measure(entrant, *key)
-        rates = self._rates[key]
-        return rates and cost | {name: threads * rate for name, rate in rates.items()}
-
-    def _measure(
-        self, entrant: Entrant, device: str, dtype: str, size: float
-    ) -> dict[str, float] | None:
-        for name in PROBES[device]:
-            try:
-                worker = self._track.start_worker(
-                    entrant.site, BACKENDS[name], capped=False, device=device
-                )
-                with closing(worker):
-                    pin(worker.pid, self._track.cores.claimed[:1])
-                    worker.ask("start", START_S, backend=name, dtype=dtype, device=device)
-                    rates: dict[str, float] = worker.ask("rates", START_S, working_bytes=size)
-                    return rates
-            except CellError:
-                continue
-        return None
+def _rates(handle: CellHandle, working_bytes: float) -> dict[str, float]:
+    """On the race's own core. Empty if no backend can measure them."""
+    it, pool, timeout_s = handle.identity, handle.pool, handle.config.start_s
+    for backend in (BACKENDS[name] for name in ROOFLINE_BACKENDS[it.device]):
+        spec = WorkerSpec(handle.environment, backend, device=it.device)
+        with suppress(CellError), pool.helper_worker(spec, capped=False) as worker:
+            pin(worker.pid, pool.cores.claimed[:1])
+            worker.ask(StartFramework(Settings(backend, it.dtype, device=it.device)), timeout_s)
+            return worker.ask(MeasureRates(working_bytes), timeout_s)
+    return {}

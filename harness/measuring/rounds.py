@@ -1,66 +1,81 @@
-"""Whose turn it is, and when the rounds are over."""
+"""The timing: shuffled rounds for all, then more of them while a cell's time is unsettled."""
 
 import itertools
 import math
 import random
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 
+from gradmark.measuring.cell_handle import CellHandle
+from gradmark.measuring.config import MeasureConfig
+from gradmark.measuring.race import Race
 from gradmark.measuring.series import CALM, Series, Turn
-
-FEWEST_SAMPLES = 6
-SHARE_OF_A_ROUND_S = 0.025  # a slower call sits out some rounds
+from gradmark.worker.messages import TakeSample
 
 
-@dataclass(frozen=True)
-class Rounds:
-    """Shuffled rounds for all. Then, while a time is unsettled and `seconds` last, more of them,
-    in which the short calls watch for lulls and the long calls take their turns in those."""
+def run_rounds(race: Race, series: Mapping[CellHandle, list[Series]]) -> None:
+    """Fills in each series' turns."""
+    config = race.config
+    owners = {each: handle for handle in race.running for each in series[handle]}
+    budget_s = min(config.max_rounds_s, config.rounds_s_per_cell * len(race.running))
+    for handle in race.running:
+        race.pin_for_timing(handle)
+    deadline, previous = time.monotonic() + budget_s, None
+    for round_ in itertools.count():
+        able = [each for each, its in owners.items() if _has_time(its, each, series[its][0])]
+        random.shuffle(able)
+        if able and round_ < config.min_rounds:
+            order = iter([each for each in able if _is_due(each, round_, config)])
+        elif time.monotonic() < deadline and (unsettled := _unsettled(able, config)):
+            order = _in_calm_moments(able, unsettled, round_, config)
+        else:
+            return
+        race.report(min(1.0, round_ / config.min_rounds), f"round {round_ + 1}")
+        for each in (each for each in order if not owners[each].failure):
+            with race.attempt(owners[each]):
+                each.turns[round_] = previous = _take_turn(owners[each], each, previous)
 
-    fewest: int
-    seconds: float
-    able: Callable[[], list[Series]]  # those that can still take a turn
 
-    def __iter__(self) -> Iterator[tuple[int, Series, float]]:
-        """The round, who is to be timed in it, and how much of the timing is done."""
-        started, shuffler = time.monotonic(), random.Random()
-        previous: Turn | None = None
-        for round_ in itertools.count():
-            spent = (time.monotonic() - started) / self.seconds if self.seconds else math.inf
-            able = self.able()
-            shuffler.shuffle(able)
-            if round_ < self.fewest:
-                order = iter([each for each in able if self._is_due(each, round_)])
-            elif spent < 1 and (unsettled := [each for each in able if not each.settled]):
-                order = self._in_lulls(able, unsettled, round_)
-            else:
-                return
-            for series in order:
-                yield round_, series, min(1.0, spent, round_ / self.fewest)
-                if turn := series.turns.get(round_):
-                    if previous:
-                        previous.beside.append(turn)
-                        turn.beside.append(previous)
-                    previous = turn
+def _take_turn(handle: CellHandle, series: Series, previous: Turn | None) -> Turn:
+    handle.worker.printed()
+    turn = Turn(handle.ask(TakeSample(series.timed, series.call_s, handle.config.turn_s)), series)
+    if handle.worker.printed() and series.timed == "cell":
+        handle.note("it prints while being timed, and the printing is timed too")
+    if previous:
+        previous.beside.append(turn)
+        turn.beside.append(previous)
+    return turn
 
-    def _is_due(self, series: Series, round_: int) -> bool:
-        stride = math.ceil(series.about / SHARE_OF_A_ROUND_S) * (
-            2 if series.which == "value" else 1
-        )
-        if round_ < self.fewest:
-            stride = min(stride, self.fewest // FEWEST_SAMPLES)
-        return round_ % stride == 0
 
-    def _in_lulls(
-        self, able: list[Series], unsettled: list[Series], round_: int
-    ) -> Iterator[Series]:
-        watchers = [each for each in able if not each.long]
-        if not watchers:
-            yield from (each for each in able if self._is_due(each, round_))
-        waiting = [each for each in unsettled if each.long]
-        waiting.sort(key=lambda each: -len(each.turns) * math.sqrt(each.about))
-        for watcher in watchers:
-            yield watcher
-            if waiting and (turn := watcher.turns.get(round_)) and turn.slowness < CALM:
-                yield waiting.pop()
+def _has_time(handle: CellHandle, series: Series, cells_own: Series) -> bool:
+    """Sampling stops before it would itself cause a timeout."""
+    kept_s = handle.config.closing_calls * cells_own.call_s + handle.pool.limits.timeout_s / 2
+    return not handle.failure and (len(series.turns) < 2 or handle.seconds_left > kept_s)
+
+
+def _is_due(series: Series, round_: int, config: MeasureConfig) -> bool:
+    stride = math.ceil(series.call_s / config.max_turn_s)
+    stride *= config.function_stride if series.timed == "function" else 1
+    if round_ < config.min_rounds:
+        stride = min(stride, config.min_rounds // config.min_samples)
+    return round_ % stride == 0
+
+
+def _unsettled(able: list[Series], config: MeasureConfig) -> list[Series]:
+    """The function alone keeps no race going."""
+    return [s for s in able if s.timed == "cell" and not s.is_settled(config.settled_spread)]
+
+
+def _in_calm_moments(
+    able: list[Series], unsettled: list[Series], round_: int, config: MeasureConfig
+) -> Iterator[Series]:
+    """The short calls take their turns, and a long one follows whenever one was undisturbed."""
+    short = [each for each in able if not each.long]
+    if not short:
+        yield from (each for each in able if _is_due(each, round_, config))
+    waiting = [each for each in unsettled if each.long]
+    waiting.sort(key=lambda each: -len(each.turns) * math.sqrt(each.call_s))
+    for each in short:
+        yield each
+        if waiting and (turn := each.turns.get(round_)) and turn.slowness < CALM:
+            yield waiting.pop()

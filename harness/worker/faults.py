@@ -7,17 +7,14 @@ from collections.abc import Sequence
 from gradmark.backends.adapter import (
     Adapter,
     MalformedResultError,
-    NoDeviceError,
-    Settings,
     UnsupportedError,
-    load_adapter,
 )
 from gradmark.errors import CellError
 from gradmark.problems.errors import ProblemError
 from gradmark.source_lines import Frame, at_users_line, printed_frames
 from gradmark.worker import mistakes
 
-LONGEST_MESSAGE = 300
+MAX_MESSAGE_LENGTH = 300
 # XLA's and torch's are not MemoryError.
 _OUT_OF_MEMORY = re.compile(r"RESOURCE_EXHAUSTED|[Oo]ut of memory|can't allocate memory|bad_alloc")
 
@@ -37,25 +34,6 @@ def diagnose(error: BaseException, adapter: Adapter | None = None) -> CellError:
     return CellError("error", explain(error, traced=traced))
 
 
-def start_adapter(settings: Settings) -> Adapter:
-    family = settings.backend.family
-    try:
-        adapter = load_adapter(settings)
-        if not settings.reference:
-            adapter.warm_up()
-    except NoDeviceError as error:
-        raise CellError("unavailable", str(error)) from error
-    except UnsupportedError as error:
-        raise CellError("unsupported", str(error)) from error
-    except ImportError as error:
-        reason = f"{family.name} cannot be imported ({error}): {family.install}"
-        raise CellError("unavailable", reason) from error
-    except Exception as error:
-        reason = f"{settings.backend.name} does not start: {explain(error)}"
-        raise CellError("unavailable", reason) from error
-    return adapter
-
-
 def explain(error: BaseException, otherwise_at: Sequence[Frame] = (), traced: bool = False) -> str:
     where = _where(error) or at_users_line(otherwise_at)
     if isinstance(error, ProblemError):
@@ -69,8 +47,8 @@ def _summary(error: BaseException, max_lines: int = 2) -> str:
     message = error.msg if isinstance(error, SyntaxError) else str(error)
     lines = [line.strip() for line in message.splitlines() if line.strip()]
     gist = " ".join(lines[:max_lines])
-    if len(gist) > LONGEST_MESSAGE:
-        gist = gist[:LONGEST_MESSAGE] + "…"
+    if len(gist) > MAX_MESSAGE_LENGTH:
+        gist = gist[:MAX_MESSAGE_LENGTH] + "…"
     return f"{type(error).__name__}{': ' if gist else ''}{gist}"
 
 

@@ -1,6 +1,5 @@
 """In a gate, makes a worker import its own side's code, and proves that it did."""
 
-import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,40 +7,32 @@ from importlib.machinery import ModuleSpec
 from importlib.util import spec_from_file_location
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Self
+from typing import Any
 
 from gradmark.errors import UsageError
 from gradmark.problems.catalogue import BUILT_IN
-from gradmark.tree import TREE, Tree
-
-_LOADING_STEPS = ("describe", "reference", "cold")
-_UNTIMED_STEPS = ("describe", "reference")
+from gradmark.source_tree import SourceTree
 
 
 class OwnImports:
-    """A finder that takes whatever the others find in the other side's tree from this one."""
+    """A finder that takes whatever the others find in the other side's tree from this one.
 
-    def __init__(self, tree: Tree | None) -> None:
+    Making one installs it.
+    """
+
+    def __init__(self, tree: SourceTree) -> None:
         self._tree = tree
         self._executed: set[str] = set()
         self._seen = set(sys.modules)
-
-    @classmethod
-    def install(cls) -> Self:
-        tree = Tree.from_text(os.environ[TREE]) if TREE in os.environ else None
-        imports = cls(tree)
-        if tree:
-            sys.dont_write_bytecode = True
-            # The standard library stays first, or a file called types.py would break everything.
-            library = [at + 1 for at, path in enumerate(sys.path) if path.endswith("lib-dynload")]
-            sys.path[:] = [imports._own(path) for path in sys.path]
-            first = max(library, default=0)
-            sys.path[first:first] = tree.import_roots
-            sys.meta_path.insert(0, imports)
-        return imports
+        sys.dont_write_bytecode = True
+        # The standard library stays first, or a file called types.py would break everything.
+        library = [at + 1 for at, path in enumerate(sys.path) if path.endswith("lib-dynload")]
+        sys.path[:] = map(self._own, list(sys.path))
+        first = max(library, default=0)
+        sys.path[first:first] = tree.import_roots
+        sys.meta_path.insert(0, self)
 
     def _own(self, path: str) -> str:
-        assert self._tree
         is_python = Path(path).resolve().is_relative_to(Path(sys.base_prefix).resolve())
         foreign = self._tree.is_foreign(path) and not is_python
         return str(self._tree.counterpart(path)) if foreign else path
@@ -64,23 +55,21 @@ class OwnImports:
         return spec_from_file_location(name, own)
 
     def _mentions_other(self, paths: Sequence[str]) -> bool:
-        assert self._tree
         return any("site-packages" not in path and self._tree.is_foreign(path) for path in paths)
 
     @contextmanager
-    def verified(self, step: str) -> Iterator[None]:
+    def verified(self, audit: bool) -> Iterator[None]:
         """Refuses, after a step that imports, if any code came from the wrong place."""
-        if self._tree and step in _UNTIMED_STEPS:  # an audit hook is for good, and has a cost
+        if audit:  # the hook is for good, and has a cost, so it is not for a worker that is timed
             sys.addaudithook(self._audit)
         yield
-        if self._tree and step in _LOADING_STEPS:
-            self._verify(self._tree)
+        self._verify(self._tree)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "exec":  # sees files that are run without being imported
             self._executed.add(getattr(arguments[0], "co_filename", ""))
 
-    def _verify(self, tree: Tree) -> None:
+    def _verify(self, tree: SourceTree) -> None:
         files = {
             name: file
             for name, module in list(sys.modules.items())

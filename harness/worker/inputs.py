@@ -9,28 +9,28 @@ from typing import Any, Self
 from gradmark.backends.operators.arguments import wanted_inputs
 from gradmark.errors import UsageError
 from gradmark.problems.definition import Problem
-from gradmark.problems.errors import ProblemError
+from gradmark.problems.errors import ProblemError, WrtError
 from gradmark.problems.inputs.values import InputValues
 from gradmark.problems.loading import seed_globals
-from gradmark.worker import parcels
+from gradmark.worker import pickle_files
 from gradmark.worker.faults import explain
 
 SLOW_S = 3.0
 
 
 @dataclass(frozen=True)
-class Made:
+class InputSet:
     point: InputValues  # in float64
     notes: list[str]
     slow: bool
 
     @classmethod
-    def once(
-        cls, problem: Problem, params: dict[str, Any], seed: int, path: str, keep: bool
+    def make_or_load(
+        cls, problem: Problem, params: dict[str, Any], seed: int, path: Path, keep: bool
     ) -> Self:
         """`path` is where they are left if they were slow, or if `keep` says so."""
-        if Path(path).exists():
-            made: Self = parcels.fetch(path)
+        if path.exists():
+            made: Self = pickle_files.load(path)
             return made
         started = time.monotonic()
         with warnings.catch_warnings(record=True) as caught:
@@ -38,12 +38,12 @@ class Made:
             try:
                 point = _point(problem, params, seed)
             except ProblemError as error:
-                place = problem.definition.place if "wrt" in str(error) else []
+                place = problem.definition.place if isinstance(error, WrtError) else []
                 raise UsageError(f"{problem.name}: {explain(error, place)}") from error
         notes = [str(each.message) for each in caught if each.category is UserWarning]
         made = cls(point, notes, time.monotonic() - started > SLOW_S)
         if made.slow or keep:
-            parcels.leave(path, made)
+            pickle_files.save(path, made)
         return made
 
     def reseeded(self, problem: Problem, params: dict[str, Any], seed: int) -> InputValues | None:

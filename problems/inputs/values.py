@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradmark.problems.definition import Inputs, Problem
-from gradmark.problems.errors import ProblemError
+from gradmark.problems.errors import ProblemError, WrtError
 from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.to_numpy import Network, is_network, is_tracked, take_apart, to_numpy
 from gradmark.problems.operators import Operator
@@ -59,18 +59,18 @@ class InputValues:
         inputs = trees.map_leaves(to_numpy, inputs)
         for name in problem.wrt:
             if name not in inputs:
-                raise ProblemError(
+                raise WrtError(
                     f"wrt names {name!r}, but the inputs are {', '.join(inputs)}: name one of them"
                 )
             inputs[name] = trees.map_leaves(_float_as_array, inputs[name])
             if not any(map(is_float, trees.leaves(inputs[name]))):
-                raise ProblemError(
+                raise WrtError(
                     f"wrt names {name!r}, which holds no floating-point number to "
                     f"differentiate for: make it a float array, or name another input"
                 )
         point = cls(inputs, problem.wrt, networks, frozenset(tracked)).cast(dtype)
         if not any(array.size for array in point.variables):
-            raise ProblemError("wrt names only empty arrays: give them at least one number")
+            raise WrtError("wrt names only empty arrays: give them at least one number")
         return point
 
     @property

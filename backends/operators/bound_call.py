@@ -1,0 +1,50 @@
+"""An operation with its arguments in place: the one callable that is both checked and timed."""
+
+import time
+
+from gradmark.backends.adapter import Call
+from gradmark.backends.operators.operation import Operation
+from gradmark.backends.tracing import Locate, Watcher
+from gradmark.problems.inputs.values import InputValues
+
+
+class BoundCall:
+    def __init__(self, operation: Operation, point: InputValues) -> None:
+        self.operation = operation
+        self.dtype = operation.adapter.settings.dtype
+        self._point = point.cast(self.dtype)
+        self.rebind()
+
+    def rebind(self) -> None:
+        self._arguments = self.operation.signature.put(self._point)
+        started = time.perf_counter()
+        self.call = self.bind()
+        self.binding_s = time.perf_counter() - started
+
+    def bind(self) -> Call:
+        return self.operation.bind(self._arguments)
+
+    def shared_part(self) -> Call | None:
+        return self.operation.shared_part(self._arguments)
+
+    def move_to(self, point: InputValues) -> None:
+        """In place, so that an answer cached by an array's address is seen to be stale."""
+        for ours, theirs in zip(self._point.arrays, point.arrays, strict=True):
+            ours[...] = theirs
+        self.rebind()
+
+    def reset_state(self, original: InputValues) -> None:
+        """A network's buffers move with every call, and the reference saw them as they began."""
+        for name in (network.state_name for network in original.networks.values()):
+            for key, array in original.inputs[name].items():
+                self._point.inputs[name][key][...] = array
+
+    def has_changed(self, original: InputValues) -> bool:
+        """Whether a call has written into its inputs."""
+        return self.operation.signature.changed(self._arguments, original)
+
+    def watch(self, see: Watcher, locate: Locate) -> None:
+        """Show each operation of the gradient of the value's sum."""
+        adapter, objective = self.operation.adapter, self.operation.signature.objective()
+        arguments = self._arguments.variables, self._arguments.constants
+        adapter.watch(lambda *given: adapter.xp.sum(objective(*given)), arguments, see, locate)

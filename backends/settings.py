@@ -1,0 +1,17 @@
+"""How a worker is to set its framework up."""
+
+from dataclasses import dataclass
+
+from gradmark.backends.catalogue import Backend
+
+
+@dataclass(frozen=True)
+class Settings:
+    backend: Backend
+    dtype: str = "float64"
+    threads: int = 1
+    reference: bool = False  # it only evaluates the function, for finite differences
+    device: str = "cpu"
+    dynamic: bool = False  # its compiler is to leave shapes open
+    whole_job: bool = False  # shapes may change, so compiling again is no fault
+    profiled: bool = False

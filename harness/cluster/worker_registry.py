@@ -1,0 +1,81 @@
+"""A cluster's workers, as they come and go: which can race, and on which host each is."""
+
+import contextlib
+import secrets
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from gradmark import __version__
+from gradmark.cluster import host
+from gradmark.errors import UsageError
+from gradmark.results.record import environments
+
+
+class WorkerRegistry:
+    def __init__(
+        self, client: Any, spec: host.RunSpec, ours: Mapping[str, Any], warn: Callable[[str], None]
+    ) -> None:
+        self._client, self._spec, self._ours, self._warn = client, spec, ours, warn
+        self._run = secrets.token_hex(8)
+        self._refused: dict[str, str] = {}
+        self._said: set[str] = set()
+        self.environments: dict[str, Mapping[str, Any]] = {}  # of the live workers, by address
+
+    def token(self, address: str) -> str:
+        return f"{self._run} {address}"
+
+    def refresh(self) -> None:
+        """Forget the workers that have gone, and take in those that have come."""
+        live = set(self._client.nthreads())
+        self.environments = {at: it for at, it in self.environments.items() if at in live}
+        for address in sorted(live - self.environments.keys() - self._refused.keys()):
+            self._register(address)
+        if live and live <= self._refused.keys():
+            raise UsageError(f"no worker can race: {self._refused[min(live)]}")
+
+    def forget(self, address: str) -> None:
+        """If it lives, it is taken in afresh."""
+        with contextlib.suppress(Exception):  # it has gone, and Dask clears its folder
+            self._ask(address, host.close_run, self.token(address))
+        del self.environments[address]
+
+    def _register(self, address: str) -> None:
+        try:
+            version = self._ask(address, eval, "__import__('gradmark').__version__")
+            if version != __version__:
+                raise ImportError(f"it has gradmark {version}")
+            environment = self._ask(address, host.open_run, self.token(address), self._spec)
+        except Exception as error:  # noqa: BLE001 - whatever it raised there, the others may do
+            if address in self._client.nthreads():
+                self._refused[address] = (
+                    f"the worker {address} cannot run gradmark {__version__} ({error}): "
+                    f"install that in its environment"
+                )
+                self._warn(self._refused[address])
+            return
+        self._compare(environment)
+        self.environments[address] = environment
+
+    def _ask(self, address: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        return self._client.run(function, *arguments, workers=[address])[address]
+
+    def _compare(self, new: Mapping[str, Any]) -> None:
+        versions = ({"versions": each["versions"]} for each in (self._ours, new))
+        if found := environments.differences(*versions):
+            self._say(f"{new['host']} has other libraries than this client: {'; '.join(found)}")
+        first = next(iter(self.environments.values()), new)
+        if environments.likeness(first) != environments.likeness(new):
+            found = environments.differences(*map(environments.bearing_on_speed, (first, new)))
+            self._say(
+                f"{first['host']} and {new['host']} are unlike ({'; '.join(found)}), "
+                f"so no curve will join their cells"
+            )
+
+    def _say(self, message: str) -> None:
+        if message not in self._said:  # a host may have many workers
+            self._said.add(message)
+            self._warn(message)
+
+    def close(self) -> None:
+        for address in list(self.environments):
+            self.forget(address)

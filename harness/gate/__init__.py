@@ -1,0 +1,1 @@
+"""The regression gate: two sides, measured against each other in one run."""

@@ -1,0 +1,118 @@
+"""Thresholds from `[tool.gradmark]` in the user's pyproject.toml."""
+
+import re
+import tomllib
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from gradmark.backends.catalogue import BACKENDS
+from gradmark.errors import UsageError, unknown
+from gradmark.plan.parsing import byte_count, duration, percentage
+from gradmark.plan.planning import selected_backends
+from gradmark.problems.catalogue import BUILT_IN
+from gradmark.results.compare.thresholds import DEFAULTS, Policy, Thresholds
+from gradmark.results.record.cell import Cell
+from gradmark.results.record.comparison import METRICS, Metric
+
+_FLOORS = {"time": duration, "memory": partial(byte_count, least=0), "compile": duration}
+_KEYS: Mapping[str, tuple[Metric, str, Any]] = {
+    **{metric: (metric, "share", percentage) for metric in METRICS},
+    **{f"{metric}-floor": (metric, "floor", _FLOORS[metric]) for metric in METRICS},
+}
+
+
+@dataclass(frozen=True)
+class _Setting:
+    problem: str | None
+    backend: str | None  # a name, a family or a mode
+    metric: Metric
+    field: str
+    value: float
+
+    @property
+    def precedence(self) -> tuple[bool, bool, bool]:
+        return self.problem is not None, self.backend is not None, self.backend in BACKENDS
+
+    def covers(self, cell: Cell) -> bool:
+        backends = (None, "all", cell.identity.backend, cell.family, cell.mode)
+        return self.problem in (None, cell.identity.problem) and self.backend in backends
+
+
+def load_policy(folder: Path, problems: Collection[str], time_threshold: str | None) -> Policy:
+    """The most specific setting wins, and `--threshold` beats them all."""
+    files = (each / "pyproject.toml" for each in (folder, *folder.parents))
+    settings: list[_Setting] = []
+    if path := next((file for file in files if file.is_file()), None):
+        try:
+            tools = tomllib.loads(path.read_text(encoding="utf-8-sig")).get("tool", {})
+            settings += _settings(tools.get("gradmark", {}), "tool.gradmark", None, None)
+            _check_problems({each.problem for each in settings}, problems, path.parent)
+        except (ValueError, OSError) as error:
+            raise UsageError(f"{path}: {error}") from None
+    settings.sort(key=lambda each: each.precedence)
+    if time_threshold is not None:
+        share = percentage("--threshold", time_threshold)
+        settings.append(_Setting(None, None, "time", "share", share))
+
+    def policy(cell: Cell) -> Thresholds:
+        thresholds = dict(DEFAULTS)
+        for each in settings:
+            if each.covers(cell):
+                thresholds[each.metric] = replace(
+                    thresholds[each.metric], **{each.field: each.value}
+                )
+        return thresholds
+
+    return policy
+
+
+def _settings(
+    table: Any, where: str, problem: str | None, backend: str | None
+) -> Iterator[_Setting]:
+    nested = [] if backend else ["backends"] if problem else ["problems", "backends"]
+    for key, value in _table(table, where).items():
+        if key in _KEYS:
+            metric, field, read = _KEYS[key]
+            yield _Setting(problem, backend, metric, field, read(f"{where}.{key}", str(value)))
+        elif key not in nested:
+            raise unknown(f"key in [{where}],", key, [*_KEYS, *nested])
+        else:
+            for name, inner in _table(value, f"{where}.{key}").items():
+                if key == "backends":
+                    selected_backends([name])
+                scope = (problem, name) if key == "backends" else (name, None)
+                yield from _settings(inner, f"{where}.{key}.{name}", *scope)
+
+
+def _table(value: Any, where: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise UsageError(f'{where} must be a table, such as [{where}] with time = "5%" under it')
+    return value
+
+
+def _check_problems(named: set[str | None], known: Collection[str], project: Path) -> None:
+    """A name may belong to a file that this gate does not load, so the project is searched."""
+    missing = {name for name in named if name and name not in (*known, *BUILT_IN)}
+    for file in _python_files(project):
+        if not missing:
+            return
+        text = file.read_text(errors="replace")
+        if "gradmark" in text:
+            missing = {name for name in missing if not re.search(rf"\b{re.escape(name)}\b", text)}
+    if missing:
+        raise unknown("problem in [tool.gradmark.problems],", min(missing), [*known, *BUILT_IN])
+
+
+def _python_files(folder: Path) -> Iterator[Path]:
+    for path in folder.iterdir():
+        if path.is_file() and path.suffix == ".py":
+            yield path
+        elif path.is_dir() and not _is_foreign(path):
+            yield from _python_files(path)
+
+
+def _is_foreign(folder: Path) -> bool:
+    return folder.is_symlink() or folder.name.startswith(".") or (folder / "pyvenv.cfg").exists()

@@ -1,0 +1,65 @@
+"""Each side's own plan, and which cell of the base meets which of the head."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from gradmark.errors import LoadError, MissingError
+from gradmark.gate.sides import Side
+from gradmark.measuring.discovery import discover
+from gradmark.plan import planning
+from gradmark.plan.planning import PlannedCell
+from gradmark.plan.selection import Selection
+from gradmark.problems.description import Description
+from gradmark.processes.pool import WorkerPool
+from gradmark.results.compare import matching
+
+Pair = tuple[PlannedCell | None, PlannedCell | None]
+
+
+@dataclass(frozen=True)
+class Pairing:
+    problems: list[Description]  # as the head has them, where it does
+    pairs: list[Pair]
+
+
+def pair_up(pool: WorkerPool, base: Side, head: Side, selection: Selection) -> Pairing:
+    old: dict[str, Description] = {}
+    new: dict[str, Description] = {}
+    unloadable: tuple[dict[str, str], dict[str, str]] = {}, {}  # for each side, by problem: why
+    for base_name, head_name in zip(base.problems, head.problems, strict=True):
+        before, base_error = _load(pool, base, base_name)
+        after, head_error = _load(pool, head, head_name)
+        if head_error and base_error:
+            raise head_error
+        for error, others, reasons in zip(
+            (base_error, head_error), (after, before), unloadable, strict=True
+        ):
+            if error and not isinstance(error, MissingError):
+                reasons.update({problem.name: str(error) for problem in others})
+        old |= {problem.name: problem for problem in before}
+        new |= {problem.name: problem for problem in after}
+
+    planning.plan([*old.values(), *new.values()], selection)  # refuses what neither side knows
+    was = {cell.identity: cell for cell in _cells(old, selection) if not cell.refusal}
+    now = {cell.identity: cell for cell in _cells(new, selection)}
+    for cells, counterparts, reasons in zip((was, now), (now, was), unloadable, strict=True):
+        for it, cell in counterparts.items():
+            if it.problem in reasons and not cell.refusal:
+                cells[it] = replace(cell, refusal=("error", reasons[it.problem]))
+    defaults = matching.defaults_of(*([p.to_json() for p in side.values()] for side in (old, new)))
+    pairs = [
+        (was[before] if before else None, now[after] if after else None)
+        for before, after in matching.match(list(was), list(now), defaults)
+    ]
+    return Pairing(list((old | new).values()), pairs)
+
+
+def _load(pool: WorkerPool, side: Side, name: str) -> tuple[list[Description], LoadError | None]:
+    try:
+        return discover(pool, side.environment, [name]), None
+    except LoadError as error:
+        return [], error
+
+
+def _cells(problems: dict[str, Description], selection: Selection) -> Sequence[PlannedCell]:
+    return [cell for problem in problems.values() for cell in planning.cells_of(problem, selection)]

@@ -1,0 +1,143 @@
+"""The two sides of a gate."""
+
+import re
+import shutil
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gradmark.errors import UsageError
+from gradmark.gate import git
+from gradmark.plan.selection import Selection
+from gradmark.problems.loading import PROJECT_MARKERS, import_roots
+from gradmark.processes.environment import WorkerEnvironment
+from gradmark.reports.text.labels import assignments_text
+from gradmark.source_tree import SourceTree
+
+# tests/jax/ is no copy of JAX.
+_NOT_SOURCE = re.compile(r"test|example|bench|doc|demo|script|tutorial|third|vendor|stub|typing|\.")
+
+
+@dataclass(frozen=True)
+class Base:
+    """How the base differs from the working tree, as it stands in this interpreter."""
+
+    tree: str | None = None  # a git ref or a folder
+    python: str | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Side:
+    name: str
+    title: str
+    environment: WorkerEnvironment
+    problems: list[str]  # as this side spells them
+
+
+def make_sides(base: Base, selection: Selection, scratch: Path) -> tuple[Side, Side]:
+    if not (base.tree or base.python or base.env):
+        raise UsageError(
+            "say what to compare with: --base GIT_REF|DIR, --base-python or --base-env"
+        )
+    here = Path.cwd().resolve()
+    head_root = base_root = here
+    titles = [base.python, assignments_text(base.env)]
+    if base.tree:
+        head_root, base_root, title = _roots(base.tree, here, scratch.resolve() / "base")
+        titles.insert(0, title)
+
+    old = _Checkout(base_root, head_root)
+    new = _Checkout(head_root, head_root)
+    trees: list[SourceTree | None] = [None, None]
+    if base.tree:
+        roots = _import_roots(selection.problems, here, head_root)
+        trees = [old.tree("base", new, roots), new.tree("head", old, roots)]
+    base_environment = WorkerEnvironment(
+        _interpreter(base.python), old.own(here), {**selection.env, **base.env}, trees[0]
+    )
+    base_problems = [old.problem(each, here) for each in selection.problems]
+    head_environment = WorkerEnvironment(env=selection.env, tree=trees[1])
+    return (
+        Side("base", " with ".join(filter(None, titles)), base_environment, base_problems),
+        Side("head", "the working tree", head_environment, selection.problems),
+    )
+
+
+@dataclass(frozen=True)
+class _Checkout:
+    root: Path
+    head_root: Path
+
+    def own(self, path: Path) -> Path:
+        """This side's version of a path of the head's. What lies outside the tree is shared."""
+        inside = path.is_relative_to(self.head_root)
+        return self.root / path.relative_to(self.head_root) if inside else path
+
+    def problem(self, name: str, here: Path) -> str:
+        file = _file_of(name, here)
+        return f"{self.own(file)}{name.rpartition('.py')[2]}" if file else name
+
+    def tree(self, side: str, other: "_Checkout", roots: list[Path]) -> SourceTree:
+        own = [str(self.own(root)) for root in roots]
+        return SourceTree(side, str(self.root), str(other.root), own, _packages(self.root))
+
+
+def _import_roots(problems: list[str], here: Path, head_root: Path) -> list[Path]:
+    folders = [file.parent for name in problems if (file := _file_of(name, here))]
+    roots = [root for folder in (*folders, here) for root in import_roots(folder)]
+    roots += [head_root / "src", head_root]
+    return [root for root in dict.fromkeys(roots) if root.is_relative_to(head_root)]
+
+
+def _roots(given: str, here: Path, export_to: Path) -> tuple[Path, Path, str]:
+    """The head's root, the base's, and the base's title. A ref beats a folder of the same name."""
+    repository = git.top_level(here)
+    if repository and (commit := git.commit_of(repository, given)):
+        git.export(repository, commit, export_to)
+        git.link_ignored_data(repository, export_to)
+        (export_to / here.relative_to(repository)).mkdir(parents=True, exist_ok=True)
+        title = given if commit.startswith(given) else f"{given} ({commit[:8]})"
+        return repository, export_to, title
+    folder = Path(given).expanduser().resolve()
+    if folder.is_dir():
+        whole = repository and (folder / here.relative_to(repository)).is_dir()
+        return repository if repository and whole else here, folder, given
+    if repository:
+        raise git.missing_ref(repository, given)
+    raise UsageError(
+        f"--base {given!r} is no folder, and this is no git repository: "
+        f"run the gate in your checkout, or give a folder that holds the base"
+    )
+
+
+def _file_of(problem: str, here: Path) -> Path | None:
+    stem, suffix, rest = problem.rpartition(".py")
+    return (here / (stem + suffix)).resolve() if suffix and rest[:1] in ("", ":") else None
+
+
+def _packages(root: Path) -> list[str]:
+    """Those beside a project file, or one folder down from it, such as under src/."""
+    projects = [root, *(each.parent for m in PROJECT_MARKERS[:3] for each in root.glob(f"*/{m}"))]
+    inits = [
+        init
+        for project in projects
+        for pattern in ("*/__init__.py", "*/*/__init__.py")
+        for init in project.glob(pattern)
+        if not (init.parent.parent / "__init__.py").exists() and not init.parent.parent.is_symlink()
+        if init.parent.parent == project or not _NOT_SOURCE.match(init.parent.parent.name)
+    ]
+    return sorted({init.parent.name for init in inits} - set(sys.stdlib_module_names))
+
+
+def _interpreter(given: str | None) -> str:
+    if given is None:
+        return sys.executable
+    path = Path(given).expanduser()
+    found = shutil.which(path / "bin" / "python" if path.is_dir() else given) or shutil.which(path)
+    if found is None:
+        raise UsageError(
+            f"--base-python {given!r} is no interpreter: give a path such as .venv-old/bin/python"
+        )
+    return str(Path(found).absolute())  # not resolved: a link is what makes it a virtual one

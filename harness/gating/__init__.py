@@ -1,1 +1,0 @@
-"""The regression gate: two sides, measured against each other in one job."""

@@ -1,0 +1,153 @@
+"""A race of single calls, from top to bottom. Whatever reads a clock runs alone."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from statistics import median
+
+from gradmark.checking import policy
+from gradmark.errors import CellError
+from gradmark.measuring.cell_handle import CellHandle
+from gradmark.measuring.first_call import check, check_again, make_first_call
+from gradmark.measuring.race import Race
+from gradmark.measuring.references import Reference
+from gradmark.measuring.roofline import measure_rooflines
+from gradmark.measuring.rounds import run_rounds
+from gradmark.measuring.series import Series
+from gradmark.results.record import notes
+from gradmark.results.record.cell import Cell
+from gradmark.results.record.details import TRACE
+from gradmark.worker import messages
+from gradmark.worker.messages import FirstCall, PeakMemory, Profile
+
+
+def measure_calls(race: Race) -> dict[CellHandle, Cell]:
+    """Returns the cells that did not fail."""
+    config = race.config
+    race.phase("starting", until=0.25)
+    race.start_workers(race.running)
+
+    race.phase("compiling", until=0.6)
+    each_cell = race.alone if config.timed else race.side_by_side
+    first_calls = each_cell(lambda handle: make_first_call(handle, race.reference(handle)))
+
+    race.phase("checking", until=0.7)
+    series = race.side_by_side(lambda h: _check_and_warm_up(h, race.reference(h), first_calls[h]))
+
+    race.phase("timing", until=0.9)
+    run_rounds(race, series)
+    profiles = race.alone(lambda h: h.ask(messages.TakeProfile())) if config.profiled else {}
+
+    race.phase("finishing", until=1.0)
+    peaks = race.side_by_side(_check_again_and_measure_memory)
+    rooflines = measure_rooflines(race) if config.timed and config.roofline else {}
+
+    cells = {}
+    for handle in race.running:
+        cell = _checked_cell(handle, first_calls[handle], peaks[handle], profiles.get(handle))
+        if config.timed:
+            cell = _with_times(cell, handle, first_calls[handle], *series[handle])
+        cells[handle] = replace(cell, roofline=rooflines.get(handle))
+    return cells
+
+
+def _check_and_warm_up(handle: CellHandle, reference: Reference, first: FirstCall) -> list[Series]:
+    """Returns what is to be timed: the cell's call, and perhaps its function alone."""
+    check(handle, reference)
+    if not handle.config.timed:
+        return []
+    series = [Series("cell", handle.ask(messages.WarmUp("cell", handle.config.warm_up_s)))]
+    if handle.config.function_alone and (variant := handle.planned.value_variant):
+        series += _function_alone(handle, variant, reference, first)
+    return series
+
+
+def _function_alone(
+    handle: CellHandle, variant: str, reference: Reference, first: FirstCall
+) -> list[Series]:
+    """It is an extra, so nothing that befalls it costs the cell its own figures."""
+    config = handle.config
+    allowed = config.function_s + config.function_first_calls * first.seconds
+    allowed = min(allowed, handle.seconds_left)
+    try:
+        result = handle.ask(messages.AddFunction(variant), allowed)
+        if not (fault := policy.fault_of_function_alone(result)):
+            call_s = handle.ask(messages.WarmUp("function", config.warm_up_s), allowed)
+            return [Series("function", call_s)]
+    except CellError as error:
+        fault = f"not done in {allowed:.0f} s" if error.status == "timeout" else error.reason
+        if handle.worker.has_ended():
+            _start_again(handle, reference, first)
+    handle.note(f"no derivative ÷ function, as the function alone fails: {fault}")
+    return []
+
+
+def _start_again(handle: CellHandle, reference: Reference, first: FirstCall) -> None:
+    """In a new worker, as far as the last had come. The first call's figures stand."""
+    startup_s, timeout_s = handle.startup_s, handle.pool.limits.timeout_s
+    handle.start()
+    handle.startup_s = startup_s
+    handle.load(messages.OpenCall(handle.planned.problem.source, handle.identity, reference.path))
+    handle.ask(messages.MakeFirstCall(math.inf if first.passes_share == 1 else 0.0), timeout_s)
+    handle.ask(messages.WarmUp("cell", handle.config.warm_up_s), timeout_s)
+
+
+def _check_again_and_measure_memory(handle: CellHandle) -> PeakMemory:
+    check_again(handle)
+    if not handle.config.timed:
+        return PeakMemory()
+    return handle.ask(messages.MeasureMemory(handle.config.memory_calls))
+
+
+def _checked_cell(
+    handle: CellHandle, first: FirstCall, peak: PeakMemory, profile: Profile | None
+) -> Cell:
+    if profile and not profile.rows:
+        handle.note("its profiler saw no operation")
+    return replace(
+        handle.cell(),
+        status="estimated" if first.why_estimated else "ok",
+        reason=first.why_estimated,
+        peak_bytes=peak.size,
+        memory_method=peak.method,
+        profile=profile.rows if profile else [],
+        arrays={TRACE: profile.trace} if profile else {},
+    )
+
+
+def _with_times(
+    cell: Cell, handle: CellHandle, first: FirstCall, series: Series, function: Series | None = None
+) -> Cell:
+    """Each sample of an estimate is of a share of the passes, and is scaled up."""
+    share, estimate = first.later_time_share, series.estimate()
+    usual_first_call_s = median(series.means) / share * first.time_share
+    cpu_share = median(turn.sample.cpu_share for turn in series.turns.values())
+    return replace(
+        cell,
+        notes=[*cell.notes, *_timing_notes(handle, series, cpu_share)],
+        time_s=estimate.centre / share,
+        time_ci_s=[estimate.low / share, estimate.high / share],
+        samples=[[seconds / share for seconds in series.seconds]],
+        sample_means=[[seconds / share for seconds in series.means]],
+        sample_rounds=[list(series.turns)],
+        uneven=series.uneven,
+        value_time_s=function.estimate().centre if function else None,
+        compile_s=max(0.0, first.seconds - usual_first_call_s),
+        cpu_share=cpu_share,
+        page_faults=median(turn.sample.page_faults for turn in series.turns.values()) / share,
+    )
+
+
+def _timing_notes(handle: CellHandle, series: Series, cpu_share: float) -> Iterator[str]:
+    config = handle.config
+    if handle.identity.device == "cpu":
+        if handle.pool.cores.crowded:
+            yield notes.NOT_PINNED
+        if cpu_share < notes.STARVED_CPU_SHARE:
+            yield notes.starved(cpu_share)
+        if cpu_share > config.max_cpu_per_thread * handle.identity.threads:
+            yield f"it used {cpu_share:.1f} cores, more than --threads allows"
+    if series.uneven:
+        yield "some calls take far longer than others, so its time is their mean"
+    elif median(series.seconds) > config.busy_slowdown * min(series.seconds):
+        yield notes.MACHINE_BUSY

@@ -1,0 +1,101 @@
+"""The driver's side of one cell: its worker, its time allowance, and what it has shown so far."""
+
+import time
+from dataclasses import replace
+
+from gradmark.backends.settings import Settings
+from gradmark.checking.policy import CheckResult
+from gradmark.errors import CellError
+from gradmark.measuring.config import MeasureConfig
+from gradmark.plan.planning import PlannedCell
+from gradmark.processes.cores import usable_cores
+from gradmark.processes.environment import WorkerEnvironment
+from gradmark.processes.launcher import WorkerSpec
+from gradmark.processes.pool import WorkerPool
+from gradmark.processes.worker_process import WorkerProcess
+from gradmark.protocol import R, Request
+from gradmark.results.record.cell import Cell
+from gradmark.worker.messages import StartFramework
+
+
+class CellHandle:
+    def __init__(
+        self,
+        environment: WorkerEnvironment,
+        planned: PlannedCell,
+        pool: WorkerPool,
+        config: MeasureConfig,
+    ) -> None:
+        self.environment, self.planned, self.identity = environment, planned, planned.identity
+        self.pool, self.config = pool, config
+        self.seconds_left = pool.limits.timeout_s
+        self._worker: WorkerProcess | None = None
+        # What even a cell that fails later has in its record
+        self.failure = CellError(*planned.refusal) if planned.refusal else None
+        self.notes: list[str] = []
+        self.startup_s: float | None = None
+        self.compiles: int | None = None
+        self.inputs_digest: str | None = None
+        self.check = CheckResult()
+
+    @property
+    def worker(self) -> WorkerProcess:
+        assert self._worker
+        return self._worker
+
+    def start(self, for_job: bool = False) -> None:
+        """In a new worker. A timed job is a replicate, so its worker is never forked."""
+        it, backend = self.identity, self.planned.backend
+        if it.threads > (cores := len(usable_cores())):
+            raise CellError("unavailable", f"this machine has {cores} cores: use fewer --threads")
+        self.close()
+        fresh = for_job and self.config.timed
+        spec = WorkerSpec(self.environment, backend, it.threads, it.device, fresh)
+        self._worker = self.pool.start_worker(spec)
+        settings = Settings(
+            backend,
+            it.dtype,
+            it.threads,
+            device=it.device,
+            dynamic=it.options.get("dynamic", False),
+            whole_job=for_job,
+            profiled=self.config.profiled,
+        )
+        seconds = self.worker.ask(StartFramework(settings), self.config.start_s)
+        self.startup_s = self.worker.preload_s + seconds
+
+    def load(self, request: Request[None]) -> None:
+        """Loading the problem and its inputs is not charged to the cell's timeout."""
+        self.worker.ask(request, self.pool.limits.timeout_s + self.config.loading_s)
+
+    def ask(self, request: Request[R], max_seconds: float | None = None) -> R:
+        """With `max_seconds`, it is an extra, and is not charged to the cell's timeout."""
+        if max_seconds is not None:
+            return self.worker.ask(request, max_seconds)
+        started = time.monotonic()
+        try:
+            return self.worker.ask(request, self.seconds_left)
+        finally:
+            self.seconds_left -= time.monotonic() - started
+
+    def note(self, *notes: str) -> None:
+        self.notes = list(dict.fromkeys([*self.notes, *notes]))
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker.close()
+            self._worker = None
+
+    def cell(self) -> Cell:
+        """Without any time: a pipeline adds its figures to those that did not fail."""
+        failure = self.failure
+        return replace(
+            self.planned.cell(failure.status, failure.reason) if failure else self.planned.cell(),
+            notes=self.notes,
+            inputs_digest=self.inputs_digest,
+            value=self.check.value,
+            derivative_norm=self.check.derivative_norm,
+            rel_error=self.check.rel_error,
+            startup_s=self.startup_s,
+            compiles=self.compiles,
+        )

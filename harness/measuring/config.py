@@ -1,0 +1,49 @@
+"""What a race measures, and every budget and threshold of how. docs/measuring.md says why."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class MeasureConfig:
+    timed: bool = True
+    profiled: bool = False
+    function_alone: bool = True  # for "÷ func"
+    roofline: bool = True
+
+    # Work off the clock
+    max_side_by_side: int = 4
+    start_s: float = 600.0  # a framework's start-up is not charged to the cell's timeout
+    loading_s: float = 15.0  # for a file, its inputs and its reference, on top of the timeout
+    max_reference_s: float = 30.0
+    copies_of_a_result: int = 6  # the check holds about so many
+
+    # When only some of a derivative's passes are run, and the rest is estimated
+    max_passes_s: float = 0.3
+    max_matrix_s: float = 2.0  # a matrix has no quicker way, so it gets longer
+    min_calls: int = 40  # the timeout must have room for about so many
+
+    # The function alone gets this long to be ready, and so many first calls of the derivative
+    function_s: float = 30.0
+    function_first_calls: int = 5
+
+    # Rounds
+    warm_up_s: float = 0.05
+    turn_s: float = 0.003  # short, so that every cell of a round meets the same machine
+    min_rounds: int = 60
+    min_samples: int = 6
+    max_turn_s: float = 0.025  # a slower call sits out some rounds
+    function_stride: int = 2  # the function alone takes part in one round of so many
+    settled_spread: float = 0.04  # of the least samples; until then, the rounds go on
+    rounds_s_per_cell: float = 2.0
+    max_rounds_s: float = 18.0
+    closing_calls: int = 8  # the last check and the memory meter need time for about so many
+    memory_calls: int = 3
+
+    # Notes on a cell
+    busy_slowdown: float = 2.0
+    max_cpu_per_thread: float = 1.2
+
+    # Workloads
+    jobs: int = 3  # how often a short one is run
+    max_repeated_job_s: float = 10.0
+    job_memory_s: float = 3.0  # the meter is slow, so it sees only the start of a longer job

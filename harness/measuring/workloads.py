@@ -1,0 +1,141 @@
+"""A race of workloads, from top to bottom. Each job is run whole and cold, in a new process."""
+
+import random
+from dataclasses import dataclass, replace
+from statistics import median_low
+
+from gradmark.checking import policy
+from gradmark.errors import CellError
+from gradmark.measuring.cell_handle import CellHandle
+from gradmark.measuring.first_call import check, check_again, make_first_call
+from gradmark.measuring.race import Race
+from gradmark.reports.text.units import seconds_text
+from gradmark.results.record.cell import Cell
+from gradmark.results.statistics import estimates
+from gradmark.worker import messages
+from gradmark.worker.messages import JobOutputs, JobTiming, PeakMemory
+
+
+@dataclass(frozen=True)
+class _Jobs:
+    """One cell's runs of the workload. The first gives the outputs and the memory."""
+
+    timings: list[JobTiming]
+    outputs: JobOutputs
+    peak: PeakMemory
+
+
+def measure_workloads(race: Race) -> dict[CellHandle, Cell]:
+    """Returns the cells that did not fail."""
+    config = race.config
+    race.phase("starting", until=0.1)
+    race.start_workers(race.running)
+
+    race.phase("checking", until=0.25)
+    call_s = race.alone(lambda handle: _check_one_call(race, handle))
+
+    # The quickest go first, and tell how many calls the others would have to make.
+    repeats, calls = (config.jobs if config.timed else 1), list[int]()
+    race.phase("starting", until=0.25)
+    race.start_workers(order := sorted(call_s, key=call_s.__getitem__), for_job=True)
+    race.phase("running the job on", until=0.25 + 0.75 / repeats)
+    jobs = race.alone(lambda handle: _first_job(race, handle, call_s[handle], calls), order)
+
+    for number in range(2, repeats + 1):
+        if again := [each for each in race.running if _is_worth_repeating(each, jobs[each])]:
+            race.phase("starting", until=0.25 + 0.75 * (number - 1) / repeats)
+            race.start_workers(again, for_job=True)
+            race.phase("running the job on", until=0.25 + 0.75 * number / repeats)
+            race.alone(lambda h: _repeat_job(race, h, jobs[h]), random.sample(again, len(again)))
+
+    return {handle: _cell(handle, jobs[handle]) for handle in race.running}
+
+
+def _check_one_call(race: Race, handle: CellHandle) -> float:
+    """Returns about how long a whole call takes."""
+    first = make_first_call(handle, race.reference(handle))
+    check(handle, race.reference(handle))
+    call_s = handle.ask(messages.WarmUp("cell", race.config.warm_up_s)) / first.later_time_share
+    check_again(handle)
+    handle.close()  # it has compiled, and a job starts cold
+    return call_s
+
+
+def _first_job(race: Race, handle: CellHandle, call_s: float, others_calls: list[int]) -> _Jobs:
+    if (least_s := call_s * min(others_calls, default=1)) > handle.seconds_left:
+        raise CellError(
+            "timeout",
+            f"not started, as at {seconds_text(call_s)} a call the job would take at least "
+            f"{seconds_text(least_s, 2)}: raise --timeout, or use a smaller --size",
+        )
+    timing = _run_job(race, handle)
+    others_calls.append(timing.calls)
+    outputs, peak = handle.ask(messages.GetJobOutputs()), PeakMemory()
+    handle.note(*outputs.notes)
+    _check_last_call(race, handle)
+    if race.config.timed and handle.seconds_left > 10 + 10 * call_s:  # or the meter could time out
+        peak = handle.ask(messages.MeasureJobMemory(race.config.job_memory_s))
+        handle.note(*peak.notes)
+    handle.close()
+    return _Jobs([timing], outputs, peak)
+
+
+def _run_job(race: Race, handle: CellHandle) -> JobTiming:
+    source, inputs_path = handle.planned.problem.source, race.reference(handle).inputs_path
+    handle.load(messages.OpenWorkload(source, handle.identity, inputs_path))
+    return handle.ask(messages.RunJob())
+
+
+def _check_last_call(race: Race, handle: CellHandle) -> None:
+    handle.ask(messages.SaveLastCall(path := race.references.new_path()))
+    try:
+        race.references.make_for_last_call((handle.environment, handle.planned), path)
+    except CellError as error:
+        handle.note(f"the job's last call could not be checked: {error.reason}")
+        return
+    result = handle.ask(messages.CheckLastCall(path))
+    path.unlink()
+    if fault := policy.fault_at_last_call(result, handle.identity.dtype):
+        handle.check.rel_error = result.rel_error
+        raise CellError("wrong", fault)
+
+
+def _is_worth_repeating(handle: CellHandle, jobs: _Jobs) -> bool:
+    return jobs.timings[0].seconds < min(handle.config.max_repeated_job_s, handle.seconds_left / 4)
+
+
+def _repeat_job(race: Race, handle: CellHandle, jobs: _Jobs) -> None:
+    jobs.timings.append(_run_job(race, handle))
+    handle.close()
+
+
+def _cell(handle: CellHandle, jobs: _Jobs) -> Cell:
+    totals = [timing.seconds for timing in jobs.timings]
+    middle, estimate = jobs.timings[totals.index(median_low(totals))], estimates.cold_time(totals)
+    outputs = jobs.outputs
+    cell = replace(
+        handle.cell(), outputs=outputs.numbers, arrays=outputs.arrays, calls=middle.calls
+    )
+    if not handle.config.timed:
+        return cell
+    handle.note(*middle.notes)
+    if middle.own_compiles:
+        handle.note(
+            f"the job's own eager operations made {middle.own_compiles} more compilations, whose "
+            f"time counts as compiling"
+        )
+    return replace(
+        cell,
+        notes=handle.notes,
+        time_s=estimate.centre,
+        time_ci_s=[estimate.low, estimate.high],
+        samples=[[total] for total in totals],
+        sample_means=[[total] for total in totals],
+        sample_rounds=[[number] for number in range(len(totals))],
+        compile_s=middle.compile_s,
+        compiles=middle.compiles,
+        compilations=middle.compilations,
+        timeline=middle.timeline,
+        peak_bytes=jobs.peak.size,
+        memory_method=jobs.peak.method,
+    )

@@ -1,0 +1,78 @@
+"""A selection spelled as Python arguments, which mirror the command line's options."""
+
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack
+
+from gradmark.errors import UsageError, unknown
+from gradmark.plan import parsing
+from gradmark.plan.selection import Selection
+from gradmark.problems import pickling
+from gradmark.problems.definition import Problem
+
+T = TypeVar("T")
+Many: TypeAlias = T | Iterable[T]
+Problems = Many[Problem | str | Path]
+
+
+class Options(TypedDict, total=False):
+    """Each takes one value or a list, and the lists multiply out."""
+
+    variant: Many[str]
+    op: Many[str]
+    size: Many[str]
+    params: Mapping[str, Any]
+    options: Mapping[str, Any]
+    dtype: Many[str]
+    threads: Many[int]
+    device: Many[str]
+    seed: int
+    env: Mapping[str, str]
+    timeout: float
+    max_memory: int | str
+
+
+_NAMES = {"backend": "backends", "variant": "variants", "op": "ops", "size": "sizes"}
+_NAMES |= {"dtype": "dtypes", "device": "devices"}
+
+
+def select(
+    problem: Problems, backend: Many[str] = "all", **options: Unpack[Options]
+) -> tuple[Selection, list[Problem]]:
+    """The selection, and those of its problems that must be pickled for the workers."""
+    fields: dict[str, Any] = {"problems": []}
+    objects = []
+    for each in _listed(problem):
+        if isinstance(each, Problem):
+            objects.append(each)
+            fields["problems"].append(pickling.source_of(each))
+        elif isinstance(each, str | Path):
+            fields["problems"] += parsing.problem_names("problem", [str(each)])
+        else:
+            raise UsageError(f"{each!r} is no problem: decorate it with @gradmark.problem(...)")
+    for name, value in {"backend": backend, **options}.items():
+        fields[_NAMES.get(name, name)] = _read(name, value)
+    return Selection(**fields), objects
+
+
+def _read(name: str, value: Any) -> Any:
+    if name in _NAMES:
+        return parsing.comma_lists(name, map(str, _listed(value)))
+    if name in ("params", "options"):
+        return {key: [str(each) for each in _listed(values)] for key, values in value.items()}
+    if name == "threads":
+        return list(dict.fromkeys(parsing.whole_number(name, each) for each in _listed(value)))
+    if name == "env":
+        return {key: str(text) for key, text in value.items()}
+    readers: dict[str, Callable[[str, str], Any]] = {
+        "seed": parsing.whole_number,
+        "timeout": parsing.real_number,
+        "max_memory": parsing.byte_count,
+    }
+    if name not in readers:
+        raise unknown("argument", name, Options.__annotations__)
+    return readers[name](name, str(value))
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]

@@ -1,0 +1,76 @@
+"""`--option`: the ways in which a backend takes a derivative."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from gradmark.backends.catalogue import Backend
+from gradmark.errors import UsageError, unknown
+from gradmark.plan.parameters import multiply_out
+from gradmark.plan.parsing import truth, whole_number
+from gradmark.problems.operators import OPERATORS, ORDERS
+
+Chosen = Mapping[str, Sequence[Any]]
+
+
+def _chunk(text: str) -> int:
+    if (chunk := whole_number("--option chunk", text)) < 1:
+        raise UsageError("--option chunk must be 1 or more")
+    return chunk
+
+
+def _order(text: str) -> str:
+    if text not in ORDERS:
+        raise unknown("order", text, ORDERS)
+    return text
+
+
+def _dynamic(text: str) -> bool:
+    return truth("--option dynamic", text)
+
+
+_READERS: dict[str, Callable[[str], Any]] = {"order": _order, "chunk": _chunk, "dynamic": _dynamic}
+
+
+def read(given: Mapping[str, Sequence[str]]) -> Chosen:
+    for name in given:
+        if name not in _READERS:
+            raise unknown("option", name, _READERS)
+    return {name: list(dict.fromkeys(map(_READERS[name], given[name]))) for name in given}
+
+
+def ways(
+    backend: Backend, op: str, chosen: Chosen, selected: Sequence[Backend]
+) -> list[dict[str, Any]]:
+    """The options of each cell that a variant has on this backend."""
+    operator = OPERATORS[op]
+    axes: dict[str, Sequence[Any]] = {}
+    if operator.order == 2:
+        axes["order"] = [o for o in chosen.get("order", ORDERS) if _runs(backend, o, selected)]
+    forward_passes = backend.mode == "forward" and operator.called in ("gradient", "vjp")
+    if "chunk" in chosen and (operator.is_matrix or forward_passes):
+        axes["chunk"] = chosen["chunk"]
+    if backend.can_be_dynamic and ("dynamic" in chosen or operator.is_workload):
+        axes["dynamic"] = chosen.get("dynamic", [False, True])
+    return multiply_out(axes)
+
+
+def limit(backend: Backend, op: str, chosen: Chosen, selected: Sequence[Backend]) -> str | None:
+    """Why this backend cannot do what was asked, whatever the problem."""
+    if backend.mode == "forward" and op == "pullback":
+        return "forward mode has no backward pass: use --op vjp"
+    if backend.mode == "forward" and not ways(backend, op, chosen, selected):
+        return "the chosen order starts in reverse mode: use --backend reverse"
+    return None
+
+
+def _runs(backend: Backend, order: str, selected: Sequence[Backend]) -> bool:
+    """An order runs on the backends of its outer mode. A reverse one also stands in for a forward
+    twin that is not selected, so that it has all the orders, and no program is timed twice."""
+    if order.startswith(backend.mode):
+        return True
+    twins = (
+        each
+        for each in selected
+        if (each.family, each.compiled, each.mode) == (backend.family, backend.compiled, "forward")
+    )
+    return backend.mode == "reverse" and not any(twins)

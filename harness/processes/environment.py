@@ -1,0 +1,79 @@
+"""Where a worker runs: its interpreter, its folder and its environment variables."""
+
+import importlib
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import platformdirs
+
+import gradmark
+from gradmark.backends.catalogue import Backend
+from gradmark.problems.pickling import PICKLE_FOLDER
+from gradmark.processes import machine
+from gradmark.source_tree import SourceTree
+
+# Without these, glibc hands memory back and faults it in again, as the heap's history has it:
+# identical processes then differ by up to 2.4×.
+STEADY_HEAP = {"MALLOC_TRIM_THRESHOLD_": "1073741824", "MALLOC_MMAP_THRESHOLD_": "33554432"}
+
+THREAD_LIMITS = (
+    *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"),
+    *("NUMBA_NUM_THREADS", "TORCHINDUCTOR_COMPILE_THREADS"),
+    *("PJRT_NPROC", "NPROC"),  # JAX heeds these alone
+)
+COMPILER_CACHES = "NUMBA_CACHE_DIR TORCHINDUCTOR_CACHE_DIR TRITON_CACHE_DIR CUDA_CACHE_PATH".split()
+
+
+@dataclass(frozen=True, eq=False)
+class WorkerEnvironment:
+    python: str = sys.executable
+    folder: Path = field(default_factory=Path.cwd)
+    env: Mapping[str, str] = field(default_factory=dict)  # an empty value unsets its variable
+    tree: SourceTree | None = None  # in a gate, the only tree whose code it may import
+    import_paths: Sequence[str] = ()
+
+    def variables(
+        self, scratch: Path, backend: Backend | None = None, threads: int = 1, device: str = "cpu"
+    ) -> dict[str, str]:
+        """With the threads limited, and every compiler's cache empty and private."""
+        ours = STEADY_HEAP | dict.fromkeys(THREAD_LIMITS, str(threads))
+        ours |= {name: str(scratch / name.lower()) for name in COMPILER_CACHES}
+        ours |= {"JAX_ENABLE_COMPILATION_CACHE": "false", "JAX_PLATFORMS": device}
+        if device == "cuda":  # other workers need the GPU's memory too
+            ours["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+        ours[PICKLE_FOLDER] = str(scratch.parent)
+        for name, folder in backend.lasting_folders.items() if backend else ():
+            ours[name] = str(_lasting_folder(folder, otherwise=scratch))
+        merged = {**(backend.environment if backend else {}), **os.environ, **ours, **self.env}
+        kept = {name: value for name, value in merged.items() if self.env.get(name) != ""}
+        lent = [str(_gradmark_alone(scratch))] if self.python != sys.executable else []
+        if lent or self.import_paths:
+            paths = [*lent, kept.get("PYTHONPATH"), *self.import_paths]
+            kept["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        return kept
+
+
+def _gradmark_alone(scratch: Path) -> Path:
+    """A folder that lends another interpreter this gradmark, and none of our other libraries."""
+    package = scratch / "lent" / "gradmark"
+    if not package.exists():
+        package.mkdir(parents=True)
+        parts = {each.name: each for each in Path(gradmark.__file__).parent.iterdir()}
+        for name in ("backends", "problems", "reports", "results"):  # apart, in an editable install
+            parts[name] = Path(importlib.import_module(f"gradmark.{name}").__path__[0])
+        for name, path in parts.items():
+            (package / name).symlink_to(path)
+    return package.parent
+
+
+def _lasting_folder(name: str, otherwise: Path) -> Path:
+    """One for each kind of CPU, since hosts may share a home and builds are for one kind."""
+    try:
+        folder = platformdirs.user_cache_path("gradmark").absolute() / name / machine.cpu_key()
+        folder.mkdir(parents=True, exist_ok=True)
+    except (OSError, RuntimeError):  # no home, or a read-only one
+        return otherwise
+    return folder if os.access(folder, os.W_OK) else otherwise

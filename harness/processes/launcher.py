@@ -1,0 +1,171 @@
+"""Starts a worker as a new interpreter, or forks it from one that has imported its framework.
+
+Fork servers form a tree: a plain worker, then one for each framework, then one for each backend
+that imports still more. A server that fails to start is passed over.
+"""
+
+import contextlib
+import math
+import signal
+import subprocess
+import tempfile
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from multiprocessing import Pipe
+from pathlib import Path
+
+from gradmark.backends.catalogue import Backend
+from gradmark.errors import CellError
+from gradmark.processes.cores import can_pin, pin
+from gradmark.processes.environment import WorkerEnvironment
+from gradmark.processes.reaper import Reaper
+from gradmark.processes.worker_process import Limits, WorkerProcess
+from gradmark.protocol import Fork, Preload, ProcessSetup, Wait
+
+SERVER_LIMITS = Limits(timeout_s=120.0, max_memory=1 << 62, reserve=0)
+
+
+@dataclass(frozen=True)
+class WorkerSpec:
+    environment: WorkerEnvironment
+    backend: Backend | None = None
+    threads: int = 1
+    device: str = "cpu"
+    fresh: bool = False  # children of one server share a heap, so a replicate must not be one
+
+    def variables(self, scratch: Path, backend: Backend | None) -> dict[str, str]:
+        return self.environment.variables(scratch, backend, self.threads, self.device)
+
+
+class Launcher:
+    """It owns every process that it starts, and the folder `scratch`."""
+
+    def __init__(self, forks: bool = True) -> None:
+        self.scratch = Path(tempfile.mkdtemp(prefix="gradmark-"))
+        self._forks = forks and can_pin()  # only on Linux are the libraries safe to fork
+        self._reaper = Reaper(self.scratch)
+        self._processes: dict[int, WorkerProcess] = {}
+        self._servers: dict[str, WorkerProcess | None] = {}
+        self._server_locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._starting, self._stopped = threading.RLock(), False
+
+    def start(
+        self, spec: WorkerSpec, folder: Path, limits: Limits, cores: list[int]
+    ) -> WorkerProcess:
+        """Its files go into a new folder inside `folder`."""
+        server = None
+        for number, (modules, backend) in enumerate(imports := self._imports(spec), start=1):
+            variables = spec.variables(self.scratch / "server", backend)
+            key = repr([spec.environment.python, [each for each, _ in imports[:number]], variables])
+            with self._server_locks[key]:
+                known = self._servers.get(key)
+                if key not in self._servers or (known and known.has_ended()):
+                    self._servers[key] = self._start_server(spec, backend, server, modules, cores)
+            server = self._servers[key] or server
+        return self._start(spec, spec.backend, server, folder, limits, cores)
+
+    def stop(self) -> None:
+        """End every process and start no more, which frees any thread that waits for one."""
+        with self._starting:
+            self._stopped = True
+        for process in reversed(list(self._processes.values())):  # children before their servers
+            process.kill()
+
+    def close(self) -> None:
+        self.stop()
+        self._reaper.close()
+
+    def _imports(self, spec: WorkerSpec) -> list[tuple[tuple[str, ...], Backend | None]]:
+        """For each server above the worker: what it imports, and whose variables it has."""
+        if not self._forks or spec.fresh or spec.device != "cpu":
+            return []
+        if (backend := spec.backend) is None:
+            return [((), None)]
+        if not backend.family.preload:
+            return []
+        if backend.preload:
+            return [((), None), (backend.family.preload, None), (backend.preload, backend)]
+        return [((), backend), (backend.family.preload, backend)]
+
+    def _start_server(
+        self,
+        spec: WorkerSpec,
+        backend: Backend | None,
+        parent: WorkerProcess | None,
+        modules: tuple[str, ...],
+        cores: list[int],
+    ) -> WorkerProcess | None:
+        server = self._start(spec, backend, parent, self.scratch, SERVER_LIMITS, cores)
+        try:
+            server.preload_s += server.ask(Preload(modules), SERVER_LIMITS.timeout_s)
+        except CellError:  # each worker will meet the same fault, and say what it is
+            server.close()
+            return None
+        return server
+
+    def _start(
+        self,
+        spec: WorkerSpec,
+        backend: Backend | None,
+        server: WorkerProcess | None,
+        folder: Path,
+        limits: Limits,
+        cores: list[int],
+    ) -> WorkerProcess:
+        with self._starting:
+            if self._stopped:
+                raise CellError("error", "the run was stopped")
+            scratch, (ours, theirs) = Path(tempfile.mkdtemp(dir=folder)), Pipe()
+            variables = spec.variables(scratch, backend)
+            setup = ProcessSetup(spec.environment.folder, variables, scratch / "log")
+            setup.log.touch()
+            with theirs:
+                start = (
+                    partial(_fork, server) if server else partial(_spawn, spec.environment.python)
+                )
+                pid, wait = start(setup, theirs.fileno())
+            self._reaper.watch(pid)
+            process = WorkerProcess(pid, ours, partial(self._reap, pid, wait), setup.log, limits)
+            self._processes[pid] = process
+        process.preload_s = server.preload_s if server else 0.0
+        pin(pid, cores)
+        return process
+
+    def _reap(self, pid: int, wait: Callable[[], int]) -> int:
+        self._reaper.forget(pid)
+        self._processes.pop(pid, None)
+        return wait()
+
+
+def _spawn(python: str, setup: ProcessSetup, descriptor: int) -> tuple[int, Callable[[], int]]:
+    with setup.log.open("ab") as log:
+        try:
+            process = subprocess.Popen(
+                [python, "-P", "-u", "-m", "gradmark.worker", str(descriptor)],
+                cwd=setup.folder,
+                env=setup.variables,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[descriptor],
+                start_new_session=True,  # a group of its own, so its children end with it
+            )
+        except OSError as error:
+            raise CellError("error", f"cannot start {python}: {error.strerror}") from None
+    return process.pid, process.wait
+
+
+def _fork(
+    server: WorkerProcess, setup: ProcessSetup, descriptor: int
+) -> tuple[int, Callable[[], int]]:
+    pid = server.ask(Fork(setup), SERVER_LIMITS.timeout_s, descriptor)
+
+    def wait() -> int:
+        with contextlib.suppress(CellError):  # its server is gone too
+            return server.ask(Wait(pid), math.inf)
+        return -signal.SIGKILL
+
+    return pid, wait

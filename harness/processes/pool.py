@@ -1,0 +1,66 @@
+"""This machine, made ready for one run: its limits, its cores, and its workers and their files."""
+
+import shutil
+import tempfile
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from gradmark.errors import CellError
+from gradmark.processes import memory_limits
+from gradmark.processes.cores import Cores, usable_cores
+from gradmark.processes.launcher import SERVER_LIMITS, Launcher, WorkerSpec
+from gradmark.processes.worker_process import Limits, WorkerProcess
+from gradmark.protocol import UseSourceTree
+
+
+class WorkerPool:
+    def __init__(
+        self, timeout_s: float, max_memory: int | None, cores: int, launcher: Launcher | None
+    ) -> None:
+        """It claims so many `cores` to time on. A `launcher` that is given is left open."""
+        max_memory = max_memory or memory_limits.default_limit()
+        self.limits = Limits(timeout_s, max_memory, memory_limits.reserve())
+        self.cores = Cores(cores)
+        self._launcher, self._owns_launcher = launcher or Launcher(), launcher is None
+        self.scratch = Path(tempfile.mkdtemp(dir=self._launcher.scratch))
+        self.inputs_folder = self.scratch  # for inputs that are made once a run
+        self._workers: list[WorkerProcess] = []
+        self._stopped = False
+
+    def start_worker(self, spec: WorkerSpec, capped: bool = True) -> WorkerProcess:
+        """`capped` holds it to the cells' --max-memory."""
+        limits = self.limits
+        if not capped:
+            limits = replace(limits, max_memory=memory_limits.default_limit())
+        cores = self.cores_off_the_clock(spec.threads)
+        self._workers.append(worker := self._launcher.start(spec, self.scratch, limits, cores))
+        if self._stopped:
+            worker.close()
+            raise CellError("error", "the run was stopped")
+        if tree := spec.environment.tree:
+            worker.ask(UseSourceTree(tree), SERVER_LIMITS.timeout_s)
+        return worker
+
+    def helper_worker(self, spec: WorkerSpec, capped: bool = True) -> "closing[WorkerProcess]":
+        """For work that times no cell."""
+        return closing(self.start_worker(spec, capped))
+
+    def cores_off_the_clock(self, threads: int) -> list[int]:
+        untaken = self.cores.untaken()
+        return untaken if len(untaken) >= threads else usable_cores()
+
+    def stop(self) -> None:
+        """End every worker and start no more, which frees any thread that waits for one."""
+        self._stopped = True
+        if self._owns_launcher:
+            self._launcher.stop()
+        for worker in self._workers:
+            worker.kill()
+
+    def close(self) -> None:
+        self.stop()
+        self.cores.close()
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        if self._owns_launcher:
+            self._launcher.close()

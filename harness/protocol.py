@@ -1,0 +1,99 @@
+"""How the driver and a worker talk: a typed request, then its reply.
+
+Requests are pickled. Replies are JSON, so that reading one never runs a user's code in the driver.
+"""
+
+import json
+import typing
+from abc import ABC, abstractmethod
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from gradmark.errors import CellError, UsageError
+from gradmark.source_tree import SourceTree
+
+if TYPE_CHECKING:
+    from gradmark.worker.server import Worker
+
+R = TypeVar("R")
+
+
+class Request(ABC, Generic[R]):
+    """Something that a worker can be asked, whose reply is an `R`."""
+
+    @abstractmethod
+    def answer(self, worker: "Worker") -> R:
+        """Runs in the worker."""
+
+    def read_reply(self, message: bytes) -> R:
+        """Runs in the driver, and raises what the worker raised."""
+        import msgspec  # a worker need not have it
+
+        reply = json.loads(message)
+        if "usage" in reply:
+            raise UsageError(reply["usage"])
+        if "failure" in reply:
+            raise CellError(*reply["failure"])
+        [reply_type] = typing.get_args(vars(type(self))["__orig_bases__"][0])
+        try:
+            return typing.cast(R, msgspec.convert(reply["result"], reply_type))
+        except msgspec.ValidationError as error:  # such as a problem whose name is no string
+            raise CellError("error", f"a value has the wrong type: {error}") from None
+
+
+def encode_result(result: Any) -> bytes:
+    return json.dumps({"result": result}, default=asdict).encode()
+
+
+def encode_error(error: UsageError | CellError) -> bytes:
+    if isinstance(error, UsageError):
+        return json.dumps({"usage": str(error)}).encode()
+    return json.dumps({"failure": [error.status, error.reason]}).encode()
+
+
+@dataclass(frozen=True)
+class ProcessSetup:
+    """What a new process starts with, whether it is forked or not."""
+
+    folder: Path
+    variables: dict[str, str]
+    log: Path  # takes whatever it prints
+
+
+@dataclass(frozen=True)
+class UseSourceTree(Request[None]):
+    tree: SourceTree
+
+    def answer(self, worker: "Worker") -> None:
+        worker.use_source_tree(self.tree)
+
+
+@dataclass(frozen=True)
+class Preload(Request[float]):
+    """Import these, for all the processes that will be forked. The reply is the seconds taken."""
+
+    modules: tuple[str, ...]
+
+    def answer(self, worker: "Worker") -> float:
+        return worker.forking.preload(self.modules)
+
+
+@dataclass(frozen=True)
+class Fork(Request[int]):
+    """The child's end of its own connection follows this request. The reply is its process id."""
+
+    setup: ProcessSetup
+
+    def answer(self, worker: "Worker") -> int:
+        return worker.forking.fork(self.setup)
+
+
+@dataclass(frozen=True)
+class Wait(Request[int]):
+    """For a child that has been killed. The reply is as `Popen.returncode`."""
+
+    pid: int
+
+    def answer(self, worker: "Worker") -> int:
+        return worker.forking.wait(self.pid)

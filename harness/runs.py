@@ -1,0 +1,157 @@
+"""A run from end to end: problems → plan → races → record."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from gradmark.cluster.connection import connected
+from gradmark.errors import UsageError
+from gradmark.measuring import Setup, measure
+from gradmark.measuring.config import MeasureConfig
+from gradmark.measuring.discovery import discover, environment_record
+from gradmark.plan import planning
+from gradmark.plan.planning import PlannedCell
+from gradmark.plan.selection import Selection
+from gradmark.problems import pickling
+from gradmark.problems.definition import Problem
+from gradmark.problems.description import Description
+from gradmark.processes.environment import WorkerEnvironment
+from gradmark.processes.pool import WorkerPool
+from gradmark.recording import Kind, Recorder, header
+from gradmark.reports.text.progress import Observer
+from gradmark.results.record import store
+from gradmark.results.record.cell import Cell
+from gradmark.results.record.run import Run
+
+ADJUSTABLE_ON_RESUME = ("timeout", "max_memory")
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    selection: Selection
+    kind: Kind = "run"
+    objects: Sequence[Problem] = ()  # the selection's problems that live in this process
+    scheduler: Any = None  # a Dask client, or a scheduler's address
+    setup: Setup = field(default_factory=Setup)
+
+
+@dataclass(frozen=True)
+class _OpenRun:
+    selection: Selection
+    config: MeasureConfig
+    pool: WorkerPool
+    environment: WorkerEnvironment
+    client: Any
+
+    def plan(self) -> tuple[list[Description], list[list[PlannedCell]]]:
+        backends = planning.selected_backends(self.selection.backends)
+        problems = discover(self.pool, self.environment, self.selection.problems, backends)
+        return problems, planning.plan(problems, self.selection)
+
+    def run_races(
+        self, races: Mapping[int, list[PlannedCell]], writer: store.Writer, observer: Observer
+    ) -> Run:
+        observer.opened(writer.run)
+        if not races:
+            return writer.run
+        recorder = Recorder(writer, observer, sum(map(len, races.values())))
+        here = environment_record(self.pool, self.environment, self.selection.devices)
+        if self.client:
+            from gradmark.cluster.dispatch import Dispatcher
+            from gradmark.cluster.file_bundle import FileBundle
+            from gradmark.cluster.host import RunSpec
+
+            bundle = FileBundle.pack(self.environment.folder, races.values())
+            pickled = pickling.packed_files(self.pool.scratch)
+            spec = RunSpec(self.selection, self.config, bundle, pickled)
+            Dispatcher(self.client, spec, here, recorder).run(races)
+            return writer.run
+        recorder.store(0, here)
+        for number, race in races.items():
+            entries = [(self.environment, cell) for cell in recorder.skip_hopeless(race)]
+            progress, store_now = (
+                partial(recorder.progress, race),
+                partial(recorder.store, number, here),
+            )
+            recorder.finish(
+                number, here, measure(entries, self.pool, self.config, progress, store_now)
+            )
+        return writer.run
+
+
+def start(request: RunRequest, command: Sequence[str], out: Path | None, observer: Observer) -> Run:
+    with _opened(request, Path.cwd()) as run:
+        problems, races = run.plan()
+        first_line = header(command, request.kind, request.selection, problems)
+        first_line["planned_cells"] = sum(map(len, races))
+        with closing(store.Writer.create(out or store.new_path(), first_line)) as writer:
+            return run.run_races(dict(enumerate(races)), writer, observer)
+
+
+def resume(request: RunRequest, stored: Run, observer: Observer) -> Run:
+    """A race that lacks any of its cells is run again whole."""
+    for warning in stored.warnings:
+        observer.warn(warning)
+    folder = Path(stored.header["folder"])
+    with _opened(request, folder if folder.is_dir() else Path.cwd()) as run:
+        problems, races = run.plan()
+        if [each.to_json() for each in problems] != stored.header["problems"]:
+            observer.warn("the problems have changed since this run began; its old cells are kept")
+        finished = {cell.identity for cell in stored.cells}
+        unfinished = {
+            number: race
+            for number, race in enumerate(races)
+            if any(cell.identity not in finished for cell in race)
+        }
+        again = {cell.identity for race in unfinished.values() for cell in race}
+        with closing(store.Writer.reopen(stored.path, lambda c: c.identity in again)) as writer:
+            return run.run_races(unfinished, writer, observer)
+
+
+def selection_to_resume(stored: Run, given: Mapping[str, Any], kind: Kind) -> Selection:
+    """`given` are the fields of a Selection that the user repeated or changed."""
+    try:
+        selection = Selection(**stored.header["selection"])
+    except (KeyError, TypeError):
+        raise UsageError(f"{stored.path} does not say what was planned: start a new run") from None
+    if stored.findings:
+        raise UsageError(
+            f"{stored.path} is a gate, whose sides must be measured afresh: run it again"
+        )
+    if (command := stored.kind) != kind:
+        raise UsageError(f"{stored.path} is a {command}: resume it with `bench {command} --resume`")
+    for name, value in given.items():
+        if name not in ADJUSTABLE_ON_RESUME and value != getattr(selection, name):
+            raise UsageError(
+                f"{stored.path} was started with other {name} ({getattr(selection, name)}): "
+                f"give --resume alone, or start a new run"
+            )
+    return replace(selection, **given)
+
+
+def planned_cells(request: RunRequest) -> list[PlannedCell]:
+    with _opened(replace(request, kind="check"), Path.cwd()) as run:
+        return [cell for race in run.plan()[1] for cell in race]
+
+
+def measure_alone(request: RunRequest, cell: PlannedCell) -> Cell:
+    """A race of one, which is stored nowhere."""
+    with _opened(request, Path.cwd()) as run:
+        config = replace(run.config, function_alone=False, roofline=False)
+        return measure([(run.environment, cell)], run.pool, config)[0]
+
+
+@contextmanager
+def _opened(request: RunRequest, folder: Path) -> Iterator[_OpenRun]:
+    selection, kind = request.selection, request.kind
+    planning.check_names(selection)
+    config = replace(request.setup.config, timed=kind == "run", profiled=kind == "profile")
+    setup = replace(request.setup, config=config)
+    with setup.open_pool(selection) as pool, connected(request.scheduler) as client:
+        for problem in request.objects:
+            pickling.pack(problem, pool.scratch)
+        environment = WorkerEnvironment(folder=folder, env=selection.env)
+        yield _OpenRun(selection, config, pool, environment, client)

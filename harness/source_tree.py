@@ -1,0 +1,27 @@
+"""One side's source tree in a gate, as the driver tells it to a worker."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class SourceTree:
+    side: str
+    root: str
+    other_root: str
+    import_roots: list[str]
+    packages: list[str]  # the project's own, which must come from `root`
+
+    def owner(self, file: str) -> str | None:
+        """The root that holds a file. One may lie in the other; installed libraries have none."""
+        path = Path(file).resolve()
+        roots = [root for root in (self.root, self.other_root) if path.is_relative_to(root)]
+        root = max(roots, key=len, default=None)
+        installed = root and {"site-packages", "dist-packages"} & set(path.relative_to(root).parts)
+        return None if installed else root
+
+    def is_foreign(self, file: str) -> bool:
+        return self.owner(file) not in (None, self.root)
+
+    def counterpart(self, foreign: str) -> Path:
+        return self.root / Path(foreign).resolve().relative_to(self.other_root)

@@ -1,0 +1,147 @@
+"""The `value_and_grad` that a workload is handed. Only the call itself is on the clock."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gradmark.backends.adapter import Adapter
+from gradmark.backends.operators import make_operation
+from gradmark.backends.operators.arguments import wanted_inputs
+from gradmark.backends.operators.operation import Operation
+from gradmark.checking.call_check import fault_in_job_call
+from gradmark.errors import CellError
+from gradmark.problems.definition import Implementation, Inputs
+from gradmark.problems.errors import ProblemError
+from gradmark.problems.inputs import trees
+from gradmark.problems.inputs.values import InputValues, dtype_for, is_array
+from gradmark.worker.call_log import ArgumentSpec, CallLog, Form
+
+
+class JobGradient:
+    def __init__(
+        self,
+        adapter: Adapter,
+        implementation: Implementation,
+        point: InputValues,
+        options: Mapping[str, Any],
+    ) -> None:
+        self.adapter, self.point = adapter, point
+        self._implementation, self._options = implementation, options
+        self._names = [*dict.fromkeys([*point.wrt, *wanted_inputs(implementation, point)])]
+        self._operations: dict[Any, Operation] = {}
+        self._inputs: Inputs = {}
+        self._last: tuple[Operation, Inputs] | None = None
+        self.call_log = CallLog(adapter.compilations)
+
+    def fresh_inputs(self) -> Inputs:
+        """For a job to begin with: on the backend, and its own to write into."""
+        own = self.point.cast(self.adapter.settings.dtype).inputs
+        self._inputs = trees.map_leaves(self._placed, own)
+        self.adapter.wait(self._inputs)
+        return self._inputs
+
+    def checked(self, **given: Any) -> tuple[Any, Any]:
+        """Inputs that are not given stay the problem's."""
+        return self._call(given, check=True)
+
+    def unchecked(self, **given: Any) -> tuple[Any, Any]:
+        return self._call(given, check=False)
+
+    def last_call(self) -> tuple[Operation, InputValues]:
+        assert self._last
+        operation, given = self._last
+        moved = trees.map_leaves(self.to_numpy, given)
+        point = replace(self.point, inputs=self.point.inputs | moved)
+        return operation, point
+
+    def _call(self, given: Inputs, check: bool) -> tuple[Any, Any]:
+        self.adapter.wait(given)
+        self.call_log.pause()
+        inputs = self._inputs | {name: self._like_input(name, tree) for name, tree in given.items()}
+        form = dict(spec for name in self._names for spec in _argument_specs(name, inputs[name]))
+        operation = self._operation(form, inputs)
+        arguments = operation.signature.take(inputs)
+        result = self.call_log.time(operation.bind(arguments), form)
+        if check:
+            self._last = operation, {name: inputs[name] for name in given}
+            if fault := fault_in_job_call(operation.read(result), arguments.variables):
+                where = f"at call {self.call_log.calls:,} of the job"
+                raise CellError("wrong", f"{where}, the gradient {fault}: mend the derivative")
+        value, arrays = self._on_backend(operation, result, arguments.variables)
+        wrt = replace(self.point, inputs=inputs).wrt_tree
+        gradient = trees.map_leaves(lambda leaf: next(arrays) if _is_float(leaf) else None, wrt)
+        self.adapter.wait((value, gradient))
+        self.call_log.resume()
+        return value, gradient
+
+    def _on_backend(self, operation: Operation, result: Any, variables: Any) -> tuple[Any, Any]:
+        """The backend's own arrays if they will do, since a copy would count as its memory."""
+        own = operation.gradient_arrays(result)
+        if own is not None and all(
+            getattr(got, "dtype", None) == like.dtype and "complex" not in str(like.dtype)
+            for got, like in zip(own, variables, strict=True)
+        ):
+            return self._placed(np.array(self.adapter.get(result[0]))), iter(own)
+        outcome = operation.read(result)
+        return self._placed(outcome.value), map(self._placed, outcome.derivative or [])
+
+    def _placed(self, leaf: Any) -> Any:
+        if not is_array(leaf):
+            return leaf
+        return self.adapter.put(np.asarray(leaf, dtype_for(leaf, self.adapter.settings.dtype)))
+
+    def to_numpy(self, leaf: Any) -> Any:
+        return self.adapter.get(leaf) if hasattr(leaf, "dtype") else leaf
+
+    def _like_input(self, name: str, tree: trees.Tree) -> trees.Tree:
+        """In the order of the problem's own input, and an array wherever that has one."""
+        if name not in self._inputs:
+            raise ProblemError(
+                f"value_and_grad was given {name!r}, but the inputs are {', '.join(self._inputs)}"
+            )
+
+        def convert(like: Any, leaf: Any) -> Any:
+            if isinstance(leaf, int | float | complex | np.generic):
+                if is_array(like):
+                    return self._placed(np.asarray(leaf, like.dtype))
+                return leaf.item() if isinstance(leaf, np.generic) else leaf
+            return self._placed(leaf)
+
+        model = self.point.inputs[name]
+        with contextlib.suppress(trees.StructureError):
+            leaves = trees.leaves_like(model, tree)
+            if len(leaves) == len(trees.leaves(tree)):
+                return trees.rebuild(model, [*map(convert, trees.leaves(model), leaves)])
+        return trees.map_leaves(lambda leaf: convert(None, leaf), tree)
+
+    def _operation(self, form: Form, inputs: Inputs) -> Operation:
+        """One for each set of static values, so that the framework's own cache meets new shapes."""
+        statics = tuple((path, None if it.is_array else it.key) for path, it in form.items())
+        shapes = tuple(it.key for it in form.values())
+        found = self._operations.get(statics) or self._operations.get((statics, shapes))
+        if not found:
+            as_numpy = trees.map_leaves(self.to_numpy, {name: inputs[name] for name in self._names})
+            point = replace(self.point, inputs=self.point.inputs | as_numpy)
+            found = make_operation(
+                self.adapter, self._implementation, point, "gradient", self._options
+            )
+            found.complete()
+            self._operations[statics if found.fits_other_shapes else (statics, shapes)] = found
+        return found
+
+
+def _is_float(leaf: Any) -> bool:
+    return any(kind in str(getattr(leaf, "dtype", "")) for kind in ("float", "complex"))
+
+
+def _argument_specs(path: str, tree: trees.Tree) -> Iterator[tuple[str, ArgumentSpec]]:
+    if isinstance(tree, dict | list | tuple):
+        for key, child in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            yield from _argument_specs(f"{path}[{key!r}]", child)
+    elif len(leaves := trees.leaves(tree)) == 1 and leaves[0] is tree:
+        yield path, ArgumentSpec.of(tree)
+    else:
+        yield from _argument_specs(path, leaves)

@@ -1,0 +1,65 @@
+"""Where a call's time goes."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gradmark.backends.operators.bound_call import BoundCall
+from gradmark.backends.tracing import Span
+from gradmark.results.record.details import Artifact, ProfileRow
+from gradmark.source_lines import problems_frame, short_place
+from gradmark.worker.messages import Profile
+from gradmark.worker.meters import timing
+
+PROFILED_S = 0.1
+MAX_CALLS = 10
+TRIES = 5  # the least disturbed is kept
+MAX_TRACED = 50_000  # spans; a profile is stored whole, but its trace is cut there
+
+
+def profile(bound: BoundCall) -> Profile:
+    adapter = bound.operation.adapter
+    calls = max(1, min(MAX_CALLS, int(PROFILED_S / timing.warm_up(bound.call))))
+    _grow_heap()
+    tries = (adapter.profile(bound.bind, calls, problems_frame) for _ in range(TRIES))
+    spans = min(tries, key=lambda spans: sum(span.seconds for span in spans))
+    spans.sort(key=lambda span: span.start_s)
+    has_passes = bound.operation.task.implementation.kind == "variant"
+    has_passes &= adapter.settings.backend.mode == "reverse"
+    found: dict[tuple[str, str | None, str | None], list[float]] = {}
+    for span in spans:
+        key = span.name, span.phase if has_passes else None, span.frame and short_place(span.frame)
+        found.setdefault(key, []).append(span.seconds)
+    rows = [
+        ProfileRow(*key, len(times) / calls, sum(times) / calls, min(times), max(times))
+        for key, times in found.items()
+    ]
+    rows.sort(key=lambda row: -row.total_s)
+    trace = np.frombuffer(json.dumps(_trace(spans[:MAX_TRACED])).encode(), np.uint8)
+    return Profile(rows, Artifact.of(trace))
+
+
+def _grow_heap() -> None:
+    """A profiler's records break the heap up, and the operations would pay for its growth."""
+    pages = [np.ones(2 << 20) for _ in range(8)]
+    del pages
+
+
+def _trace(spans: Sequence[Span]) -> dict[str, Any]:
+    """The Trace Event Format, which Perfetto opens. Its times are microseconds."""
+    events = [
+        {
+            "ph": "X",
+            "name": span.name,
+            "cat": span.phase or "call",
+            "ts": round((span.start_s - spans[0].start_s) * 1e6, 3),
+            "dur": round((span.whole_s or span.seconds) * 1e6, 3),
+            "pid": 1,
+            "tid": 1,
+            "args": {"line": short_place(span.frame)} if span.frame else {},
+        }
+        for span in spans
+    ]
+    return {"traceEvents": events, "displayTimeUnit": "ns"}

@@ -1,0 +1,84 @@
+"""The clock."""
+
+import builtins
+import resource
+import sys
+import time
+from collections.abc import Callable
+from itertools import repeat
+from typing import Any, Self
+
+from gradmark.backends.adapter import Call
+from gradmark.worker.messages import Sample
+
+BATCH_S = 0.0004  # long against the clock's own cost, short against a neighbour's bursts
+LONG_CALL_S = 0.020  # refilling the caches is nothing to a call so long
+WARM_UP_S = 0.050
+
+
+def seconds_per_call(call: Call, loops: int = 1) -> float:
+    calls = repeat(None, loops)
+    started = time.perf_counter_ns()
+    for _ in calls:
+        call()
+    return max(time.perf_counter_ns() - started, 1) / loops / 1e9
+
+
+def warm_up(call: Call, for_s: float = WARM_UP_S) -> float:
+    """Returns about how long a call takes."""
+    quickest = spent = seconds_per_call(call)
+    while spent < for_s:
+        loops = _loops(quickest)
+        seconds = seconds_per_call(call, loops)
+        quickest, spent = min(quickest, seconds), spent + seconds * loops
+    return quickest
+
+
+def sample(call: Call, call_s: float, turn_s: float) -> Sample:
+    """Time a turn of a call that takes about `call_s`."""
+    loops = _loops(call_s)
+    if call_s < LONG_CALL_S:
+        seconds_per_call(call, loops)  # other workers have had the caches since
+    count = max(1, round(turn_s / (call_s * loops)))
+    faults, cpu = _page_faults(), time.process_time()
+    batches = [seconds_per_call(call, loops) for _ in range(count)]
+    cpu, faults = time.process_time() - cpu, _page_faults() - faults
+    calls, mean = count * loops, sum(batches) / count
+    return Sample(min(batches), mean, cpu / (mean * calls), faults / calls)
+
+
+class ImportClock:
+    """What a framework spends on importing more of itself, which is start-up and not compiling."""
+
+    def __init__(self, compilations: Callable[[], int]) -> None:
+        self.seconds = 0.0
+        self._compilations, self._real = compilations, builtins.__import__
+        self._inside = False
+
+    def __enter__(self) -> Self:
+        builtins.__import__ = self._import
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        builtins.__import__ = self._real
+
+    def _import(self, *args: Any, **kwargs: Any) -> Any:
+        if self._inside:
+            return self._real(*args, **kwargs)
+        modules, compiled, started = len(sys.modules), self._compilations(), time.perf_counter()
+        self._inside = True
+        try:
+            return self._real(*args, **kwargs)
+        finally:
+            self._inside = False
+            if len(sys.modules) > modules and self._compilations() == compiled:
+                self.seconds += time.perf_counter() - started
+
+
+def _loops(seconds: float) -> int:
+    return max(1, round(BATCH_S / seconds))
+
+
+def _page_faults() -> int:
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    return usage.ru_minflt + usage.ru_majflt

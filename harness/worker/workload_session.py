@@ -1,0 +1,142 @@
+"""The worker's side of a workload: one whole job, and what it returns."""
+
+import contextlib
+import math
+import time
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gradmark.backends.adapter import Call
+from gradmark.backends.operators.arguments import wanted_inputs
+from gradmark.backends.operators.bound_call import BoundCall
+from gradmark.checking import call_check
+from gradmark.checking.policy import CheckResult
+from gradmark.errors import CellError
+from gradmark.problems.definition import Function, Implementation
+from gradmark.problems.errors import ProblemError
+from gradmark.problems.inputs import trees
+from gradmark.problems.inputs.values import NumpyArray
+from gradmark.problems.loading import load_problems, seed_globals
+from gradmark.results.record.details import Artifact
+from gradmark.worker import pickle_files
+from gradmark.worker.framework import Framework, freeze_heap
+from gradmark.worker.inputs import for_calls
+from gradmark.worker.job_gradient import JobGradient
+from gradmark.worker.messages import JobOutputs, JobTiming, OpenWorkload, PeakMemory
+from gradmark.worker.meters import memory
+
+MAX_ARRAY_BYTES = 32 << 20
+
+
+class _StopJob(BaseException):
+    """Ends a job whose memory has been metered for long enough, whatever it catches."""
+
+
+class WorkloadSession:
+    def __init__(self, framework: Framework, request: OpenWorkload) -> None:
+        it, adapter = request.identity, framework.adapter
+        self._framework, self._adapter = framework, adapter
+        self._folder = request.inputs_path.parent
+        problems, self._early_compile_s = framework.compile_seconds_of(
+            lambda: load_problems(request.source)
+        )
+        self._problem = problems[it.problem]
+        point = pickle_files.load(request.inputs_path).point.cast(it.dtype)
+        implementation = self._problem.implementation(it.variant)
+        self._gradient = JobGradient(adapter, implementation, point, it.options)
+        self._returned: Any = None
+
+    def run_job(self) -> JobTiming:
+        """In a process that has compiled nothing of the problem's."""
+        early_compiles, log = self._framework.compilations, self._gradient.call_log
+        freeze_heap()
+        job = self._bind(self._gradient.checked)
+        log.resume()
+        self._returned = self._adapter.wait(job())
+        log.pause()
+        if not log.calls:
+            raise CellError("error", "the workload never called value_and_grad: call it")
+        timing = log.summary()
+        return replace(
+            timing,
+            seconds=timing.seconds + self._early_compile_s,
+            compile_s=timing.compile_s + self._early_compile_s,
+            compiles=timing.compiles + early_compiles,
+            notes=self._adapter.remarks(),
+        )
+
+    def outputs(self) -> JobOutputs:
+        """The numbers and the arrays that the job returned, with those of its score."""
+        point = self._gradient.point
+        found = self._as_arrays(self._problem.hooks["workload"], self._returned)
+        if score := self._problem.hooks.get("score"):
+            offered = replace(point, inputs=point.inputs | found)
+            given = {name: offered.inputs[name] for name in wanted_inputs(score, offered)}
+            found |= self._as_arrays(score, score.function(**given))
+        outputs = JobOutputs({}, {}, [])
+        for name, value in found.items():
+            if value.shape == () and value.dtype.kind in "fiub":
+                if math.isfinite(value):
+                    outputs.numbers[name] = value.item() + 0  # a boolean becomes a number
+                else:
+                    outputs.notes.append(f"its output {name} is {value}")
+            elif value.dtype.kind in "fciubU" and value.nbytes <= MAX_ARRAY_BYTES:
+                outputs.arrays[name] = Artifact.of(value)
+            else:
+                note = f"its output {name} is not stored: it is over 32 MiB, or no array"
+                outputs.notes.append(note)
+        return outputs
+
+    def save_last_call(self, path: Path) -> None:
+        """Its inputs, for a reference: a job may have moved far from those that were checked."""
+        _, point = self._gradient.last_call()
+        pickle_files.save(path, for_calls(self._problem, point, self._adapter.settings.dtype))
+
+    def check_last_call(self, path: Path) -> CheckResult:
+        check_points, (operation, _) = pickle_files.load(path), self._gradient.last_call()
+        return call_check.check(BoundCall(operation, check_points[0].point), check_points)
+
+    def measure_memory(self, max_seconds: float) -> PeakMemory:
+        """By running the job again."""
+        deadline, log = time.monotonic() + max_seconds, self._gradient.call_log
+        earlier_calls, notes = log.calls, ["its memory is that of the job's first seconds"]
+
+        def until_the_deadline(**given: Any) -> Any:
+            if time.monotonic() > deadline and log.calls > earlier_calls:
+                raise _StopJob
+            return self._gradient.unchecked(**given)
+
+        job = self._bind(until_the_deadline)
+
+        def metered() -> None:
+            with contextlib.suppress(_StopJob):
+                self._adapter.wait(job())
+                notes.clear()
+
+        return replace(memory.peak(self._adapter, metered, 1, self._folder), notes=notes)
+
+    def _bind(self, value_and_grad: Function) -> Call:
+        workload = self._problem.hooks["workload"]
+        seed_globals(0)
+        offered = self._gradient.fresh_inputs() | {"value_and_grad": value_and_grad}
+        wanted = wanted_inputs(workload, replace(self._gradient.point, inputs=offered))
+        return partial(workload.function, self._adapter.xp, **{n: offered[n] for n in wanted})
+
+    def _as_arrays(self, hook: Implementation, result: Any) -> dict[str, NumpyArray]:
+        if not isinstance(result, dict):
+            raise ProblemError(
+                f"{hook.name} returned a {type(result).__name__}: return a dict of numbers "
+                f"and arrays"
+            )
+
+        def as_array(value: Any) -> NumpyArray:
+            try:
+                return np.asarray(trees.map_leaves(self._gradient.to_numpy, value))
+            except ValueError:  # ragged
+                return np.empty(0, object)
+
+        return {str(name): as_array(value) for name, value in result.items() if value is not None}
