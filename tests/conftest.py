@@ -1,13 +1,46 @@
+import os
+import signal
+from contextlib import closing
+
 import pytest
-from support import Project
+from support import SMALL, Project
+
+from gradmark.backends.catalogue import BACKENDS
+from gradmark.measuring import Setup
+from gradmark.processes.environment import THREAD_LIMITS
+from gradmark.processes.launcher import Launcher
+
+
+def pytest_configure():
+    """For the processes that xdist starts: there is one to a core, so thread pools only spin."""
+    os.environ.update(dict.fromkeys(THREAD_LIMITS, "1"), **BACKENDS["torch-compile"].environment)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def interruptible():
+    """A shell's background job inherits SIGINT as ignored, and would pass that on to `bench`."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(scope="session")
+def setup():
+    """Each framework is imported once, for all the tests' workers."""
+    with closing(Launcher()) as launcher:
+        yield Setup(SMALL, launcher)
 
 
 @pytest.fixture
-def project(tmp_path):
+def project(tmp_path, setup):
+    return Project(tmp_path, setup)
+
+
+@pytest.fixture
+def installed(tmp_path):
+    """Its commands are real processes, which measure as a user's do."""
     return Project(tmp_path)
 
 
 @pytest.fixture(scope="module")
-def shared_project(tmp_path_factory):
+def shared_project(tmp_path_factory, setup):
     """For one slow run that several tests read."""
-    return Project(tmp_path_factory.mktemp("project"))
+    return Project(tmp_path_factory.mktemp("project"), setup)

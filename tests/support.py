@@ -1,5 +1,6 @@
-"""A user's folder, and the installed `bench` command run in it."""
+"""A user's folder, and `bench` run in it: in this process, or as the installed command."""
 
+import io
 import json
 import os
 import shlex
@@ -8,13 +9,21 @@ import sys
 import textwrap
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stderr, redirect_stdout
 from multiprocessing import get_context
 from pathlib import Path
 
+import pytest
+
+from gradmark.cli.app import run_command_line
+from gradmark.measuring.config import MeasureConfig
 from gradmark.results.record.cell import Cell, Identity
 
 BENCH = str(Path(sys.executable).with_name("bench"))
 REPOSITORY = Path(__file__).parent.parent
+
+# Enough for a verdict, and far too little for a precise time.
+SMALL = MeasureConfig(warm_up_s=0.002, turn_s=0.001, min_rounds=12, min_samples=3, max_rounds_s=0)
 
 SQUARES = """
 import numpy as np
@@ -45,8 +54,10 @@ def wait_until(condition, seconds=60):
 
 
 class Project:
-    def __init__(self, folder):
-        self.folder = folder
+    """With a `setup`, commands run in this process, unless they need variables of their own."""
+
+    def __init__(self, folder, setup=None):
+        self.folder, self.setup = folder, setup
 
     def write(self, name, *parts):
         path = self.folder / name
@@ -64,11 +75,25 @@ class Project:
         )
 
     def bench(self, command, status=0, env=None):
-        process = self.start(command, env)
-        out, err = process.communicate(timeout=500)
-        assert process.returncode == status, f"exit status {process.returncode}\n{out}\n{err}"
+        if self.setup and not env:
+            ended, out, err = self._run_here(command)
+        else:
+            process = self.start(command, env)
+            out, err = process.communicate(timeout=500)
+            ended = process.returncode
+        assert ended == status, f"exit status {ended}\n{out}\n{err}"
         assert "Traceback" not in err, err
         return subprocess.CompletedProcess(command, status, out, err)
+
+    def _run_here(self, command):
+        out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))
+        with pytest.MonkeyPatch.context() as patch, redirect_stdout(out), redirect_stderr(err):
+            patch.chdir(self.folder)
+            patch.setattr(sys, "argv", ["bench", *shlex.split(command)])
+            patch.delenv("PYTEST_CURRENT_TEST")  # or no two tests could share a fork server
+            with pytest.raises(SystemExit) as ended:
+                run_command_line(self.setup)
+        return ended.value.code, out.buffer.getvalue().decode(), err.buffer.getvalue().decode()
 
     def json(self, command, status=0, env=None):
         return strict_json(self.bench(f"{command} --json", status, env).stdout)
@@ -116,5 +141,7 @@ def make_cell(backend="jax-reverse", time_s=None, margin=0.03, **fields):
 
 def in_a_fresh_process(function, *arguments):
     """For whatever sets a framework's global state, as an adapter does."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+    context = get_context("forkserver")
+    context.set_forkserver_preload(["jax", "sklearn.datasets", "support", "torch._dynamo"])
+    with ProcessPoolExecutor(1, context) as fresh:
         return fresh.submit(function, *arguments).result()

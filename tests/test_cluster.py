@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import distributed
 import pytest
 from support import SQUARES, make_cell, wait_until
 
@@ -15,7 +16,6 @@ import gradmark
 from gradmark.reports.text import sweeps
 from gradmark.results.statistics import scaling
 
-distributed = pytest.importorskip("distributed")
 DASK = str(Path(sys.executable).with_name("dask"))
 
 # It notes where and when it runs, in the one file that the test shares with the workers.

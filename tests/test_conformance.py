@@ -4,11 +4,11 @@ import sys
 import pytest
 from support import REPOSITORY, in_a_fresh_process
 
-from gradmark.backends.settings import Settings
-from gradmark.backends.adapter import  load_adapter
+from gradmark.backends.adapter import load_adapter
 from gradmark.backends.catalogue import BACKENDS
 from gradmark.backends.conformance import suite
-from gradmark.backends.conformance.cases import CASES, INTEGERS, Case
+from gradmark.backends.conformance.cases import CASES, Case
+from gradmark.backends.settings import Settings
 from gradmark.backends.xp import names
 
 KNOWN_LIMITS = {
@@ -19,34 +19,29 @@ KNOWN_LIMITS = {
     "torch-forward": {"custom_vjp"},
     "numpy-rule": {"grad"},
 }
-# These compile operation by operation or through C++, and take minutes over all the cases.
-SLOW = {"torch-compile", "jax-eager"}
-WITH_INDICES = [case for case in CASES if set(case.names) & set(INTEGERS)]
-TYPED_BY_A_SIBLING = {*SLOW, "jax-forward"}  # in float32, another backend runs the same xp
+# These compile every case, and take a minute or more over them all.
+SLOW = {"torch-compile", "jax-eager", "jax-forward", "jax-reverse"}
 
 
 def runs():
     for name in (name for name, backend in BACKENDS.items() if backend.family.has_xp):
         for dtype in ("float64", "float32"):
-            slow = name in (SLOW if dtype == "float64" else TYPED_BY_A_SIBLING)
-            yield pytest.param(name, dtype, False, marks=[pytest.mark.slow] * slow)
-        if name in SLOW:
-            yield name, "float64", True
+            yield pytest.param(name, dtype, marks=[pytest.mark.slow] * (name in SLOW))
 
 
-def shortfalls(backend, dtype, few):
+def shortfalls(backend, dtype):
+    import jax
+
+    jax.config.update("jax_disable_most_optimizations", True)  # XLA is not what is tested
     adapter = load_adapter(Settings(BACKENDS[backend], dtype))
-    results = suite.run(adapter, WITH_INDICES if few else CASES)
+    results = suite.run(adapter, CASES)
     assert adapter.remarks() == []
     return [(r.case.subject, r.status, r.reason) for r in results if r.status != "ok"]
 
 
-@pytest.mark.parametrize(("backend", "dtype", "few"), list(runs()))
-def test_every_function_matches_numpy_in_value_and_derivative(backend, dtype, few, monkeypatch):
-    for name, value in BACKENDS[backend].environment.items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # XLA is not what is tested
-    found = in_a_fresh_process(shortfalls, backend, dtype, few)
+@pytest.mark.parametrize(("backend", "dtype"), list(runs()))
+def test_every_function_matches_numpy_in_value_and_derivative(backend, dtype):
+    found = in_a_fresh_process(shortfalls, backend, dtype)
     assert [each for each in found if each[1] == "failed"] == []
     assert {each[0] for each in found} == KNOWN_LIMITS.get(backend, set())
 

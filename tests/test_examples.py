@@ -82,7 +82,8 @@ def test_bad_arguments_raise_with_the_remedy():
 @pytest.fixture(scope="module")
 def with_plug_in(tmp_path_factory):
     """Installed apart, so that `--backend all` stays twelve in the other tests."""
-    pytest.importorskip("mlx")
+    if sys.platform != "linux":
+        pytest.skip("the dev extra has MLX on Linux alone")
     folder = tmp_path_factory.mktemp("plug-in")
     source = shutil.copytree(EXAMPLES / "gradmark-mlx", folder / "source")
     install = "-m pip install --quiet --no-deps --no-build-isolation --no-index --target".split()

@@ -3,16 +3,17 @@
 import numpy as np
 import pytest
 
-from gradmark.backends.settings import Settings
-from gradmark.backends.adapter import  load_adapter
+from gradmark.backends.adapter import load_adapter
 from gradmark.backends.catalogue import BACKENDS
 from gradmark.backends.operators import make_operation
-from gradmark.checking.reference_function import ReferenceFunction
+from gradmark.backends.operators.bound_call import BoundCall
+from gradmark.backends.settings import Settings
+from gradmark.checking import call_check
 from gradmark.checking.check_points import CheckPointMaker
+from gradmark.checking.reference_function import ReferenceFunction
 from gradmark.problems.definition import Implementation
 from gradmark.problems.inputs.values import InputValues
 from gradmark.problems.operators import OPERATORS
-from gradmark.checking.call_check import Subject
 
 pytestmark = pytest.mark.filterwarnings("ignore:Output seems independent")
 N = 200
@@ -96,14 +97,14 @@ def check(make, loss, gradient, dtype, seed):
         for each in (seed, seed + 1)
     )
     definition = Implementation("loss", lambda xp, x: loss(x), "variant")
-    oracle = ReferenceFunction(load_adapter(Settings(BACKENDS["numpy-rule"])), definition, timed)
-    prober = CheckPointMaker(oracle, 60, OPERATORS["gradient"], estimates=False)
+    reference = ReferenceFunction(load_adapter(Settings(BACKENDS["numpy-rule"])), definition, timed)
+    maker = CheckPointMaker(reference, 60, OPERATORS["gradient"], for_estimates=False)
     rule = Implementation(
         "rule", lambda x: (loss(x), np.asarray(gradient(x), dtype)), "rule", "numpy", "gradient"
     )
     adapter = load_adapter(Settings(BACKENDS["numpy-rule"], dtype))
     operation = make_operation(adapter, rule, timed, "gradient", {})
-    return Subject(operation, timed).check(prober.probes(timed, reseeded))
+    return call_check.check(BoundCall(operation, timed), maker.make(timed, reseeded))
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
@@ -132,6 +133,6 @@ def test_a_wrong_gradient_fails(name, dtype):
 )
 def test_what_cannot_be_decided_passes_with_a_note(loss, gradient, note, dtype):
     for seed in range(10):
-        findings = check(normal, loss, gradient, dtype, seed)
-        assert findings.fault is None, seed
-        assert note in findings.notes[0]
+        result = check(normal, loss, gradient, dtype, seed)
+        assert result.fault is None, seed
+        assert note in result.notes[0]

@@ -1,5 +1,7 @@
 """The tuned rules stay general; the CUDA ones are right; and the roofline is what it says."""
 
+import os
+
 import numpy as np
 import pytest
 from support import SQUARES, in_a_fresh_process, make_cell
@@ -8,6 +10,7 @@ from test_problems import contraction_by_the_book, embedding_by_the_book, trimap
 from gradmark.problems.contraction import contraction
 from gradmark.problems.embedding import embedding
 from gradmark.problems.trimap import trimap
+from gradmark.processes.cores import usable_cores
 
 
 def triplets(count, dim, dtype, in_runs):
@@ -35,11 +38,9 @@ def test_trimaps_rule_takes_any_number_of_triplets_in_any_order(dim, dtype):
             assert_agrees(got, trimap_by_the_book(**given), dtype)
 
 
+@pytest.mark.skipif(len(usable_cores()) < 2, reason="two threads need two cores")
 def test_trimaps_rule_is_right_on_two_threads_and_holds_nothing_as_long_as_the_triplets(project):
-    cells = project.cells("run --problem trimap --param outliers=40 --backend numba --threads 2")
-    [cell] = cells
-    if cell["status"] == "unavailable":
-        pytest.skip(cell["reason"])
+    [cell] = project.cells("run --problem trimap --param outliers=40 --backend numba --threads 2")
     assert cell["rel_error"] < 1e-9
     assert cell["peak_bytes"] < 100_000  # there are 144,900 triplets
 
@@ -52,6 +53,7 @@ def test_embeddings_rule_takes_any_width(width):
 
 
 def on_the_simulator():
+    os.environ["NUMBA_ENABLE_CUDASIM"] = "1"
     from numba import cuda
 
     rng = np.random.default_rng(0)
@@ -70,8 +72,7 @@ def on_the_simulator():
     return found
 
 
-def test_the_cuda_kernels_give_the_books_answers_on_the_simulator(monkeypatch):
-    monkeypatch.setenv("NUMBA_ENABLE_CUDASIM", "1")
+def test_the_cuda_kernels_give_the_books_answers_on_the_simulator():
     for got, want, dtype in in_a_fresh_process(on_the_simulator):
         assert_agrees(got, want, dtype)
 

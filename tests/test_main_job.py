@@ -10,10 +10,10 @@ BACKENDS = """
 COMPILERS = {"jax-reverse", "jax-forward", "jax-rule", "torch-compile", "numba-rule"}
 
 
-def test_trimap_on_all_twelve_backends(project):
-    shown = project.bench("run --problem trimap --backend all --out run.jsonl").stdout
-    assert [line["kind"] for line in project.lines("run.jsonl")[:2]] == ["run", "environment"]
-    cells = {cell["backend"]: cell for cell in project.lines("run.jsonl", "cell")}
+def test_trimap_on_all_twelve_backends(installed):
+    shown = installed.bench("run --problem trimap --backend all --out run.jsonl").stdout
+    assert [line["kind"] for line in installed.lines("run.jsonl")[:2]] == ["run", "environment"]
+    cells = {cell["backend"]: cell for cell in installed.lines("run.jsonl", "cell")}
     assert sorted(cells) == sorted(BACKENDS)
     exact = cells["numba-rule"]
     for name, cell in cells.items():
@@ -84,7 +84,7 @@ def test_a_users_file_with_every_kind_of_rule(project):
     )
     backends = "jax-reverse,jax-rule,torch-reverse,torch-forward,autograd,numpy,numba"
     cells = project.by("backend", f"check --problem random.py:net --backend {backends}")
-    assert "@net.rule" in cells.pop("numba-rule")["reason"]
+    assert "add @net.rule" in cells.pop("numba-rule")["reason"]
     assert {cell["status"] for cell in cells.values()} == {"ok"}
     norms = [cell["derivative_norm"] for cell in cells.values()]
     assert norms == pytest.approx([norms[0]] * 7)
@@ -101,7 +101,7 @@ def test_sweeps_multiply_out_and_choices_share_a_group(project):
         "--param layout=ijkl,lkji --dtype float32,float64 --out run.jsonl"
     ).stdout
     assert len(project.lines("run.jsonl", "cell")) == 8
-    assert shown.count("contraction i=2 j=3 k=4 l=") == 4
+    assert shown.count("contraction j=3 k=4 l=") == 4
     assert shown.count("by_hand layout=lkji") == 4
 
 

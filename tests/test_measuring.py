@@ -1,20 +1,19 @@
 """What is measured lands in the right field. Speed targets belong to the benchmark scripts."""
 
-import os
 import sys
 
 import numpy as np
 import pytest
 from support import SQUARES
 
-from gradmark.processes.cores import Cores
+from gradmark.processes.cores import Cores, usable_cores
 from gradmark.worker.meters import memory
 
 MIB = 1 << 20
 
 
-def test_planted_costs_land_in_their_own_fields(project):
-    project.write(
+def test_planted_costs_land_in_their_own_fields(installed):
+    installed.write(
         "p.py",
         SQUARES,
         """
@@ -47,7 +46,7 @@ def test_planted_costs_land_in_their_own_fields(project):
             squares.rule(using="numpy", name=name)(allocates)
         """,
     )
-    cells = project.by("variant", "run --problem p.py --backend numpy-rule")
+    cells = installed.by("variant", "run --problem p.py --backend numpy-rule")
     assert cells["slow_first"]["compile_s"] > 0.9
     assert cells["slow_first"]["time_s"] < 0.1
     assert cells["sleeps"]["time_s"] >= 0.002
@@ -75,13 +74,13 @@ def test_memory_counts_the_result_but_not_the_inputs_on_every_framework(project)
 
 def test_without_memray_the_coarser_method_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "memray", None)
-    peak, method = memory.peak_bytes(lambda: np.ones(200 * MIB, "uint8"))
-    assert peak == pytest.approx(200 * MIB, rel=0.2)
-    assert "coarse" in method
+    peak = memory.peak_on_cpu(lambda: np.ones(200 * MIB, "uint8"), calls=3)
+    assert peak.size == pytest.approx(200 * MIB, rel=0.2)
+    assert "coarse" in peak.method
 
 
-def test_cells_take_turns_in_their_own_processes(project):
-    project.write(
+def test_cells_take_turns_in_their_own_processes(installed):
+    installed.write(
         "p.py",
         SQUARES,
         """
@@ -94,14 +93,14 @@ def test_cells_take_turns_in_their_own_processes(project):
             squares.rule(using="numpy", name=name)(rule)
         """,
     )
-    cells = project.cells("run --problem p.py --backend numpy-rule")
-    calls = (project.folder / "calls").read_text().split()
+    cells = installed.cells("run --problem p.py --backend numpy-rule")
+    calls = (installed.folder / "calls").read_text().split()
     assert len({call[1:] for call in calls}) == 2
     assert sum(map(str.__ne__, calls, calls[1:])) > 50
     assert len(cells[0]["samples"][0]) >= 60
 
 
-@pytest.mark.skipif(os.cpu_count() < 2, reason="one core cannot be exceeded")
+@pytest.mark.skipif(len(usable_cores()) < 2, reason="one core cannot be exceeded")
 def test_each_framework_is_held_to_its_threads(project):
     project.write(
         "p.py",
@@ -154,12 +153,12 @@ def test_the_heap_settings_are_recorded_and_can_be_undone(project):
     assert environment["versions"]["numpy"] == np.__version__
 
 
-@pytest.mark.skipif(sys.platform != "linux" or os.cpu_count() < 2, reason="needs pinning")
+@pytest.mark.skipif(sys.platform != "linux" or len(usable_cores()) < 2, reason="needs pinning")
 def test_two_runs_never_claim_the_same_core(tmp_path, monkeypatch):
-    monkeypatch.setattr("gradmark.measuring.cores.LOCKS", tmp_path)
+    monkeypatch.setattr("gradmark.processes.cores.LOCKS", tmp_path)
     first, second = Cores(1), Cores(1)
     assert first.claimed[0] not in second.claimed + second.untaken()
-    assert Cores(os.cpu_count()).crowded
+    assert Cores(len(usable_cores())).crowded
     first.close()
     second.close()
-    assert not Cores(os.cpu_count()).crowded
+    assert not Cores(len(usable_cores())).crowded

@@ -5,19 +5,21 @@ import pytest
 from support import in_a_fresh_process
 
 import gradmark
-from gradmark.backends.settings import Settings
-from gradmark.backends.adapter import  load_adapter
+from gradmark.backends.adapter import load_adapter
 from gradmark.backends.catalogue import BACKENDS
 from gradmark.backends.operators import make_operation
-from gradmark.checking.reference_function import ReferenceFunction
+from gradmark.backends.operators.bound_call import BoundCall
+from gradmark.backends.settings import Settings
+from gradmark.checking import call_check
 from gradmark.checking.check_points import CheckPointMaker
+from gradmark.checking.reference_function import ReferenceFunction
 from gradmark.problems.definition import Implementation
 from gradmark.problems.inputs.values import InputValues
 from gradmark.problems.inputs.vectors import flatten
 from gradmark.problems.operators import OPERATORS, ORDERS
+from gradmark.worker.call_session import time_share
 from gradmark.worker.meters import timing
-from gradmark.worker.meters.memory import peak_bytes
-from gradmark.checking.call_check import Subject
+from gradmark.worker.meters.memory import peak_on_cpu
 
 pytestmark = pytest.mark.filterwarnings("ignore:Output seems independent")
 DERIVATIVES = [
@@ -108,13 +110,14 @@ def test_every_operator_gives_its_closed_form_in_every_order_and_chunk(backend):
     assert {way: error for way, error in errors.items() if not error < 1e-13} == {}
 
 
-def findings_of(function, implementation, op, dtype="float64", backend="numpy-rule", **params):
+def check_of(function, implementation, op, dtype="float64", backend="numpy-rule", **params):
     points = [point_for(function, op, dtype, seed, **params) for seed in (0, 1)]
     plain = load_adapter(Settings(BACKENDS["numpy-rule"]))
-    oracle = ReferenceFunction(plain, Implementation("f", function, "variant"), points[0])
-    probes = CheckPointMaker(oracle, 60, OPERATORS[op], estimates=True).probes(*points)
+    reference = ReferenceFunction(plain, Implementation("f", function, "variant"), points[0])
+    check_points = CheckPointMaker(reference, 60, OPERATORS[op], for_estimates=True).make(*points)
     adapter = load_adapter(Settings(BACKENDS[backend], dtype))
-    return Subject(make_operation(adapter, implementation, points[0], op), points[0]).check(probes)
+    bound = BoundCall(make_operation(adapter, implementation, points[0], op), points[0])
+    return call_check.check(bound, check_points)
 
 
 def real_inputs(rng, n=30, m=20):
@@ -153,16 +156,16 @@ def one_entry_flipped(derivative):
 def test_each_operators_rule_passes_when_right_and_fails_when_not(op, dtype):
     function = real_sum if OPERATORS[op].needs_scalar else real_waves
 
-    def findings(spoil):
-        return findings_of(function, rule_for(op, spoil), op, dtype, make=real_inputs, wrt="x")
+    def checked(spoil):
+        return check_of(function, rule_for(op, spoil), op, dtype, make=real_inputs, wrt="x")
 
-    right = findings(lambda derivative: derivative)
+    right = checked(lambda derivative: derivative)
     assert (right.fault, right.notes) == (None, [])
     assert right.rel_error < (1e-8 if dtype == "float64" else 1e-5)
-    assert f"the {OPERATORS[op].noun} is off by" in findings(one_entry_flipped).fault
-    assert "is off by" in findings(lambda derivative: 1.001 * derivative).fault
-    assert "shape" in findings(lambda derivative: derivative[1:]).fault
-    assert "NaN" in findings(lambda derivative: derivative * np.nan).fault
+    assert f"the {OPERATORS[op].noun} is off by" in checked(one_entry_flipped).fault
+    assert "is off by" in checked(lambda derivative: 1.001 * derivative).fault
+    assert "shape" in checked(lambda derivative: derivative[1:]).fault
+    assert "NaN" in checked(lambda derivative: derivative * np.nan).fault
 
 
 SECOND_ORDER = {
@@ -184,7 +187,7 @@ def test_hard_second_derivatives_raise_no_false_alarm_and_hide_no_fault(name, dt
         return function(xp, x, A) + 300 * xp.sum(gap * gap)
 
     right, wrong = (
-        findings_of(function, Implementation("f", each, "variant"), "hvp", dtype, **options)
+        check_of(function, Implementation("f", each, "variant"), "hvp", dtype, **options)
         for each in (function, bent)
     )
     assert right.fault is None
@@ -207,7 +210,7 @@ def test_an_estimated_matrix_is_checked_on_the_lines_that_it_computed(op, backen
         return function(xp, (x + xp.stop_gradient(x)) / 2, A)
 
     right, wrong = (
-        findings_of(function, Implementation("f", each, "variant"), op, **options)
+        check_of(function, Implementation("f", each, "variant"), op, **options)
         for each in (function, halved)
     )
     assert (right.fault, right.derivative_norm) == (None, None)
@@ -302,7 +305,7 @@ def test_a_small_outputs_derivative_is_judged_by_its_own_size(op):
 
     options = {"backend": "autograd-forward", "make": real_inputs, "wrt": "x"}
     right, wrong = (
-        findings_of(function, Implementation("f", each, "variant"), op, **options)
+        check_of(function, Implementation("f", each, "variant"), op, **options)
         for each in (function, frozen)
     )
     assert right.fault is None
@@ -313,15 +316,15 @@ def test_a_kinked_second_derivative_is_still_checked_closely():
     def huber(xp, x, A):
         return xp.sum(xp.where(xp.abs(A @ x) < 1, (A @ x) ** 2 / 2, xp.abs(A @ x) - 0.5))
 
-    def findings(factor):
+    def checked(factor):
         def rule(xp, x, A, tangent):
             return huber(xp, x, A), factor * A.T @ ((np.abs(A @ x) < 1) * (A @ tangent))
 
         written = Implementation("rule", rule, "rule", op="hvp")
-        return findings_of(huber, written, "hvp", make=real_inputs, wrt="x", m=20_000)
+        return check_of(huber, written, "hvp", make=real_inputs, wrt="x", m=20_000)
 
-    assert findings(1).fault is None
-    assert "is off by" in findings(1.005).fault
+    assert checked(1).fault is None
+    assert "is off by" in checked(1.005).fault
 
 
 def test_a_chunked_jacobian_holds_little_more_than_itself():
@@ -330,9 +333,7 @@ def test_a_chunked_jacobian_holds_little_more_than_itself():
     adapter = load_adapter(Settings(BACKENDS["autograd-reverse"]))
     operation = make_operation(adapter, variant, point, "jacobian", {"chunk": 4})
     operation.complete()
-    assert (
-        peak_bytes(operation.bind(operation.signature.put(point)), calls=1)[0] < 1e6
-    )  # m² is 8 MB
+    assert peak_on_cpu(BoundCall(operation, point).call, calls=1).size < 1e6  # m² is 8 MB
 
 
 def test_an_estimate_does_not_scale_up_the_forward_pass_that_all_rows_share(monkeypatch):
@@ -342,19 +343,19 @@ def test_an_estimate_does_not_scale_up_the_forward_pass_that_all_rows_share(monk
         clock[0] += 0.9
         return real_waves(xp, x, A)
 
-    def calibrate(call):  # the forward pass takes 0.9 s, and the sampled rows 0.1 s
+    def warm_up(call):  # the forward pass takes 0.9 s, and the sampled rows 0.1 s
         clock[0] = 0.0
         _, made = call()
         return clock[0] + 0.1 * isinstance(made, list)
 
-    monkeypatch.setattr(timing, "calibrate", calibrate)
+    monkeypatch.setattr(timing, "warm_up", warm_up)
     point = point_for(real_waves, "jacobian", make=real_inputs, wrt="x", m=640)
     adapter = load_adapter(Settings(BACKENDS["autograd-reverse"]))
     operation = make_operation(
         adapter, Implementation("f", slow_start, "variant"), point, "jacobian"
     )
     assert operation.share == 0.1
-    assert Subject(operation, point).share_of_the_time() == pytest.approx(1 / 1.9)
+    assert time_share(BoundCall(operation, point)) == pytest.approx(1 / 1.9)
 
 
 def test_a_checkpoint_under_mixed_orders_is_torchs_limit_and_no_error(project):

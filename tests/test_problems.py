@@ -10,10 +10,10 @@ from sklearn.datasets import load_digits
 from support import in_a_fresh_process
 
 import gradmark
-from gradmark.backends.settings import Settings
-from gradmark.backends.adapter import  load_adapter
+from gradmark.backends.adapter import load_adapter
 from gradmark.backends.catalogue import BACKENDS
 from gradmark.backends.operators import make_operation
+from gradmark.backends.settings import Settings
 from gradmark.problems.contraction import contraction
 from gradmark.problems.embedding import embedding
 from gradmark.problems.errors import ProblemError

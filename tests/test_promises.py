@@ -9,8 +9,8 @@ from support import REPOSITORY, SQUARES
 
 import gradmark
 from gradmark.cli.app import app
-from gradmark.problems.definition import Problem
 from gradmark.plan.api_arguments import Options
+from gradmark.problems.definition import Problem
 
 RECORDS = sorted((REPOSITORY / "tests/records").glob("*.jsonl"))
 

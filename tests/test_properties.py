@@ -11,8 +11,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from support import REPOSITORY, make_cell
 
 import gradmark
-from gradmark.plan import options
-from gradmark.plan import selection
+from gradmark.plan import options, parsing
 from gradmark.results.compare import sequential
 from gradmark.results.compare.thresholds import Threshold
 from gradmark.results.record import store
@@ -37,10 +36,10 @@ def folder(tmp_path_factory):
 def test_a_parser_answers_or_refuses_and_never_crashes(text):
     for read in "whole_number real_number byte_count duration percentage".split():
         with contextlib.suppress(gradmark.UsageError):
-            assert math.isfinite(getattr(selection, read)("--flag", text))
+            assert math.isfinite(getattr(parsing, read)("--flag", text))
     for read in "comma_lists problem_names assignments variables".split():
         with contextlib.suppress(gradmark.UsageError):
-            assert getattr(selection, read)("--flag", [text])
+            assert getattr(parsing, read)("--flag", [text])
     for name in ("order", "chunk", "dynamic"):
         with contextlib.suppress(gradmark.UsageError):
             assert options.read({name: [text]})[name]
@@ -48,21 +47,21 @@ def test_a_parser_answers_or_refuses_and_never_crashes(text):
 
 @given(st.integers(-(10**30), 10**30))
 def test_a_whole_number_reads_back_however_it_is_grouped(number):
-    assert {selection.whole_number("n", text) for text in (f"{number}", f"{number:_}")} == {number}
+    assert {parsing.whole_number("n", text) for text in (f"{number}", f"{number:_}")} == {number}
 
 
 @given(st.integers(1, 9999), st.integers(1, 4))
 def test_sizes_count_in_thousands_or_in_1024s(number, power):
     prefix = " kMGT"[power]
-    assert selection.byte_count("m", f"{number}{prefix}iB") == number * 1024**power
-    assert selection.byte_count("m", f"{number} {prefix}B") == number * 1000**power
+    assert parsing.byte_count("m", f"{number}{prefix}iB") == number * 1024**power
+    assert parsing.byte_count("m", f"{number} {prefix}B") == number * 1000**power
 
 
 @given(st.dictionaries(names, st.lists(words, min_size=1, max_size=3), min_size=1, max_size=3))
 def test_assignments_read_the_same_joined_or_apart(values):
     texts = [f"{name}={','.join(each)}" for name, each in values.items()]
-    assert selection.assignments("--param", texts) == values
-    assert selection.assignments("--param", [",".join(texts)]) == values
+    assert parsing.assignments("--param", texts) == values
+    assert parsing.assignments("--param", [",".join(texts)]) == values
 
 
 tables = arrays(

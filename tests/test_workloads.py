@@ -6,18 +6,17 @@ from sklearn.decomposition import PCA
 from support import make_cell
 
 import gradmark
-from gradmark.backends.settings import Settings
-from gradmark.backends.adapter import  load_adapter
+from gradmark.backends.adapter import load_adapter
 from gradmark.backends.catalogue import BACKENDS
+from gradmark.backends.settings import Settings
 from gradmark.problems.definition import Implementation
 from gradmark.problems.inputs.values import InputValues
 from gradmark.problems.mixture import mixture
 from gradmark.problems.trimap import scores
 from gradmark.results.record import store
 from gradmark.results.statistics import workloads
+from gradmark.worker.call_log import ArgumentSpec, CallLog
 from gradmark.worker.job_gradient import JobGradient
-from gradmark.worker.call_log import CallLog
-from gradmark.worker.call_log import ArgumentSpec
 
 DESCENT = """
 import pathlib, time
@@ -146,7 +145,7 @@ def test_a_cause_names_shapes_dtypes_and_static_values():
     for x, power in [(np.ones(2), 2), (np.ones(2), 3), (np.ones(2), 3), (np.ones(3, "f4"), 3)]:
         form = {"x": ArgumentSpec.of(x), "power": ArgumentSpec.of(power)}
         call_log.time(lambda: compiled.__setitem__(0, compiled[0] + 1), form)
-    first, static, same, retyped = (each["cause"] for each in call_log.summary()["compilations"])
+    first, static, same, retyped = (each.cause for each in call_log.summary().compilations)
     assert (first, static) == ("the first call", "power: 2 → 3")
     assert same.startswith("no input changed")
     assert retyped == "x: float64 (2,) → float32 (3,)"
@@ -165,6 +164,7 @@ def test_a_lead_says_when_it_began_and_when_it_would_end():
     )
 
 
+@pytest.mark.slow
 def test_trimap_embeds_the_digits_and_the_report_draws_them(project):
     [cell] = project.cells(
         "run --problem trimap --param n=1797 --op workload --backend numba --out run.jsonl"
@@ -243,7 +243,7 @@ def test_a_job_may_reorder_its_dicts_and_pass_numbers_for_arrays():
     gradients = JobGradient(
         adapter, Implementation("f", function, "variant"), InputValues(given, ("layers",)), {}
     )
-    gradients.start()
+    gradients.fresh_inputs()
     for t in (1.0, np.float64(2)):
         value, [gradient] = gradients.checked(layers=[{"b": np.zeros(2), "w": np.ones(2)}], t=t)
         assert (value, list(gradient["w"]), list(gradient["b"])) == (

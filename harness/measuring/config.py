@@ -27,15 +27,15 @@ class MeasureConfig:
     function_first_calls: int = 5
 
     # Rounds
-    warm_up_s: float = 0.05
+    warm_up_s: float = 0.03
     turn_s: float = 0.003  # short, so that every cell of a round meets the same machine
     min_rounds: int = 60
     min_samples: int = 6
-    max_turn_s: float = 0.025  # a slower call sits out some rounds
-    function_stride: int = 2  # the function alone takes part in one round of so many
+    max_turn_s: float = 0.008  # a slower call sits out some rounds
+    function_stride: int = 3  # the function alone takes part in one round of so many
     settled_spread: float = 0.04  # of the least samples; until then, the rounds go on
-    rounds_s_per_cell: float = 2.0
-    max_rounds_s: float = 18.0
+    rounds_s_per_cell: float = 1.0
+    max_rounds_s: float = 10.0
     closing_calls: int = 8  # the last check and the memory meter need time for about so many
     memory_calls: int = 3
 

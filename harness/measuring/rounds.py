@@ -70,7 +70,7 @@ def _in_calm_moments(
     able: list[Series], unsettled: list[Series], round_: int, config: MeasureConfig
 ) -> Iterator[Series]:
     """The short calls take their turns, and a long one follows whenever one was undisturbed."""
-    short = [each for each in able if not each.long]
+    short = [each for each in able if not each.long and _is_due(each, round_, config)]
     if not short:
         yield from (each for each in able if _is_due(each, round_, config))
     waiting = [each for each in unsettled if each.long]

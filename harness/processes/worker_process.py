@@ -48,6 +48,7 @@ class WorkerProcess:
         self._exit_status: int | None = None
         self.preload_s = 0.0  # what its fork servers spent on importing its framework
         self.peak_resident = 0
+        self._machine_checked = 0.0
 
     def ask(self, request: Request[R], timeout_s: float, handle: int | None = None) -> R:
         """The worker is stopped between requests, so that no idle thread pool spins."""
@@ -112,6 +113,9 @@ class WorkerProcess:
         if self.peak_resident > self._limits.max_memory:
             what = f"its process passed {bytes_text(self._limits.max_memory)}"
             raise self._stopped("oom", what, "raise --max-memory, or use a smaller --size")
+        if time.monotonic() < self._machine_checked + POLL_S:  # it takes a fifth of a turn
+            return
+        self._machine_checked = time.monotonic()
         if memory_limits.free_bytes() < self._limits.reserve:
             what = "the machine was running out of memory"
             raise self._stopped("oom", what, "race fewer backends at once, or use a smaller --size")

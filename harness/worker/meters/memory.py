@@ -26,7 +26,10 @@ def peak(adapter: Adapter, call: Call, calls: int, folder: Path) -> PeakMemory:
 def peak_on_cpu(call: Call, calls: int, folder: Path | None = None) -> PeakMemory:
     with suppress(ImportError):
         # The least leaves out one-off allocations, such as a new arena of Python's.
-        return PeakMemory(min(_at_the_allocator(call, folder) for _ in range(calls)), "memray")
+        sizes: list[int] = []
+        while len(sizes) < calls and len(set(sizes)) == len(sizes):  # until two agree
+            sizes.append(_at_the_allocator(call, folder))
+        return PeakMemory(min(sizes), "memray")
     with suppress(ImportError):
         # A heap that has grown once hides the calls that follow, so the most is taken, and
         # Python's own count is a floor: it sees NumPy's arrays, though no other framework's.
