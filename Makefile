@@ -31,8 +31,9 @@ browser: $(INSTALLED)
 	@$(BIN)/python tests/browser.py || { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -qq -y chromium; } \
 		|| echo "No Chromium, so the tests that need it will be skipped: install it, or set CHROMIUM."
 
-test-slow: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2 -m slow
+# What takes minutes, and every script in benchmarks/ at a tiny size.
+test-slow: bytecode browser
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m slow
 
 # mypy and import-linter cannot follow an editable install's folder mapping, so they get a built one.
 build/site: $(INSTALLED)

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gate_analysis import report
-from support import BENCH
+from support import BENCH, TINY
 
 PROBLEMS = Path(__file__).with_name("gate_problems.py").resolve()
 CELLS = [
@@ -22,6 +22,8 @@ CELLS = [
     ("contraction", "torch-reverse"),
     ("embedding", "torch-reverse"),
 ]
+if TINY:
+    CELLS = [("embedding", "autograd-reverse")]
 PILOT_GROWTH = 1.25
 # name: the metric that is made worse, by what factor, and how many gates by default
 TRIALS = {
@@ -64,6 +66,7 @@ def gate(folder: Path, name: str, cell: tuple[str, str], growth: float, metric: 
         result.with_suffix(".jsonl").unlink(missing_ok=True)
         command = [BENCH, "gate", "--problem", f"{PROBLEMS}:{cell[0]}", "--backend", cell[1]]
         command += ["--env", f"GROWTH={growth:.4f}", "--base-env", "GROWTH=1.0000"]
+        command += ["--budget", "0"] * TINY
         started = time.monotonic()
         done = subprocess.run(
             [*command, "--json", "--out", f"{name}.jsonl"],
@@ -91,7 +94,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, default=Path(".gradmark/calibration"))
     for name, (_, _, count) in TRIALS.items():
-        parser.add_argument(f"--{name}", dest=name, type=int, default=count, metavar="GATES")
+        gates = int(name in ("quiet", "slower-25")) if TINY else count
+        parser.add_argument(f"--{name}", dest=name, type=int, default=gates, metavar="GATES")
+    parser.add_argument("--tiny", action="store_true", help="only show that the script runs")
     arguments = vars(parser.parse_args())
     folder = arguments["folder"].resolve()
     folder.mkdir(parents=True, exist_ok=True)

@@ -9,16 +9,16 @@ from pathlib import Path
 from statistics import fmean, geometric_mean, median
 
 from scipy.stats import mannwhitneyu
-from support import print_table
+from support import TINY, print_table
 
-from gradmark.gate.cell_comparison import PROCESSES_A_HEAT
+from gradmark.gate.cell_comparison import BATCH_SIZES
 from gradmark.results.compare import sequential
 from gradmark.results.compare.thresholds import DEFAULTS
 from gradmark.results.record import store
 from gradmark.results.record.cell import Cell
 
-SIMULATED = 10_000
-HEATS = (*PROCESSES_A_HEAT, PROCESSES_A_HEAT[-1])
+SIMULATED = 10 if TINY else 10_000
+BATCHES = (*BATCH_SIZES, BATCH_SIZES[-1])
 
 
 def pytest_benchmark_fails(base: list[float], head: list[float]) -> bool:
@@ -53,7 +53,7 @@ def report(folder: Path, trials: list[str]) -> None:
         ]
         rows.append([name, len(gates), f"{ratio:.3f}", *counts])
         if name in ("quiet", "busy"):
-            residuals += [heat for base, head in sides for heat in heats_of(base, head)]
+            residuals += [batch for base, head in sides for batch in batches_of(base, head)]
         if name == "quiet":
             jax_seconds = [g["seconds"] for g in gates if "jax" in g["cells"][0]["backend"]]
     headings = [
@@ -72,10 +72,10 @@ def report(folder: Path, trials: list[str]) -> None:
         print_table(["simulated", "gates", "failed"], simulations(residuals))
 
 
-def heats_of(base: Cell, head: Cell) -> Iterator[list[float]]:
+def batches_of(base: Cell, head: Cell) -> Iterator[list[float]]:
     """Each race's process times, relative to their centre."""
     start = 0
-    for size in itertools.chain(HEATS, itertools.repeat(HEATS[-1])):
+    for size in itertools.chain(BATCHES, itertools.repeat(BATCHES[-1])):
         if start >= len(base.samples):
             return
         series = [
@@ -90,11 +90,11 @@ def heats_of(base: Cell, head: Cell) -> Iterator[list[float]]:
 
 def simulations(residuals: list[list[float]]) -> Iterator[list[object]]:
     rng = random.Random(0)
-    processes = [value for heat in residuals for value in heat]
+    processes = [value for batch in residuals for value in batch]
 
     def regresses(slowdown: float, cells: int) -> bool:
         blocks = []
-        for number, size in enumerate(HEATS, start=1):
+        for number, size in enumerate(BATCHES, start=1):
             base, head = (rng.choices(processes, k=size) for _ in range(2))
             blocks.append((base, [slowdown * value for value in head]))
             verdict = sequential.decide(

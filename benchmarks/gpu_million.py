@@ -1,14 +1,13 @@
 """TriMap at a million points on a GPU, in one process.
 
 `bench run` can do it too, but spends over nine minutes on the reference and the checks. Here the
-cells are checked against each other.
+cells are checked against each other. With --tiny it runs on the CPU.
 """
 
 import os
-import sys
 
 import numpy as np
-from support import interleaved, print_table
+from support import ARGUMENTS, TINY, interleaved, print_table
 
 from gradmark.backends.adapter import load_adapter
 from gradmark.backends.catalogue import BACKENDS
@@ -18,17 +17,17 @@ from gradmark.problems.inputs.values import InputValues
 from gradmark.problems.trimap import trimap
 from gradmark.reports.text.units import seconds_text
 
-CELLS = {"numba-rule": "on_cuda"} | dict.fromkeys(
-    ["jax-reverse", "torch-reverse", "torch-compile"], "trimap"
-)
+DEVICE, RULE, POINTS = ("cpu", "fused", "100") if TINY else ("cuda", "on_cuda", "1000000")
+AUTOMATIC = ["jax-reverse"] if TINY else ["jax-reverse", "torch-reverse", "torch-compile"]
+CELLS = {"numba-rule": RULE} | dict.fromkeys(AUTOMATIC, "trimap")
 
 
-def main(n: str = "1000000") -> None:
+def main(n: str = POINTS) -> None:
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     point = InputValues.make(trimap, {"data": "swiss-roll", "n": int(n)}, 0, "float32")
     calls, gradients = [], []
     for backend, variant in CELLS.items():
-        adapter = load_adapter(Settings(BACKENDS[backend], "float32", device="cuda"))
+        adapter = load_adapter(Settings(BACKENDS[backend], "float32", device=DEVICE))
         operation = make_operation(adapter, trimap.implementation(variant), point, "gradient")
         calls.append(operation.bind(operation.signature.put(point)))
         gradients += operation.read(calls[-1]()).derivative
@@ -42,4 +41,4 @@ def main(n: str = "1000000") -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(*ARGUMENTS)

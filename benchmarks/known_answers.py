@@ -51,7 +51,7 @@ def main() -> None:
 
     run = bench_json("run", "--problem", __file__, "--backend", "numpy-rule")
     cells = {cell["variant"]: cell for cell in run["cells"]}
-    empty = min(timing.sample(functools.partial(int), 1e-7).seconds for _ in range(100))
+    empty = min(timing.sample(functools.partial(int), 1e-7, 0.003).seconds for _ in range(100))
     spin, first = cells["spins"]["time_s"], cells["slow_first_call"]
     print_table(
         ["planted", "read"],

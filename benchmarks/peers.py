@@ -1,4 +1,4 @@
-"""The rules and TriMap's job against their peers. It needs `pip install trimap==1.2.0`."""
+"""The rules and TriMap's job against their peers."""
 
 import time
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ import torch
 import trimap as package
 from scipy.linalg.blas import sgemm
 from sklearn.datasets import load_digits
-from support import as_a_worker, bench_json, interleaved, print_table
+from support import TINY, as_a_worker, bench_json, interleaved, print_table
 from trimap.trimap_ import trimap_grad
 
 from gradmark.problems import embedding, gemm, trimap
@@ -18,6 +18,8 @@ from gradmark.problems.inputs.values import InputValues
 from gradmark.problems.trimap import scores, triplets
 from gradmark.reports.text.units import seconds_text
 
+SIZES = ["default"] if TINY else ["default", "large"]
+DIGITS, DRAWN = (100, 500) if TINY else (1797, 70_000)
 Pair = tuple[str, str, Any, Any]
 
 
@@ -28,7 +30,7 @@ def inputs(problem: Any, size: str, *names: str) -> list[np.ndarray]:
 
 def pairs() -> Iterator[Pair]:
     """Each of ours, and its peer, whose answers must agree."""
-    for size in ("default", "large"):
+    for size in SIZES:
         Y, i, j, k, w = inputs(trimap.trimap, size, *"Yijkw")
         ours = partial(trimap.fused, Y, i, j, k, w)
         theirs = partial(trimap_grad, Y, 12, 4, np.column_stack([i, j, k]).astype(np.int32), w)
@@ -42,7 +44,7 @@ def pairs() -> Iterator[Pair]:
     np.testing.assert_allclose(ours(), theirs(), atol=1e-4)
     yield "embedding, pullback", "torch's `embedding_dense_backward`", ours, theirs
 
-    for size in ("default", "large"):
+    for size in SIZES:
         W, x = inputs(gemm.gemm, size, "W", "x")
         ours, theirs = partial(gemm.blas, W, x), partial(two_products, W, x)
         np.testing.assert_allclose(ours()[1], 2 * theirs(), atol=1e-4 * np.abs(theirs()).max())
@@ -60,11 +62,12 @@ def against(name: str, peer: str, ours: Any, theirs: Any) -> list[str]:
 
 
 def embeddings() -> Iterator[list[str]]:
-    points, labels = load_digits(return_X_y=True)
+    points, labels = (each[:DIGITS] for each in load_digits(return_X_y=True))
     made = np.asarray(package.TRIMAP(verbose=False).fit_transform(points.copy()))
     figures = scores.global_score(made, points), scores.neighbour_accuracy(made, labels)
     yield ["the `trimap` package", *(f"{each:.3f}" for each in figures)]
-    job = "run --problem trimap --param n=1797 --op workload --backend numba,jax-reverse"
+    backends = "numpy" if TINY else "numba,jax-reverse"
+    job = f"check --problem trimap --param n={DIGITS} --op workload --backend {backends}"
     for cell in bench_json(*job.split())["cells"]:
         figures = cell["outputs"]["global_score"], cell["outputs"]["accuracy"]
         yield [cell["backend"], *(f"{each:.3f}" for each in figures)]
@@ -74,8 +77,8 @@ def main() -> None:
     print_table(["rule", "peer", "ours", "theirs", "speed-up"], (against(*p) for p in pairs()))
     print_table(["all the digits, by", "global score", "neighbour accuracy"], embeddings())
     rng, started = np.random.default_rng(0), time.monotonic()
-    triplets.draw(rng, triplets.normalise(rng.normal(size=(70_000, 100))), 12, 4, 3)
-    print(f"The triplets of 70,000 points of 100 columns: {time.monotonic() - started:.0f} s")
+    triplets.draw(rng, triplets.normalise(rng.normal(size=(DRAWN, 100))), 12, 4, 3)
+    print(f"The triplets of {DRAWN:,} points of 100 columns: {time.monotonic() - started:.0f} s")
 
 
 if __name__ == "__main__":

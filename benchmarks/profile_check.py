@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import torch
-from support import as_a_worker, bench_json, interleaved, print_table
+from support import TINY, as_a_worker, bench_json, interleaved, print_table
 
 from gradmark.problems.embedding import embedding
 from gradmark.problems.trimap import trimap
@@ -67,5 +67,5 @@ if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
     print_table(
         ["problem", "backend", "gathers in the profile", "alone", "scatters in it", "alone"],
-        [*rows_for(embedding, "index"), *rows_for(trimap, "i", "j", "k")],
+        [*rows_for(embedding, "index"), *([] if TINY else rows_for(trimap, "i", "j", "k"))],
     )

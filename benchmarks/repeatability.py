@@ -4,9 +4,9 @@ import subprocess
 import time
 from statistics import median
 
-from support import BENCH, bench_json, print_table
+from support import BENCH, MAIN_JOB, TINY, bench_json, print_table
 
-RUNS = 5
+RUNS = 2 if TINY else 5
 
 
 def main() -> None:
@@ -15,7 +15,7 @@ def main() -> None:
     durations = []
     for _ in range(RUNS):
         started = time.perf_counter()
-        cells = bench_json("run", "--problem", "trimap", "--backend", "all")["cells"]
+        cells = bench_json(*MAIN_JOB)["cells"]
         durations.append(time.perf_counter() - started)
         fastest, (least, most) = min((cell["time_s"], cell["time_ci_s"]) for cell in cells)
         for cell in cells:
@@ -33,7 +33,7 @@ def main() -> None:
     print("Main job, seconds:", ", ".join(f"{seconds:.0f}" for seconds in durations))
 
     helps = []
-    for _ in range(11):
+    for _ in range(2 * RUNS + 1):
         started = time.perf_counter()
         subprocess.run([BENCH, "--help"], check=True, capture_output=True)
         helps.append(time.perf_counter() - started)

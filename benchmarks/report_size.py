@@ -8,7 +8,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from support import BENCH, print_table
+from support import BENCH, TINY, print_table
 
 from gradmark.backends.catalogue import BACKENDS
 from gradmark.results.record import store
@@ -46,5 +46,5 @@ def measure(count: int, problems: int) -> list[object]:
 
 
 if __name__ == "__main__":
-    shapes = [(50, 4), (50, 1), (2000, 8)]
+    shapes = [(12, 1)] if TINY else [(50, 4), (50, 1), (2000, 8)]
     print_table(["cells", "problems", "time", "size"], itertools.starmap(measure, shapes))

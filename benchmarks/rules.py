@@ -6,7 +6,7 @@
 import sys
 from typing import Any
 
-from support import bench_json, print_table
+from support import ARGUMENTS, TINY, bench_json, print_table
 
 from gradmark.reports.text.units import bytes_text, seconds_text, share_text
 from gradmark.results.record.cell import Cell
@@ -31,6 +31,11 @@ JOBS = {
         "contraction --size large",
     ],
 }
+# gemm shows what the machine's second core can give at all.
+THREADED_JOBS = ["trimap --size large", "gemm --param m=1000,k=1000,n=1000 --variant blas"]
+if TINY:
+    BACKENDS, JOBS = "numba,autograd-reverse", {"cpu": ["embedding --size tiny"]}
+    THREADED_JOBS = ["gemm --size tiny --variant blas"]
 
 
 def cells_of(job: str, *more: str) -> list[Cell]:
@@ -66,10 +71,9 @@ def two_threads(job: str) -> list[str]:
 def main(device: str = "cpu") -> None:
     headings = ["problem", "rule", "÷ func", "roof", "memory", "fastest AD", "speed-up"]
     print_table(headings, (row(job, device) for job in JOBS[device]))
-    if device == "cpu":  # gemm shows what the machine's second core can give at all
-        jobs = ["trimap --size large", "gemm --param m=1000,k=1000,n=1000 --variant blas"]
-        print_table(["problem", "one thread", "two", "speed-up"], map(two_threads, jobs))
+    if device == "cpu":
+        print_table(["problem", "one thread", "two", "speed-up"], map(two_threads, THREADED_JOBS))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(*ARGUMENTS)

@@ -8,19 +8,21 @@ from pathlib import Path
 from typing import Any
 
 import distributed
-from support import bench_json, print_table
+from support import TINY, bench_json, print_table
 
 from gradmark.plan import planning
 from gradmark.plan.selection import Selection
 from gradmark.problems.description import describe
 from gradmark.problems.embedding import embedding
-from gradmark.recording import Observer, Recorder
+from gradmark.recording import Recorder
+from gradmark.reports.text.progress import Observer
 from gradmark.reports.text.units import seconds_text
 from gradmark.results.record import store
 from gradmark.results.statistics import scaling
 
 BACKENDS = ["reverse", "forward", "numpy"]  # ten cells a race
-RACES = (2, 22)
+RACES = (1, 2) if TINY else (2, 22)
+CELLS = (10, 100) if TINY else (1000, 10_000)
 
 
 def least(step: Callable[[], Any]) -> float:
@@ -29,7 +31,7 @@ def least(step: Callable[[], Any]) -> float:
         step()
         return time.perf_counter() - started
 
-    return min(once() for _ in range(3))
+    return min(once() for _ in range(1 if TINY else 3))
 
 
 def costs(cells: int, folder: Path) -> dict[str, float]:
@@ -45,12 +47,12 @@ def costs(cells: int, folder: Path) -> dict[str, float]:
         with closing(store.Writer.create(path, {})) as writer:
             recorder = Recorder(writer, Observer(), cells)
             for number, race in enumerate(races):
-                made = [planned.blank() for planned in recorder.spared(race)]
+                made = [planned.cell() for planned in recorder.skip_hopeless(race)]
                 for cell in made:
                     cell.time_s, cell.time_ci_s = 1e-3, [9e-4, 1.1e-3]
                     cell.samples = cell.sample_means = [[1.2345678e-3] * 60]
                     cell.sample_rounds = [[*range(60)]]
-                recorder.store(number, {"kind": "environment", "id": "e", "host": "h"}, made)
+                recorder.finish(number, {"kind": "environment", "id": "e", "host": "h"}, made)
 
     return {
         "planning": least(lambda: planning.plan(problems, selection)),
@@ -74,9 +76,9 @@ def seconds_a_race(*more: str) -> tuple[float, float]:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        small, large = costs(1000, Path(folder)), costs(10_000, Path(folder))
+        small, large = (costs(cells, Path(folder)) for cells in CELLS)
     print_table(
-        ["step", "1,000 cells", "10,000", "ratio"],
+        ["step", *(f"{cells:,} cells" for cells in CELLS), "ratio"],
         [
             [step, seconds_text(s, 2), seconds_text(large[step], 2), f"{large[step] / s:.1f}"]
             for step, s in small.items()

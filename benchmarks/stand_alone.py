@@ -13,12 +13,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from support import bench_json, print_table
+from support import ARGUMENTS, TINY, bench_json, print_table
 
 from gradmark.problems.trimap import inputs
 from gradmark.processes.environment import WorkerEnvironment
 
-CALLS = 5000
+CALLS = 5 if TINY else 5000
 
 
 def jax_call(arrays: list[np.ndarray]) -> Callable[[], object]:
@@ -59,7 +59,8 @@ SCRIPTS = {"jax-reverse": jax_call, "torch-reverse": torch_call}
 def time_here(backend: str) -> float:
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
-    call = SCRIPTS[backend](list(inputs(np.random.default_rng(0)).values()))
+    given = inputs(np.random.default_rng(0))
+    call = SCRIPTS[backend]([given[name] for name in "Yijkw"])
     return min(timeit.repeat(call, number=1, repeat=CALLS))
 
 
@@ -67,9 +68,9 @@ def main() -> None:
     rows = []
     for cell in bench_json("run", "--problem", "trimap", "--backend", ",".join(SCRIPTS))["cells"]:
         with tempfile.TemporaryDirectory() as scratch:
-            command = [sys.executable, __file__, cell["backend"]]
+            command = [sys.executable, __file__, cell["backend"], *sys.argv[1:]]
             alone = float(
-                subprocess.check_output(command, env=WorkerEnvironment().environment(Path(scratch)))
+                subprocess.check_output(command, env=WorkerEnvironment().variables(Path(scratch)))
             )
         times = [f"{seconds * 1e6:.0f} µs" for seconds in (cell["time_s"], alone)]
         rows.append([cell["backend"], *times, f"{cell['time_s'] / alone - 1:+.1%}"])
@@ -77,4 +78,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    print(time_here(sys.argv[1])) if sys.argv[1:] else main()
+    print(time_here(*ARGUMENTS)) if ARGUMENTS else main()

@@ -1,4 +1,7 @@
-"""What the benchmark scripts share: running `bench`, and printing a table for the docs."""
+"""What the benchmark scripts share: running `bench`, and printing a table for the docs.
+
+Every script takes --tiny, which only shows that it still runs: its figures then mean nothing.
+"""
 
 import itertools
 import json
@@ -16,6 +19,9 @@ from typing import Any
 from gradmark.processes.environment import STEADY_HEAP, THREAD_LIMITS
 
 BENCH = str(Path(sys.executable).with_name("bench"))
+TINY = "--tiny" in sys.argv
+ARGUMENTS = [each for each in sys.argv[1:] if each != "--tiny"]
+MAIN_JOB = ["run", "--problem", "trimap", "--backend", "autograd-reverse,numpy" if TINY else "all"]
 
 
 def bench_json(*arguments: str, folder: Path | None = None) -> dict[str, Any]:
@@ -36,7 +42,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 def interleaved(calls: Sequence[Callable[[], object]], seconds: float = 4.0) -> list[float]:
     """The least time of each call, taken in turns in this process."""
-    least, deadline = [math.inf] * len(calls), time.monotonic() + seconds
+    least, deadline = [math.inf] * len(calls), time.monotonic() + (0 if TINY else seconds)
     for call in calls:
         call()
     for turn in itertools.count():

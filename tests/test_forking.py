@@ -28,7 +28,7 @@ def job(xp, value_and_grad, x):
 def interpreters_and_caches(project, command):
     project.write("p.py", SQUARES, TELLS)
     (told := project.folder / "told").mkdir()
-    project.bench(f"{command} --problem p.py --backend numpy --env TOLD={told},PYTHONHASHSEED=")
+    project.bench(f"{command} --problem p.py --backend numpy --env TOLD={told}")
     return zip(*(path.read_text().split() for path in told.iterdir()), strict=True)
 
 
