@@ -45,11 +45,11 @@ def install(source: Path, target: Path) -> Path:
 
 def installed_sides(commit: str, folder: Path) -> list[Path]:
     base, head = folder / "base", folder / "head"
-    base.mkdir(), head.mkdir()
     for target, tar in [
         (base, ["git", "archive", commit]),
         (head, ["sh", "-c", "git ls-files -co --exclude-standard | tar -c -T -"]),
     ]:
+        target.mkdir()
         archive = subprocess.check_output(tar, cwd=REPOSITORY)
         subprocess.run(["tar", "-x", "-C", target], input=archive, check=True)
     return [install(source, source.with_suffix(".site")) for source in (base, head)]
