@@ -25,7 +25,8 @@ Call = Callable[[], Any]
 PullBack = Callable[[Any], Arrays]
 # Given the variables, the other arrays and any seeds, prepares off the clock the call to time.
 Binder = Callable[..., Call]
-Stopper = Callable[[Any], Any]  # is given each value whose gradient is stopped, and replaces it
+# Is given each value whose gradient is stopped, perhaps with where that was, and replaces it.
+Stopper = Callable[..., Any]
 
 
 class UnsupportedError(Exception):
@@ -47,6 +48,8 @@ class Adapter(ABC):
     conjugates = False  # its complex gradients are ∂f/∂x − i·∂f/∂y
     runs_networks = False  # a torch.nn.Module can be given its arrays
     compiles_closures = False  # a compiled function can return a pull-back, and take one
+    traces_every_call = False  # eager code may, so the reference compiles a slow function
+    has_widened = False  # float64 has stood in for a function's own float32
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -144,6 +147,22 @@ class Adapter(ABC):
         locate: tracing.Locate,
     ) -> None:
         """Take the gradient in reverse mode, and show `see` each operation, if that is possible."""
+        return
+
+    def trace(self, f: Function, *arguments: Any) -> None:
+        """Run all of the Python code of `f`, even if that was compiled before."""
+        f(*arguments)
+
+    def keep(self, arrays: Arrays) -> object:
+        """While what this returns is alive, no call can use up the arrays' memory."""
+        return None
+
+    def recover_from(self, error: Exception) -> bool:
+        """Whether it has changed something so that the first call, which raised, may now work."""
+        return False
+
+    def adopt_constants(self) -> None:
+        """After the user's file is loaded: bring the arrays that it made to the cell's dtype."""
         return
 
     def stopping(self, stopper: Stopper | None, variables: Arrays) -> AbstractContextManager[None]:

@@ -11,9 +11,8 @@ from gradmark.plan.selection import Selection
 from gradmark.processes.launcher import Launcher
 from gradmark.reports.text.units import seconds_text
 
-COMPILERS = ["jax-reverse", "jax-rule", "jax-forward", "numba-rule", "torch-compile"][
-    : 1 if TINY else 5
-]
+COMPILERS = ["jax-reverse"]
+COMPILERS += [] if TINY else ["jax-rule", "jax-forward", "numba-rule", "torch-compile"]
 REPEATS = 1 if TINY else 3
 
 

@@ -6,9 +6,9 @@ Requests are pickled. Replies are JSON, so that reading one never runs a user's 
 import json
 import typing
 from abc import ABC, abstractmethod
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, is_dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from gradmark.errors import CellError, UsageError
 from gradmark.source_tree import SourceTree
@@ -21,6 +21,8 @@ R = TypeVar("R")
 
 class Request(ABC, Generic[R]):
     """Something that a worker can be asked, whose reply is an `R`."""
+
+    stage: ClassVar[str] = ""  # what a timeout says that the worker was busy with
 
     @abstractmethod
     def answer(self, worker: "Worker") -> R:
@@ -43,7 +45,12 @@ class Request(ABC, Generic[R]):
 
 
 def encode_result(result: Any) -> bytes:
-    return json.dumps({"result": result}, default=asdict).encode()
+    return json.dumps({"result": result}, default=_plain).encode()
+
+
+def _plain(value: Any) -> Any:
+    """Of a dataclass, or of one of NumPy's scalars."""
+    return vars(value) if is_dataclass(value) else value.item()
 
 
 def encode_error(error: UsageError | CellError) -> bytes:

@@ -59,6 +59,8 @@ def gradmark_benchmark(request: pytest.FixtureRequest, benchmark: Any) -> "Calla
         )
         if cell.status not in (*MEASURED, *SKIPPED):
             pytest.fail(f"{cell.status}: {cell.reason}", pytrace=False)
+        if cell.is_unchecked and asked.selection.check:
+            pytest.fail("; ".join(cell.notes), pytrace=False)
         if cell.status != "ok":
             pytest.skip(f"{cell.status}: {cell.reason}")
         benchmark.group = benchmark.group or cell.identity.problem

@@ -98,7 +98,9 @@ def resume(request: RunRequest, stored: Run, observer: Observer) -> Run:
     folder = Path(stored.header["folder"])
     with _opened(request, folder if folder.is_dir() else Path.cwd()) as run:
         problems, races = run.plan()
-        if [each.to_json() for each in problems] != stored.header["problems"]:
+        if [each.to_json() for each in problems] != [
+            {"tolerance": None} | each for each in stored.header["problems"]
+        ]:
             observer.warn("the problems have changed since this run began; its old cells are kept")
         finished = {cell.identity for cell in stored.cells}
         unfinished = {

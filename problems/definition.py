@@ -54,10 +54,18 @@ class Problem:
     choices: tuple[str, ...]
     implementations: list[Implementation] = field(default_factory=list)
     hooks: dict[str, Implementation] = field(default_factory=dict)  # by their decorators' names
+    tolerance: float | None = None
 
     def __post_init__(self) -> None:
         if not self.wrt:
             raise ProblemError(f"{self.name}: wrt is empty; name the input to differentiate for")
+        if not (
+            self.tolerance is None or (isinstance(self.tolerance, float) and 0 < self.tolerance < 1)
+        ):
+            raise ProblemError(
+                f"{self.name}: tolerance={self.tolerance!r} is no relative error: give a number "
+                f"between 0 and 1, such as 1e-4"
+            )
         named = [*self.choices, *(name for size in self.sizes.values() for name in size)]
         for name in named:
             if name not in self.parameters:
@@ -180,19 +188,29 @@ def problem(
     choices: str | Sequence[str] = (),
     name: str | None = None,
     using: str | None = None,
+    tolerance: float | None = None,
 ) -> Callable[[Function], Problem]:
     """Make a problem of `function(xp, ...)`.
 
     `inputs(rng, **parameters)` returns a dict, of which the function receives the entries that it
     names. `wrt` names the entries to differentiate for. `sizes` gives names to sets of parameters.
     `choices` are the parameters that only change how the same job is done. With `using`, such as
-    "jax" or "torch", the function is that framework's own code, and takes no `xp`.
+    "jax" or "torch", the function is that framework's own code, and takes no `xp`. `tolerance` is
+    the relative error that the check allows in the derivative, for one that comes from a solver.
     """
 
     def decorate(function: Function) -> Problem:
         title = name or _name_of(function)
         definition = Implementation(_name_of(function, title), function, "variant", using)
-        return Problem(title, inputs, _names(wrt), sizes or {}, _names(choices), [definition])
+        return Problem(
+            title,
+            inputs,
+            _names(wrt),
+            sizes or {},
+            _names(choices),
+            [definition],
+            tolerance=tolerance,
+        )
 
     return decorate
 

@@ -42,6 +42,7 @@ class Description:
     choices: list[str]
     implementations: list[ImplementationDescription]
     hooks: dict[str, str | None]  # the code of its workload, score and cost
+    tolerance: float | None = None
 
     @property
     def using(self) -> str | None:
@@ -64,6 +65,7 @@ def describe(problem: Problem, source: str) -> Description:
         choices=list(problem.choices),
         implementations=[_implementation(each) for each in problem.implementations],
         hooks={role: _implementation(each).code for role, each in problem.hooks.items()},
+        tolerance=problem.tolerance,
     )
 
 

@@ -11,6 +11,7 @@ from gradmark.results.record.run import Run
 from gradmark.results.record.store import dumps
 
 _FORMULA = ("=", "+", "-", "@", "\t", "\r", "＝", "＋", "－", "＠")
+_MARKS: dict[str | None, str] = {"partial": "partly-checked", "none": "unchecked"}
 _RAW: tuple[str, ...] = ("samples", "sample_means", "sample_rounds", "choices", "time_ci_s")
 _RAW += ("compilations", "timeline", "profile")
 
@@ -79,6 +80,8 @@ def as_github_action(run: Run) -> str:
             entry = {"name": f"{cell_id(cell.identity)} {name}", "unit": unit, "value": value}
             if name == "time" and cell.time_ci_s:
                 entry["range"] = f"± {cell.time_ci_s[-1] * 1e9 - value:.0f}"
+            if cell.check in _MARKS:
+                entry["extra"] = _MARKS[cell.check]
             entries.append(entry)
     return dumps(entries, indent=2) + "\n"
 
@@ -92,6 +95,8 @@ def as_bencher(run: Run) -> str:
         if cell.time_ci_s:
             low, high = (bound * 1e9 for bound in cell.time_ci_s)
             metrics["latency"] |= {"lower_value": low, "upper_value": high}
+        if cell.check in _MARKS:  # the format has no place for text
+            metrics[_MARKS[cell.check]] = {"value": 1}
         benchmarks[cell_id(cell.identity)] = metrics
     return dumps(benchmarks, indent=2) + "\n"
 
@@ -120,7 +125,7 @@ def fair_samples(cell: Cell) -> list[float]:
 
 
 def extra_info(cell: Cell) -> dict[str, Any]:
-    names = ("time_s", "time_ci_s", "peak_bytes", "compile_s", "compiles", "rel_error")
+    names = ("time_s", "time_ci_s", "peak_bytes", "compile_s", "compiles", "rel_error", "check")
     return {name: getattr(cell, name) for name in names}
 
 

@@ -202,9 +202,10 @@ def test_a_small_input_is_checked_on_its_own(project):
         f.rule(name="sound")(lambda xp, x, c: (f(xp, x, c), (2e5 * x, 2 * c)))
         """,
     )
-    flipped, sound = project.cells("check --problem p.py --backend numpy --dtype float32", 1)
+    cells = project.by("variant", "check --problem p.py --backend numpy --dtype float32", 1)
+    flipped, sound = cells["flipped"], cells["sound"]
     assert (flipped["status"], sound["status"]) == ("wrong", "ok")
-    assert "array 2" in flipped["reason"]
+    assert "the gradient of c is" in flipped["reason"]
 
 
 def test_round_off_is_told_from_a_mistake(project):

@@ -45,7 +45,7 @@ def saved(tmp_path, content, name="data.csv"):
         "sep=;\nLänge, mm;b;c\n" + SEMICOLONS.replace("1234,5", "1.234,5"),
         ("Länge;b;c\n" + SEMICOLONS.replace("1234", "1\xa0234")).encode("cp1252"),
         CLEAN.replace(",", "\t").encode("utf-16"),
-        gzip.compress(CLEAN.encode()),
+        gzip.compress(CLEAN.encode(), mtime=0),
         ",a,b,c\n0,1.5,-2,1234.5\n1,0.25,4,6\n2,7,8e-3,9\n",
         'p,1.5,-2,1234.5\n"q, r",0.25,4,6\n,7,8e-3,9\nTotal,8.75,2.008,1249.5\n',
     ],
@@ -80,7 +80,7 @@ def test_the_label_and_text_are_set_aside(tmp_path, label):
         ("", "no numbers"),
         ("a,b\n", "no numbers"),
         (b"\x00\x01\x02", "neither text nor"),
-        (gzip.compress(CLEAN.encode())[:-9], "damaged"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "damaged"),
     ],
 )
 def test_what_cannot_be_read_for_certain_names_the_row_or_the_cause(tmp_path, content, message):
@@ -124,7 +124,7 @@ def test_beyond_the_limit_it_refuses_before_it_reads(tmp_path, monkeypatch):
     for path in (
         tmp_path / "a.npy",
         tmp_path / "a.csv",
-        saved(tmp_path, gzip.compress(b"1\n" * 999)),
+        saved(tmp_path, gzip.compress(b"1\n" * 999, mtime=0)),
     ):
         with pytest.raises(ValueError, match="the limit is 100,000,000 numbers"):
             read_data(path)

@@ -28,7 +28,9 @@ def job(xp, value_and_grad, x):
 def interpreters_and_caches(project, command):
     project.write("p.py", SQUARES, TELLS)
     (told := project.folder / "told").mkdir()
-    project.bench(f"{command} --problem p.py --backend numpy --env TOLD={told}")
+    project.bench(
+        f"{command} --problem p.py --backend numpy --env TOLD={told} --env PYTHONHASHSEED="
+    )
     return zip(*(path.read_text().split() for path in told.iterdir()), strict=True)
 
 

@@ -1,19 +1,11 @@
 """Losses that trip finite differences: the true gradient passes, and a wrong one still does not."""
 
+import checking
 import numpy as np
 import pytest
 
-from gradmark.backends.adapter import load_adapter
-from gradmark.backends.catalogue import BACKENDS
-from gradmark.backends.operators import make_operation
-from gradmark.backends.operators.bound_call import BoundCall
-from gradmark.backends.settings import Settings
-from gradmark.checking import call_check
-from gradmark.checking.check_points import CheckPointMaker
-from gradmark.checking.reference_function import ReferenceFunction
 from gradmark.problems.definition import Implementation
 from gradmark.problems.inputs.values import InputValues
-from gradmark.problems.operators import OPERATORS
 
 pytestmark = pytest.mark.filterwarnings("ignore:Output seems independent")
 N = 200
@@ -29,6 +21,14 @@ def half_zeros(rng):
 
 def softmax(x):
     return np.exp(x) / np.exp(x).sum()
+
+
+def chaotic(x):
+    """In float64 whatever the dtype, so that the value is right."""
+    y = 0.5 + 0.4 * np.sin(np.asarray(x, float))
+    for _ in range(200):
+        y = 4 * y * (1 - y)
+    return y.sum()
 
 
 def spd(rng):
@@ -96,15 +96,10 @@ def check(make, loss, gradient, dtype, seed):
         InputValues({"x": make(np.random.default_rng(each))}, ("x",)).cast(dtype)
         for each in (seed, seed + 1)
     )
-    definition = Implementation("loss", lambda xp, x: loss(x), "variant")
-    reference = ReferenceFunction(load_adapter(Settings(BACKENDS["numpy-rule"])), definition, timed)
-    maker = CheckPointMaker(reference, 60, OPERATORS["gradient"], for_estimates=False)
     rule = Implementation(
         "rule", lambda x: (loss(x), np.asarray(gradient(x), dtype)), "rule", "numpy", "gradient"
     )
-    adapter = load_adapter(Settings(BACKENDS["numpy-rule"], dtype))
-    operation = make_operation(adapter, rule, timed, "gradient", {})
-    return call_check.check(BoundCall(operation, timed), maker.make(timed, reseeded))
+    return checking.check(lambda xp, x: loss(x), rule, "gradient", timed, reseeded)
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
@@ -128,7 +123,8 @@ def test_a_wrong_gradient_fails(name, dtype):
     ("loss", "gradient", "note"),
     [
         (lambda x: 1e18 + x.sum(), np.ones_like, "the definition's own AD"),
-        (lambda x: (x - x.mean()).sum(), np.zeros_like, "only the value is checked"),
+        (lambda x: (x - x.mean()).sum(), np.zeros_like, "the definition's own AD"),
+        (chaotic, np.ones_like, "only the value is checked"),
     ],
 )
 def test_what_cannot_be_decided_passes_with_a_note(loss, gradient, note, dtype):
@@ -136,3 +132,9 @@ def test_what_cannot_be_decided_passes_with_a_note(loss, gradient, note, dtype):
         result = check(normal, loss, gradient, dtype, seed)
         assert result.fault is None, seed
         assert note in result.notes[0]
+        assert result.level == "partial"
+
+
+def test_a_slope_too_small_for_differences_is_not_taken_for_zero():
+    for gradient in (np.zeros_like, lambda x: 2 + 0 * x):
+        assert check(normal, lambda x: 1e18 + x.sum(), gradient, "float64", 0).fault

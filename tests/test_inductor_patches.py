@@ -17,8 +17,8 @@ def gathers(xp, x, rows):
     return xp.sum(xp.sin(2.0 * xp.take(x, rows, axis=0)))
 
 @gradmark.problem(mixture.inputs, wrt=mixture.wrt, sizes=mixture.sizes)
-def reads_zeros(xp, **given):
-    return mixture(xp, **given)
+def reads_zeros(xp, logits, means, log_scales, mask, x):
+    return mixture(xp, logits, means, log_scales, mask, x)
 
 if "UNPATCHED" in os.environ:
     from gradmark.backends.torch import inductor_patches as patches

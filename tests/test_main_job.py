@@ -3,6 +3,8 @@
 import pytest
 from support import SQUARES
 
+from gradmark.results.record.notes import SAMPLED
+
 BACKENDS = """
     jax-reverse jax-eager torch-reverse torch-compile autograd-reverse
     jax-forward torch-forward autograd-forward numba-rule numpy-rule jax-rule torch-rule
@@ -37,7 +39,12 @@ def test_no_built_in_cell_is_wrong_in_float32(project, problem):
     cells = project.cells(f"check --problem {problem} --backend {backends} --dtype float32")
     lacking = [(c["variant"], c["mode"]) for c in cells if c["status"] not in ("ok", "estimated")]
     assert lacking == [("custom_vjp", "forward")] * (problem in ("gemm", "contraction"))
-    assert not [note for cell in cells for note in cell["notes"] if "float64 gradient" not in note]
+    whole = [cell for cell in cells if cell["status"] == "ok"]
+    assert {cell["check"] for cell in whole} == {"full"}
+    assert not [note for cell in whole for note in cell["notes"] if "float64 gradient" not in note]
+    for estimate in (cell for cell in cells if cell["status"] == "estimated"):
+        assert estimate["check"] == "partial"
+        assert [note for note in estimate["notes"] if "float64 gradient" not in note] == [SAMPLED]
 
 
 def test_the_value_operator_runs_on_rule_backends_too(project):

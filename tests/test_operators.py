@@ -1,5 +1,6 @@
 """Every operator on the real frameworks, against its closed form; and the check of each."""
 
+import checking
 import numpy as np
 import pytest
 from support import in_a_fresh_process
@@ -10,9 +11,6 @@ from gradmark.backends.catalogue import BACKENDS
 from gradmark.backends.operators import make_operation
 from gradmark.backends.operators.bound_call import BoundCall
 from gradmark.backends.settings import Settings
-from gradmark.checking import call_check
-from gradmark.checking.check_points import CheckPointMaker
-from gradmark.checking.reference_function import ReferenceFunction
 from gradmark.problems.definition import Implementation
 from gradmark.problems.inputs.values import InputValues
 from gradmark.problems.inputs.vectors import flatten
@@ -112,12 +110,7 @@ def test_every_operator_gives_its_closed_form_in_every_order_and_chunk(backend):
 
 def check_of(function, implementation, op, dtype="float64", backend="numpy-rule", **params):
     points = [point_for(function, op, dtype, seed, **params) for seed in (0, 1)]
-    plain = load_adapter(Settings(BACKENDS["numpy-rule"]))
-    reference = ReferenceFunction(plain, Implementation("f", function, "variant"), points[0])
-    check_points = CheckPointMaker(reference, 60, OPERATORS[op], for_estimates=True).make(*points)
-    adapter = load_adapter(Settings(BACKENDS[backend], dtype))
-    bound = BoundCall(make_operation(adapter, implementation, points[0], op), points[0])
-    return call_check.check(bound, check_points)
+    return checking.check(function, implementation, op, *points, backend)
 
 
 def real_inputs(rng, n=30, m=20):

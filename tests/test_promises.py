@@ -15,7 +15,7 @@ from gradmark.problems.definition import Problem
 RECORDS = sorted((REPOSITORY / "tests/records").glob("*.jsonl"))
 
 ARGUMENTS = {
-    gradmark.problem: "inputs wrt sizes choices name using",
+    gradmark.problem: "inputs wrt sizes choices name using tolerance",
     gradmark.run: "problem backend out progress scheduler client",
     gradmark.load: "path",
     gradmark.read_data: "path label",
@@ -36,7 +36,7 @@ NAMES = """
     problem read_data run
 """
 SELECTING = "problem backend variant op size param option dtype threads device seed env timeout"
-SELECTING += " max-memory out json"
+SELECTING += " max-memory out json tolerance no-check"
 FLAGS = {
     **dict.fromkeys(["run", "check", "profile"], f"{SELECTING} resume scheduler"),
     "gate": f"{SELECTING} base base-python base-env threshold budget strict markdown junit",
@@ -68,6 +68,7 @@ def test_the_python_names_and_arguments():
         promised = arguments.split()
         assert list(inspect.signature(function).parameters)[: len(promised)] == promised
     keywords = "variant op size params options dtype threads device seed env timeout max_memory"
+    keywords += " tolerance check"
     assert set(keywords.split()) <= Options.__annotations__.keys()
 
 

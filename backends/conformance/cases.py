@@ -265,6 +265,8 @@ _TRANSFORMS = """
     xp.grad(lambda x: x * xp.grad(lambda y: x + y)(x))(v[0]) + 0 * v[0] ≡ 1 + 0 * v[0]
     xp.scan(lambda c, x: (c * x, c + x), v, a)[1] ≡ xp.stack([v + a[0], v * a[0] + a[1]])
     xp.scan(lambda c, x: (c * x, c + x), v, a, reverse=True)[1][0] ≡ v * a[1] + a[0]
+    xp.while_loop(lambda s: s[0] < 2, lambda s: (s[0] + 1, s[1] * v), (0, a), 5)[1] ≡ a * v * v
+    xp.while_loop(lambda s: s[0] < 9, lambda s: (s[0] + 1, s[1] * v), (0, a), 1)[1] ≡ a * v
     xp.scan(lambda c, _: (xp.sin(c) * v, None), a, length=2)[0] ≡ xp.sin(xp.sin(a) * v) * v
     xp.vmap(lambda x, y: xp.sin(x) @ y, in_axes=(0, None))(a, m) ≡ xp.sin(a) @ m
     xp.vmap(lambda x: x * xp.sum(x), in_axes=1, out_axes=1)(a) ≡ a * a.sum(0)

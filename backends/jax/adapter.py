@@ -1,5 +1,6 @@
 """JAX returns before it has computed, on the CPU too, so every timed call waits."""
 
+import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, final
@@ -28,6 +29,11 @@ from gradmark.problems.inputs.trees import Tree
 from gradmark.problems.inputs.values import NumpyArray
 from gradmark.problems.types import Array, Namespace
 
+_NO_DERIVATIVE = re.compile(
+    r"(gradient|derivative|differentiation|jvp)\b.*\bnot (yet )?(supported|implemented|defined)"
+    r"|not support (jvp|transpos|differentiation)|cannot be differentiated|not differentiable",
+    re.IGNORECASE,
+)
 COMPILE_EVENT = "/jax/core/compile/backend_compile_duration"
 
 
@@ -36,6 +42,7 @@ class JaxAdapter(Adapter):
     asynchronous = True
     conjugates = True
     compiles_closures = True
+    traces_every_call = True
 
     def set_up(self) -> Namespace:
         jax.config.update("jax_platforms", self.settings.device)
@@ -63,6 +70,10 @@ class JaxAdapter(Adapter):
                 f"use --dtype float64, and leave jax_enable_x64 alone"
             )
         return placed
+
+    def keep(self, arrays: Arrays) -> object:
+        """XLA copies a donated array, where it would have deleted it, if NumPy has a view of it."""
+        return [*map(np.asarray, arrays)] if self.settings.device == "cpu" else None
 
     def is_on_device(self, array: Array) -> bool:
         if self.settings.device == "cpu":
@@ -132,10 +143,21 @@ class JaxAdapter(Adapter):
         ):
             return "Use reverse mode, or give the function a jax.custom_jvp"
         if "Reverse-mode differentiation does not work for lax.while_loop" in str(error):
-            return "Use forward mode, or a loop of fixed length"
-        if isinstance(error, NotImplementedError):
-            return "JAX has no rule for this: write it another way"
+            return (
+                "Use forward mode, or a loop of fixed length, such as xp.while_loop with max_steps"
+            )
+        if re.search("has been deleted|deleted or donated", str(error)):
+            return "A call cannot be repeated once it has donated its inputs: donate a copy"
+        if isinstance(error, NotImplementedError) or _NO_DERIVATIVE.search(str(error)):
+            return "JAX has no derivative for this: write it another way, or give it a custom rule"
         return None
+
+    def trace(self, f: Function, *arguments: Any) -> None:
+        jax.clear_caches()
+        try:
+            jax.eval_shape(f, *arguments)
+        except jax.errors.JAXTypeError:  # it needs concrete values
+            f(*arguments)
 
     def stopping(self, stopper: Stopper | None, variables: Arrays) -> AbstractContextManager[None]:
         assert self._stops

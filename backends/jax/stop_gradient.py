@@ -2,11 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
 from gradmark.backends.adapter import Stopper
+from gradmark.backends.tracing import Frames, stack
 
 _real_stop_gradient = jax.lax.stop_gradient
 
@@ -16,26 +20,37 @@ class StopGradientHook:
 
     def __init__(self) -> None:
         self._stopper: Stopper | None = None
-        self._heard = False
         jax.lax.stop_gradient = self._stop_gradient
-
-    def _stop_gradient(self, x: Any) -> Any:
-        self._heard = True
-        return jax.tree.map(self._stop_leaf, x) if self._stopper else _real_stop_gradient(x)
-
-    def _stop_leaf(self, leaf: Any) -> Any:
-        assert self._stopper
-        if isinstance(leaf, jax.core.Tracer):  # under vmap or grad, it has no value to keep
-            self._stopper(None)
-            return _real_stop_gradient(leaf)
-        return self._stopper(leaf)
 
     @contextmanager
     def through(self, stopper: Stopper | None) -> Iterator[None]:
-        """Jitted code and scans run step by step, but only if an earlier call stopped anything."""
         self._stopper = stopper
         try:
-            with jax.disable_jit(stopper is not None and self._heard):
-                yield
+            yield
         finally:
             self._stopper = None
+
+    def _stop_gradient(self, x: Any) -> Any:
+        frames, stopped = list(stack()), _real_stop_gradient(x)
+        # A function with a custom rule is held to its true derivative, whatever it stops inside.
+        if any(file.endswith("custom_derivatives.py") for file, _ in frames):
+            return stopped
+        return jax.tree.map(partial(self._stop_leaf, frames), stopped)
+
+    def _stop_leaf(self, frames: Frames, leaf: Any) -> Any:
+        if not (isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jnp.inexact)):
+            return leaf
+        if not isinstance(leaf, jax.core.Tracer):
+            return self._stopper(leaf, frames) if self._stopper else leaf
+
+        def heard(value: Any) -> Any:
+            return self._stopper(np.array(value), frames) if self._stopper else value
+
+        @jax.custom_jvp
+        def held(value: Any) -> Any:
+            """Under jit, a loop or vmap, the value exists only once the compiled code runs."""
+            shape = jax.ShapeDtypeStruct(value.shape, value.dtype)
+            return jax.pure_callback(heard, shape, value, vmap_method="broadcast_all")
+
+        held.defjvp(lambda primals, tangents: (held(*primals), jnp.zeros_like(tangents[0])))
+        return held(leaf)

@@ -4,6 +4,8 @@ import jax.numpy as jnp
 import jax.scipy.special
 
 from gradmark.backends.xp import names, namespace
+from gradmark.problems.definition import Function
+from gradmark.problems.inputs.trees import Tree
 from gradmark.problems.types import Array
 
 
@@ -11,9 +13,21 @@ def scatter_add(target: Array, index: Array, values: Array) -> Array:
     return target.at[index].add(values)
 
 
+def while_loop(cond: Function, body: Function, init: Tree, max_steps: int | None = None) -> Tree:
+    """JAX can reverse only a loop of fixed length, so with `max_steps` the spare steps are idle."""
+    if max_steps is None:
+        return jax.lax.while_loop(cond, body, init)
+
+    def step(state: Tree, _: None) -> tuple[Tree, None]:
+        return jax.lax.cond(cond(state), body, lambda same: same, state), None
+
+    return jax.lax.scan(step, init, length=max_steps)[0]
+
+
 def make() -> namespace.Xp:
     members = namespace.members_of(jax.scipy.special, names.SPECIAL)
     members |= {"scatter_add": scatter_add, "mean": namespace.floating(jnp.mean, float)}
+    members["while_loop"] = while_loop
     members |= namespace.members_of(jax, ["vmap", "checkpoint", "custom_vjp"])
     members |= namespace.members_of(jax.lax, ["scan", "stop_gradient"])
     return namespace.make_xp("JAX", jnp, members)

@@ -1,6 +1,5 @@
 """From a point's inputs to the arguments of a user's function, on a backend."""
 
-import copy
 import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -44,11 +43,11 @@ class Signature:
         # Code for a framework gets the network itself; any other gets its parameters, by name.
         live = adapter.runs_networks and implementation.using is not None
         self._networks = [
-            (name, copy.deepcopy(network))  # its own, since calls put their tensors into it
+            (name, network.state_name, *network.build())
             for name, network in point.networks.items()
             if live and name in self._wanted
         ]
-        states = [network.state_name for _, network in self._networks]
+        states = [state_name for _, state_name, *_ in self._networks]
         self._names = list(dict.fromkeys([*point.wrt, *self._wanted.values(), *states]))
         self._state_arrays = len(trees.leaves([point.inputs[name] for name in states]))
         self._function = implementation.function
@@ -98,7 +97,7 @@ class Signature:
         """Whether a call has written into its inputs. A network may do so to its buffers."""
         now = [*arguments.variables, *arguments.constants]
         pairs = list(zip(now, self._arrays(original), strict=True))[: len(now) - self._state_arrays]
-        return not all(np.array_equal(self._adapter.get(a), b, equal_nan=True) for a, b in pairs)
+        return not all(_is_equal(self._adapter.get(a), b) for a, b in pairs)
 
     def objective(self) -> Objective:
         """The function as one of flat tuples of arrays, which is what frameworks transform."""
@@ -118,12 +117,17 @@ class Signature:
         for at, array in zip(self._constant_slots, constants, strict=True):
             leaves[at] = array
         inputs = self._build(iter(leaves))
-        for name, network in self._networks:
-            tensors = {**inputs[name], **inputs[network.state_name]}
-            for held, key, source in network.slots:
+        for name, state_name, module, slots in self._networks:
+            tensors = {**inputs[name], **inputs[state_name]}
+            for held, key, source in slots:
                 held[key] = tensors[source]
-            inputs[name] = network.module
+            inputs[name] = module
         return {argument: inputs[name] for argument, name in self._wanted.items()}
+
+
+def _is_equal(one: NumpyArray, other: NumpyArray) -> bool:
+    """Allowing for NaN takes copies, so it comes second."""
+    return np.array_equal(one, other) or np.array_equal(one, other, equal_nan=True)
 
 
 def wanted_inputs(

@@ -1,6 +1,7 @@
 """An operation with its arguments in place: the one callable that is both checked and timed."""
 
 import time
+from typing import Any
 
 from gradmark.backends.adapter import Call
 from gradmark.backends.operators.operation import Operation
@@ -17,12 +18,18 @@ class BoundCall:
 
     def rebind(self) -> None:
         self._arguments = self.operation.signature.put(self._point)
+        self._kept = self.operation.adapter.keep(sum(vars(self._arguments).values(), ()))
         started = time.perf_counter()
         self.call = self.bind()
         self.binding_s = time.perf_counter() - started
 
     def bind(self) -> Call:
         return self.operation.bind(self._arguments)
+
+    def finish_on_the_clock(self, result: Any) -> str | None:
+        if kind := self.operation.finish_on_the_clock(result):
+            self.call = self.bind()
+        return kind
 
     def shared_part(self) -> Call | None:
         return self.operation.shared_part(self._arguments)

@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from gradmark.problems.inputs.values import InputValues, NumpyArray
-from gradmark.problems.inputs.vectors import real_size
 
 MAX_CHUNK = 64
 NUMBERS_PER_CHUNK = 1 << 21  # a pass's temporaries are taken to be about the size of its arrays
@@ -15,12 +14,6 @@ MIN_SAMPLED_ENTRIES = 4
 def default_chunk(point: InputValues) -> int:
     numbers = sum(array.size for array in point.arrays) + math.prod(point.output_shape)
     return max(1, min(MAX_CHUNK, NUMBERS_PER_CHUNK // numbers))
-
-
-def sampled_entries(point: InputValues) -> NumpyArray:
-    """The variables' entries that every estimate computes, whatever its chunk, for the check."""
-    size = sum(map(real_size, point.variables))
-    return _shuffled(size)[: _sample_size(size, default_chunk(point))]
 
 
 def _sample_size(size: int, usual_chunk: int) -> int:

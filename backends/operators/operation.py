@@ -27,6 +27,13 @@ class Outcome:
     derivative: list[NumpyArray] | None = None  # an array for each variable, unless it is `pushed`
     pushed: bool = False  # the derivative is one array, shaped like the value
     lines: NumpyArray | None = None  # of a matrix: the rows, or if pushed the columns, along axis 0
+    entries: NumpyArray | None = None  # of a gradient: the only ones that were computed
+
+
+def dense(array: Any) -> Any:
+    """SciPy's, JAX's and PyTorch's sparse arrays each have their own word for it."""
+    methods = (getattr(array, name, None) for name in ("toarray", "todense", "to_dense"))
+    return next((method() for method in methods if method), array)
 
 
 class Operation(ABC):
@@ -52,7 +59,8 @@ class Operation(ABC):
     def _bind(self, arguments: Arguments) -> Call: ...
 
     @abstractmethod
-    def read(self, result: Any) -> Outcome: ...
+    def read(self, result: Any) -> Outcome:
+        """Its arrays may share memory with the result, which the next call may overwrite."""
 
     @property
     def share(self) -> float:
@@ -62,7 +70,7 @@ class Operation(ABC):
     @property
     def quicker_way(self) -> str:
         """What to do where the whole takes too long."""
-        return "use a smaller --size"
+        return "make the problem smaller"
 
     def shared_part(self, arguments: Arguments) -> Call | None:
         """What a call does once, whatever its share: an estimate must not scale that up."""
@@ -77,6 +85,10 @@ class Operation(ABC):
         """A gradient's arrays as the backend made them, unless they have yet to be joined."""
         return None
 
+    def finish_on_the_clock(self, result: Any) -> str | None:
+        """If `result` may have work left in it, later calls do that work. Returns its type."""
+        return None
+
     def complete(self) -> None:
         """Make the calls bound from now on do all of the work."""
         return
@@ -84,7 +96,7 @@ class Operation(ABC):
     def _host(self, array: Any, what: str | None = None) -> NumpyArray:
         what = what or self.task.operator.noun
         try:
-            host = self.adapter.get(array)
+            host = self.adapter.get(dense(array))
         except (TypeError, ValueError):
             host = np.empty(0, object)
         if host.dtype.kind not in "fciub":
@@ -96,12 +108,15 @@ class Operation(ABC):
                 f"its {what} is not on the GPU, so it is no GPU cell: keep the arrays there, "
                 f"or use --device cpu"
             )
-        return host.copy()  # a rule may hand out the same buffer again
+        return host
 
     def _pulled(self, arrays: Iterable[Any]) -> list[NumpyArray]:
         """A complex gradient is ∂f/∂x + i·∂f/∂y here, as in PyTorch. JAX gives its conjugate."""
         hosts = [self._host(array) for array in arrays]
-        return [np.asarray(array.conj()) for array in hosts] if self.conjugated else hosts
+        return [
+            np.conj(a, out=a.copy()) if self.conjugated and a.dtype.kind == "c" else a
+            for a in hosts
+        ]
 
     @property
     def conjugated(self) -> bool:

@@ -131,7 +131,8 @@ class ForwardGradient(_Passes):
         assert columns.derivative
         flat: NumpyArray = np.zeros(self._chunks.size, self.adapter.settings.dtype)
         flat[columns.lines] = columns.derivative[0].ravel()
-        return Outcome(columns.value, unflatten(flat, self._variables))
+        entries = columns.lines if self.share < 1 else None
+        return Outcome(columns.value, unflatten(flat, self._variables), entries=entries)
 
 
 @final

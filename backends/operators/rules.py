@@ -1,6 +1,7 @@
 """Functions that are called as they are written, with nothing for a framework to differentiate."""
 
 import math
+from functools import cached_property
 from typing import Any, final
 
 import numpy as np
@@ -17,11 +18,36 @@ class _AsWritten(Operation):
     def _set_up(self, point: InputValues) -> None:
         self._point = point
         self._binder = self.adapter.binder(self._objective)
+        self._is_lazy = False
 
     def _bind(self, arguments: Arguments) -> Call:
         if self.adapter.settings.backend.compiled:
             return self._binder(arguments.variables, arguments.constants)
-        return self.signature.direct_call(arguments)
+        call = self.signature.direct_call(arguments)
+        return (lambda: trees.map_leaves(self._finished, call())) if self._is_lazy else call
+
+    def finish_on_the_clock(self, result: Any) -> str | None:
+        if self.adapter.settings.backend.compiled:
+            return None
+        lazy = [type(leaf) for leaf in trees.leaves(result) if self._may_be_lazy(leaf)]
+        self._is_lazy |= bool(lazy)
+        return f"{lazy[0].__module__.partition('.')[0]}.{lazy[0].__name__}" if lazy else None
+
+    def _may_be_lazy(self, leaf: Any) -> bool:
+        """Another library's array may compute only once it is asked for its numbers."""
+        if isinstance(leaf, np.ndarray | np.generic) or self.adapter.settings.device != "cpu":
+            return False
+        is_own = isinstance(leaf, self._own_type) or type(leaf).__module__.startswith(
+            "scipy.sparse"
+        )
+        return not is_own and hasattr(leaf, "__array__")
+
+    @cached_property
+    def _own_type(self) -> type:
+        return type(self.adapter.put(np.zeros(1, self.adapter.settings.dtype)))
+
+    def _finished(self, leaf: Any) -> Any:
+        return np.asarray(leaf) if self._may_be_lazy(leaf) else leaf
 
 
 @final
@@ -67,7 +93,8 @@ class Rule(_AsWritten):
         output = self._point.output_shape
         rows = []
         for block, like in zip(self._like_wrt(derivative), self._point.variables, strict=True):
-            if block.shape != (shape := (*output, *like.shape)):
+            shape = (*output, *like.shape)
+            if block.shape not in (shape, (math.prod(output), like.size)):  # as a sparse one is
                 raise MalformedResultError(
                     f"the Jacobian has shape {block.shape}, and should have the value's "
                     f"followed by its input's, {shape}"

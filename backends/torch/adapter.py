@@ -3,8 +3,8 @@
 import re
 import sys
 import warnings
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, final
 
@@ -22,7 +22,14 @@ from gradmark.backends.adapter import (
     Stopper,
     UnsupportedError,
 )
-from gradmark.backends.torch import stop_gradient, tracing, transforms, warm_up_builds, xp
+from gradmark.backends.torch import (
+    precision,
+    stop_gradient,
+    tracing,
+    transforms,
+    warm_up_builds,
+    xp,
+)
 from gradmark.backends.torch.transforms import needs_func, pull_back, tracked
 from gradmark.backends.tracing import Locate, Span, Watcher
 from gradmark.problems.definition import Function
@@ -40,6 +47,12 @@ _LIMITS = {
     ),
     "saved tensor hooks|different number of tensors was saved": (
         "torch.func cannot run a checkpoint: use reverse mode alone, or leave the checkpoint out"
+    ),
+    "use_reentrant=True": (
+        "a reentrant checkpoint allows only a plain backward pass: pass use_reentrant=False"
+    ),
+    "must implement either the backward or vjp|marked with @once_differentiable": (
+        "this autograd.Function has no derivative of that order: add one"
     ),
     "does not currently support double backward": (
         "torch.compile has no double backward: use xp.grad or torch.func.grad for the inner one"
@@ -157,7 +170,8 @@ class TorchAdapter(Adapter):
 
     def remarks(self) -> list[str]:
         if not self.settings.backend.compiled:
-            return []
+            note = "it mixes float32 with the float64 inputs, so its float32 was made float64"
+            return [note] * self.has_widened
         causes = [cause.partition("\n")[0] for cause in _dynamo_counter("graph_break")]
         if self.compilations() == self._compiled_at_start:
             raise UnsupportedError(
@@ -189,18 +203,36 @@ class TorchAdapter(Adapter):
             (remedy for sign, remedy in _LIMITS.items() if re.search(sign, str(error))), None
         )
 
-    def stopping(self, stopper: Stopper | None, variables: Arrays) -> AbstractContextManager[None]:
-        return stop_gradient.stopping(stopper, variables)
+    def recover_from(self, error: Exception) -> bool:
+        """The compiler's own code needs float32 to keep its name."""
+        is_eager_double = self.settings.dtype == "float64" and not self.settings.backend.compiled
+        if is_eager_double and re.search(precision.MIXED_DTYPES, str(error)):
+            precision.widen_casts()
+            self.has_widened = True
+        return self.has_widened
+
+    def adopt_constants(self) -> None:
+        if self.settings.dtype == "float64":
+            precision.widen_constants()
+
+    @contextmanager
+    def stopping(self, stopper: Stopper | None, variables: Arrays) -> Iterator[None]:
+        with precision.Widening() as widening, stop_gradient.stopping(stopper, variables):
+            yield
+        self.has_widened |= widening.has_widened
 
     def gradient(self, objective: Objective) -> Binder:
         staged = self.staged(objective)
+        backward: Function | None = None  # chosen in the first call
 
         def bind(variables: Arrays, constants: Arrays, cotangent: Array = None) -> Call:
             leaves = tracked(variables)
 
             def value_and_product() -> tuple[Array, Arrays]:
+                nonlocal backward
                 value = staged(leaves, constants)
-                return value, pull_back(value, leaves, cotangent)
+                backward = backward or transforms.backward_pass_for(value)
+                return value, backward(value, leaves, cotangent)
 
             return value_and_product
 

@@ -20,6 +20,8 @@ class _StopGradientHook(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
+        if func is torch.nn.functional.embedding and _is_tracked(result):
+            return self._embedding(result, *args, **(kwargs or {}))
         if func in (torch.tensor, torch.as_tensor) and args and isinstance(args[0], list | tuple):
             return result  # it loses its elements' gradients too, but nobody means it to
         # Forward-mode AD is off only inside an autograd.Function, which has a rule of its own.
@@ -33,18 +35,39 @@ class _StopGradientHook(TorchFunctionMode):
             else self._heard(result)
         )
 
+    def _embedding(
+        self,
+        rows: Any,
+        input: Any,
+        weight: Any,
+        padding_idx: int | None = None,
+        scale_grad_by_freq: bool = False,
+        **_: Any,
+    ) -> Any:
+        """PyTorch documents that a padding row gets no gradient, and how it scales the others'."""
+        if padding_idx is None and not scale_grad_by_freq:
+            return rows
+        share = torch.ones_like(input, dtype=rows.dtype)
+        if scale_grad_by_freq:
+            share = share / torch.bincount(input.ravel())[input]
+        if padding_idx is not None:
+            share = share * (input != padding_idx % len(weight))
+        return torch.lerp(self._stopper(rows.detach().clone()), rows, share[..., None])
+
     def _heard(self, value: Any) -> Any:
-        if (
-            isinstance(value, torch.Tensor)
-            and value.is_floating_point()
-            and not value.requires_grad
-        ):
+        if isinstance(value, torch.Tensor) and value.is_floating_point() and not _is_tracked(value):
             return self._stopper(value.clone()).clone()  # the caller may write into it
         return self._stopper(value) if isinstance(value, float) else value
 
 
 def _is_tracked(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and value.requires_grad
+    """Under `torch.func`, a wrapper hides whether the tensor inside it is."""
+    functorch = torch._C._functorch
+    while isinstance(value, torch.Tensor) and not value.requires_grad:
+        value = (
+            functorch.get_unwrapped(value) if functorch.is_functorch_wrapped_tensor(value) else None
+        )
+    return value is not None and isinstance(value, torch.Tensor)
 
 
 @contextmanager

@@ -46,6 +46,26 @@ def pull_back(value: Any, leaves: Arrays, cotangent: Any = None, **options: bool
     return torch.autograd.grad(value, leaves, cotangent, materialize_grads=True, **options)
 
 
+def backward_pass_for(value: Any) -> Function:
+    """A reentrant checkpoint refuses `torch.autograd.grad`, or hides its parameters from it."""
+    nodes, seen = [getattr(value, "grad_fn", None)], set()
+    while nodes:
+        if (node := nodes.pop()) is not None and node not in seen:
+            if node.name() == "CheckpointFunctionBackward":
+                return _accumulating_pull_back
+            seen.add(node)
+            nodes += [earlier for earlier, _ in node.next_functions]
+    return pull_back
+
+
+def _accumulating_pull_back(value: Any, leaves: Arrays, cotangent: Any) -> Arrays:
+    value.backward(cotangent)
+    gradients = tuple(torch.zeros_like(x) if x.grad is None else x.grad for x in leaves)
+    for leaf in leaves:
+        leaf.grad = None
+    return gradients
+
+
 def reverse_grad(f: Function, x: Tree, *args: Any) -> Tree:
     if needs_func():
         return torch.func.grad(f)(x, *args)

@@ -44,7 +44,7 @@ KINDS = {
     "Fourier": [
         f"fft.{name}" for name in "fft ifft rfft irfft fftn ifftn fftshift ifftshift".split()
     ],
-    "transforms": "grad scan vmap checkpoint stop_gradient custom_vjp".split(),
+    "transforms": "grad scan while_loop vmap checkpoint stop_gradient custom_vjp".split(),
 }
 FUNCTIONS = [name for names in KINDS.values() for name in names]
 

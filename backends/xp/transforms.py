@@ -1,5 +1,6 @@
 """`xp`'s transforms in plain Python, for a framework that has no construct of its own."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -32,6 +33,17 @@ def scan_length(xs: Tree, length: int | None) -> int:
     if length is None:
         raise ProblemError("xp.scan has nothing to count its steps by: give xs or length")
     return length
+
+
+def while_loop(
+    xp: Namespace, cond: Function, body: Function, init: Tree, max_steps: int | None = None
+) -> Tree:
+    state = init
+    for _ in itertools.count() if max_steps is None else range(max_steps):
+        if not cond(state):
+            break
+        state = body(state)
+    return state
 
 
 def vmap(xp: Namespace, f: Function, in_axes: Any = 0, out_axes: int = 0) -> Function:

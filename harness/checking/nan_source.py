@@ -38,4 +38,4 @@ def name_nan_source(bound: BoundCall) -> str:
         return ""
     step, made = first.get("forward", first["backward"])
     whose = step.name if step.phase == "forward" else f"the derivative of {step.name}"
-    return f". The first {made} comes from {whose}{at_line(step.frame)}. {_REMEDY}"
+    return f"The first {made} comes from {whose}{at_line(step.frame)}. {_REMEDY}"

@@ -1,10 +1,11 @@
 """Other inputs of the same shapes, which show up a cached answer or a baked-in constant."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from gradmark.checking.differences import rms
+from gradmark.checking.directions import TILE, is_symmetric, mirrored, rms
 from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.values import InputValues, NumpyArray, is_array, is_float
 
@@ -13,7 +14,11 @@ NUDGE = 0.02
 
 def other_than(timed: InputValues, reseeded: InputValues | None) -> InputValues:
     """Another seed's inputs are best, since they keep any structure that a rule relies on."""
-    if reseeded is not None and _alike(timed, reseeded) and reseeded.digest() != timed.digest():
+    if (
+        reseeded is not None
+        and _alike(timed, reseeded)
+        and not all(map(np.array_equal, timed.arrays, reseeded.arrays))
+    ):
         pairs = zip(timed.variables, reseeded.variables, strict=True)
         return replace(reseeded, networks=timed.networks).with_variables(
             [_nudge(new, NUDGE) if np.array_equal(old, new) else new for old, new in pairs]
@@ -46,6 +51,16 @@ def _alike(one: InputValues, other: InputValues) -> bool:
     )
 
 
+def with_symmetric_tangent(point: InputValues, is_needed: Callable[[], bool]) -> InputValues:
+    """For a function that is defined only as long as a symmetric input stays so."""
+    symmetric = [*map(is_symmetric, point.variables)]
+    if any(symmetric) and is_needed():
+        for tangent, keep in zip(point.seeds, symmetric, strict=True):
+            if keep:
+                tangent[...] = (tangent + mirrored(tangent)) / 2**0.5
+    return point
+
+
 def nudged(point: InputValues, amount: float) -> InputValues:
     return point.with_variables([_nudge(array, amount) for array in point.variables])
 
@@ -54,8 +69,12 @@ def _nudge(array: NumpyArray, amount: float, fill_zeros: bool = True) -> NumpyAr
     """Slightly other values, with the same signs, and symmetric if the array is."""
     if not array.size:
         return array
-    noise = np.random.default_rng(array.size).uniform(0.25, 1.0, array.shape)
-    if array.ndim > 1 and np.array_equal(array, array.swapaxes(-1, -2)):
-        noise = np.minimum(noise, noise.swapaxes(-1, -2))
-    size = np.where(array == 0, (rms(array) or 1.0) * fill_zeros, -array)
-    return np.asarray(array + amount * size * noise, array.dtype)
+    tile = np.random.default_rng(array.size).uniform(0.25, 1.0, min(array.size, TILE))
+    moved = np.resize((amount * tile).astype(array.dtype), array.shape)
+    if array.ndim > 1 and is_symmetric(array):
+        moved = np.minimum(moved, moved.swapaxes(-1, -2))
+    if fill_zeros and not array.all():
+        moved *= np.where(array == 0, -(rms(array) or 1.0), array)
+    else:
+        moved *= array
+    return np.asarray(np.subtract(array, moved, out=moved))

@@ -1,8 +1,9 @@
 """The problem's own function in float64, as finite differences need it."""
 
 import contextlib
-import traceback
+import time
 from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,12 @@ import numpy as np
 from gradmark.backends.adapter import Adapter, MalformedResultError, Stopper, load_adapter
 from gradmark.backends.catalogue import references_for
 from gradmark.backends.operators import make_operation
+from gradmark.backends.operators.arguments import Arguments
 from gradmark.backends.operators.operation import Outcome
 from gradmark.backends.settings import Settings
-from gradmark.checking.differences import rms
+from gradmark.backends.tracing import Frames, stack
+from gradmark.checking import suspects
+from gradmark.checking.directions import rms
 from gradmark.checking.nearby import nudged
 from gradmark.errors import CellError
 from gradmark.problems.definition import Implementation
@@ -20,22 +24,51 @@ from gradmark.problems.inputs.values import InputValues, NumpyArray
 from gradmark.source_lines import at_users_line
 
 Evaluate = Callable[[InputValues], NumpyArray]
+WORTH_COMPILING_S = 0.02
+MAX_PLACES = 3
 
 
 class ReferenceFunction:
     def __init__(self, adapter: Adapter, definition: Implementation, point: InputValues) -> None:
-        self._adapter, self._definition = adapter, definition
-        self.notes: list[str] = []
+        """It evaluates the function at `point`, and raises whatever that raises."""
+        self._adapter, self._definition, self._point = adapter, definition, point
         self._operation = make_operation(adapter, definition, point, "value")
+        self._compiled: Callable[..., Any] | None = None
+        self._may_compile = adapter.traces_every_call
+        self.notes: list[str] = []
+        self.seconds = 0.0  # of the latest evaluation
+        self.first_value = self.value(point.widened())
+
+    @property
+    def was_widened(self) -> bool:
+        """Whether the function asked for float32 somewhere, and got float64."""
+        return self._adapter.has_widened
+
+    @property
+    def assumes_symmetry(self) -> bool:
+        return not self._operations.keys().isdisjoint(suspects.ASSUME_SYMMETRY)
+
+    @property
+    def sorts(self) -> bool:
+        return not self._operations.keys().isdisjoint(suspects.SORTS)
+
+    @cached_property
+    def _operations(self) -> dict[str, str]:
+        signature = self._operation.signature
+        return suspects.operations(self._adapter, signature, self._point.widened())
 
     def value(self, point: InputValues, stopper: Stopper | None = None) -> NumpyArray:
-        point = point.with_fresh_state()
-        arguments = self._operation.signature.put(point)
-        for array in (*arguments.variables, *arguments.constants):
-            if isinstance(array, np.ndarray):  # one call must not change what the next one sees
-                array.flags.writeable = False
+        started = time.perf_counter()
+        arguments = self._operation.signature.put(point.with_fresh_state())
+        arguments = Arguments(*(tuple(map(_read_only, each)) for each in vars(arguments).values()))
         with self._adapter.stopping(stopper, arguments.variables):
-            result = self._operation.bind(arguments)()
+            if self._compiled:
+                result = self._adapter.wait(
+                    self._compiled(arguments.variables, arguments.constants)
+                )
+            else:
+                result = self._operation.bind(arguments)()
+        self.seconds = time.perf_counter() - started
         try:
             value = self._operation.read(result).value
         except MalformedResultError as error:
@@ -56,45 +89,68 @@ class ReferenceFunction:
             operation = make_operation(adapter, self._definition, point, op)
             operation.complete()
             outcome = operation.read(operation.bind(operation.signature.put(point))())
-        except Exception:  # noqa: BLE001 - then the cells' notes say that only the value is checked
+        except Exception:  # noqa: BLE001 - then the cells' notes say what could not be checked
             return None
         finite = all(np.isfinite(array).all() for array in outcome.derivative or [])
         return outcome if finite else None
 
-    def near(self, base: InputValues) -> Evaluate:
-        """The function whose slope at `base` is what AD should give.
+    def near(self, base: InputValues) -> tuple[Evaluate, NumpyArray]:
+        """The function whose slope at `base` is what AD should give, and its value there.
 
         That is the function itself, unless it stops a gradient. Then whatever it stopped at
         `base` is held fixed, by playing those values back in order.
         """
         stopped: list[Any] = []
-        places: list[str] = []
+        places: dict[str, None] = {}
 
-        def record(value: Any) -> Any:
+        def record(value: Any, frames: Frames | None = None) -> Any:
             stopped.append(value)
-            stack = traceback.walk_stack(None)
-            places.append(at_users_line((frame.f_code.co_filename, line) for frame, line in stack))
+            places[at_users_line(frames or stack())] = None
             return value
 
         centre = self.value(base, record)
-
-        def replaying(point: InputValues) -> NumpyArray:
-            tape = iter(stopped)
-
-            def play(value: Any) -> Any:
-                recorded = next(tape, None)
-                if recorded is None or np.shape(recorded) != np.shape(value):
-                    raise ArithmeticError("what was stopped cannot be played back")
-                return recorded
-
-            return self.value(point, play)
-
+        if self._may_compile and self.seconds > WORTH_COMPILING_S and self._compile(base, centre):
+            stopped.clear()
+            self.value(base, record)
         if not stopped:
-            return self.value
+            return self.value, centre
+        replaying = partial(self._replaying, stopped)
         with contextlib.suppress(Exception):
-            moved = nudged(base, 1e-5)
-            free = self.value(moved)
-            if rms(replaying(moved) - free) > 1e-3 * rms(free - centre) + 1e-13 * rms(centre):
-                where = "".join(list(dict.fromkeys(places))[:3])
+            if not self.notes and _differ(self.value, replaying, base, centre):
+                where = "".join([*places][:MAX_PLACES])
                 self.notes.append(f"it stops a gradient{where}, so this is not the full derivative")
-        return replaying
+        return replaying, centre
+
+    def _compile(self, point: InputValues, expected: NumpyArray) -> bool:
+        """A solver library may trace and compile anew in every eager call."""
+        self._may_compile, seconds = False, self.seconds
+        self._compiled = self._adapter.compile(self._operation.signature.objective())
+        with contextlib.suppress(Exception):  # eager code can do more than compiled code
+            if rms(self.value(point) - expected) <= 1e-9 * rms(expected):
+                return True
+        self._compiled, self.seconds = None, seconds
+        return False
+
+    def _replaying(self, stopped: list[Any], point: InputValues) -> NumpyArray:
+        tape, in_step = iter(stopped), True
+
+        def play(value: Any, frames: Frames | None = None) -> Any:
+            nonlocal in_step
+            recorded = next(tape, None)
+            in_step &= recorded is not None and np.shape(recorded) == np.shape(value)
+            return recorded if in_step else value
+
+        value = self.value(point, play)
+        return value if in_step else np.full_like(value, np.nan)
+
+
+def _read_only(array: Any) -> Any:
+    """One call must not change what the next one sees."""
+    if isinstance(array, np.ndarray):
+        (array := array.view()).flags.writeable = False
+    return array
+
+
+def _differ(free: Evaluate, held: Evaluate, base: InputValues, centre: NumpyArray) -> bool:
+    value = free(moved := nudged(base, 1e-5))
+    return rms(held(moved) - value) > 1e-3 * rms(value - centre) + 1e-13 * rms(centre)

@@ -63,6 +63,13 @@ def _given(
             "--max-memory", "SIZE", "For each worker, such as 8GiB. Default: half of what is free."
         ),
     ] = None,
+    tolerance: Annotated[
+        str | None,
+        option("--tolerance", "1e-4", "The relative error allowed in a derivative."),
+    ] = None,
+    no_check: Annotated[
+        bool, typer.Option("--no-check", help="Time without checking. Nothing is then ranked.")
+    ] = False,
 ) -> Given:
     def counts(flag: str, texts: list[str]) -> list[int]:
         numbers = (parsing.whole_number(flag, each) for each in parsing.comma_lists(flag, texts))
@@ -83,6 +90,8 @@ def _given(
         ("env", "--env", env, parsing.variables),
         ("timeout", "--timeout", timeout, parsing.real_number),
         ("max_memory", "--max-memory", max_memory, parsing.byte_count),
+        ("tolerance", "--tolerance", tolerance, parsing.real_number),
+        ("check", "--no-check", no_check or None, lambda flag, given: False),
     ]
     return {name: read(flag, text) for name, flag, text, read in readers if text not in (None, [])}
 

@@ -52,6 +52,8 @@ def run(
 ) -> int:
     if kind == "profile" and "workload" in given.get("ops", []):
         raise UsageError("a profile is of one call: use --op gradient, which the workload calls")
+    if kind == "check" and not given.get("check", True):
+        raise UsageError("`bench check --no-check` would do nothing: use `bench run --no-check`")
     if resume and out and resume.resolve() != out.resolve():
         raise UsageError("--resume adds to the run that it names: leave --out away")
     stored = store.load(resume) if resume else None

@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from statistics import median
 
 from gradmark.checking import policy
 from gradmark.errors import CellError
+from gradmark.measuring.agreement import compare_passing_cells
 from gradmark.measuring.cell_handle import CellHandle
-from gradmark.measuring.first_call import check, check_again, make_first_call
+from gradmark.measuring.checks import CheckedCell, check, check_again, make_first_call
 from gradmark.measuring.race import Race
-from gradmark.measuring.references import Reference
+from gradmark.measuring.references import ReferenceHandle
 from gradmark.measuring.roofline import measure_rooflines
 from gradmark.measuring.rounds import run_rounds
 from gradmark.measuring.series import Series
@@ -18,7 +20,7 @@ from gradmark.results.record import notes
 from gradmark.results.record.cell import Cell
 from gradmark.results.record.details import TRACE
 from gradmark.worker import messages
-from gradmark.worker.messages import FirstCall, PeakMemory, Profile
+from gradmark.worker.replies import FirstCall, PeakMemory, Profile
 
 
 def measure_calls(race: Race) -> dict[CellHandle, Cell]:
@@ -29,113 +31,118 @@ def measure_calls(race: Race) -> dict[CellHandle, Cell]:
 
     race.phase("compiling", until=0.6)
     each_cell = race.alone if config.timed else race.side_by_side
-    first_calls = each_cell(lambda handle: make_first_call(handle, race.reference(handle)))
+    each_cell(lambda handle: make_first_call(handle, race.reference(handle)))
 
     race.phase("checking", until=0.7)
-    series = race.side_by_side(lambda h: _check_and_warm_up(h, race.reference(h), first_calls[h]))
+    series = race.side_by_side(lambda handle: _check_and_warm_up(handle, race.reference(handle)))
+    compare_passing_cells(race)
 
     race.phase("timing", until=0.9)
     run_rounds(race, series)
+    for handle in race.running if config.timed else ():
+        _record_times(handle, *series[handle])
     profiles = race.alone(lambda h: h.ask(messages.TakeProfile())) if config.profiled else {}
 
     race.phase("finishing", until=1.0)
-    peaks = race.side_by_side(_check_again_and_measure_memory)
+    peaks = race.side_by_side(lambda h: _check_again_and_measure_memory(h, race.reference(h)))
     rooflines = measure_rooflines(race) if config.timed and config.roofline else {}
-
-    cells = {}
-    for handle in race.running:
-        cell = _checked_cell(handle, first_calls[handle], peaks[handle], profiles.get(handle))
-        if config.timed:
-            cell = _with_times(cell, handle, first_calls[handle], *series[handle])
-        cells[handle] = replace(cell, roofline=rooflines.get(handle))
-    return cells
+    return {h: _cell(h, peaks[h], profiles.get(h), rooflines.get(h)) for h in race.running}
 
 
-def _check_and_warm_up(handle: CellHandle, reference: Reference, first: FirstCall) -> list[Series]:
+def _check_and_warm_up(handle: CellHandle, reference: ReferenceHandle) -> list[Series]:
     """Returns what is to be timed: the cell's call, and perhaps its function alone."""
     check(handle, reference)
     if not handle.config.timed:
         return []
-    series = [Series("cell", handle.ask(messages.WarmUp("cell", handle.config.warm_up_s)))]
+    call_s = handle.ask(messages.WarmUp("cell", handle.config.warm_up_s))
+    handle.figures["compile_s"] = _first_call(handle).compile_s(call_s)
+    series = [Series("cell", call_s)]
     if handle.config.function_alone and (variant := handle.planned.value_variant):
-        series += _function_alone(handle, variant, reference, first)
+        series += _function_alone(handle, variant, reference)
     return series
 
 
-def _function_alone(
-    handle: CellHandle, variant: str, reference: Reference, first: FirstCall
-) -> list[Series]:
+def _function_alone(handle: CellHandle, variant: str, reference: ReferenceHandle) -> list[Series]:
     """It is an extra, so nothing that befalls it costs the cell its own figures."""
-    config = handle.config
-    allowed = config.function_s + config.function_first_calls * first.seconds
+    config, fault = handle.config, None
+    allowed = config.function_s + config.function_first_calls * _first_call(handle).seconds
     allowed = min(allowed, handle.seconds_left)
     try:
-        result = handle.ask(messages.AddFunction(variant), allowed)
-        if not (fault := policy.fault_of_function_alone(result)):
+        handle.ask(messages.AddFunction(variant), allowed)
+        if handle.check.level != "none":
+            with suppress(policy.NoReferenceError):
+                function = CheckedCell(handle, reference, "function", allowed)
+                fault = policy.fault_of_function_alone(function)
+        if not fault:
             call_s = handle.ask(messages.WarmUp("function", config.warm_up_s), allowed)
             return [Series("function", call_s)]
     except CellError as error:
         fault = f"not done in {allowed:.0f} s" if error.status == "timeout" else error.reason
         if handle.worker.has_ended():
-            _start_again(handle, reference, first)
+            _start_again(handle, reference)
     handle.note(f"no derivative ÷ function, as the function alone fails: {fault}")
     return []
 
 
-def _start_again(handle: CellHandle, reference: Reference, first: FirstCall) -> None:
+def _start_again(handle: CellHandle, reference: ReferenceHandle) -> None:
     """In a new worker, as far as the last had come. The first call's figures stand."""
     startup_s, timeout_s = handle.startup_s, handle.pool.limits.timeout_s
     handle.start()
     handle.startup_s = startup_s
-    handle.load(messages.OpenCall(handle.planned.problem.source, handle.identity, reference.path))
-    handle.ask(messages.MakeFirstCall(math.inf if first.passes_share == 1 else 0.0), timeout_s)
+    handle.load(messages.OpenCall(handle.planned.problem.source, handle.identity, reference.folder))
+    max_call_s = math.inf if _first_call(handle).passes_share == 1 else 0.0
+    handle.ask(messages.MakeFirstCall(max_call_s), timeout_s)
     handle.ask(messages.WarmUp("cell", handle.config.warm_up_s), timeout_s)
 
 
-def _check_again_and_measure_memory(handle: CellHandle) -> PeakMemory:
-    check_again(handle)
+def _record_times(handle: CellHandle, series: Series, function: Series | None = None) -> None:
+    """Each sample of an estimate is of a share of the passes, and is scaled up."""
+    first, estimate = _first_call(handle), series.estimate()
+    share = first.later_time_share
+    cpu_share = median(turn.sample.cpu_share for turn in series.turns.values())
+    handle.note(*_timing_notes(handle, series, cpu_share))
+    handle.figures |= {
+        "time_s": estimate.centre / share,
+        "time_ci_s": [estimate.low / share, estimate.high / share],
+        "samples": [[seconds / share for seconds in series.seconds]],
+        "sample_means": [[seconds / share for seconds in series.means]],
+        "sample_rounds": [list(series.turns)],
+        "uneven": series.uneven,
+        "value_time_s": function.estimate().centre if function else None,
+        "compile_s": first.compile_s(median(series.means)),
+        "cpu_share": cpu_share,
+        "page_faults": median(turn.sample.page_faults for turn in series.turns.values()) / share,
+    }
+
+
+def _check_again_and_measure_memory(handle: CellHandle, reference: ReferenceHandle) -> PeakMemory:
+    check_again(handle, reference)
     if not handle.config.timed:
         return PeakMemory()
     return handle.ask(messages.MeasureMemory(handle.config.memory_calls))
 
 
-def _checked_cell(
-    handle: CellHandle, first: FirstCall, peak: PeakMemory, profile: Profile | None
+def _cell(
+    handle: CellHandle, peak: PeakMemory, profile: Profile | None, roofline: dict[str, float] | None
 ) -> Cell:
     if profile and not profile.rows:
         handle.note("its profiler saw no operation")
+    why_estimated = _first_call(handle).why_estimated
     return replace(
         handle.cell(),
-        status="estimated" if first.why_estimated else "ok",
-        reason=first.why_estimated,
+        status="estimated" if why_estimated else "ok",
+        reason=why_estimated,
         peak_bytes=peak.size,
         memory_method=peak.method,
+        roofline=roofline,
         profile=profile.rows if profile else [],
         arrays={TRACE: profile.trace} if profile else {},
     )
 
 
-def _with_times(
-    cell: Cell, handle: CellHandle, first: FirstCall, series: Series, function: Series | None = None
-) -> Cell:
-    """Each sample of an estimate is of a share of the passes, and is scaled up."""
-    share, estimate = first.later_time_share, series.estimate()
-    usual_first_call_s = median(series.means) / share * first.time_share
-    cpu_share = median(turn.sample.cpu_share for turn in series.turns.values())
-    return replace(
-        cell,
-        notes=[*cell.notes, *_timing_notes(handle, series, cpu_share)],
-        time_s=estimate.centre / share,
-        time_ci_s=[estimate.low / share, estimate.high / share],
-        samples=[[seconds / share for seconds in series.seconds]],
-        sample_means=[[seconds / share for seconds in series.means]],
-        sample_rounds=[list(series.turns)],
-        uneven=series.uneven,
-        value_time_s=function.estimate().centre if function else None,
-        compile_s=max(0.0, first.seconds - usual_first_call_s),
-        cpu_share=cpu_share,
-        page_faults=median(turn.sample.page_faults for turn in series.turns.values()) / share,
-    )
+def _first_call(handle: CellHandle) -> FirstCall:
+    assert handle.first_call
+    return handle.first_call
 
 
 def _timing_notes(handle: CellHandle, series: Series, cpu_share: float) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from typing import Any
 
 from gradmark.backends.settings import Settings
 from gradmark.checking.policy import CheckResult
@@ -14,8 +15,9 @@ from gradmark.processes.launcher import WorkerSpec
 from gradmark.processes.pool import WorkerPool
 from gradmark.processes.worker_process import WorkerProcess
 from gradmark.protocol import R, Request
-from gradmark.results.record.cell import Cell
+from gradmark.results.record.cell import FINDINGS, Cell
 from gradmark.worker.messages import StartFramework
+from gradmark.worker.replies import FirstCall
 
 
 class CellHandle:
@@ -34,9 +36,11 @@ class CellHandle:
         self.failure = CellError(*planned.refusal) if planned.refusal else None
         self.notes: list[str] = []
         self.startup_s: float | None = None
-        self.compiles: int | None = None
+        self.first_call: FirstCall | None = None
         self.inputs_digest: str | None = None
         self.check = CheckResult()
+        self.ranks_apart = False  # from the cells with other choices
+        self.figures: dict[str, Any] = {}  # fields of its cell; they are void if it proves faulty
 
     @property
     def worker(self) -> WorkerProcess:
@@ -87,15 +91,30 @@ class CellHandle:
             self._worker = None
 
     def cell(self) -> Cell:
-        """Without any time: a pipeline adds its figures to those that did not fail."""
-        failure = self.failure
-        return replace(
-            self.planned.cell(failure.status, failure.reason) if failure else self.planned.cell(),
-            notes=self.notes,
-            inputs_digest=self.inputs_digest,
-            value=self.check.value,
-            derivative_norm=self.check.derivative_norm,
-            rel_error=self.check.rel_error,
-            startup_s=self.startup_s,
-            compiles=self.compiles,
+        """With all that has been found so far."""
+        failure, check = self.failure, self.check
+        cell = (
+            self.planned.cell(failure.status, self._reason(failure))
+            if failure
+            else self.planned.cell()
         )
+        cell = replace(
+            cell,
+            choices=[] if self.ranks_apart else cell.choices,
+            notes=list(dict.fromkeys([*self.notes, *check.notes])),
+            inputs_digest=self.inputs_digest,
+            value=check.value,
+            derivative_norm=check.derivative_norm,
+            rel_error=check.rel_error,
+            check=check.level,
+            startup_s=self.startup_s,
+            compiles=self.first_call.compiles if self.first_call else None,
+        )
+        return cell if cell.status in FINDINGS else replace(cell, **self.figures)
+
+    def _reason(self, failure: CellError) -> str:
+        problem = self.planned.problem
+        flag = "--size" if len(problem.sizes) > 1 else "--param" if problem.parameters else None
+        if failure.status in ("timeout", "oom") and flag:
+            return f"{failure.reason}, or make the problem smaller with {flag}"
+        return failure.reason

@@ -13,7 +13,7 @@ from typing import TypeVar
 from gradmark.errors import CellError
 from gradmark.measuring.cell_handle import CellHandle
 from gradmark.measuring.config import MeasureConfig
-from gradmark.measuring.references import Entry, Reference, References
+from gradmark.measuring.references import Entry, ReferenceHandle, References
 from gradmark.processes import memory_limits
 from gradmark.processes.cores import pin
 from gradmark.processes.pool import WorkerPool
@@ -43,7 +43,7 @@ class Race:
     def running(self) -> list[CellHandle]:
         return [handle for handle in self.handles if not handle.failure]
 
-    def reference(self, handle: CellHandle) -> Reference:
+    def reference(self, handle: CellHandle) -> ReferenceHandle:
         return self.references.get(handle.environment, handle.planned).result()
 
     def phase(self, doing: str, until: float) -> None:
@@ -113,6 +113,7 @@ class Race:
         pin(handle.worker.pid, self.pool.cores.claimed[: handle.identity.threads])
 
     def close(self) -> None:
+        self.references.end_workers()
         for handle in self.handles:
             handle.close()
 

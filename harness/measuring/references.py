@@ -1,12 +1,15 @@
-"""The inputs and the reference that a race's cells share. Helper workers make them."""
+"""The inputs and the reference that a race's cells share, each with a worker of its own."""
 
-import secrets
+import shutil
+import tempfile
+import threading
 from collections.abc import Sequence
 from concurrent.futures import Executor, Future
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 from gradmark.backends.catalogue import references_for
+from gradmark.checking.policy import Call, NoReferenceError, Verdict
 from gradmark.errors import CellError
 from gradmark.measuring.config import MeasureConfig
 from gradmark.plan.planning import PlannedCell
@@ -14,23 +17,114 @@ from gradmark.processes.environment import WorkerEnvironment
 from gradmark.processes.launcher import WorkerSpec
 from gradmark.processes.machine import short_hash
 from gradmark.processes.pool import WorkerPool
+from gradmark.processes.worker_process import WorkerProcess
 from gradmark.protocol import R, Request
 from gradmark.results.record.cell import canonical
-from gradmark.worker.messages import (
-    MakeLastCallReference,
-    MakeReference,
-    ReferenceFacts,
-    ReferenceSpec,
-)
+from gradmark.worker import messages
+from gradmark.worker.replies import InputFacts
 
 Entry = tuple[WorkerEnvironment, PlannedCell]
 
 
-@dataclass(frozen=True)
-class Reference:
-    path: Path
-    inputs_path: Path  # a workload's inputs are there
-    facts: ReferenceFacts
+class ReferenceHandle:
+    """It keeps its verdicts, so that a result that comes again needs no worker."""
+
+    def __init__(
+        self, entry: Entry, pool: WorkerPool, config: MeasureConfig, families: Sequence[str] = ()
+    ) -> None:
+        (self._environment, self._cell), self._pool, self._config = entry, pool, config
+        self.folder = Path(tempfile.mkdtemp(dir=pool.scratch))
+        it, problem = self._cell.identity, self._cell.problem
+        inputs = short_hash(repr(self._environment) + canonical([it.problem, it.params]))
+        self.inputs_path = pool.inputs_folder / f"inputs-{inputs}"  # a workload's are there
+        budget_s = min(config.max_reference_s, pool.limits.timeout_s / 4)
+        self._spec = messages.ReferenceSpec(
+            problem.source,
+            it,
+            problem.using,
+            self._cell.selection.seed,
+            budget_s,
+            self.folder,
+            families,
+        )
+        self.facts = InputFacts()
+        self._failure: str | None = None
+        self._worker: WorkerProcess | None = None
+        self._lock = threading.Lock()
+        self._points: dict[int, bool] = {0: True}
+        self._verdicts: dict[tuple[int, str], dict[str, Verdict]] = {}  # then by result
+
+    def make_inputs(self) -> "ReferenceHandle":
+        """Raises a CellError if no cell can run."""
+        self.facts = self._ask(messages.MakeInputs(self.inputs_path))
+        operator, to_check = self._cell.operator, self._cell.selection.check
+        needs_shape = not operator.needs_scalar and operator.order > 0
+        if to_check or needs_shape or operator.is_matrix:
+            self.evaluate(to_check, needs_shape)
+        return self
+
+    def evaluate(self, to_check: bool = True, needs_shape: bool = False) -> None:
+        max_result_bytes = self._pool.limits.max_memory // self._config.copies_of_a_result
+        try:
+            found = self._ask(messages.Evaluate(max_result_bytes, to_check))
+        except CellError as error:
+            if error.status == "error" or needs_shape:
+                raise
+            self._failure = _cause(error)
+            return
+        if found.too_large:
+            raise CellError("oom", found.too_large)
+        if found.failure and needs_shape:
+            raise CellError("error", found.failure)
+        if found.failure:
+            self._failure = f"the problem's own function fails in float64: {found.failure}"
+        self.facts = replace(self.facts, digest=found.digest or self.facts.digest)
+
+    def has_point(self, number: int) -> bool:
+        with self._lock:
+            if number not in self._points:
+                self._points[number] = self._consult(messages.MakePoint(number))
+            return self._points[number]
+
+    def judged(self, point: int, dtype: str) -> frozenset[str]:
+        with self._lock:
+            return frozenset(self._verdicts.get((point, dtype), ()))
+
+    def judge(self, call: Call, dtype: str) -> Verdict:
+        with self._lock:
+            verdicts = self._verdicts.setdefault((call.point, dtype), {})
+            if call.digest not in verdicts:
+                request = messages.Judge(call.point, Path(call.file), dtype, self._cell.tolerance)
+                verdicts[call.digest] = self._consult(request)
+        if call.file:
+            Path(call.file).unlink(missing_ok=True)
+        return verdicts[call.digest]
+
+    def end_worker(self) -> None:
+        if self._worker:
+            self._worker.close()
+            self._worker = None
+
+    def close(self) -> None:
+        self.end_worker()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _consult(self, request: Request[R]) -> R:
+        """A reference that has failed once is not asked again."""
+        if not self._failure:
+            try:
+                return self._ask(request)
+            except CellError as error:
+                self._failure = _cause(error)
+        raise NoReferenceError(self._failure)
+
+    def _ask(self, request: Request[R]) -> R:
+        timeout_s = self._pool.limits.timeout_s + self._config.loading_s
+        if not self._worker:
+            backend = references_for(self._spec.using)[0]
+            self._worker = self._pool.start_worker(WorkerSpec(self._environment, backend))
+            self._worker.ask(messages.OpenReference(self._spec), timeout_s)
+        return self._worker.ask(request, timeout_s)
 
 
 class References:
@@ -38,58 +132,31 @@ class References:
 
     def __init__(self, pool: WorkerPool, config: MeasureConfig) -> None:
         self._pool, self._config = pool, config
-        self._timeout_s = pool.limits.timeout_s + config.loading_s
-        self._made: dict[tuple[WorkerEnvironment, str], Future[Reference]] = {}
-        self._paths: list[Path] = []
+        self._handles: list[ReferenceHandle] = []
+        self._made: dict[tuple[WorkerEnvironment, str], Future[ReferenceHandle]] = {}
 
     def make(self, entries: Sequence[Entry], threads: Executor) -> None:
-        for_estimates = any(
-            cell.backend.mode == "forward" or cell.operator.is_matrix for _, cell in entries
-        )
+        families = sorted({cell.backend.family.name for _, cell in entries})
         for entry in entries:
             if (key := _key(*entry)) not in self._made:
-                self._made[key] = threads.submit(self._make, *entry, for_estimates)
+                self._handles.append(ReferenceHandle(entry, self._pool, self._config, families))
+                self._made[key] = threads.submit(self._handles[-1].make_inputs)
 
-    def get(self, environment: WorkerEnvironment, cell: PlannedCell) -> Future[Reference]:
+    def get(self, environment: WorkerEnvironment, cell: PlannedCell) -> Future[ReferenceHandle]:
         return self._made[_key(environment, cell)]
 
-    def make_for_last_call(self, entry: Entry, path: Path) -> None:
-        self._ask(*entry, MakeLastCallReference(self._spec(entry[1], path)))
-
-    def new_path(self) -> Path:
-        self._paths.append(path := self._pool.scratch / f"reference-{secrets.token_hex(8)}")
-        return path
+    def end_workers(self) -> None:
+        for handle in self._handles:
+            handle.end_worker()
 
     def close(self) -> None:
-        for path in self._paths:
-            path.unlink(missing_ok=True)
+        for handle in self._handles:
+            handle.close()
 
-    def _make(
-        self, environment: WorkerEnvironment, cell: PlannedCell, for_estimates: bool
-    ) -> Reference:
-        it, spec = cell.identity, self._spec(cell, self.new_path())
-        inputs = short_hash(repr(environment) + canonical([it.problem, it.params]))
-        inputs_path = self._pool.inputs_folder / f"inputs-{inputs}"
-        max_result_bytes = self._pool.limits.max_memory // self._config.copies_of_a_result
-        request = MakeReference(spec, cell.seed, for_estimates, max_result_bytes, inputs_path)
-        try:
-            facts = self._ask(environment, cell, request)
-        except CellError as error:
-            raise CellError(
-                error.status, f"no reference to check against: {error.reason}"
-            ) from None
-        if isinstance(facts, str):
-            raise CellError("oom", facts)
-        return Reference(spec.path, inputs_path, facts)
 
-    def _spec(self, cell: PlannedCell, path: Path) -> ReferenceSpec:
-        budget_s = min(self._config.max_reference_s, self._timeout_s / 4)
-        return ReferenceSpec(cell.problem.source, cell.identity, cell.problem.using, budget_s, path)
-
-    def _ask(self, environment: WorkerEnvironment, cell: PlannedCell, request: Request[R]) -> R:
-        spec = WorkerSpec(environment, references_for(cell.problem.using)[0])
-        with self._pool.helper_worker(spec) as worker:
-            return worker.ask(request, self._timeout_s)
+def _cause(error: CellError) -> str:
+    what = {"timeout": "ran out of time", "oom": "ran out of memory"}.get(error.status, "failed")
+    return f"the reference {what}: {error.reason}"
 
 
 def _key(environment: WorkerEnvironment, cell: PlannedCell) -> tuple[WorkerEnvironment, str]:

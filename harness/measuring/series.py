@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from statistics import geometric_mean
 
 from gradmark.results.statistics import estimates
-from gradmark.worker.messages import Sample, Timed
+from gradmark.worker.messages import Timed
+from gradmark.worker.replies import Sample
 
 LONG_CALL_S = 0.002  # a longer call seldom fits between a busy neighbour's bursts by luck
 NEAR_LEAST = 1.02

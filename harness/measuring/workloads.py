@@ -1,19 +1,22 @@
 """A race of workloads, from top to bottom. Each job is run whole and cold, in a new process."""
 
 import random
+from contextlib import closing
 from dataclasses import dataclass, replace
 from statistics import median_low
 
 from gradmark.checking import policy
 from gradmark.errors import CellError
+from gradmark.measuring.agreement import compare_passing_cells
 from gradmark.measuring.cell_handle import CellHandle
-from gradmark.measuring.first_call import check, check_again, make_first_call
+from gradmark.measuring.checks import CheckedCell, check, check_again, make_first_call
 from gradmark.measuring.race import Race
+from gradmark.measuring.references import ReferenceHandle
 from gradmark.reports.text.units import seconds_text
 from gradmark.results.record.cell import Cell
 from gradmark.results.statistics import estimates
 from gradmark.worker import messages
-from gradmark.worker.messages import JobOutputs, JobTiming, PeakMemory
+from gradmark.worker.replies import JobOutputs, JobTiming, PeakMemory
 
 
 @dataclass(frozen=True)
@@ -33,11 +36,13 @@ def measure_workloads(race: Race) -> dict[CellHandle, Cell]:
 
     race.phase("checking", until=0.25)
     call_s = race.alone(lambda handle: _check_one_call(race, handle))
+    compare_passing_cells(race)
+    race.references.end_workers()
 
     # The quickest go first, and tell how many calls the others would have to make.
     repeats, calls = (config.jobs if config.timed else 1), list[int]()
     race.phase("starting", until=0.25)
-    race.start_workers(order := sorted(call_s, key=call_s.__getitem__), for_job=True)
+    race.start_workers(order := sorted(race.running, key=call_s.__getitem__), for_job=True)
     race.phase("running the job on", until=0.25 + 0.75 / repeats)
     jobs = race.alone(lambda handle: _first_job(race, handle, call_s[handle], calls), order)
 
@@ -56,7 +61,7 @@ def _check_one_call(race: Race, handle: CellHandle) -> float:
     first = make_first_call(handle, race.reference(handle))
     check(handle, race.reference(handle))
     call_s = handle.ask(messages.WarmUp("cell", race.config.warm_up_s)) / first.later_time_share
-    check_again(handle)
+    check_again(handle, race.reference(handle))
     handle.close()  # it has compiled, and a job starts cold
     return call_s
 
@@ -66,7 +71,7 @@ def _first_job(race: Race, handle: CellHandle, call_s: float, others_calls: list
         raise CellError(
             "timeout",
             f"not started, as at {seconds_text(call_s)} a call the job would take at least "
-            f"{seconds_text(least_s, 2)}: raise --timeout, or use a smaller --size",
+            f"{seconds_text(least_s, 2)}: raise --timeout",
         )
     timing = _run_job(race, handle)
     others_calls.append(timing.calls)
@@ -87,17 +92,18 @@ def _run_job(race: Race, handle: CellHandle) -> JobTiming:
 
 
 def _check_last_call(race: Race, handle: CellHandle) -> None:
-    handle.ask(messages.SaveLastCall(path := race.references.new_path()))
-    try:
-        race.references.make_for_last_call((handle.environment, handle.planned), path)
-    except CellError as error:
-        handle.note(f"the job's last call could not be checked: {error.reason}")
+    if handle.check.level == "none":
         return
-    result = handle.ask(messages.CheckLastCall(path))
-    path.unlink()
-    if fault := policy.fault_at_last_call(result, handle.identity.dtype):
-        handle.check.rel_error = result.rel_error
-        raise CellError("wrong", fault)
+    entry, families = (handle.environment, handle.planned), [handle.planned.backend.family.name]
+    with closing(ReferenceHandle(entry, race.pool, race.config, families)) as reference:
+        handle.ask(messages.SaveLastCall(reference.folder))
+        try:
+            reference.evaluate()
+        except CellError as error:
+            handle.check.level = "partial"
+            handle.note(f"the job's last call could not be checked: {error.reason}")
+        else:
+            policy.check_last_call(CheckedCell(handle, reference), handle.check)
 
 
 def _is_worth_repeating(handle: CellHandle, jobs: _Jobs) -> bool:
@@ -126,7 +132,7 @@ def _cell(handle: CellHandle, jobs: _Jobs) -> Cell:
         )
     return replace(
         cell,
-        notes=handle.notes,
+        notes=handle.cell().notes,
         time_s=estimate.centre,
         time_ci_s=[estimate.low, estimate.high],
         samples=[[total] for total in totals],

@@ -30,6 +30,8 @@ class Options(TypedDict, total=False):
     env: Mapping[str, str]
     timeout: float
     max_memory: int | str
+    check: bool
+    tolerance: float | None
 
 
 _NAMES = {"backend": "backends", "variant": "variants", "op": "ops", "size": "sizes"}
@@ -64,8 +66,12 @@ def _read(name: str, value: Any) -> Any:
         return list(dict.fromkeys(parsing.whole_number(name, each) for each in _listed(value)))
     if name == "env":
         return {key: str(text) for key, text in value.items()}
+    if name == "tolerance" and value is None:
+        return None
     readers: dict[str, Callable[[str, str], Any]] = {
         "seed": parsing.whole_number,
+        "check": parsing.truth,
+        "tolerance": parsing.real_number,
         "timeout": parsing.real_number,
         "max_memory": parsing.byte_count,
     }

@@ -21,7 +21,7 @@ _EXHAUSTED = {"timeout": ("timed out", "--timeout"), "oom": ("ran out of memory"
 class PlannedCell:
     identity: Identity
     problem: Description
-    seed: int
+    selection: Selection
     value_variant: str | None = None  # the function alone, for derivative ÷ function
     refusal: tuple[Status, str] | None = None  # why it is not run at all
 
@@ -33,12 +33,22 @@ class PlannedCell:
     def operator(self) -> Operator:
         return OPERATORS[self.identity.op]
 
+    @property
+    def tolerance(self) -> float | None:
+        return self.selection.tolerance or self.problem.tolerance
+
+    @property
+    def is_rule(self) -> bool:
+        kinds = {each.name: each.kind for each in self.problem.implementations}
+        return kinds[self.identity.variant] == "rule"
+
     def cell(self, status: Status = "ok", reason: str | None = None) -> Cell:
         """Without any figure. A refusal overrides the status."""
-        kinds = {each.name: each.kind for each in self.problem.implementations}
-        mode = "rule" if kinds[self.identity.variant] == "rule" else self.backend.mode
+        mode = "rule" if self.is_rule else self.backend.mode
         family, choices = self.backend.family.name, list(self.problem.choices)
-        return Cell(self.identity, family, mode, choices, *(self.refusal or (status, reason)))
+        return Cell(
+            self.identity, family, mode, choices, *(self.refusal or (status, reason)), check="none"
+        )
 
 
 def check_names(selection: Selection) -> None:
@@ -145,7 +155,7 @@ def cells_of(problem: Description, selection: Selection) -> Iterator[PlannedCell
         if limit or not (found or selection.variants):
             identity = Identity(variant=problem.implementations[0].name, options={}, **common)
             reason = limit or _how_to_add(problem, backend, OPERATORS[op].called, at["device"])
-            yield PlannedCell(identity, problem, selection.seed, refusal=("unsupported", reason))
+            yield PlannedCell(identity, problem, selection, refusal=("unsupported", reason))
             continue
         for each in found:
             if each.name in selection.variants or not selection.variants:
@@ -157,7 +167,7 @@ def cells_of(problem: Description, selection: Selection) -> Iterator[PlannedCell
                 is_rule = each.kind == "rule"
                 for way in [{}] if is_rule else options.ways(backend, op, chosen, backends):
                     identity = Identity(variant=each.name, options=way, **common)
-                    yield PlannedCell(identity, problem, selection.seed, value)
+                    yield PlannedCell(identity, problem, selection, value)
 
 
 def _implementations(

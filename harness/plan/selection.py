@@ -27,11 +27,19 @@ class Selection:
     env: dict[str, str] = field(default_factory=dict)
     timeout: float = DEFAULT_TIMEOUT_S
     max_memory: int | None = None
+    check: bool = True
+    tolerance: float | None = None
 
     def __post_init__(self) -> None:
         if self.seed < 0:
             raise UsageError(f"--seed {self.seed}: give a whole number, 0 or more")
         if not 0 < self.timeout < math.inf:
             raise UsageError(f"--timeout {self.timeout:g}: give a number of seconds above 0")
+        if self.tolerance is not None and not 0 < self.tolerance < 1:
+            raise UsageError(
+                f"--tolerance {self.tolerance:g}: give a relative error below 1, such as 1e-4"
+            )
+        if self.tolerance and not self.check:
+            raise UsageError("--tolerance has no effect with --no-check: give only one of them")
         if any(count < 1 for count in self.threads):
             raise UsageError("--threads must be 1 or more")

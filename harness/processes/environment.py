@@ -42,6 +42,7 @@ class WorkerEnvironment:
         ours = STEADY_HEAP | dict.fromkeys(THREAD_LIMITS, str(threads))
         ours |= {name: str(scratch / name.lower()) for name in COMPILER_CACHES}
         ours |= {"JAX_ENABLE_COMPILATION_CACHE": "false", "JAX_PLATFORMS": device}
+        ours["PYTHONHASHSEED"] = "0"  # code that follows a set's order must agree between workers
         if device == "cuda":  # other workers need the GPU's memory too
             ours["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
         ours[PICKLE_FOLDER] = str(scratch.parent)

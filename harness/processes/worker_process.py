@@ -58,7 +58,7 @@ class WorkerProcess:
                 self._connection.send(request)
                 if handle is not None:
                     send_handle(self._connection, handle, self.pid)
-            reply = self._wait_for_reply(time.monotonic() + timeout_s)
+            reply = self._wait_for_reply(time.monotonic() + timeout_s, request.stage)
             self._check_memory()
             self._signal(signal.SIGSTOP)
         return request.read_reply(reply)
@@ -86,14 +86,16 @@ class WorkerProcess:
         if self._exit_status is None:  # or its id may be another process's by now
             signal_group(self.pid, number)
 
-    def _wait_for_reply(self, deadline: float) -> bytes:
+    def _wait_for_reply(self, deadline: float, stage: str) -> bytes:
         try:
             while not self._connection.poll(POLL_S):
                 if self.has_ended():  # a child of its own may hold the connection open
                     raise EOFError
                 if time.monotonic() > deadline:
-                    what = f"not done in {self._limits.timeout_s:g} s"
-                    raise self._stopped("timeout", what, "raise --timeout, or use a smaller --size")
+                    what = f"not done in {self._limits.timeout_s:g} s" + f", during {stage}" * bool(
+                        stage
+                    )
+                    raise self._stopped("timeout", what, "raise --timeout")
                 self._check_memory()
                 if self._log.stat().st_size > MAX_LOG_BYTES:
                     self._log.write_text("…\n")
@@ -112,13 +114,13 @@ class WorkerProcess:
             self.peak_resident = max(self.peak_resident, self._process.memory_info().rss)
         if self.peak_resident > self._limits.max_memory:
             what = f"its process passed {bytes_text(self._limits.max_memory)}"
-            raise self._stopped("oom", what, "raise --max-memory, or use a smaller --size")
+            raise self._stopped("oom", what, "raise --max-memory")
         if time.monotonic() < self._machine_checked + POLL_S:  # it takes a fifth of a turn
             return
         self._machine_checked = time.monotonic()
         if memory_limits.free_bytes() < self._limits.reserve:
             what = "the machine was running out of memory"
-            raise self._stopped("oom", what, "race fewer backends at once, or use a smaller --size")
+            raise self._stopped("oom", what, "race fewer backends at once")
 
     def _stopped(self, status: Status, what: str, remedy: str) -> CellError:
         """Ask where it is, then end it."""

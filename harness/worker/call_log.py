@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from gradmark.backends.adapter import Call
 from gradmark.results.record.details import Compilation
-from gradmark.worker.messages import JobTiming
+from gradmark.worker.replies import JobTiming
 
 MAX_TIMELINE_POINTS = 500
 MAX_VALUE_LENGTH = 30

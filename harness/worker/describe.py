@@ -6,7 +6,7 @@ from importlib import metadata
 
 from gradmark.problems.description import Description, describe
 from gradmark.problems.loading import load_problems
-from gradmark.worker.messages import Libraries
+from gradmark.worker.replies import Libraries
 
 LIBRARIES = "numpy scipy jax jaxlib torch autograd numba numba-cuda llvmlite memray".split()
 

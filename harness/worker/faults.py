@@ -17,6 +17,11 @@ from gradmark.worker import mistakes
 MAX_MESSAGE_LENGTH = 300
 # XLA's and torch's are not MemoryError.
 _OUT_OF_MEMORY = re.compile(r"RESOURCE_EXHAUSTED|[Oo]ut of memory|can't allocate memory|bad_alloc")
+_CAUSE = re.compile(r"\w(Error|Exception): |\berror: ")
+_BOILERPLATE = re.compile(
+    r"^(See|For simplicity|For more|Set TORCH|Hint|During:|File \"|Traceback|from user code)"
+    r"|https?://|^[\W_]*$|TORCH_LOGS|JAX_TRACEBACK"
+)
 
 
 def diagnose(error: BaseException, adapter: Adapter | None = None) -> CellError:
@@ -27,7 +32,7 @@ def diagnose(error: BaseException, adapter: Adapter | None = None) -> CellError:
     if isinstance(error, UnsupportedError):
         return CellError("unsupported", f"{error}{_where(error)}")
     if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
-        return CellError("oom", f"{explain(error)}: try a smaller --size or --param")
+        return CellError("oom", f"{explain(error)}: free some memory")
     if adapter and isinstance(error, Exception) and (limit := adapter.cannot(error)):
         return CellError("unsupported", f"{_summary(error)}{_where(error)}. {limit}")
     traced = adapter is not None and adapter.settings.backend.mode != "rule"
@@ -46,10 +51,16 @@ def explain(error: BaseException, otherwise_at: Sequence[Frame] = (), traced: bo
 def _summary(error: BaseException, max_lines: int = 2) -> str:
     message = error.msg if isinstance(error, SyntaxError) else str(error)
     lines = [line.strip() for line in message.splitlines() if line.strip()]
-    gist = " ".join(lines[:max_lines])
-    if len(gist) > MAX_MESSAGE_LENGTH:
-        gist = gist[:MAX_MESSAGE_LENGTH] + "…"
+    # A wrapper's message, or a dump, ends with what went wrong.
+    rest = [line for line in lines[max_lines:] if not _BOILERPLATE.search(line)]
+    causes = [line for line in rest if _CAUSE.search(line)] or rest * (max_lines > 1)
+    gist = " … ".join(map(_shortened, [" ".join(lines[:max_lines]), *causes[-1:]]))
     return f"{type(error).__name__}{': ' if gist else ''}{gist}"
+
+
+def _shortened(text: str) -> str:
+    half = MAX_MESSAGE_LENGTH // 2
+    return text if len(text) <= MAX_MESSAGE_LENGTH else f"{text[:half]}…{text[-half:]}"
 
 
 def _where(error: BaseException) -> str:

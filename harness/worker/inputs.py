@@ -20,7 +20,7 @@ SLOW_S = 3.0
 
 @dataclass(frozen=True)
 class InputSet:
-    point: InputValues  # in float64
+    point: InputValues  # in the dtypes that its arrays were made with
     notes: list[str]
     slow: bool
 
@@ -46,10 +46,10 @@ class InputSet:
             pickle_files.save(path, made)
         return made
 
-    def reseeded(self, problem: Problem, params: dict[str, Any], seed: int) -> InputValues | None:
-        """None where the timed point is to be nudged instead."""
+    @staticmethod
+    def reseeded(problem: Problem, params: dict[str, Any], seed: int) -> InputValues | None:
         try:
-            return None if self.slow else _point(problem, params, seed)
+            return _point(problem, params, seed)
         except Exception:  # noqa: BLE001 - nobody asked for this seed
             return None
 
@@ -83,4 +83,4 @@ def least_cost(problem: Problem, point: InputValues) -> dict[str, float] | None:
 
 def _point(problem: Problem, params: dict[str, Any], seed: int) -> InputValues:
     seed_globals(seed)
-    return InputValues.make(problem, params, seed, "float64")
+    return InputValues.make(problem, params, seed, None)

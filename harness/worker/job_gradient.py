@@ -1,7 +1,7 @@
 """The `value_and_grad` that a workload is handed. Only the call itself is on the clock."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -39,9 +39,10 @@ class JobGradient:
     def fresh_inputs(self) -> Inputs:
         """For a job to begin with: on the backend, and its own to write into."""
         own = self.point.cast(self.adapter.settings.dtype).inputs
-        self._inputs = trees.map_leaves(self._placed, own)
-        self.adapter.wait(self._inputs)
-        return self._inputs
+        placed: Inputs = trees.map_leaves(self._placed, own)
+        self.adapter.wait(placed)
+        self._inputs = placed
+        return placed
 
     def checked(self, **given: Any) -> tuple[Any, Any]:
         """Inputs that are not given stay the problem's."""
@@ -61,7 +62,8 @@ class JobGradient:
         self.adapter.wait(given)
         self.call_log.pause()
         inputs = self._inputs | {name: self._like_input(name, tree) for name, tree in given.items()}
-        form = dict(spec for name in self._names for spec in _argument_specs(name, inputs[name]))
+        named = (pair for name in self._names for pair in trees.with_paths(name, inputs[name]))
+        form = {path: ArgumentSpec.of(leaf) for path, leaf in named}
         operation = self._operation(form, inputs)
         arguments = operation.signature.take(inputs)
         result = self.call_log.time(operation.bind(arguments), form)
@@ -69,7 +71,7 @@ class JobGradient:
             self._last = operation, {name: inputs[name] for name in given}
             if fault := fault_in_job_call(operation.read(result), arguments.variables):
                 where = f"at call {self.call_log.calls:,} of the job"
-                raise CellError("wrong", f"{where}, the gradient {fault}: mend the derivative")
+                raise CellError("wrong", f"{where}, the gradient {fault}")
         value, arrays = self._on_backend(operation, result, arguments.variables)
         wrt = replace(self.point, inputs=inputs).wrt_tree
         gradient = trees.map_leaves(lambda leaf: next(arrays) if _is_float(leaf) else None, wrt)
@@ -86,7 +88,8 @@ class JobGradient:
         ):
             return self._placed(np.array(self.adapter.get(result[0]))), iter(own)
         outcome = operation.read(result)
-        return self._placed(outcome.value), map(self._placed, outcome.derivative or [])
+        copies = map(np.copy, outcome.derivative or [])  # a rule may hand out its buffer again
+        return self._placed(np.array(outcome.value)), map(self._placed, copies)
 
     def _placed(self, leaf: Any) -> Any:
         if not is_array(leaf):
@@ -135,13 +138,3 @@ class JobGradient:
 
 def _is_float(leaf: Any) -> bool:
     return any(kind in str(getattr(leaf, "dtype", "")) for kind in ("float", "complex"))
-
-
-def _argument_specs(path: str, tree: trees.Tree) -> Iterator[tuple[str, ArgumentSpec]]:
-    if isinstance(tree, dict | list | tuple):
-        for key, child in tree.items() if isinstance(tree, dict) else enumerate(tree):
-            yield from _argument_specs(f"{path}[{key!r}]", child)
-    elif len(leaves := trees.leaves(tree)) == 1 and leaves[0] is tree:
-        yield path, ArgumentSpec.of(tree)
-    else:
-        yield from _argument_specs(path, leaves)

@@ -1,15 +1,26 @@
-"""What a worker can be asked, and its replies. The driver imports this, so it needs no NumPy."""
+"""What a worker can be asked. The driver imports this, so it needs no NumPy."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from gradmark.backends.settings import Settings
-from gradmark.checking.policy import CheckResult
+from gradmark.checking.policy import Call, Suspects, Verdict
 from gradmark.problems.description import Description
 from gradmark.protocol import Request
 from gradmark.results.record.cell import Identity
-from gradmark.results.record.details import Artifact, Compilation, ProfileRow
+from gradmark.worker.replies import (
+    Evaluation,
+    FirstCall,
+    InputFacts,
+    JobOutputs,
+    JobTiming,
+    Libraries,
+    PeakMemory,
+    Profile,
+    Sample,
+)
 
 if TYPE_CHECKING:
     from gradmark.worker.server import Worker
@@ -17,78 +28,9 @@ if TYPE_CHECKING:
 Timed = Literal["cell", "function"]  # the cell's own call, or its function alone for "÷ func"
 
 
-# Replies
-
-
-@dataclass(frozen=True)
-class Libraries:
-    interpreter: str
-    versions: dict[str, str]
-    blas: str | None
-
-
-@dataclass(frozen=True)
-class ReferenceFacts:
-    digest: str
-    notes: list[str]
-    cost: dict[str, float] | None  # the least flops and bytes, if the problem states them
-
-
-@dataclass(frozen=True)
-class FirstCall:
-    seconds: float
-    import_s: float  # not part of `seconds`
-    compiles: int
-    time_share: float  # of the whole derivative's time, which the first call took
-    passes_share: float  # of the whole derivative's passes, which each later call makes
-    why_estimated: str | None  # if that is not all of them
-    notes: list[str]
-
-    @property
-    def later_time_share(self) -> float:
-        return 1.0 if self.passes_share == 1 else self.time_share
-
-
-@dataclass(frozen=True)
-class Sample:
-    """One turn of one callable. Times and faults are for one call."""
-
-    seconds: float  # in the quickest batch
-    mean: float
-    cpu_share: float  # CPU time ÷ wall time
-    page_faults: float
-
-
-@dataclass(frozen=True)
-class PeakMemory:
-    size: int | None = None  # in bytes; None if the interpreter has no means to tell
-    method: str | None = None
-    notes: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Profile:
-    rows: list[ProfileRow]
-    trace: Artifact
-
-
-@dataclass(frozen=True)
-class JobTiming:
-    seconds: float
-    compile_s: float
-    calls: int
-    compiles: int
-    own_compiles: int  # made by the job's own eager operations, outside its calls
-    compilations: list[Compilation]
-    timeline: list[list[float]]
-    notes: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class JobOutputs:
-    numbers: dict[str, int | float]
-    arrays: dict[str, Artifact]
-    notes: list[str]
+def point_path(folder: Path, number: int) -> Path:
+    """Where a reference leaves a set of inputs. The timed ones are number 0."""
+    return folder / f"point-{number}"
 
 
 # To any worker
@@ -99,6 +41,7 @@ class StartFramework(Request[float]):
     """Import it and pay its one-off costs. The reply is the seconds that took."""
 
     settings: Settings
+    stage = "starting its framework"
 
     def answer(self, worker: "Worker") -> float:
         return worker.start_framework(self.settings)
@@ -121,44 +64,77 @@ class ListLibraries(Request[Libraries]):
 
 
 @dataclass(frozen=True)
-class ReferenceSpec:
-    source: str
-    identity: Identity
-    using: str | None  # the framework that the problem's definition is written for
-    budget_s: float
-    path: Path  # where the check points go
-
-
-@dataclass(frozen=True)
-class MakeReference(Request[ReferenceFacts | str]):
-    """A text in reply says that the result would be too large to hold."""
-
-    spec: ReferenceSpec
-    seed: int
-    for_estimates: bool  # a cell may compute only some of the entries
-    max_result_bytes: int
-    inputs_path: Path
-
-    def answer(self, worker: "Worker") -> ReferenceFacts | str:
-        return worker.make_reference(self)
-
-
-@dataclass(frozen=True)
-class MakeLastCallReference(Request[None]):
-    """Replace the inputs that `SaveLastCall` left at the path by their check points."""
-
-    spec: ReferenceSpec
-
-    def answer(self, worker: "Worker") -> None:
-        worker.make_last_call_reference(self.spec)
-
-
-@dataclass(frozen=True)
 class MeasureRates(Request[dict[str, float]]):
     working_bytes: float
 
     def answer(self, worker: "Worker") -> dict[str, float]:
         return worker.measure_rates(self.working_bytes)
+
+
+# To the worker of a reference
+
+
+@dataclass(frozen=True)
+class ReferenceSpec:
+    source: str
+    identity: Identity
+    using: str | None  # the framework that the problem's definition is written for
+    seed: int
+    budget_s: float  # for one verdict; past it, fewer differences are taken
+    folder: Path  # for its points and the cells' results
+    families: Sequence[str]  # the race's frameworks, which may run what NumPy cannot
+
+
+@dataclass(frozen=True)
+class OpenReference(Request[None]):
+    spec: ReferenceSpec
+    stage = "loading the problem"
+
+    def answer(self, worker: "Worker") -> None:
+        with worker.verified_imports(audit=True):
+            worker.open_reference(self.spec)
+
+
+@dataclass(frozen=True)
+class MakeInputs(Request[InputFacts]):
+    kept_path: Path  # for inputs that are made once a run
+    stage = "making the inputs"
+
+    def answer(self, worker: "Worker") -> InputFacts:
+        with worker.verified_imports(audit=True):
+            return worker.reference.make_inputs(self.kept_path)
+
+
+@dataclass(frozen=True)
+class Evaluate(Request[Evaluation]):
+    max_result_bytes: int
+    to_check: bool  # otherwise only the value's shape is wanted
+    stage = "evaluating the problem's own function"
+
+    def answer(self, worker: "Worker") -> Evaluation:
+        with worker.verified_imports(audit=True):
+            return worker.reference.evaluate(self.max_result_bytes, self.to_check)
+
+
+@dataclass(frozen=True)
+class MakePoint(Request[bool]):
+    number: int
+    stage = "making other inputs"
+
+    def answer(self, worker: "Worker") -> bool:
+        return worker.reference.make_point(self.number)
+
+
+@dataclass(frozen=True)
+class Judge(Request[Verdict]):
+    point: int
+    result: Path
+    dtype: str
+    tolerance: float | None
+    stage = "taking finite differences"
+
+    def answer(self, worker: "Worker") -> Verdict:
+        return worker.reference.judge(self.point, self.result, self.dtype, self.tolerance)
 
 
 # To the worker of a cell that is one call
@@ -168,7 +144,8 @@ class MeasureRates(Request[dict[str, float]]):
 class OpenCall(Request[None]):
     source: str
     identity: Identity
-    reference_path: Path
+    folder: Path  # the reference's
+    stage = "loading the problem"
 
     def answer(self, worker: "Worker") -> None:
         worker.open_call(self)
@@ -177,28 +154,45 @@ class OpenCall(Request[None]):
 @dataclass(frozen=True)
 class MakeFirstCall(Request[FirstCall]):
     max_call_s: float  # if all the passes take longer, later calls make only some of them
+    stage = "its first call"
 
     def answer(self, worker: "Worker") -> FirstCall:
         with worker.verified_imports():
             return worker.call.make_first_call(self.max_call_s)
 
 
-class Check(Request[CheckResult]):
-    def answer(self, worker: "Worker") -> CheckResult:
-        return worker.call.check()
+@dataclass(frozen=True)
+class CallAt(Request[Call]):
+    timed: Timed
+    point: int
+    judged: frozenset[str]  # the digests of results that need not be saved
+    stage = "its check"
+
+    def answer(self, worker: "Worker") -> Call:
+        return worker.examiner(self.timed).call_at(self.point, self.judged)
 
 
-class CheckAgain(Request[CheckResult]):
-    def answer(self, worker: "Worker") -> CheckResult:
-        return worker.call.check_again()
+class TestForMemory(Request[bool]):
+    stage = "its check"
+
+    def answer(self, worker: "Worker") -> bool:
+        return worker.examiner("cell").remembers()
 
 
 @dataclass(frozen=True)
-class AddFunction(Request[CheckResult]):
+class FindSuspects(Request[Suspects]):
+    not_finite: bool
+
+    def answer(self, worker: "Worker") -> Suspects:
+        return worker.examiner("cell").suspects(self.not_finite)
+
+
+@dataclass(frozen=True)
+class AddFunction(Request[None]):
     variant: str
 
-    def answer(self, worker: "Worker") -> CheckResult:
-        return worker.call.add_function(self.variant)
+    def answer(self, worker: "Worker") -> None:
+        worker.call.add_function(self.variant)
 
 
 @dataclass(frozen=True)
@@ -207,6 +201,7 @@ class WarmUp(Request[float]):
 
     timed: Timed
     seconds: float
+    stage = "its warm-up"
 
     def answer(self, worker: "Worker") -> float:
         return worker.call.warm_up(self.timed, self.seconds)
@@ -217,6 +212,7 @@ class TakeSample(Request[Sample]):
     timed: Timed
     call_s: float
     turn_s: float
+    stage = "the timing"
 
     def answer(self, worker: "Worker") -> Sample:
         return worker.call.take_sample(self.timed, self.call_s, self.turn_s)
@@ -225,12 +221,15 @@ class TakeSample(Request[Sample]):
 @dataclass(frozen=True)
 class MeasureMemory(Request[PeakMemory]):
     calls: int
+    stage = "measuring its memory"
 
     def answer(self, worker: "Worker") -> PeakMemory:
         return worker.call.measure_memory(self.calls)
 
 
 class TakeProfile(Request[Profile]):
+    stage = "profiling"
+
     def answer(self, worker: "Worker") -> Profile:
         return worker.call.take_profile()
 
@@ -243,40 +242,40 @@ class OpenWorkload(Request[None]):
     source: str
     identity: Identity
     inputs_path: Path
+    stage = "loading the problem"
 
     def answer(self, worker: "Worker") -> None:
         worker.open_workload(self)
 
 
 class RunJob(Request[JobTiming]):
+    stage = "the job"
+
     def answer(self, worker: "Worker") -> JobTiming:
         return worker.workload.run_job()
 
 
 class GetJobOutputs(Request[JobOutputs]):
+    stage = "scoring the job"
+
     def answer(self, worker: "Worker") -> JobOutputs:
         return worker.workload.outputs()
 
 
 @dataclass(frozen=True)
 class SaveLastCall(Request[None]):
-    path: Path
+    """Its inputs become the timed point of the reference whose folder this is."""
+
+    folder: Path
 
     def answer(self, worker: "Worker") -> None:
-        worker.workload.save_last_call(self.path)
-
-
-@dataclass(frozen=True)
-class CheckLastCall(Request[CheckResult]):
-    path: Path
-
-    def answer(self, worker: "Worker") -> CheckResult:
-        return worker.workload.check_last_call(self.path)
+        worker.workload.save_last_call(self.folder)
 
 
 @dataclass(frozen=True)
 class MeasureJobMemory(Request[PeakMemory]):
     max_seconds: float  # the meter is slow, so a longer job is stopped early
+    stage = "measuring its memory"
 
     def answer(self, worker: "Worker") -> PeakMemory:
         return worker.workload.measure_memory(self.max_seconds)

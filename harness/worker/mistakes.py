@@ -5,8 +5,10 @@ import re
 _NUMPY = (
     "NumPy cannot follow a traced array: call xp's function, or the framework's, in place of np's"
 )
-_BRANCH = (
-    "an `if` or `while` on a traced value cannot be compiled or batched: use xp.where(test, a, b)"
+_BRANCH = "an `if` on a traced value cannot be compiled or batched: use xp.where(test, a, b)"
+_LOOP = (
+    "a `while` on a traced value cannot be compiled or batched: use "
+    "xp.while_loop(cond, body, init, max_steps)"
 )
 _ASSIGNMENT = (
     "an array cannot be assigned into here: build a new one with xp.where, xp.scatter_add "
@@ -37,6 +39,10 @@ _SYMPTOMS = [
         'a torch.nn.Module reaches only code with using="torch"; other code gets its parameters',
     ),
     (
+        r"(Float|Double)\b.*\b(Double|Float)|float != double|double != float",
+        "it mixes float32 with float64: use the --dtype that it was written for",
+    ),
+    (
         r"ModuleNotFoundError",
         "install it into this environment, or put it beside the problem's file",
     ),
@@ -49,5 +55,5 @@ def remedy(error: BaseException, where: str, traced: bool = False) -> str | None
     symptom = f"{type(error).__name__}: {error}"
     for pattern, advice in _SYMPTOMS:
         if re.search(pattern, symptom):
-            return advice
+            return _LOOP if advice is _BRANCH and re.search(r": while\b", where) else advice
     return _NUMPY if traced and re.search(r"\b(np|numpy|math|scipy)\.\w", where) else None

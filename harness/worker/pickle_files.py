@@ -1,22 +1,39 @@
-"""What one worker leaves for another: only ever in this run's private folder."""
+"""What one worker leaves for another: only ever in this run's private folder.
 
+Arrays lie after the pickle, and are mapped instead of read, so that loading copies nothing.
+"""
+
+import mmap
 import os
 import pickle
 from pathlib import Path
 from typing import Any
 
+ALIGNMENT = 64
+
 
 def save(path: Path, contents: Any) -> None:
     try:
-        from cloudpickle import dump  # a static input may be a lambda
+        from cloudpickle import dumps  # a static input may be a lambda
     except ImportError:  # another interpreter need not have it
-        from pickle import dump
+        from pickle import dumps
+    buffers: list[pickle.PickleBuffer] = []
+    pickled = dumps(contents, protocol=5, buffer_callback=buffers.append)
     draft = Path(f"{path}.{os.getpid()}")
     with draft.open("wb") as file:
-        dump(contents, file, protocol=5)
+        pickle.dump((pickled, [buffer.raw().nbytes for buffer in buffers]), file)
+        for buffer in buffers:
+            file.write(bytes(-file.tell() % ALIGNMENT))
+            file.write(buffer.raw())
     draft.replace(path)
 
 
 def load(path: Path) -> Any:
     with path.open("rb") as file:
-        return pickle.load(file)
+        (pickled, sizes), end = pickle.load(file), file.tell()
+        mapped = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+    buffers = []
+    for size in sizes:
+        start = end + -end % ALIGNMENT
+        buffers.append(mapped[start : (end := start + size)])
+    return pickle.loads(pickled, buffers=buffers)

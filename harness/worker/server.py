@@ -9,12 +9,14 @@ from gradmark.errors import UsageError
 from gradmark.problems.description import Description
 from gradmark.protocol import encode_error, encode_result
 from gradmark.source_tree import SourceTree
-from gradmark.worker import describe, faults, messages, reference
+from gradmark.worker import describe, faults, messages
 from gradmark.worker.call_session import CallSession
+from gradmark.worker.examiner import Examiner
 from gradmark.worker.forking import Forked, Forking
 from gradmark.worker.framework import Framework
 from gradmark.worker.imports import OwnImports
 from gradmark.worker.meters import roofline
+from gradmark.worker.reference_session import ReferenceSession
 from gradmark.worker.workload_session import WorkloadSession
 
 
@@ -44,7 +46,7 @@ class Worker:
         self.forking = Forking(connection)
         self.framework: Framework | None = None
         self._imports: OwnImports | None = None
-        self._session: CallSession | WorkloadSession | None = None
+        self._session: CallSession | WorkloadSession | ReferenceSession | None = None
 
     def use_source_tree(self, tree: SourceTree) -> None:
         self._imports = OwnImports(tree)
@@ -63,11 +65,8 @@ class Worker:
 
     list_libraries = staticmethod(describe.libraries)
 
-    def make_reference(self, request: messages.MakeReference) -> messages.ReferenceFacts | str:
-        with self.verified_imports(audit=True):
-            return reference.make(request)
-
-    make_last_call_reference = staticmethod(reference.make_for_last_call)
+    def open_reference(self, spec: messages.ReferenceSpec) -> None:
+        self._session = ReferenceSession(spec)
 
     def measure_rates(self, working_bytes: float) -> dict[str, float]:
         assert self.framework
@@ -80,6 +79,15 @@ class Worker:
     def open_workload(self, request: messages.OpenWorkload) -> None:
         assert self.framework
         self._session = WorkloadSession(self.framework, request)
+
+    def examiner(self, timed: messages.Timed) -> Examiner:
+        assert isinstance(self._session, CallSession | WorkloadSession)
+        return self._session.examiners[timed]
+
+    @property
+    def reference(self) -> ReferenceSession:
+        assert isinstance(self._session, ReferenceSession)
+        return self._session
 
     @property
     def call(self) -> CallSession:

@@ -13,8 +13,6 @@ import numpy as np
 from gradmark.backends.adapter import Call
 from gradmark.backends.operators.arguments import wanted_inputs
 from gradmark.backends.operators.bound_call import BoundCall
-from gradmark.checking import call_check
-from gradmark.checking.policy import CheckResult
 from gradmark.errors import CellError
 from gradmark.problems.definition import Function, Implementation
 from gradmark.problems.errors import ProblemError
@@ -23,11 +21,13 @@ from gradmark.problems.inputs.values import NumpyArray
 from gradmark.problems.loading import load_problems, seed_globals
 from gradmark.results.record.details import Artifact
 from gradmark.worker import pickle_files
+from gradmark.worker.examiner import Examiner
 from gradmark.worker.framework import Framework, freeze_heap
 from gradmark.worker.inputs import for_calls
 from gradmark.worker.job_gradient import JobGradient
-from gradmark.worker.messages import JobOutputs, JobTiming, OpenWorkload, PeakMemory
+from gradmark.worker.messages import OpenWorkload, Timed, point_path
 from gradmark.worker.meters import memory
+from gradmark.worker.replies import JobOutputs, JobTiming, PeakMemory
 
 MAX_ARRAY_BYTES = 32 << 20
 
@@ -45,10 +45,12 @@ class WorkloadSession:
             lambda: load_problems(request.source)
         )
         self._problem = problems[it.problem]
+        adapter.adopt_constants()
         point = pickle_files.load(request.inputs_path).point.cast(it.dtype)
         implementation = self._problem.implementation(it.variant)
         self._gradient = JobGradient(adapter, implementation, point, it.options)
         self._returned: Any = None
+        self.examiners: dict[Timed, Examiner] = {}
 
     def run_job(self) -> JobTiming:
         """In a process that has compiled nothing of the problem's."""
@@ -91,14 +93,12 @@ class WorkloadSession:
                 outputs.notes.append(note)
         return outputs
 
-    def save_last_call(self, path: Path) -> None:
-        """Its inputs, for a reference: a job may have moved far from those that were checked."""
-        _, point = self._gradient.last_call()
-        pickle_files.save(path, for_calls(self._problem, point, self._adapter.settings.dtype))
-
-    def check_last_call(self, path: Path) -> CheckResult:
-        check_points, (operation, _) = pickle_files.load(path), self._gradient.last_call()
-        return call_check.check(BoundCall(operation, check_points[0].point), check_points)
+    def save_last_call(self, folder: Path) -> None:
+        """For a check: a job may have moved far from the inputs that were checked."""
+        operation, point = self._gradient.last_call()
+        point = for_calls(self._problem, point, self._adapter.settings.dtype)
+        pickle_files.save(point_path(folder, 0), point)
+        self.examiners["cell"] = Examiner(BoundCall(operation, point), folder)
 
     def measure_memory(self, max_seconds: float) -> PeakMemory:
         """By running the job again."""

@@ -35,6 +35,19 @@ def leaves_like(model: Tree, tree: Tree) -> list[Any]:
     return [tree]
 
 
+def with_paths(path: str, tree: Tree) -> Iterator[tuple[str, Any]]:
+    """Each leaf, with the Python expression that reaches it from `path`."""
+    if isinstance(tree, dict | list | tuple):
+        for key, child in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            yield from with_paths(f"{path}[{key!r}]", child)
+    elif _pytree_node(tree):
+        tools = sys.modules["jax"].tree_util
+        for keys, child in tools.tree_flatten_with_path(tree, lambda each: each is not tree)[0]:
+            yield from with_paths(path + tools.keystr(keys), child)
+    else:
+        yield path, tree
+
+
 def builder(model: Tree) -> Builder:
     """A function that nests a stream of leaves like `model`; quick enough for a timed call."""
     if isinstance(model, dict):

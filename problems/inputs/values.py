@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from gradmark.problems.definition import Inputs, Problem
 from gradmark.problems.errors import ProblemError, WrtError
 from gradmark.problems.inputs import trees
-from gradmark.problems.inputs.to_numpy import Network, is_network, is_tracked, take_apart, to_numpy
+from gradmark.problems.inputs.networks import Network, is_network, take_apart
+from gradmark.problems.inputs.to_numpy import is_tracked, to_numpy
 from gradmark.problems.operators import Operator
 
 NumpyArray = NDArray[Any]
@@ -42,7 +43,10 @@ class InputValues:
     output_shape: tuple[int, ...] = ()
 
     @classmethod
-    def make(cls, problem: Problem, params: Mapping[str, Any], seed: int, dtype: str) -> Self:
+    def make(
+        cls, problem: Problem, params: Mapping[str, Any], seed: int, dtype: str | None
+    ) -> Self:
+        """Without a dtype, the arrays stay as they were made."""
         inputs = problem.inputs(np.random.default_rng(seed), **params)
         if not isinstance(inputs, dict):
             raise ProblemError(
@@ -68,15 +72,20 @@ class InputValues:
                     f"wrt names {name!r}, which holds no floating-point number to "
                     f"differentiate for: make it a float array, or name another input"
                 )
-        point = cls(inputs, problem.wrt, networks, frozenset(tracked)).cast(dtype)
+        point = cls(inputs, problem.wrt, networks, frozenset(tracked))
         if not any(array.size for array in point.variables):
             raise WrtError("wrt names only empty arrays: give them at least one number")
-        return point
+        return point.cast(dtype) if dtype else point
 
     @property
     def variables(self) -> list[NumpyArray]:
         """The float arrays under `wrt`: what a gradient has one array for."""
         return [leaf for leaf in trees.leaves(self.wrt_trees) if is_float(leaf)]
+
+    @property
+    def variable_names(self) -> list[str]:
+        named = (pair for name in self.wrt for pair in trees.with_paths(name, self.inputs[name]))
+        return [path for path, leaf in named if is_float(leaf)]
 
     @property
     def wrt_trees(self) -> tuple[trees.Tree, ...]:
@@ -124,6 +133,15 @@ class InputValues:
 
         return replace(self, inputs=trees.map_leaves(copy, self.inputs))
 
+    def widened(self) -> Self:
+        """In float64, with contiguous variables of its own. It may share its other arrays."""
+
+        def widen(leaf: Any) -> Any:
+            return np.asarray(leaf, dtype_for(leaf, "float64")) if is_float(leaf) else leaf
+
+        own = [np.array(x, dtype_for(x, "float64"), order="C") for x in self.variables]
+        return replace(self, inputs=trees.map_leaves(widen, self.with_variables(own).inputs))
+
     def without(self, names: Container[str]) -> Self:
         return replace(self, inputs={k: v for k, v in self.inputs.items() if k not in names})
 
@@ -138,14 +156,14 @@ class InputValues:
         fresh = {name: trees.map_leaves(np.copy, self.inputs[name]) for name in names}
         return replace(self, inputs=self.inputs | fresh)
 
-    def digest(self) -> str:
+    def digest(self, arrays_only: bool = False) -> str:
         """Names the values, so that two runs can tell whether they saw the same inputs."""
         digest = hashlib.sha256()
         for leaf in trees.leaves(self.inputs):
             if is_array(leaf):
                 digest.update(f"{leaf.dtype}{leaf.shape}".encode())
                 digest.update(np.ascontiguousarray(leaf).data)
-            elif isinstance(leaf, str | int | float):
+            elif isinstance(leaf, str | int | float) and not arrays_only:
                 digest.update(repr(leaf).encode())
         return digest.hexdigest()[:16]
 

@@ -11,7 +11,7 @@ from gradmark.reports.plots.canvas import Formatter, Line
 from gradmark.reports.plots.plot import Plot
 from gradmark.reports.plots.workloads import workload_plots
 from gradmark.reports.text import rows, units
-from gradmark.reports.text.labels import cell_name, estimate_mark
+from gradmark.reports.text.labels import cell_name, check_mark, estimate_mark
 from gradmark.results.record.cell import MEASURED, Cell
 from gradmark.results.statistics import ranking
 
@@ -24,7 +24,10 @@ def group_plots(group: Sequence[Cell], name: str) -> list[Plot]:
     cells = [cell for cell in ordered if cell.status in MEASURED and cell.time_s][:MAX_ROWS]
     if not cells:
         return []
-    labels = [estimate_mark(cell) + cell_name(cell, group) for cell in cells]
+    labels = [
+        estimate_mark(cell) + cell_name(cell, group) + (mark and f" ({mark})")
+        for cell, mark in zip(cells, map(check_mark, cells), strict=True)
+    ]
     what = "The whole job's time" if cells[0].is_workload else "Time a call"
     caption = f"{what}, with its 95% interval. The pale band holds 90% of the samples."
     plots = [Plot(f"{name}-time", caption, partial(_times, cells, labels))]

@@ -11,6 +11,7 @@ from matplotlib.patches import Rectangle
 from gradmark.reports.plots import canvas
 from gradmark.reports.plots.plot import Plot
 from gradmark.reports.text import units
+from gradmark.reports.text.labels import check_mark
 from gradmark.results.record.cell import MEASURED, Cell
 from gradmark.results.statistics.ranking import rank
 
@@ -46,13 +47,15 @@ def squares(group: Sequence[Cell]) -> dict[str, Square]:
         failures = list({cell.status: cell for cell in reversed(failures)}.values())
         passed = sorted((c for c in cells if c.status in MEASURED), key=lambda c: c.time_s or 0)
         if best := next((each for each in places if each.cell.identity.backend == backend), None):
-            text = units.short_times(best.slowdown)
+            text = units.short_times(best.slowdown) + "*" * (best.cell.check == "partial")
             found[backend] = Square(text, best.cell, best.slowdown, best.rank == 1, failures)
+        elif passed and passed[0].is_unchecked:
+            found[backend] = Square("unchecked", passed[0], failures=failures)
         elif passed and places and passed[0].time_s:
             text = "~" + units.short_times(passed[0].time_s / places[0].seconds)
             found[backend] = Square(text, passed[0], failures=failures)
         else:
-            text = passed[0].status if passed else ""
+            text = check_mark(passed[0]) or passed[0].status if passed else ""
             found[backend] = Square(text, (passed or cells)[0], failures=failures)
     return found
 
@@ -69,7 +72,10 @@ def colours(slowdown: float) -> tuple[str, str]:
 
 def heat_plot(rows: Sequence[HeatRow], backends: Sequence[str]) -> Plot:
     """As a picture. On the page it is a table, so that its squares can be links."""
-    caption = "Time ÷ the fastest of each row, coloured on a log scale. ~ marks an estimate."
+    caption = (
+        "Time ÷ the fastest of each row, coloured on a log scale. "
+        "~ marks an estimate, and * a partial check."
+    )
     return Plot("heat-map", caption, partial(_heat_map, rows[:MAX_ROWS], backends))
 
 

@@ -19,6 +19,11 @@ def cells_junit(cells: Sequence[Cell]) -> str:
         if cell.status in (*MEASURED, *SKIPPED):
             outcome = "" if cell.status == "ok" else "skipped"
         case = _case(cell.identity, outcome, cell.status, cell.reason)
+        if cell.status == "ok" and cell.check in ("partial", "none"):
+            tag, doubts = "skipped" if cell.is_unchecked else "system-out", "; ".join(cell.notes)
+            element = ElementTree.SubElement(case, tag)
+            element.text = _legal(f"check: {cell.check}: {doubts}")
+            element.attrib |= {"message": element.text} if cell.is_unchecked else {}
         if cell.status == "ok" and cell.time_s:
             case.set("time", f"{cell.time_s:.9f}")
         cases.append(case)

@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gradmark.results.record.cell import Cell, Identity
+from gradmark.results.record.cell import MEASURED, Cell, Identity
 
 MAX_NAMED = 2  # more cells than this are counted instead
 
@@ -23,6 +23,12 @@ def assignments_text(values: Mapping[str, Any]) -> str:
 
 def estimate_mark(cell: Cell) -> str:
     return "~" * (cell.status == "estimated")
+
+
+def check_mark(cell: Cell) -> str:
+    """Nothing for a cell that was checked in full, or that failed."""
+    marks: dict[str | None, str] = {"partial": "partial", "none": "unchecked"}
+    return marks.get(cell.check, "") * (cell.status in MEASURED)
 
 
 def variant_text(cell: Cell, group: Sequence[Cell]) -> str:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gradmark.reports.text import profiles, units, workloads
-from gradmark.reports.text.labels import cell_name, estimate_mark, variant_text
+from gradmark.reports.text.labels import cell_name, check_mark, estimate_mark, variant_text
 from gradmark.reports.text.tables import Table
+from gradmark.results.record import notes
 from gradmark.results.record.cell import MEASURED, SKIPPED, Cell
 from gradmark.results.statistics.ranking import Place, rank
 from gradmark.results.statistics.workloads import running_seconds
@@ -57,7 +58,8 @@ def lay_out(group: Sequence[Cell], timed: bool = True) -> Layout:
     places = rank(group)
     ranked = {id(place.cell) for place in places}
     rest = sorted((cell for cell in group if id(cell) not in ranked), key=_unranked_order)
-    fastest = places[0].seconds if places else None
+    unchecked = (cell.time_s for cell in group if cell.status == "ok" and cell.time_s)
+    fastest = places[0].seconds if places else min(unchecked, default=None)
     headings, rows = _headings(group, timed), []
     for cell, place in [*((each.cell, each) for each in places), *((each, None) for each in rest)]:
         texts = {"#": _rank_text(place), "<backend": cell.identity.backend}
@@ -72,7 +74,7 @@ def _headings(group: Sequence[Cell], timed: bool) -> list[str]:
     if not timed:
         return CHECKED
     if group[0].is_workload:
-        return WORKLOAD
+        return [*WORKLOAD, *["check"] * any(map(check_mark, group))]
     at = TIMED.index("memory")
     return [*TIMED[:at], *["roof"] * any(cell.roofline_share for cell in group), *TIMED[at:]]
 
@@ -93,7 +95,8 @@ def remarks(group: Sequence[Cell]) -> list[Remark]:
             about.setdefault((cell.status, cell.reason or "no reason is recorded"), []).append(cell)
     for cell in group:
         for note in cell.notes:
-            about.setdefault(("note", note), []).append(cell)
+            if note != notes.SAMPLED:  # an estimate's reason says so already
+                about.setdefault(("note", note), []).append(cell)
     tried = sum(cell.status not in SKIPPED for cell in group)
 
     def names(label: str, cells: list[Cell]) -> str:
@@ -125,7 +128,8 @@ def _figures(cell: Cell, fastest: float | None) -> dict[str, str]:
         **dict.fromkeys(["status", "time", "total"], str(cell.status)),
         "value": units.exact_text(cell.value),
         "derivative norm": units.exact_text(cell.derivative_norm),
-        "error": units.error_text(cell.rel_error),
+        "error": check_mark(cell) or units.error_text(cell.rel_error),
+        "check": check_mark(cell),
     }
     if cell.status not in MEASURED or not (cell.time_s and cell.time_ci_s):
         return checked

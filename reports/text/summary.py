@@ -29,7 +29,8 @@ def answer(group: Sequence[Cell]) -> str:
         first += f"; the fastest AD backend is {named}"
     elif automatic and len(automatic) < len(places):
         first += ", which is also the fastest AD backend"
-    return f"{first}.{'' if group[0].is_workload else _break_even_text(rankings, group)}"
+    paying = "" if group[0].is_workload else _break_even_text(rankings, group)
+    return f"{first}.{_doubts(rankings, group)}{paying}"
 
 
 def advice(group: Sequence[Cell]) -> tuple[str, str]:
@@ -51,7 +52,20 @@ def advice(group: Sequence[Cell]) -> tuple[str, str]:
         speed = "as fast" if automatic.rank == 1 else f"{times_text(automatic.slowdown)} the time"
         name = cell_name(automatic.cell, group)
         sentence += f" Without a hand-written rule, use {name}: {speed}{_costs(automatic.cell)}."
+    sentence += _doubts([places, [automatic] if automatic else []], group)
     return f"Use {cell_name(fastest.cell, group)}.", sentence
+
+
+def _doubts(rankings: Sequence[Sequence[Place]], group: Sequence[Cell]) -> str:
+    """On the winners that were only partly checked, and on the cells that were not at all."""
+    winners = (
+        place.cell for places in rankings for place in places if place.rank == places[0].rank
+    )
+    partial = dict.fromkeys(cell_name(cell, group) for cell in winners if cell.check == "partial")
+    text = f" The check of {' and '.join(partial)} is only partial." if partial else ""
+    if count := sum(cell.is_unchecked for cell in group):
+        text += f" {count} unchecked cell{'s are' if count > 1 else ' is'} not ranked."
+    return text
 
 
 def _time_text(place: Place) -> str:
@@ -99,9 +113,22 @@ def _calls(count: int) -> str:
 
 
 def _without_ranking(group: Sequence[Cell]) -> str:
-    passed = [cell for cell in group if cell.status in MEASURED]
+    measured = [cell for cell in group if cell.status in MEASURED]
+    passed = [cell for cell in measured if not cell.is_unchecked]
+    is_timed = any(cell.time_s for cell in measured)
     if not passed:
-        return "No cell gave a checked result."
-    if any(cell.time_s for cell in passed):
-        return "Nothing is ranked, as there are only estimates."
-    return f"{len(passed)} of {len(group)} cells passed the check."
+        return (
+            "Nothing is ranked, as no cell is checked."
+            if is_timed
+            else "No cell gave a checked result."
+        )
+    if is_timed:
+        return (
+            "Nothing is ranked, as there are only estimates"
+            + " and unchecked cells" * (measured != passed)
+            + "."
+        )
+    partial = sum(cell.check == "partial" for cell in passed)
+    remarks = f", {partial} of them only in part" * bool(partial)
+    remarks += f", and {len(measured) - len(passed)} could not be checked" * (measured != passed)
+    return f"{len(passed)} of {len(group)} cells passed the check{remarks}."

@@ -76,5 +76,7 @@ def _merged(processes: Sequence[Cell]) -> Cell | None:
     for name in ("samples", "sample_means", "sample_rounds"):
         figures[name] = [series for each in all_of(name) for series in each]
     time = average_time(all_of("time_s"))
+    # The side is checked only as far as its least checked process.
+    processes = sorted(processes, key=lambda cell: (cell.check != "none", cell.check != "partial"))
     first = next((cell for cell in processes if cell.status != "ok"), processes[0])
     return replace(first, time_s=time.centre, time_ci_s=[time.low, time.high], **figures)

@@ -19,6 +19,9 @@ def without_numbers(base: Cell | None, head: Cell | None) -> Comparison | None:
     failure = f"{head.status}: {head.reason}"
     if base and base.status in MEASURED and head.status not in MEASURED:
         verdict.verdict, verdict.reason = "broken", f"it worked in the base, and now is {failure}"
+    elif base and base.status in MEASURED and head.is_unchecked and not base.is_unchecked:
+        verdict.verdict = "broken"
+        verdict.reason = f"the base was checked, and the head is not: {'; '.join(head.notes)}"
     elif head.status in SKIPPED:
         verdict.verdict, verdict.reason = "skipped", failure
     elif base is None:
@@ -78,6 +81,8 @@ def explain_undecided(comparison: Comparison, why: str) -> None:
 
 def _other_work(base: Cell, head: Cell) -> list[str]:
     notes = []
+    if head.check in ("partial", "none"):
+        notes.append(f"the head is {'not' if head.check == 'none' else 'only partly'} checked")
     if base.inputs_digest != head.inputs_digest:
         notes.append("the two sides have different inputs")
     tolerance = SAME_VALUE.get(head.identity.dtype, 0.0)

@@ -10,6 +10,7 @@ from gradmark.results.record.details import Artifact, Compilation, ProfileRow
 Status = Literal[
     "ok", "estimated", "wrong", "unsupported", "unavailable", "timeout", "oom", "crashed", "error"
 ]
+CheckLevel = Literal["full", "partial", "none"]
 MEASURED: tuple[Status, ...] = ("ok", "estimated")
 SKIPPED: tuple[Status, ...] = ("unsupported", "unavailable")
 FINDINGS: tuple[Status, ...] = ("wrong", "error", "crashed")
@@ -68,6 +69,7 @@ class Cell:
     value: float | None = None
     derivative_norm: float | None = None
     rel_error: float | None = None
+    check: CheckLevel | None = None  # None in older records
 
     time_s: float | None = None
     time_ci_s: list[float] | None = None
@@ -97,6 +99,11 @@ class Cell:
     def is_workload(self) -> bool:
         """Whether its time is that of a whole workload, and not of one call."""
         return self.identity.op == "workload"
+
+    @property
+    def is_unchecked(self) -> bool:
+        """Whether it was measured without any check of its result."""
+        return self.status in MEASURED and self.check == "none"
 
     @property
     def roofline_share(self) -> float | None:

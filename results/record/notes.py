@@ -1,8 +1,10 @@
-"""A cell's notes on a busy machine. The reports recognise them, by equality, in stored runs."""
+"""The notes on a cell that the reports recognise, by equality, in stored runs."""
 
 MACHINE_BUSY = "the machine was busy: most samples took over twice this time"
 NOT_PINNED = "other runs held the cores, so it was not pinned: run one at a time"
 STARVED_CPU_SHARE = 0.8
+SAMPLED = "only the entries that it computed are checked"
+NO_CHECK = "it is not checked, as --no-check was given"
 
 
 def starved(cpu_share: float) -> str:
@@ -11,6 +13,10 @@ def starved(cpu_share: float) -> str:
         f"it had {cpu_share:.0%} of a core: it waits for something, or it was starved "
         f"of CPU by a busy machine"
     )
+
+
+def unchecked(cause: str) -> str:
+    return f"it is not checked, as {cause}"
 
 
 STARVED_NOTES = frozenset(starved(percent / 100) for percent in range(101))

@@ -19,7 +19,9 @@ class Run:
 
     @property
     def has_findings(self) -> bool:
-        """Whether a cell is wrong or broken, or none was measured at all."""
+        """Whether a cell is wrong or broken, none was measured, or a check left one unchecked."""
+        if self.kind == "check" and any(cell.is_unchecked for cell in self.cells):
+            return True
         statuses = {cell.status for cell in self.cells}
         return not statuses.isdisjoint(FINDINGS) or statuses.isdisjoint(MEASURED)
 

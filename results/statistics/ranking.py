@@ -26,7 +26,7 @@ class BreakEven:
 def rank(group: Iterable[Cell]) -> list[Place]:
     """The checked, fully timed cells, fastest first. Tied cells' intervals all overlap."""
     timed = [cell for cell in group if cell.status == "ok" and cell.time_s and cell.time_ci_s]
-    timed.sort(key=_seconds)
+    timed = sorted((cell for cell in timed if not cell.is_unchecked), key=_seconds)
     places: list[Place] = []
     for tier in _tiers(timed):
         number, tied = len(places) + 1, len(tier) > 1

@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from gradmark.backends.adapter import Adapter, Call
-from gradmark.worker.messages import PeakMemory
+from gradmark.worker.replies import PeakMemory
 
 POLL_S = 0.001
 

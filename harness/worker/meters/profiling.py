@@ -10,8 +10,8 @@ from gradmark.backends.operators.bound_call import BoundCall
 from gradmark.backends.tracing import Span
 from gradmark.results.record.details import Artifact, ProfileRow
 from gradmark.source_lines import problems_frame, short_place
-from gradmark.worker.messages import Profile
 from gradmark.worker.meters import timing
+from gradmark.worker.replies import Profile
 
 PROFILED_S = 0.1
 MAX_CALLS = 10

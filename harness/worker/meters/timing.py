@@ -9,7 +9,7 @@ from itertools import repeat
 from typing import Any, Self
 
 from gradmark.backends.adapter import Call
-from gradmark.worker.messages import Sample
+from gradmark.worker.replies import Sample
 
 BATCH_S = 0.0004  # long against the clock's own cost, short against a neighbour's bursts
 LONG_CALL_S = 0.020  # refilling the caches is nothing to a call so long

@@ -1,0 +1,67 @@
+"""PyTorch code that has float32 of its own, in a cell or a reference whose dtype is float64."""
+
+import gc
+import re
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+_WIDER = {torch.float32: torch.float64, torch.complex64: torch.complex128}
+MIXED_DTYPES = r"(Float|Double)\b.*\b(Double|Float)|float != double|double != float"
+
+
+def widen_casts() -> None:
+    """By renaming, which unlike `Widening` adds no time to any operation."""
+    vars(torch).update(float32=torch.float64, float=torch.float64, FloatTensor=torch.DoubleTensor)
+    torch.Tensor.float = torch.Tensor.double  # type: ignore[method-assign]
+
+
+def widen_constants() -> None:
+    """As the inputs are, since PyTorch refuses a product of two dtypes.
+
+    The collector lists only what was made since the worker's start, which froze the rest.
+    """
+    for each in gc.get_objects():
+        if (
+            type(each) in (torch.Tensor, torch.nn.Parameter)
+            and each.dtype in _WIDER
+            and each.is_leaf
+        ):
+            each.data = each.data.to(_WIDER[each.dtype])
+
+
+class Widening(TorchFunctionMode):
+    """For the reference: float64 wherever the function asks for float32, or has it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.has_widened = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        if func is torch.Tensor.float:
+            func, self.has_widened = torch.Tensor.double, True
+        # A view reinterprets bits, and a change in place must reach the tensor itself.
+        if (
+            name != "view"
+            and not name.startswith(("__get__", "__set", "__i"))
+            and not re.search("[^_]_$", name)
+        ):
+            args, kwargs = (
+                self._widened(args),
+                {k: self._widened(v) for k, v in (kwargs or {}).items()},
+            )
+        result = func(*args, **(kwargs or {}))
+        return (
+            self._widened(result) if isinstance(result, torch.Tensor) and name != "view" else result
+        )
+
+    def _widened(self, value: Any) -> Any:
+        if type(value) in (tuple, list):
+            return type(value)(map(self._widened, value))
+        dtype = value.dtype if isinstance(value, torch.Tensor) else value
+        if not (isinstance(dtype, torch.dtype) and dtype in _WIDER):
+            return value
+        self.has_widened = True
+        return _WIDER[dtype] if value is dtype else value.to(_WIDER[dtype])

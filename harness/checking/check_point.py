@@ -1,0 +1,181 @@
+"""The reference function near one set of inputs. Slopes are found when asked for, and kept."""
+
+import math
+import time
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from gradmark.backends.operators.operation import Outcome
+from gradmark.checking import differences, directions
+from gradmark.checking.claims import Claim
+from gradmark.checking.differences import DECISIVE, EPSILON, LONG_STEP, SHORT_STEP, Effort, Slopes
+from gradmark.checking.directions import Direction, Scale, real_entries, rms
+from gradmark.checking.nearby import nudged
+from gradmark.checking.reference_function import ReferenceFunction
+from gradmark.problems.inputs.values import InputValues, NumpyArray
+from gradmark.problems.operators import Operator
+
+QUICK_S = 0.005  # up to this time an evaluation, there are eight directions
+SLOW_S = 0.05  # from this time on there are two, and the steps start short
+SLOW_GOAL = {"float64": 1e-8, "float32": 1e-5}  # a tenth of the tolerance
+AD_DOUBT = 1e-5  # a loss that defeats differences is often single precision inside
+NOISE_STEP = 3e-7  # a few units in float32's last place
+
+Weights = Mapping[int, float]  # by variable
+
+
+class CheckPoint:
+    def __init__(
+        self, function: ReferenceFunction, operator: Operator, point: InputValues, is_timed: bool
+    ) -> None:
+        self.function, self.operator, self.point = function, operator, point
+        self.variables, self.names = point.variables, point.variable_names
+        self._start = [*map(real_entries, self.variables)]
+        self._moved = point.widened()  # its variables are overwritten for each evaluation
+        self._buffers, self._displaced = [*map(real_entries, self._moved.variables)], set[int]()
+        self._evaluate, self.value = function.near(self._moved)
+        seconds = function.seconds * operator.order
+        self.is_slow = seconds > SLOW_S
+        self.count = 2 if self.is_slow else 8 if seconds < QUICK_S and is_timed else 3
+        self._found: dict[Hashable, Slopes | None] = {}
+
+    @cached_property
+    def sizes(self) -> list[float]:
+        """Of each variable's entries. An array of zeros takes that of all the variables."""
+        own = [*map(rms, self._start)]
+        counts = np.array([each.size for each in self._start])
+        overall = directions.norm(own * np.sqrt(counts / counts.sum()))
+        return [each or overall or 1.0 for each in own]
+
+    @cached_property
+    def tangent_length(self) -> float:
+        """What the tangent is multiplied by for a step."""
+        return float(np.median(self.sizes))
+
+    def directions(self, weights: Weights, scale: Scale, claim: Claim | None) -> list[Direction]:
+        """Along only the entries that the claim has."""
+
+        def one(variable: int, seed: int) -> Direction:
+            size = self.sizes[variable] if scale in ("rms", "symmetric") else 1.0
+            only = claim.entries[variable] if claim and claim.entries else None
+            x, factor = self.variables[variable], weights[variable] * size
+            return directions.gaussian(variable, x, seed, scale, factor, only)
+
+        return [[p for each in weights for p in one(each, seed)] for seed in range(self.count)]
+
+    def everywhere(self) -> list[Direction]:
+        weights = {at: 1.0 for at, each in enumerate(self._start) if each.size}
+        return self.directions(weights, "rms", None)
+
+    def slopes(
+        self, along: Sequence[Direction], deadline: float, key: Hashable = None
+    ) -> Slopes | None:
+        """With a `key`, they serve the next cell too."""
+        if key is not None and key in self._found:
+            return self._found[key]
+        effort, found = Effort(deadline=deadline), None
+        if self.is_slow and self.operator.order == 1:
+            effort = replace(effort, goal=SLOW_GOAL[self._start[0].dtype.name])
+            found = self._find(along, replace(effort, first_step=SHORT_STEP))
+        if not found or (_needs_longer_steps(found) and time.monotonic() < deadline):
+            found = differences.best([*filter(None, [found, self._find(along, effort)])])
+        self._found[key] = found
+        return found
+
+    def key(self, weights: Weights, scale: Scale, claim: Claim) -> Hashable:
+        return scale, *weights.items(), *(each.tobytes() for each in claim.entries or [])
+
+    def value_slopes(self, deadline: float) -> Slopes | None:
+        """The function's own first derivatives, whatever the operator."""
+        if "value" not in self._found:
+            effort = Effort(SHORT_STEP if self.is_slow else LONG_STEP, DECISIVE, deadline)
+            self._found["value"] = differences.find_slopes(
+                self._value_along, self.everywhere(), 1, rms(self.value), effort
+            )
+        return self._found["value"]
+
+    def one_sided(self, direction: Direction) -> Slopes | None:
+        """In few evaluations, for a search for a kink."""
+        return self._find([direction], Effort(SHORT_STEP / 10, 1e-5, time.monotonic()))
+
+    def slopes_by_ad(self, along: Sequence[Direction]) -> Slopes | None:
+        """The last resort. The derivative must hold still under rounding, which chaos does not."""
+        if not self._automatic:
+            return None
+        values, shaken = (np.array([*map(each.along, along)]) for each in self._automatic)
+        return Slopes(values, 0 * values, rms(shaken - values) + AD_DOUBT * rms(values))
+
+    @cached_property
+    def _automatic(self) -> list[Claim]:
+        op = {"hessian": "hvp", "jvp": "jacobian"}.get(self.operator.name, self.operator.name)
+        exact = self.point.widened()
+        shaken = nudged(exact, float(np.finfo(self._start[0].dtype).eps))
+        outcomes = [self.function.derivative(at, op) for at in (exact, shaken)]
+        claims = [self.claim_of(each) for each in outcomes if each]
+        return claims if len(claims) == 2 else []
+
+    def claim_of(self, outcome: Outcome) -> Claim:
+        factor = 1.0
+        if self.operator.order == 2:
+            factor = self.tangent_length
+        elif self.operator.seed == "cotangent":
+            factor = 1 / directions.norm(self.point.seeds[0])
+        return Claim.of(outcome, self.point, self.operator, factor)
+
+    @cached_property
+    def is_rough(self) -> bool:
+        """Whether the function rounds to float32 somewhere, going by the noise in its values."""
+        direction = self.everywhere()[0]
+        values = np.array([self._at((direction, n * NOISE_STEP)) for n in range(1, 9)])
+        noise, change = rms(np.diff(values, 4, axis=0)) / 8, rms(values[-1] - values[0])
+        floor = max(1e3 * EPSILON * rms(values), 2e-9 * change / (7 * NOISE_STEP))
+        return noise > floor or not change
+
+    def _find(self, along: Sequence[Direction], effort: Effort) -> Slopes | None:
+        height = rms(self._differenced(self.value))
+        return differences.find_slopes(self._line, along, self.operator.order, height, effort)
+
+    def _line(self, direction: Direction, step: float) -> NumpyArray:
+        if self.operator.order < 2:
+            return self._differenced(self._value_along(direction, step))
+        # The inner difference has the outer one's step, so that the error stays a series in that.
+        across, h = directions.along(self.point.seeds, self.tangent_length), abs(step)
+        up, down = (self._at((direction, step), (across, each)) for each in (h, -h))
+        return np.asarray((up - down) / (2 * h))
+
+    def _value_along(self, direction: Direction, step: float) -> NumpyArray:
+        return self._at((direction, step)) if direction else self.value.ravel()
+
+    def _at(self, *moves: tuple[Direction, float]) -> NumpyArray:
+        for variable in self._displaced:
+            self._buffers[variable][...] = self._start[variable]
+        self._displaced = {piece.variable for direction, _ in moves for piece in direction}
+        for direction, step in moves:
+            for variable, entries, values, factor in direction:
+                self._buffers[variable][entries] += np.multiply(values, step * factor, dtype=float)
+        try:
+            with np.errstate(all="ignore"):
+                return self._evaluate(self._moved).reshape(self.value.size)
+        except MemoryError:
+            raise
+        except Exception:  # noqa: BLE001 - it ran at the point itself, so this is off its domain
+            return np.full(self.value.size, math.nan)
+
+    def _differenced(self, value: NumpyArray) -> NumpyArray:
+        """Of the function's value, what the operator takes the derivative of."""
+        flat = value.ravel()
+        if self.operator.seed != "cotangent":
+            return flat
+        cotangent = self.point.seeds[0].ravel()
+        return np.atleast_1d(cotangent @ flat / directions.norm(cotangent))
+
+
+def _needs_longer_steps(found: Slopes) -> bool:
+    """Short steps are cheap, but the function's round-off may drown a small slope there."""
+    if found.kinked or found.flat:
+        return False
+    is_drowned = found.uncertainty < 100 * EPSILON * found.height / SHORT_STEP
+    return found.doubt > (DECISIVE / 100 if is_drowned else DECISIVE)

@@ -1,0 +1,75 @@
+"""A cell's derivative, whatever its operator, as the slopes that it claims along any direction."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from gradmark.backends.operators.operation import Outcome
+from gradmark.checking.directions import Direction, norm, real_entries
+from gradmark.problems.inputs.values import InputValues, NumpyArray
+from gradmark.problems.inputs.vectors import flatten, real_size
+from gradmark.problems.operators import Operator
+
+
+@dataclass(frozen=True)
+class Claim:
+    blocks: list[NumpyArray]  # for each variable: by output, and then by real entry
+    factor: float = 1.0
+    # An estimate computes only some entries of each variable, or only some outputs.
+    entries: list[NumpyArray] | None = None
+    outputs: NumpyArray | None = None
+
+    @classmethod
+    def of(cls, outcome: Outcome, point: InputValues, operator: Operator, factor: float) -> Self:
+        """A Hessian is checked by its product with the point's tangent."""
+        arrays, lines = outcome.derivative or [], outcome.lines
+        if lines is None:
+            blocks = [real_entries(array)[None] for array in arrays]
+            if outcome.entries is None:
+                return cls(blocks, factor)
+            return cls._of_columns(flatten(arrays)[outcome.entries], outcome.entries, point, factor)
+        if outcome.pushed:
+            return cls._of_columns(arrays[0], lines, point, factor)
+        if operator.order == 2:
+            product = flatten(arrays, len(lines)) @ flatten(point.seeds)
+            return cls._of_columns(product, lines, point, factor)
+        order = np.argsort(lines)
+        blocks = [real_entries(each[order]).reshape(len(lines), -1) for each in arrays]
+        return cls(blocks, factor, outputs=lines[order])
+
+    @classmethod
+    def _of_columns(
+        cls, columns: NumpyArray, entries: NumpyArray, point: InputValues, factor: float
+    ) -> Self:
+        """`entries` count through all the variables, in any order."""
+        order, ends = np.argsort(entries), np.cumsum([0, *map(real_size, point.variables)])
+        cuts = np.searchsorted(entries[order], ends[1:-1])
+        blocks = np.split(columns[order].reshape(len(entries), -1).T, cuts, axis=1)
+        if len(entries) == ends[-1]:
+            return cls(blocks, factor)
+        pieces = zip(np.split(entries[order], cuts), ends, strict=False)
+        return cls(blocks, factor, [each - start for each, start in pieces])
+
+    def along(self, direction: Direction) -> NumpyArray:
+        """By output."""
+        total = np.zeros(len(self.blocks[0]))
+        for variable, entries, values, factor in direction:
+            block = self.blocks[variable]
+            total += factor * ((block if self.entries else block[:, entries]) @ values)
+        return self.factor * total
+
+    def covered(self, slopes: NumpyArray) -> NumpyArray:
+        """Of an array whose last axis is by output, the outputs that this has."""
+        return slopes if self.outputs is None else slopes[..., self.outputs]
+
+    def size(self, variable: int, times: NumpyArray | None = None) -> float:
+        """The slope to expect along a Gaussian direction, whose entries may be scaled."""
+        block = self.blocks[variable]
+        if times is not None:
+            block = block * (times[self.entries[variable]] if self.entries else times)
+        return float(self.factor * norm(block) / len(block) ** 0.5)
+
+    def with_block(self, variable: int, block: NumpyArray) -> Self:
+        blocks = [block if at == variable else each for at, each in enumerate(self.blocks)]
+        return replace(self, blocks=blocks)

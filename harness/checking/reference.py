@@ -1,0 +1,85 @@
+"""The reference: the problem's own function, at the timed inputs and at others like them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from gradmark.backends.operators.operation import Outcome
+from gradmark.checking.check_point import CheckPoint
+from gradmark.checking.comparison import Tolerances
+from gradmark.checking.directions import rms
+from gradmark.checking.judge import judge, summed_up
+from gradmark.checking.nearby import NUDGE, nudged, other_than
+from gradmark.checking.policy import Verdict
+from gradmark.checking.reference_function import ReferenceFunction
+from gradmark.errors import CellError
+from gradmark.problems.inputs.values import InputValues, NumpyArray
+from gradmark.problems.operators import Operator
+
+REPEATABLE = 1e-6
+
+
+class Reference:
+    """Its points are numbered from the timed one, 0."""
+
+    def __init__(
+        self,
+        function: ReferenceFunction,
+        operator: Operator,
+        timed: InputValues,
+        reseeded: Callable[[], InputValues | None],
+        budget_s: float,
+    ) -> None:
+        self._function, self._operator, self._budget_s = function, operator, budget_s
+        self._points = [CheckPoint(function, operator, timed, is_timed=True)]
+        _require_sound(function.first_value, self._points[0].value)
+        self._others = self._other_points(timed, reseeded)
+
+    def inputs(self, number: int) -> InputValues | None:
+        """None if the function's domain has no room for so many points."""
+        while len(self._points) <= number:
+            if (point := next(self._others, None)) is None:
+                return None
+            self._points.append(point)
+        return self._points[number].point
+
+    def judge(self, outcome: Outcome, number: int, tolerances: Tolerances) -> Verdict:
+        self.inputs(number)
+        point, timed = self._points[number], self._points[0]
+        verdict = judge(outcome, point, tolerances, self._budget_s)
+        visible = 100 * tolerances.epsilon * rms(timed.value)
+        moved = outcome.value is not None and rms(point.value - timed.value) > visible
+        moved &= rms(timed.value) > 1e3 * tolerances.epsilon  # or it may be all round-off
+        return replace(verdict, notes=[*self._function.notes, *verdict.notes], value_moved=moved)
+
+    def _other_points(
+        self, timed: InputValues, reseeded: Callable[[], InputValues | None]
+    ) -> Iterator[CheckPoint]:
+        """The first shows up a cached answer or a baked-in constant. The rest are off any kinks."""
+        for amount in (None, *(NUDGE / 10**k for k in range(4))):
+            inputs = nudged(timed, amount) if amount else other_than(timed, reseeded())
+            try:
+                with np.errstate(all="ignore"):
+                    point = CheckPoint(self._function, self._operator, inputs, is_timed=False)
+            except MemoryError:
+                raise
+            except Exception:  # noqa: BLE001 - it ran at the timed point, so this is off its domain
+                continue
+            if np.isfinite(point.value).all() and point.value.size == self._points[0].value.size:
+                yield point
+
+
+def _require_sound(value: NumpyArray, again: NumpyArray) -> None:
+    if not np.isfinite(value).all():
+        bad = value[~np.isfinite(value)][0]
+        raise CellError(
+            "error", f"the loss is {bad}, and must be finite: keep the inputs in its domain"
+        )
+    if rms(value - again) > max(REPEATABLE * rms(value), 1e-12):
+        raise CellError(
+            "error",
+            f"the loss is random: two calls gave {summed_up(value):.9g} and "
+            f"{summed_up(again):.9g}. Draw the noise in the inputs function and pass it in, "
+            f"or turn dropout off",
+        )

@@ -1,0 +1,110 @@
+"""A cell's first call and its checks, which single calls and workloads both go through."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+
+from gradmark.checking import policy
+from gradmark.checking.policy import Call, Suspects, Verdict
+from gradmark.errors import CellError
+from gradmark.measuring.cell_handle import CellHandle
+from gradmark.measuring.references import ReferenceHandle
+from gradmark.results.record import notes
+from gradmark.worker import messages
+from gradmark.worker.messages import Timed
+from gradmark.worker.replies import FirstCall
+
+
+class CheckedCell:
+    """A cell's worker and its reference's, as `checking.policy` needs them."""
+
+    def __init__(
+        self,
+        handle: CellHandle,
+        reference: ReferenceHandle,
+        timed: Timed = "cell",
+        max_seconds: float | None = None,
+    ) -> None:
+        """With `max_seconds`, its calls are extras, which are not charged to the cell's timeout."""
+        self._handle, self._reference, self._timed = handle, reference, timed
+        self._max_seconds = max_seconds
+        planned = handle.planned
+        self.is_rule, self.is_native = planned.is_rule, planned.problem.using is not None
+        self.dtype, self.tolerance = planned.identity.dtype, planned.tolerance
+        self.place = handle.first_call.place if handle.first_call else ""
+
+    def first_calls(self) -> Sequence[Call]:
+        assert self._handle.first_call
+        return self._handle.first_call.calls
+
+    def call(self, point: int) -> Call | None:
+        if not self._reference.has_point(point):
+            return None
+        request = messages.CallAt(self._timed, point, self._reference.judged(point, self.dtype))
+        return self._handle.ask(request, self._max_seconds)
+
+    def judge(self, call: Call) -> Verdict:
+        return self._reference.judge(call, self.dtype)
+
+    def remembers(self) -> bool:
+        """Compiled code has no memory. A slow variant is spared the calls."""
+        planned, first = self._handle.planned, self._handle.first_call
+        is_cheap = first is not None and first.seconds < self._handle.config.max_passes_s
+        if planned.backend.compiled or not (self.is_rule or is_cheap):
+            return False
+        return self._handle.ask(messages.TestForMemory())
+
+    def suspects(self, not_finite: bool) -> Suspects | None:
+        try:
+            return self._handle.ask(
+                messages.FindSuspects(not_finite), self._handle.config.diagnosis_s
+            )
+        except CellError:
+            if not_finite:
+                self._handle.note("the search for the first NaN gave up: try a smaller problem")
+            return None
+
+    def is_right_in_float64(self) -> bool:
+        handle = self._handle
+        if self.dtype == "float64":
+            return False
+        wider = replace(handle.planned, identity=replace(handle.identity, dtype="float64"))
+        with closing(CellHandle(handle.environment, wider, handle.pool, handle.config)) as twin:
+            try:
+                twin.start()
+                make_first_call(twin, self._reference)
+                check(twin, self._reference)
+            except CellError:
+                return False
+        return twin.check.level != "none"
+
+
+def make_first_call(handle: CellHandle, reference: ReferenceHandle) -> FirstCall:
+    config = handle.config
+    handle.inputs_digest = reference.facts.digest
+    handle.note(*reference.facts.notes)
+    handle.load(messages.OpenCall(handle.planned.problem.source, handle.identity, reference.folder))
+    max_call_s = config.max_matrix_s if handle.planned.operator.is_matrix else config.max_passes_s
+    first = handle.ask(
+        messages.MakeFirstCall(min(max_call_s, handle.seconds_left / config.min_calls))
+    )
+    handle.first_call, handle.startup_s = first, (handle.startup_s or 0.0) + first.import_s
+    handle.note(*first.notes)
+    return first
+
+
+def check(handle: CellHandle, reference: ReferenceHandle) -> None:
+    cell = CheckedCell(handle, reference)
+    call = cell.first_calls()[-1]
+    handle.check.value, handle.check.derivative_norm = call.value, call.derivative_norm
+    handle.note(*call.notes)
+    if handle.planned.selection.check:
+        policy.first_check(cell, handle.check)
+    else:
+        handle.note(notes.NO_CHECK)
+
+
+def check_again(handle: CellHandle, reference: ReferenceHandle) -> None:
+    """In case the function keeps state."""
+    if handle.planned.selection.check:
+        policy.later_check(CheckedCell(handle, reference), handle.check, "after repeated calls")

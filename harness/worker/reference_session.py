@@ -1,0 +1,172 @@
+"""The worker that makes a race's inputs, and then judges its cells' results."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gradmark.backends.adapter import UnsupportedError
+from gradmark.backends.catalogue import references_for
+from gradmark.backends.settings import Settings
+from gradmark.checking.comparison import Tolerances
+from gradmark.checking.nearby import with_symmetric_tangent
+from gradmark.checking.policy import Verdict
+from gradmark.checking.reference import Reference
+from gradmark.checking.reference_function import ReferenceFunction
+from gradmark.errors import CellError
+from gradmark.problems.description import real_parameters
+from gradmark.problems.inputs.values import InputValues
+from gradmark.problems.inputs.vectors import real_size
+from gradmark.problems.loading import load_problems
+from gradmark.problems.operators import OPERATORS, Operator
+from gradmark.reports.text.units import bytes_text
+from gradmark.source_lines import at_users_line
+from gradmark.worker import faults, pickle_files
+from gradmark.worker.framework import start_adapter
+from gradmark.worker.inputs import InputSet, for_calls, least_cost
+from gradmark.worker.messages import ReferenceSpec, point_path
+from gradmark.worker.replies import Evaluation, InputFacts
+
+
+class ReferenceSession:
+    """All that it makes is in files, so that a new worker can take over from an old one."""
+
+    def __init__(self, spec: ReferenceSpec) -> None:
+        self._spec, it = spec, spec.identity
+        # The adapter first, so that what the user's file makes as it is imported is float64 too.
+        self._adapter = start_adapter(Settings(references_for(spec.using)[0], reference=True))
+        self._problem = load_problems(spec.source)[it.problem]
+        self._adapter.adopt_constants()
+        self._params = real_parameters(self._problem, it.params)
+        self._operator = OPERATORS[OPERATORS[it.op].called]
+        self._slow_mark = spec.folder / "slow"
+
+    def make_inputs(self, kept_path: Path) -> InputFacts:
+        """The timed point, as far as it can be made without evaluating the function."""
+        it, problem, seed = self._spec.identity, self._problem, self._spec.seed
+        is_workload = OPERATORS[it.op].is_workload
+        inputs = InputSet.make_or_load(problem, self._params, seed, kept_path, keep=is_workload)
+        if inputs.slow:
+            self._slow_mark.touch()
+        timed = for_calls(problem, inputs.point, it.dtype).seeded(self._operator, (), seed)
+        pickle_files.save(point_path(self._spec.folder, 0), timed)
+        return InputFacts(
+            digest=(inputs.point.cast(it.dtype) if is_workload else timed).digest(),
+            arrays_digest=timed.digest(arrays_only=True) if problem.choices else None,
+            notes=inputs.notes,
+            cost=least_cost(problem, timed) if it.op == "gradient" else None,
+        )
+
+    def evaluate(self, max_result_bytes: int, to_check: bool) -> Evaluation:
+        """Raises a CellError for a value that no cell could be right about."""
+        try:
+            with self._at_the_definition():
+                function = self._function
+                _require_fitting(self._operator, function.first_value.shape)
+        except (CellError, MemoryError):
+            raise
+        except Exception as error:  # noqa: BLE001 - a cell may still run what the reference cannot
+            return Evaluation(failure=faults.explain(error, self._problem.definition.place))
+        timed = self._load(0)
+        if refusal := _why_too_large(self._operator, timed, function, max_result_bytes):
+            return Evaluation(too_large=refusal)
+        digest = None
+        if function.first_value.shape or self._operator.seed or self._operator.order == 2:
+            pickle_files.save(point_path(self._spec.folder, 0), timed := self._seeded(timed, 0))
+            digest = None if self._spec.identity.op == "workload" else timed.digest()
+        if to_check:
+            with self._at_the_definition():
+                self._reference.inputs(0)
+        return Evaluation(digest)
+
+    def make_point(self, number: int) -> bool:
+        if point := self._reference.inputs(number):
+            pickle_files.save(point_path(self._spec.folder, number), point)
+        return point is not None
+
+    def judge(self, point: int, result: Path, dtype: str, tolerance: float | None) -> Verdict:
+        return self._reference.judge(pickle_files.load(result), point, Tolerances(dtype, tolerance))
+
+    @cached_property
+    def _reference(self) -> Reference:
+        timed, budget_s = self._load(0), self._spec.budget_s
+        return Reference(self._function, self._operator, timed, self._reseeded, budget_s)
+
+    @cached_property
+    def _function(self) -> ReferenceFunction:
+        """On the plainest backend that can run it. One that lacks a function passes it on."""
+        errors: list[Exception] = []
+        for backend in references_for(self._spec.using):
+            is_limit = not errors or isinstance(errors[-1], UnsupportedError | NotImplementedError)
+            if not (is_limit or backend.family.name in self._spec.families):
+                continue
+            if backend != self._adapter.settings.backend:
+                with suppress(CellError):
+                    self._adapter = start_adapter(Settings(backend, reference=True))
+            try:
+                if backend == self._adapter.settings.backend:
+                    return ReferenceFunction(self._adapter, self._problem.definition, self._load(0))
+            except (CellError, MemoryError):
+                raise
+            except Exception as error:  # noqa: BLE001 - the next framework may accept this code
+                errors.append(error)
+        limits = (UnsupportedError, NotImplementedError)
+        raise next((error for error in errors if not isinstance(error, limits)), errors[-1])
+
+    def _reseeded(self) -> InputValues | None:
+        """None where the timed point is to be nudged instead."""
+        if self._slow_mark.exists():
+            return None
+        other = InputSet.reseeded(self._problem, self._params, self._spec.seed + 1)
+        return other and self._seeded(for_calls(self._problem, other, self._spec.identity.dtype), 1)
+
+    def _seeded(self, point: InputValues, number: int) -> InputValues:
+        function = self._function
+        point = point.seeded(self._operator, function.first_value.shape, self._spec.seed + number)
+        has_tangent = self._operator.seed == "tangent" or self._operator.order == 2
+        return (
+            with_symmetric_tangent(point, lambda: function.assumes_symmetry)
+            if has_tangent
+            else point
+        )
+
+    def _load(self, number: int) -> Any:
+        return pickle_files.load(point_path(self._spec.folder, number))
+
+    @contextmanager
+    def _at_the_definition(self) -> Iterator[None]:
+        try:
+            yield
+        except CellError as error:
+            where = at_users_line(self._problem.definition.place)
+            raise CellError(error.status, error.reason + where) from error
+
+
+def _require_fitting(operator: Operator, shape: tuple[int, ...]) -> None:
+    if operator.needs_scalar and math.prod(shape) != 1:
+        raise CellError(
+            "error",
+            f"the loss has shape {shape}, and must be a scalar: return its sum or mean, "
+            f"or use --op jacobian, jvp or vjp",
+        )
+    if not math.prod(shape):
+        raise CellError("error", f"the value has shape {shape}: return at least one number")
+
+
+def _why_too_large(
+    operator: Operator, point: InputValues, function: ReferenceFunction, limit: int
+) -> str | None:
+    columns = sum(map(real_size, point.variables))
+    rows = columns if operator.order == 2 else function.first_value.size
+    size = rows * columns * np.dtype(point.variables[0].real.dtype).itemsize
+    if not operator.is_matrix or size <= limit:
+        return None
+    return (
+        f"the {operator.noun} would hold {rows:,} × {columns:,} numbers, {bytes_text(size)}, "
+        f"and --max-memory leaves room for {bytes_text(limit)}: use --op {operator.instead}, "
+        f"which never forms it"
+    )

@@ -1,0 +1,90 @@
+"""What a worker answers. The driver imports this, so it needs no NumPy."""
+
+from dataclasses import dataclass, field
+
+from gradmark.checking.policy import Call
+from gradmark.results.record.details import Artifact, Compilation, ProfileRow
+
+
+@dataclass(frozen=True)
+class Libraries:
+    interpreter: str
+    versions: dict[str, str]
+    blas: str | None
+
+
+@dataclass(frozen=True)
+class InputFacts:
+    digest: str = ""
+    arrays_digest: str | None = None  # if the problem has choices
+    notes: list[str] = field(default_factory=list)
+    cost: dict[str, float] | None = None  # the least flops and bytes, if the problem states them
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    digest: str | None = None  # if the inputs have gained a tangent or a cotangent
+    failure: str | None = None  # what the function raised
+    too_large: str | None = None  # why the derivative could not be held
+
+
+@dataclass(frozen=True)
+class FirstCall:
+    seconds: float
+    import_s: float  # not part of `seconds`
+    compiles: int
+    time_share: float  # of the whole derivative's time, which the first call took
+    passes_share: float  # of the whole derivative's passes, which each later call makes
+    why_estimated: str | None  # if that is not all of them
+    notes: list[str]
+    calls: list[Call]  # its results; the last is like those that will be timed
+    place: str  # of the function, in the user's file
+
+    @property
+    def later_time_share(self) -> float:
+        return 1.0 if self.passes_share == 1 else self.time_share
+
+    def compile_s(self, later_call_s: float) -> float:
+        return max(0.0, self.seconds - later_call_s / self.later_time_share * self.time_share)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One turn of one callable. Times and faults are for one call."""
+
+    seconds: float  # in the quickest batch
+    mean: float
+    cpu_share: float  # CPU time ÷ wall time
+    page_faults: float
+
+
+@dataclass(frozen=True)
+class PeakMemory:
+    size: int | None = None  # in bytes; None if the interpreter has no means to tell
+    method: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Profile:
+    rows: list[ProfileRow]
+    trace: Artifact
+
+
+@dataclass(frozen=True)
+class JobTiming:
+    seconds: float
+    compile_s: float
+    calls: int
+    compiles: int
+    own_compiles: int  # made by the job's own eager operations, outside its calls
+    compilations: list[Compilation]
+    timeline: list[list[float]]
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class JobOutputs:
+    numbers: dict[str, int | float]
+    arrays: dict[str, Artifact]
+    notes: list[str]
