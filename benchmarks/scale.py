@@ -47,7 +47,7 @@ def costs(cells: int, folder: Path) -> dict[str, float]:
         with closing(store.Writer.create(path, {})) as writer:
             recorder = Recorder(writer, Observer(), cells)
             for number, race in enumerate(races):
-                made = [planned.cell() for planned in recorder.skip_hopeless(race)]
+                made = [planned.cell() for planned in recorder.skip_larger_than_failed(race)]
                 for cell in made:
                     cell.time_s, cell.time_ci_s = 1e-3, [9e-4, 1.1e-3]
                     cell.samples = cell.sample_means = [[1.2345678e-3] * 60]

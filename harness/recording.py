@@ -41,8 +41,8 @@ class Recorder:
         self._exhausted = planning.exhausted(writer.run.cells)
         self._stored: set[Identity] = set()
 
-    def skip_hopeless(self, race: Sequence[PlannedCell]) -> list[PlannedCell]:
-        return planning.skip_hopeless(race, self._exhausted)
+    def skip_larger_than_failed(self, race: Sequence[PlannedCell]) -> list[PlannedCell]:
+        return planning.skip_larger_than_failed(race, self._exhausted)
 
     def progress(self, race: Sequence[PlannedCell], share: float, doing: str) -> None:
         overall = (self._done + share * len(race)) / self._total

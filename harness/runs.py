@@ -71,7 +71,7 @@ class _OpenRun:
             return writer.run
         recorder.store(0, here)
         for number, race in races.items():
-            entries = [(self.environment, cell) for cell in recorder.skip_hopeless(race)]
+            entries = [(self.environment, cell) for cell in recorder.skip_larger_than_failed(race)]
             progress, store_now = (
                 partial(recorder.progress, race),
                 partial(recorder.store, number, here),

@@ -35,13 +35,15 @@ def shortfalls(backend, dtype):
     jax.config.update("jax_disable_most_optimizations", True)  # XLA is not what is tested
     adapter = load_adapter(Settings(BACKENDS[backend], dtype))
     results = suite.run(adapter, CASES)
-    assert adapter.remarks() == []
-    return [(r.case.subject, r.status, r.reason) for r in results if r.status != "ok"]
+    return [
+        (r.case.subject, r.status, r.reason) for r in results if r.status != "ok"
+    ], adapter.remarks()
 
 
 @pytest.mark.parametrize(("backend", "dtype"), list(runs()))
 def test_every_function_matches_numpy_in_value_and_derivative(backend, dtype):
-    found = in_a_fresh_process(shortfalls, backend, dtype)
+    found, remarks = in_a_fresh_process(shortfalls, backend, dtype)
+    assert remarks == []
     assert [each for each in found if each[1] == "failed"] == []
     assert {each[0] for each in found} == KNOWN_LIMITS.get(backend, set())
 

@@ -165,15 +165,15 @@ def test_broken_new_and_removed_cells_against_a_folder(project):
             line.format(*each) for each in factors.items()
         )
 
-    project.write("old/benchmarks/p.py", rules(turns_wrong=2, dropped=2, mended=3))
-    project.write("benchmarks/p.py", rules(turns_wrong=3, added=2, mended=2))
+    project.write("old/benchmarks/p.py", rules(turns_wrong=2, dropped=2, fixed=3))
+    project.write("benchmarks/p.py", rules(turns_wrong=3, added=2, fixed=2))
     cells = project.by("variant", f"{GATE} --base old", 1)
     verdicts = {name: cell["verdict"] for name, cell in cells.items()}
     assert verdicts == {
         "turns_wrong": "broken",
         "dropped": "removed",
         "added": "new",
-        "mended": "new",
+        "fixed": "new",
     }
 
     project.write("benchmarks/p.py", "import gone")

@@ -203,7 +203,7 @@ def test_torch_func_hides_no_wrong_backward_pass(project, rows):
         """,
     )
     [cell] = project.cells("check --problem p.py --backend torch-reverse", 1)
-    assert "0.5 times the true one. Mend the hand-written derivative (at p.py:6" in cell["reason"]
+    assert "0.5 times the true one. Fix the hand-written derivative (at p.py:6" in cell["reason"]
 
 
 def test_a_search_for_a_nan_that_never_ends_does_not_cost_the_finding(project):
@@ -243,7 +243,7 @@ def test_where_nothing_is_hand_written_the_operation_is_named(project):
     )
     [cell] = project.cells("check --problem p.py --backend torch-reverse", 1)
     assert "eigh" in cell["reason"].partition("(at p.py")[0].lower()
-    assert "Mend" not in cell["reason"]
+    assert "Fix" not in cell["reason"]
 
 
 @pytest.mark.parametrize(

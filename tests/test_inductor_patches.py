@@ -1,6 +1,6 @@
 """The two faults of Inductor that gradmark patches, each met by a real compilation.
 
-If a case passes without its patch, PyTorch has mended that fault, and the patch can go.
+If a case passes without its patch, PyTorch has fixed that fault, and the patch can go.
 """
 
 import pytest

@@ -160,7 +160,16 @@ def test_backends_that_cannot_apply_become_one_line():
         f"  unsupported: torch, autograd: {FOR_JAX}; also 4 rule backends",
         "Only jax-reverse is ranked, at 1.00 s a call.",
     ]
-    assert f"  unsupported: torch, autograd: {FOR_JAX} (+4 more)\n" in shown(group, width=90)
+    assert f"  unsupported: torch, autograd: {FOR_JAX} (+4 rules)\n" in shown(group, width=90)
+
+
+@pytest.mark.parametrize("width", [60, 70, 80, 100])
+def test_no_name_in_a_ranking_is_broken(width):
+    figures = {"variant": "least_squares", "peak_bytes": 10**6, "compile_s": 0.1, "rel_error": 1e-9}
+    group = [make_cell(name, 1e-3, **figures) for name in ("autograd-reverse", "jax-reverse")]
+    lines = shown(group, width=width).splitlines()
+    assert sum("-reverse" in line and "least_squares" in line for line in lines) == 2
+    assert max(map(len, lines)) <= width
 
 
 def test_a_problem_without_rules_is_told_how_to_add_one():

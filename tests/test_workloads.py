@@ -136,7 +136,10 @@ def test_torchs_fall_back_to_eager_is_reported(project):
     static, dynamic = sorted(cells, key=lambda cell: cell["options"]["dynamic"])
     assert static["compiles"] == 8
     assert any("fell back to eager" in note for note in static["notes"])
-    assert (dynamic["compiles"], dynamic["notes"]) == (1, [])
+    assert dynamic["notes"] == []
+    first, *later = (each["cause"] for each in dynamic["compilations"])
+    assert first == "the first call"
+    assert ["→ (1,)" in cause for cause in later] == [True]  # PyTorch never lets a length of 1 vary
 
 
 def test_a_cause_names_shapes_dtypes_and_static_values():

@@ -17,6 +17,7 @@ from gradmark.problems.definition import Implementation
 from gradmark.problems.inputs.values import InputValues, NumpyArray
 from gradmark.problems.types import Array, Namespace
 
+MAX_COMPILED_CASES = 90  # compile time grows faster than their number
 TOLERANCE = {"float64": 1e-6, "float32": 2e-4}  # the first is that of the differences
 
 
@@ -38,9 +39,10 @@ def check_backend(name: str, dtype: str = "float64") -> list[Result]:
 
 
 def run(adapter: Adapter, cases: Sequence[Case] = CASES) -> list[Result]:
-    """A compiler gets all the cases as one function, which is halved only if it fails."""
-    if len(cases) > 1 and not adapter.settings.backend.compiled:
-        return [result for case in cases for result in run(adapter, [case])]
+    """A compiler gets many cases as one function, which is halved only if it fails."""
+    if len(cases) > (most := MAX_COMPILED_CASES if adapter.settings.backend.compiled else 1):
+        batches = (cases[start : start + most] for start in range(0, len(cases), most))
+        return [result for batch in batches for result in run(adapter, batch)]
     try:
         return _run_together(adapter, cases)
     except Exception as error:  # noqa: BLE001 - it becomes the case's result

@@ -1,4 +1,4 @@
-"""Two faults of Inductor 2.13 with the zeros that forward mode makes, mended so that it runs."""
+"""Two faults of Inductor 2.13 with the zeros that forward mode makes, fixed so that it runs."""
 
 from functools import cache
 from typing import Any

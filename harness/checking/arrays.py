@@ -14,10 +14,10 @@ import numpy as np
 from gradmark.checking import causes, kinks
 from gradmark.checking.check_point import AD_DOUBT, CheckPoint
 from gradmark.checking.claims import Claim
-from gradmark.checking.comparison import DERIVATIVE_TOLERANCE, Comparison, Tolerances
-from gradmark.checking.differences import DECISIVE
+from gradmark.checking.comparison import Comparison, Tolerances
+from gradmark.checking.differences import DECISIVE_DOUBT
 from gradmark.checking.directions import Scale, is_symmetric, real_entries, rms
-from gradmark.checking.policy import Fault, listed
+from gradmark.checking.policy import DERIVATIVE_TOLERANCE, Fault, listed
 
 BAND = 1e4  # arrays whose slopes differ by more than this are never in one group
 SMALL_VALUES = 0.1  # a step in proportion to smaller values may change nothing
@@ -26,7 +26,7 @@ Group = list[int]  # of variables, the largest slopes first
 
 
 @dataclass
-class Findings:
+class ArraysVerdict:
     fault: Fault | None = None
     kink_fault: Fault | None = None  # it counts only against a derivative that is hand-written
     error: float | None = None
@@ -47,9 +47,9 @@ class ArrayJudge:
         # A search for a fault's array gets the whole budget, and one for certainty a part of it.
         self._deadline = time.monotonic() + budget_s
         self._doubts_deadline = time.monotonic() + budget_s / 4
-        self._found = Findings()
+        self._found = ArraysVerdict()
 
-    def judge(self) -> Findings:
+    def judge(self) -> ArraysVerdict:
         for band in self._bands():
             if not self._found.fault:
                 self._judge(band)
@@ -140,7 +140,7 @@ class ArrayJudge:
         """Entry-wise steps stay inside most domains, and unit steps suit tiny values."""
         point, tried = self._point, [self._compare(group, "rms")]
         if first := tried[0]:
-            enough = DECISIVE if point.is_slow else 1e-7
+            enough = DECISIVE_DOUBT if point.is_slow else 1e-7
             if first.slopes.flat and min(point.sizes[at] for at in group) < SMALL_VALUES:
                 unit = self._compare(group, "unit")
                 return unit if unit and unit.slopes.decisive else first
@@ -182,10 +182,10 @@ class ArrayJudge:
             return min(tolerances.part * sizes[at], of_whole * whole)
 
         # Rounded, and the same for both dtypes, so that cells which agree share their differences.
-        knee = max(tolerances.derivative, DERIVATIVE_TOLERANCE["float32"])
-        least = min(allowed(at, knee) for at in group)
+        widest = max(tolerances.derivative, DERIVATIVE_TOLERANCE["float32"])
+        least = min(allowed(at, widest) for at in group)
         weights = {
-            at: 2.0 ** round(math.log2(least / allowed(at, knee))) if least else 1.0
+            at: 2.0 ** round(math.log2(least / allowed(at, widest))) if least else 1.0
             for at in sorted(group)
         }
         directions = point.directions(weights, scale, claim)

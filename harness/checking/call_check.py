@@ -14,7 +14,7 @@ from gradmark.backends.operators.bound_call import BoundCall
 from gradmark.backends.operators.operation import Outcome
 from gradmark.checking.directions import norm, real_entries
 from gradmark.checking.judge import summed_up
-from gradmark.checking.policy import Call, Fault
+from gradmark.checking.policy import CallSummary, Fault
 from gradmark.problems.inputs.values import InputValues, dtype_for
 
 CHANGES_INPUTS = "it changes its inputs: work on a copy"
@@ -24,16 +24,18 @@ MEMO_SPEED_UP = 1.5
 LONG_CALL_S = 0.05  # a disturbance seldom hides a speed-up of a call so long
 
 
-def examine(bound: BoundCall, result: Any, point: InputValues, number: int) -> tuple[Call, Outcome]:
+def examine(
+    bound: BoundCall, result: Any, point: InputValues, number: int
+) -> tuple[CallSummary, Outcome]:
     """`result` is what the bound call has just returned at `point`."""
     try:
         outcome = bound.operation.read(result)
     except MalformedResultError as error:
-        return Call(number, fault=Fault(str(error))), Outcome(None)
+        return CallSummary(number, fault=Fault(str(error))), Outcome(None)
     arrays, noun = outcome.derivative or [], bound.operation.task.operator.noun
     is_whole, size = bound.operation.share == 1, math.hypot(*map(norm, arrays))
     wide = {array.dtype.name for array in arrays if array.dtype != dtype_for(array, bound.dtype)}
-    call = Call(
+    call = CallSummary(
         number,
         _digest(outcome),
         _malformed(outcome, point, noun, bound.dtype, size),

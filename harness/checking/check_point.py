@@ -11,7 +11,14 @@ import numpy as np
 from gradmark.backends.operators.operation import Outcome
 from gradmark.checking import differences, directions
 from gradmark.checking.claims import Claim
-from gradmark.checking.differences import DECISIVE, EPSILON, LONG_STEP, SHORT_STEP, Effort, Slopes
+from gradmark.checking.differences import (
+    DECISIVE_DOUBT,
+    EPSILON,
+    LONG_STEP,
+    SHORT_STEP,
+    Effort,
+    Slopes,
+)
 from gradmark.checking.directions import Direction, Scale, real_entries, rms
 from gradmark.checking.nearby import nudged
 from gradmark.checking.reference_function import ReferenceFunction
@@ -91,7 +98,7 @@ class CheckPoint:
     def value_slopes(self, deadline: float) -> Slopes | None:
         """The function's own first derivatives, whatever the operator."""
         if "value" not in self._found:
-            effort = Effort(SHORT_STEP if self.is_slow else LONG_STEP, DECISIVE, deadline)
+            effort = Effort(SHORT_STEP if self.is_slow else LONG_STEP, DECISIVE_DOUBT, deadline)
             self._found["value"] = differences.find_slopes(
                 self._value_along, self.everywhere(), 1, rms(self.value), effort
             )
@@ -178,4 +185,4 @@ def _needs_longer_steps(found: Slopes) -> bool:
     if found.kinked or found.flat:
         return False
     is_drowned = found.uncertainty < 100 * EPSILON * found.height / SHORT_STEP
-    return found.doubt > (DECISIVE / 100 if is_drowned else DECISIVE)
+    return found.doubt > (DECISIVE_DOUBT / 100 if is_drowned else DECISIVE_DOUBT)

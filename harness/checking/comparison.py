@@ -5,15 +5,15 @@ from functools import cached_property
 
 import numpy as np
 
-from gradmark.checking.differences import EPSILON, TELLING, Slopes
+from gradmark.checking.differences import EPSILON, MAX_USABLE_DOUBT, Slopes
 from gradmark.checking.directions import Direction, rms
+from gradmark.checking.policy import DERIVATIVE_TOLERANCE
 from gradmark.problems.inputs.values import NumpyArray
 
-DERIVATIVE_TOLERANCE = {"float64": 1e-7, "float32": 1e-4}
 VALUE_TOLERANCE = {"float64": 1e-8, "float32": 2e-3}  # a long float32 sum drifts by 7e-4
 PART_TOLERANCE = 0.01  # for an array or an output that is small beside the whole
 MARGIN = 10
-VAGUE = 0.01  # a comparison that would let a larger error through has judged nothing
+MAX_RESOLUTION = 0.01  # a comparison that would let a larger error through has judged nothing
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,9 @@ class Comparison:
 
     @property
     def fails(self) -> bool:
-        return self.miss > self.allowed and (self.slopes.flat or self.slopes.doubt <= TELLING)
+        return self.miss > self.allowed and (
+            self.slopes.flat or self.slopes.doubt <= MAX_USABLE_DOUBT
+        )
 
     @property
     def confirms(self) -> bool:
@@ -91,4 +93,4 @@ class Comparison:
             return False
         if self.slopes.flat:
             return self.miss <= max(self.negligible, self.tolerances.round_off(self.slopes))
-        return self.miss <= self.allowed and self.resolution < VAGUE * self.weakest
+        return self.miss <= self.allowed and self.resolution < MAX_RESOLUTION * self.weakest

@@ -17,8 +17,8 @@ SHRINK = 4
 MAX_STEPS = 14
 STEPS_FOR_OUTPUTS = 4  # a large output may settle long before a small one
 CONVERGED = 1e-9
-DECISIVE = 1e-3
-TELLING = 0.03  # slopes more doubtful than this cannot even show a gross error
+DECISIVE_DOUBT = 1e-3
+MAX_USABLE_DOUBT = 0.03  # slopes more doubtful than this cannot even show a gross error
 FLAT = 1e-8
 ROUGH = 1e-11
 
@@ -74,7 +74,7 @@ class Slopes:
 
     @property
     def decisive(self) -> bool:
-        return self.doubt < DECISIVE
+        return self.doubt < DECISIVE_DOUBT
 
     @property
     def flat(self) -> bool:
@@ -84,7 +84,7 @@ class Slopes:
     @property
     def kinked(self) -> bool:
         """Whether the two sides have settled on different slopes."""
-        return self.error < DECISIVE * rms(self.jump) and rms(self.jump) > FLAT * self.size
+        return self.error < DECISIVE_DOUBT * rms(self.jump) and rms(self.jump) > FLAT * self.size
 
 
 class _Extrapolation:
@@ -152,7 +152,7 @@ def find_slopes(
 def _is_only_getting_worse(tried: list[Slopes]) -> bool:
     """As it does once the function's own round-off has taken over."""
     sharpest = min(tried[:-3], key=lambda each: each.doubt, default=None)
-    if sharpest is None or sharpest.doubt > TELLING:
+    if sharpest is None or sharpest.doubt > MAX_USABLE_DOUBT:
         return False
     return all(each.error > 2 * sharpest.error for each in tried[-3:])
 

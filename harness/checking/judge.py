@@ -7,7 +7,7 @@ import numpy as np
 
 from gradmark.backends.operators.operation import Outcome
 from gradmark.checking import causes, directions, kinks
-from gradmark.checking.arrays import ArrayJudge, Findings
+from gradmark.checking.arrays import ArrayJudge, ArraysVerdict
 from gradmark.checking.check_point import CheckPoint
 from gradmark.checking.claims import Claim
 from gradmark.checking.comparison import Comparison, Tolerances
@@ -16,7 +16,7 @@ from gradmark.checking.directions import norm, rms
 from gradmark.checking.policy import Fault, Verdict
 from gradmark.problems.inputs.values import NumpyArray
 
-SHARP = 1e-5
+MAX_OUTPUT_DOUBT = 1e-5
 SINGLE_INSIDE = "the loss rounds to float32 inside, so it is held to float32's tolerances"
 
 
@@ -95,7 +95,7 @@ def _judge_value(
 
 def _judge_jvp(
     claimed: NumpyArray, point: CheckPoint, tolerances: Tolerances, deadline: float
-) -> Findings:
+) -> ArraysVerdict:
     """Random directions beside the tangent tell the slopes' size, which may cancel along it."""
     everything, subject = [*range(len(point.names))], f"the {point.operator.noun}"
 
@@ -110,7 +110,7 @@ def _judge_jvp(
             along, slopes, length * claimed[None], true, tolerances, limit, size, size
         )
 
-    found, comparison = Findings(flat=False), compare(point.tangent_length)
+    found, comparison = ArraysVerdict(flat=False), compare(point.tangent_length)
     if comparison and comparison.slopes.kinked:
         found.kinked, slopes = everything, comparison.slopes
         got, middle, jump = comparison.claimed[0], slopes.values[0], slopes.jump[0]
@@ -164,7 +164,7 @@ def _output_fault(
     outputs = np.arange(len(sharp.doubts)) if outputs is None else outputs
     misses = np.abs(claimed - sharp.values[: len(claimed), outputs]).max(axis=0)
     sizes = np.abs(sharp.values).max(axis=0)[outputs]
-    wrong = (sharp.doubts[outputs] < SHARP * sizes) & (misses > tolerances.part * sizes)
+    wrong = (sharp.doubts[outputs] < MAX_OUTPUT_DOUBT * sizes) & (misses > tolerances.part * sizes)
     if not wrong.any():
         return None
     at = int(np.argmax(wrong))

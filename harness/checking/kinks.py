@@ -19,7 +19,9 @@ from gradmark.checking.directions import Direction, Piece, generator, real_entri
 from gradmark.problems.inputs.values import NumpyArray
 
 SAMPLED_ENTRIES = 6
-GROSS = 3  # times the gap between the slopes; no framework's convention is so far outside them
+GROSS_EXCESS = (
+    3  # times the gap between the slopes; no framework's convention is so far outside them
+)
 MIXTURE = 5  # times the spread of that gap over random directions
 
 
@@ -68,7 +70,7 @@ def _at_single_entries(
             first = outside(claimed[at] / unit, middle[at] / unit, jump[at] / unit, where)
     if first is None:
         return None
-    return Violation(first, rms(np.array(excesses)) > GROSS * rms(np.array(gaps)))
+    return Violation(first, rms(np.array(excesses)) > GROSS_EXCESS * rms(np.array(gaps)))
 
 
 def _kinked_entries(

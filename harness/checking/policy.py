@@ -13,6 +13,7 @@ from gradmark.errors import CellError
 from gradmark.results.record import notes
 from gradmark.results.record.cell import CheckLevel
 
+DERIVATIVE_TOLERANCE = {"float64": 1e-7, "float32": 1e-4}
 SMALL_ERROR = 0.01  # up to this, a float32 cell's error may be round-off
 MAX_POINTS = 3
 MAX_NAMED = 3
@@ -37,7 +38,7 @@ class Fault:
 
 
 @dataclass(frozen=True)
-class Call:
+class CallSummary:
     """What a cell's worker can say of one result without a reference."""
 
     point: int  # 0 for the timed inputs
@@ -105,13 +106,13 @@ class Checked(Protocol):
     tolerance: float | None  # if the user set one
     place: str  # of its function
 
-    def first_calls(self) -> Sequence[Call]:
+    def first_calls(self) -> Sequence[CallSummary]:
         """At the timed inputs, starting with the very first."""
 
-    def call(self, point: int) -> Call | None:
+    def call(self, point: int) -> CallSummary | None:
         """None if there is no such point."""
 
-    def judge(self, call: Call) -> Verdict: ...
+    def judge(self, call: CallSummary) -> Verdict: ...
 
     def remembers(self) -> bool:
         """Whether it is much quicker at inputs that it has just seen."""
@@ -142,7 +143,7 @@ def first_check(cell: Checked, result: CheckResult) -> None:
         doubts = [*_doubts(verdicts), *doubts] if verdicts else [notes.unchecked(str(error))]
     if cell.remembers():
         result.level = "full"
-        raise _refusal(cell, Fault(_REMEMBERS))
+        raise _wrong(cell, Fault(_REMEMBERS))
     doubts += [notes.SAMPLED] * (bool(verdicts) and not timed.is_whole)
     result.level = "none" if not verdicts else "partial" if doubts else "full"
     result.notes += [note for verdict in verdicts for note in verdict.notes] + doubts
@@ -186,10 +187,10 @@ def check_last_call(cell: Checked, result: CheckResult) -> None:
 
 def _settle(
     cell: Checked,
-    call: Call,
+    call: CallSummary,
     result: CheckResult,
     when: str,
-    timed: Call | None = None,
+    timed: CallSummary | None = None,
     is_first: bool = False,
 ) -> Verdict:
     """The verdict on a result that passes."""
@@ -202,7 +203,8 @@ def _settle(
     if not fault:
         return verdict
     # The same code at the same inputs, in a wider type, tells round-off from a mistake.
-    if fault.is_small and cell.tolerance is None and cell.dtype != "float64":
+    is_strict = cell.tolerance is not None and cell.tolerance < DERIVATIVE_TOLERANCE[cell.dtype]
+    if fault.is_small and not is_strict and cell.dtype != "float64":
         if not result.has_round_off and cell.is_right_in_float64():
             result.has_round_off = True
             result.notes.append(
@@ -215,10 +217,10 @@ def _settle(
     if is_first and _is_right_now(cell, call):
         when = "on its first call alone, "
     result.rel_error, result.level = verdict.error, "full"
-    raise _refusal(cell, replace(fault, text=when + fault.text))
+    raise _wrong(cell, replace(fault, text=when + fault.text))
 
 
-def _is_right_now(cell: Checked, first: Call) -> bool:
+def _is_right_now(cell: Checked, first: CallSummary) -> bool:
     with contextlib.suppress(NoReferenceError, CellError):  # it only adds to the reason
         again = cell.call(0)
         if again and not again.fault and again.digest != first.digest:
@@ -230,7 +232,7 @@ def _is_hand_written(cell: Checked) -> bool:
     return cell.is_rule or bool((suspects := cell.suspects(False)) and suspects.rules)
 
 
-def _refusal(cell: Checked, fault: Fault) -> CellError:
+def _wrong(cell: Checked, fault: Fault) -> CellError:
     return CellError("wrong", fault.text + _remedy(cell, fault))
 
 
@@ -242,15 +244,15 @@ def _remedy(cell: Checked, fault: Fault) -> str:
         enough = 10.0 ** math.ceil(math.log10(3 * fault.solver_error))
         solver = f". If an iterative solver explains so small an error, use --tolerance {enough:g}"
     if fault.kind == "value":
-        advice = "Mend it, or make it a problem of its own"
+        advice = "Fix it, or make it a problem of its own"
         return f": it computes something else{cell.place}. {advice}{solver}"
     suspects = None if cell.is_rule else cell.suspects(fault.kind == "not finite")
     if suspects and suspects.nan_source:
         return f". {suspects.nan_source}"
     if cell.is_rule:
-        return f". Mend the rule{cell.place}{solver}"
+        return f". Fix the rule{cell.place}{solver}"
     if suspects and suspects.rules:
-        return f". Mend the hand-written derivative{''.join(suspects.rules[-MAX_NAMED:])}{solver}"
+        return f". Fix the hand-written derivative{''.join(suspects.rules[-MAX_NAMED:])}{solver}"
     if suspects and suspects.fragile:
         name, place, when = suspects.fragile[0]
         return f". The likely cause is {name}{place}, whose derivative fails {when}{solver}"

@@ -85,7 +85,9 @@ class ReferenceFunction:
         try:
             adapter = self._adapter
             if adapter.settings.backend.mode != "reverse":
-                adapter = load_adapter(Settings(references_for("autograd")[0]))
+                adapter = load_adapter(
+                    Settings(next(b for b in references_for(None) if b.mode == "reverse"))
+                )
             operation = make_operation(adapter, self._definition, point, op)
             operation.complete()
             outcome = operation.read(operation.bind(operation.signature.put(point))())

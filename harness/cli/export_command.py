@@ -51,7 +51,7 @@ def _save_arrays(run: Run, out: Path | None) -> None:
     import numpy as np
 
     if out is None:
-        raise UsageError("npz is no text: name a file, as in --out arrays.npz")
+        raise UsageError("npz is a binary format: name a file, as in --out arrays.npz")
     try:
         arrays = exports.arrays_of(run)
     except ValueError as error:

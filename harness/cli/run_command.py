@@ -55,7 +55,7 @@ def run(
     if kind == "check" and not given.get("check", True):
         raise UsageError("`bench check --no-check` would do nothing: use `bench run --no-check`")
     if resume and out and resume.resolve() != out.resolve():
-        raise UsageError("--resume adds to the run that it names: leave --out away")
+        raise UsageError("--resume adds to the run that it names: leave out --out")
     stored = store.load(resume) if resume else None
     selection = runs.selection_to_resume(stored, given, kind) if stored else selection_of(given)
     request = runs.RunRequest(selection, kind, scheduler=scheduler, setup=setup)
@@ -65,6 +65,10 @@ def run(
                 done = runs.resume(request, stored, terminal)
             else:
                 done = runs.start(request, ["bench", *sys.argv[1:]], out, terminal)
+        except UsageError as error:  # a later problem's inputs may show a mistake
+            if not (terminal.run and terminal.run.cells):
+                raise
+            raise UsageError(f"{error}. What was measured is in {terminal.run.path}") from error
         except KeyboardInterrupt:
             terminal.hide()
             if terminal.run:

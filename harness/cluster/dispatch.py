@@ -76,7 +76,9 @@ class Dispatcher:
     def _launch(self) -> None:
         for address, environment in self._workers.environments.items():
             if self._waiting and environment["host"] not in self._running:
-                race = self._recorder.skip_hopeless(self._races[number := self._waiting.popleft()])
+                race = self._recorder.skip_larger_than_failed(
+                    self._races[number := self._waiting.popleft()]
+                )
                 paths = host.named_paths(race, self._spec.bundle)
                 # As one callable, so that Dask does not search the arguments for tasks and keys.
                 task = _Task(self._workers.token(address), race, paths)

@@ -50,7 +50,7 @@ def _compare_choices(race: Race, handle: CellHandle, usual: CellHandle) -> None:
     ours, theirs = (assignments_text(_choices(each)) for each in (handle, usual))
     finding = f"with {ours}, {difference} with {theirs}"
     if race.reference(handle).facts.arrays_digest == race.reference(usual).facts.arrays_digest:
-        remedy = "mend it, or take the parameter out of choices"
+        remedy = "fix it, or take the parameter out of choices"
         raise CellError("wrong", f"{finding}. A choice must not change the result: {remedy}")
     handle.ranks_apart = True
     handle.note(f"{finding}, so they are ranked apart: a choice should keep the inputs' values")

@@ -1,4 +1,4 @@
-"""A race of single calls, from top to bottom. Whatever reads a clock runs alone."""
+"""A race of single calls, from top to bottom. Whatever is reported as a time runs alone."""
 
 import math
 from collections.abc import Iterator

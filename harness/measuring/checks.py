@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from gradmark.checking import policy
-from gradmark.checking.policy import Call, Suspects, Verdict
+from gradmark.checking.policy import CallSummary, Suspects, Verdict
 from gradmark.errors import CellError
 from gradmark.measuring.cell_handle import CellHandle
 from gradmark.measuring.references import ReferenceHandle
@@ -33,17 +33,17 @@ class CheckedCell:
         self.dtype, self.tolerance = planned.identity.dtype, planned.tolerance
         self.place = handle.first_call.place if handle.first_call else ""
 
-    def first_calls(self) -> Sequence[Call]:
+    def first_calls(self) -> Sequence[CallSummary]:
         assert self._handle.first_call
         return self._handle.first_call.calls
 
-    def call(self, point: int) -> Call | None:
+    def call(self, point: int) -> CallSummary | None:
         if not self._reference.has_point(point):
             return None
         request = messages.CallAt(self._timed, point, self._reference.judged(point, self.dtype))
         return self._handle.ask(request, self._max_seconds)
 
-    def judge(self, call: Call) -> Verdict:
+    def judge(self, call: CallSummary) -> Verdict:
         return self._reference.judge(call, self.dtype)
 
     def remembers(self) -> bool:
@@ -52,7 +52,7 @@ class CheckedCell:
         is_cheap = first is not None and first.seconds < self._handle.config.max_passes_s
         if planned.backend.compiled or not (self.is_rule or is_cheap):
             return False
-        return self._handle.ask(messages.TestForMemory())
+        return self._handle.ask(messages.TestForCaching())
 
     def suspects(self, not_finite: bool) -> Suspects | None:
         try:

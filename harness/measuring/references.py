@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gradmark.backends.catalogue import references_for
-from gradmark.checking.policy import Call, NoReferenceError, Verdict
+from gradmark.checking.policy import CallSummary, NoReferenceError, Verdict
 from gradmark.errors import CellError
 from gradmark.measuring.config import MeasureConfig
 from gradmark.plan.planning import PlannedCell
@@ -90,7 +90,7 @@ class ReferenceHandle:
         with self._lock:
             return frozenset(self._verdicts.get((point, dtype), ()))
 
-    def judge(self, call: Call, dtype: str) -> Verdict:
+    def judge(self, call: CallSummary, dtype: str) -> Verdict:
         with self._lock:
             verdicts = self._verdicts.setdefault((call.point, dtype), {})
             if call.digest not in verdicts:

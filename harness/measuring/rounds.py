@@ -27,7 +27,7 @@ def run_rounds(race: Race, series: Mapping[CellHandle, list[Series]]) -> None:
         if able and round_ < config.min_rounds:
             order = iter([each for each in able if _is_due(each, round_, config)])
         elif time.monotonic() < deadline and (unsettled := _unsettled(able, config)):
-            order = _in_calm_moments(able, unsettled, round_, config)
+            order = _after_an_undisturbed_call(able, unsettled, round_, config)
         else:
             return
         race.report(min(1.0, round_ / config.min_rounds), f"round {round_ + 1}")
@@ -42,8 +42,8 @@ def _take_turn(handle: CellHandle, series: Series, previous: Turn | None) -> Tur
     if handle.worker.printed() and series.timed == "cell":
         handle.note("it prints while being timed, and the printing is timed too")
     if previous:
-        previous.beside.append(turn)
-        turn.beside.append(previous)
+        previous.neighbours.append(turn)
+        turn.neighbours.append(previous)
     return turn
 
 
@@ -66,7 +66,7 @@ def _unsettled(able: list[Series], config: MeasureConfig) -> list[Series]:
     return [s for s in able if s.timed == "cell" and not s.is_settled(config.settled_spread)]
 
 
-def _in_calm_moments(
+def _after_an_undisturbed_call(
     able: list[Series], unsettled: list[Series], round_: int, config: MeasureConfig
 ) -> Iterator[Series]:
     """The short calls take their turns, and a long one follows whenever one was undisturbed."""

@@ -16,7 +16,7 @@ CALM = 1.12  # the most slowness of a turn on an undisturbed machine
 class Turn:
     sample: Sample
     series: "Series" = field(repr=False)
-    beside: list["Turn"] = field(default_factory=list, repr=False)  # just before and just after
+    neighbours: list["Turn"] = field(default_factory=list, repr=False)  # just before and just after
 
     @property
     def slowness(self) -> float:
@@ -49,7 +49,7 @@ class Series:
             return 1.0
         near_least = min(self.seconds) * NEAR_LEAST
         witnessed = [
-            geometric_mean([other.slowness for other in turn.beside] or [1.0])
+            geometric_mean([other.slowness for other in turn.neighbours] or [1.0])
             for turn in self.turns.values()
             if turn.sample.seconds <= near_least
         ]

@@ -60,6 +60,8 @@ def select(
 def _read(name: str, value: Any) -> Any:
     if name in _NAMES:
         return parsing.comma_lists(name, map(str, _listed(value)))
+    if name in ("params", "options", "env") and not isinstance(value, Mapping):
+        raise UsageError(f"{name}={value!r}: give a dict of names and their values")
     if name in ("params", "options"):
         return {key: [str(each) for each in _listed(values)] for key, values in value.items()}
     if name == "threads":

@@ -114,7 +114,9 @@ def exhausted(cells: Iterable[Cell]) -> list[Cell]:
     return [cell for cell in cells if cell.status in _EXHAUSTED]
 
 
-def skip_hopeless(race: Sequence[PlannedCell], exhausted: Sequence[Cell]) -> list[PlannedCell]:
+def skip_larger_than_failed(
+    race: Sequence[PlannedCell], exhausted: Sequence[Cell]
+) -> list[PlannedCell]:
     """Refuse each cell that has run out of time or memory at a smaller size."""
 
     def skipped_if_hopeless(planned: PlannedCell) -> PlannedCell:

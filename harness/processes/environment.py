@@ -50,16 +50,18 @@ class WorkerEnvironment:
             ours[name] = str(_lasting_folder(folder, otherwise=scratch))
         merged = {**(backend.environment if backend else {}), **os.environ, **ours, **self.env}
         kept = {name: value for name, value in merged.items() if self.env.get(name) != ""}
-        lent = [str(_gradmark_alone(scratch))] if self.python != sys.executable else []
-        if lent or self.import_paths:
-            paths = [*lent, kept.get("PYTHONPATH"), *self.import_paths]
+        own_path = (
+            [str(_folder_with_only_gradmark(scratch))] if self.python != sys.executable else []
+        )
+        if own_path or self.import_paths:
+            paths = [*own_path, kept.get("PYTHONPATH"), *self.import_paths]
             kept["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         return kept
 
 
-def _gradmark_alone(scratch: Path) -> Path:
+def _folder_with_only_gradmark(scratch: Path) -> Path:
     """A folder that lends another interpreter this gradmark, and none of our other libraries."""
-    package = scratch / "lent" / "gradmark"
+    package = scratch / "site" / "gradmark"
     if not package.exists():
         package.mkdir(parents=True)
         parts = {each.name: each for each in Path(gradmark.__file__).parent.iterdir()}

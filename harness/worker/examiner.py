@@ -9,7 +9,7 @@ from typing import Any
 from gradmark.backends.operators.bound_call import BoundCall
 from gradmark.checking import call_check, suspects
 from gradmark.checking.nan_source import name_nan_source
-from gradmark.checking.policy import Call, Fault, Suspects
+from gradmark.checking.policy import CallSummary, Fault, Suspects
 from gradmark.problems.inputs.values import InputValues
 from gradmark.worker import pickle_files
 from gradmark.worker.messages import point_path
@@ -19,11 +19,11 @@ class Examiner:
     def __init__(self, bound: BoundCall, folder: Path) -> None:
         self.bound, self._folder = bound, folder
 
-    def call_at(self, number: int, judged: Container[str]) -> Call:
+    def call_at(self, number: int, judged: Container[str]) -> CallSummary:
         """A result whose digest is among the `judged` is not saved."""
         bound, timed = self.bound, self._point(0)
         if bound.has_changed(timed):  # by an earlier call, which moving would undo
-            return Call(number, fault=Fault(call_check.CHANGES_INPUTS))
+            return CallSummary(number, fault=Fault(call_check.CHANGES_INPUTS))
         if number == 0:
             bound.reset_state(timed)
             return self.examine(bound.call(), 0, judged)
@@ -32,7 +32,7 @@ class Examiner:
         bound.move_to(timed)
         return call
 
-    def examine(self, result: Any, number: int, judged: Container[str] = ()) -> Call:
+    def examine(self, result: Any, number: int, judged: Container[str] = ()) -> CallSummary:
         call, outcome = call_check.examine(self.bound, result, self._point(number), number)
         if kind := self.bound.finish_on_the_clock(result):
             note = f"it returns a {kind}, which may be lazy, so converting that is timed too"

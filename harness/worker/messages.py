@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from gradmark.backends.settings import Settings
-from gradmark.checking.policy import Call, Suspects, Verdict
+from gradmark.checking.policy import CallSummary, Suspects, Verdict
 from gradmark.problems.description import Description
 from gradmark.protocol import Request
 from gradmark.results.record.cell import Identity
@@ -162,17 +162,17 @@ class MakeFirstCall(Request[FirstCall]):
 
 
 @dataclass(frozen=True)
-class CallAt(Request[Call]):
+class CallAt(Request[CallSummary]):
     timed: Timed
     point: int
     judged: frozenset[str]  # the digests of results that need not be saved
     stage = "its check"
 
-    def answer(self, worker: "Worker") -> Call:
+    def answer(self, worker: "Worker") -> CallSummary:
         return worker.examiner(self.timed).call_at(self.point, self.judged)
 
 
-class TestForMemory(Request[bool]):
+class TestForCaching(Request[bool]):
     stage = "its check"
 
     def answer(self, worker: "Worker") -> bool:

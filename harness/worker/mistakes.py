@@ -46,7 +46,7 @@ _SYMPTOMS = [
         r"ModuleNotFoundError",
         "install it into this environment, or put it beside the problem's file",
     ),
-    (r"^(SyntaxError|IndentationError|TabError)", "mend that line"),
+    (r"^(SyntaxError|IndentationError|TabError)", "fix that line"),
 ]
 
 

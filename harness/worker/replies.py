@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from gradmark.checking.policy import Call
+from gradmark.checking.policy import CallSummary
 from gradmark.results.record.details import Artifact, Compilation, ProfileRow
 
 
@@ -37,7 +37,7 @@ class FirstCall:
     passes_share: float  # of the whole derivative's passes, which each later call makes
     why_estimated: str | None  # if that is not all of them
     notes: list[str]
-    calls: list[Call]  # its results; the last is like those that will be timed
+    calls: list[CallSummary]  # its results; the last is like those that will be timed
     place: str  # of the function, in the user's file
 
     @property

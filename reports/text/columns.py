@@ -11,8 +11,7 @@ from gradmark.reports.text.labels import plain
 
 WIDTH = 100
 GAP = 2
-MIN_FOLDED_WIDTH = 8
-MIN_ELIDED_WIDTH = 20
+MIN_NAME_WIDTH = 20  # no backend's name is longer
 
 
 def table(
@@ -30,15 +29,16 @@ def table(
     lines = [[plain(text) for text in row] for row in (titles, *rows)]
     names = [at for at, heading in enumerate(headings) if heading.startswith("<")]
     widths = _widths(lines)
-    least = MIN_ELIDED_WIDTH if whole_words else MIN_FOLDED_WIDTH
+    least = MIN_NAME_WIDTH
     if whole_words:
         words = {at: " ".join(line[at] for line in lines).split() for at in names}
         _narrow(widths, {at: max([least, *map(cell_len, words[at])]) for at in names}, width)
     _narrow(widths, dict.fromkeys(names, least), width)
-    if _total(widths) > width:
+    gap = GAP if _total(widths) <= width else 1
+    if _total(widths, gap) > width:
         return _stacked(lines, ["dim", *styles], names, width)
 
-    made = Table(box=None, pad_edge=False, padding=(0, GAP, 0, 0), header_style="dim")
+    made = Table(box=None, pad_edge=False, padding=(0, gap, 0, 0), header_style="dim")
     for at, title in enumerate(lines[0]):
         side: JustifyMethod = "left" if at in names else "right"
         made.add_column(Text(title), justify=side, width=widths[at], overflow="fold")
@@ -64,8 +64,8 @@ def _widths(lines: Sequence[Sequence[str]]) -> list[int]:
     return [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
 
 
-def _total(widths: Sequence[int]) -> int:
-    return sum(widths) + GAP * (len(widths) - 1)
+def _total(widths: Sequence[int], gap: int = GAP) -> int:
+    return sum(widths) + gap * (len(widths) - 1)
 
 
 def _narrow(widths: list[int], least: dict[int, int], width: int) -> None:

@@ -26,9 +26,11 @@ def _table(cell: Cell, group: Sequence[Cell], max_rows: int) -> Table:
     backward = sum(row.total_s for row in cell.profile if row.phase == "backward")
     part = "in the sampled passes" if cell.status == "estimated" else "a call"
     title = f"{cell_name(cell, group)}: {seconds_text(whole)} of operations {part}"
-    return Table(
-        title + f", {backward / whole:.0%} of it backward" * bool(backward), HEADINGS, rows
-    )
+    if backward:
+        unknown = sum(row.total_s for row in cell.profile if not row.phase) / whole
+        title += f", {backward / whole:.0%} of it backward"
+        title += f" and {unknown:.0%} of an unknown pass" * (unknown >= 0.05)
+    return Table(title, HEADINGS, rows)
 
 
 def _texts(row: ProfileRow, whole: float) -> list[str]:

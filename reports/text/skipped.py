@@ -28,7 +28,7 @@ def lines(group: Sequence[Cell], width: int) -> list[tuple[str, str]]:
         status, text = texts[0]
         named = f"{text}; also {_names(others, group)}"
         fits = cell_len(f"{status}: {named}") <= width
-        texts[0] = status, named if fits else f"{text} (+{len(others)} more)"
+        texts[0] = status, named if fits else f"{text} (+{len(others)} rules)"
     return texts
 
 

@@ -15,7 +15,7 @@ HEADINGS = [
     "<backend",
     "<variant",
     "time exponent",
-    "at the last step",
+    "between the two largest",
     "memory exponent",
     "sizes fitted",
 ]

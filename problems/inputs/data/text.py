@@ -78,7 +78,7 @@ def _check_length(row: Row, shape: Shape) -> None:
     if len(row.cells) <= max(shape.numeric) or row.filled > shape.width:
         raise DataError(
             f"the row on line {row.line} has {row.filled} cells, and the others have "
-            f"{shape.width}: mend or remove it"
+            f"{shape.width}: fix or remove it"
         )
 
 
@@ -94,6 +94,6 @@ def _numbers(row: Row, columns: list[int], spelling: Spelling, shape: Shape) -> 
             what = "a missing value" if is_missing(row[at]) else "not a number like the others"
             raise DataError(
                 f"the row on line {row.line} has {row[at]!r} for {shape.name(at)}, which is "
-                f"{what}: mend it, or drop that row"
+                f"{what}: fix it, or drop that row"
             )
     return np.array([spelling.number(row[at]) for at in columns])
