@@ -25,7 +25,8 @@ Call = Callable[[], Any]
 PullBack = Callable[[Any], Arrays]
 # Given the variables, the other arrays and any seeds, prepares off the clock the call to time.
 Binder = Callable[..., Call]
-# Is given each value whose gradient is stopped, perhaps with where that was, and replaces it.
+# Is given each value whose gradient is stopped, and replaces it. It also gets the stack, if the
+# stop may be a library's own, which a derivative rule of that library could make up for.
 Stopper = Callable[..., Any]
 
 
@@ -152,6 +153,10 @@ class Adapter(ABC):
     def trace(self, f: Function, *arguments: Any) -> None:
         """Run all of the Python code of `f`, even if that was compiled before."""
         f(*arguments)
+
+    def listen(self, hear: tracing.Listener, f: Function, *arguments: Any) -> None:
+        """Run `f`, and tell `hear` of each function that it calls."""
+        tracing.listen(hear, partial(self.trace, f, *arguments))
 
     def keep(self, arrays: Arrays) -> object:
         """While what this returns is alive, no call can use up the arrays' memory."""

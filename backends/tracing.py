@@ -35,6 +35,8 @@ class WatchedOperation:
 
 
 Watcher = Callable[[WatchedOperation], None]
+# Is given a function's name, its frame if it is Python's, and the arguments that can be seen.
+Listener = Callable[[str, FrameType | None, Iterable[Any]], None]
 
 
 def stack() -> Iterator[tuple[str, int]]:
@@ -78,3 +80,19 @@ def by_line(call: Callable[[], object], calls: int, locate: Locate) -> list[Span
     finally:
         sys.settrace(None)
     return spans
+
+
+def listen(hear: Listener, call: Callable[[], object]) -> None:
+    """By Python's profiling hook, which sees no argument of a C function but a method's own."""
+
+    def on_event(frame: FrameType, event: str, callee: Any) -> None:
+        if event == "call":
+            hear(frame.f_code.co_name, frame, frame.f_locals.values())
+        elif event == "c_call" and not isinstance(own := getattr(callee, "__self__", None), list):
+            hear(getattr(callee, "__name__", ""), None, [own])
+
+    sys.setprofile(on_event)
+    try:
+        call()
+    finally:
+        sys.setprofile(None)

@@ -1,6 +1,6 @@
 """TriMap at a million points on a GPU, in one process.
 
-`bench run` can do it too, but spends over nine minutes on the reference and the checks. Here the
+`bench run` can do it too, but spends minutes on the reference, which runs on the CPU. Here the
 cells are checked against each other. With --tiny it runs on the CPU.
 """
 

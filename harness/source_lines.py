@@ -49,6 +49,18 @@ def problems_frame(innermost_first: Iterable[Frame]) -> Frame | None:
     return next((f for f in innermost_first if _is_users(f[0]) or _is_built_in(f[0])), None)
 
 
+def is_called_by_a_library(innermost_first: Iterable[Frame]) -> bool:
+    """Whether the first frame that is not gradmark's own is an installed package's."""
+    files = (file for file, _ in innermost_first if _is_built_in(file) or not _is_ours(file))
+    return not (_is_users(caller := next(files, "")) or _is_built_in(caller))
+
+
+@cache
+def _is_ours(file: str) -> bool:
+    ours = _OURS if _HARNESS.name == "harness" else _OURS[:1]  # a checkout, or an installation
+    return any(map(Path(file).resolve().is_relative_to, ours))
+
+
 @cache
 def _is_built_in(file: str) -> bool:
     return Path(file).parent in [_BUILT_IN_FOLDER / name for name in catalogue.BUILT_IN]
@@ -61,5 +73,4 @@ def _is_users(file: str) -> bool:
     generated = any(part.lower().endswith("_cache_dir") for part in path.parts)  # by a compiler
     if installed or generated or _STANDARD_LIBRARY.search(file) or not Path(file).is_absolute():
         return False
-    ours = _OURS if _HARNESS.name == "harness" else _OURS[:1]  # a checkout, or an installation
-    return not any(map(path.is_relative_to, [*ours, Path(sysconfig.get_path("stdlib"))]))
+    return not (_is_ours(file) or path.is_relative_to(sysconfig.get_path("stdlib")))

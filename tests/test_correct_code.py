@@ -6,6 +6,7 @@ import pytest
 MODULES = """
 import torch, gradmark
 from torch import nn
+from torch.distributions import MultivariateNormal
 from torch.nn.utils import parametrizations
 from torch.utils.checkpoint import checkpoint
 
@@ -25,6 +26,10 @@ def case(name, make, apply=lambda m, x: m(x)):
 def linear():
     return nn.Linear(3, 3)
 
+def identity():
+    nn.init.eye_((m := linear()).weight)
+    return m
+
 case("padding", lambda: nn.Embedding(6, 3, padding_idx=-1))
 case("by_frequency", lambda: nn.Embedding(6, 3, scale_grad_by_freq=True))
 case("sparse", lambda: nn.Embedding(6, 3, sparse=True))
@@ -35,6 +40,7 @@ case("spectral_norm", lambda: parametrizations.spectral_norm(linear()))
 case("orthogonal", lambda: parametrizations.orthogonal(linear()))
 case("reentrant", linear, lambda m, x: checkpoint(m, m(x), use_reentrant=True))
 case("constant", linear, lambda m, x: m(x) @ LOADED)
+case("covariance", identity, lambda m, x: MultivariateNormal(m.bias, m.weight).log_prob(x) / 9)
 case("cast_inputs", linear, lambda m, x: m(x.float()))
 case("cast_outputs", linear, lambda m, x: m(x).to(torch.float32))
 """
@@ -51,7 +57,7 @@ RIGHT = {("ok", "full", None)}
 def test_pytorchs_own_modules(project, dtype):
     project.write("p.py", "import numpy as np", MODULES)
     cells = project.cells(f"check --problem p.py --backend torch-reverse --dtype {dtype}")
-    assert (len(cells), verdicts(cells)) == (12, RIGHT)
+    assert (len(cells), verdicts(cells)) == (13, RIGHT)
 
 
 def test_factorisations_of_a_symmetric_input(project):
@@ -161,3 +167,67 @@ def test_a_missing_derivative_is_unsupported(project):
     for name in ("jax", "torch"):
         [cell] = project.cells(f"check --problem p.py:in_{name} --backend {name}-reverse", 1)
         assert cell["status"] == "unsupported"
+
+
+def test_a_solver_that_stops_a_gradient_because_it_has_a_rule_of_its_own(project):
+    project.write(
+        "site-packages/solver.py",
+        """
+        import jax, jax.numpy as jnp
+
+        @jax.custom_jvp
+        def root(a, found):
+            return found
+
+        root.defjvp(lambda given, slopes: (given[1], slopes[0] / (2 * given[1])))
+
+        def square_root(a):
+            return root(a, jnp.sqrt(jax.lax.stop_gradient(a)))
+        """,
+    )
+    project.write(
+        "p.py",
+        """
+        import sys, jax, gradmark
+        sys.path.append("site-packages")
+        from solver import square_root
+
+        backwards = jax.custom_jvp(lambda a: a)
+        backwards.defjvp(lambda a, slope: (a[0], -slope[0]))
+
+        @gradmark.problem(lambda rng: {"a": 1 + rng.random(3)}, wrt="a", using="jax")
+        def right(a):
+            return square_root(a).sum()
+
+        @gradmark.problem(right.inputs, wrt="a", using="jax")
+        def flipped(a):
+            return square_root(backwards(a)).sum()
+        """.replace('"site-packages"', repr(str(project.folder / "site-packages"))),
+    )
+    cells = project.by("problem", "check --problem p.py --backend jax-reverse", 1)
+    assert (verdicts([cells["right"]]), cells["right"]["notes"]) == (RIGHT, [])
+    assert "opposite sign" in cells["flipped"]["reason"]
+
+
+def test_forward_mode_through_padding_and_a_cast(project):
+    project.write("p.py", "import numpy as np", MODULES)
+    command = "check --problem p.py:padding,p.py:cast_outputs --backend torch-forward --op jvp"
+    assert verdicts(project.cells(command)) == RIGHT
+
+
+def test_a_second_derivative_on_a_kink_is_partial(project):
+    project.write(
+        "p.py",
+        """
+        import numpy as np, gradmark
+
+        def inputs(rng):
+            return {"x": np.arange(8.0) % 2, "A": rng.normal(size=(8, 8))}
+
+        @gradmark.problem(inputs, wrt="x")
+        def f(xp, x, A):
+            return xp.sum((A @ xp.maximum(x, 0) - 1) ** 2)
+        """,
+    )
+    cells = project.cells("check --problem p.py --backend autograd-reverse --op hvp")
+    assert verdicts(cells) == {("ok", "partial", None)}

@@ -77,6 +77,8 @@ def test_bad_arguments_raise_with_the_remedy():
         gradmark.run("gemm", param={"m": 3})
     with pytest.raises(gradmark.UsageError, match="is no problem"):
         gradmark.run(lambda xp, x: x)
+    with pytest.raises(gradmark.UsageError, match="give a dict"):
+        gradmark.run("gemm", params=3)
 
 
 @pytest.fixture(scope="module")

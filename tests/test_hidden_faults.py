@@ -70,6 +70,32 @@ def test_a_factor_a_conjugate_and_a_transpose_are_recognised(project):
     assert "of W is off" in transpose and "is the transpose" in transpose
 
 
+def test_neither_mixed_scales_nor_another_arrays_factorisation_hides_a_fault(project):
+    project.write(
+        "p.py",
+        """
+        import numpy as np, gradmark
+
+        @gradmark.problem(lambda rng: {"x": np.array([1e13, 8e4, 0.5])}, wrt="x")
+        def logarithms(xp, x):
+            return xp.sum(xp.log(x))
+
+        logarithms.rule(name="flipped")(lambda xp, x: (logarithms(xp, x), [-1, 1, 1] / x))
+
+        @gradmark.problem(lambda rng: {"x": np.eye(3), "D": rng.normal(size=(3, 3))}, wrt="x")
+        def whitened(xp, x, D):
+            return xp.sum(x * D) + xp.sum(xp.linalg.cholesky(D @ D.T))
+
+        whitened.rule(name="symmetrised")(lambda xp, x, D: (whitened(xp, x, D), (D + D.T) / 2))
+        """,
+    )
+    cells = project.cells("check --problem p.py --backend numpy-rule,autograd-reverse", 1)
+    assert {(c["mode"], c["status"], c["check"]) for c in cells} == {
+        ("rule", "wrong", "full"),
+        ("reverse", "ok", "full"),
+    }
+
+
 def test_at_a_kink_a_slope_must_lie_between_the_two_sides(project):
     project.write(
         "p.py",
@@ -81,7 +107,7 @@ def test_at_a_kink_a_slope_must_lie_between_the_two_sides(project):
 
         @gradmark.problem(inputs, wrt="x")
         def relu(xp, x):
-            return xp.sum(xp.maximum(x, 0))
+            return xp.sum(xp.maximum(x, 0)) + xp.sort(np.arange(3.0))[0]
 
         def with_slope(slope):
             return lambda xp, x: (relu(xp, x), np.where(x == 0, slope, 1.0 * (x > 0)))
@@ -127,12 +153,14 @@ def test_a_choice_that_changes_the_result_is_not_ranked_with_the_others(project)
 
         @gradmark.problem(inputs, wrt="x", choices=("how",))
         def f(xp, x, how):
+            if how == "uphill":
+                return 2 * xp.stop_gradient(x @ x) - x @ x
             return x @ x if how == "dot" else xp.sum(x * x if how == "plain" else x)
         """,
     )
-    command = "run --problem p.py --backend autograd-reverse --param how=other,dot,plain"
+    command = "run --problem p.py --backend autograd-reverse --param how=other,uphill,dot,plain"
     statuses = {cell["params"]["how"]: cell["status"] for cell in project.cells(command, 1)}
-    assert statuses == {"other": "wrong", "dot": "ok", "plain": "ok"}
+    assert statuses == {"other": "wrong", "uphill": "wrong", "dot": "ok", "plain": "ok"}
 
 
 def test_a_rule_that_is_wrong_only_at_first_or_remembers_its_last_input_is_wrong(project):
@@ -248,7 +276,7 @@ def test_where_nothing_is_hand_written_the_operation_is_named(project):
 
 @pytest.mark.parametrize(
     ("framework", "loss"),
-    [("autograd", "gaussian_mixture"), ("jax", "relu_network"), ("torch", "jacobian_penalty")],
+    [("autograd", "gaussian_mixture"), ("jax", "softmax_regression"), ("torch", "mapped_rows")],
 )
 def test_each_planted_fault_is_wrong_and_the_original_is_right(project, framework, loss):
     source = REPOSITORY / f"benchmarks/mutants/{framework}_losses.py:{loss}"

@@ -31,7 +31,7 @@ from gradmark.backends.torch import (
     xp,
 )
 from gradmark.backends.torch.transforms import needs_func, pull_back, tracked
-from gradmark.backends.tracing import Locate, Span, Watcher
+from gradmark.backends.tracing import Listener, Locate, Span, Watcher
 from gradmark.problems.definition import Function
 from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.values import NumpyArray
@@ -202,6 +202,10 @@ class TorchAdapter(Adapter):
         return next(
             (remedy for sign, remedy in _LIMITS.items() if re.search(sign, str(error))), None
         )
+
+    def listen(self, hear: Listener, f: Function, *arguments: Any) -> None:
+        with tracing.Listening(hear):
+            f(*arguments)
 
     def recover_from(self, error: Exception) -> bool:
         """The compiler's own code needs float32 to keep its name."""

@@ -8,6 +8,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from gradmark.backends.adapter import Arrays, Stopper
+from gradmark.backends.tracing import stack
 from gradmark.problems.inputs import trees
 
 
@@ -52,7 +53,8 @@ class _StopGradientHook(TorchFunctionMode):
             share = share / torch.bincount(input.ravel())[input]
         if padding_idx is not None:
             share = share * (input != padding_idx % len(weight))
-        return torch.lerp(self._stopper(rows.detach().clone()), rows, share[..., None])
+        held = self._stopper(rows.detach().clone(), list(stack()))  # forward mode ignores both
+        return torch.lerp(held, rows, share[..., None])
 
     def _heard(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor) and value.is_floating_point() and not _is_tracked(value):

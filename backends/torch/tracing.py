@@ -11,7 +11,15 @@ from torch.profiler import ProfilerActivity, record_function
 
 from gradmark.backends.adapter import Call
 from gradmark.backends.settings import Settings
-from gradmark.backends.tracing import Locate, Phase, Span, WatchedOperation, Watcher, stack
+from gradmark.backends.tracing import (
+    Listener,
+    Locate,
+    Phase,
+    Span,
+    WatchedOperation,
+    Watcher,
+    stack,
+)
 from gradmark.problems.inputs import trees
 
 _LINE, _BACKWARD, _BINDING = "line ", "autograd::engine::evaluate_function", "binding"
@@ -91,3 +99,13 @@ class Watch(TorchFunctionMode):
                 )
                 nodes += [earlier for earlier, _ in node.next_functions]
         return result
+
+
+class Listening(TorchFunctionMode):
+    def __init__(self, hear: Listener) -> None:
+        super().__init__()
+        self._hear = hear
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self._hear(getattr(func, "__name__", ""), None, args)
+        return func(*args, **(kwargs or {}))

@@ -16,7 +16,7 @@ from gradmark.checking.check_point import AD_DOUBT, CheckPoint
 from gradmark.checking.claims import Claim
 from gradmark.checking.comparison import Comparison, Tolerances
 from gradmark.checking.differences import DECISIVE_DOUBT
-from gradmark.checking.directions import Scale, is_symmetric, real_entries, rms
+from gradmark.checking.directions import Scale, real_entries, rms
 from gradmark.checking.policy import DERIVATIVE_TOLERANCE, Fault, listed
 
 BAND = 1e4  # arrays whose slopes differ by more than this are never in one group
@@ -50,10 +50,36 @@ class ArrayJudge:
         self._found = ArraysVerdict()
 
     def judge(self) -> ArraysVerdict:
+        found, mixed = self._found, self._point.mixed_scales
+        confirmed = [at for at in mixed if not found.fault and self._judge_entrywise(at)]
         for band in self._bands():
-            if not self._found.fault:
+            if not found.fault:
                 self._judge(band)
-        return self._found
+        found.by_ad = [at for at in found.by_ad if at not in confirmed]
+        found.unjudged = [at for at in found.unjudged if at not in confirmed]
+        return found
+
+    def _judge_entrywise(self, variable: int) -> bool:
+        """Whether steps in proportion to each entry confirm them all."""
+        point = self._point
+        if variable not in self._variables or time.monotonic() > self._doubts_deadline:
+            return False
+        comparison = self._compare([variable], "entrywise")
+        if not (comparison and comparison.slopes.decisive) or point.function.assumes_symmetry(
+            variable
+        ):
+            return False
+        if self._fails([variable], comparison):
+            self._blame([variable], comparison)
+        return comparison.confirms and bool(point.variables[variable].all())
+
+    def _fails(self, group: Group, comparison: Comparison) -> bool:
+        if not comparison.fails or self._is_too_coarse(group, comparison):
+            return False
+        return not self._has_no_second_derivative()
+
+    def _has_no_second_derivative(self) -> bool:
+        return self._point.operator.order == 2 and self._point.is_at_a_kink
 
     def _bands(self) -> Iterator[Group]:
         sizes = self._sizes("rms")
@@ -68,7 +94,7 @@ class ArrayJudge:
             found.error = comparison.error if found.error is None else found.error
             found.flat &= comparison.slopes.flat
             return
-        fails = comparison and comparison.fails and not self._is_too_coarse(group, comparison)
+        fails = comparison and self._fails(group, comparison)
         in_time = time.monotonic() < (self._deadline if fails else self._doubts_deadline)
         all_off_alike = comparison and fails and causes.factor(comparison)
         if len(group) > 1 and in_time and not all_off_alike:
@@ -79,7 +105,7 @@ class ArrayJudge:
         found.flat = False
         if comparison and fails and comparison.miss > comparison.allowed * len(group) ** 0.5:
             self._blame(group, comparison)
-        elif comparison and comparison.slopes.kinked:
+        elif comparison and (comparison.slopes.kinked or self._has_no_second_derivative()):
             self._judge_kinks(group)
         else:
             is_confirmed = comparison and comparison.confirms and not comparison.slopes.flat
@@ -158,7 +184,9 @@ class ArrayJudge:
         point = self._point
         if (comparison and comparison.confirms) or len(group) > 1:
             return comparison
-        if not (is_symmetric(point.variables[group[0]]) and point.function.assumes_symmetry):
+        if not point.function.assumes_symmetry(group[0]):
+            return comparison
+        if comparison and causes.of(point, self._claim, group, comparison) == causes.TRANSPOSED:
             return comparison
         if self._claim.entries:  # an estimate lacks the mirror images of its entries
             return None

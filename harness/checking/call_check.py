@@ -111,7 +111,9 @@ def _malformed(
             cause = ": it is transposed" * (got.shape == like.shape[::-1])
             shapes = f"has shape {got.shape}, and should have its {whose}'s, {like.shape}"
             return Fault(f"the {noun}{name} {shapes}{cause}")
-        wanted = np.dtype(dtype_for(like, dtype))
+        # Forward mode's tangent has the dtype of the value, which the function may have cast.
+        is_cast = outcome.pushed and value is not None and value.dtype == "float32"
+        wanted = np.dtype(dtype_for(like, "float32" if is_cast else dtype))
         if got.dtype.kind != wanted.kind or got.itemsize < wanted.itemsize:
             return Fault(
                 f"the {noun}{name} is {got.dtype}, and should be {wanted}: use the input's dtype"

@@ -11,6 +11,7 @@ from gradmark.checking.directions import real_entries, rms
 from gradmark.checking.policy import SMALL_ERROR, Fault
 from gradmark.problems.inputs.values import NumpyArray
 
+TRANSPOSED = "is the transpose of the true one"
 EXPLAINED = 1e-3  # a cause must account for all but this share of the miss
 
 
@@ -61,9 +62,9 @@ def _rearranged(block: NumpyArray, like: NumpyArray) -> Iterator[tuple[str, Nump
         yield "is the complex conjugate of the true one", as_block(arrays.conj())
     if like.ndim > 1:
         swapped = arrays.reshape(*arrays.shape[:-2], like.shape[-1], like.shape[-2])
-        yield "is the transpose of the true one", as_block(swapped.swapaxes(-1, -2))
+        yield TRANSPOSED, as_block(swapped.swapaxes(-1, -2))
     if block.shape[0] == block.shape[1] > 1:
-        yield "is the transpose of the true one", block.T
+        yield TRANSPOSED, block.T
 
 
 def _explains(slopes: NumpyArray, comparison: Comparison) -> bool:

@@ -36,18 +36,45 @@ Weights = Mapping[int, float]  # by variable
 
 class CheckPoint:
     def __init__(
-        self, function: ReferenceFunction, operator: Operator, point: InputValues, is_timed: bool
+        self,
+        function: ReferenceFunction,
+        operator: Operator,
+        point: InputValues,
+        is_timed: bool,
+        hold_libraries: bool = True,
     ) -> None:
         self.function, self.operator, self.point = function, operator, point
         self.variables, self.names = point.variables, point.variable_names
         self._start = [*map(real_entries, self.variables)]
         self._moved = point.widened()  # its variables are overwritten for each evaluation
         self._buffers, self._displaced = [*map(real_entries, self._moved.variables)], set[int]()
-        self._evaluate, self.value = function.near(self._moved)
+        self.nearby, self._is_timed = function.near(self._moved, hold_libraries), is_timed
+        self.value = self.nearby.value
         seconds = function.seconds * operator.order
         self.is_slow = seconds > SLOW_S
         self.count = 2 if self.is_slow else 8 if seconds < QUICK_S and is_timed else 3
         self._found: dict[Hashable, Slopes | None] = {}
+
+    @cached_property
+    def without_libraries_stops(self) -> "CheckPoint":
+        return CheckPoint(self.function, self.operator, self.point, self._is_timed, False)
+
+    @cached_property
+    def is_at_a_kink(self) -> bool:
+        """Of the function itself, whatever the operator."""
+        effort = Effort(SHORT_STEP, deadline=time.monotonic())
+        slopes = differences.find_slopes(self._value_along, self.everywhere(), 1, 0.0, effort)
+        return slopes is not None and bool(rms(slopes.jump) > 10 * slopes.error)
+
+    @cached_property
+    def mixed_scales(self) -> list[int]:
+        """The variables with so many tiny entries that a step of one size cannot suit them all."""
+
+        def is_mixed(entries: NumpyArray, size: float) -> bool:
+            sample = np.abs(entries[:: 1 + len(entries) // directions.TILE])
+            return 20 * int(np.count_nonzero(sample[sample < size / 100])) > len(sample)
+
+        return [at for at, each in enumerate(self._start) if is_mixed(each, self.sizes[at])]
 
     @cached_property
     def sizes(self) -> list[float]:
@@ -165,7 +192,7 @@ class CheckPoint:
                 self._buffers[variable][entries] += np.multiply(values, step * factor, dtype=float)
         try:
             with np.errstate(all="ignore"):
-                return self._evaluate(self._moved).reshape(self.value.size)
+                return self.nearby.evaluate(self._moved).reshape(self.value.size)
         except MemoryError:
             raise
         except Exception:  # noqa: BLE001 - it ran at the point itself, so this is off its domain

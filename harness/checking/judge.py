@@ -51,7 +51,7 @@ def _judge(outcome: Outcome, point: CheckPoint, tolerances: Tolerances, budget_s
         found = ArrayJudge(point, claim, tolerances, budget_s).judge()
         if not found.fault and len(claim.blocks[0]) > 1:
             found.fault = _small_output_fault(point, claim, tolerances, deadline)
-        if found.kinked and not claim.entries and claim.outputs is None:
+        if not claim.entries and claim.outputs is None:
             fingerprint = [float(claim.along(each).sum()) for each in point.everywhere()]
     if fault and not (found.fault and (found.error or 0) > 1e3 * (error or 0)):
         return Verdict(fault, error=error)
@@ -115,7 +115,7 @@ def _judge_jvp(
         found.kinked, slopes = everything, comparison.slopes
         got, middle, jump = comparison.claimed[0], slopes.values[0], slopes.jump[0]
         beyond = kinks.excess(got, middle, jump, max(slopes.error, comparison.limit))
-        if len(claimed) > 1 and beyond.any() and not point.function.sorts:
+        if len(claimed) > 1 and beyond.any() and not point.function.may_sort_ties:
             at, length = beyond.argmax(), point.tangent_length
             text = kinks.outside(
                 got[at] / length, middle[at] / length, jump[at] / length, f"for output {at}"
@@ -143,7 +143,7 @@ def _small_output_fault(
     point: CheckPoint, claim: Claim, tolerances: Tolerances, deadline: float
 ) -> Fault | None:
     weights = {at: 1.0 for at, block in enumerate(claim.blocks) if block.size}
-    if point.function.assumes_symmetry and any(map(directions.is_symmetric, point.variables)):
+    if any(map(point.function.assumes_symmetry, weights)):
         return None
     along = point.directions(weights, "rms", claim)
     slopes = point.slopes(along, deadline, point.key(weights, "rms", claim))

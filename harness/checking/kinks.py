@@ -34,7 +34,7 @@ class Violation:
 def violation(point: CheckPoint, claim: Claim, variable: int, deadline: float) -> Violation | None:
     x = point.variables[variable]
     # A tie in a sort, and a weight matrix of zeros, put kinks of both signs on single entries.
-    if point.function.sorts or (x.ndim > 1 and not x.any() and claim.size(variable) == 0):
+    if point.function.may_sort_ties or (x.ndim > 1 and not x.any() and claim.size(variable) == 0):
         return None
     return _at_single_entries(point, claim, variable, deadline) or _along_itself(
         point, claim, variable
@@ -109,7 +109,7 @@ def _along_itself(point: CheckPoint, claim: Claim, variable: int) -> Violation |
             direction
         )
 
-    ratios = []
+    claims = []
     for direction, slopes in map(probe, (gradient, np.abs(gradient))):
         claimed = claim.along(direction)
         if not slopes or not (beyond := rms(excess(claimed, *_sides(slopes)))):
@@ -118,10 +118,13 @@ def _along_itself(point: CheckPoint, claim: Claim, variable: int) -> Violation |
             others = (probe(rng.normal(size=len(gradient)))[1] for _ in range(8))
             if beyond < MIXTURE * np.std([each.jump.item() for each in others if each] or [np.inf]):
                 return None
-        ratios.append(abs(claimed.item()) / (abs(slopes.values.item()) + rms(slopes.jump) or 1.0))
+        middle, jump = slopes.values.item(), abs(slopes.jump.item())
+        claims.append(
+            f"{claimed.item():.3g}, where the one-sided slopes are "
+            f"{middle - jump:.3g} and {middle + jump:.3g}"
+        )
     return Violation(
-        f"is no subgradient at this kink: along its own direction, it claims {ratios[0]:.3g} times "
-        f"the steeper one-sided slope"
+        f"is no subgradient at this kink: along its own direction, it claims a slope of {claims[0]}"
     )
 
 

@@ -51,13 +51,11 @@ def _alike(one: InputValues, other: InputValues) -> bool:
     )
 
 
-def with_symmetric_tangent(point: InputValues, is_needed: Callable[[], bool]) -> InputValues:
-    """For a function that is defined only as long as a symmetric input stays so."""
-    symmetric = [*map(is_symmetric, point.variables)]
-    if any(symmetric) and is_needed():
-        for tangent, keep in zip(point.seeds, symmetric, strict=True):
-            if keep:
-                tangent[...] = (tangent + mirrored(tangent)) / 2**0.5
+def with_symmetric_tangent(point: InputValues, is_needed: Callable[[int], bool]) -> InputValues:
+    """For a function that is defined only as long as a symmetric variable stays so."""
+    for variable, tangent in enumerate(point.seeds):
+        if is_needed(variable):
+            tangent[...] = (tangent + mirrored(tangent)) / 2**0.5
     return point
 
 

@@ -64,7 +64,7 @@ class Verdict:
     by_ad: list[str] = field(default_factory=list)
     kinked: list[str] = field(default_factory=list)
     unjudged: list[str] = field(default_factory=list)
-    fingerprint: list[float] = field(default_factory=list)  # at a kink, a few of its slopes
+    fingerprint: list[float] = field(default_factory=list)  # a few of the slopes that it claims
     value_moved: bool = False  # the true value is not the one at the timed inputs
     notes: list[str] = field(default_factory=list)
 
@@ -89,6 +89,7 @@ class CheckResult:
     derivative_norm: float | None = None
     rel_error: float | None = None
     fingerprint: list[float] = field(default_factory=list)
+    is_kinked: bool = False
     has_round_off: bool = False
     notes: list[str] = field(default_factory=list)
 
@@ -131,6 +132,7 @@ def first_check(cell: Checked, result: CheckResult) -> None:
         for call in calls:
             verdicts[:] = [_settle(cell, call, result, "", is_first=call is calls[0])]
         result.rel_error, result.fingerprint = verdicts[0].error, verdicts[0].fingerprint
+        result.is_kinked = bool(verdicts[0].kinked)
         while len(verdicts) < 2 or (len(verdicts) < MAX_POINTS and _always_doubtful(verdicts)):
             if not (other := cell.call(len(verdicts))):
                 break
@@ -252,7 +254,7 @@ def _remedy(cell: Checked, fault: Fault) -> str:
     if cell.is_rule:
         return f". Fix the rule{cell.place}{solver}"
     if suspects and suspects.rules:
-        return f". Fix the hand-written derivative{''.join(suspects.rules[-MAX_NAMED:])}{solver}"
+        return f". Fix the hand-written derivative{''.join(suspects.rules[:MAX_NAMED])}{solver}"
     if suspects and suspects.fragile:
         name, place, when = suspects.fragile[0]
         return f". The likely cause is {name}{place}, whose derivative fails {when}{solver}"
@@ -277,7 +279,9 @@ def _doubts(verdicts: Sequence[Verdict]) -> list[str]:
 
     doubts = []
     if timed.kinked:
-        doubts.append(f"{subject(timed.kinked)} is at a kink, where any subgradient passes")
+        doubts.append(
+            f"{subject(timed.kinked)} is at a kink, where there is no single right answer"
+        )
     if timed.by_ad:
         what = f"{subject(timed.by_ad)} is checked against the definition's own AD"
         doubts.append(f"finite differences cannot decide, so {what}")

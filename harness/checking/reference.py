@@ -48,10 +48,16 @@ class Reference:
         self.inputs(number)
         point, timed = self._points[number], self._points[0]
         verdict = judge(outcome, point, tolerances, self._budget_s)
+        notes = point.nearby.notes
+        if point.nearby.holds_a_librarys_stop and (verdict.fault or verdict.doubtful):
+            # A solver may stop a gradient only because it has a derivative rule of its own.
+            free = judge(outcome, point.without_libraries_stops, tolerances, self._budget_s)
+            if not (free.fault or free.doubtful) or (free.fault and not verdict.fault):
+                verdict, notes = free, point.without_libraries_stops.nearby.notes
         visible = 100 * tolerances.epsilon * rms(timed.value)
         moved = outcome.value is not None and rms(point.value - timed.value) > visible
         moved &= rms(timed.value) > 1e3 * tolerances.epsilon  # or it may be all round-off
-        return replace(verdict, notes=[*self._function.notes, *verdict.notes], value_moved=moved)
+        return replace(verdict, notes=[*notes, *verdict.notes], value_moved=moved)
 
     def _other_points(
         self, timed: InputValues, reseeded: Callable[[], InputValues | None]

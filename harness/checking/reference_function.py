@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
@@ -21,11 +22,19 @@ from gradmark.checking.nearby import nudged
 from gradmark.errors import CellError
 from gradmark.problems.definition import Implementation
 from gradmark.problems.inputs.values import InputValues, NumpyArray
-from gradmark.source_lines import at_users_line
+from gradmark.source_lines import at_users_line, is_called_by_a_library
 
 Evaluate = Callable[[InputValues], NumpyArray]
 WORTH_COMPILING_S = 0.02
 MAX_PLACES = 3
+
+
+@dataclass(frozen=True)
+class Nearby:
+    evaluate: Evaluate
+    value: NumpyArray  # at the point itself
+    notes: list[str] = field(default_factory=list)
+    holds_a_librarys_stop: bool = False
 
 
 class ReferenceFunction:
@@ -35,7 +44,7 @@ class ReferenceFunction:
         self._operation = make_operation(adapter, definition, point, "value")
         self._compiled: Callable[..., Any] | None = None
         self._may_compile = adapter.traces_every_call
-        self.notes: list[str] = []
+        self._assumes_symmetry: dict[int, bool] = {}
         self.seconds = 0.0  # of the latest evaluation
         self.first_value = self.value(point.widened())
 
@@ -44,18 +53,17 @@ class ReferenceFunction:
         """Whether the function asked for float32 somewhere, and got float64."""
         return self._adapter.has_widened
 
-    @property
-    def assumes_symmetry(self) -> bool:
-        return not self._operations.keys().isdisjoint(suspects.ASSUME_SYMMETRY)
-
-    @property
-    def sorts(self) -> bool:
-        return not self._operations.keys().isdisjoint(suspects.SORTS)
+    def assumes_symmetry(self, variable: int) -> bool:
+        """Whether the variable is symmetric, and reaches an operation that needs it to stay so."""
+        if variable not in self._assumes_symmetry:
+            self._assumes_symmetry[variable] = suspects.assumes_symmetry(
+                self._adapter, self._operation.signature, self._point, variable
+            )
+        return self._assumes_symmetry[variable]
 
     @cached_property
-    def _operations(self) -> dict[str, str]:
-        signature = self._operation.signature
-        return suspects.operations(self._adapter, signature, self._point.widened())
+    def may_sort_ties(self) -> bool:
+        return suspects.may_sort_ties(self._adapter, self._operation.signature, self._point)
 
     def value(self, point: InputValues, stopper: Stopper | None = None) -> NumpyArray:
         started = time.perf_counter()
@@ -96,18 +104,22 @@ class ReferenceFunction:
         finite = all(np.isfinite(array).all() for array in outcome.derivative or [])
         return outcome if finite else None
 
-    def near(self, base: InputValues) -> tuple[Evaluate, NumpyArray]:
-        """The function whose slope at `base` is what AD should give, and its value there.
+    def near(self, base: InputValues, hold_libraries: bool) -> Nearby:
+        """The function whose slope at `base` is what AD should give.
 
         That is the function itself, unless it stops a gradient. Then whatever it stopped at
         `base` is held fixed, by playing those values back in order.
         """
         stopped: list[Any] = []
         places: dict[str, None] = {}
+        by_a_library = False
 
         def record(value: Any, frames: Frames | None = None) -> Any:
-            stopped.append(value)
-            places[at_users_line(frames or stack())] = None
+            nonlocal by_a_library
+            by_a_library |= (is_librarys := bool(frames and is_called_by_a_library(frames)))
+            if hold_libraries or not is_librarys:
+                stopped.append(value)
+                places[at_users_line(frames or stack())] = None
             return value
 
         centre = self.value(base, record)
@@ -115,13 +127,13 @@ class ReferenceFunction:
             stopped.clear()
             self.value(base, record)
         if not stopped:
-            return self.value, centre
-        replaying = partial(self._replaying, stopped)
+            return Nearby(self.value, centre)
+        replaying, notes = partial(self._replaying, stopped, hold_libraries), []
         with contextlib.suppress(Exception):
-            if not self.notes and _differ(self.value, replaying, base, centre):
+            if _differ(self.value, replaying, base, centre):
                 where = "".join([*places][:MAX_PLACES])
-                self.notes.append(f"it stops a gradient{where}, so this is not the full derivative")
-        return replaying, centre
+                notes = [f"it stops a gradient{where}, so this is not the full derivative"]
+        return Nearby(replaying, centre, notes, by_a_library and bool(notes))
 
     def _compile(self, point: InputValues, expected: NumpyArray) -> bool:
         """A solver library may trace and compile anew in every eager call."""
@@ -133,11 +145,15 @@ class ReferenceFunction:
         self._compiled, self.seconds = None, seconds
         return False
 
-    def _replaying(self, stopped: list[Any], point: InputValues) -> NumpyArray:
+    def _replaying(
+        self, stopped: list[Any], hold_libraries: bool, point: InputValues
+    ) -> NumpyArray:
         tape, in_step = iter(stopped), True
 
         def play(value: Any, frames: Frames | None = None) -> Any:
             nonlocal in_step
+            if not hold_libraries and frames and is_called_by_a_library(frames):
+                return value
             recorded = next(tape, None)
             in_step &= recorded is not None and np.shape(recorded) == np.shape(value)
             return recorded if in_step else value

@@ -1,39 +1,57 @@
 """Which operations a function calls, and which of its derivatives are hand-written."""
 
-import contextlib
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterable
+from contextlib import suppress
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from gradmark.backends import tracing
 from gradmark.backends.adapter import Adapter
 from gradmark.backends.operators.arguments import Signature
-from gradmark.backends.tracing import stack
+from gradmark.checking.directions import is_symmetric, rms
 from gradmark.checking.policy import Suspects
-from gradmark.problems.inputs.values import InputValues
+from gradmark.problems.inputs.values import InputValues, NumpyArray
 from gradmark.source_lines import at_line, at_users_line, problems_frame
 
-ASSUME_SYMMETRY = {"cholesky", "cholesky_ex", "cho_factor", "eigh", "eigvalsh"}
+ASSUME_SYMMETRY = {"cholesky", "cholesky_ex", "cho_factor", "eigh", "eigvalsh", "cg"}
 SORTS = {"sort", "argsort", "median", "nanmedian", "quantile", "percentile", "topk", "top_k"}
 # Operations whose derivative, as the frameworks compute it, can fail where the loss is smooth.
 FRAGILE = {
     **dict.fromkeys(["eigh", "eig"], "at repeated eigenvalues"),
     "svd": "at repeated or zero singular values",
     **dict.fromkeys(["qr", "pinv", "lstsq"], "where the matrix loses rank"),
+    "ctc_loss": "unless its input comes from log_softmax",
+    "_standard_gamma": "to match any one draw, as it is right only on average",
 }
-_WANTED = ASSUME_SYMMETRY | SORTS | FRAGILE.keys()
 
 
-def operations(adapter: Adapter, signature: Signature, point: InputValues) -> dict[str, str]:
-    """Of the operations that are named above, those that it calls, with the user's line."""
-    arguments, found = signature.put(point.with_fresh_state()), dict[str, str]()
+SKEW = 1e-10  # more than round-off, and less than a library would refuse
 
-    def hear(name: str, frame: FrameType | None) -> None:
-        if (name := name.removeprefix("linalg_")) in _WANTED and problems_frame(stack()):
-            found.setdefault(name, at_users_line(stack()))
 
-    _listen(hear, adapter, signature.objective(), arguments.variables, arguments.constants)
-    return found
+class Called(NamedTuple):
+    name: str
+    place: str
+    argument: NumpyArray | None  # its first array, unless that is hidden or is only being traced
+
+
+def assumes_symmetry(
+    adapter: Adapter, signature: Signature, point: InputValues, variable: int
+) -> bool:
+    """Whether skewing the variable skews what some factorisation is given."""
+    if not is_symmetric(point.variables[variable]):
+        return False
+    skewed = point.widened()
+    x = skewed.variables[variable]
+    x += SKEW * (rms(x) or 1.0) * np.tri(x.shape[-1], k=-1)
+    given = (each.argument for each in _operations(ASSUME_SYMMETRY, adapter, signature, skewed))
+    return not all(a is not None and a.real.dtype == float and is_symmetric(a) for a in given)
+
+
+def may_sort_ties(adapter: Adapter, signature: Signature, point: InputValues) -> bool:
+    arrays = (each.argument for each in _operations(SORTS, adapter, signature, point.widened()))
+    return any(each is None or np.unique(each).size < each.size for each in arrays)
 
 
 def of_variant(adapter: Adapter, signature: Signature, point: InputValues) -> Suspects:
@@ -49,38 +67,36 @@ def of_variant(adapter: Adapter, signature: Signature, point: InputValues) -> Su
     def entered_by(function: Callable[..., Any]) -> dict[Any, str]:
         found: dict[Any, str] = {}
 
-        def hear(name: str, frame: FrameType | None) -> None:
+        def hear(name: str, frame: FrameType | None, _: Iterable[Any]) -> None:
             code = frame and frame.f_code
             if code and problems_frame([place := (code.co_filename, code.co_firstlineno)]):
                 found.setdefault(code, at_line(place))
 
-        _listen(hear, adapter, function, arguments.variables, arguments.constants)
+        with suppress(Exception):  # what was heard until then still holds
+            tracing.listen(
+                hear, lambda: adapter.trace(function, arguments.variables, arguments.constants)
+            )
         return found
 
     plain = entered_by(objective)
     rules = [place for code, place in entered_by(derivative).items() if code not in plain]
-    called = operations(adapter, signature, point)
-    fragile = [(name, called[name], FRAGILE[name]) for name in called if name in FRAGILE]
-    return Suspects(rules, fragile)
+    called = _operations(FRAGILE, adapter, signature, point)
+    fragile = [(name, place, FRAGILE[name]) for name, place, _ in called]
+    return Suspects([*dict.fromkeys(rules)], fragile)
 
 
-def _listen(
-    hear: Callable[[str, FrameType | None], None],
-    adapter: Adapter,
-    function: Callable[..., Any],
-    *arguments: Any,
-) -> None:
-    """`hear` gets the name of each function that is called and, if it is Python's, its frame."""
+def _operations(
+    names: Container[str], adapter: Adapter, signature: Signature, point: InputValues
+) -> list[Called]:
+    arguments, found = signature.put(point.with_fresh_state()), list[Called]()
 
-    def on_event(frame: FrameType, event: str, callee: Any) -> None:
-        if event == "call":
-            hear(frame.f_code.co_name, frame)
-        elif event == "c_call":
-            hear(getattr(callee, "__name__", ""), None)
+    def hear(name: str, frame: FrameType | None, given: Iterable[Any]) -> None:
+        if (name := name.removeprefix("linalg_")) in names and problems_frame(tracing.stack()):
+            array = None
+            with suppress(Exception):
+                array = adapter.get(next(each for each in given if getattr(each, "ndim", 0))).copy()
+            found.append(Called(name, at_users_line(tracing.stack()), array))
 
-    sys.setprofile(on_event)
-    try:
-        with contextlib.suppress(Exception):  # what was heard until then still holds
-            adapter.trace(function, *arguments)
-    finally:
-        sys.setprofile(None)
+    with suppress(Exception):
+        adapter.listen(hear, signature.objective(), arguments.variables, arguments.constants)
+    return found

@@ -44,12 +44,16 @@ def _compare_choices(race: Race, handle: CellHandle, usual: CellHandle) -> None:
     planned = handle.planned
     tolerance = max(SAME_RESULT[handle.identity.dtype], 2 * (planned.tolerance or 0.0))
     # A tangent is drawn anew for each layout, and at a kink two right derivatives may differ.
-    by_norm = not (planned.operator.seed or handle.check.fingerprint or usual.check.fingerprint)
-    if not (difference := _difference(handle.check, usual.check, tolerance, by_norm)):
+    by_norm = not (planned.operator.seed or handle.check.is_kinked or usual.check.is_kinked)
+    digests = {race.reference(each).facts.arrays_digest for each in (handle, usual)}
+    difference = _difference(handle.check, usual.check, tolerance, by_norm)
+    if by_norm and len(digests) == 1 and _slopes_differ(handle, usual, 100 * tolerance):
+        difference = difference or "the derivative points another way than it does"
+    if not difference:
         return
     ours, theirs = (assignments_text(_choices(each)) for each in (handle, usual))
     finding = f"with {ours}, {difference} with {theirs}"
-    if race.reference(handle).facts.arrays_digest == race.reference(usual).facts.arrays_digest:
+    if len(digests) == 1:
         remedy = "fix it, or take the parameter out of choices"
         raise CellError("wrong", f"{finding}. A choice must not change the result: {remedy}")
     handle.ranks_apart = True
@@ -71,9 +75,18 @@ def _difference(
     return None
 
 
+def _slopes_differ(one: CellHandle, other: CellHandle, tolerance: float) -> bool:
+    """A slower function has fewer directions, but they are the same ones."""
+    pairs = list(zip(one.check.fingerprint, other.check.fingerprint, strict=False))
+    if not pairs or one.check.rel_error is None or other.check.rel_error is None:
+        return False  # a derivative of zero is all round-off
+    ours, theirs = zip(*pairs, strict=True)
+    return math.dist(ours, theirs) > tolerance * max(math.hypot(*ours), math.hypot(*theirs))
+
+
 def _compare_at_kinks(handle: CellHandle, peers: Sequence[CellHandle]) -> None:
     ours = handle.check.fingerprint
-    for theirs in (each.check.fingerprint for each in peers):
+    for theirs in (each.check.fingerprint for each in peers if handle.check.is_kinked):
         size = max(math.hypot(*ours), math.hypot(*theirs))
         if len(ours) == len(theirs) and math.dist(ours, theirs) > SAME_SUBGRADIENT * size:
             handle.note(

@@ -128,11 +128,7 @@ class ReferenceSession:
         function = self._function
         point = point.seeded(self._operator, function.first_value.shape, self._spec.seed + number)
         has_tangent = self._operator.seed == "tangent" or self._operator.order == 2
-        return (
-            with_symmetric_tangent(point, lambda: function.assumes_symmetry)
-            if has_tangent
-            else point
-        )
+        return with_symmetric_tangent(point, function.assumes_symmetry) if has_tangent else point
 
     def _load(self, number: int) -> Any:
         return pickle_files.load(point_path(self._spec.folder, number))

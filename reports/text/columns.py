@@ -34,7 +34,7 @@ def table(
         words = {at: " ".join(line[at] for line in lines).split() for at in names}
         _narrow(widths, {at: max([least, *map(cell_len, words[at])]) for at in names}, width)
     _narrow(widths, dict.fromkeys(names, least), width)
-    gap = GAP if _total(widths) <= width else 1
+    gap = GAP if whole_words or _total(widths) <= width else 1
     if _total(widths, gap) > width:
         return _stacked(lines, ["dim", *styles], names, width)
 

@@ -130,6 +130,7 @@ def _figures(cell: Cell, fastest: float | None) -> dict[str, str]:
         "derivative norm": units.exact_text(cell.derivative_norm),
         "error": check_mark(cell) or units.error_text(cell.rel_error),
         "check": check_mark(cell),
+        **dict.fromkeys(["compile", "compiling"], units.seconds_text(cell.compile_s, 2)),
     }
     if cell.status not in MEASURED or not (cell.time_s and cell.time_ci_s):
         return checked
@@ -142,7 +143,6 @@ def _figures(cell: Cell, fastest: float | None) -> dict[str, str]:
         "÷ func": about + _ratio(cell.cost_ratio) if cell.cost_ratio else units.MISSING,
         "roof": about * bool(cell.roofline) + units.share_text(cell.roofline_share),
         "memory": coarse + units.bytes_text(cell.peak_bytes),
-        **dict.fromkeys(["compile", "compiling"], units.seconds_text(cell.compile_s, 2)),
         "running": units.seconds_text(running_seconds(cell), 2),
         "compiles": units.exact_text(cell.compiles),
     }
