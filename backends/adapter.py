@@ -126,6 +126,17 @@ class Adapter(ABC):
         """Pay the framework's one-off costs on a toy, so that no problem is charged for them."""
         return
 
+    def compile_seconds(self) -> float | None:
+        """All that it has spent on compiling so far, if the framework can tell."""
+        return None
+
+    def patches(self, is_native: bool) -> dict[str, str]:
+        """Of gradmark's changes to the framework, those that the calls so far have depended on.
+
+        Each has a name and a note. `is_native` says that the code was not written with `xp`.
+        """
+        return {}
+
     def remarks(self) -> list[str]:
         """Warnings about the calls so far. Raises UnsupportedError if they belie the backend."""
         return []
@@ -162,7 +173,7 @@ class Adapter(ABC):
         """While what this returns is alive, no call can use up the arrays' memory."""
         return None
 
-    def recover_from(self, error: Exception) -> bool:
+    def recover_from(self, error: Exception, is_native: bool) -> bool:
         """Whether it has changed something so that the first call, which raised, may now work."""
         return False
 

@@ -38,6 +38,7 @@ class Backend:
     # Folders that outlive a run, by the environment variable that names each.
     lasting_folders: Mapping[str, str] = field(default_factory=dict)
     preload: tuple[str, ...] = ()  # beyond its family's
+    has_patches: bool = False  # a cell that fails is tried again with them
 
 
 def _family(
@@ -66,6 +67,7 @@ _BUILT_IN = (
         "torch.autograd.grad of torch.compile(f)",
         compiled=True,
         can_be_dynamic=True,
+        has_patches=True,
         slow_start=True,
         # Trust the CPU's flags: proving each by a trial build takes 8 s in every process.
         environment={"TORCHINDUCTOR_VEC_ISA_OK": "1"},

@@ -12,6 +12,7 @@ class Settings:
     threads: int = 1
     reference: bool = False  # it only evaluates the function, for finite differences
     device: str = "cpu"
-    dynamic: bool = False  # its compiler is to leave shapes open
+    dynamic: bool | None = False  # its compiler is to leave shapes open; None: once they change
+    patched: bool = False  # the framework as it stands has failed this cell
     whole_job: bool = False  # shapes may change, so compiling again is no fault
     profiled: bool = False

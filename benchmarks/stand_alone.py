@@ -1,7 +1,7 @@
 """TriMap's gradient written straight for JAX and for PyTorch, against gradmark's cells.
 
-Each script runs in a process of its own, with gradmark's settings: one pinned thread, float64
-and a steady heap. It shares only the inputs with gradmark.
+Each script runs in a process of its own, on one core and in float64: once with the environment
+of gradmark's workers, and once with a plain one. It shares only the inputs with gradmark.
 """
 
 import os
@@ -11,6 +11,7 @@ import tempfile
 import timeit
 from collections.abc import Callable
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 from support import ARGUMENTS, TINY, bench_json, print_table
@@ -56,26 +57,27 @@ def torch_call(arrays: list[np.ndarray]) -> Callable[[], object]:
 SCRIPTS = {"jax-reverse": jax_call, "torch-reverse": torch_call}
 
 
-def time_here(backend: str) -> float:
+def time_here(backend: str) -> tuple[float, float]:
+    """The least time of a call, and the median."""
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     given = inputs(np.random.default_rng(0))
     call = SCRIPTS[backend]([given[name] for name in "Yijkw"])
-    return min(timeit.repeat(call, number=1, repeat=CALLS))
+    seconds = timeit.repeat(call, number=1, repeat=CALLS)
+    return min(seconds), median(seconds)
 
 
 def main() -> None:
     rows = []
     for cell in bench_json("run", "--problem", "trimap", "--backend", ",".join(SCRIPTS))["cells"]:
+        command, found = [sys.executable, __file__, cell["backend"], *sys.argv[1:]], []
         with tempfile.TemporaryDirectory() as scratch:
-            command = [sys.executable, __file__, cell["backend"], *sys.argv[1:]]
-            alone = float(
-                subprocess.check_output(command, env=WorkerEnvironment().variables(Path(scratch)))
-            )
-        times = [f"{seconds * 1e6:.0f} µs" for seconds in (cell["time_s"], alone)]
-        rows.append([cell["backend"], *times, f"{cell['time_s'] / alone - 1:+.1%}"])
-    print_table(["cell", "gradmark", "stand-alone", "difference"], rows)
+            for variables in (WorkerEnvironment().variables(Path(scratch)), os.environ):
+                found += map(float, subprocess.check_output(command, env=variables).split())
+        rows.append([cell["backend"], *(f"{each / cell['time_s'] - 1:+.0%}" for each in found)])
+    kinds = [f"{env}, {of}" for env in ("a worker's", "plain") for of in ("least", "median")]
+    print_table(["backend", *kinds], rows)
 
 
 if __name__ == "__main__":
-    print(time_here(*ARGUMENTS)) if ARGUMENTS else main()
+    print(*time_here(*ARGUMENTS)) if ARGUMENTS else main()

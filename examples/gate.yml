@@ -13,7 +13,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
-          fetch-depth: 0 # the gate needs the base commit
+          fetch-depth: 2 # the merge commit that GitHub makes, and its parents
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
@@ -23,10 +23,9 @@ jobs:
           GRADMARK: ${{ vars.GRADMARK_GIT_URL }}
         run: pip install --editable . "gradmark[jax] @ git+$GRADMARK"
       - name: Gate
-        env:
-          BASE: ${{ github.event.pull_request.base.sha }}
+        # HEAD^1 is what the pull request was merged into. The event's base.sha can be older.
         run: >-
-          bench gate --base "$BASE" --problem benchmarks/problems.py --backend jax-reverse
+          bench gate --base HEAD^1 --problem benchmarks/problems.py --backend jax-reverse
           --budget 600 --out gate/run.jsonl --junit gate/junit.xml --markdown gate/summary.md
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}

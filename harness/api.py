@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from rich.console import Console
 
 from gradmark import runs
-from gradmark.errors import UsageError
+from gradmark.errors import UsageError, require_a_supported_system
 from gradmark.plan import api_arguments
 from gradmark.problems.pickling import PICKLE_FOLDER
 from gradmark.reports.html.fragment import run_fragment
@@ -64,6 +64,7 @@ def run(
 
     `client`, a Dask client, or `scheduler`, a client or an address, spreads it over a cluster.
     """
+    require_a_supported_system()
     if PICKLE_FOLDER in os.environ:  # or each worker would start workers of its own, without end
         raise UsageError(
             "a worker imported a file that calls gradmark.run: put that call under "

@@ -1,6 +1,8 @@
 """The two ways in which things go wrong: the request is bad, or a cell fails."""
 
 import difflib
+import errno
+import sys
 from collections.abc import Iterable
 
 from gradmark.results.record.cell import Status
@@ -25,6 +27,21 @@ class CellError(Exception):
         super().__init__(reason)
         self.status: Status = status
         self.reason = reason
+
+
+def require_a_supported_system() -> None:
+    if sys.platform.startswith("win"):
+        raise UsageError("gradmark runs on Linux and macOS: on Windows, run it inside WSL")
+
+
+def full_disk(error: BaseException, where: object) -> UsageError | None:
+    """If that is what `error` is. It is no fault of the cell that met it."""
+    if not (isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)):
+        return None
+    return UsageError(
+        f"the disk that holds {error.filename or where} is full: make room, or set TMPDIR to "
+        f"another disk, and then use --resume"
+    )
 
 
 def unknown(

@@ -1,6 +1,6 @@
 """Keeping a run's record and its observer up to date, wherever the races are run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
@@ -29,13 +29,22 @@ def header(
         "git": machine.git_state(Path.cwd()),
         "timed": kind == "run",
         "profiled": kind == "profile",
+        "counts_python_objects": True,
         "selection": asdict(selection),
         "problems": [problem.to_json() for problem in problems],
     }
 
 
 class Recorder:
-    def __init__(self, writer: store.Writer, observer: Observer, cells: int) -> None:
+    def __init__(
+        self,
+        writer: store.Writer,
+        observer: Observer,
+        cells: int,
+        sources: Callable[[], Mapping[str, str]] = dict,
+    ) -> None:
+        """`sources` gives the digests of the user's files that have been loaded so far."""
+        self._sources = sources
         self.observer, self.run = observer, writer.run
         self._writer, self._total, self._done = writer, cells, 0
         self._exhausted = planning.exhausted(writer.run.cells)
@@ -52,6 +61,8 @@ class Recorder:
         """A cell that failed is stored at once, and not again with its race."""
         if environment["id"] not in self.run.environments:
             self._writer.append(environment)
+        if files := {k: v for k, v in self._sources().items() if k not in self.run.sources}:
+            self._writer.append({"kind": "sources", "files": files})
         for cell in cells:
             place(cell, race, environment)
         self._writer.append_cells([cell for cell in cells if cell.identity not in self._stored])

@@ -57,7 +57,8 @@ class _OpenRun:
         observer.opened(writer.run)
         if not races:
             return writer.run
-        recorder = Recorder(writer, observer, sum(map(len, races.values())))
+        sources = partial(self.pool.sources.relative_to, self.environment.folder)
+        recorder = Recorder(writer, observer, sum(map(len, races.values())), sources)
         here = environment_record(self.pool, self.environment, self.selection.devices)
         if self.client:
             from gradmark.cluster.dispatch import Dispatcher
@@ -97,12 +98,16 @@ def resume(request: RunRequest, stored: Run, observer: Observer) -> Run:
         observer.warn(warning)
     folder = Path(stored.header["folder"])
     with _opened(request, folder if folder.is_dir() else Path.cwd()) as run:
+        run.pool.sources.expect(stored.sources, run.environment.folder)
+        run.pool.sources.require_unchanged()
         problems, races = run.plan()
         if [each.to_json() for each in problems] != [
-            {"tolerance": None} | each for each in stored.header["problems"]
+            {"tolerance": None} | each for each in stored.problems
         ]:
-            observer.warn("the problems have changed since this run began; its old cells are kept")
-        finished = {cell.identity for cell in stored.cells}
+            raise UsageError(
+                f"the problems have changed since {stored.path} began: start a new run"
+            )
+        finished = {c.identity for c in stored.cells if not stored.missing_arrays.get(c.identity)}
         unfinished = {
             number: race
             for number, race in enumerate(races)

@@ -1,7 +1,9 @@
 """Finding the user's own line in a stack."""
 
 import linecache
+import os
 import re
+import sys
 import sysconfig
 from collections.abc import Iterable
 from functools import cache
@@ -49,6 +51,12 @@ def problems_frame(innermost_first: Iterable[Frame]) -> Frame | None:
     return next((f for f in innermost_first if _is_users(f[0]) or _is_built_in(f[0])), None)
 
 
+def loaded_user_files() -> list[str]:
+    """Of the modules in this process, compiled ones included."""
+    files = (getattr(each, "__dict__", {}).get("__file__") for each in [*sys.modules.values()])
+    return [os.path.normpath(file) for file in files if isinstance(file, str) and _is_users(file)]
+
+
 def is_called_by_a_library(innermost_first: Iterable[Frame]) -> bool:
     """Whether the first frame that is not gradmark's own is an installed package's."""
     files = (file for file, _ in innermost_first if _is_built_in(file) or not _is_ours(file))
@@ -68,6 +76,8 @@ def _is_built_in(file: str) -> bool:
 
 @cache
 def _is_users(file: str) -> bool:
+    if "/site-packages/" in file:  # most are, and resolving thousands of paths takes a while
+        return False
     path = Path(file).resolve()
     installed = {"site-packages", "dist-packages"} & set(path.parts)
     generated = any(part.lower().endswith("_cache_dir") for part in path.parts)  # by a compiler

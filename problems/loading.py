@@ -1,8 +1,10 @@
 """Finding the problems in a built-in package or a user's file. Only workers do this."""
 
 import importlib
+import os
 import random
 import sys
+import tempfile
 from pathlib import Path
 from types import ModuleType
 
@@ -14,6 +16,10 @@ from gradmark.problems.definition import Problem
 from gradmark.problems.errors import ProblemError
 
 PROJECT_MARKERS = ("pyproject.toml", "setup.py", "setup.cfg", ".git")
+_RUNS_FILE = """
+__file__ = {path}
+exec(compile(open(__file__, "rb").read(), __file__, "exec"))
+"""
 
 
 def load_problems(source: str) -> dict[str, Problem]:
@@ -71,5 +77,14 @@ def _import_file(path: Path) -> ModuleType:
     name = "gradmark_problem_" + path.stem.replace(".", "_")
     module = sys.modules[name] = ModuleType(name)
     module.__file__ = str(path)
+    _make_importable(name, path)
     exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     return module
+
+
+def _make_importable(name: str, path: Path) -> None:
+    """For a process that the file spawns, which finds a function by its module's name."""
+    if run_folder := os.environ.get(pickling.PICKLE_FOLDER):
+        folder = tempfile.mkdtemp(dir=run_folder)
+        Path(folder, f"{name}.py").write_text(_RUNS_FILE.format(path=ascii(str(path))))
+        sys.path.append(folder)

@@ -15,14 +15,13 @@ _PREFIX = "<python> "
 
 
 def source_of(problem: Problem) -> str:
-    built_in = (
-        sys.modules.get(f"gradmark.problems.{problem.name}") if problem.name in BUILT_IN else None
-    )
-    untouched = built_in and all(
-        each.function.__module__ == built_in.__name__
-        for each in (*problem.implementations, *problem.hooks.values())
-    )
-    return problem.name if untouched else _PREFIX + problem.name
+    """A built-in's name, if it is that very problem and nothing was added to it."""
+    module = sys.modules.get(f"gradmark.problems.{problem.name}")
+    if problem.name in BUILT_IN and module and any(problem is it for it in vars(module).values()):
+        parts = (*problem.implementations, *problem.hooks.values())
+        if all(each.function.__module__ == module.__name__ for each in parts):
+            return problem.name
+    return _PREFIX + problem.name
 
 
 def is_pickled(source: str) -> bool:

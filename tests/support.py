@@ -23,7 +23,7 @@ BENCH = str(Path(sys.executable).with_name("bench"))
 REPOSITORY = Path(__file__).parent.parent
 
 # Enough for a verdict, and far too little for a precise time.
-SMALL = MeasureConfig(warm_up_s=0.002, turn_s=0.001, min_rounds=12, min_samples=3, max_rounds_s=0)
+SMALL = MeasureConfig(warm_up_s=0.002, turn_s=0.001, min_rounds=12, min_samples=5, max_rounds_s=0)
 
 SQUARES = """
 import numpy as np

@@ -29,6 +29,10 @@ def saved(tmp_path, content, name="data.csv"):
         "x,2019,2020\n" + CLEAN,
         "0,1,2\n" + CLEAN,
         "2019,2020,2021\n" + CLEAN,
+        "# a b c\n" + CLEAN.replace(",", " "),
+        '"a"\t"b"\t"c"\n"1"\t1.5\t-2\t1234.5\n"2"\t0.25\t4\t6\n"3"\t7\t8e-3\t9\n',
+        CLEAN.encode("utf-16-be").join([b"\xfe\xff", b""]),
+        b"a\x81,b,c\n" + CLEAN.encode(),
         "2024\na,b,c\n" + CLEAN,
         CLEAN.replace("\n", ",x;y\n"),
         "a,1.5,-2,1234.5\nb,0.25,4,6\nsum,7,8e-3,9\n",
@@ -77,6 +81,11 @@ def test_the_label_and_text_are_set_aside(tmp_path, label):
         ("1,2\n3,4,5\n6,7\n8,9\n", "line 2 has 3 cells"),
         ("1,5;2\n3.25;4\n5;6\n", "line 2 has '3.25'"),
         ('"1,234",2\n3,4\n', "could be a decimal or a number in the thousands"),
+        ("0,1\n2.5,3.5\n4.5,0.5\n", "line 1 could be a header .* or the first row"),
+        ("0,1,2\n3,4,5\n6,7,8\n", "line 1 could be a header .* or the first row"),
+        ("2019,2020\n1987,1991\n2001,2003\n", "line 1 could be a header"),
+        ("length\n1,5\n2,25\n3,75\n", "line 2: '1,5' could be in one column"),
+        ("1,5\n2,05\n3,75\n", "line 2: '2,05' could be in one column"),
         ("", "no numbers"),
         ("a,b\n", "no numbers"),
         (b"\x00\x01\x02", "neither text nor"),
@@ -86,6 +95,35 @@ def test_the_label_and_text_are_set_aside(tmp_path, label):
 def test_what_cannot_be_read_for_certain_names_the_row_or_the_cause(tmp_path, content, message):
     with pytest.raises(ValueError, match=message):
         read_data(saved(tmp_path, content))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "# x y cls\n1.5 10.5 0\n2.5 20.5 1\n",
+        "# x y cls\n1.5\t10.5\t0\n2.5\t20.5\t1\n",
+        "# x,y,cls\n1.5,10.5,0\n2.5,20.5,1\n",
+        '"x" "y" "cls"\n"1" 1.5 10.5 0\n"2" 2.5 20.5 1\n',
+        "x\ty\tcls\nMazda\t1.5\t10.5\t0\nFiat\t2.5\t20.5\t1\n",
+    ],
+)
+def test_numpys_and_rs_headers_name_the_right_columns(tmp_path, content):
+    data = read_data(saved(tmp_path, content), label="y")
+    assert (data.labels.tolist(), data.columns) == ([10.5, 20.5], ["x", "cls"])
+    assert data.values.tolist() == [[1.5, 0], [2.5, 1]]
+
+
+@pytest.mark.parametrize("header", ["x y", "sepal length y cls"])
+def test_names_that_do_not_line_up_pick_no_label(tmp_path, header):
+    path = saved(tmp_path, f"{header}\n1.5 10.5 0\n2.5 20.5 1\n")
+    assert read_data(path, label=1).labels.tolist() == [10.5, 20.5]
+    with pytest.raises(ValueError, match="names for 3 columns"):
+        read_data(path, label="y")
+
+
+def test_a_declared_delimiter_settles_a_column_of_decimal_commas(tmp_path):
+    one, two = (read_data(saved(tmp_path, f"sep={each}\nlength\n1,5\n2,25\n")) for each in ";,")
+    assert (one.values.tolist(), two.values.tolist()) == ([[1.5], [2.25]], [[1, 5], [2, 25]])
 
 
 def test_numpy_files(tmp_path):

@@ -1,5 +1,7 @@
 """The gate on small real git projects. Planted changes are gross, so that no verdict needs luck."""
 
+import shlex
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -9,6 +11,9 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from support import Project
+
+from gradmark.gate.git import link_ignored_data
 
 PROBLEM = """
 import gradmark
@@ -250,3 +255,39 @@ def test_a_missing_base_gets_the_remedy(repository, tmp_path_factory):
     git(repository, "clone", "--depth", "1", repository.folder.as_uri(), str(clone))
     repository.folder = clone
     assert "fetch-depth: 0" in repository.refusal(f"{GATE} --base HEAD~1")
+
+
+def test_a_package_deep_in_a_monorepo_beats_its_installed_copy(project, tmp_path_factory):
+    project.write("packages/core/pyproject.toml", "")
+    make_repository(project, "packages/core/src/mylib")
+    project.write("packages/core/src/mylib/kernel.py", KERNEL.format("np.empty(1 << 20)"))
+    site = tmp_path_factory.mktemp("env") / "site-packages"
+    shutil.copytree(project.folder / "packages/core/src", site)
+    (site.parent / "sitecustomize.py").write_text(f"import sys; sys.path.append({str(site)!r})")
+    [cell] = project.cells(f"{GATE} --base HEAD {LENIENT} --env PYTHONPATH={site.parent}", 1)
+    assert cell["memory"]["verdict"] == "regressed"
+
+
+def test_the_base_gets_the_data_in_an_ignored_folder_but_not_its_code(repository, tmp_path_factory):
+    repository.write(".gitignore", "build/")
+    for name in ("table.csv", "lib/libfast.so.1", "lib/weights.bin", "generated.py", "tool"):
+        repository.write(f"build/{name}", "#!/bin/sh").chmod(0o755)
+    base = tmp_path_factory.mktemp("base").resolve()
+    link_ignored_data(repository.folder, base)
+    assert sorted(path.name for path in everything_in(base)) == ["table.csv", "weights.bin"]
+
+
+def test_gits_own_complaint_is_passed_on(repository):
+    said = repository.refusal(f"{GATE} --base HEAD", {"GIT_TEST_ASSUME_DIFFERENT_OWNER": "1"})
+    assert "dubious ownership" in said
+
+
+def test_the_advice_for_a_shallow_clone_brings_the_missing_branch(repository, tmp_path_factory):
+    git(repository, "checkout", "-b", "feature")
+    repository.write("more", "")
+    commit(repository)
+    clone = Project(tmp_path_factory.mktemp("clone"), repository.setup)
+    git(clone, "clone", "--depth", "1", repository.folder.as_uri(), ".")
+    advice = clone.refusal(f"{GATE} --base origin/main").split("`")[1]
+    git(clone, *shlex.split(advice)[1:])
+    assert git(clone, "rev-parse", "origin/main") == git(repository, "rev-parse", "main")

@@ -6,7 +6,7 @@ If a case passes without its patch, PyTorch has fixed that fault, and the patch 
 import pytest
 
 FAULTS = """
-import os, gradmark
+import os, torch._inductor.config, gradmark
 from gradmark.problems.mixture import mixture
 
 def inputs(rng):
@@ -20,23 +20,25 @@ def gathers(xp, x, rows):
 def reads_zeros(xp, logits, means, log_scales, mask, x):
     return mixture(xp, logits, means, log_scales, mask, x)
 
-if "UNPATCHED" in os.environ:
-    from gradmark.backends.torch import inductor_patches as patches
-    patches.apply, patches.config.post_grad_custom_post_pass = lambda: None, None
-    patches.lowerings.pop(patches.aten._efficientzerotensor.default, None)
+def own_pass(graph):
+    with open("own_pass", "a") as log:
+        print(os.getpid(), file=log)
+
+torch._inductor.config.post_grad_custom_post_pass = own_pass
 """
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("arguments", "unpatched"),
+    ("arguments", "unpatched", "patch"),
     [
-        ("gathers --option order=forward-over-reverse", "wrong"),
-        ("reads_zeros --size tiny --option order=reverse-over-forward", "crashed"),
+        ("gathers --option order=forward-over-reverse", "gives a wrong", "scatter-into-copies"),
+        ("reads_zeros --size tiny --option order=reverse-over-forward", "crashes", "stored-zeros"),
     ],
 )
-def test_a_fault_shows_without_its_patch_and_not_with_it(project, arguments, unpatched):
+def test_a_fault_shows_without_its_patch_and_not_with_it(project, arguments, unpatched, patch):
     project.write("p.py", FAULTS)
-    command = f"check --op hvp --backend torch-compile --problem p.py:{arguments}"
-    assert project.cells(command)[0]["status"] == "ok"
-    assert project.cells(f"{command} --env UNPATCHED=1", 1)[0]["status"] == unpatched
+    [cell] = project.cells(f"check --op hvp --backend torch-compile --problem p.py:{arguments}")
+    assert (cell["status"], f"inductor-{patch}" in cell["patches"]) == ("ok", True)
+    assert cell["notes"][0].startswith(f"plain torch-compile {unpatched}")
+    assert len(set((project.folder / "own_pass").read_text().split())) == 2  # in both workers

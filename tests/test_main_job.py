@@ -27,6 +27,7 @@ def test_trimap_on_all_twelve_backends(installed):
         assert cell["peak_bytes"] >= 300 * 2 * 8  # the gradient itself
         assert cell["value_time_s"] > 0
         assert (cell["compiles"] == 1) == (name in COMPILERS)
+        assert cell["patches"] == []
         assert name in shown
     assert max(map(len, shown.splitlines())) <= 100
     assert "\x1b" not in shown

@@ -133,7 +133,8 @@ def test_torchs_fall_back_to_eager_is_reported(project):
     cells = project.cells(
         "run --problem mixture --op workload --backend torch-compile --param points=10"
     )
-    static, dynamic = sorted(cells, key=lambda cell: cell["options"]["dynamic"])
+    automatic, static, dynamic = sorted(cells, key=lambda c: str(c["options"]["dynamic"]).lower())
+    assert automatic["compiles"] == dynamic["compiles"] + 1  # it starts with fixed shapes
     assert static["compiles"] == 8
     assert any("fell back to eager" in note for note in static["notes"])
     assert dynamic["notes"] == []

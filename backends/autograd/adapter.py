@@ -8,7 +8,7 @@ import numpy as np
 from autograd.tracer import getval
 
 from gradmark.backends.adapter import Adapter, Arrays, Call, Objective, PullBack
-from gradmark.backends.autograd import tracing, xp
+from gradmark.backends.autograd import rules, tracing, xp
 from gradmark.backends.autograd.transforms import boxed
 from gradmark.backends.tracing import Locate, Span, Watcher
 from gradmark.problems.definition import Function
@@ -46,6 +46,11 @@ class AutogradAdapter(Adapter):
         self, objective: Objective, arguments: tuple[Arrays, Arrays], see: Watcher, locate: Locate
     ) -> None:
         tracing.watch(self.gradient(objective)(*arguments), see, locate)
+
+    def patches(self, is_native: bool) -> dict[str, str]:
+        """For code that is written with `xp`, the rules are part of that."""
+        note = "plain autograd fails here: gradmark gave it a forward rule for "
+        return {f"autograd-forward-{name}": note + name for name in sorted(rules.used) if is_native}
 
     def cannot(self, error: Exception) -> str | None:
         if isinstance(error, NotImplementedError):

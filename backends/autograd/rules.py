@@ -1,12 +1,15 @@
 """Forward rules that autograd lacks for its own functions."""
 
 import math
+from functools import partial
 from typing import Any
 
 import autograd.numpy as anp
+from autograd.core import primitive_jvps
 from autograd.extend import def_linear, defjvp
 from autograd.scipy import special
 
+from gradmark.problems.definition import Function
 from gradmark.problems.types import Array
 
 linalg = anp.linalg
@@ -33,17 +36,34 @@ def _bell(x: Array) -> Any:
     return 2 / math.sqrt(math.pi) * anp.exp(-x * x)
 
 
+_RULES: dict[Any, list[Function]] = {
+    special.erf: [lambda g, ans, x: g * _bell(x)],
+    special.erfc: [lambda g, ans, x: -g * _bell(x)],
+    special.expit: [lambda g, ans, x: g * ans * (1 - ans)],
+    special.logit: [lambda g, ans, x: g / (x * (1 - x))],
+    special.gammaln: [lambda g, ans, x: g * special.digamma(x)],
+    special.digamma: [lambda g, ans, x: g * special.polygamma(1, x)],
+    linalg.solve: [_solve_for_matrix, lambda g, x, a, b: linalg.solve(a, g)],
+    linalg.inv: [lambda g, ans, a: -anp.matmul(anp.matmul(ans, g), ans)],
+    linalg.cholesky: [_cholesky],
+    linalg.det: [lambda g, ans, a: ans * _log_determinant(g, a)],
+    linalg.slogdet: [lambda g, ans, a: type(ans)(0 * ans[0], _log_determinant(g, a))],
+}
+_LINEAR = [getattr(anp.fft, n) for n in "fft ifft rfft irfft fftn ifftn fftshift ifftshift".split()]
+used: set[str] = set()  # the functions whose added rule has run
+
+
 def add_forward_rules() -> None:
-    defjvp(special.erf, lambda g, ans, x: g * _bell(x))
-    defjvp(special.erfc, lambda g, ans, x: -g * _bell(x))
-    defjvp(special.expit, lambda g, ans, x: g * ans * (1 - ans))
-    defjvp(special.logit, lambda g, ans, x: g / (x * (1 - x)))
-    defjvp(special.gammaln, lambda g, ans, x: g * special.digamma(x))
-    defjvp(special.digamma, lambda g, ans, x: g * special.polygamma(1, x))
-    defjvp(linalg.solve, _solve_for_matrix, lambda g, x, a, b: linalg.solve(a, g))
-    defjvp(linalg.inv, lambda g, ans, a: -anp.matmul(anp.matmul(ans, g), ans))
-    defjvp(linalg.cholesky, _cholesky)
-    defjvp(linalg.det, lambda g, ans, a: ans * _log_determinant(g, a))
-    defjvp(linalg.slogdet, lambda g, ans, a: type(ans)(0 * ans[0], _log_determinant(g, a)))
-    for name in "fft ifft rfft irfft fftn ifftn fftshift ifftshift".split():
-        def_linear(getattr(anp.fft, name))
+    """A rule of autograd's own stays, and so does one that the user adds later."""
+    for function in {*_RULES, *_LINEAR} - primitive_jvps.keys():
+        if function in _RULES:
+            defjvp(function, *_RULES[function])
+        else:
+            def_linear(function)
+        primitive_jvps[function] = partial(_on_first_use, function, primitive_jvps[function])
+
+
+def _on_first_use(function: Any, rule: Function, *arguments: Any) -> Any:
+    used.add(function.__name__)
+    primitive_jvps[function] = rule
+    return rule(*arguments)

@@ -84,13 +84,20 @@ def asarray(a: Any, dtype: Any = None) -> Array:
     return np.asarray(a, dtype)
 
 
-def var(a: Array, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Array:
+def var(
+    a: Array, axis: Any = None, *, ddof: int = 0, keepdims: bool = False, correction: int = 0
+) -> Array:
+    ddof = ddof or correction
     if not isinstance(axis, tuple):
         return anp.var(a, axis, ddof=ddof, keepdims=keepdims)
     # Its forward rule fails over several axes.
     centred = a - anp.mean(a, axis, keepdims=True)
     count = math.prod(a.shape[each] for each in axis)
     return anp.sum(centred * centred, axis, keepdims=keepdims) / (count - ddof)
+
+
+def std(a: Array, axis: Any = None, *, correction: int = 0, **options: Any) -> Array:
+    return anp.std(a, axis, **options | ({"ddof": correction} if correction else {}))
 
 
 def norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
@@ -149,7 +156,18 @@ defjvp(
 
 
 def make(dtype: str) -> namespace.Xp:
-    replaced = [broadcast_to, take, take_along_axis, flip, sort, clip, var, logsumexp, scatter_add]
+    replaced = [
+        broadcast_to,
+        take,
+        take_along_axis,
+        flip,
+        sort,
+        clip,
+        var,
+        std,
+        logsumexp,
+        scatter_add,
+    ]
     members = namespace.members_of(anp) | namespace.members_of(np, names.DTYPES)
     members |= namespace.members_of(special, names.SPECIAL) | dict.fromkeys(_BETTER_DERIVED)
     members |= {function.__name__: function for function in replaced}

@@ -45,7 +45,8 @@ class JaxAdapter(Adapter):
     traces_every_call = True
 
     def set_up(self) -> Namespace:
-        jax.config.update("jax_platforms", self.settings.device)
+        # A callback runs on the CPU's backend, even in code for a GPU. The first is the default.
+        jax.config.update("jax_platforms", "cpu" if self.settings.device == "cpu" else "cuda,cpu")
         if self.settings.device == "cuda":
             jax.config.update("jax_default_matmul_precision", "highest")  # no TF32, as in PyTorch
             try:
@@ -54,13 +55,17 @@ class JaxAdapter(Adapter):
                 why = "".join(str(error).splitlines()[:1]) or "it has no CUDA plug-in"
                 raise NoDeviceError(f"JAX finds no GPU ({why}): install gradmark[cuda]") from None
         jax.config.update("jax_enable_x64", self.settings.dtype == "float64")
-        self._compilations = 0
+        self._compilations, self._compiling = 0, list[tuple[float, float]]()
         self._stops = StopGradientHook() if self.settings.reference else None
-        jax.monitoring.register_event_duration_secs_listener(self._count)
+        jax.monitoring.register_event_time_span_listener(self._count)
         return xp.make()
 
-    def _count(self, event: str, duration_secs: float, **_: Any) -> None:
+    def _count(self, event: str, start_time: float, end_time: float, **_: Any) -> None:
         self._compilations += event == COMPILE_EVENT
+        if event.startswith("/jax/core/compile/"):
+            while self._compiling and self._compiling[-1][0] >= start_time:  # it lay inside this
+                self._compiling.pop()
+            self._compiling.append((start_time, end_time))
 
     def put(self, array: NumpyArray) -> Array:
         placed = jax.device_put(array.copy())  # it may keep the memory that it is given
@@ -124,6 +129,9 @@ class JaxAdapter(Adapter):
 
     def compilations(self) -> int:
         return self._compilations
+
+    def compile_seconds(self) -> float:
+        return sum(end - start for start, end in self._compiling)
 
     def warm_up(self) -> None:
         toy = jax.jit(jax.grad(lambda x: jnp.sum(jnp.sin(x))))

@@ -28,6 +28,8 @@ def make() -> namespace.Xp:
     members = namespace.members_of(jax.scipy.special, names.SPECIAL)
     members |= {"scatter_add": scatter_add, "mean": namespace.floating(jnp.mean, float)}
     members["while_loop"] = while_loop
+    members["softmax"] = lambda x, axis=None: jax.scipy.special.softmax(x, axis=axis)
+    members["log_softmax"] = lambda x, axis=None: jax.scipy.special.log_softmax(x, axis=axis)
     members |= namespace.members_of(jax, ["vmap", "checkpoint", "custom_vjp"])
     members |= namespace.members_of(jax.lax, ["scan", "stop_gradient"])
     return namespace.make_xp("JAX", jnp, members)

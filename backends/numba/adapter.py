@@ -1,5 +1,6 @@
 """Numba calls a rule as it is given: whether it is compiled is its author's choice."""
 
+import time
 from typing import Any, final
 
 import numba
@@ -13,12 +14,36 @@ from gradmark.problems.inputs.values import NumpyArray
 from gradmark.problems.types import Array, Namespace
 
 
+class _Compiling(event.Listener):  # type: ignore[misc]
+    """A ufunc fires no compile event, but every compilation runs passes under the compiler's lock.
+
+    The functions that a compiled one calls count as part of it.
+    """
+
+    def __init__(self) -> None:
+        self.count, self.seconds = 0, 0.0
+        self._depth, self._since, self._ran_a_pass = 0, 0.0, False
+
+    def on_start(self, started: event.Event) -> None:
+        if not self._depth:
+            self._since, self._ran_a_pass = time.perf_counter(), False
+        self._depth += 1
+        self._ran_a_pass |= started.kind == "numba:run_pass"
+
+    def on_end(self, ended: event.Event) -> None:
+        self._depth -= 1
+        if not self._depth:
+            self.count += self._ran_a_pass
+            self.seconds += time.perf_counter() - self._since
+
+
 @final
 class NumbaAdapter(Adapter):
     def set_up(self) -> Namespace:
         numba.core.config.reload_config()  # a forked worker has a cache folder of its own
-        self._events = event.RecordingListener()
-        event.register("numba:compile", self._events)
+        self._compiling = _Compiling()
+        for kind in ("numba:compiler_lock", "numba:run_pass"):
+            event.register(kind, self._compiling)
         self._gpu = Gpu() if self.settings.device == "cuda" else None
         self._cuda: Any = self._gpu and self._gpu.cuda
         self.asynchronous = bool(self._cuda)
@@ -46,12 +71,16 @@ class NumbaAdapter(Adapter):
         return self._gpu.peak_of(call) if self._gpu else None
 
     def compilations(self) -> int:
-        """Functions compiled at Python's request; those that they call are part of them."""
-        depth = count = 0
-        for _, each in self._events.buffer:
-            depth += 1 if each.is_start else -1
-            count += depth == 0
-        return count + (self._gpu.compilations if self._gpu else 0)
+        return self._compiling.count + (self._gpu.compilations if self._gpu else 0)
+
+    def compile_seconds(self) -> float | None:
+        return None if self._gpu else self._compiling.seconds
+
+    def patches(self, is_native: bool) -> dict[str, str]:
+        note = (
+            "gradmark caches its device arrays: plain Numba asks the driver for each, and is slower"
+        )
+        return {"numba-caching-allocator": note} if self._gpu and self._gpu.has_reused else {}
 
     def warm_up(self) -> None:
         def toy(x: Any) -> None:

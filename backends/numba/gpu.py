@@ -27,7 +27,7 @@ class Gpu:
         self._context.memory_manager.memalloc = self._allocate
         self._spare: dict[int, list[Any]] = defaultdict(list)
         self._live = self._peak = 0
-        self.compilations = 0
+        self.compilations, self.has_reused = 0, False
         self._count_compilations()
 
     def _count_compilations(self) -> None:
@@ -42,6 +42,7 @@ class Gpu:
         dispatcher.add_overload = counted
 
     def _allocate(self, size: int) -> Any:
+        self.has_reused |= bool(self._spare[size])
         block = self._spare[size].pop() if self._spare[size] else self._from_driver(size)
         self._live += size
         self._peak = max(self._peak, self._live)

@@ -24,6 +24,7 @@ from gradmark.backends.adapter import (
 )
 from gradmark.backends.torch import (
     precision,
+    promotion,
     stop_gradient,
     tracing,
     transforms,
@@ -135,15 +136,16 @@ class TorchAdapter(Adapter):
     def compile(self, f: Function) -> Function:
         from torch._inductor import config
 
-        from gradmark.backends.torch import inductor_patches
-
         config.cpp.enable_kernel_profile = self.settings.profiled
         # Left alone, it goes back to eager after eight recompilations, with only a log line. A
         # whole job is left so, as its user would be, and the calls that fall back are counted.
         torch._dynamo.config.fail_on_recompile_limit_hit = not self.settings.whole_job
         # The variables are Parameters, whose shapes it would otherwise fix all the same.
-        torch._dynamo.config.force_parameter_static_shapes = not self.settings.dynamic
-        inductor_patches.apply()
+        torch._dynamo.config.force_parameter_static_shapes = self.settings.dynamic is False
+        if self.settings.patched:
+            from gradmark.backends.torch import inductor_patches
+
+            inductor_patches.apply()
 
         def counted(*arguments: Any) -> Any:
             if not torch.compiler.is_compiling():
@@ -156,6 +158,17 @@ class TorchAdapter(Adapter):
 
     def compilations(self) -> int:
         return int(_dynamo_counter("stats").get("unique_graphs", 0))
+
+    def compile_seconds(self) -> float:
+        utilities = sys.modules.get("torch._dynamo.utils")
+        return float(utilities.calculate_time_spent()["total_wall_time"]) if utilities else 0.0
+
+    def patches(self, is_native: bool) -> dict[str, str]:
+        if not self.settings.patched:
+            return {}
+        from gradmark.backends.torch.inductor_patches import used
+
+        return {name: f"it needs gradmark's patch {name}" for name in sorted(used)}
 
     def warm_up(self) -> None:
         toy = (torch.ones(64),)
@@ -207,8 +220,11 @@ class TorchAdapter(Adapter):
         with tracing.Listening(hear):
             f(*arguments)
 
-    def recover_from(self, error: Exception) -> bool:
-        """The compiler's own code needs float32 to keep its name."""
+    def recover_from(self, error: Exception, is_native: bool) -> bool:
+        if not is_native and re.search(promotion.REFUSED, str(error)):
+            promotion.promote_in_products(self.settings.backend.compiled)
+            return True
+        # The compiler's own code needs float32 to keep its name.
         is_eager_double = self.settings.dtype == "float64" and not self.settings.backend.compiled
         if is_eager_double and re.search(precision.MIXED_DTYPES, str(error)):
             precision.widen_casts()

@@ -1,5 +1,9 @@
-"""Two faults of Inductor 2.13 with the zeros that forward mode makes, fixed so that it runs."""
+"""Two faults of Inductor 2.13 with the zeros that forward mode makes.
 
+They are patched only for a cell that has failed under the plain compiler.
+"""
+
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -8,16 +12,33 @@ from torch._inductor import config
 from torch._inductor.lowering import lowerings, register_lowering
 
 aten = torch.ops.aten
+used: set[str] = set()  # the patches that have changed a graph
 
 
 @cache
-def apply() -> None:
+def _register() -> None:
     register_lowering(aten._efficientzerotensor.default, type_promotion_kind=None)(_stored_zeros)
-    config.post_grad_custom_post_pass = _scatter_into_copies
+
+
+def apply() -> None:
+    _register()
+    if not isinstance(own := config.post_grad_custom_post_pass, _AfterTheUsers):
+        config.post_grad_custom_post_pass = _AfterTheUsers(own)
+
+
+class _AfterTheUsers:
+    def __init__(self, own: Any) -> None:
+        passes: list[Callable[[torch.fx.Graph], Any]] = own if isinstance(own, list) else [own]
+        self._passes = [*filter(None, passes), _scatter_into_copies]
+
+    def __call__(self, graph: torch.fx.Graph) -> None:
+        for each in self._passes:
+            each(graph)
 
 
 def _stored_zeros(size: Any, **options: Any) -> Any:
     """They have no storage, which a kernel would read all the same: a segfault."""
+    used.add("inductor-stored-zeros")
     return lowerings[aten.full.default](size, 0, **options)
 
 
@@ -26,6 +47,7 @@ def _scatter_into_copies(graph: torch.fx.Graph) -> None:
     for node in graph.find_nodes(op="call_function", target=aten.index_put.default):
         target = node.args[0]
         if target.target is aten.expand.default:
+            used.add("inductor-scatter-into-copies")
             with graph.inserting_before(node):
                 dense: dict[str, Any] = {"memory_format": torch.contiguous_format}
                 copy = graph.call_function(aten.clone.default, (target,), dense)

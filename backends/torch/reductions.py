@@ -10,24 +10,48 @@ from gradmark.problems.definition import Function
 Axis = int | tuple[int, ...] | None
 
 
+def _floating(a: Tensor) -> Tensor:
+    return a if a.is_floating_point() or a.is_complex() else a.to(torch.get_default_dtype())
+
+
+def _over(function: Function, a: Tensor, axis: Axis, keepdims: bool) -> Any:
+    """To PyTorch, no axes at all mean every axis."""
+    if axis is None and not keepdims:
+        return function(a)
+    if axis == () or not a.ndim:
+        return function(a.unsqueeze(0), 0, False)
+    return function(a, tuple(range(a.ndim)) if axis is None else axis, keepdims)
+
+
 def _reduction(function: Function) -> Function:
-    def reduce(a: Tensor, axis: Axis = None, *, keepdims: bool = False) -> Any:
-        if axis is None and not keepdims:
-            return function(a)
-        return function(a, tuple(range(a.ndim)) if axis is None else axis, keepdims)
+    return lambda a, axis=None, *, keepdims=False: _over(function, a, axis, keepdims)
+
+
+def _typed_reduction(function: Function) -> Function:
+    def reduce(a: Tensor, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+        if dtype is None:
+            return _over(function, a, axis, keepdims)
+        return _over(function, a.to(dtype), axis, keepdims).to(dtype)
 
     return reduce
 
 
 def _spread(function: Function) -> Function:
-    def reduce(a: Tensor, axis: Axis = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
-        return function(a, axis, correction=ddof, keepdim=keepdims)
+    def reduce(
+        a: Tensor,
+        axis: Axis = None,
+        dtype: Any = None,
+        *,
+        ddof: float = 0,
+        keepdims: bool = False,
+        correction: float = 0,
+    ) -> Any:
+        def spread(x: Tensor, axes: Axis = None, keep: bool = False) -> Any:
+            return function(x, axes, correction=ddof or correction, keepdim=keep)
+
+        return _over(spread, a.to(dtype) if dtype else _floating(a), axis, keepdims)
 
     return reduce
-
-
-def _mean(a: Tensor, *where: Any) -> Tensor:
-    return (a.to(torch.get_default_dtype()) if not a.is_floating_point() else a).mean(*where)
 
 
 def _prod(a: Tensor, axis: Axis = None, keepdims: bool = False) -> Tensor:
@@ -39,44 +63,61 @@ def _prod(a: Tensor, axis: Axis = None, keepdims: bool = False) -> Tensor:
     return a
 
 
-def logsumexp(a: Tensor, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-    return a.logsumexp(tuple(range(a.ndim)) if axis is None else axis, keepdims)
+def logsumexp(a: Tensor, axis: Axis = None, *, keepdims: bool = False) -> Any:
+    return _over(torch.logsumexp, a, tuple(range(a.ndim)) if axis is None else axis, keepdims)
+
+
+def _position(function: Function) -> Function:
+    def find(a: Tensor, axis: int | None = None, *, keepdims: bool = False) -> Any:
+        return function(a.byte() if a.dtype == torch.bool else a, axis, keepdims)
+
+    return find
 
 
 def _running(function: Function) -> Function:
-    return lambda a, axis=None: function(a.reshape(-1), 0) if axis is None else function(a, axis)
+    def run(a: Tensor, axis: int | None = None, dtype: Any = None) -> Any:
+        return function(*((a.reshape(-1), 0) if axis is None else (a, axis)), dtype=dtype)
+
+    return run
 
 
-def _normalising(function: Function) -> Function:
-    running = _running(function)
-    return lambda x, axis=None: running(x, axis).reshape(x.shape)
+def _normalising(function: Function, from_logarithm: Function) -> Function:
+    def normalise(x: Tensor, axis: Axis = None) -> Any:
+        if isinstance(axis, tuple):
+            return from_logarithm(x - logsumexp(x, axis, keepdims=True))
+        return _running(function)(_floating(x), axis).reshape(x.shape)
+
+    return normalise
 
 
 def vector_norm(x: Tensor, *, axis: Axis = None, keepdims: bool = False, ord: Any = 2) -> Any:
-    return torch.linalg.vector_norm(x, ord, axis, keepdims)
+    def length(a: Tensor, axes: Axis = None, keep: bool = False) -> Any:
+        return torch.linalg.vector_norm(a, ord, axes, keep)
+
+    return _over(length, _floating(x), axis, keepdims)
 
 
 def norm(x: Tensor, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Any:
-    return torch.linalg.norm(x, ord, axis, keepdims)
+    return torch.linalg.norm(_floating(x), ord, axis, keepdims)
 
 
 MEMBERS: dict[str, Function] = {
-    "sum": _reduction(torch.sum),
-    "mean": _reduction(_mean),
-    "prod": _reduction(_prod),
+    "sum": _typed_reduction(torch.sum),
+    "mean": _typed_reduction(lambda a, *where: _floating(a).mean(*where)),
+    "prod": _typed_reduction(_prod),
     "max": _reduction(torch.amax),
     "min": _reduction(torch.amin),
     "all": _reduction(torch.all),
     "any": _reduction(torch.any),
     "var": _spread(torch.var),
     "std": _spread(torch.std),
-    "argmax": lambda a, axis=None, keepdims=False: a.argmax(axis, keepdims),
-    "argmin": lambda a, axis=None, keepdims=False: a.argmin(axis, keepdims),
+    "argmax": _position(torch.argmax),
+    "argmin": _position(torch.argmin),
     "logsumexp": logsumexp,
     "cumsum": _running(torch.cumsum),
     "cumprod": _running(torch.cumprod),
-    "softmax": _normalising(torch.softmax),
-    "log_softmax": _normalising(torch.log_softmax),
+    "softmax": _normalising(torch.softmax, torch.exp),
+    "log_softmax": _normalising(torch.log_softmax, torch.positive),
     "linalg.vector_norm": vector_norm,
     "linalg.norm": norm,
 }

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from gradmark.backends.torch import reductions, transforms
+from gradmark.backends.torch.promotion import in_one_dtype, promoting
 from gradmark.backends.xp import names, namespace
 from gradmark.problems.definition import Function
 
@@ -108,13 +109,31 @@ def clip(a: Tensor, min: Any = None, max: Any = None) -> Tensor:
 def dot(a: Tensor, b: Tensor) -> Tensor:
     if a.ndim == 0 or b.ndim == 0:
         return a * b
-    return a @ b if b.ndim <= 2 else tensordot(a, b, ([-1], [-2]))
+    return torch.matmul(*in_one_dtype([a, b])) if b.ndim <= 2 else tensordot(a, b, ([-1], [-2]))
 
 
 def tensordot(a: Tensor, b: Tensor, axes: Any = 2) -> Tensor:
     dims = axes if isinstance(axes, int) else [list(_tuple(each)) for each in axes]
+    a, b = in_one_dtype([a, b])
     product: Tensor = torch.tensordot(a, b, dims)
     return product
+
+
+def solve(a: Tensor, b: Tensor) -> Any:
+    """PyTorch takes `b` for a batch of vectors if its shape allows, and NumPy never does."""
+    a, b = in_one_dtype([a, b])
+    return torch.linalg.solve(a, b[None] if b.ndim == a.ndim - 1 > 1 else b)
+
+
+def rounded(a: Any, decimals: int = 0) -> Any:
+    a = asarray(a)
+    if not decimals or (decimals > 0 and not a.is_floating_point()):
+        return a.round()
+    return a.round(decimals=decimals) if a.is_floating_point() else rounded(1.0 * a, decimals).to(a)
+
+
+def _filled(function: Function) -> Function:
+    return lambda shape, dtype=None: function(shape, dtype=dtype)
 
 
 def full(shape: Shape, fill_value: Any, dtype: torch.dtype | None = None) -> Tensor:
@@ -132,14 +151,19 @@ def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Tensor:
 
 
 _SAME = """
-    ravel swapaxes moveaxis broadcast_to where matmul einsum hstack vstack kron
-    zeros ones zeros_like ones_like full_like arange
-    linalg.inv linalg.pinv linalg.cholesky linalg.det linalg.slogdet linalg.solve linalg.eigh
+    ravel swapaxes moveaxis broadcast_to where hstack vstack kron arange
+    linalg.inv linalg.pinv linalg.cholesky linalg.det linalg.slogdet linalg.eigh
     linalg.eigvalsh linalg.qr linalg.svd linalg.svdvals linalg.matrix_power linalg.matrix_norm
 """.split()
 
 _RESPELLED: dict[str, Any] = {
     "array": asarray,
+    **{name: _filled(getattr(torch, name)) for name in "zeros ones zeros_like ones_like".split()},
+    "full_like": lambda a, fill_value, dtype=None: torch.full_like(a, fill_value, dtype=dtype),
+    "matmul": promoting(torch.matmul),
+    "einsum": promoting(torch.einsum),
+    "linalg.solve": solve,
+    "round": rounded,
     "floor_divide": _binary(lambda x1, x2: torch.div(x1, x2, rounding_mode="floor")),
     "equal": _binary(torch.eq),
     "imag": lambda val: val.imag if val.is_complex() else torch.zeros_like(val),
@@ -149,7 +173,7 @@ _RESPELLED: dict[str, Any] = {
     "broadcast_arrays": torch.broadcast_tensors,
     "unstack": lambda x, axis=0: x.unbind(axis),
     "diagonal": lambda a, offset=0, axis1=0, axis2=1: a.diagonal(offset, axis1, axis2),
-    "vecdot": lambda x1, x2, axis=-1: torch.linalg.vecdot(x1, x2, dim=axis),
+    "vecdot": lambda x1, x2, axis=-1: torch.linalg.vecdot(*in_one_dtype([x1, x2]), dim=axis),
     **{f"fft.{name}": _fourier(name) for name in ("fft", "ifft", "rfft", "irfft")},
     "fft.fftn": lambda a, s=None, axes=None, norm=None: torch.fft.fftn(a, s, axes, norm),
     "fft.ifftn": lambda a, s=None, axes=None, norm=None: torch.fft.ifftn(a, s, axes, norm),

@@ -22,12 +22,16 @@ def _along(axis: int, ndim: int, index: Any) -> tuple[Any, ...]:
 
 @_as("hypot")
 def _hypot(xp: Namespace, x1: Array, x2: Array) -> Array:
-    return xp.sqrt(x1 * x1 + x2 * x2)
+    """Scaled, so that no square overflows."""
+    scale = xp.stop_gradient(xp.maximum(xp.abs(x1), xp.abs(x2)))
+    scale = xp.where((scale > 0) & (scale < math.inf), scale, xp.ones_like(scale))
+    return scale * xp.sqrt(xp.square(x1 / scale) + xp.square(x2 / scale))
 
 
 @_as("copysign")
 def _copysign(xp: Namespace, x1: Array, x2: Array) -> Array:
-    return xp.where(x2 < 0, -xp.abs(x1), xp.abs(x1))
+    is_negative = xp.arctan2(xp.stop_gradient(x2), -1.0) < 0  # as -0.0 is
+    return xp.where(is_negative, -xp.abs(x1), xp.abs(x1))
 
 
 @_as("softmax")
@@ -54,6 +58,7 @@ def _ndtr(xp: Namespace, x: Array) -> Array:
 def _cumprod(xp: Namespace, a: Array, axis: int | None = None) -> Array:
     """By doubling, which unlike exp(cumsum(log)) holds at zero and for negative numbers."""
     a, axis, reach = (xp.ravel(a), 0, 1) if axis is None else (a, axis, 1)
+    a = 1 * a if a.dtype == xp.bool else a
     while reach < a.shape[axis]:
         done, rest, earlier = (
             a[_along(axis, a.ndim, part)]

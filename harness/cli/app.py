@@ -10,7 +10,7 @@ import typer
 
 from gradmark import __version__
 from gradmark.cli.options import Given, option, selects_cells
-from gradmark.errors import UsageError
+from gradmark.errors import UsageError, full_disk, require_a_supported_system
 from gradmark.plan.parsing import variables
 from gradmark.results.record.store import RecordError
 
@@ -212,7 +212,11 @@ def main() -> None:
 def run_command_line(setup: "Setup | None" = None) -> None:
     """Runs `sys.argv`, and ends by raising SystemExit."""
     try:
-        app(prog_name="bench", obj=setup)
+        require_a_supported_system()
+        try:
+            app(prog_name="bench", obj=setup)
+        except OSError as error:
+            raise full_disk(error, "the output or the temporary files") or error from None
     except (UsageError, RecordError) as error:
         from gradmark.reports.text.labels import plain
 

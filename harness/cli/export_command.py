@@ -14,7 +14,9 @@ from gradmark.results.record.run import Run
 
 
 def _junit(run: Run) -> str:
-    return junit.findings_junit(run.findings) if run.findings else junit.cells_junit(run.cells)
+    if run.findings:
+        return junit.findings_junit(run.findings)
+    return junit.cells_junit(run.cells, run.shortfall)
 
 
 NUMERIC: Mapping[str, Callable[[Run], str]] = {

@@ -69,13 +69,13 @@ def run(
             if not (terminal.run and terminal.run.cells):
                 raise
             raise UsageError(f"{error}. What was measured is in {terminal.run.path}") from error
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, SystemExit) as stop:  # rich exits if its reader has gone
             terminal.hide()
             if terminal.run:
                 command = ["bench", kind, "--resume", str(terminal.run.path)]
                 command += ["--scheduler", scheduler] if scheduler else []
                 say(f"Stopped. To finish: {shlex.join(command)}")
-            return INTERRUPTED
+            return INTERRUPTED if isinstance(stop, KeyboardInterrupt) else 1
     if as_json:
         display.print_json(done.to_json())
     else:

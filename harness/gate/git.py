@@ -1,6 +1,7 @@
 """A commit's files in a folder of their own. The user's checkout, index and stash are only read."""
 
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -8,20 +9,32 @@ from pathlib import Path
 from gradmark.errors import UsageError, unknown
 
 _SUBMODULE = "160000"
+# A shallow clone follows one branch alone, so a plain fetch brings no other.
+_EVERY_BRANCH = "'+refs/heads/*:refs/remotes/origin/*'"
 _VERSION_FILES = ("_version.py", "version.py", "__version__.py")  # as setuptools-scm writes
-_CODE = (".py", ".pyc", ".so", ".pth", ".egg-info", "__pycache__")
+_CODE = re.compile(r"(\.(py[cdo]?|pth|egg-info|so(\.\d+)*|dylib|dll|a|o|ptx|cubin)|^__pycache__)$")
 
 
-def _git(folder: Path, *arguments: str, index: Path | None = None) -> str | None:
-    """None if it fails."""
-    env = os.environ | ({"GIT_INDEX_FILE": str(index)} if index else {})
+def _run(
+    folder: Path, *arguments: str, index: Path | None = None
+) -> subprocess.CompletedProcess[bytes]:
+    env = os.environ | {"LC_ALL": "C"} | ({"GIT_INDEX_FILE": str(index)} if index else {})
     quiet = ["-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false"]
     quiet += ["-c", "core.fsmonitor=false", "-c", f"core.hooksPath={os.devnull}"]
     try:
-        done = subprocess.run(["git", *quiet, *arguments], cwd=folder, env=env, capture_output=True)
-    except OSError:
-        return None
+        return subprocess.run(["git", *quiet, *arguments], cwd=folder, env=env, capture_output=True)
+    except OSError as error:
+        return subprocess.CompletedProcess("git", 1, b"", f"it cannot be run: {error}".encode())
+
+
+def _git(folder: Path, *arguments: str) -> str | None:
+    """None if it fails."""
+    done = _run(folder, *arguments)
     return os.fsdecode(done.stdout).rstrip("\n") if done.returncode == 0 else None
+
+
+def _complaint(done: subprocess.CompletedProcess[bytes]) -> str:
+    return " ".join(os.fsdecode(done.stderr).split())
 
 
 def _entries(listing: str | None) -> list[str]:
@@ -33,6 +46,14 @@ def top_level(folder: Path) -> Path | None:
     return Path(found).resolve() if found else None
 
 
+def no_repository(folder: Path, given: str) -> UsageError:
+    return UsageError(
+        f"--base {given!r} is no folder, and git finds no repository here: run the gate in your "
+        f"checkout, or give a folder that holds the base. Git says: "
+        f"{_complaint(_run(folder, 'rev-parse', '--show-toplevel'))}"
+    )
+
+
 def commit_of(repository: Path, ref: str) -> str | None:
     return _git(repository, "rev-parse", "--verify", "-q", "--end-of-options", f"{ref}^{{commit}}")
 
@@ -40,13 +61,14 @@ def commit_of(repository: Path, ref: str) -> str | None:
 def missing_ref(repository: Path, ref: str) -> UsageError:
     if _git(repository, "rev-parse", "--is-shallow-repository") == "true":
         return UsageError(
-            f"{ref!r} is not in this shallow clone: run `git fetch --unshallow origin`, "
+            f"{ref!r} is not in this shallow clone: run `git fetch --unshallow origin "
+            f"{_EVERY_BRANCH}`, "
             f"or give actions/checkout `fetch-depth: 0`"
         )
     refs = _git(repository, "for-each-ref", "--sort=-committerdate", "--format=%(refname:short)")
     return UsageError(
         f"{unknown('git ref or folder', ref, ['HEAD', *(refs or '').split()[:12]])} "
-        f"If it is only on the remote, run `git fetch` first."
+        f"If it is only on the remote, run `git fetch origin {_EVERY_BRANCH}` first."
     )
 
 
@@ -55,10 +77,10 @@ def export(repository: Path, commit: str, target: Path) -> None:
     target.mkdir(parents=True, exist_ok=True)
     index = target / ".gradmark-index"
     for command in (["read-tree", commit], ["checkout-index", "--all", f"--prefix={target}/"]):
-        if _git(repository, *command, index=index) is None:
+        if (done := _run(repository, *command, index=index)).returncode:
             raise UsageError(
                 f"git cannot check out {commit[:12]} of {repository}: run `git fetch` there, "
-                f"or give --base a folder that holds the base"
+                f"or give --base a folder that holds the base. Git says: {_complaint(done)}"
             )
     index.unlink()
     for entry in _entries(_git(repository, "ls-tree", "-r", "-z", commit)):
@@ -74,9 +96,28 @@ def link_ignored_data(repository: Path, target: Path) -> None:
     for entry in map(Path, _entries(listing)):
         link = target / entry
         has_place = link.parent.is_dir() and link.parent.resolve().is_relative_to(target)
-        if not has_place or os.path.lexists(link):
-            continue
-        if entry.name in _VERSION_FILES:
-            shutil.copyfile(repository / entry, link)
-        elif not entry.name.endswith(_CODE):
-            link.symlink_to(repository / entry)
+        if has_place and not os.path.lexists(link):
+            _link_data(repository / entry, link)
+
+
+def _link_data(source: Path, link: Path) -> None:
+    """A folder that holds code, such as build/, is linked file by file."""
+    if source.name in _VERSION_FILES:
+        shutil.copyfile(source, link)
+    elif _is_code(source) or (source / "pyvenv.cfg").exists() or (source / "conda-meta").exists():
+        return
+    elif source.is_dir() and not source.is_symlink() and any(map(_is_code, source.rglob("*"))):
+        link.mkdir()
+        for each in source.iterdir():
+            _link_data(each, link / each.name)
+    else:
+        link.symlink_to(source)
+
+
+def _is_code(path: Path) -> bool:
+    if _CODE.search(path.name):
+        return True
+    if path.suffix or not (path.is_file() and os.access(path, os.X_OK)):
+        return False
+    with path.open("rb") as file:  # on some disks, every file is marked as a program
+        return file.read(4).startswith((b"\x7fELF", b"#!", b"\xcf\xfa\xed\xfe"))

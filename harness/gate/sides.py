@@ -1,10 +1,12 @@
 """The two sides of a gate."""
 
+import os
 import re
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from pathlib import Path
 
 from gradmark.errors import UsageError
@@ -16,7 +18,10 @@ from gradmark.reports.text.labels import assignments_text
 from gradmark.source_tree import SourceTree
 
 # tests/jax/ is no copy of JAX.
-_NOT_SOURCE = re.compile(r"test|example|bench|doc|demo|script|tutorial|third|vendor|stub|typing|\.")
+_NOT_SOURCE = re.compile(
+    r"(test|example|bench|benchmark|doc|demo|script|tutorial|stub|typing)(s|ing)?([-_].*)?"
+    r"|(third|vendor|\.).*|build|node_modules|site-packages"
+)
 
 
 @dataclass(frozen=True)
@@ -80,8 +85,10 @@ class _Checkout:
         return f"{self.own(file)}{name.rpartition('.py')[2]}" if file else name
 
     def tree(self, side: str, other: "_Checkout", roots: list[Path]) -> SourceTree:
-        own = [str(self.own(root)) for root in roots]
-        return SourceTree(side, str(self.root), str(other.root), own, _packages(self.root))
+        projects = list(_projects(self.root))
+        nested = [root for project in projects[1:] for root in (project / "src", project)]
+        own = [*dict.fromkeys(map(str, [*map(self.own, roots), *nested]))]
+        return SourceTree(side, str(self.root), str(other.root), own, _packages(projects))
 
 
 def _import_roots(problems: list[str], here: Path, head_root: Path) -> list[Path]:
@@ -104,12 +111,7 @@ def _roots(given: str, here: Path, export_to: Path) -> tuple[Path, Path, str]:
     if folder.is_dir():
         whole = repository and (folder / here.relative_to(repository)).is_dir()
         return repository if repository and whole else here, folder, given
-    if repository:
-        raise git.missing_ref(repository, given)
-    raise UsageError(
-        f"--base {given!r} is no folder, and this is no git repository: "
-        f"run the gate in your checkout, or give a folder that holds the base"
-    )
+    raise git.missing_ref(repository, given) if repository else git.no_repository(here, given)
 
 
 def _file_of(problem: str, here: Path) -> Path | None:
@@ -117,16 +119,24 @@ def _file_of(problem: str, here: Path) -> Path | None:
     return (here / (stem + suffix)).resolve() if suffix and rest[:1] in ("", ":") else None
 
 
-def _packages(root: Path) -> list[str]:
+def _projects(root: Path) -> Iterator[Path]:
+    """The root, and then every folder below it that has a project file, as in a monorepo."""
+    for folder, children, files in os.walk(root):
+        if folder == str(root) or set(files) & set(PROJECT_MARKERS[:3]):
+            yield Path(folder)
+        is_installed = "pyvenv.cfg" in files or "conda-meta" in children
+        children[:] = [] if is_installed else sorted(filterfalse(_NOT_SOURCE.fullmatch, children))
+
+
+def _packages(projects: list[Path]) -> list[str]:
     """Those beside a project file, or one folder down from it, such as under src/."""
-    projects = [root, *(each.parent for m in PROJECT_MARKERS[:3] for each in root.glob(f"*/{m}"))]
     inits = [
         init
         for project in projects
         for pattern in ("*/__init__.py", "*/*/__init__.py")
         for init in project.glob(pattern)
         if not (init.parent.parent / "__init__.py").exists() and not init.parent.parent.is_symlink()
-        if init.parent.parent == project or not _NOT_SOURCE.match(init.parent.parent.name)
+        if init.parent.parent == project or not _NOT_SOURCE.fullmatch(init.parent.parent.name)
     ]
     return sorted({init.parent.name for init in inits} - set(sys.stdlib_module_names))
 

@@ -40,8 +40,14 @@ def measure(
     `on_failure` gets each failed cell at once. Races of the same cells may share `references`.
     """
     pipeline = measure_workloads if entries[0][1].operator.is_workload else measure_calls
+
+    def failed(cell: Cell) -> None:
+        pool.sources.require_unchanged()
+        on_failure(cell)
+
     with closing(References(pool, config)) as own:
-        race = Race(entries, pool, config, references or own, progress, on_failure)
+        race = Race(entries, pool, config, references or own, progress, failed)
         with closing(race):
             measured = pipeline(race)
+    pool.sources.require_unchanged()
     return [measured.get(handle) or handle.cell() for handle in race.handles]

@@ -19,6 +19,7 @@ from gradmark.measuring.series import Series
 from gradmark.results.record import notes
 from gradmark.results.record.cell import Cell
 from gradmark.results.record.details import TRACE
+from gradmark.results.statistics.estimates import are_too_few
 from gradmark.worker import messages
 from gradmark.worker.replies import FirstCall, PeakMemory, Profile
 
@@ -125,6 +126,7 @@ def _check_again_and_measure_memory(handle: CellHandle, reference: ReferenceHand
 def _cell(
     handle: CellHandle, peak: PeakMemory, profile: Profile | None, roofline: dict[str, float] | None
 ) -> Cell:
+    handle.note(*peak.notes)
     if profile and not profile.rows:
         handle.note("its profiler saw no operation")
     why_estimated = _first_call(handle).why_estimated
@@ -154,6 +156,9 @@ def _timing_notes(handle: CellHandle, series: Series, cpu_share: float) -> Itera
             yield notes.starved(cpu_share)
         if cpu_share > config.max_cpu_per_thread * handle.identity.threads:
             yield f"it used {cpu_share:.1f} cores, more than --threads allows"
+    estimate = series.estimate()
+    if are_too_few(count := len(series.seconds), estimate.low, estimate.high):
+        yield f"it is not ranked, as there was time for only {count} samples: raise --timeout"
     if series.uneven:
         yield "some calls take far longer than others, so its time is their mean"
     elif median(series.seconds) > config.busy_slowdown * min(series.seconds):

@@ -9,7 +9,7 @@ from gradmark.checking.policy import CheckResult
 from gradmark.errors import CellError
 from gradmark.measuring.config import MeasureConfig
 from gradmark.plan.planning import PlannedCell
-from gradmark.processes.cores import usable_cores
+from gradmark.processes.cores import core_allowance
 from gradmark.processes.environment import WorkerEnvironment
 from gradmark.processes.launcher import WorkerSpec
 from gradmark.processes.pool import WorkerPool
@@ -39,6 +39,8 @@ class CellHandle:
         self.first_call: FirstCall | None = None
         self.inputs_digest: str | None = None
         self.check = CheckResult()
+        self.is_patched = False
+        self.patches: list[str] = []
         self.ranks_apart = False  # from the cells with other choices
         self.figures: dict[str, Any] = {}  # fields of its cell; they are void if it proves faulty
 
@@ -50,18 +52,20 @@ class CellHandle:
     def start(self, for_job: bool = False) -> None:
         """In a new worker. A timed job is a replicate, so its worker is never forked."""
         it, backend = self.identity, self.planned.backend
-        if it.threads > (cores := len(usable_cores())):
+        if it.threads > (cores := core_allowance()):
             raise CellError("unavailable", f"this machine has {cores} cores: use fewer --threads")
         self.close()
         fresh = for_job and self.config.timed
         spec = WorkerSpec(self.environment, backend, it.threads, it.device, fresh)
         self._worker = self.pool.start_worker(spec)
+        dynamic = it.options.get("dynamic", False)
         settings = Settings(
             backend,
             it.dtype,
             it.threads,
             device=it.device,
-            dynamic=it.options.get("dynamic", False),
+            dynamic=None if dynamic == "auto" else dynamic,
+            patched=self.is_patched,
             whole_job=for_job,
             profiled=self.config.profiled,
         )
@@ -107,6 +111,7 @@ class CellHandle:
             derivative_norm=check.derivative_norm,
             rel_error=check.rel_error,
             check=check.level,
+            patches=self.patches,
             startup_s=self.startup_s,
             compiles=self.first_call.compiles if self.first_call else None,
         )

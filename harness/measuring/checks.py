@@ -1,7 +1,7 @@
 """A cell's first call and its checks, which single calls and workloads both go through."""
 
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 
 from gradmark.checking import policy
@@ -80,17 +80,48 @@ class CheckedCell:
 
 
 def make_first_call(handle: CellHandle, reference: ReferenceHandle) -> FirstCall:
-    config = handle.config
+    """On the framework as it stands, and only if that fails with gradmark's patches to it."""
     handle.inputs_digest = reference.facts.digest
     handle.note(*reference.facts.notes)
+    if not handle.planned.backend.has_patches or handle.is_patched:
+        first = _first_call(handle, reference)
+    elif how := _how_it_fails_unpatched(handle, reference):
+        handle.is_patched, handle.seconds_left = True, handle.pool.limits.timeout_s
+        handle.start()
+        first = _first_call(handle, reference)
+        if handle.ask(messages.ListPatches()):
+            handle.note(f"plain {handle.identity.backend} {how} here, as it would for you")
+    else:
+        assert handle.first_call
+        first = handle.first_call
+    handle.note(*first.notes)
+    return first
+
+
+def _first_call(handle: CellHandle, reference: ReferenceHandle) -> FirstCall:
+    config = handle.config
     handle.load(messages.OpenCall(handle.planned.problem.source, handle.identity, reference.folder))
     max_call_s = config.max_matrix_s if handle.planned.operator.is_matrix else config.max_passes_s
     first = handle.ask(
         messages.MakeFirstCall(min(max_call_s, handle.seconds_left / config.min_calls))
     )
     handle.first_call, handle.startup_s = first, (handle.startup_s or 0.0) + first.import_s
-    handle.note(*first.notes)
+    handle.pool.sources.add(handle.ask(messages.ListSourceFiles()))
     return first
+
+
+def _how_it_fails_unpatched(handle: CellHandle, reference: ReferenceHandle) -> str | None:
+    try:
+        call = _first_call(handle, reference).calls[-1]
+    except CellError as error:
+        if error.status not in ("crashed", "error"):
+            raise
+        return "crashes" if error.status == "crashed" else "fails"
+    fault = call.fault
+    if not fault and handle.planned.selection.check:
+        with suppress(policy.NoReferenceError):
+            fault = reference.judge(call, handle.identity.dtype).fault
+    return "gives a wrong result" if fault and not fault.is_small else None
 
 
 def check(handle: CellHandle, reference: ReferenceHandle) -> None:
@@ -102,9 +133,17 @@ def check(handle: CellHandle, reference: ReferenceHandle) -> None:
         policy.first_check(cell, handle.check)
     else:
         handle.note(notes.NO_CHECK)
+    _note_patches(handle)
 
 
 def check_again(handle: CellHandle, reference: ReferenceHandle) -> None:
     """In case the function keeps state."""
     if handle.planned.selection.check:
         policy.later_check(CheckedCell(handle, reference), handle.check, "after repeated calls")
+    _note_patches(handle)  # a cache is first used by a later call
+
+
+def _note_patches(handle: CellHandle) -> None:
+    patches = handle.ask(messages.ListPatches())
+    handle.patches = list(patches)
+    handle.note(*patches.values())

@@ -16,7 +16,7 @@ from gradmark.processes.environment import WorkerEnvironment
 from gradmark.processes.launcher import WorkerSpec
 from gradmark.processes.pool import WorkerPool
 from gradmark.protocol import R, Request
-from gradmark.worker.messages import DescribeProblems, ListLibraries
+from gradmark.worker.messages import DescribeProblems, ListLibraries, ListSourceFiles
 
 
 def discover(
@@ -76,6 +76,8 @@ def _split_name(name: str, folder: Path) -> tuple[str, str | None]:
 def _ask(pool: WorkerPool, spec: WorkerSpec, request: Request[R], failure: str) -> R:
     try:
         with pool.helper_worker(spec, capped=False) as worker:
-            return worker.ask(request, pool.limits.timeout_s + MeasureConfig.loading_s)
+            reply = worker.ask(request, pool.limits.timeout_s + MeasureConfig.loading_s)
+            pool.sources.add(worker.ask(ListSourceFiles(), MeasureConfig.loading_s))
+            return reply
     except CellError as error:
         raise LoadError(f"{failure}: {error.reason}") from None

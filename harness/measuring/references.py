@@ -57,6 +57,7 @@ class ReferenceHandle:
     def make_inputs(self) -> "ReferenceHandle":
         """Raises a CellError if no cell can run."""
         self.facts = self._ask(messages.MakeInputs(self.inputs_path))
+        self._pool.sources.add(self._ask(messages.ListSourceFiles()))
         operator, to_check = self._cell.operator, self._cell.selection.check
         needs_shape = not operator.needs_scalar and operator.order > 0
         if to_check or needs_shape or operator.is_matrix:

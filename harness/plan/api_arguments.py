@@ -43,9 +43,11 @@ def select(
 ) -> tuple[Selection, list[Problem]]:
     """The selection, and those of its problems that must be pickled for the workers."""
     fields: dict[str, Any] = {"problems": []}
-    objects = []
+    objects: list[Problem] = []
     for each in _listed(problem):
         if isinstance(each, Problem):
+            if any(other.name == each.name and other is not each for other in objects):
+                raise UsageError(f"two problems are named {each.name!r}: give each its own name=")
             objects.append(each)
             fields["problems"].append(pickling.source_of(each))
         elif isinstance(each, str | Path):

@@ -24,8 +24,14 @@ def _order(text: str) -> str:
     return text
 
 
-def _dynamic(text: str) -> bool:
-    return truth("--option dynamic", text)
+def _dynamic(text: str) -> bool | str:
+    """None is PyTorch's own name for `auto`."""
+    if text.lower() in ("auto", "none"):
+        return "auto"
+    try:
+        return truth("--option dynamic", text)
+    except UsageError:
+        raise unknown("--option dynamic", text, ["false", "auto", "true"]) from None
 
 
 _READERS: dict[str, Callable[[str], Any]] = {"order": _order, "chunk": _chunk, "dynamic": _dynamic}
@@ -50,7 +56,7 @@ def ways(
     if "chunk" in chosen and (operator.is_matrix or forward_passes):
         axes["chunk"] = chosen["chunk"]
     if backend.can_be_dynamic and ("dynamic" in chosen or operator.is_workload):
-        axes["dynamic"] = chosen.get("dynamic", [False, True])
+        axes["dynamic"] = chosen.get("dynamic", [False, "auto", True])
     return multiply_out(axes)
 
 

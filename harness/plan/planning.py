@@ -1,5 +1,7 @@
 """From a selection and the problems' descriptions to races of cells. Nothing is run here."""
 
+import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,6 +15,7 @@ from gradmark.problems.description import Description, ImplementationDescription
 from gradmark.problems.operators import OPERATORS, Operator
 from gradmark.results.record.cell import Cell, Identity, Status, canonical
 
+MAX_CELLS = 100_000  # at seconds each, days of measuring
 DTYPES = ("float64", "float32")
 _EXHAUSTED = {"timeout": ("timed out", "--timeout"), "oom": ("ran out of memory", "--max-memory")}
 
@@ -85,6 +88,7 @@ def plan(problems: Sequence[Description], selection: Selection) -> list[list[Pla
         if name not in variants:
             raise unknown("variant", name, variants)
 
+    _check_count(problems, selection)
     races: dict[str, list[PlannedCell]] = {}
     for problem in problems:
         for cell in cells_of(problem, selection):
@@ -98,6 +102,21 @@ def plan(problems: Sequence[Description], selection: Selection) -> list[list[Pla
             f"variants run on the AD backends, and rules on --backend rule"
         )
     return list(races.values())
+
+
+def _check_count(problems: Sequence[Description], selection: Selection) -> None:
+    """Without listing them: each set of parameters has as many cells as the first."""
+    firsts = {name: values[:1] for name, values in selection.params.items()}
+    count = 0
+    for problem in problems:
+        swept = [len(v) for name, v in selection.params.items() if name in problem.parameters]
+        cells = cells_of(problem, replace(selection, params=firsts))
+        count += math.prod(swept) * sum(1 for _ in itertools.islice(cells, MAX_CELLS + 1))
+    if count > MAX_CELLS:
+        raise UsageError(
+            f"the options multiply out to {count:,} cells, and a run may have {MAX_CELLS:,}: "
+            f"give fewer values of --param, or fewer backends"
+        )
 
 
 def _check_libraries(problems: Sequence[Description]) -> None:

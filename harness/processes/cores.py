@@ -7,7 +7,10 @@ from pathlib import Path
 import psutil
 from filelock import BaseFileLock, FileLock, Timeout
 
+from gradmark.processes import control_groups
+
 LOCKS = Path("/tmp")  # not $TMPDIR, which two runs need not share
+DEVICES = Path("/sys/devices")
 LOAD_SAMPLE_S = 0.05
 
 
@@ -17,6 +20,26 @@ def can_pin() -> bool:
 
 def usable_cores() -> list[int]:
     return sorted(os.sched_getaffinity(0)) if can_pin() else list(range(os.cpu_count() or 1))
+
+
+def core_allowance() -> int:
+    """How many cores can be kept busy. A control group may allow fewer than it shows."""
+    return max(1, int(min(len(usable_cores()), control_groups.cpu_quota())))
+
+
+def efficiency_cores() -> set[int]:
+    """Of a hybrid CPU. Intel's are listed, and Arm's state a lower capacity."""
+    found, capacities = set[int](), dict[int, int]()
+    with contextlib.suppress(OSError, ValueError):
+        for span in (DEVICES / "cpu_atom/cpus").read_text().split(","):
+            first, _, last = span.partition("-")
+            found.update(range(int(first), int(last or first) + 1))
+    with contextlib.suppress(OSError, ValueError):
+        for file in DEVICES.glob("system/cpu/cpu[0-9]*/cpu_capacity"):
+            capacities[int(file.parent.name[3:])] = int(file.read_text())
+    return found | {
+        core for core, each in capacities.items() if each < 0.8 * max(capacities.values())
+    }
 
 
 class Cores:
@@ -35,7 +58,8 @@ class Cores:
     def _claim(self, count: int) -> None:
         load = dict(enumerate(psutil.cpu_percent(LOAD_SAMPLE_S, percpu=True)))
         # Core 0 takes most interrupts, so it comes last among equals.
-        for core in sorted(usable_cores(), key=lambda core: (load.get(core, 0) // 25, -core)):
+        slow = efficiency_cores()
+        for core in sorted(usable_cores(), key=lambda c: (c in slow, load.get(c, 0) // 25, -c)):
             if len(self._locks) < count and (lock := _try_lock(core)):
                 self._locks[core] = lock
         if len(self._locks) < count:

@@ -1,26 +1,14 @@
 """How much memory this machine, or the container that we are in, has left."""
 
-from pathlib import Path
-
 import psutil
 
-_CGROUPS = [
-    ("/sys/fs/cgroup", "memory.max", "anon"),
-    ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss"),
-]
+from gradmark.processes import control_groups
+
 MAX_RESERVE_BYTES = 1 << 30
 
 
 def free_bytes() -> int:
-    free = psutil.virtual_memory().available
-    for folder, limit, used in _CGROUPS:
-        try:
-            allowed = int(Path(folder, limit).read_text())
-            usage = dict(map(str.split, Path(folder, "memory.stat").read_text().splitlines()))
-            free = min(free, allowed - int(usage[used]))
-        except (OSError, ValueError, KeyError):  # no such group, or no limit
-            continue
-    return int(free)
+    return int(min(psutil.virtual_memory().available, control_groups.free_bytes()))
 
 
 def default_limit() -> int:

@@ -10,6 +10,7 @@ from gradmark.errors import CellError
 from gradmark.processes import memory_limits
 from gradmark.processes.cores import Cores, usable_cores
 from gradmark.processes.launcher import SERVER_LIMITS, Launcher, WorkerSpec
+from gradmark.processes.source_files import SourceFiles
 from gradmark.processes.worker_process import Limits, WorkerProcess
 from gradmark.protocol import UseSourceTree
 
@@ -25,6 +26,7 @@ class WorkerPool:
         self._launcher, self._owns_launcher = launcher or Launcher(), launcher is None
         self.scratch = Path(tempfile.mkdtemp(dir=self._launcher.scratch))
         self.inputs_folder = self.scratch  # for inputs that are made once a run
+        self.sources = SourceFiles()
         self._workers: list[WorkerProcess] = []
         self._stopped = False
 

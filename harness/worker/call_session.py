@@ -43,7 +43,7 @@ class CallSession:
             try:
                 result = bound.call()
             except Exception as error:
-                if not adapter.recover_from(error):
+                if not adapter.recover_from(error, self._is_native):
                     raise
                 result = bound.call()
             seconds = time.perf_counter() - started + self._early_compile_s
@@ -69,6 +69,13 @@ class CallSession:
             calls=calls,
             place=at_users_line(bound.operation.task.implementation.place),
         )
+
+    def patches(self) -> dict[str, str]:
+        return self._framework.adapter.patches(self._is_native)
+
+    @property
+    def _is_native(self) -> bool:
+        return self._cell.operation.task.implementation.using is not None
 
     def add_function(self, variant: str) -> None:
         self.examiners["function"] = Examiner(self._bind(variant, "value", {}), self._folder)

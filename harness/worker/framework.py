@@ -25,10 +25,13 @@ class Framework:
         return self.adapter.compilations() - self._compiled_at_start
 
     def compile_seconds_of(self, step: Callable[[], T]) -> tuple[T, float]:
-        """The step's result, and its time if it compiled anything."""
-        before, started = self.compilations, time.perf_counter()
-        result = step()
-        return result, time.perf_counter() - started if self.compilations > before else 0.0
+        """The step's result, and the time that it spent on compiling."""
+        count, before = self.compilations, self.adapter.compile_seconds()
+        started, result = time.perf_counter(), step()
+        if self.compilations == count:
+            return result, 0.0
+        after = self.adapter.compile_seconds()
+        return result, time.perf_counter() - started if after is None else after - (before or 0.0)
 
 
 def start_adapter(settings: Settings) -> Adapter:

@@ -10,6 +10,7 @@ from gradmark.checking.policy import CallSummary, Suspects, Verdict
 from gradmark.problems.description import Description
 from gradmark.protocol import Request
 from gradmark.results.record.cell import Identity
+from gradmark.source_lines import loaded_user_files
 from gradmark.worker.replies import (
     Evaluation,
     FirstCall,
@@ -45,6 +46,11 @@ class StartFramework(Request[float]):
 
     def answer(self, worker: "Worker") -> float:
         return worker.start_framework(self.settings)
+
+
+class ListSourceFiles(Request[list[str]]):
+    def answer(self, worker: "Worker") -> list[str]:
+        return loaded_user_files()
 
 
 # To a helper worker, which times no cell
@@ -170,6 +176,11 @@ class CallAt(Request[CallSummary]):
 
     def answer(self, worker: "Worker") -> CallSummary:
         return worker.examiner(self.timed).call_at(self.point, self.judged)
+
+
+class ListPatches(Request[dict[str, str]]):
+    def answer(self, worker: "Worker") -> dict[str, str]:
+        return worker.call.patches()
 
 
 class TestForCaching(Request[bool]):

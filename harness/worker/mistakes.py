@@ -43,6 +43,10 @@ _SYMPTOMS = [
         "it mixes float32 with float64: use the --dtype that it was written for",
     ),
     (
+        r"BrokenProcessPool|PicklingError|Can't (pickle|get) local",
+        "a spawned process must import the function that it runs: define it at the top of a file",
+    ),
+    (
         r"ModuleNotFoundError",
         "install it into this environment, or put it beside the problem's file",
     ),

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from multiprocessing.connection import Connection
 
 from gradmark.backends.settings import Settings
-from gradmark.errors import UsageError
+from gradmark.errors import UsageError, full_disk
 from gradmark.problems.description import Description
 from gradmark.protocol import encode_error, encode_result
 from gradmark.source_tree import SourceTree
@@ -37,7 +37,9 @@ def serve(connection: Connection) -> None:
             reply = encode_error(error)
         except (Exception, SystemExit) as error:  # noqa: BLE001 - it becomes the cell's row
             adapter = worker.framework.adapter if worker.framework else None
-            reply = encode_error(faults.diagnose(error, adapter))
+            reply = encode_error(
+                full_disk(error, "the temporary files") or faults.diagnose(error, adapter)
+            )
         connection.send_bytes(reply)
 
 

@@ -117,7 +117,8 @@ class WorkloadSession:
                 self._adapter.wait(job())
                 notes.clear()
 
-        return replace(memory.peak(self._adapter, metered, 1, self._folder), notes=notes)
+        peak = memory.peak(self._adapter, metered, 1, self._folder)
+        return replace(peak, notes=[*peak.notes, *notes])
 
     def _bind(self, value_and_grad: Function) -> Call:
         workload = self._problem.hooks["workload"]

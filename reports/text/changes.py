@@ -16,7 +16,8 @@ def headline(findings: ComparisonSet) -> str:
     counts = Counter(each.verdict for each in findings.comparisons)
     parts = [f"{counts[verdict]} {verdict}" for verdict in WORST_FIRST if counts[verdict]]
     if not findings.complete:
-        parts.append("and the gate was stopped before its end")
+        what = "the gate" if findings.interleaved else "a run"
+        parts.append(f"and {what} was stopped before its end")
     elif findings.compared_nothing:
         parts.append("and nothing was compared" if parts else "nothing was compared")
     return f"{findings.verdict.capitalize()}: {', '.join(parts)}."

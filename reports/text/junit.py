@@ -12,8 +12,8 @@ from gradmark.results.record.comparison import ComparisonSet
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
-def cells_junit(cells: Sequence[Cell]) -> str:
-    cases = []
+def cells_junit(cells: Sequence[Cell], shortfall: Sequence[str] = ()) -> str:
+    cases = [_failure_of_the_whole("the run", each) for each in shortfall]
     for cell in cells:
         outcome = "failure" if cell.status == "wrong" else "error"
         if cell.status in (*MEASURED, *SKIPPED):
@@ -42,10 +42,14 @@ def findings_junit(findings: ComparisonSet) -> str:
         )
         cases.append(case)
     if findings.verdict == "fail" and not any(case.find("failure") is not None for case in cases):
-        case = ElementTree.Element("testcase", classname="gradmark", name="the gate as a whole")
-        ElementTree.SubElement(case, "failure", message=changes.headline(findings))
-        cases.append(case)
+        cases.append(_failure_of_the_whole("the gate", changes.headline(findings)))
     return _document("gradmark gate", cases)
+
+
+def _failure_of_the_whole(what: str, message: str) -> ElementTree.Element:
+    case = ElementTree.Element("testcase", classname="gradmark", name=f"{what} as a whole")
+    ElementTree.SubElement(case, "failure", message=_legal(message))
+    return case
 
 
 def _case(it: Identity, outcome: str, label: str, reason: str | None) -> ElementTree.Element:

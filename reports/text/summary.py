@@ -123,11 +123,12 @@ def _without_ranking(group: Sequence[Cell]) -> str:
             else "No cell gave a checked result."
         )
     if is_timed:
-        return (
-            "Nothing is ranked, as there are only estimates"
-            + " and unchecked cells" * (measured != passed)
-            + "."
-        )
+        kinds = {
+            "estimates": any(cell.status == "estimated" for cell in passed),
+            "cells with too few samples": any(cell.status == "ok" for cell in passed),
+            "unchecked cells": measured != passed,
+        }
+        return f"Nothing is ranked, as there are only {' and '.join(filter(kinds.get, kinds))}."
     partial = sum(cell.check == "partial" for cell in passed)
     remarks = f", {partial} of them only in part" * bool(partial)
     remarks += f", and {len(measured) - len(passed)} could not be checked" * (measured != passed)

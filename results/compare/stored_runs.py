@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from gradmark.results.compare import matching, verdicts
 from gradmark.results.compare.thresholds import Policy, Threshold, Thresholds
@@ -30,8 +29,7 @@ def compare_runs(base: Run, head: Run, policy: Policy, strict: bool = False) -> 
         if comparison := verdicts.without_numbers(before, after):
             comparisons.append(comparison)
         elif before and after:
-            places = base.environment_of(before), head.environment_of(after)
-            comparisons.append(_compare(before, after, places, policy(after)))
+            comparisons.append(_compare(before, after, (base, head), policy(after)))
     for one in base.head_environments:
         differing += [line for other in head.head_environments for line in differences(one, other)]
     return ComparisonSet(
@@ -40,14 +38,13 @@ def compare_runs(base: Run, head: Run, policy: Policy, strict: bool = False) -> 
         head=str(head.path),
         differences=list(dict.fromkeys(differing)),
         strict=strict,
+        complete=not (base.shortfall or head.shortfall),
         interleaved=False,
     )
 
 
-def _compare(
-    base: Cell, head: Cell, places: Sequence[Mapping[str, Any]], thresholds: Thresholds
-) -> Comparison:
-    alike = same_hardware(*places)
+def _compare(base: Cell, head: Cell, runs: Sequence[Run], thresholds: Thresholds) -> Comparison:
+    alike = same_hardware(*map(Run.environment_of, runs, (base, head)))
     one_measurement = (
         bool(base.samples) and base.samples == head.samples and base.time_s == head.time_s
     )
@@ -55,6 +52,8 @@ def _compare(
     if doubt["time"]:
         doubt["time"] = math.hypot(doubt["time"], _log_margin(base), _log_margin(head))
     same_meter = base.memory_method == head.memory_method == "memray"
+    # The first release did not count them, and read an AD tape far too low.
+    same_meter &= len({bool(run.header.get("counts_python_objects")) for run in runs}) == 1
     figures: dict[Metric, tuple[float | None, float | None, bool]] = {
         "time": (base.time_s, head.time_s, alike),
         "memory": (base.peak_bytes, head.peak_bytes, same_meter),

@@ -70,6 +70,7 @@ class Cell:
     derivative_norm: float | None = None
     rel_error: float | None = None
     check: CheckLevel | None = None  # None in older records
+    patches: list[str] = field(default_factory=list)  # gradmark's, which its result depended on
 
     time_s: float | None = None
     time_ci_s: list[float] | None = None

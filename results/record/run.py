@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gradmark.results.record.cell import FINDINGS, MEASURED, Cell
+from gradmark.results.record.cell import FINDINGS, MEASURED, Cell, Identity
 from gradmark.results.record.comparison import Comparison, ComparisonSet
 
 
@@ -16,6 +16,8 @@ class Run:
     cells: list[Cell] = field(default_factory=list)
     comparisons: list[Comparison] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    sources: dict[str, str] = field(default_factory=dict)  # digests, by the user's file
+    missing_arrays: dict[Identity, set[str]] = field(default_factory=dict)  # if it was cut off
 
     @property
     def has_findings(self) -> bool:

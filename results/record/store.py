@@ -1,6 +1,5 @@
 """The record: one JSON Lines file a run, appended to as the run goes."""
 
-import fcntl
 import json
 import math
 import os
@@ -19,6 +18,7 @@ from gradmark.results.record.validation import Header, check_types, parse_line
 SCHEMA = 1
 RUNS_FOLDER = Path(".gradmark/runs")
 MAX_HEADER_BYTES = 64 << 20
+_START = b'{"kind": "run"'
 _DAMAGE = (ValueError, KeyError, TypeError, RecursionError)  # what reading a bad line raises
 
 
@@ -78,10 +78,26 @@ def is_record(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return file.read(14) == b'{"kind": "run"'
+        return file.read(len(_START)) == _START
+
+
+def _is_cut_off_header(line: bytes) -> bool:
+    """Then nothing had been measured."""
+    if line.endswith(b"\n") or not _START.startswith(line[: len(_START)]):
+        return False
+    try:
+        json.loads(line)
+    except (ValueError, RecursionError):
+        return True
+    return False
 
 
 def _header(path: Path, line: bytes) -> dict[str, Any]:
+    if line and _is_cut_off_header(line):
+        raise RecordError(
+            f"{path} is not a gradmark run, as it was cut off in its first line, before any "
+            f"result: run its command again, with the same --out"
+        )
     try:
         header = json.loads(line)
     except (ValueError, RecursionError):
@@ -111,12 +127,18 @@ def _add_line(run: Run, line: dict[str, Any]) -> None:
     elif line["kind"] == "cell":
         # A line is flat: its identity's fields stand beside the others.
         check_types(line | {"identity": line, "arrays": {}}, Cell)
-        run.cells.append(Cell.from_json(line))
+        run.cells.append(cell := Cell.from_json(line))
+        if names := line.get("artifacts"):
+            run.missing_arrays[cell.identity] = set(names)
+    elif line["kind"] == "sources":
+        check_types(line["files"], dict[str, str])
+        run.sources |= line["files"]
     elif line["kind"] == "artifact":  # it follows its cell
         check_types(line, Artifact)
         if not run.cells or run.cells[-1].identity != Identity(**known_fields(Identity, line)):
             raise ValueError("an artifact without its cell")
         run.cells[-1].arrays[str(line["name"])] = Artifact(**known_fields(Artifact, line))
+        run.missing_arrays.get(run.cells[-1].identity, set()).discard(line["name"])
     elif line["kind"] == "comparison":
         check_types(line | {"identity": line}, Comparison)
         run.comparisons.append(Comparison.from_json(line))
@@ -132,6 +154,10 @@ class Writer:
     @classmethod
     def create(cls, path: Path, header: Mapping[str, Any]) -> Self:
         file = _open_locked(path)
+        if os.fstat(file.fileno()).st_size:
+            with path.open("rb") as old:
+                if _is_cut_off_header(old.readline(MAX_HEADER_BYTES)) and not old.read(1):
+                    file.truncate(0)
         if os.fstat(file.fileno()).st_size:
             file.close()
             raise RecordError(
@@ -157,8 +183,8 @@ class Writer:
         """In one write, so that a race is stored whole or not at all."""
         texts = [dumps(line) for line in lines]
         try:
-            self._file.write("".join(text + "\n" for text in texts).encode())
-            self._file.flush()
+            self._restore_if_gone()
+            self._write("".join(text + "\n" for text in texts).encode())
         except OSError as error:
             raise RecordError(
                 f"cannot write {self.run.path}: {error.strerror}. Make room, then use --resume"
@@ -172,9 +198,30 @@ class Writer:
     def close(self) -> None:
         self._file.close()
 
+    def _write(self, data: bytes) -> None:
+        while data:  # the file has no buffer, so that closing it after a failure writes nothing
+            data = data[self._file.write(data) :]
+
+    def _restore_if_gone(self) -> None:
+        """A record that was deleted or moved can still be read through the open file."""
+        path, ours = self.run.path, os.fstat(self._file.fileno())
+        if path.exists() and os.path.samestat(path.stat(), ours):
+            return
+        self._file.seek(0)
+        with self._file:
+            written = self._file.read()
+        if path.exists():  # something else has taken its name
+            path = self.run.path = path.with_stem(f"{path.stem}-{secrets.token_hex(2)}")
+        self._file = _open_locked(path)
+        self._write(written)
+
 
 def lines_of(cell: Cell) -> Iterator[dict[str, Any]]:
-    yield {"kind": "cell", **cell.to_json()}
+    yield {
+        "kind": "cell",
+        **cell.to_json(),
+        **({"artifacts": [*cell.arrays]} if cell.arrays else {}),
+    }
     for name, artifact in cell.arrays.items():
         yield {"kind": "artifact", **vars(cell.identity), "name": name, **vars(artifact)}
 
@@ -191,6 +238,8 @@ def _lines_to_keep(record: bytes, stale: Callable[[Cell], bool]) -> Iterator[byt
 
 
 def _open_locked(path: Path) -> BinaryIO:
+    import fcntl  # not at the top, or Windows could not even be told that it is unsupported
+
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         if (
@@ -198,7 +247,7 @@ def _open_locked(path: Path) -> BinaryIO:
             and not (ignore := RUNS_FOLDER.parent / ".gitignore").exists()
         ):
             ignore.write_text("*\n")  # so that the user's checkout stays clean
-        file = path.open("ab")
+        file = path.open("a+b", buffering=0)
     except OSError as error:
         raise RecordError(f"cannot write {path}: {error.strerror}. Choose another --out") from None
     try:

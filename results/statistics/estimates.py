@@ -13,7 +13,6 @@ PROCESS_NOISE = 0.04
 LEAST_SAMPLES = 5
 UNEVEN = 1.6
 ONE_RUN_NOISE = 0.3  # a single run of a job shows nothing of its own spread
-T_FOR_THREE = 4.303  # Student's, two-sided at 95%
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,13 @@ def undisturbed_time(samples: Sequence[float], disturbance: float = 1.0) -> Esti
 def spread_of_least(samples: Sequence[float]) -> float:
     """The log of how far the least few samples lie apart; stretched if there are too few."""
     least = sorted(samples)[:LEAST_SAMPLES]
-    return math.log(least[-1] / least[0]) * (LEAST_SAMPLES / len(least)) ** 2
+    spread = math.log(least[-1] / least[0]) * (LEAST_SAMPLES / len(least)) ** 2
+    return spread if len(least) > 2 else max(spread, math.log(2))  # two may agree by chance
+
+
+def are_too_few(samples: int, low: float, high: float) -> bool:
+    """Whether they are fewer than usual, and leave an interval too wide to be of use."""
+    return samples < LEAST_SAMPLES and high > 2 * low
 
 
 def is_uneven(samples: Sequence[float], busy_means: Sequence[float]) -> bool:
@@ -51,22 +56,27 @@ def is_uneven(samples: Sequence[float], busy_means: Sequence[float]) -> bool:
 
 def average_time(means: Sequence[float]) -> Estimate:
     centre = fmean(means)
-    return _widened(centre, 2 * stdev(means) / math.sqrt(len(means)) / centre)
+    return _widened(centre, _margin_of_the_mean(means) / centre)
 
 
 def cold_time(totals: Sequence[float]) -> Estimate:
     """Of a whole job, which runs too long for any run of it to be undisturbed: the median."""
     if len(totals) < 3:
         return _widened(median_low(totals), math.log(max(totals) / min(totals)) + ONE_RUN_NOISE)
-    return _widened(
-        median_low(totals), T_FOR_THREE * stdev(map(math.log, totals)) / len(totals) ** 0.5
-    )
+    return _widened(median_low(totals), _margin_of_the_mean([*map(math.log, totals)]))
 
 
 def trimmed_mean(values: Sequence[float]) -> float:
     """Of the middle half."""
     cut = len(values) // 4
     return fmean(sorted(values)[cut : len(values) - cut])
+
+
+def _margin_of_the_mean(values: Sequence[float]) -> float:
+    """Student's, two-sided at 95%."""
+    from scipy.special import stdtrit  # here, as most runs never need it
+
+    return float(stdtrit(len(values) - 1, 0.975)) * stdev(values) / math.sqrt(len(values))
 
 
 def _widened(centre: float, log_margin: float) -> Estimate:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from gradmark.results.record.cell import Cell
+from gradmark.results.statistics.estimates import are_too_few
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,10 @@ class BreakEven:
 def rank(group: Iterable[Cell]) -> list[Place]:
     """The checked, fully timed cells, fastest first. Tied cells' intervals all overlap."""
     timed = [cell for cell in group if cell.status == "ok" and cell.time_s and cell.time_ci_s]
-    timed = sorted((cell for cell in timed if not cell.is_unchecked), key=_seconds)
+    timed = sorted(
+        (cell for cell in timed if not (cell.is_unchecked or has_too_few_samples(cell))),
+        key=_seconds,
+    )
     places: list[Place] = []
     for tier in _tiers(timed):
         number, tied = len(places) + 1, len(tier) > 1
@@ -34,6 +38,13 @@ def rank(group: Iterable[Cell]) -> list[Place]:
             Place(c, _seconds(c), number, tied, _seconds(c) / _seconds(timed[0])) for c in tier
         ]
     return places
+
+
+def has_too_few_samples(cell: Cell) -> bool:
+    """For an interval that means anything. A workload's has an allowance for that."""
+    if cell.is_workload or not (cell.samples and cell.time_ci_s):
+        return False
+    return are_too_few(sum(map(len, cell.samples)), cell.time_ci_s[0], cell.time_ci_s[-1])
 
 
 def _tiers(cells: list[Cell]) -> list[list[Cell]]:

@@ -2,34 +2,55 @@
 
 import ctypes
 import gc
+import math
 import tempfile
 import threading
 import tracemalloc
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from gradmark.backends.adapter import Adapter, Call
 from gradmark.worker.replies import PeakMemory
 
 POLL_S = 0.001
+PLANTED_BYTES = 1 << 18
 
 
 def peak(adapter: Adapter, call: Call, calls: int, folder: Path) -> PeakMemory:
     """`folder` takes the meter's own files."""
-    if adapter.settings.device == "cpu":
-        return peak_on_cpu(call, calls, folder)
-    gc.collect()
-    sizes = [size for _ in range(calls) if (size := adapter.device_peak(call)) is not None]
-    return PeakMemory(min(sizes), "device allocator") if sizes else PeakMemory()
+    if adapter.settings.device != "cpu":
+        gc.collect()
+        size = adapter.device_peak(call)  # once, as JAX needs room for every earlier peak too
+        return PeakMemory() if size is None else PeakMemory(size, "device allocator")
+    with suppress(ImportError):
+        if not _sees_the_allocator(adapter, folder):
+            note = "memray cannot see this framework's allocator, so its memory is only coarse"
+            return replace(_coarse_peak(call, calls), notes=[note])
+    return peak_on_cpu(call, calls, folder)
 
 
 def peak_on_cpu(call: Call, calls: int, folder: Path | None = None) -> PeakMemory:
     with suppress(ImportError):
-        # The least leaves out one-off allocations, such as a new arena of Python's.
-        sizes: list[int] = []
-        while len(sizes) < calls and len(set(sizes)) == len(sizes):  # until two agree
+        # The least leaves out one-off allocations, such as those that refill Python's free lists.
+        gc.collect()
+        sizes = [_at_the_allocator(call, folder)]
+        while len(sizes) < calls and not (sizes[1:] and math.isclose(*sizes[-2:], rel_tol=0.005)):
             sizes.append(_at_the_allocator(call, folder))
         return PeakMemory(min(sizes), "memray")
+    return _coarse_peak(call, calls)
+
+
+def _sees_the_allocator(adapter: Adapter, folder: Path) -> bool:
+    """It misses one that is linked statically and keeps its pages, as PyTorch's on Arm."""
+    planted = adapter.put(np.zeros(PLANTED_BYTES // 4, np.float32))
+    adapter.wait(-planted)
+    return _at_the_allocator(lambda: adapter.wait(-planted), folder) >= PLANTED_BYTES
+
+
+def _coarse_peak(call: Call, calls: int) -> PeakMemory:
     with suppress(ImportError):
         # A heap that has grown once hides the calls that follow, so the most is taken, and
         # Python's own count is a floor: it sees NumPy's arrays, though no other framework's.
@@ -41,10 +62,10 @@ def peak_on_cpu(call: Call, calls: int, folder: Path | None = None) -> PeakMemor
 def _at_the_allocator(call: Call, folder: Path | None) -> int:
     import memray
 
-    gc.collect()
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         capture = Path(scratch) / "capture"
-        with memray.Tracker(capture, file_format=memray.FileFormat.AGGREGATED_ALLOCATIONS):
+        summed_up = memray.FileFormat.AGGREGATED_ALLOCATIONS
+        with memray.Tracker(capture, file_format=summed_up, trace_python_allocators=True):
             call()
         with closing(memray.FileReader(capture)) as reader:
             return int(reader.metadata.peak_memory)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gradmark.backends.adapter import Adapter, Call
-from gradmark.worker.meters import timing
+from gradmark.worker.meters import flop_rate, timing
 
 SECONDS_PER_RATE = 0.12
 SECONDS_PER_OVERHEAD = 0.01
@@ -18,6 +18,8 @@ def rates(adapter: Adapter, working_bytes: float) -> dict[str, float]:
     rng = np.random.default_rng(0)
     matrix = adapter.put(rng.random((SIDE[device],) * 2, dtype))
     flops = 2 * SIDE[device] ** 3 / _least(lambda: adapter.wait(matrix @ matrix), SECONDS_PER_RATE)
+    if device == "cpu":  # the product is faster only on a CPU with matrix units
+        flops = max(flops, flop_rate.flops_per_s(dtype.name, SECONDS_PER_RATE))
 
     def moving(count: int, seconds: float) -> list[float]:
         """The times to read two arrays, and to read one and write another."""

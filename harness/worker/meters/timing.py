@@ -2,6 +2,7 @@
 
 import builtins
 import resource
+import secrets
 import sys
 import time
 from collections.abc import Callable
@@ -40,6 +41,8 @@ def sample(call: Call, call_s: float, turn_s: float) -> Sample:
     if call_s < LONG_CALL_S:
         seconds_per_call(call, loops)  # other workers have had the caches since
     count = max(1, round(turn_s / (call_s * loops)))
+    if call_s < LONG_CALL_S:  # or every nth call, if slow, could always be the untimed one
+        count += secrets.randbits(1)
     faults, cpu = _page_faults(), time.process_time()
     batches = [seconds_per_call(call, loops) for _ in range(count)]
     cpu, faults = time.process_time() - cpu, _page_faults() - faults

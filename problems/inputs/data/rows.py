@@ -1,6 +1,5 @@
 """From a text file's bytes to its rows of cells, however it was encoded and delimited."""
 
-import codecs
 import csv
 import io
 import itertools
@@ -12,6 +11,7 @@ from typing import IO
 from gradmark.problems.inputs.data.table import MAX_TEXT_BYTES, DataError, too_large
 
 SNIFFED_ROWS = 200
+_ENCODINGS = ["utf-8", "cp1252", "latin-1"]  # in this order, unless it has a byte order mark
 _DELIMITERS = "\t;,| "  # commas come late, since decimal ones split every row too
 _DIGITS = re.compile(r"[-+\u2212]?[\d.,][\d.,\s'eE+-]*")
 _DECLARED = re.compile(r'"?sep=(.)"?[\r\n]')  # Excel's first line
@@ -42,6 +42,10 @@ class Rows:
         else:
             self.delimiter = next(filter(self._splits_most_rows, _DELIMITERS), ",")
 
+    @property
+    def declares_its_delimiter(self) -> bool:
+        return bool(self._skipped)
+
     def __iter__(self) -> Iterator[Row]:
         return self._split(self.delimiter)
 
@@ -67,18 +71,15 @@ class Rows:
 
 
 def _decoded(file: IO[bytes]) -> str:
+    from bs4.dammit import UnicodeDammit  # a worker that reads no text need not have it
+
     if isinstance(file, io.BufferedReader) and (size := file.seek(0, io.SEEK_END)) > MAX_TEXT_BYTES:
         raise too_large(f"{size >> 20:,} MiB of text")
     file.seek(0)
     raw = file.read(MAX_TEXT_BYTES + 1)
     if len(raw) > MAX_TEXT_BYTES:
         raise too_large("more text than that")
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return raw.decode("utf-16")
-    if b"\0" in raw:
+    text = UnicodeDammit(raw, user_encodings=_ENCODINGS).unicode_markup or ""
+    if "\0" in text:
         raise DataError("it is neither text nor a NumPy file: save it as UTF-8 CSV, or as .npy")
-    try:
-        text = raw.decode("utf-8")
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252", errors="replace")  # digits are the same in every such encoding
     return text.lstrip("\ufeff").rstrip("\x1a")

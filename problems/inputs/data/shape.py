@@ -8,6 +8,8 @@ from gradmark.problems.inputs.data.numbers import is_missing, looks_numeric
 from gradmark.problems.inputs.data.rows import Row
 from gradmark.problems.inputs.data.table import DataError
 
+_WHOLE = re.compile(r"[-+]?\d+")
+
 
 @dataclass(frozen=True)
 class Shape:
@@ -15,6 +17,7 @@ class Shape:
     numeric: list[int]
     first_line: int
     header: Row | None
+    stray_header: Row | None = None  # its names do not line up with the columns
 
     def name(self, column: int) -> str:
         return (self.header[column] if self.header else "") or f"column {column + 1}"
@@ -40,16 +43,56 @@ def shape_of(sample: list[Row], notes: list[str]) -> Shape:
         raise DataError(
             f"line {counted[0].line} mixes numbers and text: leave only numbers under the header"
         )
-    above = sample[first - 1] if first else None
+    above = _uncommented(sample[first - 1], width) if first else None
     if above is None or _is_title(above, width):
         above = None
         if _counts_its_columns(sample[first], numeric) and len(sample) > first + 1:
+            _require_unlike_the_data(sample[first], sample[first + 1 :], numeric)
             above, first = sample[first], first + 1
     if above and any(map(looks_numeric, above.cells)):
         notes.append(f"line {above.line} is taken as the header, though it holds numbers")
     if titles := first - bool(above):
         notes.append(f"{titles} line{'s' * (titles > 1)} above the table set aside as a title")
+    if above and len(above.cells) == width - 1 and _are_row_names(sample[first:]):
+        above = Row(above.line, ["", *above.cells])  # as R writes it
+    if above and not above.filled <= width <= len(above.cells):
+        notes.append(f"line {above.line} does not have a name for each column, and is set aside")
+        return Shape(width, numeric, sample[first].line, None, above)
     return Shape(width, numeric, sample[first].line, above)
+
+
+def _uncommented(row: Row, width: int) -> Row:
+    """NumPy starts a header with "# ", and leaves its names as they were typed."""
+    first, *rest = row.cells
+    if first == "#" and row.filled > width:
+        return Row(row.line, rest)
+    if not first.startswith("# "):
+        return row
+    words = first[2:].replace(",", " ").split()
+    return Row(row.line, words if not rest and len(words) == width else [first[2:].strip(), *rest])
+
+
+def _are_row_names(body: list[Row]) -> bool:
+    """Unlike each other, and either text or the numbers of rows."""
+    names = [row[0] for row in body]
+    is_text = not any(map(looks_numeric, names))
+    counts = all(map(str.isdecimal, names)) and [*map(int, names)] == [*range(1, len(names) + 1)]
+    return counts or (is_text and len(set(names)) == len(names))
+
+
+def _require_unlike_the_data(row: Row, body: list[Row], numeric: list[int]) -> None:
+    """A row of years or of 0, 1, 2 is a header only if no row of this table could look so."""
+    columns = [at for at in numeric if row[at]]
+    cells = [each[at] for each in body for at in columns]
+    if row[columns[0]] != "0":
+        is_header = not all(re.fullmatch(r"(19|20)\d\d", each[columns[0]]) for each in body)
+    else:
+        is_header = not row[0] or (len(columns) > 2 and not all(map(_WHOLE.fullmatch, cells)))
+    if not is_header:
+        raise DataError(
+            f"line {row.line} could be a header that numbers the columns, or the first row of "
+            f"data: put a line of names above the data, or save it as .npy"
+        )
 
 
 def _is_numeric(cells: list[str]) -> bool:

@@ -21,6 +21,7 @@ from gradmark.problems.inputs.data.table import (
 )
 from gradmark.problems.inputs.values import NumpyArray
 
+_DECIMAL_COMMA = re.compile(r"[-+]?\d+(\.\d{3})*(,\d+([eE][-+]?\d+)?)?")
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 
 
@@ -28,7 +29,14 @@ def read(file: IO[bytes], label: Label) -> Data:
     rows, notes = Rows(file), list[str]()
     sample = list(itertools.islice(rows, SNIFFED_ROWS))
     shape = shape_of(sample, notes)
+    if rows.delimiter == "," and not rows.declares_its_delimiter:
+        _refuse_decimal_commas(sample, shape)
     names = [shape.header[at] for at in range(shape.width)] if shape.header else None
+    if (stray := shape.stray_header) and not re.fullmatch(r"None|-?\d+", str(label)):
+        raise DataError(
+            f"line {stray.line} has {stray.filled} names for {shape.width} columns, so {label!r} "
+            f"could be any of them: name every column, or give the label's position"
+        )
     labelled = None if label is None else label_column(label, shape.width, names)
     columns = _columns(shape, sample, labelled, notes)
 
@@ -51,6 +59,21 @@ def read(file: IO[bytes], label: Label) -> Data:
     if labelled in shape.numeric and all(map(spelling.reads, labels)):
         found = np.array([*map(spelling.number, labels)])
     return Data(np.array(values), found, names and [names[at] for at in columns], notes)
+
+
+def _refuse_decimal_commas(sample: list[Row], shape: Shape) -> None:
+    """One column of them splits into two columns of whole numbers."""
+    above = [row for row in sample if row.line < shape.first_line][-1:]
+    body = [row for row in sample if row.line >= shape.first_line]
+    if shape.header or not all(_DECIMAL_COMMA.fullmatch(",".join(row.cells)) for row in body):
+        return
+    signs = [row for row in body if row[0] == "-0" or re.match(r"0\d", row[1])]
+    if shape.width == 2 and (signs or [len(row.cells) for row in above] == [1]):
+        row = (signs or body)[0]
+        raise DataError(
+            f"line {row.line}: {','.join(row.cells)!r} could be in one column with decimal commas, "
+            f"or in two columns. Add a first line sep=; for one column, or sep=, for two"
+        )
 
 
 def _is_total(row: Row, above: list[NumpyArray], columns: list[int], spelling: Spelling) -> bool:
