@@ -11,7 +11,10 @@ from torch.overrides import TorchFunctionMode
 from gradmark.problems.definition import Function
 
 _WHOLE = r"\b(Bool|Byte|Int|Long|bool|unsigned char|int|long|int32|int64|uint8)\b"
-REFUSED = rf"(?i:same (d|scalar |data )?type|expected scalar type|does not match).*{_WHOLE}"
+REFUSED = (
+    rf"(?i:same (d|scalar |data )?type|expected scalar type|does not match).*{_WHOLE}"
+    r"|(mm|mv|dot)\w*\" not implemented for 'Bool'"
+)
 
 
 def in_one_dtype(operands: Sequence[Any]) -> Sequence[Any]:
