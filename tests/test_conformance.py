@@ -30,7 +30,7 @@ def runs():
 
 
 def shortfalls(backend, dtype):
-    import jax
+    import jax  # on every backend, as in a file that has variants for several frameworks
 
     jax.config.update("jax_disable_most_optimizations", True)  # XLA is not what is tested
     adapter = load_adapter(Settings(BACKENDS[backend], dtype))

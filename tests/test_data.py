@@ -102,6 +102,8 @@ def test_what_cannot_be_read_for_certain_names_the_row_or_the_cause(tmp_path, co
     [
         "# x y cls\n1.5 10.5 0\n2.5 20.5 1\n",
         "# x y cls\n1.5\t10.5\t0\n2.5\t20.5\t1\n",
+        "# x, y, cls\n1.5 10.5 0\n2.5 20.5 1\n",
+        '"x","y","cls"\n"17",1.5,10.5,0\n"4",2.5,20.5,1\n',
         "# x,y,cls\n1.5,10.5,0\n2.5,20.5,1\n",
         '"x" "y" "cls"\n"1" 1.5 10.5 0\n"2" 2.5 20.5 1\n',
         "x\ty\tcls\nMazda\t1.5\t10.5\t0\nFiat\t2.5\t20.5\t1\n",
@@ -124,6 +126,11 @@ def test_names_that_do_not_line_up_pick_no_label(tmp_path, header):
 def test_a_declared_delimiter_settles_a_column_of_decimal_commas(tmp_path):
     one, two = (read_data(saved(tmp_path, f"sep={each}\nlength\n1,5\n2,25\n")) for each in ";,")
     assert (one.values.tolist(), two.values.tolist()) == ([[1.5], [2.25]], [[1, 5], [2, 25]])
+
+
+def test_two_columns_of_whole_numbers_are_read_with_a_warning(tmp_path):
+    with pytest.warns(UserWarning, match="if its commas are decimal"):
+        assert read_data(saved(tmp_path, "75,5\n60,8\n")).values.shape == (2, 2)
 
 
 def test_numpy_files(tmp_path):

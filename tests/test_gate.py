@@ -269,12 +269,23 @@ def test_a_package_deep_in_a_monorepo_beats_its_installed_copy(project, tmp_path
 
 
 def test_the_base_gets_the_data_in_an_ignored_folder_but_not_its_code(repository, tmp_path_factory):
-    repository.write(".gitignore", "build/")
+    repository.write(".gitignore", "build")
+    (repository.folder / "build").symlink_to(tmp_path_factory.mktemp("scratch"))
     for name in ("table.csv", "lib/libfast.so.1", "lib/weights.bin", "generated.py", "tool"):
         repository.write(f"build/{name}", "#!/bin/sh").chmod(0o755)
     base = tmp_path_factory.mktemp("base").resolve()
     link_ignored_data(repository.folder, base)
     assert sorted(path.name for path in everything_in(base)) == ["table.csv", "weights.bin"]
+
+
+def test_a_base_that_loads_the_heads_shared_library_stops_the_gate(repository):
+    library = repository.write("build/libk.so", "")
+    subprocess.run(["cc", "-shared", "-o", library, repository.write("k.c", "int k;")], check=True)
+    repository.write(".gitignore", "build")
+    repository.write("mylib/__init__.py", "import ctypes; ctypes.CDLL('libk.so')")
+    commit(repository)
+    said = repository.refusal(f"{GATE} --base HEAD --env LD_LIBRARY_PATH={library.parent}")
+    assert "the other side's library" in said
 
 
 def test_gits_own_complaint_is_passed_on(repository):

@@ -75,7 +75,7 @@ def ways(op):
 
 
 def errors_on(backend):
-    adapter, errors = load_adapter(Settings(BACKENDS[backend])), {}
+    adapter, errors = load_adapter(Settings(BACKENDS[backend], patched=True)), {}
     forward = adapter.settings.backend.mode == "forward"
     for op in set(DERIVATIVES) - ({"pullback", "hvp", "hessian"} if forward else set()):
         function = summed if OPERATORS[op].needs_scalar else waves

@@ -55,6 +55,9 @@ def test_code_that_changes_stops_a_sweep_and_its_resumption(project):
     assert "helper.py has changed" in project.bench(SWEEP, 2).stderr
     assert "helper.py has changed" in project.refusal("check --resume r.jsonl")
     assert len(project.lines("r.jsonl", "cell")) == 1
+    (project.folder / "helper.py").rename(project.write("helper/__init__.py", ""))
+    assert "helper.py has changed" in project.refusal("check --resume r.jsonl")
+    (project.folder / "helper/__init__.py").unlink()
     project.write("helper.py", "FACTOR = 1")
     assert len(project.cells("check --resume r.jsonl")) == 3
 

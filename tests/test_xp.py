@@ -53,6 +53,9 @@ def calls(rng):
         yield name, (any_array(rng, ["float32"]), -1), {keyword: 1}
     for name, kind in itertools.product(["matmul", "dot", "outer", "vecdot"], ["bool", "int32"]):
         yield name, (array(rng, (2, 3), kind), array(rng, 3)), {}
+    for name, draw in itertools.product(["sort", "argsort"], range(2)):
+        yield name, (a := any_array(rng, ["float32"]), axes_of(rng, a)[draw]), {}
+    yield "dot", (any_array(rng, ["float32"]), 2.0), {}
     yield "einsum", ("ij,j", array(rng, (2, 3), "bool"), array(rng, 3)), {}
     yield "tensordot", (array(rng, (2, 3), "int32"), array(rng, 3), 1), {}
     for shape in [(3,), (3, 3), (3, 2), (3, 3, 1)]:

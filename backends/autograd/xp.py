@@ -65,7 +65,8 @@ def flip(m: Array, axis: Any = None) -> Array:
     return m[tuple(slice(None, None, -1 if each in axes else 1) for each in range(m.ndim))]
 
 
-def sort(a: Array, axis: int = -1) -> Array:
+def sort(a: Array, axis: int | None = -1) -> Array:
+    a, axis = (anp.ravel(a), 0) if axis is None else (a, axis)
     return take_along_axis(a, np.argsort(getval(a), axis), axis)
 
 

@@ -107,7 +107,7 @@ def clip(a: Tensor, min: Any = None, max: Any = None) -> Tensor:
 
 
 def dot(a: Tensor, b: Tensor) -> Tensor:
-    if a.ndim == 0 or b.ndim == 0:
+    if not (getattr(a, "ndim", 0) and getattr(b, "ndim", 0)):
         return a * b
     return torch.matmul(*in_one_dtype([a, b])) if b.ndim <= 2 else tensordot(a, b, ([-1], [-2]))
 
@@ -188,8 +188,8 @@ _RESPELLED: dict[str, Any] = {
     "tile": lambda A, reps: A.tile(_tuple(reps)),
     "repeat": lambda a, repeats, axis=None: a.repeat_interleave(repeats, axis),
     "take_along_axis": lambda arr, indices, axis=-1: arr.take_along_dim(indices.long(), axis),
-    "sort": lambda a, axis=-1: a.sort(axis).values,
-    "argsort": lambda a, axis=-1: a.argsort(axis),
+    "sort": lambda a, axis=-1: (a.ravel().sort() if axis is None else a.sort(axis)).values,
+    "argsort": lambda a, axis=-1: a.ravel().argsort() if axis is None else a.argsort(axis),
     "diff": lambda a, n=1, axis=-1: a.diff(n, axis),
     "outer": lambda a, b: torch.outer(a.reshape(-1), b.reshape(-1)),
     "trace": lambda a, offset=0, axis1=0, axis2=1: a.diagonal(offset, axis1, axis2).sum(-1),

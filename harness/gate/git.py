@@ -97,21 +97,28 @@ def link_ignored_data(repository: Path, target: Path) -> None:
         link = target / entry
         has_place = link.parent.is_dir() and link.parent.resolve().is_relative_to(target)
         if has_place and not os.path.lexists(link):
-            _link_data(repository / entry, link)
+            _link_data(repository / entry, link, (repository,))
 
 
-def _link_data(source: Path, link: Path) -> None:
+def _link_data(source: Path, link: Path, above: tuple[Path, ...]) -> None:
     """A folder that holds code, such as build/, is linked file by file."""
+    is_environment = (source / "pyvenv.cfg").exists() or (source / "conda-meta").exists()
     if source.name in _VERSION_FILES:
         shutil.copyfile(source, link)
-    elif _is_code(source) or (source / "pyvenv.cfg").exists() or (source / "conda-meta").exists():
+    elif _is_code(source) or is_environment or source.resolve() in above:  # a link may form a loop
         return
-    elif source.is_dir() and not source.is_symlink() and any(map(_is_code, source.rglob("*"))):
+    elif source.is_dir() and _may_hold_code(source):
         link.mkdir()
         for each in source.iterdir():
-            _link_data(each, link / each.name)
+            _link_data(each, link / each.name, (*above, source.resolve()))
     else:
         link.symlink_to(source)
+
+
+def _may_hold_code(folder: Path) -> bool:
+    return any(
+        _is_code(each) or (each.is_symlink() and each.is_dir()) for each in folder.rglob("*")
+    )
 
 
 def _is_code(path: Path) -> bool:

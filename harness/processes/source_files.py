@@ -27,6 +27,9 @@ class SourceFiles:
     def expect(self, digests: Mapping[str, str], folder: Path) -> None:
         """Those that `relative_to` gave for an earlier part of the run."""
         self._digests |= {Path(os.path.normpath(folder / k)): v for k, v in digests.items()}
+        for file in self._digests:
+            if file.is_relative_to(folder) and not file.exists():
+                raise _changed(file)
 
     def relative_to(self, folder: Path) -> dict[str, str]:
         with self._lock:
@@ -36,10 +39,14 @@ class SourceFiles:
         for file, digest in sorted(self._digests.items()):
             with suppress(OSError):  # if it is gone, whatever needs it will say so
                 if _digest(file) != digest:
-                    raise UsageError(
-                        f"{file} has changed since the run began, and a record holds one version "
-                        f"of the code: start a new run, or restore the file and use --resume"
-                    )
+                    raise _changed(file)
+
+
+def _changed(file: Path) -> UsageError:
+    return UsageError(
+        f"{file} has changed since the run began, and a record holds one version of the code: "
+        f"start a new run, or restore the file and use --resume"
+    )
 
 
 def _digest(path: Path) -> str:

@@ -1,5 +1,7 @@
 """In a gate, makes a worker import its own side's code, and proves that it did."""
 
+import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -83,12 +85,32 @@ class OwnImports:
                     f"the {tree.side} ran {file}, which is the other side's code. "
                     f"Import it by name, or by a path made from __file__"
                 )
+        for file in _shared_libraries():
+            if (
+                not Path(file).is_relative_to(Path(sys.prefix).resolve())
+                and self._own(file) != file
+            ):
+                raise UsageError(
+                    f"the {tree.side} loaded {file}, which is the other side's library. Build each "
+                    f"side in a folder of its own, and load it by a path made from __file__"
+                )
         for name in set(tree.packages) & files.keys():
             if not _is_harness(name) and tree.owner(files[name]) != tree.root:
                 raise UsageError(
                     f"the {tree.side} imported {name} from {files[name]}, outside its own tree. "
                     f"Uninstall that copy, and install the project with `pip install -e`"
                 )
+
+
+def _shared_libraries() -> set[str]:
+    """Those that this process has loaded, however it found them. Only Linux tells."""
+    maps = Path("/proc/self/maps")
+    text = os.fsdecode(maps.read_bytes()) if maps.exists() else ""
+    return {
+        file
+        for file in re.findall(r" (/.*\.so(?:\.\d+)*)$", text, re.M)
+        if "site-packages" not in file
+    }
 
 
 def _is_harness(name: str) -> bool:

@@ -76,7 +76,9 @@ def map_leaves(function: Callable[[Any], Any], tree: Tree) -> Tree:
 def _pytree_node(value: Any) -> tuple[list[Any], Callable[[list[Any]], Tree]] | None:
     """The children of a class registered with JAX, such as an Equinox model, and its maker."""
     jax = sys.modules.get("jax")  # if nobody has imported it, nobody has registered anything
-    if jax is None or value is None:
+    if jax is None or value is None or isinstance(value, int | float | str):
         return None
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        return None  # asking JAX would break torch.compile's graph
     children, structure = jax.tree_util.tree_flatten(value, is_leaf=lambda each: each is not value)
     return None if len(children) == 1 and children[0] is value else (children, structure.unflatten)

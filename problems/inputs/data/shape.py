@@ -65,7 +65,7 @@ def _uncommented(row: Row, width: int) -> Row:
     """NumPy starts a header with "# ", and leaves its names as they were typed."""
     first, *rest = row.cells
     if first == "#" and row.filled > width:
-        return Row(row.line, rest)
+        return Row(row.line, [name.removesuffix(",") for name in rest])
     if not first.startswith("# "):
         return row
     words = first[2:].replace(",", " ").split()
@@ -76,8 +76,7 @@ def _are_row_names(body: list[Row]) -> bool:
     """Unlike each other, and either text or the numbers of rows."""
     names = [row[0] for row in body]
     is_text = not any(map(looks_numeric, names))
-    counts = all(map(str.isdecimal, names)) and [*map(int, names)] == [*range(1, len(names) + 1)]
-    return counts or (is_text and len(set(names)) == len(names))
+    return (is_text or all(map(str.isdecimal, names))) and len(set(names)) == len(names)
 
 
 def _require_unlike_the_data(row: Row, body: list[Row], numeric: list[int]) -> None:

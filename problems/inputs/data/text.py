@@ -30,7 +30,7 @@ def read(file: IO[bytes], label: Label) -> Data:
     sample = list(itertools.islice(rows, SNIFFED_ROWS))
     shape = shape_of(sample, notes)
     if rows.delimiter == "," and not rows.declares_its_delimiter:
-        _refuse_decimal_commas(sample, shape)
+        _doubt_decimal_commas(sample, shape, notes)
     names = [shape.header[at] for at in range(shape.width)] if shape.header else None
     if (stray := shape.stray_header) and not re.fullmatch(r"None|-?\d+", str(label)):
         raise DataError(
@@ -61,14 +61,17 @@ def read(file: IO[bytes], label: Label) -> Data:
     return Data(np.array(values), found, names and [names[at] for at in columns], notes)
 
 
-def _refuse_decimal_commas(sample: list[Row], shape: Shape) -> None:
+def _doubt_decimal_commas(sample: list[Row], shape: Shape, notes: list[str]) -> None:
     """One column of them splits into two columns of whole numbers."""
     above = [row for row in sample if row.line < shape.first_line][-1:]
     body = [row for row in sample if row.line >= shape.first_line]
     if shape.header or not all(_DECIMAL_COMMA.fullmatch(",".join(row.cells)) for row in body):
         return
-    signs = [row for row in body if row[0] == "-0" or re.match(r"0\d", row[1])]
-    if shape.width == 2 and (signs or [len(row.cells) for row in above] == [1]):
+    signs = [row for row in body if row[0] == "-0" or re.match(r"0\d|\d+[eE]", row[1])]
+    if shape.width != 2:
+        return
+    notes.append("it is read as two columns: if its commas are decimal, add a first line sep=;")
+    if signs or [len(row.cells) for row in above] == [1]:
         row = (signs or body)[0]
         raise DataError(
             f"line {row.line}: {','.join(row.cells)!r} could be in one column with decimal commas, "
