@@ -48,7 +48,7 @@ class CallSession:
                 result = bound.call()
             seconds = time.perf_counter() - started + self._early_compile_s
         compiles, calls = self._framework.compilations, [self.examiners["cell"].examine(result, 0)]
-        if (share := time_share(bound)) < 1 and timing.warm_up(bound.call) / share <= max_call_s:
+        if (share := time_share(bound)) < 1 and _takes_at_most(bound, share * max_call_s):
             bound.operation.complete()
             bound.rebind()
             calls.append(self.examiners["cell"].call_at(0, ()))
@@ -111,6 +111,14 @@ class CallSession:
         implementation = self._problem.implementation(variant)
         operation = make_operation(self._framework.adapter, implementation, point, op, options)
         return BoundCall(operation, point)
+
+
+def _takes_at_most(bound: BoundCall, seconds: float) -> bool:
+    """A near miss is timed for longer, so that a burst of noise does not decide it."""
+    quickest = timing.warm_up(bound.call)
+    if seconds < quickest < 2 * seconds:
+        quickest = timing.warm_up(bound.call, 10 * timing.WARM_UP_S)
+    return quickest <= seconds
 
 
 def time_share(bound: BoundCall) -> float:
