@@ -114,11 +114,8 @@ class CallSession:
 
 
 def _takes_at_most(bound: BoundCall, seconds: float) -> bool:
-    """A near miss is timed for longer, so that a burst of noise does not decide it."""
-    quickest = timing.warm_up(bound.call)
-    if seconds < quickest < 2 * seconds:
-        quickest = timing.warm_up(bound.call, 10 * timing.WARM_UP_S)
-    return quickest <= seconds
+    """One call that takes its memory from the system can fill a warm-up, so there are two."""
+    return any(timing.warm_up(bound.call) <= seconds for _ in range(2))
 
 
 def time_share(bound: BoundCall) -> float:
