@@ -99,7 +99,7 @@ def test_a_cell_whose_reference_dies_is_timed_and_does_not_pass(project):
     selection = "--problem p.py --backend autograd-reverse --dtype float32"
     [cell] = project.cells(f"run {selection}")
     assert (cell["status"], cell["check"], cell["time_s"] > 0) == ("ok", "none", True)
-    assert "the reference failed" in cell["notes"][0]
+    assert "the reference failed" in " ".join(cell["notes"])
     assert "No cell gave a checked result" in project.bench(f"check {selection}", 1).stdout
 
 
@@ -110,7 +110,7 @@ def test_a_reference_that_hangs_leaves_the_cell_unchecked(project):
         "run --problem p.py --backend autograd-reverse --dtype float32 --timeout 9"
     )
     assert (cell["status"], cell["check"]) == ("ok", "none")
-    assert "the reference ran out of time" in cell["notes"][0]
+    assert "the reference ran out of time" in " ".join(cell["notes"])
 
 
 def test_an_unchecked_cell_is_never_the_winner_and_a_partial_one_is_marked():

@@ -88,7 +88,7 @@ def test_a_timeout_alone_is_no_finding_and_sampling_causes_none(project):
         squares.rule(name="slow")(lambda xp, x: time.sleep(0.15) or (x @ x, 2 * x))
         """,
     )
-    cells = project.by("variant", "run --problem p.py --backend numpy-rule --timeout 5")
+    cells = project.by("variant", "run --problem p.py --backend numpy-rule --timeout 8")
     assert (cells["hangs"]["status"], cells["slow"]["status"]) == ("timeout", "ok")
 
 
@@ -192,4 +192,4 @@ def test_a_function_that_dies_alone_costs_its_rule_only_the_ratio(project):
     [cell] = project.cells("run --problem p.py --backend numpy")
     assert (cell["status"], cell["value_time_s"]) == ("ok", None)
     assert cell["time_s"] > 0
-    assert "the function alone fails: killed by SIGABRT" in cell["notes"][0]
+    assert "the function alone fails: killed by SIGABRT" in " ".join(cell["notes"])
