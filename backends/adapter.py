@@ -1,23 +1,29 @@
 """What a framework must provide. The operators are built from these few primitives."""
 
+import copy
 import importlib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from gradmark.backends import tracing
+from gradmark.backends import first_loss, tracing
 from gradmark.backends.settings import Settings
 from gradmark.backends.xp import transforms
 from gradmark.problems.definition import Function
 from gradmark.problems.errors import ProblemError
+from gradmark.problems.generators import seed_globals
 from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.values import NumpyArray
 from gradmark.problems.types import Array, Namespace
+
+if TYPE_CHECKING:
+    from gradmark.backends.operators.step import StepRunner, StepSpec
 
 Arrays = tuple[Array, ...]
 Objective = Callable[[Arrays, Arrays], Any]  # of the variables and the other arrays
@@ -42,12 +48,20 @@ class MalformedResultError(Exception):
     """A function returned something of another structure than its operator asks for."""
 
 
+@dataclass(frozen=True)
+class Precision:
+    """What a function was seen to compute in."""
+
+    half_dtypes: frozenset[str] = frozenset()
+    has_autocast: bool = False
+
+
 class Adapter(ABC):
     """A framework, set up for one backend. The defaults suit an eager one on NumPy's arrays."""
 
     asynchronous = False  # a call returns before it has computed
     conjugates = False  # its complex gradients are ∂f/∂x − i·∂f/∂y
-    runs_networks = False  # a torch.nn.Module can be given its arrays
+    compiler_draws = False  # its compiler replaces the random generator with one of its own
     compiles_closures = False  # a compiled function can return a pull-back, and take one
     traces_every_call = False  # eager code may, so the reference compiles a slow function
     has_widened = False  # float64 has stood in for a function's own float32
@@ -65,6 +79,18 @@ class Adapter(ABC):
 
     def put(self, array: NumpyArray) -> Array:
         return array
+
+    def put_half(self, array: NumpyArray, dtype: str) -> Array:
+        """For a family that lists 16-bit dtypes. `get` gives such an array as float32."""
+        raise UnsupportedError(f"{self.settings.backend.name} has no {dtype}: use --dtype float32")
+
+    def takes_as_array(self, leaf: Any) -> bool:
+        """Whether an input that NumPy cannot hold is an array here, and so no static value."""
+        return False
+
+    def under_options(self, function: Function) -> Function:
+        """A user's function, as the cell's options have it run."""
+        return function
 
     def track(self, array: Array) -> Array:
         """For a framework that must be told which arrays a function will differentiate for."""
@@ -184,6 +210,60 @@ class Adapter(ABC):
     def stopping(self, stopper: Stopper | None, variables: Arrays) -> AbstractContextManager[None]:
         """For the reference: within it, whatever stops a gradient goes through `stopper`."""
         return _replacing(self.xp, stopper)
+
+    def widening(self) -> AbstractContextManager[Any]:
+        """For the reference: within it, a function that asks for a narrower float gets float64."""
+        return nullcontext()
+
+    def precision_of(self, f: Function, *arguments: Any) -> Precision:
+        return Precision()
+
+    def draws_in(self, call: Call) -> bool:
+        """Make the call, and tell whether it drew from a generator of the framework's."""
+        call()
+        return False
+
+    def holding_draws(self) -> AbstractContextManager[Any]:
+        """Within it, a generator's draws do not depend on the dtype."""
+        return nullcontext()
+
+    def restart_draws(self, seed: int = 0) -> None:
+        seed_globals(seed)
+
+    def uncompiled(self) -> Self:
+        twin, backend = copy.copy(self), replace(self.settings.backend, compiled=False)
+        twin.settings = replace(self.settings, backend=backend)
+        return twin
+
+    def until_first_gradient(self) -> AbstractContextManager[Any]:
+        """For the reference: within it, asking for a gradient raises `first_loss.Found`."""
+        return first_loss.in_xp(self.xp)
+
+    def step_runner(self, spec: "StepSpec") -> "StepRunner | None":
+        """For a framework whose steps change objects that cannot be made anew for each call."""
+        return None
+
+    def donatable(self, array: Array) -> Array:
+        """The array, or a copy of it, whose memory a call may take over."""
+        return array
+
+    def is_used_up(self, leaf: Any) -> bool:
+        return False
+
+    def unspent(self, tree: trees.Tree) -> trees.Tree:
+        """What can still be waited for, of a step's inputs."""
+        return tree
+
+    def compile_step(self, f: Function) -> Function:
+        return self.compile(f)
+
+    def returnable(self, tree: trees.Tree) -> trees.Tree:
+        """Of any tree, what a compiled function can return, so that it has to compute it."""
+        return trees.map_leaves(lambda leaf: leaf if hasattr(leaf, "dtype") else None, tree)
+
+    def gradient_with_aux(self, objective: Objective) -> Binder:
+        """For an objective that returns (value, aux). A compiler must not leave the aux out."""
+        return self.gradient(lambda variables, constants: objective(variables, constants)[0])
 
     def gradient(self, objective: Objective) -> Binder:
         """Value and gradient in reverse mode."""

@@ -4,9 +4,10 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 from gradmark.problems.definition import DEVICES
+from gradmark.problems.dtypes import DTYPES, FULL
 
 Mode = Literal["reverse", "forward", "rule"]
 WARM_UP_BUILDS = "GRADMARK_WARM_UP_BUILDS"
@@ -23,6 +24,8 @@ class Family:
     devices: tuple[str, ...] = ("cpu",)
     # Modules that are safe to import before a fork. Without any, each worker starts afresh.
     preload: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = FULL
+    can_autocast: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,16 +44,25 @@ class Backend:
     has_patches: bool = False  # a cell that fails is tried again with them
 
 
-def _family(
-    name: str, adapter: str, install: str, has_xp: bool = True, devices: tuple[str, ...] = ("cpu",)
-) -> Family:
+def _family(name: str, adapter: str, install: str, **traits: Any) -> Family:
     module = f"gradmark.backends.{name}.adapter"
-    return Family(name, f"{module}:{adapter}", install, has_xp, devices, preload=(module,))
+    return Family(name, f"{module}:{adapter}", install, preload=(module,), **traits)
 
 
-JAX = _family("jax", "JaxAdapter", "pip install jax, or the extra gradmark[jax]", devices=DEVICES)
+JAX = _family(
+    "jax",
+    "JaxAdapter",
+    "pip install jax, or the extra gradmark[jax]",
+    devices=DEVICES,
+    dtypes=DTYPES,
+)
 TORCH = _family(
-    "torch", "TorchAdapter", "pip install torch, or the extra gradmark[torch]", devices=DEVICES
+    "torch",
+    "TorchAdapter",
+    "pip install torch, or the extra gradmark[torch]",
+    devices=DEVICES,
+    dtypes=DTYPES,
+    can_autocast=True,
 )
 AUTOGRAD = _family("autograd", "AutogradAdapter", "pip install autograd")
 NUMPY = _family("numpy", "NumpyAdapter", "pip install numpy")

@@ -16,3 +16,8 @@ class Settings:
     patched: bool = False  # the framework as it stands has failed this cell
     whole_job: bool = False  # shapes may change, so compiling again is no fault
     profiled: bool = False
+    native: bool = False  # the cell's function is the framework's own code, and takes no `xp`
+    autocast: str | None = None
+    # This float64 worker is the judge of a cell of that dtype: it draws the same random numbers,
+    # and has float64 wherever the function asks for a 16-bit float.
+    stands_for: str | None = None

@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gradmark.api import Run, load, run
+    from gradmark.api import Run, load, measure, run
     from gradmark.backends.adapter import Adapter, UnsupportedError
     from gradmark.backends.catalogue import Backend, Family
     from gradmark.backends.conformance.suite import check_backend
@@ -25,6 +25,7 @@ __all__ = [
     "check_backend",
     "load",
     "make_xp",
+    "measure",
     "problem",
     "read_data",
     "run",
@@ -32,11 +33,12 @@ __all__ = [
 
 # Imported at first use, so that `bench --help` and the workers load only what they need.
 _HOMES = {
-    "api": ("Run", "load", "run"),
+    "api": ("Run", "load", "measure", "run"),
     "backends.adapter": ("Adapter", "UnsupportedError"),
     "backends.catalogue": ("Backend", "Family"),
     "backends.conformance.suite": ("check_backend",),
     "backends.xp.namespace": ("make_xp",),
+    "magic": ("load_ipython_extension",),
     "errors": ("UsageError",),
     "problems.inputs.data": ("read_data",),
     "problems.definition": ("Problem", "problem"),

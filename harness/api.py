@@ -1,17 +1,21 @@
 """gradmark from Python: in a script, with or without a `__main__` guard, or in a notebook."""
 
+import inspect
 import io
 import os
 import sys
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from rich.console import Console
 
 from gradmark import runs
-from gradmark.errors import UsageError, require_a_supported_system
+from gradmark.backends.catalogue import BACKENDS
+from gradmark.errors import UsageError, require_a_supported_system, unknown
 from gradmark.plan import api_arguments
+from gradmark.problems.errors import ProblemError
 from gradmark.problems.pickling import PICKLE_FOLDER
 from gradmark.reports.html.fragment import run_fragment
 from gradmark.reports.text.columns import WIDTH
@@ -23,6 +27,8 @@ from gradmark.results.record import store
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from gradmark.problems.from_call import Wrt
 
 
 class Run(records.Run):
@@ -67,7 +73,7 @@ def run(
     require_a_supported_system()
     if PICKLE_FOLDER in os.environ:  # or each worker would start workers of its own, without end
         raise UsageError(
-            "a worker imported a file that calls gradmark.run: put that call under "
+            "a worker imported a file that calls gradmark: put that call under "
             '`if __name__ == "__main__":`'
         )
     selection, objects = api_arguments.select(problem, backend, **options)
@@ -76,6 +82,40 @@ def run(
     with ProgressBar() as bar:
         done = runs.start(request, command, path, bar if progress else Observer())
     return Run(**vars(done))
+
+
+def measure(
+    f: Any,
+    /,
+    *args: Any,
+    wrt: "Wrt | None" = None,
+    kwargs: Mapping[str, Any] | None = None,
+    has_aux: bool | None = None,
+    **options: Any,
+) -> Run:
+    """Check and time the gradient of `f(*args, **kwargs)`, on its framework's reverse backends.
+
+    `f` is any callable, or a dict of named alternatives, which are checked against the first.
+    `wrt` is a position, a name, or a tuple of them. It is 0 by default, and the model's parameters
+    if `f` is a model or one of its methods. The arguments keep their dtypes and their device, and
+    are never changed. `has_aux` is as for `problem`, and the other options are those of `run`.
+    """
+    from gradmark.problems.from_call import problem_of  # it needs NumPy
+
+    known = [*[*inspect.signature(run).parameters][1:-1], *api_arguments.Options.__annotations__]
+    for name in options.keys() - set(known):
+        raise UsageError(
+            f"{unknown('option', name, known)} To pass it to f, write kwargs={{{name!r}: ...}}"
+        )
+    try:
+        call = problem_of(f, args, kwargs or {}, wrt, has_aux, keep_dtypes="dtype" not in options)
+        own = [it for it in BACKENDS.values() if it.family.name == call.framework]
+        reverse = [it.name for it in own if it.mode == "reverse"]
+        inferred = {"backend": reverse or "reverse", "dtype": call.dtype, "device": call.device}
+        options = inferred | options
+        return run(call.problem, **options)
+    except ProblemError as error:
+        raise UsageError(str(error)) from error
 
 
 def load(path: str | os.PathLike[str] | None = None) -> Run:

@@ -101,9 +101,8 @@ def resume(request: RunRequest, stored: Run, observer: Observer) -> Run:
         run.pool.sources.expect(stored.sources, run.environment.folder)
         run.pool.sources.require_unchanged()
         problems, races = run.plan()
-        if [each.to_json() for each in problems] != [
-            {"tolerance": None} | each for each in stored.problems
-        ]:
+        is_same = all(map(Description.is_as_stored, problems, stored.problems))
+        if not is_same or len(problems) != len(stored.problems):
             raise UsageError(
                 f"the problems have changed since {stored.path} began: start a new run"
             )
@@ -156,6 +155,7 @@ def _opened(request: RunRequest, folder: Path) -> Iterator[_OpenRun]:
     selection, kind = request.selection, request.kind
     planning.check_names(selection)
     config = replace(request.setup.config, timed=kind == "run", profiled=kind == "profile")
+    config = config.quick() if selection.quick else config
     setup = replace(request.setup, config=config)
     with setup.open_pool(selection) as pool, connected(request.scheduler) as client:
         for problem in request.objects:

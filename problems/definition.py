@@ -1,9 +1,9 @@
 """A problem: one function of seeded inputs, its other spellings, and its hand-written rules."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar, overload
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self, TypeVar, overload
 
 from gradmark.problems.errors import ProblemError
 from gradmark.problems.operators import OPERATORS
@@ -25,9 +25,15 @@ class Implementation:
     using: str | None = None
     op: str | None = None
     device: str = "cpu"
+    has_aux: bool | None = None  # None leaves it to the form of what the function returns
+    is_portable: bool = False  # it takes no `xp`, and yet is written for no one framework
+
+    @property
+    def takes_xp(self) -> bool:
+        return self.using is None and not self.is_portable
 
     def __post_init__(self) -> None:
-        if self.using is None and not inspect.signature(self.function).parameters:
+        if self.takes_xp and not inspect.signature(self.function).parameters:
             raise ProblemError(f"{self.name} takes no arguments: write {self.name}(xp, ...)")
 
     @property
@@ -40,7 +46,7 @@ class Implementation:
     def arguments(self) -> list[inspect.Parameter]:
         """What the function asks for by name, `xp` aside."""
         arguments = list(inspect.signature(self.function).parameters.values())
-        return arguments[1:] if self.using is None else arguments
+        return arguments[1:] if self.takes_xp else arguments
 
 
 @dataclass(frozen=True)
@@ -55,10 +61,10 @@ class Problem:
     implementations: list[Implementation] = field(default_factory=list)
     hooks: dict[str, Implementation] = field(default_factory=dict)  # by their decorators' names
     tolerance: float | None = None
+    # By their paths among the inputs, the floats that do not take the cell's dtype.
+    own_dtypes: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if not self.wrt:
-            raise ProblemError(f"{self.name}: wrt is empty; name the input to differentiate for")
         if not (
             self.tolerance is None or (isinstance(self.tolerance, float) and 0 < self.tolerance < 1)
         ):
@@ -88,6 +94,16 @@ class Problem:
 
     def implementation(self, name: str) -> Implementation:
         return next(each for each in self.implementations if each.name == name)
+
+    def with_frameworks(self, usings: Mapping[str, str | None]) -> Self:
+        """The functions that are named take no `xp`. Those with no framework run on any."""
+        implementations = [
+            replace(each, using=usings[each.name], is_portable=usings[each.name] is None)
+            if each.name in usings
+            else each
+            for each in self.implementations
+        ]
+        return replace(self, implementations=implementations)
 
     @overload
     def variant(self, function: F, /) -> F: ...
@@ -131,7 +147,7 @@ class Problem:
         """Add a hand-written rule, which returns (value, derivative).
 
         One for `jvp` or `hvp` also takes `tangent`, and one for `vjp` or `pullback` takes
-        `cotangent`. One for `value` or `pullback` returns only that.
+        `cotangent`. One for `value`, `pullback` or `step` returns only that.
         """
         _require_one_of(
             "op", op, [name for name, each in OPERATORS.items() if not each.is_workload]
@@ -168,7 +184,8 @@ class Problem:
 
     def _decorator(self, function: Function | None, name: str | None, **traits: Any) -> Any:
         def register(function: Function) -> Function:
-            added = Implementation(name or _name_of(function), function, **traits)
+            title, has_aux = name or _name_of(function), self.definition.has_aux
+            added = Implementation(title, function, has_aux=has_aux, **traits)
             if any(each.name == added.name for each in self.implementations):
                 raise ProblemError(
                     f"{self.name} has two functions named {added.name!r}: "
@@ -183,25 +200,31 @@ class Problem:
 def problem(
     inputs: Callable[..., Inputs],
     *,
-    wrt: str | Sequence[str],
+    wrt: str | Sequence[str] = (),
     sizes: Mapping[str, Mapping[str, Any]] | None = None,
     choices: str | Sequence[str] = (),
     name: str | None = None,
     using: str | None = None,
     tolerance: float | None = None,
+    has_aux: bool | None = None,
 ) -> Callable[[Function], Problem]:
     """Make a problem of `function(xp, ...)`.
 
     `inputs(rng, **parameters)` returns a dict, of which the function receives the entries that it
     names. `wrt` names the entries to differentiate for. `sizes` gives names to sets of parameters.
     `choices` are the parameters that only change how the same job is done. With `using`, such as
-    "jax" or "torch", the function is that framework's own code, and takes no `xp`. `tolerance` is
-    the relative error that the check allows in the derivative, for one that comes from a solver.
+    "jax" or "torch", the function is that framework's own code, and takes no `xp`; that is
+    inferred if its first argument is one of the inputs. `tolerance` is the relative error that the
+    check allows in the derivative, for one that comes from a solver. `has_aux` says whether the
+    function returns (value, aux), where its result could also be a tree to differentiate whole.
     """
+    _require_the_right_call(inputs, wrt, has_aux)
 
     def decorate(function: Function) -> Problem:
         title = name or _name_of(function)
-        definition = Implementation(_name_of(function, title), function, "variant", using)
+        definition = Implementation(
+            _name_of(function, title), function, "variant", using, has_aux=has_aux
+        )
         return Problem(
             title,
             inputs,
@@ -215,6 +238,30 @@ def problem(
     return decorate
 
 
+def wrapping(function: Function, wrapper: Function) -> Function:
+    """The wrapper, with the function's arguments and its place in the source."""
+    vars(wrapper)["__wrapped__"] = function
+    return wrapper
+
+
+def _require_the_right_call(inputs: Any, wrt: Any, has_aux: Any) -> None:
+    names = [str(each) for each in inputs][:3] if isinstance(inputs, Mapping) else ["w", "x"]
+    entries = ", ".join(f'"{name}": {name}' for name in names)
+    call = f'@gradmark.problem(lambda rng: {{{entries}}}, wrt="{"".join(names[:1])}")'
+    if not callable(inputs):
+        raise ProblemError(
+            f"inputs is a {type(inputs).__name__}, and must be a function that returns a dict: "
+            f"write {call}. For arguments that you have already, gradmark.measure(f, "
+            f"{', '.join(names)}) needs no decorator"
+        )
+    if wrt in ((), [], "", None):
+        raise ProblemError(f"wrt must name the input to differentiate for: write {call}")
+    if not (isinstance(wrt, Iterable) and all(isinstance(each, str) for each in wrt)):
+        raise ProblemError(f"wrt={wrt!r} must be an input's name, or several: write {call}")
+    if has_aux not in (None, True, False):
+        raise ProblemError(f"has_aux={has_aux!r} must be True or False")
+
+
 def _parameters(inputs: Function) -> dict[str, inspect.Parameter]:
     arguments = list(inspect.signature(inputs).parameters.values())
     if not arguments:
@@ -222,7 +269,10 @@ def _parameters(inputs: Function) -> dict[str, inspect.Parameter]:
     named = [a for a in arguments[1:] if a.kind not in (a.VAR_POSITIONAL, a.VAR_KEYWORD)]
     for argument in named:
         if argument.default is argument.empty:
-            raise ProblemError(f"give the parameter {argument.name!r} of inputs a default")
+            raise ProblemError(
+                f"give the parameter {argument.name!r} of inputs a default, as in "
+                f"def inputs(rng, {argument.name}=100)"
+            )
     return {argument.name: argument for argument in named}
 
 

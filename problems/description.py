@@ -11,6 +11,7 @@ from gradmark.problems.definition import Implementation, Problem
 from gradmark.problems.markers import OrFile
 
 Scalar = bool | int | float | str | None
+_LATER_FIELDS = {"tolerance", "takes_xp"}
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class ImplementationDescription:
     op: str | None
     code: str | None
     device: str = "cpu"
+    takes_xp: bool = True
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,19 @@ class Description:
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
+
+    def is_as_stored(self, stored: Mapping[str, Any]) -> bool:
+        """An earlier version's record lacks some fields, which are not compared."""
+
+        def agrees(now: Any, then: Any) -> bool:
+            if isinstance(now, list) and isinstance(then, list):
+                return len(now) == len(then) and all(map(agrees, now, then))
+            if isinstance(now, dict) and isinstance(then, dict):
+                added = now.keys() - then.keys()
+                return added <= _LATER_FIELDS and all(agrees(now.get(k), then[k]) for k in then)
+            return bool(now == then)
+
+        return agrees(self.to_json(), dict(stored))
 
 
 def describe(problem: Problem, source: str) -> Description:
@@ -109,4 +124,6 @@ def _implementation(each: Implementation) -> ImplementationDescription:
         code = inspect.getsource(each.function)
     except (OSError, TypeError):  # built in, or typed at a prompt
         code = None
-    return ImplementationDescription(each.name, each.kind, each.using, each.op, code, each.device)
+    return ImplementationDescription(
+        each.name, each.kind, each.using, each.op, code, each.device, each.takes_xp
+    )

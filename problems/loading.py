@@ -2,18 +2,17 @@
 
 import importlib
 import os
-import random
 import sys
 import tempfile
 from pathlib import Path
 from types import ModuleType
 
-import numpy as np
-
 from gradmark.problems import pickling
 from gradmark.problems.catalogue import BUILT_IN
 from gradmark.problems.definition import Problem
+from gradmark.problems.description import Description
 from gradmark.problems.errors import ProblemError
+from gradmark.problems.generators import seed_globals
 
 PROJECT_MARKERS = ("pyproject.toml", "setup.py", "setup.cfg", ".git")
 _RUNS_FILE = """
@@ -43,12 +42,11 @@ def load_problems(source: str) -> dict[str, Problem]:
     return problems
 
 
-def seed_globals(seed: int) -> None:
-    """The generators that code draws from unasked, as a network does for its weights."""
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
-    if torch := sys.modules.get("torch"):
-        torch.manual_seed(seed)
+def load_described(description: Description) -> Problem:
+    """With the frameworks that were inferred for its functions when it was described."""
+    problem = load_problems(description.source)[description.name]
+    inferred = {each.name: each for each in description.implementations if not each.takes_xp}
+    return problem.with_frameworks({name: each.using for name, each in inferred.items()})
 
 
 def import_roots(folder: Path) -> list[Path]:

@@ -18,6 +18,10 @@ class Operator:
         return self.name == "workload"
 
     @property
+    def is_step(self) -> bool:
+        return self.name == "step"
+
+    @property
     def called(self) -> str:
         """The operator of a single call. A workload calls the gradient, many times."""
         return "gradient" if self.is_workload else self.name
@@ -39,6 +43,7 @@ OPERATORS = {
         Operator("hvp", "Hessian-vector product", "tangent", order=2, needs_scalar=True),
         Operator("hessian", "Hessian", order=2, needs_scalar=True, instead="hvp"),
         Operator("workload", "gradient", needs_scalar=True),
+        Operator("step", "new state", order=0),
     )
 }
 

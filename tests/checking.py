@@ -11,13 +11,14 @@ from gradmark.checking import call_check, policy
 from gradmark.checking.comparison import Tolerances
 from gradmark.checking.reference import Reference
 from gradmark.checking.reference_function import ReferenceFunction
+from gradmark.checking.verdicts import CheckResult
 from gradmark.errors import CellError
 from gradmark.problems.definition import Implementation
 from gradmark.problems.operators import OPERATORS
 
 
 @dataclass
-class Result(policy.CheckResult):
+class Result(CheckResult):
     fault: str | None = None
 
 

@@ -1,10 +1,13 @@
 import os
 import signal
 from contextlib import closing
+from functools import partial
 
 import pytest
 from support import SMALL, Project
 
+import gradmark
+from gradmark import runs
 from gradmark.backends.catalogue import BACKENDS
 from gradmark.measuring import Setup
 from gradmark.processes.environment import THREAD_LIMITS
@@ -32,6 +35,22 @@ def setup():
 @pytest.fixture
 def project(tmp_path, setup):
     return Project(tmp_path, setup)
+
+
+@pytest.fixture
+def measure(tmp_path, setup, monkeypatch):
+    """`gradmark.measure`, which gives the cells by backend, or by variant if there are several."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(runs, "RunRequest", partial(runs.RunRequest, setup=setup))
+
+    def cells(f, *args, **options):
+        with monkeypatch.context() as patch:
+            patch.delenv("PYTEST_CURRENT_TEST")  # or no two tests could share a fork server
+            run = gradmark.measure(f, *args, progress=False, **options)
+        field = "variant" if isinstance(f, dict) else "backend"
+        return {getattr(cell.identity, field): cell for cell in run.cells}
+
+    return cells
 
 
 @pytest.fixture

@@ -45,6 +45,15 @@ def strict_json(text):
     return json.loads(text, parse_constant=refuse)
 
 
+def _gist(out):
+    """Of a run's JSON, only the verdicts."""
+    try:
+        fields = "backend variant dtype op status check reason notes".split()
+        return "\n".join(str([cell[name] for name in fields]) for cell in json.loads(out)["cells"])
+    except (ValueError, KeyError, TypeError):
+        return out
+
+
 def wait_until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
@@ -81,7 +90,7 @@ class Project:
             process = self.start(command, env)
             out, err = process.communicate(timeout=500)
             ended = process.returncode
-        assert ended == status, f"exit status {ended}\n{out}\n{err}"
+        assert ended == status, f"exit status {ended}\n{_gist(out)}\n{err}"
         assert "Traceback" not in err, err
         return subprocess.CompletedProcess(command, status, out, err)
 

@@ -233,7 +233,7 @@ def test_round_off_is_told_from_a_mistake(project):
     [
         ("x * x", "has shape (4,)"),
         ("xp.sum(xp.log(-x * x))", "the loss is nan"),
-        ("xp.sum(x * np.random.rand(4))", "the loss is random"),
+        ("xp.sum(x * np.random.default_rng().random(4))", "the loss is random"),
     ],
 )
 def test_a_loss_that_cannot_be_checked_is_never_ranked(project, loss, reason):

@@ -21,7 +21,7 @@ FRAMEWORKS = ("jax", "torch", "numba", "autograd")
         ("--problem gemm --variant einsun", "Did you mean einsum?"),
         ("--problem gemm --variant blas --backend jax", "--backend rule"),
         ("--problem gemm --op gradiant", "Did you mean gradient?"),
-        ("--problem gemm --dtype float16", "float64, float32"),
+        ("--problem gemm --dtype float8", "float64, float32"),
         ("--problem gemm --size huge", "default, tiny, large"),
         ("--problem gemm --param m", "NAME=VALUE"),
         ("--problem gemm --param m=1.5", "whole number"),

@@ -36,7 +36,8 @@ EXPECTED = {
 
 def test_no_example_is_left_out():
     tested = {arguments.split()[0] for arguments in EXPECTED} | {"from_a_script.py"}
-    assert {path.name for path in EXAMPLES.glob("*.py")} == tested
+    needs_a_download = {"distilgpt2.py"}  # test_real_models.py has a small one of its kind
+    assert {path.name for path in EXAMPLES.glob("*.py")} == tested | needs_a_download
 
 
 @pytest.mark.parametrize(("arguments", "expected"), EXPECTED.items(), ids=list(EXPECTED))

@@ -130,8 +130,7 @@ def test_random_draws_are_not_blamed_on_the_function(project):
     cells = project.by(
         "dtype", "check --problem p.py --backend jax-reverse --dtype float64,float32"
     )
-    assert (cells["float64"]["status"], cells["float32"]["status"]) == ("ok", "unsupported")
-    assert "random numbers" in cells["float32"]["reason"]
+    assert [(cell["status"], cell["check"]) for cell in cells.values()] == [("ok", "full")] * 2
 
 
 def test_a_network_with_tied_and_frozen_parameters_is_ranked_against_plain_code(project):

@@ -245,7 +245,7 @@ def some_inputs(rng, n=3):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"wrt": ()}, "wrt is empty"),
+        ({"wrt": ()}, "wrt must name the input"),
         ({"wrt": "y"}, "the inputs are x, k"),
         ({"wrt": "k"}, "no floating-point"),
         ({"wrt": "x", "sizes": {"tiny": {"m": 1}}}, "'m', which is no parameter"),

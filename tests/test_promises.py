@@ -15,7 +15,8 @@ from gradmark.problems.definition import Problem
 RECORDS = sorted((REPOSITORY / "tests/records").glob("*.jsonl"))
 
 ARGUMENTS = {
-    gradmark.problem: "inputs wrt sizes choices name using tolerance",
+    gradmark.problem: "inputs wrt sizes choices name using tolerance has_aux",
+    gradmark.measure: "f args wrt kwargs has_aux",
     gradmark.run: "problem backend out progress scheduler client",
     gradmark.load: "path",
     gradmark.read_data: "path label",
@@ -33,10 +34,10 @@ ARGUMENTS = {
 }
 NAMES = """
     Adapter Backend Family Problem Run UnsupportedError UsageError check_backend load make_xp
-    problem read_data run
+    problem read_data run measure
 """
 SELECTING = "problem backend variant op size param option dtype threads device seed env timeout"
-SELECTING += " max-memory out json tolerance no-check"
+SELECTING += " max-memory out json tolerance no-check quick"
 FLAGS = {
     **dict.fromkeys(["run", "check", "profile"], f"{SELECTING} resume scheduler"),
     "gate": f"{SELECTING} base base-python base-env threshold budget strict markdown junit",
@@ -68,7 +69,7 @@ def test_the_python_names_and_arguments():
         promised = arguments.split()
         assert list(inspect.signature(function).parameters)[: len(promised)] == promised
     keywords = "variant op size params options dtype threads device seed env timeout max_memory"
-    keywords += " tolerance check"
+    keywords += " tolerance check quick"
     assert set(keywords.split()) <= Options.__annotations__.keys()
 
 
@@ -82,7 +83,7 @@ def test_the_commands_and_their_flags():
 def test_the_backends_operators_and_problems(project):
     listed = project.json("list")
     assert set(BACKENDS.split()) <= {backend["name"] for backend in listed["backends"]}
-    operators = "value gradient jvp vjp pullback jacobian hvp hessian workload"
+    operators = "value gradient jvp vjp pullback jacobian hvp hessian workload step"
     assert set(operators.split()) <= set(listed["ops"])
     problems = {problem["name"]: problem for problem in listed["problems"]}
     for name, parameters in PARAMETERS.items():

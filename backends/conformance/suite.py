@@ -12,6 +12,7 @@ from gradmark.backends.catalogue import BACKENDS
 from gradmark.backends.conformance import expected
 from gradmark.backends.conformance.cases import CASES, FLOATS, Case
 from gradmark.backends.operators import make_operation
+from gradmark.backends.operators.arguments import Signature
 from gradmark.backends.settings import Settings
 from gradmark.problems.definition import Implementation
 from gradmark.problems.inputs.values import InputValues, NumpyArray
@@ -70,8 +71,9 @@ def _run_together(adapter: Adapter, cases: Sequence[Case]) -> list[Result]:
         pairs = zip(values(xp, given), weights, strict=True)
         return sum(xp.sum(value * weight) for value, weight in pairs)
 
-    operation = make_operation(adapter, Implementation("values", values, "variant"), point, "value")
-    results = operation.bind(operation.signature.put(point))()
+    signature = Signature(adapter, Implementation("values", values, "variant"), point)
+    arguments = signature.put(point)
+    results = adapter.staged(signature.as_written())(arguments.variables, arguments.constants)
     faults = [
         _value_fault(adapter.get(result), expected.value(case), dtype)
         for case, result in zip(cases, results, strict=True)

@@ -17,14 +17,17 @@ from gradmark.backends.adapter import (
     Call,
     NoDeviceError,
     Objective,
+    Precision,
     PullBack,
     Stopper,
     UnsupportedError,
 )
-from gradmark.backends.jax import tracing, xp
+from gradmark.backends.jax import float64, steps, tracing, xp
 from gradmark.backends.jax.stop_gradient import StopGradientHook
 from gradmark.backends.tracing import Locate, Span, Watcher
 from gradmark.problems.definition import Function
+from gradmark.problems.dtypes import HALF
+from gradmark.problems.inputs.to_numpy import is_key
 from gradmark.problems.inputs.trees import Tree
 from gradmark.problems.inputs.values import NumpyArray
 from gradmark.problems.types import Array, Namespace
@@ -57,8 +60,13 @@ class JaxAdapter(Adapter):
         jax.config.update("jax_enable_x64", self.settings.dtype == "float64")
         self._compilations, self._compiling = 0, list[tuple[float, float]]()
         self._stops = StopGradientHook() if self.settings.reference else None
+        self._gradients = steps.GradientHook() if self.settings.reference else None
+        if self.settings.stands_for:
+            float64.stand_for(self.settings.stands_for)
+        if self.settings.profiled:  # the user's line may lie far above a library's operation
+            jax.config.update("jax_traceback_in_locations_limit", -1)
         jax.monitoring.register_event_time_span_listener(self._count)
-        return xp.make()
+        return xp.make(self.settings.dtype)
 
     def _count(self, event: str, start_time: float, end_time: float, **_: Any) -> None:
         self._compilations += event == COMPILE_EVENT
@@ -76,9 +84,32 @@ class JaxAdapter(Adapter):
             )
         return placed
 
+    def put_half(self, array: NumpyArray, dtype: str) -> Array:
+        return jax.device_put(array.astype(jnp.dtype(dtype)))
+
+    def get(self, array: Array) -> NumpyArray:
+        host = np.asarray(array)
+        return host.astype(np.float32) if host.dtype.name in HALF else host
+
+    def takes_as_array(self, leaf: Any) -> bool:
+        return is_key(leaf)
+
+    def donatable(self, array: Array) -> Array:
+        """One that shares NumPy's memory is not. A key is wrapped anew, around a copy."""
+        if is_key(array):
+            data = self.donatable(jax.random.key_data(array))
+            return jax.random.wrap_key_data(data, impl=jax.random.key_impl(array))
+        return jax.device_put(array, may_alias=False)
+
+    def is_used_up(self, leaf: Any) -> bool:
+        return isinstance(leaf, jax.Array) and leaf.is_deleted()
+
+    def unspent(self, tree: Tree) -> Tree:
+        return [leaf for leaf in jax.tree.leaves(tree) if not self.is_used_up(leaf)]
+
     def keep(self, arrays: Arrays) -> object:
         """XLA copies a donated array, where it would have deleted it, if NumPy has a view of it."""
-        return [*map(np.asarray, arrays)] if self.settings.device == "cpu" else None
+        return [np.asarray(a) for a in arrays if self.settings.device == "cpu" and not is_key(a)]
 
     def is_on_device(self, array: Array) -> bool:
         if self.settings.device == "cpu":
@@ -171,5 +202,31 @@ class JaxAdapter(Adapter):
         assert self._stops
         return self._stops.through(stopper)
 
+    def precision_of(self, f: Function, *arguments: Any) -> Precision:
+        try:
+            jaxpr = jax.make_jaxpr(f)(*arguments).jaxpr
+        except jax.errors.JAXTypeError:  # it needs concrete values
+            return Precision()
+        return Precision(frozenset(tracing.dtypes_in(jaxpr)).intersection(HALF))
+
+    def until_first_gradient(self) -> AbstractContextManager[None]:
+        assert self._gradients
+        return self._gradients.until_first_gradient()
+
+    def compile_step(self, f: Function) -> Function:
+        return steps.jit_with_donation(f)
+
+    def returnable(self, tree: Tree) -> Tree:
+        return jax.tree.map(lambda it: it if isinstance(it, jax.Array | float) else None, tree)
+
     def gradient(self, objective: Objective) -> Binder:
         return self.binder(jax.value_and_grad(objective))
+
+    def gradient_with_aux(self, objective: Objective) -> Binder:
+        differentiated = jax.value_and_grad(objective, has_aux=True)
+
+        def value_and_gradient(variables: Arrays, constants: Arrays) -> tuple[Any, ...]:
+            (value, aux), gradient = differentiated(variables, constants)
+            return (value, gradient) if aux is None else (value, gradient, aux)
+
+        return self.binder(value_and_gradient)

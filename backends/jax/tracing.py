@@ -153,3 +153,12 @@ def _zero_cotangent(value: Any) -> Any:
     if jnp.issubdtype(value.dtype, jnp.inexact):
         return jnp.zeros_like(value)
     return np.zeros(value.shape, jax.dtypes.float0)
+
+
+def dtypes_in(jaxpr: Any) -> Iterator[str]:
+    """Of all that it computes."""
+    for equation in jaxpr.eqns:
+        yield from (str(getattr(each.aval, "dtype", "")) for each in equation.outvars)
+        for inner in jax.tree.leaves(list(equation.params.values())):
+            if isinstance(inner, jax.extend.core.Jaxpr | jax.extend.core.ClosedJaxpr):
+                yield from dtypes_in(inner)

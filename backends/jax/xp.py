@@ -1,10 +1,11 @@
-"""`xp` on JAX, which makes floats of the cell's dtype by itself."""
+"""`xp` on JAX, which makes floats of the cell's dtype by itself, unless that has 16 bits."""
 
 import jax.numpy as jnp
 import jax.scipy.special
 
 from gradmark.backends.xp import names, namespace
 from gradmark.problems.definition import Function
+from gradmark.problems.dtypes import HALF
 from gradmark.problems.inputs.trees import Tree
 from gradmark.problems.types import Array
 
@@ -24,9 +25,11 @@ def while_loop(cond: Function, body: Function, init: Tree, max_steps: int | None
     return jax.lax.scan(step, init, length=max_steps)[0]
 
 
-def make() -> namespace.Xp:
+def make(dtype: str) -> namespace.Xp:
     members = namespace.members_of(jax.scipy.special, names.SPECIAL)
     members |= {"scatter_add": scatter_add, "mean": namespace.floating(jnp.mean, float)}
+    if dtype in HALF:
+        members |= namespace.creating(jnp, jnp.dtype(dtype))
     members["while_loop"] = while_loop
     members["softmax"] = lambda x, axis=None: jax.scipy.special.softmax(x, axis=axis)
     members["log_softmax"] = lambda x, axis=None: jax.scipy.special.log_softmax(x, axis=axis)

@@ -1,12 +1,12 @@
 """The operators, built from an adapter's primitives."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from gradmark.backends.adapter import Adapter
-from gradmark.backends.operators import passes, products, rules
+from gradmark.backends.operators import passes, products, rules, step
 from gradmark.backends.operators.operation import Operation, Task
-from gradmark.problems.definition import Implementation
+from gradmark.problems.definition import Implementation, Inputs
 from gradmark.problems.inputs.values import InputValues
 from gradmark.problems.operators import OPERATORS
 
@@ -33,8 +33,11 @@ def make_operation(
     point: InputValues,
     op: str,
     options: Mapping[str, Any] | None = None,
+    make_inputs: Callable[[], Inputs] | None = None,
 ) -> Operation:
-    task = Task(implementation, OPERATORS[op], options or {})
+    task = Task(implementation, OPERATORS[op], options or {}, make_inputs)
+    if op == "step":
+        return step.Step(adapter, task, point)
     if op == "value":
         return rules.Value(adapter, task, point)
     if implementation.kind == "rule":

@@ -9,7 +9,10 @@ from typing import Any
 import numpy as np
 
 from gradmark.backends.adapter import Adapter, Arrays, Call, Objective
+from gradmark.backends.operators import outputs
+from gradmark.backends.operators.outputs import Split
 from gradmark.problems.definition import Implementation, Inputs
+from gradmark.problems.dtypes import HALF
 from gradmark.problems.errors import ProblemError
 from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.values import SEED, InputValues, NumpyArray, is_array, is_float
@@ -40,89 +43,138 @@ class Signature:
             implementation, point, {seed: SEED} if seed and is_rule else {}
         )
         self._seeded = bool(seed) and not is_rule
-        # Code for a framework gets the network itself; any other gets its parameters, by name.
-        live = adapter.runs_networks and implementation.using is not None
-        self._networks = [
-            (name, network.state_name, *network.build())
+        # Code for a network's own framework gets the network; any other gets its parameters.
+        family, is_native = adapter.settings.backend.family.name, implementation.using is not None
+        self._networks = {
+            name: (network, network.assembler())
             for name, network in point.networks.items()
-            if live and name in self._wanted
-        ]
-        states = [state_name for _, state_name, *_ in self._networks]
+            if network.framework == family
+            and (is_native or network.replaces_arrays)
+            and name in self._wanted
+        }
+        states = [network.state_name for network, _ in self._networks.values()]
         self._names = list(dict.fromkeys([*point.wrt, *self._wanted.values(), *states]))
-        self._state_arrays = len(trees.leaves([point.inputs[name] for name in states]))
-        self._function = implementation.function
-        if implementation.using is None:
-            self._function = partial(self._function, adapter.xp)
+        function = implementation.function
+        self.function = adapter.under_options(
+            partial(function, adapter.xp) if implementation.takes_xp else function
+        )
+        self._has_aux, self._wants_loss = implementation.has_aux, point.wants_loss
 
         model = {name: point.inputs[name] for name in self._names}
         leaves = trees.leaves(model)
-        under_wrt = len(trees.leaves(point.wrt_trees))
-        self._build = trees.builder(model)
-        self._static = [None if is_array(leaf) else leaf for leaf in leaves]
-        self._variable_slots = [at for at in range(under_wrt) if is_float(leaves[at])]
-        array_slots = {at for at, leaf in enumerate(leaves) if is_array(leaf)}
-        self._constant_slots = sorted(array_slots - set(self._variable_slots))
         owners = [name for name in self._names for _ in trees.leaves(model[name])]
+        self._build = trees.builder(model)
+        arrays = [
+            at for at, leaf in enumerate(leaves) if is_array(leaf) or adapter.takes_as_array(leaf)
+        ]
+        self._static = leaves.copy()
+        for at in arrays:
+            self._static[at] = None
+        variables = {at for at in arrays if owners[at] in point.wrt and is_float(leaves[at])}
+        self._variable_count = len(variables)
+        self._slots = sorted(arrays, key=lambda at: at not in variables)
+        self._is_state = [owners[at] in states for at in self._slots]
         self._tracked = [
-            live and owners[at] in point.tracked and is_float(leaves[at])
-            for at in (*self._variable_slots, *self._constant_slots)
+            is_native and owners[at] in point.tracked and is_float(leaves[at]) for at in self._slots
         ]
 
-    def _arrays(self, point: InputValues) -> list[NumpyArray]:
+    @property
+    def wanted(self) -> list[str]:
+        """The inputs that the function takes."""
+        return list(self._wanted.values())
+
+    def _arrays(self, inputs: Inputs) -> list[Any]:
         """The arrays that the function is given: the variables, then the others."""
-        leaves = trees.leaves([point.inputs[name] for name in self._names])
-        return [leaves[at] for at in (*self._variable_slots, *self._constant_slots)]
+        leaves = trees.leaves([inputs[name] for name in self._names])
+        return [leaves[at] for at in self._slots]
 
     def put(self, point: InputValues) -> Arguments:
-        arrays, put = self._arrays(point), self._adapter.put
-        seeds = tuple(map(put, point.seeds)) if self._seeded else ()
-        return self._arguments(*self._adapter.wait(([*map(put, arrays)], seeds)))
+        adapter, dtypes = self._adapter, [point.dtype] * len(self._slots)
+        if point.own_dtypes:
+            of_leaves = point.dtypes_of(self._names)
+            dtypes = [of_leaves[at] for at in self._slots]
+        arrays = [*map(partial(placed, adapter), self._arrays(point.inputs), dtypes)]
+        seeds = [placed(adapter, each, point.dtype) for each in point.seeds if self._seeded]
+        return self._arguments(*adapter.wait((arrays, tuple(seeds))))
 
     def _arguments(self, arrays: list[Any], seeds: Arrays = ()) -> Arguments:
         given = tuple(
             self._adapter.track(array) if tracked else array
             for array, tracked in zip(arrays, self._tracked, strict=True)
         )
-        count = len(self._variable_slots)
-        return Arguments(given[:count], given[count:], seeds)
+        return Arguments(given[: self._variable_count], given[self._variable_count :], seeds)
 
     def take(self, inputs: Inputs) -> Arguments:
         """From inputs that are on the backend already."""
-        leaves = trees.leaves([inputs[name] for name in self._names])
-        return self._arguments(
-            [leaves[at] for at in (*self._variable_slots, *self._constant_slots)]
-        )
+        return self._arguments(self._arrays(inputs))
 
     def changed(self, arguments: Arguments, original: InputValues) -> bool:
-        """Whether a call has written into its inputs. A network may do so to its buffers."""
-        now = [*arguments.variables, *arguments.constants]
-        pairs = list(zip(now, self._arrays(original), strict=True))[: len(now) - self._state_arrays]
-        return not all(_is_equal(self._adapter.get(a), b) for a, b in pairs)
+        """Whether a call has written into its inputs. A network may do so to its state."""
+        now, then = [*arguments.variables, *arguments.constants], self._arrays(original.inputs)
+        return any(
+            is_array(before) and not is_state and not _is_equal(self._adapter.get(array), before)
+            for array, before, is_state in zip(now, then, self._is_state, strict=True)
+        )
 
-    def objective(self) -> Objective:
+    def split(self, result: Any) -> Split:
+        return outputs.split(result, self._has_aux, self._wants_loss)
+
+    def as_written(self) -> Objective:
         """The function as one of flat tuples of arrays, which is what frameworks transform."""
-        function, inputs = self._function, self._inputs
+        function, inputs = self.function, self.inputs
         return lambda variables, constants: function(**inputs(variables, constants))
 
-    def direct_call(self, arguments: Arguments) -> Call:
-        """The function with its arguments in place, and nothing of ours left to run."""
-        inputs = self._inputs(arguments.variables, arguments.constants)
-        bound = inspect.signature(self._function).bind(**inputs)
-        return partial(self._function, *bound.args, **bound.kwargs)
+    def objective(self) -> Objective:
+        """It returns only what is differentiated, as one array."""
+        written, xp = self.as_written(), self._adapter.xp
 
-    def _inputs(self, variables: Arrays, constants: Arrays) -> dict[str, Any]:
+        def objective(variables: Arrays, constants: Arrays) -> Any:
+            result = written(variables, constants)
+            if hasattr(result, "dtype"):
+                return result
+            return outputs.as_one_array(xp, self.split(result).value)
+
+        return objective
+
+    def objective_with_aux(self) -> Objective:
+        """The aux includes a network's new state, so that a compiler has to compute that too."""
+        adapter, function = self._adapter, self.function
+        stateful = [(name, it) for name, (it, _) in self._networks.items() if it.replaces_arrays]
+
+        def objective(variables: Arrays, constants: Arrays) -> Split:
+            result = function(**(inputs := self.inputs(variables, constants)))
+            if hasattr(result, "dtype") and not stateful:
+                return Split(result)
+            value, aux = self.split(result)
+            states = [network.arrays_of(inputs[name])[1] for name, network in stateful]
+            given = {*map(id, constants)} if states else ()
+            new = [leaf for state in states for leaf in state.values() if id(leaf) not in given]
+            return Split(outputs.as_one_array(adapter.xp, value), adapter.returnable((aux, new)))
+
+        return objective
+
+    def direct_call(self, inputs: Inputs) -> Call:
+        """The function with its arguments in place, and nothing of ours left to run."""
+        bound = inspect.signature(self.function).bind(**inputs)
+        return partial(self.function, *bound.args, **bound.kwargs)
+
+    def inputs(self, variables: Arrays, constants: Arrays) -> Inputs:
+        """What the function is given, by its arguments' names."""
         leaves = self._static.copy()
-        for at, array in zip(self._variable_slots, variables, strict=True):
-            leaves[at] = array
-        for at, array in zip(self._constant_slots, constants, strict=True):
+        for at, array in zip(self._slots, (*variables, *constants), strict=True):
             leaves[at] = array
         inputs = self._build(iter(leaves))
-        for name, state_name, module, slots in self._networks:
-            tensors = {**inputs[name], **inputs[state_name]}
-            for held, key, source in slots:
-                held[key] = tensors[source]
-            inputs[name] = module
+        for name, (network, assemble) in self._networks.items():
+            inputs[name] = assemble({**inputs[name], **inputs[network.state_name]})
         return {argument: inputs[name] for argument, name in self._wanted.items()}
+
+
+def placed(adapter: Adapter, leaf: Any, dtype: str | None) -> Any:
+    """On the backend, if it is an array. `dtype` is what its floats are there."""
+    if not is_array(leaf):
+        return leaf
+    is_half = dtype in HALF and leaf.dtype == np.float32
+    return adapter.put_half(leaf, dtype) if dtype and is_half else adapter.put(leaf)
 
 
 def _is_equal(one: NumpyArray, other: NumpyArray) -> bool:

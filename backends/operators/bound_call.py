@@ -3,10 +3,10 @@
 import time
 from typing import Any
 
-from gradmark.backends.adapter import Call
+from gradmark.backends.adapter import Call, Precision
 from gradmark.backends.operators.operation import Operation
 from gradmark.backends.tracing import Locate, Watcher
-from gradmark.problems.inputs.values import InputValues
+from gradmark.problems.inputs.values import InputValues, is_array
 
 
 class BoundCall:
@@ -41,14 +41,25 @@ class BoundCall:
         self.rebind()
 
     def reset_state(self, original: InputValues) -> None:
-        """A network's buffers move with every call, and the reference saw them as they began."""
+        """A network's state moves with every call, and the reference saw it as it began."""
         for name in (network.state_name for network in original.networks.values()):
             for key, array in original.inputs[name].items():
-                self._point.inputs[name][key][...] = array
+                if is_array(array):
+                    self._point.inputs[name][key][...] = array
+        if original.networks:
+            self.rebind()
 
     def has_changed(self, original: InputValues) -> bool:
         """Whether a call has written into its inputs."""
         return self.operation.signature.changed(self._arguments, original)
+
+    def precision(self) -> Precision:
+        try:
+            return self.operation.precision(
+                self.operation.signature.put(self._point.with_fresh_state())
+            )
+        finally:
+            self.call = self.bind()  # a network has been filled with other arrays
 
     def watch(self, see: Watcher, locate: Locate) -> None:
         """Show each operation of the gradient of the value's sum."""

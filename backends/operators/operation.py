@@ -1,15 +1,21 @@
 """An operation: the call to time, and how to read its result."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from gradmark.backends.adapter import Adapter, Call, MalformedResultError, UnsupportedError
+from gradmark.backends.adapter import (
+    Adapter,
+    Call,
+    MalformedResultError,
+    Precision,
+    UnsupportedError,
+)
 from gradmark.backends.operators.arguments import Arguments, Signature
-from gradmark.problems.definition import Implementation
+from gradmark.problems.definition import Implementation, Inputs
 from gradmark.problems.inputs.values import InputValues, NumpyArray
 from gradmark.problems.operators import Operator
 
@@ -19,6 +25,8 @@ class Task:
     implementation: Implementation
     operator: Operator
     options: Mapping[str, Any]
+    # For a step: makes the problem's inputs as its author does, objects and all.
+    make_inputs: Callable[[], Inputs] | None = None
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,7 @@ class Outcome:
     pushed: bool = False  # the derivative is one array, shaped like the value
     lines: NumpyArray | None = None  # of a matrix: the rows, or if pushed the columns, along axis 0
     entries: NumpyArray | None = None  # of a gradient: the only ones that were computed
+    state: dict[str, NumpyArray] | None = None  # after a step: its inputs and its result, by path
 
 
 def dense(array: Any) -> Any:
@@ -61,6 +70,10 @@ class Operation(ABC):
     @abstractmethod
     def read(self, result: Any) -> Outcome:
         """Its arrays may share memory with the result, which the next call may overwrite."""
+
+    def precision(self, arguments: Arguments) -> Precision:
+        variables = tuple(map(self.adapter.track, arguments.variables))
+        return self.adapter.precision_of(self._objective, variables, arguments.constants)
 
     @property
     def share(self) -> float:

@@ -12,11 +12,16 @@ from gradmark.backends.operators import second_order
 from gradmark.backends.operators.arguments import Arguments
 from gradmark.backends.operators.chunks import Chunks, default_chunk
 from gradmark.backends.operators.operation import Operation, Outcome
+from gradmark.problems.dtypes import HALF, host_dtype
 from gradmark.problems.inputs.values import InputValues, NumpyArray
 from gradmark.problems.inputs.vectors import real_size, unflatten
 from gradmark.problems.types import Array
 
 Blocks = tuple[Array, list[Arrays]]  # the value, and each chunk's lines of the derivative
+
+
+def _itemsize(dtype: str) -> int:
+    return 2 if dtype in HALF else np.dtype(dtype).itemsize
 
 
 class _Passes(Operation):
@@ -90,7 +95,7 @@ class _Passes(Operation):
         operator = self.task.operator
         rows = inputs if operator.order == 2 else math.prod(self._output_shape)
         whole = (rows if operator.is_matrix else 1) * inputs
-        return round((1 - self.share) * whole) * np.dtype(self.adapter.settings.dtype).itemsize
+        return round((1 - self.share) * whole) * _itemsize(self.adapter.settings.dtype)
 
     def complete(self) -> None:
         self._running = self._chunks.count
@@ -129,7 +134,7 @@ class ForwardGradient(_Passes):
     def read(self, result: Any) -> Outcome:
         columns = self._joined(result, pushed=True)
         assert columns.derivative
-        flat: NumpyArray = np.zeros(self._chunks.size, self.adapter.settings.dtype)
+        flat: NumpyArray = np.zeros(self._chunks.size, host_dtype(self.adapter.settings.dtype))
         flat[columns.lines] = columns.derivative[0].ravel()
         entries = columns.lines if self.share < 1 else None
         return Outcome(columns.value, unflatten(flat, self._variables), entries=entries)

@@ -37,7 +37,7 @@ class _Product(Operation):
 @final
 class Gradient(_Product):
     def _make_binder(self) -> Binder:
-        return self.adapter.gradient(self._objective)
+        return self.adapter.gradient_with_aux(self.signature.objective_with_aux())
 
     def gradient_arrays(self, result: Any) -> list[Any]:
         return list(result[1])

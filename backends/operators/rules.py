@@ -1,5 +1,6 @@
 """Functions that are called as they are written, with nothing for a framework to differentiate."""
 
+import dataclasses
 import math
 from functools import cached_property
 from typing import Any, final
@@ -7,6 +8,7 @@ from typing import Any, final
 import numpy as np
 
 from gradmark.backends.adapter import Call, MalformedResultError
+from gradmark.backends.operators import outputs
 from gradmark.backends.operators.arguments import Arguments
 from gradmark.backends.operators.operation import Operation, Outcome
 from gradmark.problems.inputs import trees
@@ -17,13 +19,29 @@ from gradmark.problems.inputs.vectors import real_size, unflatten
 class _AsWritten(Operation):
     def _set_up(self, point: InputValues) -> None:
         self._point = point
-        self._binder = self.adapter.binder(self._objective)
+        signature, is_value = self.signature, self.task.operator.name == "value"
+        self._binder = self.adapter.binder(
+            signature.objective_with_aux() if is_value else signature.as_written()
+        )
         self._is_lazy = False
+
+    def _value(self, value: Any) -> NumpyArray:
+        return self._one_array(self.signature.split(value).value, "value")
+
+    def _one_array(self, tree: Any, what: str | None = None) -> NumpyArray:
+        """Of a tree, the vector that a framework would have differentiated."""
+        is_tree = isinstance(tree, dict | tuple | list) or dataclasses.is_dataclass(tree)
+        if not is_tree and any(leaf is tree for leaf in trees.leaves(tree)):
+            return self._host(tree, what)
+        joined: NumpyArray = outputs.as_one_array(np, tree, lambda leaf: self._host(leaf, what))
+        return joined
 
     def _bind(self, arguments: Arguments) -> Call:
         if self.adapter.settings.backend.compiled:
             return self._binder(arguments.variables, arguments.constants)
-        call = self.signature.direct_call(arguments)
+        call = self.signature.direct_call(
+            self.signature.inputs(arguments.variables, arguments.constants)
+        )
         return (lambda: trees.map_leaves(self._finished, call())) if self._is_lazy else call
 
     def finish_on_the_clock(self, result: Any) -> str | None:
@@ -44,7 +62,7 @@ class _AsWritten(Operation):
 
     @cached_property
     def _own_type(self) -> type:
-        return type(self.adapter.put(np.zeros(1, self.adapter.settings.dtype)))
+        return type(self.adapter.put(np.zeros(1, np.float32)))
 
     def _finished(self, leaf: Any) -> Any:
         return np.asarray(leaf) if self._may_be_lazy(leaf) else leaf
@@ -53,7 +71,7 @@ class _AsWritten(Operation):
 @final
 class Value(_AsWritten):
     def read(self, result: Any) -> Outcome:
-        return Outcome(self._host(result, "value"))
+        return Outcome(self._value(result))
 
 
 @final
@@ -65,9 +83,9 @@ class Rule(_AsWritten):
         if not isinstance(result, tuple | list) or len(result) != 2:
             noun = operator.noun
             raise MalformedResultError(f"a rule for the {noun} must return (value, {noun})")
-        value, derivative = self._host(result[0], "value"), result[1]
+        value, derivative = self._value(result[0]), result[1]
         if operator.name == "jvp":
-            return Outcome(value, [self._host(derivative)], pushed=True)
+            return Outcome(value, [self._one_array(derivative)], pushed=True)
         if not operator.is_matrix:
             return Outcome(value, self._like_wrt(derivative))
         rows = self._hessian(derivative) if operator.order == 2 else self._jacobian(derivative)
@@ -80,7 +98,9 @@ class Rule(_AsWritten):
         return self._pulled(self._leaves(derivative))
 
     def _leaves(self, derivative: Any) -> list[Any]:
-        wrt = self._point.wrt_tree
+        wrt, networks = self._point.wrt_tree, self._point.networks
+        if len(self._point.wrt) == 1 and self._point.wrt[0] in networks:
+            derivative = networks[self._point.wrt[0]].by_name(derivative)
         try:
             leaves = trees.leaves_like(wrt, derivative)
         except trees.StructureError as error:

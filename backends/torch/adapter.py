@@ -4,7 +4,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any, final
 
@@ -18,13 +18,17 @@ from gradmark.backends.adapter import (
     Call,
     NoDeviceError,
     Objective,
+    Precision,
     PullBack,
     Stopper,
     UnsupportedError,
 )
+from gradmark.backends.operators.step import StepRunner, StepSpec
 from gradmark.backends.torch import (
+    draws,
     precision,
     promotion,
+    steps,
     stop_gradient,
     tracing,
     transforms,
@@ -33,7 +37,8 @@ from gradmark.backends.torch import (
 )
 from gradmark.backends.torch.transforms import needs_func, pull_back, tracked
 from gradmark.backends.tracing import Listener, Locate, Span, Watcher
-from gradmark.problems.definition import Function
+from gradmark.problems.definition import Function, wrapping
+from gradmark.problems.dtypes import HALF, host_dtype
 from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.values import NumpyArray
 from gradmark.problems.types import Array, Namespace
@@ -67,19 +72,39 @@ _LIMITS = {
 
 @final
 class TorchAdapter(Adapter):
-    runs_networks = True
+    compiler_draws = True
 
     def set_up(self) -> Namespace:
         torch.set_num_threads(self.settings.threads)
-        torch.set_default_dtype(getattr(torch, self.settings.dtype))
+        # PyTorch's own code keeps the usual default beside a 16-bit model, as it would for a user.
+        dtype = host_dtype(self.settings.dtype) if self.settings.native else self.settings.dtype
+        self._holding, self._live_states = draws.Holding(), list[steps.LiveState]()
         self._compiled_at_start = self._eager_calls = 0
         self.asynchronous = self.settings.device == "cuda"
         if self.asynchronous:
-            _start_cuda(self.settings.dtype)
+            _start_cuda(host_dtype(dtype))
+        torch.set_default_dtype(getattr(torch, dtype))
+        is_twin = self.settings.stands_for and self.settings.native and not self.settings.reference
+        if is_twin and not self.settings.backend.compiled:
+            precision.Widening().__enter__()  # type: ignore[no-untyped-call]
         return xp.make()
 
     def put(self, array: NumpyArray) -> Array:
         return torch.from_numpy(array).to(self.settings.device)
+
+    def put_half(self, array: NumpyArray, dtype: str) -> Array:
+        return self.put(array).to(getattr(torch, dtype))
+
+    def under_options(self, function: Function) -> Function:
+        if not self.settings.autocast:
+            return function
+        device, dtype = self.settings.device, getattr(torch, self.settings.autocast)
+
+        def autocast(*args: Any, **kwargs: Any) -> Any:
+            with torch.autocast(device, dtype):
+                return function(*args, **kwargs)
+
+        return wrapping(function, autocast)
 
     def is_on_device(self, array: Array) -> bool:
         return not self.asynchronous or (isinstance(array, torch.Tensor) and array.is_cuda)
@@ -99,7 +124,10 @@ class TorchAdapter(Adapter):
         return array.detach().requires_grad_()
 
     def get(self, array: Array) -> NumpyArray:
-        return array.numpy(force=True) if isinstance(array, torch.Tensor) else np.asarray(array)
+        if not isinstance(array, torch.Tensor):
+            return np.asarray(array)
+        is_half = str(array.dtype).removeprefix("torch.") in HALF
+        return (array.detach().float() if is_half else array).numpy(force=True)
 
     def jvp(self, f: Function, primals: Arrays, tangents: Arrays) -> tuple[Any, Any]:
         value, slope = torch.func.jvp(f, (primals,), (tangents,))[:2]
@@ -131,7 +159,7 @@ class TorchAdapter(Adapter):
         return torch.func.jacfwd(f)(trees.map_leaves(xp.asarray, x), *args)
 
     def batch(self, f: Function) -> Function:
-        return torch.func.vmap(f)
+        return torch.func.vmap(f, randomness="same")
 
     def compile(self, f: Function) -> Function:
         from torch._inductor import config
@@ -237,11 +265,51 @@ class TorchAdapter(Adapter):
 
     @contextmanager
     def stopping(self, stopper: Stopper | None, variables: Arrays) -> Iterator[None]:
-        with precision.Widening() as widening, stop_gradient.stopping(stopper, variables):
+        with self.widening(), stop_gradient.stopping(stopper, variables):
+            yield
+
+    @contextmanager
+    def widening(self) -> Iterator[None]:
+        with precision.Widening() as widening:
             yield
         self.has_widened |= widening.has_widened
 
+    def precision_of(self, f: Function, *arguments: Any) -> Precision:
+        with (
+            precision.entered_autocasts(self.settings.device) as entered,
+            precision.Noticing() as seen,
+        ):
+            f(*arguments)
+        return Precision(frozenset(seen.half_dtypes), bool(entered))
+
+    def draws_in(self, call: Call) -> bool:
+        with draws.Noticing() as seen:
+            call()
+        return bool(seen.has_drawn)
+
+    def holding_draws(self) -> AbstractContextManager[Any]:
+        return self._holding
+
+    def restart_draws(self, seed: int = 0) -> None:
+        super().restart_draws(seed)
+        self._holding.own_generators.clear()
+
+    def until_first_gradient(self) -> AbstractContextManager[Any]:
+        return steps.UntilFirstGradient()
+
+    def step_runner(self, spec: StepSpec) -> StepRunner:
+        """A worker runs one step, though perhaps both compiled and not."""
+        if not self._live_states:
+            self._live_states.append(steps.LiveState(self, spec))
+        return steps.LiveStep(self, spec, self._live_states[0])
+
+    def returnable(self, tree: trees.Tree) -> trees.Tree:
+        return tree
+
     def gradient(self, objective: Objective) -> Binder:
+        return self.gradient_with_aux(lambda *arguments: (objective(*arguments), None))
+
+    def gradient_with_aux(self, objective: Objective) -> Binder:
         staged = self.staged(objective)
         backward: Function | None = None  # chosen in the first call
 
@@ -250,7 +318,7 @@ class TorchAdapter(Adapter):
 
             def value_and_product() -> tuple[Array, Arrays]:
                 nonlocal backward
-                value = staged(leaves, constants)
+                value, _aux = staged(leaves, constants)
                 backward = backward or transforms.backward_pass_for(value)
                 return value, backward(value, leaves, cotangent)
 

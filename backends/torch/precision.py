@@ -1,13 +1,21 @@
-"""PyTorch code that has float32 of its own, in a cell or a reference whose dtype is float64."""
+"""PyTorch code that has narrower floats of its own than its cell or its reference."""
 
 import gc
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
+from gradmark.problems.dtypes import HALF
+from gradmark.problems.inputs import trees
+
 _WIDER = {torch.float32: torch.float64, torch.complex64: torch.complex128}
+_HALF = {getattr(torch, name): name for name in HALF}
+_ALL_WIDER = _WIDER | dict.fromkeys(_HALF, torch.float64)
+_CASTS = torch.Tensor.float, torch.Tensor.half, torch.Tensor.bfloat16
 MIXED_DTYPES = r"(Float|Double)\b.*\b(Double|Float)|float != double|double != float"
 
 
@@ -32,7 +40,7 @@ def widen_constants() -> None:
 
 
 class Widening(TorchFunctionMode):
-    """For the reference: float64 wherever the function asks for float32, or has it."""
+    """For the reference: float64 wherever the function asks for a narrower float, or has one."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -40,7 +48,7 @@ class Widening(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
-        if func is torch.Tensor.float:
+        if func in _CASTS:
             func, self.has_widened = torch.Tensor.double, True
         # A view reinterprets bits, and a change in place must reach the tensor itself.
         if (
@@ -61,7 +69,39 @@ class Widening(TorchFunctionMode):
         if type(value) in (tuple, list):
             return type(value)(map(self._widened, value))
         dtype = value.dtype if isinstance(value, torch.Tensor) else value
-        if not (isinstance(dtype, torch.dtype) and dtype in _WIDER):
+        if not (isinstance(dtype, torch.dtype) and dtype in _ALL_WIDER):
             return value
         self.has_widened = True
-        return _WIDER[dtype] if value is dtype else value.to(_WIDER[dtype])
+        return _ALL_WIDER[dtype] if value is dtype else value.to(_ALL_WIDER[dtype])
+
+
+class Noticing(TorchFunctionMode):
+    """The 16-bit floats that a function computes."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.half_dtypes: set[str] = set()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        made = (each.dtype for each in trees.leaves(result) if isinstance(each, torch.Tensor))
+        self.half_dtypes.update(_HALF[dtype] for dtype in made if dtype in _HALF)
+        return result
+
+
+@contextmanager
+def entered_autocasts(device: str) -> Iterator[list[Any]]:
+    """Those that were meant to be on. One for a GPU turns itself off where there is none."""
+    real: Any = torch.autocast.__enter__
+    entered = []
+
+    def enter(autocast: Any) -> Any:
+        if autocast._enabled or autocast.device != device:
+            entered.append(autocast)
+        return real(autocast)
+
+    torch.autocast.__enter__ = enter  # type: ignore[method-assign, assignment, unused-ignore]
+    try:
+        yield entered
+    finally:
+        torch.autocast.__enter__ = real  # type: ignore[method-assign]

@@ -17,7 +17,8 @@ from gradmark.checking.claims import Claim
 from gradmark.checking.comparison import Comparison, Tolerances
 from gradmark.checking.differences import DECISIVE_DOUBT
 from gradmark.checking.directions import Scale, real_entries, rms
-from gradmark.checking.policy import DERIVATIVE_TOLERANCE, Fault, listed
+from gradmark.checking.reasons import listed
+from gradmark.checking.verdicts import DERIVATIVE_TOLERANCE, Fault
 
 BAND = 1e4  # arrays whose slopes differ by more than this are never in one group
 SMALL_VALUES = 0.1  # a step in proportion to smaller values may change nothing

@@ -14,7 +14,8 @@ from gradmark.backends.operators.bound_call import BoundCall
 from gradmark.backends.operators.operation import Outcome
 from gradmark.checking.directions import norm, real_entries
 from gradmark.checking.judge import summed_up
-from gradmark.checking.policy import CallSummary, Fault
+from gradmark.checking.verdicts import CallSummary, Fault
+from gradmark.problems.dtypes import host_dtype, least_precise
 from gradmark.problems.inputs.values import InputValues, dtype_for
 
 CHANGES_INPUTS = "it changes its inputs: work on a copy"
@@ -35,10 +36,12 @@ def examine(
     arrays, noun = outcome.derivative or [], bound.operation.task.operator.noun
     is_whole, size = bound.operation.share == 1, math.hypot(*map(norm, arrays))
     wide = {array.dtype.name for array in arrays if array.dtype != dtype_for(array, bound.dtype)}
+    wide = set() if point.own_dtypes else wide
+    narrowest = least_precise([bound.dtype, *point.own_dtypes.values()])
     call = CallSummary(
         number,
         _digest(outcome),
-        _malformed(outcome, point, noun, bound.dtype, size),
+        _malformed(outcome, point, noun, host_dtype(narrowest), size),
         is_whole=is_whole,
         notes=[f"it returns a {each} {noun} for {bound.dtype} inputs" for each in wide],
     )
@@ -87,7 +90,8 @@ def fault_in_job_call(outcome: Outcome, variables: Sequence[Any]) -> str | None:
 
 def _digest(outcome: Outcome) -> str:
     digest = hashlib.sha256()
-    for array in (outcome.value, outcome.lines, outcome.entries, *(outcome.derivative or [])):
+    arrays = *(outcome.derivative or []), *(outcome.state or {}).values()
+    for array in (outcome.value, outcome.lines, outcome.entries, *arrays):
         if array is not None:
             digest.update(f"{array.dtype}{array.shape}".encode())
             digest.update(real_entries(array).data)

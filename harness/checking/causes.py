@@ -8,7 +8,8 @@ from gradmark.checking.check_point import CheckPoint
 from gradmark.checking.claims import Claim
 from gradmark.checking.comparison import Comparison
 from gradmark.checking.directions import real_entries, rms
-from gradmark.checking.policy import SMALL_ERROR, Fault
+from gradmark.checking.verdicts import SMALL_ERROR, Fault
+from gradmark.problems.dtypes import HALF
 from gradmark.problems.inputs.values import NumpyArray
 
 TRANSPOSED = "is the transpose of the true one"
@@ -23,7 +24,8 @@ def fault(subject: str, comparison: Comparison, cause: str | None, error: float)
     tolerance = tolerances.derivative if error > tolerances.derivative else tolerances.part
     how = f": it {cause}" if cause else f" (the tolerance is {tolerance:g})" * (own > tolerance)
     solvers = own if own < SMALL_ERROR / 2 else None
-    return Fault(f"{subject} is off by {own:.2g} of its size{how}", "derivative", error, solvers)
+    text = f"{subject} is off by {own:.2g} of its size{how}"
+    return Fault(text, "derivative", error, solvers, has_cause=cause is not None)
 
 
 def of(point: CheckPoint, claim: Claim, group: Sequence[int], comparison: Comparison) -> str | None:
@@ -68,5 +70,6 @@ def _rearranged(block: NumpyArray, like: NumpyArray) -> Iterator[tuple[str, Nump
 
 
 def _explains(slopes: NumpyArray, comparison: Comparison) -> bool:
-    enough = max(EXPLAINED * comparison.miss, min(comparison.resolution, comparison.miss / 30))
+    noise = comparison.limit if comparison.tolerances.dtype in HALF else comparison.resolution
+    enough = max(EXPLAINED * comparison.miss, min(noise, comparison.miss / 30))
     return rms(slopes - comparison.true) <= enough

@@ -7,13 +7,16 @@ import numpy as np
 
 from gradmark.checking.differences import EPSILON, MAX_USABLE_DOUBT, Slopes
 from gradmark.checking.directions import Direction, rms
-from gradmark.checking.policy import DERIVATIVE_TOLERANCE
+from gradmark.checking.verdicts import DERIVATIVE_TOLERANCE
 from gradmark.problems.inputs.values import NumpyArray
 
-VALUE_TOLERANCE = {"float64": 1e-8, "float32": 2e-3}  # a long float32 sum drifts by 7e-4
+# A long float32 sum drifts by 7e-4.
+VALUE_TOLERANCE = {"float64": 1e-8, "float32": 2e-3, "float16": 5e-3, "bfloat16": 0.03}
 PART_TOLERANCE = 0.01  # for an array or an output that is small beside the whole
+HALF_PART_TOLERANCE = {"float16": 0.05, "bfloat16": 0.15}
+# Far below the true ones, which with the margins of the wider dtypes would excuse any error.
+HALF_EPSILON = {"float16": 1.2e-5, "bfloat16": 1e-4}
 MARGIN = 10
-MAX_RESOLUTION = 0.01  # a comparison that would let a larger error through has judged nothing
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class Tolerances:
 
     @property
     def part(self) -> float:
-        return max(PART_TOLERANCE, self.derivative)
+        return max(HALF_PART_TOLERANCE.get(self.dtype, PART_TOLERANCE), self.derivative)
 
     @property
     def value(self) -> float:
@@ -35,7 +38,12 @@ class Tolerances:
 
     @property
     def epsilon(self) -> float:
-        return float(np.finfo(self.dtype).eps)
+        return HALF_EPSILON.get(self.dtype) or float(np.finfo(self.dtype).eps)
+
+    @property
+    def max_resolution(self) -> float:
+        """A comparison that would let a larger error through has judged nothing."""
+        return HALF_PART_TOLERANCE.get(self.dtype, PART_TOLERANCE)
 
     def round_off(self, slopes: Slopes) -> float:
         """What a correct computation may be off by, however small the true slopes are."""
@@ -93,4 +101,5 @@ class Comparison:
             return False
         if self.slopes.flat:
             return self.miss <= max(self.negligible, self.tolerances.round_off(self.slopes))
-        return self.miss <= self.allowed and self.resolution < MAX_RESOLUTION * self.weakest
+        is_sharp = self.resolution < self.tolerances.max_resolution * self.weakest
+        return self.miss <= self.allowed and is_sharp

@@ -13,7 +13,7 @@ from gradmark.checking.claims import Claim
 from gradmark.checking.comparison import Comparison, Tolerances
 from gradmark.checking.differences import Slopes
 from gradmark.checking.directions import norm, rms
-from gradmark.checking.policy import Fault, Verdict
+from gradmark.checking.verdicts import Fault, Verdict
 from gradmark.problems.inputs.values import NumpyArray
 
 MAX_OUTPUT_DOUBT = 1e-5

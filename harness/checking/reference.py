@@ -11,8 +11,8 @@ from gradmark.checking.comparison import Tolerances
 from gradmark.checking.directions import rms
 from gradmark.checking.judge import judge, summed_up
 from gradmark.checking.nearby import NUDGE, nudged, other_than
-from gradmark.checking.policy import Verdict
 from gradmark.checking.reference_function import ReferenceFunction
+from gradmark.checking.verdicts import Verdict
 from gradmark.errors import CellError
 from gradmark.problems.inputs.values import InputValues, NumpyArray
 from gradmark.problems.operators import Operator
@@ -65,6 +65,8 @@ class Reference:
         """The first shows up a cached answer or a baked-in constant. The rest are off any kinks."""
         for amount in (None, *(NUDGE / 10**k for k in range(4))):
             inputs = nudged(timed, amount) if amount else other_than(timed, reseeded())
+            if timed.dtype and timed.has_half_floats:  # or the cell would see other numbers
+                inputs = inputs.cast(timed.dtype)
             try:
                 with np.errstate(all="ignore"):
                     point = CheckPoint(self._function, self._operator, inputs, is_timed=False)
@@ -86,6 +88,6 @@ def _require_sound(value: NumpyArray, again: NumpyArray) -> None:
         raise CellError(
             "error",
             f"the loss is random: two calls gave {summed_up(value):.9g} and "
-            f"{summed_up(again):.9g}. Draw the noise in the inputs function and pass it in, "
-            f"or turn dropout off",
+            f"{summed_up(again):.9g}. Draw from PyTorch's or NumPy's global generator, or from a "
+            f"key, which the check can hold fixed; or draw in the inputs function",
         )

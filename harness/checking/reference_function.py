@@ -13,6 +13,7 @@ from gradmark.backends.adapter import Adapter, MalformedResultError, Stopper, lo
 from gradmark.backends.catalogue import references_for
 from gradmark.backends.operators import make_operation
 from gradmark.backends.operators.arguments import Arguments
+from gradmark.backends.operators.draws import noticing_draws, restarting
 from gradmark.backends.operators.operation import Outcome
 from gradmark.backends.settings import Settings
 from gradmark.backends.tracing import Frames, stack
@@ -46,7 +47,9 @@ class ReferenceFunction:
         self._may_compile = adapter.traces_every_call
         self._assumes_symmetry: dict[int, bool] = {}
         self.seconds = 0.0  # of the latest evaluation
-        self.first_value = self.value(point.widened())
+        self.is_random = False
+        first, self.is_random = noticing_draws(adapter, partial(self.value, point.widened()))
+        self.first_value: NumpyArray = self.value(point.widened()) if self.is_random else first
 
     @property
     def was_widened(self) -> bool:
@@ -65,11 +68,16 @@ class ReferenceFunction:
     def may_sort_ties(self) -> bool:
         return suspects.may_sort_ties(self._adapter, self._operation.signature, self._point)
 
-    def value(self, point: InputValues, stopper: Stopper | None = None) -> NumpyArray:
+    def value(
+        self, point: InputValues, stopper: Stopper | None = None, seed: int = 0
+    ) -> NumpyArray:
+        """`seed` is for the function's own draws."""
         started = time.perf_counter()
         arguments = self._operation.signature.put(point.with_fresh_state())
         arguments = Arguments(*(tuple(map(_read_only, each)) for each in vars(arguments).values()))
-        with self._adapter.stopping(stopper, arguments.variables):
+        if self.is_random:
+            self._adapter.restart_draws(seed)
+        with self._adapter.stopping(stopper, arguments.variables), self._holding(self._adapter):
             if self._compiled:
                 result = self._adapter.wait(
                     self._compiled(arguments.variables, arguments.constants)
@@ -80,7 +88,9 @@ class ReferenceFunction:
         try:
             value = self._operation.read(result).value
         except MalformedResultError as error:
-            raise CellError("error", f"{error}: the function must return one array") from error
+            raise CellError(
+                "error", f"{error}: the function must return an array, or (loss, aux)"
+            ) from error
         assert value is not None
         if value.dtype.kind == "c":
             raise CellError(
@@ -96,9 +106,14 @@ class ReferenceFunction:
                 adapter = load_adapter(
                     Settings(next(b for b in references_for(None) if b.mode == "reverse"))
                 )
-            operation = make_operation(adapter, self._definition, point, op)
+            definition = (
+                restarting(adapter, self._definition) if self.is_random else self._definition
+            )
+            operation = make_operation(adapter, definition, point, op)
             operation.complete()
-            outcome = operation.read(operation.bind(operation.signature.put(point))())
+            with adapter.widening(), self._holding(adapter):
+                result = operation.bind(operation.signature.put(point.with_fresh_state()))()
+            outcome = operation.read(result)
         except Exception:  # noqa: BLE001 - then the cells' notes say what could not be checked
             return None
         finite = all(np.isfinite(array).all() for array in outcome.derivative or [])
@@ -134,6 +149,9 @@ class ReferenceFunction:
                 where = "".join([*places][:MAX_PLACES])
                 notes = [f"it stops a gradient{where}, so this is not the full derivative"]
         return Nearby(replaying, centre, notes, by_a_library and bool(notes))
+
+    def _holding(self, adapter: Adapter) -> contextlib.AbstractContextManager[Any]:
+        return adapter.holding_draws() if self.is_random else contextlib.nullcontext()
 
     def _compile(self, point: InputValues, expected: NumpyArray) -> bool:
         """A solver library may trace and compile anew in every eager call."""

@@ -11,7 +11,7 @@ from gradmark.backends import tracing
 from gradmark.backends.adapter import Adapter
 from gradmark.backends.operators.arguments import Signature
 from gradmark.checking.directions import is_symmetric, rms
-from gradmark.checking.policy import Suspects
+from gradmark.checking.verdicts import Suspects
 from gradmark.problems.inputs.values import InputValues, NumpyArray
 from gradmark.source_lines import at_line, at_users_line, problems_frame
 

@@ -31,7 +31,7 @@ def _given(
     ] = None,
     op: Annotated[
         list[str] | None,
-        option("--op", "NAME", "gradient (default), jacobian, hvp, ...: see `bench list`."),
+        option("--op", "NAME", "gradient (default), step, hvp, ...: see `bench list`."),
     ] = None,
     size: Annotated[list[str] | None, option("--size", "NAME", "tiny, default or large.")] = None,
     param: Annotated[
@@ -40,10 +40,11 @@ def _given(
     ] = None,
     options: Annotated[
         list[str] | None,
-        option("--option", "K=V", "How a derivative is taken: order, chunk, dynamic."),
+        option("--option", "K=V", "How a derivative is taken: order, chunk, dynamic, autocast."),
     ] = None,
     dtype: Annotated[
-        list[str] | None, option("--dtype", "NAME", "float64 (default) or float32.")
+        list[str] | None,
+        option("--dtype", "NAME", "float64 (default), float32, bfloat16 or float16."),
     ] = None,
     threads: Annotated[list[str] | None, option("--threads", "N", "Default: 1.")] = None,
     device: Annotated[
@@ -70,6 +71,9 @@ def _given(
     no_check: Annotated[
         bool, typer.Option("--no-check", help="Time without checking. Nothing is then ranked.")
     ] = False,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="Fewer samples and no ÷ func, but the whole check.")
+    ] = False,
 ) -> Given:
     def counts(flag: str, texts: list[str]) -> list[int]:
         numbers = (parsing.whole_number(flag, each) for each in parsing.comma_lists(flag, texts))
@@ -92,6 +96,7 @@ def _given(
         ("max_memory", "--max-memory", max_memory, parsing.byte_count),
         ("tolerance", "--tolerance", tolerance, parsing.real_number),
         ("check", "--no-check", no_check or None, lambda flag, given: False),
+        ("quick", "--quick", quick or None, lambda flag, given: True),
     ]
     return {name: read(flag, text) for name, flag, text, read in readers if text not in (None, [])}
 

@@ -54,6 +54,7 @@ def run_gate(
 ) -> Run:
     started = time.monotonic()
     planning.check_names(selection)
+    config = config.quick() if selection.quick else config
     # Children of one fork server share its heap, and would count as one process.
     launcher = Launcher(forks=False)
     with closing(launcher), Setup(config, launcher).open_pool(selection) as pool:

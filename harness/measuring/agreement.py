@@ -3,13 +3,13 @@
 import math
 from collections.abc import Sequence
 
-from gradmark.checking.policy import CheckResult
+from gradmark.checking.verdicts import CheckResult
 from gradmark.errors import CellError
 from gradmark.measuring.cell_handle import CellHandle
 from gradmark.measuring.race import Race
 from gradmark.reports.text.labels import assignments_text
 
-SAME_RESULT = {"float64": 1e-6, "float32": 5e-3}
+SAME_RESULT = {"float64": 1e-6, "float32": 5e-3, "float16": 0.02, "bfloat16": 0.08}
 SAME_SUBGRADIENT = 0.01
 
 
@@ -42,7 +42,9 @@ def _compare_choices(race: Race, handle: CellHandle, usual: CellHandle) -> None:
     if _choices(handle) == _choices(usual):
         return
     planned = handle.planned
-    tolerance = max(SAME_RESULT[handle.identity.dtype], 2 * (planned.tolerance or 0.0))
+    tolerance = max(
+        SAME_RESULT[handle.precision], SAME_RESULT[usual.precision], 2 * (planned.tolerance or 0.0)
+    )
     # A tangent is drawn anew for each layout, and at a kink two right derivatives may differ.
     by_norm = not (planned.operator.seed or handle.check.is_kinked or usual.check.is_kinked)
     digests = {race.reference(each).facts.arrays_digest for each in (handle, usual)}

@@ -7,6 +7,7 @@ from dataclasses import replace
 from statistics import median
 
 from gradmark.checking import policy
+from gradmark.checking.verdicts import NoReferenceError
 from gradmark.errors import CellError
 from gradmark.measuring.agreement import compare_passing_cells
 from gradmark.measuring.cell_handle import CellHandle
@@ -71,7 +72,7 @@ def _function_alone(handle: CellHandle, variant: str, reference: ReferenceHandle
     try:
         handle.ask(messages.AddFunction(variant), allowed)
         if handle.check.level != "none":
-            with suppress(policy.NoReferenceError):
+            with suppress(NoReferenceError):
                 function = CheckedCell(handle, reference, "function", allowed)
                 fault = policy.fault_of_function_alone(function)
         if not fault:
@@ -90,7 +91,7 @@ def _start_again(handle: CellHandle, reference: ReferenceHandle) -> None:
     startup_s, timeout_s = handle.startup_s, handle.pool.limits.timeout_s
     handle.start()
     handle.startup_s = startup_s
-    handle.load(messages.OpenCall(handle.planned.problem.source, handle.identity, reference.folder))
+    handle.open_call(reference.folder)
     max_call_s = math.inf if _first_call(handle).passes_share == 1 else 0.0
     handle.ask(messages.MakeFirstCall(max_call_s), timeout_s)
     handle.ask(messages.WarmUp("cell", handle.config.warm_up_s), timeout_s)

@@ -2,10 +2,11 @@
 
 import time
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from gradmark.backends.settings import Settings
-from gradmark.checking.policy import CheckResult
+from gradmark.checking.verdicts import CheckResult
 from gradmark.errors import CellError
 from gradmark.measuring.config import MeasureConfig
 from gradmark.plan.planning import PlannedCell
@@ -16,7 +17,7 @@ from gradmark.processes.pool import WorkerPool
 from gradmark.processes.worker_process import WorkerProcess
 from gradmark.protocol import R, Request
 from gradmark.results.record.cell import FINDINGS, Cell
-from gradmark.worker.messages import StartFramework
+from gradmark.worker.messages import OpenCall, StartFramework
 from gradmark.worker.replies import FirstCall
 
 
@@ -34,12 +35,14 @@ class CellHandle:
         self._worker: WorkerProcess | None = None
         # What even a cell that fails later has in its record
         self.failure = CellError(*planned.refusal) if planned.refusal else None
-        self.notes: list[str] = []
+        self.notes = list(planned.notes)
         self.startup_s: float | None = None
         self.first_call: FirstCall | None = None
         self.inputs_digest: str | None = None
         self.check = CheckResult()
         self.is_patched = False
+        self.modules_as_dicts = False  # for its workload
+        self.stands_for: str | None = None  # see Settings
         self.patches: list[str] = []
         self.ranks_apart = False  # from the cells with other choices
         self.figures: dict[str, Any] = {}  # fields of its cell; they are void if it proves faulty
@@ -48,6 +51,16 @@ class CellHandle:
     def worker(self) -> WorkerProcess:
         assert self._worker
         return self._worker
+
+    @property
+    def precision(self) -> str:
+        """The least precise dtype that it computes in."""
+        return self.first_call.precision if self.first_call else self.identity.dtype
+
+    def open_call(self, folder: Path) -> None:
+        self.load(
+            OpenCall(self.planned.problem, self.identity, self.planned.selection.seed, folder)
+        )
 
     def start(self, for_job: bool = False) -> None:
         """In a new worker. A timed job is a replicate, so its worker is never forked."""
@@ -68,6 +81,9 @@ class CellHandle:
             patched=self.is_patched,
             whole_job=for_job,
             profiled=self.config.profiled,
+            native=self.planned.is_native,
+            autocast=it.options.get("autocast"),
+            stands_for=self.stands_for,
         )
         seconds = self.worker.ask(StartFramework(settings), self.config.start_s)
         self.startup_s = self.worker.preload_s + seconds

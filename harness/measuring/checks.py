@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 
+from gradmark.backends.catalogue import references_for
 from gradmark.checking import policy
-from gradmark.checking.policy import CallSummary, Suspects, Verdict
+from gradmark.checking.verdicts import CallSummary, NoReferenceError, Suspects, Verdict
 from gradmark.errors import CellError
 from gradmark.measuring.cell_handle import CellHandle
 from gradmark.measuring.references import ReferenceHandle
+from gradmark.problems.dtypes import HALF
 from gradmark.results.record import notes
 from gradmark.worker import messages
 from gradmark.worker.messages import Timed
@@ -30,7 +32,8 @@ class CheckedCell:
         self._max_seconds = max_seconds
         planned = handle.planned
         self.is_rule, self.is_native = planned.is_rule, planned.problem.using is not None
-        self.dtype, self.tolerance = planned.identity.dtype, planned.tolerance
+        self.dtype, self.tolerance = handle.precision, planned.tolerance
+        self._is_right_in_float64: bool | None = None
         self.place = handle.first_call.place if handle.first_call else ""
 
     def first_calls(self) -> Sequence[CallSummary]:
@@ -40,36 +43,48 @@ class CheckedCell:
     def call(self, point: int) -> CallSummary | None:
         if not self._reference.has_point(point):
             return None
-        request = messages.CallAt(self._timed, point, self._reference.judged(point, self.dtype))
-        return self._handle.ask(request, self._max_seconds)
+        judged = self._reference.judged(point, self._handle.identity.variant, self.dtype)
+        return self._handle.ask(messages.CallAt(self._timed, point, judged), self._max_seconds)
 
     def judge(self, call: CallSummary) -> Verdict:
-        return self._reference.judge(call, self.dtype)
+        return self._reference.judge(call, self._handle.identity.variant, self.dtype)
 
     def remembers(self) -> bool:
         """Compiled code has no memory. A slow variant is spared the calls."""
         planned, first = self._handle.planned, self._handle.first_call
         is_cheap = first is not None and first.seconds < self._handle.config.max_passes_s
-        if planned.backend.compiled or not (self.is_rule or is_cheap):
+        if planned.backend.compiled or planned.operator.is_step or not (self.is_rule or is_cheap):
             return False
         return self._handle.ask(messages.TestForCaching())
 
     def suspects(self, not_finite: bool) -> Suspects | None:
+        config, first = self._handle.config, self._handle.first_call
+        allowed = config.diagnosis_s + config.diagnosis_first_calls * (
+            first.seconds if first else 0
+        )
         try:
-            return self._handle.ask(
-                messages.FindSuspects(not_finite), self._handle.config.diagnosis_s
-            )
+            return self._handle.ask(messages.FindSuspects(not_finite), allowed)
         except CellError:
             if not_finite:
                 self._handle.note("the search for the first NaN gave up: try a smaller problem")
             return None
 
     def is_right_in_float64(self) -> bool:
+        if self._is_right_in_float64 is None:
+            self._is_right_in_float64 = self.dtype != "float64" and self._twin_passes()
+        return self._is_right_in_float64
+
+    def _twin_passes(self) -> bool:
         handle = self._handle
-        if self.dtype == "float64":
+        if handle.stands_for:  # it is a twin itself
             return False
-        wider = replace(handle.planned, identity=replace(handle.identity, dtype="float64"))
+        it, backend = replace(handle.identity, dtype="float64"), handle.planned.backend
+        if self.dtype in HALF and backend.family.can_autocast and backend.compiled:
+            # The code's own casts are undone by a mode that the compiler cannot follow.
+            it = replace(it, backend=references_for(backend.family.name)[0].name)
+        wider = replace(handle.planned, identity=it)
         with closing(CellHandle(handle.environment, wider, handle.pool, handle.config)) as twin:
+            twin.stands_for = handle.identity.dtype
             try:
                 twin.start()
                 make_first_call(twin, self._reference)
@@ -100,7 +115,7 @@ def make_first_call(handle: CellHandle, reference: ReferenceHandle) -> FirstCall
 
 def _first_call(handle: CellHandle, reference: ReferenceHandle) -> FirstCall:
     config = handle.config
-    handle.load(messages.OpenCall(handle.planned.problem.source, handle.identity, reference.folder))
+    handle.open_call(reference.folder)
     max_call_s = config.max_matrix_s if handle.planned.operator.is_matrix else config.max_passes_s
     first = handle.ask(
         messages.MakeFirstCall(min(max_call_s, handle.seconds_left / config.min_calls))
@@ -118,10 +133,11 @@ def _how_it_fails_unpatched(handle: CellHandle, reference: ReferenceHandle) -> s
             raise
         return "crashes" if error.status == "crashed" else "fails"
     fault = call.fault
-    if not fault and handle.planned.selection.check:
-        with suppress(policy.NoReferenceError):
-            fault = reference.judge(call, handle.identity.dtype).fault
-    return "gives a wrong result" if fault and not fault.is_small else None
+    if not (fault or call.doubts) and handle.planned.selection.check:  # or it was not compiled
+        with suppress(NoReferenceError):
+            fault = reference.judge(call, handle.identity.variant, handle.precision).fault
+    is_slight = not fault or fault.is_small or fault.may_be_round_off(handle.precision)
+    return None if is_slight else "gives a wrong result"
 
 
 def check(handle: CellHandle, reference: ReferenceHandle) -> None:

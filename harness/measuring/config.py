@@ -1,6 +1,7 @@
 """What a race measures, and every budget and threshold of how. docs/measuring.md says why."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,7 @@ class MeasureConfig:
     loading_s: float = 15.0  # for a file, its inputs and its reference, on top of the timeout
     max_reference_s: float = 30.0
     diagnosis_s: float = 10.0  # for the search for a wrong result's cause
+    diagnosis_first_calls: int = 5  # and the time of so many first calls
     copies_of_a_result: int = 6  # the check holds about so many
 
     # When only some of a derivative's passes are run, and the rest is estimated
@@ -48,3 +50,16 @@ class MeasureConfig:
     jobs: int = 3  # how often a short one is run
     max_repeated_job_s: float = 10.0
     job_memory_s: float = 3.0  # the meter is slow, so it sees only the start of a longer job
+
+    def quick(self) -> Self:
+        """Fewer samples, and no figure but the cell's own. The check stays as it is."""
+        return replace(
+            self,
+            function_alone=False,
+            roofline=False,
+            warm_up_s=self.warm_up_s / 3,
+            min_rounds=min(self.min_rounds, 18),
+            max_rounds_s=0.0,
+            memory_calls=2,
+            jobs=1,
+        )

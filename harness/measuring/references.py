@@ -3,13 +3,13 @@
 import shutil
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import replace
 from pathlib import Path
 
 from gradmark.backends.catalogue import references_for
-from gradmark.checking.policy import CallSummary, NoReferenceError, Verdict
+from gradmark.checking.verdicts import CallSummary, NoReferenceError, Verdict
 from gradmark.errors import CellError
 from gradmark.measuring.config import MeasureConfig
 from gradmark.plan.planning import PlannedCell
@@ -39,9 +39,8 @@ class ReferenceHandle:
         self.inputs_path = pool.inputs_folder / f"inputs-{inputs}"  # a workload's are there
         budget_s = min(config.max_reference_s, pool.limits.timeout_s / 4)
         self._spec = messages.ReferenceSpec(
-            problem.source,
+            problem,
             it,
-            problem.using,
             self._cell.selection.seed,
             budget_s,
             self.folder,
@@ -52,7 +51,7 @@ class ReferenceHandle:
         self._worker: WorkerProcess | None = None
         self._lock = threading.Lock()
         self._points: dict[int, bool] = {0: True}
-        self._verdicts: dict[tuple[int, str], dict[str, Verdict]] = {}  # then by result
+        self._verdicts: dict[Hashable, dict[str, Verdict]] = {}  # then by result
 
     def make_inputs(self) -> "ReferenceHandle":
         """Raises a CellError if no cell can run."""
@@ -87,15 +86,17 @@ class ReferenceHandle:
                 self._points[number] = self._consult(messages.MakePoint(number))
             return self._points[number]
 
-    def judged(self, point: int, dtype: str) -> frozenset[str]:
+    def judged(self, point: int, variant: str, dtype: str) -> frozenset[str]:
         with self._lock:
-            return frozenset(self._verdicts.get((point, dtype), ()))
+            return frozenset(self._verdicts.get(self._key(point, variant, dtype), ()))
 
-    def judge(self, call: CallSummary, dtype: str) -> Verdict:
+    def judge(self, call: CallSummary, variant: str, dtype: str) -> Verdict:
         with self._lock:
-            verdicts = self._verdicts.setdefault((call.point, dtype), {})
+            verdicts = self._verdicts.setdefault(self._key(call.point, variant, dtype), {})
             if call.digest not in verdicts:
-                request = messages.Judge(call.point, Path(call.file), dtype, self._cell.tolerance)
+                request = messages.Judge(
+                    call.point, Path(call.file), variant, dtype, self._cell.tolerance
+                )
                 verdicts[call.digest] = self._consult(request)
         if call.file:
             Path(call.file).unlink(missing_ok=True)
@@ -110,6 +111,10 @@ class ReferenceHandle:
         self.end_worker()
         shutil.rmtree(self.folder, ignore_errors=True)
 
+    def _key(self, point: int, variant: str, dtype: str) -> Hashable:
+        """Equal results share a verdict, but a step's also depends on the gradient inside it."""
+        return point, dtype, variant if self._cell.operator.is_step else None
+
     def _consult(self, request: Request[R]) -> R:
         """A reference that has failed once is not asked again."""
         if not self._failure:
@@ -122,7 +127,7 @@ class ReferenceHandle:
     def _ask(self, request: Request[R]) -> R:
         timeout_s = self._pool.limits.timeout_s + self._config.loading_s
         if not self._worker:
-            backend = references_for(self._spec.using)[0]
+            backend = references_for(self._spec.problem.using)[0]
             self._worker = self._pool.start_worker(WorkerSpec(self._environment, backend))
             self._worker.ask(messages.OpenReference(self._spec), timeout_s)
         return self._worker.ask(request, timeout_s)

@@ -7,6 +7,7 @@ from gradmark.backends.settings import Settings
 from gradmark.errors import CellError
 from gradmark.measuring.cell_handle import CellHandle
 from gradmark.measuring.race import Race
+from gradmark.problems.dtypes import FULL
 from gradmark.processes.cores import pin
 from gradmark.processes.launcher import WorkerSpec
 from gradmark.worker.messages import MeasureRates, StartFramework
@@ -16,7 +17,7 @@ def measure_rooflines(race: Race) -> dict[CellHandle, dict[str, float]]:
     """Threads are taken to scale perfectly, each with its share of the bytes."""
     rooflines, rates = {}, {}
     for handle in race.running:
-        if cost := race.reference(handle).facts.cost:
+        if handle.precision in FULL and (cost := race.reference(handle).facts.cost):
             threads = handle.identity.threads if handle.identity.device == "cpu" else 1
             if (size := cost["bytes"] / threads) not in rates:
                 rates[size] = _rates(handle, size)

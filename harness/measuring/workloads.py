@@ -73,7 +73,7 @@ def _first_job(race: Race, handle: CellHandle, call_s: float, others_calls: list
             f"not started, as at {seconds_text(call_s)} a call the job would take at least "
             f"{seconds_text(least_s, 2)}: raise --timeout",
         )
-    timing = _run_job(race, handle)
+    timing = _run_job_with_modules_or_dicts(race, handle)
     others_calls.append(timing.calls)
     outputs, peak = handle.ask(messages.GetJobOutputs()), PeakMemory()
     handle.note(*outputs.notes)
@@ -86,9 +86,29 @@ def _first_job(race: Race, handle: CellHandle, call_s: float, others_calls: list
 
 
 def _run_job(race: Race, handle: CellHandle) -> JobTiming:
-    source, inputs_path = handle.planned.problem.source, race.reference(handle).inputs_path
-    handle.load(messages.OpenWorkload(source, handle.identity, inputs_path))
+    problem, path = handle.planned.problem, race.reference(handle).inputs_path
+    handle.load(messages.OpenWorkload(problem, handle.identity, path, handle.modules_as_dicts))
     return handle.ask(messages.RunJob())
+
+
+def _run_job_with_modules_or_dicts(race: Race, handle: CellHandle) -> JobTiming:
+    """A job may be written for a dict of a module's parameters. It then starts cold again."""
+    try:
+        return _run_job(race, handle)
+    except CellError as error:
+        if error.status != "error" or not race.reference(handle).facts.has_modules:
+            raise
+        reason = error.reason
+    handle.modules_as_dicts = True
+    handle.start(for_job=True)
+    race.pin_for_timing(handle)
+    try:
+        return _run_job(race, handle)
+    except CellError as error:
+        if error.reason == reason:
+            raise
+        both = f"{reason}. Given a dict of the module's parameters instead: {error.reason}"
+        raise CellError(error.status, both) from error
 
 
 def _check_last_call(race: Race, handle: CellHandle) -> None:

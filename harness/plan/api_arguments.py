@@ -9,6 +9,7 @@ from gradmark.plan import parsing
 from gradmark.plan.selection import Selection
 from gradmark.problems import pickling
 from gradmark.problems.definition import Problem
+from gradmark.problems.dtypes import DTYPES
 
 T = TypeVar("T")
 Many: TypeAlias = T | Iterable[T]
@@ -32,6 +33,7 @@ class Options(TypedDict, total=False):
     max_memory: int | str
     check: bool
     tolerance: float | None
+    quick: bool
 
 
 _NAMES = {"backend": "backends", "variant": "variants", "op": "ops", "size": "sizes"}
@@ -53,7 +55,10 @@ def select(
         elif isinstance(each, str | Path):
             fields["problems"] += parsing.problem_names("problem", [str(each)])
         else:
-            raise UsageError(f"{each!r} is no problem: decorate it with @gradmark.problem(...)")
+            raise UsageError(
+                f"{each!r:.80} is no problem: decorate it with @gradmark.problem(...), or give it "
+                f"with its arguments, as in gradmark.measure(loss, params, x)"
+            )
     for name, value in {"backend": backend, **options}.items():
         fields[_NAMES.get(name, name)] = _read(name, value)
     return Selection(**fields), objects
@@ -61,11 +66,12 @@ def select(
 
 def _read(name: str, value: Any) -> Any:
     if name in _NAMES:
-        return parsing.comma_lists(name, map(str, _listed(value)))
+        return parsing.comma_lists(name, map(_text, _listed(value)))
     if name in ("params", "options", "env") and not isinstance(value, Mapping):
         raise UsageError(f"{name}={value!r}: give a dict of names and their values")
     if name in ("params", "options"):
-        return {key: [str(each) for each in _listed(values)] for key, values in value.items()}
+        as_text = _text if name == "options" else str
+        return {key: [as_text(each) for each in _listed(values)] for key, values in value.items()}
     if name == "threads":
         return list(dict.fromkeys(parsing.whole_number(name, each) for each in _listed(value)))
     if name == "env":
@@ -75,6 +81,7 @@ def _read(name: str, value: Any) -> Any:
     readers: dict[str, Callable[[str, str], Any]] = {
         "seed": parsing.whole_number,
         "check": parsing.truth,
+        "quick": parsing.truth,
         "tolerance": parsing.real_number,
         "timeout": parsing.real_number,
         "max_memory": parsing.byte_count,
@@ -82,6 +89,12 @@ def _read(name: str, value: Any) -> Any:
     if name not in readers:
         raise unknown("argument", name, Options.__annotations__)
     return readers[name](name, str(value))
+
+
+def _text(value: Any) -> str:
+    """A framework's own dtype, such as `torch.bfloat16` or `jnp.float32`, stands for its name."""
+    name = str(getattr(value, "__name__", value)).removeprefix("torch.")
+    return name if name in DTYPES else str(value)
 
 
 def _listed(value: Any) -> list[Any]:

@@ -7,6 +7,7 @@ from gradmark.backends.catalogue import Backend
 from gradmark.errors import UsageError, unknown
 from gradmark.plan.parameters import multiply_out
 from gradmark.plan.parsing import truth, whole_number
+from gradmark.problems.dtypes import HALF
 from gradmark.problems.operators import OPERATORS, ORDERS
 
 Chosen = Mapping[str, Sequence[Any]]
@@ -34,7 +35,20 @@ def _dynamic(text: str) -> bool | str:
         raise unknown("--option dynamic", text, ["false", "auto", "true"]) from None
 
 
-_READERS: dict[str, Callable[[str], Any]] = {"order": _order, "chunk": _chunk, "dynamic": _dynamic}
+def _autocast(text: str) -> str | None:
+    if text.lower() in ("none", "false", "off"):
+        return None
+    if text not in HALF:
+        raise unknown("--option autocast", text, [*HALF, "none"])
+    return text
+
+
+_READERS: dict[str, Callable[[str], Any]] = {
+    "order": _order,
+    "chunk": _chunk,
+    "dynamic": _dynamic,
+    "autocast": _autocast,
+}
 
 
 def read(given: Mapping[str, Sequence[str]]) -> Chosen:
@@ -57,13 +71,25 @@ def ways(
         axes["chunk"] = chosen["chunk"]
     if backend.can_be_dynamic and ("dynamic" in chosen or operator.is_workload):
         axes["dynamic"] = chosen.get("dynamic", [False, "auto", True])
-    return multiply_out(axes)
+    if backend.family.can_autocast and "autocast" in chosen:
+        axes["autocast"] = chosen["autocast"]
+    return [{k: v for k, v in way.items() if v is not None} for way in multiply_out(axes)]
+
+
+def ignored(backend: Backend, chosen: Chosen, is_rule: bool) -> tuple[str, ...]:
+    """Notes on the options that a cell might be thought to have used."""
+    if not any(chosen.get("autocast", ())) or (backend.family.can_autocast and not is_rule):
+        return ()
+    why = "a rule is called as it is" if is_rule else f"{backend.family.name} has none"
+    return (f"--option autocast did nothing, as {why}",)
 
 
 def limit(backend: Backend, op: str, chosen: Chosen, selected: Sequence[Backend]) -> str | None:
     """Why this backend cannot do what was asked, whatever the problem."""
     if backend.mode == "forward" and op == "pullback":
         return "forward mode has no backward pass: use --op vjp"
+    if backend.mode == "forward" and OPERATORS[op].is_step:
+        return "a step takes its own gradient: use --backend reverse"
     if backend.mode == "forward" and not ways(backend, op, chosen, selected):
         return "the chosen order starts in reverse mode: use --backend reverse"
     return None

@@ -12,11 +12,11 @@ from gradmark.plan import options, parameters
 from gradmark.plan.selection import Selection
 from gradmark.problems.definition import DEVICES
 from gradmark.problems.description import Description, ImplementationDescription
+from gradmark.problems.dtypes import DTYPES
 from gradmark.problems.operators import OPERATORS, Operator
 from gradmark.results.record.cell import Cell, Identity, Status, canonical
 
 MAX_CELLS = 100_000  # at seconds each, days of measuring
-DTYPES = ("float64", "float32")
 _EXHAUSTED = {"timeout": ("timed out", "--timeout"), "oom": ("ran out of memory", "--max-memory")}
 
 
@@ -27,6 +27,7 @@ class PlannedCell:
     selection: Selection
     value_variant: str | None = None  # the function alone, for derivative ÷ function
     refusal: tuple[Status, str] | None = None  # why it is not run at all
+    notes: tuple[str, ...] = ()
 
     @property
     def backend(self) -> Backend:
@@ -42,8 +43,15 @@ class PlannedCell:
 
     @property
     def is_rule(self) -> bool:
-        kinds = {each.name: each.kind for each in self.problem.implementations}
-        return kinds[self.identity.variant] == "rule"
+        return self._implementation.kind == "rule"
+
+    @property
+    def is_native(self) -> bool:
+        return self._implementation.using is not None
+
+    @property
+    def _implementation(self) -> ImplementationDescription:
+        return next(it for it in self.problem.implementations if it.name == self.identity.variant)
 
     def cell(self, status: Status = "ok", reason: str | None = None) -> Cell:
         """Without any figure. A refusal overrides the status."""
@@ -171,6 +179,8 @@ def cells_of(problem: Description, selection: Selection) -> Iterator[PlannedCell
         limit = options.limit(backend, op, chosen, backends)
         if at["device"] not in backend.family.devices:
             limit = "it runs on the CPU alone: use --device cpu"
+        elif at["dtype"] not in backend.family.dtypes:
+            limit = f"{backend.family.name} has no {at['dtype']}: use --dtype float32"
         elif OPERATORS[op].is_workload and "workload" not in problem.hooks:
             limit = f"it has no whole job: add one with @{problem.name}.workload"
         if limit or not (found or selection.variants):
@@ -182,13 +192,14 @@ def cells_of(problem: Description, selection: Selection) -> Iterator[PlannedCell
             if each.name in selection.variants or not selection.variants:
                 value = (
                     None
-                    if op in ("value", "workload")
+                    if op in ("value", "workload", "step")
                     else _function_alone(problem, backend, each, at["device"])
                 )
                 is_rule = each.kind == "rule"
                 for way in [{}] if is_rule else options.ways(backend, op, chosen, backends):
                     identity = Identity(variant=each.name, options=way, **common)
-                    yield PlannedCell(identity, problem, selection, value)
+                    notes = options.ignored(backend, chosen, is_rule)
+                    yield PlannedCell(identity, problem, selection, value, notes=notes)
 
 
 def _implementations(

@@ -29,6 +29,7 @@ class Selection:
     max_memory: int | None = None
     check: bool = True
     tolerance: float | None = None
+    quick: bool = False
 
     def __post_init__(self) -> None:
         if self.seed < 0:

@@ -7,15 +7,18 @@ from typing import Any
 
 from gradmark.backends.operators import make_operation
 from gradmark.backends.operators.bound_call import BoundCall
+from gradmark.backends.operators.step import prepared
 from gradmark.errors import CellError
-from gradmark.problems.loading import load_problems
+from gradmark.problems.loading import load_described
 from gradmark.problems.operators import OPERATORS
 from gradmark.source_lines import at_users_line
 from gradmark.worker import pickle_files
 from gradmark.worker.examiner import Examiner
 from gradmark.worker.framework import Framework, freeze_heap
+from gradmark.worker.inputs import inputs_maker
 from gradmark.worker.messages import OpenCall, Timed, point_path
 from gradmark.worker.meters import memory, profiling, timing
+from gradmark.worker.precision import precision_used
 from gradmark.worker.replies import FirstCall, PeakMemory, Profile, Sample
 
 
@@ -24,8 +27,10 @@ class CallSession:
         it = request.identity
         self._framework, self._folder = framework, request.folder
         # A Numba function with a signature is compiled as its file is imported.
-        problems, import_s = framework.compile_seconds_of(lambda: load_problems(request.source))
-        self._problem = problems[it.problem]
+        self._problem, import_s = framework.compile_seconds_of(
+            lambda: load_described(request.problem)
+        )
+        self._make_inputs = inputs_maker(self._problem, it, request.seed)
         framework.adapter.adopt_constants()
         compiled = framework.compilations
         self._cell = self._bind(it.variant, OPERATORS[it.op].called, it.options)
@@ -37,21 +42,21 @@ class CallSession:
     def make_first_call(self, max_call_s: float) -> FirstCall:
         """Then settle whether all the passes are affordable, or must be estimated."""
         bound, adapter = self._cell, self._framework.adapter
-        freeze_heap()
-        with timing.ImportClock(adapter.compilations) as imports:
-            started = time.perf_counter()
-            try:
-                result = bound.call()
-            except Exception as error:
-                if not adapter.recover_from(error, self._is_native):
-                    raise
-                result = bound.call()
-            seconds = time.perf_counter() - started + self._early_compile_s
-        compiles, calls = self._framework.compilations, [self.examiners["cell"].examine(result, 0)]
+        try:
+            result, seconds, import_s = self._time_one_call()
+        except Exception as error:
+            if not adapter.recover_from(error, self._is_native):
+                raise
+            result, seconds, import_s = self._time_one_call()
+        compiles, examiner = self._framework.compilations, self.examiners["cell"]
+        calls = [examiner.examine_first(result)]
+        del result
+        precision, precision_notes = self._precision()
+        calls = [examiner.with_compilers_draws(calls[0], precision)]
         if (share := time_share(bound)) < 1 and _takes_at_most(bound, share * max_call_s):
             bound.operation.complete()
             bound.rebind()
-            calls.append(self.examiners["cell"].call_at(0, ()))
+            calls.append(examiner.with_compilers_draws(examiner.call_at(0, ()), precision))
         passes_share = bound.operation.share
         why_estimated = (
             f"a pass for every entry takes over {max_call_s:.2g} s, so 1 in "
@@ -59,15 +64,36 @@ class CallSession:
             f"{bound.operation.quicker_way}"
         )
         return FirstCall(
-            seconds=seconds - imports.seconds,
-            import_s=imports.seconds,
+            seconds=seconds + self._early_compile_s,
+            import_s=import_s,
+            precision=precision,
             compiles=compiles,
             time_share=share,
             passes_share=passes_share,
             why_estimated=why_estimated if passes_share < 1 else None,
-            notes=adapter.remarks(),
+            notes=[*adapter.remarks(), *precision_notes],
             calls=calls,
             place=at_users_line(bound.operation.task.implementation.place),
+        )
+
+    def _time_one_call(self) -> tuple[Any, float, float]:
+        """Its result, its seconds, and apart from them those of any imports."""
+        call = prepared(self._cell.call)
+        freeze_heap()
+        with timing.ImportClock(self._framework.adapter.compilations) as imports:
+            started, result = time.perf_counter(), call()
+            return result, time.perf_counter() - started - imports.seconds, imports.seconds
+
+    def _precision(self) -> tuple[str, list[str]]:
+        """A rule is held to the precision of the definition, and cannot choose a lower one."""
+        settings, definition = self._framework.adapter.settings, self._problem.definition
+        task, function = self._cell.operation.task, None
+        if task.implementation.kind == "variant":
+            function = self._cell if self._is_native or settings.autocast else None
+        elif definition.using == settings.backend.family.name and not task.operator.is_step:
+            function = self._bind(definition.name, "value", {})
+        return precision_used(
+            function, pickle_files.load(point_path(self._folder, 0)), settings.dtype
         )
 
     def patches(self) -> dict[str, str]:
@@ -109,7 +135,10 @@ class CallSession:
     def _bind(self, variant: str, op: str, options: Mapping[str, Any]) -> BoundCall:
         point = pickle_files.load(point_path(self._folder, 0))
         implementation = self._problem.implementation(variant)
-        operation = make_operation(self._framework.adapter, implementation, point, op, options)
+        make_inputs = self._make_inputs if implementation.using else None
+        operation = make_operation(
+            self._framework.adapter, implementation, point, op, options, make_inputs
+        )
         return BoundCall(operation, point)
 
 

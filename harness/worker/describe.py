@@ -5,6 +5,7 @@ import sys
 from importlib import metadata
 
 from gradmark.problems.description import Description, describe
+from gradmark.problems.frameworks import with_inferred_frameworks
 from gradmark.problems.loading import load_problems
 from gradmark.worker.replies import Libraries
 
@@ -12,7 +13,8 @@ LIBRARIES = "numpy scipy jax jaxlib torch autograd numba numba-cuda llvmlite mem
 
 
 def problems_in(source: str) -> list[Description]:
-    return [describe(problem, source) for problem in load_problems(source).values()]
+    problems = load_problems(source).values()
+    return [describe(with_inferred_frameworks(problem), source) for problem in problems]
 
 
 def libraries() -> Libraries:

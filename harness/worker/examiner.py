@@ -2,17 +2,26 @@
 
 import secrets
 from collections.abc import Container
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from gradmark.backends.operators.bound_call import BoundCall
-from gradmark.checking import call_check, suspects
+from gradmark.backends.operators.draws import with_fixed_draws
+from gradmark.checking import call_check, other_draws, suspects
 from gradmark.checking.nan_source import name_nan_source
-from gradmark.checking.policy import CallSummary, Fault, Suspects
+from gradmark.checking.verdicts import CallSummary, Fault, Suspects
+from gradmark.problems.dtypes import FULL
 from gradmark.problems.inputs.values import InputValues
 from gradmark.worker import pickle_files
 from gradmark.worker.messages import point_path
+
+_COMPILER_DRAWS = (
+    "the compiler draws random numbers of its own, so the full check is of the uncompiled function"
+)
+_DRAWS_ONCE = "it draws from NumPy or Python only while it is compiled, so no draw is timed"
 
 
 class Examiner:
@@ -21,26 +30,38 @@ class Examiner:
 
     def call_at(self, number: int, judged: Container[str]) -> CallSummary:
         """A result whose digest is among the `judged` is not saved."""
-        bound, timed = self.bound, self._point(0)
-        if bound.has_changed(timed):  # by an earlier call, which moving would undo
+        if self.bound.has_changed(timed := self._point(0)):  # moving would undo that
             return CallSummary(number, fault=Fault(call_check.CHANGES_INPUTS))
-        if number == 0:
-            bound.reset_state(timed)
-            return self.examine(bound.call(), 0, judged)
-        bound.move_to(self._point(number))
-        call = self.examine(bound.call(), number, judged)
-        bound.move_to(timed)
-        return call
-
-    def examine(self, result: Any, number: int, judged: Container[str] = ()) -> CallSummary:
-        call, outcome = call_check.examine(self.bound, result, self._point(number), number)
-        if kind := self.bound.finish_on_the_clock(result):
-            note = f"it returns a {kind}, which may be lazy, so converting that is timed too"
-            call = replace(call, notes=[*call.notes, note])
-        if call.fault or call.digest in judged:
+        adapter = self.bound.operation.adapter
+        with adapter.holding_draws() if timed.is_random else nullcontext():
+            bound = self._with_fixed_draws() if timed.is_random else self.bound
+            if number == 0:
+                bound.reset_state(timed)
+                return self._examine(bound, bound.call(), 0, judged)
+            bound.move_to(self._point(number))
+            call = self._examine(bound, bound.call(), number, judged)
+            bound.move_to(timed)
             return call
-        pickle_files.save(path := self._folder / f"result-{secrets.token_hex(8)}", outcome)
-        return replace(call, file=str(path))
+
+    def examine_first(self, result: Any) -> CallSummary:
+        """Of a random function, this result can only be seen to be well formed."""
+        if not (timed := self._point(0)).is_random:
+            return self._examine(self.bound, result, 0)
+        first, _ = call_check.examine(self.bound, result, timed, 0)
+        return first if first.fault else self.call_at(0, ())
+
+    def with_compilers_draws(self, call: CallSummary, precision: str) -> CallSummary:
+        """With what compiling does to a random function's draws."""
+        operation, timed = self.bound.operation, self._point(0)
+        if not (timed.is_random and operation.adapter.settings.backend.compiled):
+            return call
+        if not operation.adapter.compiler_draws:
+            return replace(call, notes=[*call.notes, _DRAWS_ONCE])
+        if operation.task.operator.name == "gradient" and precision in FULL and not call.fault:
+            call = replace(
+                call, fault=other_draws.fault_of_compiled(self.bound, self._fixed, timed)
+            )
+        return replace(call, doubts=[_COMPILER_DRAWS])
 
     def remembers(self) -> bool:
         return call_check.remembers(self.bound, self._point(0))
@@ -50,6 +71,28 @@ class Examiner:
             return Suspects(nan_source=source)
         operation = self.bound.operation
         return suspects.of_variant(operation.adapter, operation.signature, self._point(0))
+
+    def _examine(
+        self, bound: BoundCall, result: Any, number: int, judged: Container[str] = ()
+    ) -> CallSummary:
+        call, outcome = call_check.examine(bound, result, self._point(number), number)
+        if kind := self.bound.finish_on_the_clock(result):
+            note = f"it returns a {kind}, which may be lazy, so converting that is timed too"
+            call = replace(call, notes=[*call.notes, note])
+        if call.fault or call.digest in judged:
+            return call
+        pickle_files.save(path := self._folder / f"result-{secrets.token_hex(8)}", outcome)
+        return replace(call, file=str(path))
+
+    @cached_property
+    def _fixed(self) -> BoundCall:
+        return BoundCall(with_fixed_draws(self.bound.operation, self._point(0)), self._point(0))
+
+    def _with_fixed_draws(self) -> BoundCall:
+        if self._fixed.operation.share < self.bound.operation.share:
+            self._fixed.operation.complete()
+            self._fixed.rebind()
+        return self._fixed
 
     def _point(self, number: int) -> InputValues:
         """Mapped each time, since all the workers of a race are alive at once."""

@@ -2,16 +2,21 @@
 
 import time
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from gradmark.backends.operators.arguments import wanted_inputs
 from gradmark.errors import UsageError
-from gradmark.problems.definition import Problem
+from gradmark.problems.definition import Inputs, Problem
+from gradmark.problems.description import real_parameters
 from gradmark.problems.errors import ProblemError, WrtError
+from gradmark.problems.generators import seed_globals
 from gradmark.problems.inputs.values import InputValues
-from gradmark.problems.loading import seed_globals
+from gradmark.results.record.cell import Identity
 from gradmark.worker import pickle_files
 from gradmark.worker.faults import explain
 
@@ -63,6 +68,16 @@ def for_calls(problem: Problem, point: InputValues, dtype: str) -> InputValues:
             return point.cast(dtype)
         asked -= {each.name for each in implementation.arguments}
     return point.without(asked - set(point.wrt)).cast(dtype)
+
+
+def inputs_maker(problem: Problem, it: Identity, seed: int) -> Callable[[], Inputs]:
+    """For a step, which may need the very objects, as an optimiser and its model."""
+
+    def make() -> Inputs:
+        seed_globals(seed)
+        return problem.inputs(np.random.default_rng(seed), **real_parameters(problem, it.params))
+
+    return make
 
 
 def least_cost(problem: Problem, point: InputValues) -> dict[str, float] | None:

@@ -1,7 +1,7 @@
 """The `value_and_grad` that a workload is handed. Only the call itself is on the clock."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,13 +9,14 @@ import numpy as np
 
 from gradmark.backends.adapter import Adapter
 from gradmark.backends.operators import make_operation
-from gradmark.backends.operators.arguments import wanted_inputs
+from gradmark.backends.operators.arguments import placed, wanted_inputs
 from gradmark.backends.operators.operation import Operation
 from gradmark.checking.call_check import fault_in_job_call
 from gradmark.errors import CellError
 from gradmark.problems.definition import Implementation, Inputs
 from gradmark.problems.errors import ProblemError
 from gradmark.problems.inputs import trees
+from gradmark.problems.inputs.to_numpy import is_key, without_networks
 from gradmark.problems.inputs.values import InputValues, dtype_for, is_array
 from gradmark.worker.call_log import ArgumentSpec, CallLog, Form
 
@@ -27,8 +28,11 @@ class JobGradient:
         implementation: Implementation,
         point: InputValues,
         options: Mapping[str, Any],
+        modules: Sequence[str] = (),
     ) -> None:
+        """`modules` names the networks that the job gets whole, and not as their parameters."""
         self.adapter, self.point = adapter, point
+        self._modules = {name: point.networks[name] for name in modules}
         self._implementation, self._options = implementation, options
         self._names = [*dict.fromkeys([*point.wrt, *wanted_inputs(implementation, point)])]
         self._operations: dict[Any, Operation] = {}
@@ -39,10 +43,13 @@ class JobGradient:
     def fresh_inputs(self) -> Inputs:
         """For a job to begin with: on the backend, and its own to write into."""
         own = self.point.cast(self.adapter.settings.dtype).inputs
-        placed: Inputs = trees.map_leaves(self._placed, own)
-        self.adapter.wait(placed)
-        self._inputs = placed
-        return placed
+        inputs: Inputs = trees.map_leaves(self._placed, own)
+        self.adapter.wait(inputs)
+        self._inputs = inputs
+        return inputs | {
+            name: network.trainable(inputs[name], inputs[network.state_name])
+            for name, network in self._modules.items()
+        }
 
     def checked(self, **given: Any) -> tuple[Any, Any]:
         """Inputs that are not given stay the problem's."""
@@ -61,6 +68,7 @@ class JobGradient:
     def _call(self, given: Inputs, check: bool) -> tuple[Any, Any]:
         self.adapter.wait(given)
         self.call_log.pause()
+        given = without_networks(given)
         inputs = self._inputs | {name: self._like_input(name, tree) for name, tree in given.items()}
         named = (pair for name in self._names for pair in trees.with_paths(name, inputs[name]))
         form = {path: ArgumentSpec.of(leaf) for path, leaf in named}
@@ -75,9 +83,18 @@ class JobGradient:
         value, arrays = self._on_backend(operation, result, arguments.variables)
         wrt = replace(self.point, inputs=inputs).wrt_tree
         gradient = trees.map_leaves(lambda leaf: next(arrays) if _is_float(leaf) else None, wrt)
+        gradient = self._like_modules(gradient, inputs)
         self.adapter.wait((value, gradient))
         self.call_log.resume()
         return value, gradient
+
+    def _like_modules(self, gradient: trees.Tree, inputs: Inputs) -> trees.Tree:
+        wrt = self.point.wrt
+        parts = [
+            it.as_gradient(part, inputs[it.state_name]) if (it := self._modules.get(name)) else part
+            for name, part in zip(wrt, gradient if len(wrt) > 1 else [gradient], strict=True)
+        ]
+        return tuple(parts) if len(wrt) > 1 else parts[0]
 
     def _on_backend(self, operation: Operation, result: Any, variables: Any) -> tuple[Any, Any]:
         """The backend's own arrays if they will do, since a copy would count as its memory."""
@@ -94,10 +111,11 @@ class JobGradient:
     def _placed(self, leaf: Any) -> Any:
         if not is_array(leaf):
             return leaf
-        return self.adapter.put(np.asarray(leaf, dtype_for(leaf, self.adapter.settings.dtype)))
+        dtype = self.adapter.settings.dtype
+        return placed(self.adapter, np.asarray(leaf, dtype_for(leaf, dtype)), dtype)
 
     def to_numpy(self, leaf: Any) -> Any:
-        return self.adapter.get(leaf) if hasattr(leaf, "dtype") else leaf
+        return self.adapter.get(leaf) if hasattr(leaf, "dtype") and not is_key(leaf) else leaf
 
     def _like_input(self, name: str, tree: trees.Tree) -> trees.Tree:
         """In the order of the problem's own input, and an array wherever that has one."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from gradmark.backends.settings import Settings
-from gradmark.checking.policy import CallSummary, Suspects, Verdict
+from gradmark.checking.verdicts import CallSummary, Suspects, Verdict
 from gradmark.problems.description import Description
 from gradmark.protocol import Request
 from gradmark.results.record.cell import Identity
@@ -82,9 +82,8 @@ class MeasureRates(Request[dict[str, float]]):
 
 @dataclass(frozen=True)
 class ReferenceSpec:
-    source: str
+    problem: Description
     identity: Identity
-    using: str | None  # the framework that the problem's definition is written for
     seed: int
     budget_s: float  # for one verdict; past it, fewer differences are taken
     folder: Path  # for its points and the cells' results
@@ -135,12 +134,13 @@ class MakePoint(Request[bool]):
 class Judge(Request[Verdict]):
     point: int
     result: Path
+    variant: str
     dtype: str
     tolerance: float | None
     stage = "taking finite differences"
 
     def answer(self, worker: "Worker") -> Verdict:
-        return worker.reference.judge(self.point, self.result, self.dtype, self.tolerance)
+        return worker.reference.judge(self)
 
 
 # To the worker of a cell that is one call
@@ -148,8 +148,9 @@ class Judge(Request[Verdict]):
 
 @dataclass(frozen=True)
 class OpenCall(Request[None]):
-    source: str
+    problem: Description
     identity: Identity
+    seed: int
     folder: Path  # the reference's
     stage = "loading the problem"
 
@@ -250,9 +251,10 @@ class TakeProfile(Request[Profile]):
 
 @dataclass(frozen=True)
 class OpenWorkload(Request[None]):
-    source: str
+    problem: Description
     identity: Identity
     inputs_path: Path
+    modules_as_dicts: bool
     stage = "loading the problem"
 
     def answer(self, worker: "Worker") -> None:

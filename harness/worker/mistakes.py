@@ -43,6 +43,11 @@ _SYMPTOMS = [
         "it mixes float32 with float64: use the --dtype that it was written for",
     ),
     (
+        r"\b(BFloat16|Half)\b",
+        "it mixes 16-bit floats with others, or PyTorch lacks this operation for them: use the "
+        "--dtype that it was written for, or --dtype float32 --option autocast=bfloat16",
+    ),
+    (
         r"BrokenProcessPool|PicklingError|Can't (pickle|get) local",
         "a spawned process must import the function that it runs: define it at the top of a file",
     ),

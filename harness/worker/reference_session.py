@@ -1,35 +1,45 @@
 """The worker that makes a race's inputs, and then judges its cells' results."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from gradmark.backends.adapter import UnsupportedError
-from gradmark.backends.catalogue import references_for
+from gradmark.backends.adapter import Adapter, UnsupportedError
+from gradmark.backends.catalogue import Backend, references_for
 from gradmark.backends.settings import Settings
 from gradmark.checking.comparison import Tolerances
 from gradmark.checking.nearby import with_symmetric_tangent
-from gradmark.checking.policy import Verdict
+from gradmark.checking.other_draws import differ_by_draws_alone
 from gradmark.checking.reference import Reference
 from gradmark.checking.reference_function import ReferenceFunction
+from gradmark.checking.step import StepReference
+from gradmark.checking.verdicts import Verdict
 from gradmark.errors import CellError
+from gradmark.problems.definition import Implementation
 from gradmark.problems.description import real_parameters
 from gradmark.problems.inputs.values import InputValues
 from gradmark.problems.inputs.vectors import real_size
-from gradmark.problems.loading import load_problems
+from gradmark.problems.loading import load_described
 from gradmark.problems.operators import OPERATORS, Operator
 from gradmark.reports.text.units import bytes_text
 from gradmark.source_lines import at_users_line
 from gradmark.worker import faults, pickle_files
 from gradmark.worker.framework import start_adapter
-from gradmark.worker.inputs import InputSet, for_calls, least_cost
-from gradmark.worker.messages import ReferenceSpec, point_path
+from gradmark.worker.inputs import InputSet, for_calls, inputs_maker, least_cost
+from gradmark.worker.messages import Judge, ReferenceSpec, point_path
 from gradmark.worker.replies import Evaluation, InputFacts
+
+T = TypeVar("T")
+_OWN_DRAWS = (
+    "it draws other random numbers than {}, so its derivative is checked against its own "
+    "function, and its value only on average"
+)
 
 
 class ReferenceSession:
@@ -38,12 +48,13 @@ class ReferenceSession:
     def __init__(self, spec: ReferenceSpec) -> None:
         self._spec, it = spec, spec.identity
         # The adapter first, so that what the user's file makes as it is imported is float64 too.
-        self._adapter = start_adapter(Settings(references_for(spec.using)[0], reference=True))
-        self._problem = load_problems(spec.source)[it.problem]
+        self._adapter = self._start(references_for(spec.problem.using)[0])
+        self._problem = load_described(spec.problem)
         self._adapter.adopt_constants()
         self._params = real_parameters(self._problem, it.params)
         self._operator = OPERATORS[OPERATORS[it.op].called]
         self._slow_mark = spec.folder / "slow"
+        self._own_references: dict[str, Reference | None] = {}
 
     def make_inputs(self, kept_path: Path) -> InputFacts:
         """The timed point, as far as it can be made without evaluating the function."""
@@ -58,6 +69,7 @@ class ReferenceSession:
             digest=(inputs.point.cast(it.dtype) if is_workload else timed).digest(),
             arrays_digest=timed.digest(arrays_only=True) if problem.choices else None,
             notes=inputs.notes,
+            has_modules=bool(timed.networks),
             cost=least_cost(problem, timed) if it.op == "gradient" else None,
         )
 
@@ -65,6 +77,9 @@ class ReferenceSession:
         """Raises a CellError for a value that no cell could be right about."""
         try:
             with self._at_the_definition():
+                if self._operator.is_step:
+                    self._save_timed(self._load(0), self._step.is_random)
+                    return Evaluation()
                 function = self._function
                 _require_fitting(self._operator, function.first_value.shape)
         except (CellError, MemoryError):
@@ -76,46 +91,95 @@ class ReferenceSession:
             return Evaluation(too_large=refusal)
         digest = None
         if function.first_value.shape or self._operator.seed or self._operator.order == 2:
-            pickle_files.save(point_path(self._spec.folder, 0), timed := self._seeded(timed, 0))
+            self._save_timed(timed := self._seeded(timed, 0), function.is_random)
             digest = None if self._spec.identity.op == "workload" else timed.digest()
+        elif function.is_random:
+            self._save_timed(timed, is_random=True)
         if to_check:
             with self._at_the_definition():
                 self._reference.inputs(0)
         return Evaluation(digest)
 
     def make_point(self, number: int) -> bool:
+        if self._operator.is_step:
+            return False
         if point := self._reference.inputs(number):
             pickle_files.save(point_path(self._spec.folder, number), point)
         return point is not None
 
-    def judge(self, point: int, result: Path, dtype: str, tolerance: float | None) -> Verdict:
-        return self._reference.judge(pickle_files.load(result), point, Tolerances(dtype, tolerance))
+    def judge(self, request: Judge) -> Verdict:
+        outcome, variant = (
+            pickle_files.load(request.result),
+            self._problem.implementation(request.variant),
+        )
+        tolerances = Tolerances(request.dtype, request.tolerance)
+        if self._operator.is_step:
+            return self._step.judge(outcome, tolerances, variant)
+        verdict = self._reference.judge(outcome, request.point, tolerances)
+        if verdict.fault and self._function.is_random and (own := self._own_reference(variant)):
+            verdict = own.judge(outcome, request.point, tolerances)
+            return replace(verdict, doubts=[_OWN_DRAWS.format(self._problem.definition.name)])
+        return verdict
+
+    def _own_reference(self, variant: Implementation) -> Reference | None:
+        """For a variant that is the same random function, but makes its draws in another way."""
+        definition = self._problem.definition
+        if variant is definition or (variant.kind, variant.using) != ("variant", definition.using):
+            return None
+        if variant.name not in self._own_references:
+            function = ReferenceFunction(self._adapter, variant, self._load(0))
+            is_alike = differ_by_draws_alone(self._function, function, self._load(0))
+            self._own_references[variant.name] = self._reference_of(function) if is_alike else None
+        return self._own_references[variant.name]
 
     @cached_property
     def _reference(self) -> Reference:
-        timed, budget_s = self._load(0), self._spec.budget_s
-        return Reference(self._function, self._operator, timed, self._reseeded, budget_s)
+        return self._reference_of(self._function)
+
+    def _reference_of(self, function: ReferenceFunction) -> Reference:
+        return Reference(
+            function, self._operator, self._load(0), self._reseeded, self._spec.budget_s
+        )
 
     @cached_property
     def _function(self) -> ReferenceFunction:
-        """On the plainest backend that can run it. One that lacks a function passes it on."""
+        definition = self._problem.definition
+        return self._on_the_plainest(lambda it: ReferenceFunction(it, definition, self._load(0)))
+
+    @cached_property
+    def _step(self) -> StepReference:
+        spec, definition = self._spec, self._problem.definition
+        make = inputs_maker(self._problem, spec.identity, spec.seed) if definition.using else None
+        return self._on_the_plainest(
+            lambda it: StepReference(it, definition, self._load(0), make, spec.budget_s)
+        )
+
+    def _on_the_plainest(self, run: Callable[[Adapter], T]) -> T:
+        """Of the backends that can run it. One that lacks a function passes it on."""
         errors: list[Exception] = []
-        for backend in references_for(self._spec.using):
+        for backend in references_for(self._spec.problem.using):
             is_limit = not errors or isinstance(errors[-1], UnsupportedError | NotImplementedError)
             if not (is_limit or backend.family.name in self._spec.families):
                 continue
             if backend != self._adapter.settings.backend:
                 with suppress(CellError):
-                    self._adapter = start_adapter(Settings(backend, reference=True))
+                    self._adapter = self._start(backend)
             try:
                 if backend == self._adapter.settings.backend:
-                    return ReferenceFunction(self._adapter, self._problem.definition, self._load(0))
+                    return run(self._adapter)
             except (CellError, MemoryError):
                 raise
             except Exception as error:  # noqa: BLE001 - the next framework may accept this code
                 errors.append(error)
         limits = (UnsupportedError, NotImplementedError)
         raise next((error for error in errors if not isinstance(error, limits)), errors[-1])
+
+    def _start(self, backend: Backend) -> Adapter:
+        stands_for = self._spec.identity.dtype if self._spec.problem.using else None
+        return start_adapter(Settings(backend, reference=True, stands_for=stands_for))
+
+    def _save_timed(self, point: InputValues, is_random: bool) -> None:
+        pickle_files.save(point_path(self._spec.folder, 0), replace(point, is_random=is_random))
 
     def _reseeded(self) -> InputValues | None:
         """None where the timed point is to be nudged instead."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from gradmark.checking.policy import CallSummary
+from gradmark.checking.verdicts import CallSummary
 from gradmark.results.record.details import Artifact, Compilation, ProfileRow
 
 
@@ -18,6 +18,7 @@ class InputFacts:
     digest: str = ""
     arrays_digest: str | None = None  # if the problem has choices
     notes: list[str] = field(default_factory=list)
+    has_modules: bool = False
     cost: dict[str, float] | None = None  # the least flops and bytes, if the problem states them
 
 
@@ -32,6 +33,7 @@ class Evaluation:
 class FirstCall:
     seconds: float
     import_s: float  # not part of `seconds`
+    precision: str  # the least precise dtype that it computes in
     compiles: int
     time_share: float  # of the whole derivative's time, which the first call took
     passes_share: float  # of the whole derivative's passes, which each later call makes

@@ -16,9 +16,10 @@ from gradmark.backends.operators.bound_call import BoundCall
 from gradmark.errors import CellError
 from gradmark.problems.definition import Function, Implementation
 from gradmark.problems.errors import ProblemError
+from gradmark.problems.generators import seed_globals
 from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.values import NumpyArray
-from gradmark.problems.loading import load_problems, seed_globals
+from gradmark.problems.loading import load_described
 from gradmark.results.record.details import Artifact
 from gradmark.worker import pickle_files
 from gradmark.worker.examiner import Examiner
@@ -41,14 +42,20 @@ class WorkloadSession:
         it, adapter = request.identity, framework.adapter
         self._framework, self._adapter = framework, adapter
         self._folder = request.inputs_path.parent
-        problems, self._early_compile_s = framework.compile_seconds_of(
-            lambda: load_problems(request.source)
+        self._problem, self._early_compile_s = framework.compile_seconds_of(
+            lambda: load_described(request.problem)
         )
-        self._problem = problems[it.problem]
         adapter.adopt_constants()
         point = pickle_files.load(request.inputs_path).point.cast(it.dtype)
         implementation = self._problem.implementation(it.variant)
-        self._gradient = JobGradient(adapter, implementation, point, it.options)
+        family, using = adapter.settings.backend.family.name, self._problem.definition.using
+        modules = [
+            name
+            for name, network in point.networks.items()
+            if network.framework == family
+            and (network.replaces_arrays or (using == family and not request.modules_as_dicts))
+        ]
+        self._gradient = JobGradient(adapter, implementation, point, it.options, modules)
         self._returned: Any = None
         self.examiners: dict[Timed, Examiner] = {}
 

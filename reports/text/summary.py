@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from gradmark.reports.text.labels import MAX_NAMED, cell_name
 from gradmark.reports.text.units import bytes_text, count_text, seconds_text, times_text
 from gradmark.results.record.cell import MEASURED, SKIPPED, Cell
-from gradmark.results.statistics.ranking import Place, break_even, rank
+from gradmark.results.statistics.ranking import Place, break_even, leaner, memory_saved, rank
 
 NOTICEABLE_S = 0.1
+NOTICEABLE_SLOWDOWN = 1.1
 
 
 def answer(group: Sequence[Cell]) -> str:
@@ -30,7 +31,7 @@ def answer(group: Sequence[Cell]) -> str:
     elif automatic and len(automatic) < len(places):
         first += ", which is also the fastest AD backend"
     paying = "" if group[0].is_workload else _break_even_text(rankings, group)
-    return f"{first}.{_doubts(rankings, group)}{paying}"
+    return f"{first}.{_trade_offs(rankings, group)}{_doubts(rankings, group)}{paying}"
 
 
 def advice(group: Sequence[Cell]) -> tuple[str, str]:
@@ -52,8 +53,27 @@ def advice(group: Sequence[Cell]) -> tuple[str, str]:
         speed = "as fast" if automatic.rank == 1 else f"{times_text(automatic.slowdown)} the time"
         name = cell_name(automatic.cell, group)
         sentence += f" Without a hand-written rule, use {name}: {speed}{_costs(automatic.cell)}."
+    sentence += _trade_offs([places, rank(cell for cell in group if cell.mode != "rule")], group)
     sentence += _doubts([places, [automatic] if automatic else []], group)
     return f"Use {cell_name(fastest.cell, group)}.", sentence
+
+
+def _trade_offs(rankings: Sequence[Sequence[Place]], group: Sequence[Cell]) -> str:
+    """Each ranking's cells that buy memory with time, against its fastest."""
+    sentences: dict[int, str] = {}
+    for places in filter(None, rankings):
+        fastest = places[0].cell
+        against = "" if places is rankings[0] else f" than {cell_name(fastest, group)}"
+        for place in leaner(places)[:MAX_NAMED]:
+            saved = round(100 * memory_saved(place.cell, fastest))
+            time = f"for {'about ' * (place.rank == 1)}{times_text(place.slowdown)} the time"
+            if place.rank == 1 and place.slowdown < NOTICEABLE_SLOWDOWN:
+                time = "in about the same time"
+            memory = f"{min(saved, 99)}% less memory{against}"
+            sentences.setdefault(
+                id(place.cell), f" {cell_name(place.cell, group)} needs {memory} {time}."
+            )
+    return "".join(sentences.values())
 
 
 def _doubts(rankings: Sequence[Sequence[Place]], group: Sequence[Cell]) -> str:
@@ -87,7 +107,8 @@ def _fastest_names(places: Sequence[Place], group: Sequence[Cell]) -> str:
 
 
 def _ties(places: Sequence[Place], group: Sequence[Cell]) -> str:
-    tied = [cell_name(place.cell, group) for place in places[1:] if place.rank == 1]
+    equal = [it for it in places[1:] if not memory_saved(it.cell, places[0].cell)]
+    tied = [cell_name(place.cell, group) for place in equal if place.rank == 1]
     names = f"{len(tied)} others" if len(tied) > MAX_NAMED else " and ".join(tied)
     return f", tied with {names}" if tied else ""
 

@@ -7,7 +7,7 @@ from gradmark.results.record.cell import MEASURED, SKIPPED, Cell
 from gradmark.results.record.comparison import WORST_FIRST, Change, Comparison, Metric
 
 ESTIMATE_DOUBT = 2.0
-SAME_VALUE = {"float64": 1e-7, "float32": 2e-3}
+SAME_VALUE = {"float64": 1e-7, "float32": 2e-3, "float16": 0.02, "bfloat16": 0.08}
 
 
 def without_numbers(base: Cell | None, head: Cell | None) -> Comparison | None:

@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from gradmark.results.record.cell import Cell
 from gradmark.results.statistics.estimates import are_too_few
 
+CLEAR_SAVING = 0.2
+CLEAR_BYTES = 1 << 16  # below this, a framework's own objects make the difference
+
 
 @dataclass(frozen=True)
 class Place:
@@ -67,6 +70,23 @@ def overlap(one: Cell, other: Cell) -> bool:
     if not (one.time_ci_s and other.time_ci_s):
         return False
     return one.time_ci_s[0] <= other.time_ci_s[-1] and other.time_ci_s[0] <= one.time_ci_s[-1]
+
+
+def memory_saved(cell: Cell, against: Cell) -> float:
+    """As a share of the other's; 0 unless it is clearly less, by one and the same exact meter."""
+    ours, theirs = cell.peak_bytes, against.peak_bytes
+    is_exact = cell.memory_method == against.memory_method != "rss (coarse)"
+    if ours is None or theirs is None or not is_exact:
+        return 0.0
+    return 1 - ours / theirs if theirs - ours > max(CLEAR_SAVING * theirs, CLEAR_BYTES) else 0.0
+
+
+def leaner(places: Sequence[Place]) -> list[Place]:
+    """Those that need clearly less memory than every faster one that is itself worth having."""
+    found = [places[0]]
+    for place in places[1:]:
+        found += [place] * bool(memory_saved(place.cell, found[-1].cell))
+    return found[1:]
 
 
 def break_even(places: Sequence[Place]) -> BreakEven | None:

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from gradmark.backends.adapter import Adapter, Call
+from gradmark.backends.operators.step import prepared
 from gradmark.worker.replies import PeakMemory
 
 POLL_S = 0.001
@@ -23,7 +24,7 @@ def peak(adapter: Adapter, call: Call, calls: int, folder: Path) -> PeakMemory:
     """`folder` takes the meter's own files."""
     if adapter.settings.device != "cpu":
         gc.collect()
-        size = adapter.device_peak(call)  # once, as JAX needs room for every earlier peak too
+        size = adapter.device_peak(prepared(call))  # once, as JAX needs room for every earlier peak
         return PeakMemory() if size is None else PeakMemory(size, "device allocator")
     with suppress(ImportError):
         if not _sees_the_allocator(adapter, folder):
@@ -62,6 +63,7 @@ def _coarse_peak(call: Call, calls: int) -> PeakMemory:
 def _at_the_allocator(call: Call, folder: Path | None) -> int:
     import memray
 
+    call = prepared(call)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         capture = Path(scratch) / "capture"
         summed_up = memray.FileFormat.AGGREGATED_ALLOCATIONS
@@ -72,6 +74,7 @@ def _at_the_allocator(call: Call, folder: Path | None) -> int:
 
 
 def _as_python_counts(call: Call) -> int:
+    call = prepared(call)
     tracemalloc.start()
     try:
         call()
@@ -83,7 +86,7 @@ def _as_python_counts(call: Call) -> int:
 def _rise_in_resident_size(call: Call) -> int:
     import psutil
 
-    process, done = psutil.Process(), threading.Event()
+    process, done, call = psutil.Process(), threading.Event(), prepared(call)
     gc.collect()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc's hands spare pages back
         trim(0)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gradmark.backends.operators.bound_call import BoundCall
+from gradmark.backends.operators.step import prepared
 from gradmark.backends.tracing import Span
 from gradmark.results.record.details import Artifact, ProfileRow
 from gradmark.source_lines import problems_frame, short_place
@@ -22,8 +23,11 @@ MAX_TRACED = 50_000  # spans; a profile is stored whole, but its trace is cut th
 def profile(bound: BoundCall) -> Profile:
     adapter = bound.operation.adapter
     calls = max(1, min(MAX_CALLS, int(PROFILED_S / timing.warm_up(bound.call))))
+    calls = 1 if bound.operation.task.operator.is_step else calls
     _grow_heap()
-    tries = (adapter.profile(bound.bind, calls, problems_frame) for _ in range(TRIES))
+    tries = (
+        adapter.profile(lambda: prepared(bound.bind()), calls, problems_frame) for _ in range(TRIES)
+    )
     spans = min(tries, key=lambda spans: sum(span.seconds for span in spans))
     spans.sort(key=lambda span: span.start_s)
     has_passes = bound.operation.task.implementation.kind == "variant"

@@ -10,6 +10,7 @@ from itertools import repeat
 from typing import Any, Self
 
 from gradmark.backends.adapter import Call
+from gradmark.backends.operators.step import StatefulCall
 from gradmark.worker.replies import Sample
 
 BATCH_S = 0.0004  # long against the clock's own cost, short against a neighbour's bursts
@@ -18,6 +19,11 @@ WARM_UP_S = 0.050
 
 
 def seconds_per_call(call: Call, loops: int = 1) -> float:
+    if isinstance(call, StatefulCall):
+        if call.shares_state:
+            return sum(seconds_per_call(call.prepare()) for _ in range(loops)) / loops
+        ready = iter([call.prepare() for _ in range(loops)])
+        return seconds_per_call(lambda: next(ready)(), loops)
     calls = repeat(None, loops)
     started = time.perf_counter_ns()
     for _ in calls:
@@ -27,11 +33,9 @@ def seconds_per_call(call: Call, loops: int = 1) -> float:
 
 def warm_up(call: Call, for_s: float = WARM_UP_S) -> float:
     """Returns about how long a call takes."""
-    quickest = spent = seconds_per_call(call)
-    while spent < for_s:
-        loops = _loops(quickest)
-        seconds = seconds_per_call(call, loops)
-        quickest, spent = min(quickest, seconds), spent + seconds * loops
+    deadline, quickest = time.perf_counter() + for_s, seconds_per_call(call)
+    while time.perf_counter() < deadline:
+        quickest = min(quickest, seconds_per_call(call, _loops(quickest)))
     return quickest
 
 
@@ -43,11 +47,14 @@ def sample(call: Call, call_s: float, turn_s: float) -> Sample:
     count = max(1, round(turn_s / (call_s * loops)))
     if call_s < LONG_CALL_S:  # or every nth call, if slow, could always be the untimed one
         count += secrets.randbits(1)
-    faults, cpu = _page_faults(), time.process_time()
+    faults, cpu, started = _page_faults(), time.process_time(), time.perf_counter()
     batches = [seconds_per_call(call, loops) for _ in range(count)]
     cpu, faults = time.process_time() - cpu, _page_faults() - faults
     calls, mean = count * loops, sum(batches) / count
-    return Sample(min(batches), mean, cpu / (mean * calls), faults / calls)
+    if not isinstance(call, StatefulCall):
+        return Sample(min(batches), mean, cpu / (mean * calls), faults / calls)
+    cpu_share = cpu / (time.perf_counter() - started)  # putting the state back counts in both
+    return Sample(min(batches), mean, cpu_share, faults / calls)
 
 
 class ImportClock:

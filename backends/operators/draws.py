@@ -1,0 +1,35 @@
+"""A function that draws from a global generator, as dropout does. Its check fixes the draws."""
+
+from dataclasses import replace
+from typing import Any
+
+from gradmark.backends.adapter import Adapter, Call
+from gradmark.backends.operators.operation import Operation
+from gradmark.problems.definition import Implementation, wrapping
+from gradmark.problems.generators import plain_states
+from gradmark.problems.inputs.values import InputValues
+
+
+def noticing_draws(adapter: Adapter, call: Call) -> tuple[Any, bool]:
+    """The call's result, and whether it drew."""
+    before, results = plain_states(), []
+    has_drawn = adapter.draws_in(lambda: results.append(call()))
+    return results[0], has_drawn or plain_states() != before
+
+
+def restarting(adapter: Adapter, implementation: Implementation) -> Implementation:
+    """Every evaluation of it begins with the same draws."""
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        adapter.restart_draws()
+        return implementation.function(*args, **kwargs)
+
+    return replace(implementation, function=wrapping(implementation.function, function))
+
+
+def with_fixed_draws(operation: Operation, point: InputValues) -> Operation:
+    """Call it within `holding_draws`. It is not compiled if the compiler would draw its own."""
+    adapter, task = operation.adapter, operation.task
+    adapter = adapter.uncompiled() if adapter.compiler_draws else adapter
+    task = replace(task, implementation=restarting(adapter, task.implementation))
+    return type(operation)(adapter, task, point)

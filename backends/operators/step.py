@@ -1,0 +1,175 @@
+"""A whole training step, which takes its own gradient, and may change or use up its inputs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, final
+
+import numpy as np
+
+from gradmark.backends import first_loss
+from gradmark.backends.adapter import Adapter, Arrays, Call, Precision, UnsupportedError
+from gradmark.backends.operators import outputs
+from gradmark.backends.operators.arguments import Arguments, Signature
+from gradmark.backends.operators.operation import Operation, Outcome
+from gradmark.problems.definition import Implementation, Inputs, wrapping
+from gradmark.problems.inputs import trees
+from gradmark.problems.inputs.to_numpy import float_dtype, without_networks
+from gradmark.problems.inputs.values import InputValues
+
+RESULT = "the result"  # begins the paths of what a step returns; no input can have this name
+
+
+class StatefulCall:
+    """A call whose inputs are put back each time, which a meter does off the clock."""
+
+    def __init__(self, prepare: Callable[[], Call], shares_state: bool) -> None:
+        """Unless it `shares_state`, several calls can be prepared before any is made."""
+        self.prepare, self.shares_state = prepare, shares_state
+
+    def __call__(self) -> Any:
+        return self.prepare()()
+
+
+def prepared(call: Call) -> Call:
+    """It is good for one call."""
+    return call.prepare() if isinstance(call, StatefulCall) else call
+
+
+@dataclass(frozen=True)
+class StepSpec:
+    signature: Signature
+    point: InputValues
+    make_inputs: Callable[[], Inputs] | None  # if the step is to get the very objects
+
+
+class StepRunner(ABC):
+    shares_state = True  # between its calls
+
+    @abstractmethod
+    def prepare(self) -> Call:
+        """Put the state back, and return a call that starts from it."""
+
+    @abstractmethod
+    def after(self, result: Any) -> tuple[Any, dict[str, Any]]:
+        """What the step itself returned, and the arrays of its state, by path."""
+
+    @abstractmethod
+    def precision(self) -> Precision: ...
+
+
+def by_path(inputs: Inputs) -> dict[str, Any]:
+    plain = without_networks(inputs)
+    return {path: leaf for name in plain for path, leaf in trees.with_paths(name, plain[name])}
+
+
+def loss_inside(adapter: Adapter, step: Implementation) -> Implementation:
+    """The function whose gradient the step takes first."""
+
+    def loss(*args: Any, **kwargs: Any) -> Any:
+        try:
+            with adapter.until_first_gradient():
+                step.function(*args, **kwargs)
+        except first_loss.Found as found:
+            return found.loss
+        raise UnsupportedError("it asks for no gradient")
+
+    return replace(step, function=wrapping(step.function, loss), kind="variant", has_aux=None)
+
+
+@final
+class _WithNewArguments(StepRunner):
+    """Unless the first call has left its arguments as they were."""
+
+    shares_state = False
+
+    def __init__(self, adapter: Adapter, spec: StepSpec) -> None:
+        self._adapter, self._signature, self._point = adapter, spec.signature, spec.point
+        is_compiled = adapter.settings.backend.compiled
+        self._compiled = adapter.compile_step(self._with_changes) if is_compiled else None
+        self._call: Call | None = None
+        self._is_pure: bool | None = None
+
+    def prepare(self) -> Call:
+        if self._call and self._is_pure is None:
+            self._is_pure = self._is_untouched()
+        if not (self._call and self._is_pure):
+            self._arguments = self._new_arguments()
+            given = self._arguments.variables, self._arguments.constants
+            self._inputs = self._signature.inputs(*given)
+            self._before = by_path(self._inputs)
+            if compiled := self._compiled:
+                self._call = lambda: compiled(*given)
+            else:
+                self._call = self._signature.direct_call(self._inputs)
+        call: Call = self._call
+        wait, inputs = self._adapter.wait, self._inputs
+        if self._compiled or self._is_pure:
+            return lambda: wait(call())
+        return lambda: wait((call(), self._adapter.unspent(inputs)))[0]
+
+    def after(self, result: Any) -> tuple[Any, dict[str, Any]]:
+        returned, changes = result if self._compiled else (result, {})
+        return returned, by_path(self._inputs) | changes
+
+    def precision(self) -> Precision:
+        arguments = self._new_arguments()
+        return self._adapter.precision_of(
+            self._with_changes, arguments.variables, arguments.constants
+        )
+
+    def _new_arguments(self) -> Arguments:
+        arguments = self._signature.put(self._point.cast(self._adapter.settings.dtype))
+        own = (tuple(map(self._adapter.donatable, each)) for each in vars(arguments).values())
+        return Arguments(*self._adapter.wait(tuple(own)))
+
+    def _with_changes(self, variables: Arrays, constants: Arrays) -> tuple[Any, dict[str, Any]]:
+        before = by_path(inputs := self._signature.inputs(variables, constants))
+        result = self._signature.function(**inputs)
+        changes = {path: it for path, it in by_path(inputs).items() if it is not before.get(path)}
+        return self._adapter.returnable(result), self._adapter.returnable(changes)
+
+    def _is_untouched(self) -> bool:
+        now = by_path(self._inputs)
+        if any(leaf is not self._before.get(path) for path, leaf in now.items()):
+            return False
+        if any(map(self._adapter.is_used_up, now.values())):
+            return False
+        return not self._signature.changed(self._arguments, self._point)
+
+
+@final
+class Step(Operation):
+    def _set_up(self, point: InputValues) -> None:
+        spec = StepSpec(self.signature, point, self.task.make_inputs)
+        self._runner = self.adapter.step_runner(spec) or _WithNewArguments(self.adapter, spec)
+
+    def bind(self, arguments: Arguments) -> Call:
+        return self._bind(arguments)
+
+    def _bind(self, arguments: Arguments) -> Call:
+        return StatefulCall(self._runner.prepare, self._runner.shares_state)
+
+    def precision(self, arguments: Arguments) -> Precision:
+        return self._runner.precision()
+
+    def read(self, result: Any) -> Outcome:
+        returned, state = self._runner.after(result)
+        state |= by_path({RESULT: returned})
+        arrays = {
+            path: np.array(self.adapter.get(leaf))
+            for path, leaf in state.items()
+            if (float_dtype(leaf) and not self.adapter.is_used_up(leaf))
+            or (isinstance(leaf, float) and path.startswith(RESULT))
+        }
+        loss = _loss_among(returned)
+        return Outcome(None if loss is None else self._host(loss, "value"), state=arrays)
+
+
+def _loss_among(returned: Any) -> Any:
+    """The last scalar at the top of what a step returns, as the state usually comes first."""
+    for part in [returned, *(returned[::-1] if isinstance(returned, tuple | list) else ())]:
+        loss = part.get("loss") if isinstance(part, dict) else part
+        if outputs.is_scalar(loss):
+            return loss
+    return None

@@ -1,0 +1,66 @@
+"""PyTorch's random draws: whether a function makes any, and how they are held for its check."""
+
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from gradmark.problems.inputs import trees
+
+_SAMPLERS = """
+    rand randn rand_like randn_like normal uniform exponential cauchy log_normal geometric bernoulli
+    native_dropout poisson multinomial binomial _standard_gamma _sample_dirichlet
+""".split()
+
+
+class Noticing(TorchFunctionMode):
+    """After each operation, since a function may put the generator back as it was."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.has_drawn = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        before, result = torch.get_rng_state(), func(*args, **(kwargs or {}))
+        self.has_drawn |= (kwargs or {}).get("generator") is not None
+        self.has_drawn |= not torch.equal(before, torch.get_rng_state())
+        return result
+
+
+class Holding(TorchDispatchMode):
+    """Draws in float64, in C order and on the CPU, and then converts, so that all dtypes agree."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.own_generators: dict[int, Any] = {}  # each is seeded when it is first met
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = func.__name__.partition(".")[0], dict(kwargs or {})
+        if (generator := kwargs.get("generator")) and generator._cdata not in self.own_generators:
+            self.own_generators[generator._cdata] = generator.manual_seed(0)
+        if name.removesuffix("_") not in _SAMPLERS or "out" in kwargs:
+            return func(*args, **kwargs)
+        like = next((each for each in args if isinstance(each, torch.Tensor)), None)
+        dtype = kwargs.get("dtype") or (torch.get_default_dtype() if like is None else like.dtype)
+        device = kwargs.get("device") or ("cpu" if like is None else like.device)
+        if not dtype.is_floating_point:
+            return func(*args, **kwargs)
+        if any(each.name == "dtype" for each in func._schema.arguments):
+            kwargs |= {"dtype": torch.float64, "device": torch.device("cpu")}
+        drawn = func(*map(_in_float64, args), **kwargs)
+        if name in ("rand", "rand_like"):  # rounding must not reach 1
+            drawn.clamp_(max=1 - torch.finfo(dtype).eps / 2)
+        if name.endswith("_"):
+            return args[0].copy_(drawn)
+        return trees.map_leaves(
+            lambda it: it.to(device, dtype if it.is_floating_point() else it.dtype), drawn
+        )
+
+
+def _in_float64(value: Any) -> Any:
+    if isinstance(value, torch.Tensor) and value.is_floating_point():
+        return value.to("cpu", torch.float64).contiguous()
+    return value

@@ -1,0 +1,228 @@
+"""The reference of a training step: the state that the problem's own step reaches in float64."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from statistics import median
+
+import numpy as np
+
+from gradmark.backends.adapter import Adapter
+from gradmark.backends.operators import make_operation
+from gradmark.backends.operators.draws import noticing_draws, restarting
+from gradmark.backends.operators.operation import Outcome
+from gradmark.backends.operators.step import RESULT, by_path, loss_inside, prepared
+from gradmark.checking import reasons, suspects
+from gradmark.checking.comparison import Tolerances
+from gradmark.checking.directions import norm
+from gradmark.checking.reference import Reference
+from gradmark.checking.reference_function import ReferenceFunction
+from gradmark.checking.verdicts import Fault, Verdict
+from gradmark.errors import CellError
+from gradmark.problems.definition import Implementation, Inputs
+from gradmark.problems.dtypes import least_precise
+from gradmark.problems.inputs.values import InputValues, NumpyArray, is_float
+from gradmark.problems.operators import OPERATORS
+
+State = Mapping[str, NumpyArray]  # by path
+UPDATE_TOLERANCE = {"float64": 1e-6, "float32": 0.01}
+# What storing an array may change it by, relative to its size.
+ROUNDING = {"float64": 1e-15, "float32": 5e-7, "float16": 5e-4, "bfloat16": 4e-3}
+NEGLIGIBLE = 1e-8  # of the usual update; so small a one is the round-off of a gradient of zero
+SAMPLE = 64  # entries, by which an array is matched with another
+
+
+class StepReference:
+    def __init__(
+        self,
+        adapter: Adapter,
+        definition: Implementation,
+        point: InputValues,
+        make_inputs: Callable[[], Inputs] | None,
+        budget_s: float,
+    ) -> None:
+        """It takes the step, and raises whatever that raises."""
+        self._adapter, self._definition, self._point = adapter, definition, point
+        self._budget_s, self._gradients = budget_s, dict[str, Verdict]()
+        wide = replace(point.widened(), is_random=True)
+        step = make_operation(
+            adapter, restarting(adapter, definition), wide, "step", {}, make_inputs
+        )
+        call = step.bind(step.signature.put(wide))
+
+        def take() -> tuple[State, bool]:
+            with adapter.widening(), adapter.holding_draws():
+                ready = prepared(call)
+                adapter.restart_draws()
+                result, has_drawn = noticing_draws(adapter, ready)
+            return step.read(result).state or {}, has_drawn
+
+        self._after, self.is_random = take()
+        inputs = {path: leaf for path, leaf in by_path(point.inputs).items() if is_float(leaf)}
+        self._before = {path: _origin(path, array, inputs) for path, array in self._after.items()}
+        self._require_sound(take()[0])
+        self._updates = {
+            path: _distance(array, self._before[path])
+            for path, array in self._after.items()
+            if self._is_state(path, inputs)
+        }
+        if not any(self._updates.values()):
+            raise CellError(
+                "error",
+                "the step changes none of its inputs, and returns no new state: update them in "
+                "place or return them. For a loss, use --op gradient",
+            )
+
+    def judge(self, outcome: Outcome, tolerances: Tolerances, step: Implementation) -> Verdict:
+        is_ours = step.kind == "variant" and step.using == self._definition.using
+        gradient = self._verdict_on_gradient(step if is_ours else self._definition)
+        if gradient.fault:
+            return gradient
+        state = self._judge_state(outcome.state or {}, tolerances)
+        return replace(state, notes=gradient.notes, doubts=[*gradient.doubts, *state.doubts])
+
+    def _is_state(self, path: str, inputs: State) -> bool:
+        """What a step returns is a metric, unless it is shaped like an input."""
+        array = self._after[path]
+        if not path.startswith(RESULT):
+            return True
+        if array.size == 1 and any(each.size > 1 for each in self._point.variables):
+            return False
+        return any(each.shape == array.shape for each in inputs.values())
+
+    def _require_sound(self, again: State) -> None:
+        for path, array in self._after.items():
+            if _has_new_non_finite(array, self._before[path]):
+                raise CellError(
+                    "error", f"after the step, {path} is NaN or infinite: keep it finite"
+                )
+            if path not in again or _distance(array, again[path]) > 1e-9 * _distance(array, 0):
+                raise CellError(
+                    "error",
+                    f"two steps from the same inputs give other values of {path}, so the step "
+                    f"keeps state elsewhere: make that state an input",
+                )
+
+    def _judge_state(self, claimed: State, tolerances: Tolerances) -> Verdict:
+        tolerance = tolerances.given or UPDATE_TOLERANCE.get(tolerances.dtype, tolerances.part)
+        stored = least_precise([self._point.dtype or "float64", *self._point.own_dtypes.values()])
+        rounding = min(ROUNDING[stored], ROUNDING[tolerances.dtype])
+        changed = {path: size for path, size in self._updates.items() if size}
+        usual = median(size / self._after[path].size ** 0.5 for path, size in changed.items())
+        whole, misses = math.hypot(*changed.values()), []
+        # A variant may update in place what the definition returns anew.
+        replaced = {id(self._before[path]) for path in changed}
+        for path, got in claimed.items():
+            like = self._after.get(path)
+            if like is not None and like.shape == got.shape and _has_new_non_finite(got, like):
+                return Verdict(Fault(f"after the step, {path} is NaN or infinite"))
+        for path, update in self._updates.items():
+            true = self._after[path]
+            if 0 < update < NEGLIGIBLE * usual * true.size**0.5:
+                continue
+            if not update and id(self._before[path]) in replaced:
+                continue
+            if (found := _counterpart(path, true, claimed)) is None:
+                if update and not _is_optimisers(path):
+                    return Verdict(
+                        Fault(f"it leaves no array like {path} of the problem's own step")
+                    )
+                continue
+            if _has_new_non_finite(found, true):
+                return Verdict(Fault("after the step, its state is NaN or infinite"))
+            misses.append(miss := _distance(found, true))
+            if miss > tolerance * update + rounding * _distance(true, 0):
+                fault = self._fault(path, found, miss, miss / whole)
+                return Verdict(fault, error=miss / (update or miss))
+        lost = rounding * math.hypot(*(_distance(self._after[path], 0) for path in changed))
+        doubt = f"the update is so small that {stored} rounds much of it away"
+        return Verdict(error=math.hypot(*misses) / whole, doubts=[doubt] * bool(lost > whole / 2))
+
+    def _fault(self, path: str, got: NumpyArray, miss: float, error: float) -> Fault:
+        true, before, size = self._after[path], self._before[path], self._updates[path]
+        against = "against the problem's own step"
+        if not size:
+            return Fault(
+                f"it changes {path}, which the problem's own step does not", "state", error
+            )
+        ours, theirs = (np.nan_to_num(each - before).ravel() for each in (got, true))
+        ratio = float(np.vdot(theirs, ours).real) / size**2
+        if abs(ratio - 1) > 0.05 and true.size > 1 and norm(ours - ratio * theirs) < miss / 10:
+            return Fault(
+                f"the update of {path} is {ratio:.3g} times as large, {against}", has_cause=True
+            )
+        text = f"the update of {path} is off by {miss / size:.2g} of its size, {against}"
+        return Fault(text, "state", error)
+
+    def _verdict_on_gradient(self, step: Implementation) -> Verdict:
+        """Steps that agree may share a wrong rule, so the loss inside is checked like any other."""
+        if step.name not in self._gradients:
+            self._gradients[step.name] = self._judge_gradient(loss_inside(self._adapter, step))
+        return self._gradients[step.name]
+
+    def _judge_gradient(self, loss: Implementation) -> Verdict:
+        adapter, point, outcome = self._adapter, self._point, None
+        try:
+            function = ReferenceFunction(adapter, loss, point)
+            reference = Reference(
+                function, OPERATORS["gradient"], point, lambda: None, self._budget_s
+            )
+            outcome = function.derivative(point.widened(), "gradient")
+        except MemoryError:
+            raise
+        except Exception:  # noqa: BLE001 - it takes its gradient in some other way, or has none
+            pass
+        if outcome is None:
+            return Verdict(doubts=["its gradient was not found, so only its new state is compared"])
+        verdict = reference.judge(outcome, 0, Tolerances("float32"))
+        if not verdict.fault:
+            flat = "its loss does not depend on wrt, so its gradient is not checked"
+            doubts = reasons.doubts_of([verdict]) + [flat] * bool(verdict.flat)
+            return Verdict(notes=verdict.notes, doubts=doubts)
+        wide = point.widened()
+        signature = make_operation(adapter, loss, wide, "value").signature
+        rules = "".join(suspects.of_variant(adapter, signature, wide).rules[: reasons.MAX_NAMED])
+        remedy = f". Fix the hand-written derivative{rules}, which it uses" if rules else ""
+        fault = Fault(f"inside the step, {verdict.fault.text}{remedy}", has_cause=True)
+        return Verdict(fault, error=verdict.error)
+
+
+def _is_optimisers(path: str) -> bool:
+    """Another optimiser may keep other state, and yet take the same step."""
+    return path.startswith("the ") and not path.startswith(RESULT)
+
+
+def _origin(path: str, array: NumpyArray, inputs: State) -> NumpyArray:
+    """The input that it is the new value of, or zeros if it is nearer to those."""
+    if path in inputs and inputs[path].shape == array.shape:
+        return inputs[path]
+    zeros = np.broadcast_to(np.zeros((), array.dtype), array.shape)
+    found = _nearest(array, {**inputs, "": zeros})
+    return zeros if found is None else found
+
+
+def _counterpart(path: str, true: NumpyArray, claimed: State) -> NumpyArray | None:
+    """A variant may return what the definition updates in place, or nest it otherwise."""
+    own = claimed.get(path)
+    returned = {key: it for key, it in claimed.items() if own is None or key.startswith(RESULT)}
+    other = None if _is_optimisers(path) else _nearest(true, returned)
+    found = [each for each in (own, other) if each is not None and each.shape == true.shape]
+    return min(found, key=lambda each: _distance(each, true), default=None)
+
+
+def _nearest(array: NumpyArray, among: State) -> NumpyArray | None:
+    stride = 1 + array.size // SAMPLE
+    alike = [each for each in among.values() if each.shape == array.shape]
+    return min(
+        alike, key=lambda it: _distance(it.flat[::stride], array.flat[::stride]), default=None
+    )
+
+
+def _distance(one: NumpyArray, other: NumpyArray | int) -> float:
+    """Over the entries that are finite in both, as a mask may hold infinities."""
+    with np.errstate(invalid="ignore"):
+        return norm(np.nan_to_num(one - other, nan=0.0, posinf=0.0, neginf=0.0))
+
+
+def _has_new_non_finite(array: NumpyArray, before: NumpyArray) -> bool:
+    return bool((~np.isfinite(array) & np.isfinite(before)).any())

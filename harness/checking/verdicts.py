@@ -1,0 +1,121 @@
+"""What the two workers of a check report. The driver imports this, so it needs no NumPy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from gradmark.problems.dtypes import HALF
+from gradmark.results.record.cell import CheckLevel
+
+DERIVATIVE_TOLERANCE = {"float64": 1e-7, "float32": 1e-4, "float16": 0.01, "bfloat16": 0.04}
+SMALL_ERROR = 0.01  # up to this, a float32 cell's error may be round-off
+# And up to this in 16 bits, or after an optimiser that divides a gradient by its own size.
+COARSE_ERROR = 0.35
+
+
+@dataclass(frozen=True)
+class Fault:
+    text: str
+    kind: Literal["value", "derivative", "not finite", "state", "other"] = "other"
+    error: float = 1.0  # relative to the whole value or derivative
+    solver_error: float | None = None  # if it is small enough to come from an iterative solver
+    has_cause: bool = False  # such as a factor or a sign, which round-off does not bring about
+
+    @property
+    def is_small(self) -> bool:
+        return self.error < SMALL_ERROR
+
+    def may_be_round_off(self, dtype: str) -> bool:
+        if dtype in HALF or (self.kind == "state" and dtype != "float64"):
+            return self.error < COARSE_ERROR and not self.has_cause
+        return self.is_small and dtype != "float64"
+
+
+@dataclass(frozen=True)
+class CallSummary:
+    """What a cell's worker can say of one result without a reference."""
+
+    point: int  # 0 for the timed inputs
+    digest: str = ""
+    fault: Fault | None = None
+    value: float | None = None
+    derivative_norm: float | None = None
+    is_whole: bool = True  # an estimate computes only some entries
+    notes: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)  # notes that keep its check from being full
+    file: str = ""  # where the result is, unless an equal one has been judged
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What the reference says of one result."""
+
+    fault: Fault | None = None
+    kink_fault: Fault | None = None  # it counts only against a derivative that is hand-written
+    error: float | None = None
+    arrays: int = 0
+    flat: bool = False
+    # The names of the arrays that finite differences did not confirm
+    by_ad: list[str] = field(default_factory=list)
+    kinked: list[str] = field(default_factory=list)
+    unjudged: list[str] = field(default_factory=list)
+    fingerprint: list[float] = field(default_factory=list)  # a few of the slopes that it claims
+    value_moved: bool = False  # the true value is not the one at the timed inputs
+    notes: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)  # any others that keep a check from being full
+
+    @property
+    def doubtful(self) -> set[str]:
+        return {*self.by_ad, *self.kinked, *self.unjudged}
+
+
+@dataclass(frozen=True)
+class Suspects:
+    rules: list[str] = field(default_factory=list)  # where each hand-written derivative is
+    fragile: list[tuple[str, str, str]] = field(default_factory=list)  # operation, line, and when
+    nan_source: str = ""
+
+
+@dataclass
+class CheckResult:
+    """It fills up as the check goes on, so that a cell that fails keeps what was found."""
+
+    level: CheckLevel = "none"
+    value: float | None = None
+    derivative_norm: float | None = None
+    rel_error: float | None = None
+    fingerprint: list[float] = field(default_factory=list)
+    is_kinked: bool = False
+    has_round_off: bool = False
+    doubts: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+class NoReferenceError(Exception):
+    """The reference failed, or ran out of time. The message gives the cause."""
+
+
+class Checked(Protocol):
+    """A cell and its reference. Whatever needs the reference may raise NoReferenceError."""
+
+    is_rule: bool
+    is_native: bool
+    dtype: str  # the least precise that it computes in
+    tolerance: float | None  # if the user set one
+    place: str  # of its function
+
+    def first_calls(self) -> Sequence[CallSummary]:
+        """At the timed inputs, starting with the very first."""
+
+    def call(self, point: int) -> CallSummary | None:
+        """None if there is no such point."""
+
+    def judge(self, call: CallSummary) -> Verdict: ...
+
+    def remembers(self) -> bool:
+        """Whether it is much quicker at inputs that it has just seen."""
+
+    def suspects(self, not_finite: bool) -> Suspects | None:
+        """None if the search failed or took too long, which never costs the finding."""
+
+    def is_right_in_float64(self) -> bool: ...

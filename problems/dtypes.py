@@ -1,0 +1,16 @@
+"""The dtypes that a cell can have. The driver imports this, so it needs no NumPy."""
+
+from collections.abc import Iterable
+
+FULL = ("float64", "float32")
+HALF = ("float16", "bfloat16")
+DTYPES = (*FULL, *HALF)  # the most precise first
+
+
+def least_precise(dtypes: Iterable[str]) -> str:
+    return max(dtypes, key=DTYPES.index)
+
+
+def host_dtype(dtype: str) -> str:
+    """NumPy has no bfloat16, so 16-bit numbers are held in float32 until they reach a backend."""
+    return "float32" if dtype in HALF else dtype

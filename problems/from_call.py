@@ -1,0 +1,200 @@
+"""A problem made of a function and the arguments that it is called with, for `gradmark.measure`."""
+
+import contextlib
+import inspect
+import sys
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gradmark.problems import frameworks, models
+from gradmark.problems.definition import Function, Implementation, Inputs, Problem
+from gradmark.problems.errors import ProblemError
+from gradmark.problems.inputs import trees
+from gradmark.problems.inputs.to_numpy import float_dtype, without_networks
+from gradmark.problems.models import SELF
+
+Wrt = int | str | Sequence[int | str]
+
+
+@dataclass(frozen=True)
+class GivenCall:
+    problem: Problem
+    framework: str
+    dtype: str
+    device: str
+
+
+def problem_of(
+    f: Any,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    wrt: Wrt | None,
+    has_aux: bool | None,
+    keep_dtypes: bool,
+) -> GivenCall:
+    """Without `wrt`, it is the model's parameters if `f` is a model, or else the first argument."""
+    functions = {name: _uncompiled(each) for name, each in _alternatives(f).items()}
+    for name, function in functions.items():
+        _require_callable_with(name, function, args, kwargs)
+    positions = _position_names(next(iter(functions.values())), len(args), kwargs)
+    inputs: Inputs = dict(zip(positions, map(_uncompiled, args), strict=True)) | dict(kwargs)
+    model, calls = models.shared_model(functions)
+    if model is not None:
+        inputs[SELF] = model
+    names = _wrt_names(wrt, positions, inputs)
+    framework = frameworks.of_values(inputs) or next(
+        filter(None, map(frameworks.of_function, functions.values())), "autograd"
+    )
+    implementations = [
+        Implementation(
+            name,
+            _by_name(calls[name], functions[name], positions, [*kwargs], [*inputs]),
+            "variant",
+            framework,
+            has_aux=has_aux,
+        )
+        for name in functions
+    ]
+    plain = without_networks(inputs)
+    dtype, own_dtypes = _dtypes(plain, names, framework)
+    problem = Problem(
+        " vs ".join(functions),
+        lambda rng: inputs,
+        names,
+        {},
+        (),
+        implementations,
+        own_dtypes=own_dtypes if keep_dtypes else {},
+    )
+    return GivenCall(problem, framework, dtype, _device(plain))
+
+
+def _alternatives(f: Any) -> dict[str, Function]:
+    if isinstance(f, Problem):
+        raise ProblemError(f"{f.name} has its inputs already: use gradmark.run({f.name})")
+    if not isinstance(f, Mapping):
+        if callable(f):
+            return {_name_of(f): f}
+        raise ProblemError(
+            f"f is a {type(f).__name__}, and must be a function: write gradmark.measure(loss, "
+            f"params, x), and not gradmark.measure(loss(params, x))"
+        )
+    if not f or not all(isinstance(name, str) and name and callable(f[name]) for name in f):
+        raise ProblemError(
+            'alternatives are functions by name, as in gradmark.measure({"old": f, "new": g}, x)'
+        )
+    return dict(f)
+
+
+def _name_of(function: Any) -> str:
+    function = _uncompiled(function)
+    while isinstance(function, partial):
+        function = function.func
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def _uncompiled(value: Any) -> Any:
+    """What `torch.compile` made cannot be sent to a worker, and a backend compiles it anew."""
+    if not callable(value):
+        return value
+    return getattr(value, "_orig_mod", getattr(value, "_torchdynamo_orig_callable", value))
+
+
+def _signature(function: Function) -> inspect.Signature | None:
+    with contextlib.suppress(TypeError, ValueError):  # one that is built in has none
+        return inspect.signature(models.called_method(function))
+    return None
+
+
+def _require_callable_with(
+    name: str, function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> None:
+    call = "gradmark.measure(f, a, b, kwargs={'name': c}) calls f(a, b, name=c)"
+    if not all(isinstance(key, str) and key.isidentifier() for key in kwargs):
+        raise ProblemError(f"kwargs must have names for its keys: {call}")
+    # A decorator may add or take arguments, so only the outermost function is asked.
+    try:
+        outermost = inspect.signature(models.called_method(function), follow_wrapped=False)
+    except ValueError:  # one that is built in has none
+        return
+    try:
+        outermost.bind(*args, **kwargs)
+    except TypeError as error:
+        raise ProblemError(f"{name} cannot take these arguments ({error}): {call}") from None
+
+
+def _position_names(function: Function, count: int, kwargs: Mapping[str, Any]) -> list[str]:
+    signature = _signature(function)
+    parameters = signature.parameters.values() if signature else ()
+    own = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    own = [name if name not in (SELF, *kwargs) else f"{name}_" for name in own]
+    return [*own, *(f"argument_{at}" for at in range(len(own), count))][:count]
+
+
+def _wrt_names(wrt: Wrt | None, positions: list[str], inputs: Inputs) -> tuple[str, ...]:
+    if not inputs:
+        raise ProblemError("give the function's arguments too: gradmark.measure(loss, params, x)")
+    if wrt is None:
+        wrt = SELF if SELF in inputs else next(iter(inputs))
+    names: list[str] = []
+    given: Sequence[Any] = wrt if isinstance(wrt, tuple | list) else [wrt]
+    for each in given:
+        is_position = type(each) is int and -len(positions) <= each < len(positions)
+        if not (is_position or (isinstance(each, str) and each in inputs)):
+            raise ProblemError(
+                f"wrt={each!r} is no argument: give a position below {len(positions)}, or one of "
+                f"{', '.join(inputs)}"
+            )
+        names.append(positions[each] if is_position else each)
+    if not names:
+        raise ProblemError("wrt is empty: give a position or a name, such as wrt=0")
+    return tuple(dict.fromkeys(names))
+
+
+def _by_name(
+    call: Function, written: Function, positions: list[str], keywords: list[str], names: list[str]
+) -> Function:
+    """A function of the inputs by name, which shows the user's own name, source and line."""
+    leading = [SELF] * (SELF in names) + positions
+
+    def function(**inputs: Any) -> Any:
+        return call(
+            *[inputs[name] for name in leading], **{name: inputs[name] for name in keywords}
+        )
+
+    while isinstance(written, partial):
+        written = written.func
+    method = models.called_method(written)
+    source = inspect.unwrap(getattr(method, "__func__", method))
+    parameters = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in names]
+    vars(function)["__signature__"] = inspect.Signature(parameters)
+    function.__doc__ = None
+    if inspect.isfunction(source):
+        vars(function)["__wrapped__"], function.__doc__ = source, source.__doc__
+    return function
+
+
+def _dtypes(inputs: Inputs, wrt: Sequence[str], framework: str) -> tuple[str, dict[str, str]]:
+    """The cell's dtype, which most of the variables have; and the floats that have another."""
+    jax = sys.modules.get("jax") if framework == "jax" else None
+    widest = "float32" if jax and not jax.config.jax_enable_x64 else "float64"
+    dtypes, counts = {}, Counter[str]()
+    for name, tree in inputs.items():
+        for path, leaf in trees.with_paths(name, tree):
+            if (dtype := float_dtype(leaf)) and not isinstance(leaf, np.generic):
+                dtypes[path] = widest if dtype == "float64" else dtype
+                counts[dtypes[path]] += int(np.prod(leaf.shape)) * (name in wrt)
+    usual = max(counts, key=counts.__getitem__, default=widest)
+    if jax and "float64" in counts:  # JAX holds float64 only in a cell of that dtype
+        usual = "float64"
+    return usual, {path: dtype for path, dtype in dtypes.items() if dtype != usual}
+
+
+def _device(inputs: Inputs) -> str:
+    devices = {str(getattr(leaf, "device", "")) for leaf in trees.leaves(inputs)}
+    return "cuda" if any(each.startswith("cuda") for each in devices) else "cpu"
