@@ -4,8 +4,8 @@ import copy
 import importlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
@@ -14,7 +14,7 @@ import numpy as np
 
 from gradmark.backends import first_loss, tracing
 from gradmark.backends.settings import Settings
-from gradmark.backends.xp import transforms
+from gradmark.backends.xp import stop_gradient, transforms
 from gradmark.problems.definition import Function
 from gradmark.problems.errors import ProblemError
 from gradmark.problems.generators import seed_globals
@@ -38,6 +38,8 @@ Stopper = Callable[..., Any]
 
 class UnsupportedError(Exception):
     """The backend cannot do this. The message says what, and what to do instead."""
+
+    frames: Sequence[tuple[str, int]] = ()  # where, innermost first, if its traceback cannot tell
 
 
 class NoDeviceError(Exception):
@@ -76,6 +78,11 @@ class Adapter(ABC):
     @abstractmethod
     def set_up(self) -> Namespace:
         """Configure the framework from `self.settings`, and return its `xp`."""
+
+    @property
+    def job_xp(self) -> Namespace:
+        """For a workload's own code, which computes between its calls."""
+        return self.xp
 
     def put(self, array: NumpyArray) -> Array:
         return array
@@ -209,7 +216,7 @@ class Adapter(ABC):
 
     def stopping(self, stopper: Stopper | None, variables: Arrays) -> AbstractContextManager[None]:
         """For the reference: within it, whatever stops a gradient goes through `stopper`."""
-        return _replacing(self.xp, stopper)
+        return stop_gradient.stopping(self.xp, stopper)
 
     def widening(self) -> AbstractContextManager[Any]:
         """For the reference: within it, a function that asks for a narrower float gets float64."""
@@ -330,18 +337,6 @@ class Adapter(ABC):
     def binder(self, f: Function) -> Binder:
         staged = self.staged(f)
         return lambda *arguments: partial(staged, *arguments)
-
-
-@contextmanager
-def _replacing(xp: Namespace, stopper: Stopper | None) -> Iterator[None]:
-    real = vars(xp).get("stop_gradient")
-    if stopper and real:
-        xp.stop_gradient = lambda x: trees.map_leaves(stopper, real(x))
-    try:
-        yield
-    finally:
-        if real:
-            xp.stop_gradient = real
 
 
 def load_adapter(settings: Settings) -> Adapter:

@@ -42,6 +42,12 @@ class Backend:
     lasting_folders: Mapping[str, str] = field(default_factory=dict)
     preload: tuple[str, ...] = ()  # beyond its family's
     has_patches: bool = False  # a cell that fails is tried again with them
+    operators: tuple[str, ...] | None = None  # if it has only some
+    reads: tuple[str, ...] | None = None  # the frameworks whose code it runs, if not its family
+
+    def runs(self, using: str | None) -> bool:
+        """Whether it can run a function with that `using=`."""
+        return using in (self.reads or [self.family.name]) if using else self.family.has_xp
 
 
 def _family(name: str, adapter: str, install: str, **traits: Any) -> Family:
@@ -67,6 +73,8 @@ TORCH = _family(
 AUTOGRAD = _family("autograd", "AutogradAdapter", "pip install autograd")
 NUMPY = _family("numpy", "NumpyAdapter", "pip install numpy")
 NUMBA = _family("numba", "NumbaAdapter", "pip install numba", has_xp=False, devices=DEVICES)
+_FUSED = "gradmark.backends.fused.adapter"
+FUSED = Family("numba", f"{_FUSED}:FusedAdapter", NUMBA.install, preload=NUMBA.preload)
 
 _BUILT_IN = (
     Backend("jax-reverse", JAX, "reverse", "jit(value_and_grad(f))", compiled=True),
@@ -88,6 +96,16 @@ _BUILT_IN = (
         preload=("torch._inductor.compile_fx",),
     ),
     Backend("autograd-reverse", AUTOGRAD, "reverse", "autograd.value_and_grad(f)"),
+    Backend(
+        "numba-fused",
+        FUSED,
+        "reverse",
+        "a kernel that gradmark generates from f",
+        compiled=True,
+        preload=(_FUSED,),
+        operators=("value", "gradient"),
+        reads=("jax",),
+    ),
     Backend("jax-forward", JAX, "forward", "jit(vmap(jvp)), in chunks", compiled=True),
     Backend(
         "torch-forward",
@@ -105,6 +123,14 @@ _BUILT_IN = (
 
 # By device, the backends that may measure the machine's limits: the first that starts does.
 ROOFLINE_BACKENDS = {"cpu": ["numpy-rule"], "cuda": ["torch-rule", "jax-eager"]}
+
+# For `bench derive`: what writes a rule; and by target, what runs it and what it is ranked against.
+GENERATOR = "numba-fused"
+DERIVE_TARGETS = {
+    "numpy": ("numba-rule", ["jax-reverse", "torch-reverse", "torch-compile", "autograd-reverse"]),
+    "torch": ("torch-reverse", ["torch-reverse", "torch-compile"]),
+    "jax": ("jax-reverse", ["jax-reverse"]),
+}
 
 ENTRY_POINTS = "gradmark.backends"
 

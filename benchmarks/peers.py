@@ -66,7 +66,7 @@ def embeddings() -> Iterator[list[str]]:
     made = np.asarray(package.TRIMAP(verbose=False).fit_transform(points.copy()))
     figures = scores.global_score(made, points), scores.neighbour_accuracy(made, labels)
     yield ["the `trimap` package", *(f"{each:.3f}" for each in figures)]
-    backends = "numpy" if TINY else "numba,jax-reverse"
+    backends = "numpy" if TINY else "numba-rule,jax-reverse"
     job = f"check --problem trimap --param n={DIGITS} --op workload --backend {backends}"
     for cell in bench_json(*job.split())["cells"]:
         figures = cell["outputs"]["global_score"], cell["outputs"]["accuracy"]

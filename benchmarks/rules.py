@@ -11,7 +11,7 @@ from support import ARGUMENTS, TINY, bench_json, print_table
 from gradmark.reports.text.units import bytes_text, seconds_text, share_text
 from gradmark.results.record.cell import Cell
 
-BACKENDS = "numba,jax-reverse,torch-reverse,torch-compile"
+BACKENDS = "numba-rule,jax-reverse,torch-reverse,torch-compile"
 # Forward mode and the eager interpreters never lead, nor do ode's unrolled loop and gemm's `loops`.
 JOBS = {
     "cpu": [
@@ -34,7 +34,7 @@ JOBS = {
 # gemm shows what the machine's second core can give at all.
 THREADED_JOBS = ["trimap --size large", "gemm --param m=1000,k=1000,n=1000 --variant blas"]
 if TINY:
-    BACKENDS, JOBS = "numba,autograd-reverse", {"cpu": ["embedding --size tiny"]}
+    BACKENDS, JOBS = "numba-rule,autograd-reverse", {"cpu": ["embedding --size tiny"]}
     THREADED_JOBS = ["gemm --size tiny --variant blas"]
 
 
@@ -63,7 +63,7 @@ def row(job: str, device: str) -> list[Any]:
 
 
 def two_threads(job: str) -> list[str]:
-    one, two = cells_of(job, "--backend", "numba", "--threads", "1,2")
+    one, two = cells_of(job, "--backend", "numba-rule", "--threads", "1,2")
     times = one.time_s, two.time_s
     return [f"`{job}`", *map(seconds_text, times), f"{times[0] / times[1]:.2f}×"]
 

@@ -1,6 +1,6 @@
 """A run from end to end: problems → plan → races → record."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -23,7 +23,7 @@ from gradmark.processes.pool import WorkerPool
 from gradmark.recording import Kind, Recorder, header
 from gradmark.reports.text.progress import Observer
 from gradmark.results.record import store
-from gradmark.results.record.cell import Cell
+from gradmark.results.record.cell import Cell, Identity
 from gradmark.results.record.run import Run
 
 ADJUSTABLE_ON_RESUME = ("timeout", "max_memory")
@@ -36,10 +36,11 @@ class RunRequest:
     objects: Sequence[Problem] = ()  # the selection's problems that live in this process
     scheduler: Any = None  # a Dask client, or a scheduler's address
     setup: Setup = field(default_factory=Setup)
+    is_wanted: Callable[[Identity], bool] = lambda identity: True  # of the selection's cells
 
 
 @dataclass(frozen=True)
-class _OpenRun:
+class OpenRun:
     selection: Selection
     config: MeasureConfig
     pool: WorkerPool
@@ -84,8 +85,9 @@ class _OpenRun:
 
 
 def start(request: RunRequest, command: Sequence[str], out: Path | None, observer: Observer) -> Run:
-    with _opened(request, Path.cwd()) as run:
-        problems, races = run.plan()
+    with opened(request, Path.cwd()) as run:
+        problems, planned = run.plan()
+        races = [[cell for cell in race if request.is_wanted(cell.identity)] for race in planned]
         first_line = header(command, request.kind, request.selection, problems)
         first_line["planned_cells"] = sum(map(len, races))
         with closing(store.Writer.create(out or store.new_path(), first_line)) as writer:
@@ -97,7 +99,7 @@ def resume(request: RunRequest, stored: Run, observer: Observer) -> Run:
     for warning in stored.warnings:
         observer.warn(warning)
     folder = Path(stored.header["folder"])
-    with _opened(request, folder if folder.is_dir() else Path.cwd()) as run:
+    with opened(request, folder if folder.is_dir() else Path.cwd()) as run:
         run.pool.sources.expect(stored.sources, run.environment.folder)
         run.pool.sources.require_unchanged()
         problems, races = run.plan()
@@ -139,19 +141,19 @@ def selection_to_resume(stored: Run, given: Mapping[str, Any], kind: Kind) -> Se
 
 
 def planned_cells(request: RunRequest) -> list[PlannedCell]:
-    with _opened(replace(request, kind="check"), Path.cwd()) as run:
+    with opened(replace(request, kind="check"), Path.cwd()) as run:
         return [cell for race in run.plan()[1] for cell in race]
 
 
 def measure_alone(request: RunRequest, cell: PlannedCell) -> Cell:
     """A race of one, which is stored nowhere."""
-    with _opened(request, Path.cwd()) as run:
+    with opened(request, Path.cwd()) as run:
         config = replace(run.config, function_alone=False, roofline=False)
         return measure([(run.environment, cell)], run.pool, config)[0]
 
 
 @contextmanager
-def _opened(request: RunRequest, folder: Path) -> Iterator[_OpenRun]:
+def opened(request: RunRequest, folder: Path) -> Iterator[OpenRun]:
     selection, kind = request.selection, request.kind
     planning.check_names(selection)
     config = replace(request.setup.config, timed=kind == "run", profiled=kind == "profile")
@@ -161,4 +163,4 @@ def _opened(request: RunRequest, folder: Path) -> Iterator[_OpenRun]:
         for problem in request.objects:
             pickling.pack(problem, pool.scratch)
         environment = WorkerEnvironment(folder=folder, env=selection.env)
-        yield _OpenRun(selection, config, pool, environment, client)
+        yield OpenRun(selection, config, pool, environment, client)

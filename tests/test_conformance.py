@@ -24,7 +24,11 @@ SLOW = {"torch-compile", "jax-eager", "jax-forward", "jax-reverse"}
 
 
 def runs():
-    for name in (name for name, backend in BACKENDS.items() if backend.family.has_xp):
+    for name in (
+        name
+        for name, backend in BACKENDS.items()
+        if backend.family.has_xp and not backend.operators
+    ):
         for dtype in ("float64", "float32"):
             yield pytest.param(name, dtype, marks=[pytest.mark.slow] * (name in SLOW))
 

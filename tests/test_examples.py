@@ -84,7 +84,7 @@ def test_bad_arguments_raise_with_the_remedy():
 
 @pytest.fixture(scope="module")
 def with_plug_in(tmp_path_factory):
-    """Installed apart, so that `--backend all` stays twelve in the other tests."""
+    """Installed apart, so that `--backend all` stays the same in the other tests."""
     if sys.platform != "linux":
         pytest.skip("the dev extra has MLX on Linux alone")
     folder = tmp_path_factory.mktemp("plug-in")

@@ -222,7 +222,9 @@ def test_one_more_compilation_fails_and_other_values_are_named(project):
             return x @ x + MORE, [each() for each in helpers][0] * x
         """,
     )
-    found = project.json("gate --problem p.py --backend numba --env MORE=1 --base-env MORE=", 1)
+    found = project.json(
+        "gate --problem p.py --backend numba-rule --env MORE=1 --base-env MORE=", 1
+    )
     [cell] = found["cells"]
     assert cell["compile"]["verdict"] == "regressed"
     assert "2 compilations, and made 1" in cell["reason"]

@@ -40,7 +40,9 @@ def test_trimaps_rule_takes_any_number_of_triplets_in_any_order(dim, dtype):
 
 @pytest.mark.skipif(len(usable_cores()) < 2, reason="two threads need two cores")
 def test_trimaps_rule_is_right_on_two_threads_and_holds_nothing_as_long_as_the_triplets(project):
-    [cell] = project.cells("run --problem trimap --param outliers=40 --backend numba --threads 2")
+    [cell] = project.cells(
+        "run --problem trimap --param outliers=40 --backend numba-rule --threads 2"
+    )
     assert cell["rel_error"] < 1e-9
     assert cell["peak_bytes"] < 100_000  # there are 144,900 triplets
 
@@ -79,12 +81,12 @@ def test_the_cuda_kernels_give_the_books_answers_on_the_simulator():
 
 def test_nothing_that_runs_on_the_cpu_is_labelled_cuda(project):
     command = "check --problem embedding --size tiny --device cuda --env CUDA_VISIBLE_DEVICES=-1"
-    backends = "jax-reverse,torch-reverse,numba,autograd-reverse"
+    backends = "jax-reverse,torch-reverse,numba-rule,autograd-reverse"
     cells = project.by("family", f"{command} --backend {backends}", status=1)
     assert cells.pop("autograd")["status"] == "unsupported"
     for cell in cells.values():
         assert (cell["status"], "finds no GPU" in cell["reason"]) == ("unavailable", True)
-    [cell] = project.cells(f"{command} --backend numba --env NUMBA_ENABLE_CUDASIM=1", status=1)
+    [cell] = project.cells(f"{command} --backend numba-rule --env NUMBA_ENABLE_CUDASIM=1", status=1)
     assert (cell["status"], "simulator" in cell["reason"]) == ("unavailable", True)
 
 

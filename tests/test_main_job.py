@@ -7,12 +7,12 @@ from gradmark.results.record.notes import SAMPLED
 
 BACKENDS = """
     jax-reverse jax-eager torch-reverse torch-compile autograd-reverse
-    jax-forward torch-forward autograd-forward numba-rule numpy-rule jax-rule torch-rule
+    jax-forward torch-forward autograd-forward numba-rule numpy-rule jax-rule torch-rule numba-fused
 """.split()
-COMPILERS = {"jax-reverse", "jax-forward", "jax-rule", "torch-compile", "numba-rule"}
+COMPILERS = {"jax-reverse", "jax-forward", "jax-rule", "torch-compile", "numba-rule", "numba-fused"}
 
 
-def test_trimap_on_all_twelve_backends(installed):
+def test_trimap_on_all_thirteen_backends(installed):
     shown = installed.bench("run --problem trimap --backend all --out run.jsonl").stdout
     assert [line["kind"] for line in installed.lines("run.jsonl")[:2]] == ["run", "environment"]
     cells = {cell["backend"]: cell for cell in installed.lines("run.jsonl", "cell")}
@@ -36,7 +36,7 @@ def test_trimap_on_all_twelve_backends(installed):
 
 @pytest.mark.parametrize("problem", ["trimap", "gemm", "contraction", "embedding"])
 def test_no_built_in_cell_is_wrong_in_float32(project, problem):
-    backends = "jax-reverse,torch-reverse,autograd,numba,numpy"
+    backends = "jax-reverse,torch-reverse,autograd,numba-rule,numpy"
     cells = project.cells(f"check --problem {problem} --backend {backends} --dtype float32")
     lacking = [(c["variant"], c["mode"]) for c in cells if c["status"] not in ("ok", "estimated")]
     assert lacking == [("custom_vjp", "forward")] * (problem in ("gemm", "contraction"))
@@ -53,7 +53,7 @@ def test_the_value_operator_runs_on_rule_backends_too(project):
         "backend", "check --problem gemm --op value --backend rule --variant gemm,blas_value"
     )
     assert {name: cell["status"] for name, cell in cells.items()} == dict.fromkeys(
-        BACKENDS[8:], "ok"
+        BACKENDS[8:12], "ok"
     )
     assert {cell["derivative_norm"] for cell in cells.values()} == {None}
 
@@ -90,7 +90,7 @@ def test_a_users_file_with_every_kind_of_rule(project):
             return np.sum(x**3), 3 * x**2
         """,
     )
-    backends = "jax-reverse,jax-rule,torch-reverse,torch-forward,autograd,numpy,numba"
+    backends = "jax-reverse,jax-rule,torch-reverse,torch-forward,autograd,numpy,numba-rule"
     cells = project.by("backend", f"check --problem random.py:net --backend {backends}")
     assert "add @net.rule" in cells.pop("numba-rule")["reason"]
     assert {cell["status"] for cell in cells.values()} == {"ok"}
@@ -98,7 +98,7 @@ def test_a_users_file_with_every_kind_of_rule(project):
     assert norms == pytest.approx([norms[0]] * 7)
 
     for _ in range(2):  # its cache must be cold the second time too
-        [cell] = project.cells("run --problem random.py:cubes --backend numba")
+        [cell] = project.cells("run --problem random.py:cubes --backend numba-rule")
         assert (cell["status"], cell["compiles"]) == ("ok", 1)
     assert not (project.folder / "__pycache__").exists()
 

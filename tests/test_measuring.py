@@ -139,7 +139,7 @@ def test_compiling_at_every_call_is_a_fault(project):
             return x @ x, numba.njit(lambda: 2.0)() * x
         """,
     )
-    [cell] = project.cells("run --problem p.py --backend numba", 1)
+    [cell] = project.cells("run --problem p.py --backend numba-rule", 1)
     assert (cell["status"], cell["time_s"]) == ("error", None)
     assert "compiled again" in cell["reason"]
 

@@ -97,7 +97,7 @@ def errors_on(backend):
     [
         pytest.param(name, marks=[pytest.mark.slow] * (name in ("torch-compile", "jax-eager")))
         for name, backend in BACKENDS.items()
-        if backend.mode != "rule"
+        if backend.mode != "rule" and not backend.operators
     ],
 )
 def test_every_operator_gives_its_closed_form_in_every_order_and_chunk(backend):
@@ -211,7 +211,7 @@ def test_an_estimated_matrix_is_checked_on_the_lines_that_it_computed(op, backen
 
 def test_the_orders_are_ranked_side_by_side_with_one_tangent(project):
     shown = project.bench(
-        "run --problem gmm --size tiny --op hvp --backend autograd,numba --out run.jsonl"
+        "run --problem gmm --size tiny --op hvp --backend autograd,numba-rule --out run.jsonl"
     ).stdout
     *cells, rule = sorted(project.lines("run.jsonl", "cell"), key=lambda cell: cell["backend"])
     assert sorted(cell["options"]["order"] for cell in cells) == sorted(ORDERS)

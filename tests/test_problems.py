@@ -107,7 +107,7 @@ def adbench_case(backend):
     [
         pytest.param(name, marks=[pytest.mark.slow] * (name in ("torch-compile", "jax-eager")))
         for name in BACKENDS
-        if name not in ("jax-rule", "torch-rule")
+        if name not in ("jax-rule", "torch-rule", "numba-fused")
     ],
 )
 def test_gmm_gives_the_case_that_adbench_publishes(backend):

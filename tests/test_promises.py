@@ -41,6 +41,7 @@ SELECTING += " max-memory out json tolerance no-check quick"
 FLAGS = {
     **dict.fromkeys(["run", "check", "profile"], f"{SELECTING} resume scheduler"),
     "gate": f"{SELECTING} base base-python base-env threshold budget strict markdown junit",
+    "derive": "problem out for dtype param",
     "compare": "threshold strict markdown junit json",
     "report": "out plots open",
     "export": "format out",
@@ -48,7 +49,7 @@ FLAGS = {
 }
 BACKENDS = """
     jax-reverse jax-eager torch-reverse torch-compile autograd-reverse jax-forward torch-forward
-    autograd-forward numba-rule numpy-rule jax-rule torch-rule
+    autograd-forward numba-rule numpy-rule jax-rule torch-rule numba-fused
 """
 PARAMETERS = {
     "trimap": "data label n dim inliers outliers random iterations",

@@ -17,7 +17,7 @@ def sound(xp, x):
 def halved(xp, x):
     return x @ x, x
 
-@pytest.mark.gradmark(squares, backend=["autograd-reverse", "numpy", "numba"], params={"n": 9})
+@pytest.mark.gradmark(squares, backend=["autograd-reverse", "numpy", "numba-rule"], params={"n": 9})
 def test_squares(gradmark_benchmark):
     assert gradmark_benchmark().identity.params == {"n": 9}
 """

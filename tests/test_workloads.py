@@ -171,7 +171,7 @@ def test_a_lead_says_when_it_began_and_when_it_would_end():
 @pytest.mark.slow
 def test_trimap_embeds_the_digits_and_the_report_draws_them(project):
     [cell] = project.cells(
-        "run --problem trimap --param n=1797 --op workload --backend numba --out run.jsonl"
+        "run --problem trimap --param n=1797 --op workload --backend numba-rule --out run.jsonl"
     )
     # The range that the authors' package reaches.
     assert 0.88 < cell["outputs"]["global_score"] < 0.92

@@ -31,4 +31,11 @@ def main(backends: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or [name for name, backend in BACKENDS.items() if backend.family.has_xp])
+    main(
+        sys.argv[1:]
+        or [
+            name
+            for name, backend in BACKENDS.items()
+            if backend.family.has_xp and not backend.operators
+        ]
+    )

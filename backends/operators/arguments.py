@@ -44,7 +44,8 @@ class Signature:
         )
         self._seeded = bool(seed) and not is_rule
         # Code for a network's own framework gets the network; any other gets its parameters.
-        family, is_native = adapter.settings.backend.family.name, implementation.using is not None
+        family = implementation.using or adapter.settings.backend.family.name
+        is_native = implementation.using is not None
         self._networks = {
             name: (network, network.assembler())
             for name, network in point.networks.items()
@@ -82,6 +83,11 @@ class Signature:
     def wanted(self) -> list[str]:
         """The inputs that the function takes."""
         return list(self._wanted.values())
+
+    def paths(self, inputs: Inputs) -> list[str]:
+        """Of the arrays that the function is given."""
+        paths = [path for name in self._names for path, _ in trees.with_paths(name, inputs[name])]
+        return [paths[at] for at in self._slots]
 
     def _arrays(self, inputs: Inputs) -> list[Any]:
         """The arrays that the function is given: the variables, then the others."""

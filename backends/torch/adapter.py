@@ -26,6 +26,7 @@ from gradmark.backends.adapter import (
 from gradmark.backends.operators.step import StepRunner, StepSpec
 from gradmark.backends.torch import (
     draws,
+    limits,
     precision,
     promotion,
     steps,
@@ -42,32 +43,6 @@ from gradmark.problems.dtypes import HALF, host_dtype
 from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.values import NumpyArray
 from gradmark.problems.types import Array, Namespace
-
-_LIMITS = {
-    "setup_context|implement the jvp|vmap support|vmap staticmethod": (
-        "torch.func needs setup_context, jvp and a vmap rule on an autograd.Function: "
-        "add them, or use reverse mode"
-    ),
-    "mutate a captured Tensor|Batch norm got a batched tensor": (
-        "torch.func cannot update a module's buffers: call its eval(), or use reverse mode"
-    ),
-    "saved tensor hooks|different number of tensors was saved": (
-        "torch.func cannot run a checkpoint: use reverse mode alone, or leave the checkpoint out"
-    ),
-    "use_reentrant=True": (
-        "a reentrant checkpoint allows only a plain backward pass: pass use_reentrant=False"
-    ),
-    "must implement either the backward or vjp|marked with @once_differentiable": (
-        "this autograd.Function has no derivative of that order: add one"
-    ),
-    "does not currently support double backward": (
-        "torch.compile has no double backward: use xp.grad or torch.func.grad for the inner one"
-    ),
-    "orward(-mode)? AD|derivative for .* is not implemented|functorch transform|tensor hooks": (
-        "PyTorch has no rule for this in this mode: write it another way"
-    ),
-    "step must be greater than zero": "PyTorch has no negative slice steps: use xp.flip",
-}
 
 
 @final
@@ -240,9 +215,7 @@ class TorchAdapter(Adapter):
         pull_back(value, leaves)
 
     def cannot(self, error: Exception) -> str | None:
-        return next(
-            (remedy for sign, remedy in _LIMITS.items() if re.search(sign, str(error))), None
-        )
+        return limits.remedy(error)
 
     def listen(self, hear: Listener, f: Function, *arguments: Any) -> None:
         with tracing.Listening(hear):

@@ -49,7 +49,7 @@ def while_loop(
 def vmap(xp: Namespace, f: Function, in_axes: Any = 0, out_axes: int = 0) -> Function:
     def mapped(*args: Tree) -> Tree:
         leaves, build = trees.leaves(args), trees.builder(args)
-        pairs = enumerate(zip(leaves, _axes_of_leaves(in_axes, args), strict=True))
+        pairs = enumerate(zip(leaves, axes_of_leaves(in_axes, args), strict=True))
         sliced = {at: xp.unstack(leaf, axis=axis) for at, (leaf, axis) in pairs if axis is not None}
         results = []
         for row in zip(*sliced.values(), strict=True):
@@ -60,12 +60,12 @@ def vmap(xp: Namespace, f: Function, in_axes: Any = 0, out_axes: int = 0) -> Fun
     return mapped
 
 
-def _axes_of_leaves(axes: Any, tree: Tree) -> list[int | None]:
+def axes_of_leaves(axes: Any, tree: Tree) -> list[int | None]:
     """An axis stands for all the leaves below it."""
     if isinstance(axes, dict):
-        return [axis for key in tree for axis in _axes_of_leaves(axes[key], tree[key])]
+        return [axis for key in tree for axis in axes_of_leaves(axes[key], tree[key])]
     if isinstance(axes, list | tuple):
-        return [axis for pair in zip(axes, tree, strict=True) for axis in _axes_of_leaves(*pair)]
+        return [axis for pair in zip(axes, tree, strict=True) for axis in axes_of_leaves(*pair)]
     return [axes] * len(trees.leaves(tree))
 
 

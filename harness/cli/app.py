@@ -127,6 +127,21 @@ def gate(
 
 
 @app.command()
+@selects_cells
+def derive(
+    given: Given,
+    context: typer.Context,
+    out: Annotated[Path, option("--out", "FILE.py", "Default: rule.py.")] = Path("rule.py"),
+    target: Annotated[str, option("--for", "NAME", "numpy (default), torch or jax.")] = "numpy",
+    json: Json = False,
+) -> None:
+    """Write a fused value-and-gradient kernel as a file, check it, and measure its gain."""
+    from gradmark.cli import derive_command
+
+    raise typer.Exit(derive_command.derive(given, out, target, json, _setup(context)))
+
+
+@app.command()
 def compare(
     base_run: Path,
     head_run: Path,

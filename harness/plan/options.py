@@ -86,6 +86,8 @@ def ignored(backend: Backend, chosen: Chosen, is_rule: bool) -> tuple[str, ...]:
 
 def limit(backend: Backend, op: str, chosen: Chosen, selected: Sequence[Backend]) -> str | None:
     """Why this backend cannot do what was asked, whatever the problem."""
+    if backend.operators and OPERATORS[op].called not in backend.operators:
+        return f"it computes only {' and '.join(backend.operators)}: use another backend"
     if backend.mode == "forward" and op == "pullback":
         return "forward mode has no backward pass: use --op vjp"
     if backend.mode == "forward" and OPERATORS[op].is_step:

@@ -131,7 +131,7 @@ def _check_libraries(problems: Sequence[Description]) -> None:
     for problem in problems:
         for each in problem.implementations:
             able = [b for b in BACKENDS.values() if each.kind == "rule" or b.mode != "rule"]
-            families = [backend.family.name for backend in able]
+            families = [name for backend in able for name in backend.reads or [backend.family.name]]
             if each.using not in (None, *families):
                 raise unknown(f"using= on the {each.kind} {each.name},", each.using, families)
 
@@ -206,11 +206,7 @@ def _implementations(
     problem: Description, backend: Backend, op: str, device: str
 ) -> list[ImplementationDescription]:
     family = backend.family
-    runnable = [
-        each
-        for each in problem.implementations
-        if each.using == family.name or (each.using is None and family.has_xp)
-    ]
+    runnable = [each for each in problem.implementations if backend.runs(each.using)]
     variants = [each for each in runnable if each.kind == "variant"]
     # An array library's code runs wherever its arrays are, and a kernel does not.
     portable = ("cpu",) if family.has_xp else ()
@@ -222,7 +218,7 @@ def _implementations(
 
 def _hosts_rules(backend: Backend) -> bool:
     """A framework without a backend for rules, such as autograd, runs them on its first."""
-    own = [each for each in BACKENDS.values() if each.family == backend.family]
+    own = [each for each in BACKENDS.values() if each.family.name == backend.family.name]
     return backend == own[0] and all(each.mode != "rule" for each in own)
 
 

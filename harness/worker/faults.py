@@ -67,6 +67,8 @@ def _where(error: BaseException) -> str:
     stack = traceback.extract_tb(error.__traceback__)
     frames = [(frame.filename, frame.lineno or 0) for frame in stack]
     frames += printed_frames(str(error))  # compilers name the line in their message
+    if isinstance(error, UnsupportedError):
+        frames += reversed(error.frames)
     if isinstance(error, SyntaxError) and error.filename:
         frames.append((error.filename, error.lineno or 0))
     return at_users_line(reversed(frames))

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from gradmark.worker.server import Worker
 
 Timed = Literal["cell", "function"]  # the cell's own call, or its function alone for "÷ func"
+DERIVED = "derived rule"  # the variant that a file from `bench derive` is measured as
 
 
 def point_path(folder: Path, number: int) -> Path:
@@ -75,6 +76,19 @@ class MeasureRates(Request[dict[str, float]]):
 
     def answer(self, worker: "Worker") -> dict[str, float]:
         return worker.measure_rates(self.working_bytes)
+
+
+@dataclass(frozen=True)
+class WriteRule(Request[None]):
+    problem: Description
+    identity: Identity
+    seed: int
+    target: str
+    path: Path
+    stage = "generating the kernel"
+
+    def answer(self, worker: "Worker") -> None:
+        worker.write_rule(self)
 
 
 # To the worker of a reference

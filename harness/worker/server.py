@@ -9,7 +9,7 @@ from gradmark.errors import UsageError, full_disk
 from gradmark.problems.description import Description
 from gradmark.protocol import encode_error, encode_result
 from gradmark.source_tree import SourceTree
-from gradmark.worker import describe, faults, messages
+from gradmark.worker import derived_rule, describe, faults, messages
 from gradmark.worker.call_session import CallSession
 from gradmark.worker.examiner import Examiner
 from gradmark.worker.forking import Forked, Forking
@@ -73,6 +73,10 @@ class Worker:
     def measure_rates(self, working_bytes: float) -> dict[str, float]:
         assert self.framework
         return roofline.rates(self.framework.adapter, working_bytes)
+
+    def write_rule(self, request: messages.WriteRule) -> None:
+        assert self.framework
+        derived_rule.write_rule(self.framework.adapter, request)
 
     def open_call(self, request: messages.OpenCall) -> None:
         assert self.framework

@@ -132,7 +132,7 @@ class WorkloadSession:
         seed_globals(0)
         offered = self._gradient.fresh_inputs() | {"value_and_grad": value_and_grad}
         wanted = wanted_inputs(workload, replace(self._gradient.point, inputs=offered))
-        return partial(workload.function, self._adapter.xp, **{n: offered[n] for n in wanted})
+        return partial(workload.function, self._adapter.job_xp, **{n: offered[n] for n in wanted})
 
     def _as_arrays(self, hook: Implementation, result: Any) -> dict[str, NumpyArray]:
         if not isinstance(result, dict):

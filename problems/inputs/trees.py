@@ -27,8 +27,8 @@ def leaves_like(model: Tree, tree: Tree) -> list[Any]:
         if not isinstance(tree, list | tuple) or len(tree) != len(model):
             raise StructureError(f"expected a sequence of {len(model)}")
         return [leaf for pair in zip(model, tree, strict=True) for leaf in leaves_like(*pair)]
-    if node := _pytree_node(model):
-        other = _pytree_node(tree) if type(tree) is type(model) else None
+    if node := pytree_node(model):
+        other = pytree_node(tree) if type(tree) is type(model) else None
         if other is None:
             raise StructureError(f"expected a {type(model).__name__}")
         return leaves_like(node[0], other[0])
@@ -40,7 +40,7 @@ def with_paths(path: str, tree: Tree) -> Iterator[tuple[str, Any]]:
     if isinstance(tree, dict | list | tuple):
         for key, child in tree.items() if isinstance(tree, dict) else enumerate(tree):
             yield from with_paths(f"{path}[{key!r}]", child)
-    elif _pytree_node(tree):
+    elif pytree_node(tree):
         tools = sys.modules["jax"].tree_util
         for keys, child in tools.tree_flatten_with_path(tree, lambda each: each is not tree)[0]:
             yield from with_paths(path + tools.keystr(keys), child)
@@ -59,7 +59,7 @@ def builder(model: Tree) -> Builder:
         parts = [builder(child) for child in model]
         collect = getattr(type(model), "_make", type(model))  # a named tuple has _make
         return lambda stream: collect([build(stream) for build in parts])
-    if node := _pytree_node(model):
+    if node := pytree_node(model):
         children, unflatten = builder(node[0]), node[1]
         return lambda stream: unflatten(children(stream))
     return next
@@ -73,7 +73,7 @@ def map_leaves(function: Callable[[Any], Any], tree: Tree) -> Tree:
     return rebuild(tree, [function(leaf) for leaf in leaves(tree)])
 
 
-def _pytree_node(value: Any) -> tuple[list[Any], Callable[[list[Any]], Tree]] | None:
+def pytree_node(value: Any) -> tuple[list[Any], Callable[[list[Any]], Tree]] | None:
     """The children of a class registered with JAX, such as an Equinox model, and its maker."""
     jax = sys.modules.get("jax")  # if nobody has imported it, nobody has registered anything
     if jax is None or value is None or isinstance(value, int | float | str):

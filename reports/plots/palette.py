@@ -16,6 +16,7 @@ _COLOURS = {
     "torch-rule": "#a0602a",
     "autograd-reverse": "#009e73",
     "autograd-forward": "#8fb339",
+    "numba-fused": "#d98ad0",
     "numba-rule": "#b04aa0",
     "numpy-rule": "#8a8a8a",
 }

@@ -124,7 +124,8 @@ def _break_even_text(rankings: Sequence[Sequence[Place]], group: Sequence[Cell])
         return f" Compiling pays {', and '.join(clauses)}."
     fastest = rankings[0][0].cell
     compiling = [place for place in rankings[0] if place.cell.compiles]
-    if compiling and not fastest.compiles and compiling[0].rank > 1:
+    starts_at_once = not fastest.compiles and (fastest.compile_s or 0.0) < NOTICEABLE_S
+    if compiling and starts_at_once and compiling[0].rank > 1:
         return " Compiling never pays here."
     return ""
 

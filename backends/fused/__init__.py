@@ -1,0 +1,1 @@
+"""The generator of fused kernels. docs/fused.md follows one loss through its modules."""

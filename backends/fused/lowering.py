@@ -1,0 +1,266 @@
+"""From tensors to the graph: each tensor becomes the expression for one of its entries."""
+
+import functools
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from gradmark.backends.fused import graph
+from gradmark.backends.fused.graph import Node, Shape, Size, Symbol, apply, constant, traced
+from gradmark.backends.fused.operations import IDENTITIES, OPERATIONS, REDUCTIONS
+from gradmark.backends.fused.tensors import Tensor
+
+MAX_SELECTED = 128  # from a row so short, an entry is picked by a masked sum, which vectorises
+
+Indices = tuple[Node, ...]
+Rows = tuple[tuple[Tensor, Node], ...]  # the position in each enclosing `vmap`
+
+
+class Lowering:
+    def __init__(self, arguments: int, max_unrolled: int, max_table: int) -> None:
+        self.captured: list[Tensor] = []  # they follow the arguments
+        self.requirements: dict[str, None] = {}  # on the lengths, for a slice to lie in its array
+        self._arguments, self._max_unrolled, self._max_table = arguments, max_unrolled, max_table
+        self._entries: dict[Any, Node] = {}
+        self._merged: dict[tuple[Shape, Node], Indices] = {}
+        self._open_rows: dict[int, frozenset[int]] = {}
+
+    def table(self, x: Tensor) -> Node:
+        entries = self._everywhere(x.shape, ())
+        return graph.table(
+            x.shape, [graph.write(_as_float(self.at(x, it)), x.shape, it) for it in entries]
+        )
+
+    def at(self, x: Tensor, indices: Indices, rows: Rows = ()) -> Node:
+        rows = tuple(each for each in rows if id(each[0]) in self._rows_of(x))
+        key = id(x), indices, tuple((id(row), index) for row, index in rows)
+        if key not in self._entries:
+            if x.op in OPERATIONS:
+                self._entries[key] = apply(x.op, *(self.at(it, indices, rows) for it in x.args))
+            else:
+                lower = getattr(self, "_reduction" if x.op in REDUCTIONS else f"_{x.op}")
+                self._entries[key] = lower(x, indices, rows)
+        return self._entries[key]
+
+    def _constant(self, x: Tensor, indices: Indices, rows: Rows) -> Node:
+        return constant(x.detail[0], x.kind)
+
+    def _iota(self, x: Tensor, indices: Indices, rows: Rows) -> Node:
+        return indices[0]
+
+    def _argument(self, x: Tensor, indices: Indices, rows: Rows) -> Node:
+        return graph.load(self._array(x), x.shape, indices)
+
+    _captured = _argument
+
+    def _array(self, x: Tensor) -> Node:
+        if x.op == "argument":
+            return graph.argument(x.detail[0], x.kind)
+        keys = [(each.detail, each.array.dtype) for each in self.captured]
+        self.captured += [x] * ((key := (x.detail, x.array.dtype)) not in keys)
+        return graph.argument(self._arguments + [*keys, key].index(key), x.kind)
+
+    def _row(self, x: Tensor, indices: Indices, rows: Rows) -> Node:
+        return rows[0][1]
+
+    def _vmap(self, x: Tensor, indices: Indices, rows: Rows) -> Node:
+        return self.at(x.args[0], indices[1:], (*rows, (x.args[1], indices[0])))
+
+    def _view(self, x: Tensor, indices: Indices, rows: Rows) -> Node:
+        inner = []
+        for length, (axis, start, step) in zip(x.args[0].shape, x.detail, strict=True):
+            count = 1 if axis is None else x.shape[axis]
+            inner.append(
+                constant(start)
+                if axis is None
+                else indices[axis] * constant(step) + constant(start)
+            )
+            if (count, start, step) != (length, 0, 1) and Symbol in map(
+                type, (length, count, start, step)
+            ):
+                last = f"{start} + {step} * ({count} - 1)"
+                ends = " and ".join(f"0 <= {each} < {length}" for each in (start, last))
+                self.requirements[f"{count} == 0 or ({count} > 0 and {ends})"] = None
+        return self.at(x.args[0], tuple(inner), rows)
+
+    def _reshape(self, x: Tensor, indices: Indices, rows: Rows) -> Node:
+        [source], inner = x.args, list[Node]()
+        sizes = [" * ".join(map(str, each.shape)) or "1" for each in (x, source)]
+        self.requirements |= {" == ".join(sizes): None} if "n" in "".join(sizes) else {}
+        if source.op in ("argument", "captured"):
+            return graph.load(self._array(source), x.shape, indices)
+        for ours, theirs in _matching_axes(x.shape, source.shape):
+            flat, lengths = graph.flat_index(x.shape[ours], indices[ours]), source.shape[theirs]
+            inner += self._merged.get((lengths, flat)) or _unravelled(flat, lengths)
+        return self.at(source, tuple(inner), rows)
+
+    def _concatenate(self, x: Tensor, indices: Indices, rows: Rows) -> Node:
+        [axis], result = x.detail, None
+        index, ends = indices[axis], [constant(0)]
+        for part in x.args:
+            ends.append(ends[-1] + constant(part.shape[axis]))
+            if isinstance(part.shape[axis], Symbol) and len(x.args) > 1:
+                self.requirements[f"{part.shape[axis]} > 0"] = None
+        for part, start, end in reversed([*zip(x.args, ends, ends[1:], strict=False)]):
+            own = apply("minimum", index, end - 1) if result else index
+            own = apply("maximum", own - start, 0) if start.number != 0 else own
+            entry = self.at(part, (*indices[:axis], own, *indices[axis + 1 :]), rows)
+            result = apply("where", apply("less", index, end), entry, result) if result else entry
+        assert result
+        return result
+
+    def _reduction(self, x: Tensor, indices: Indices, rows: Rows) -> Node:
+        [source] = x.args
+        factors = [_factors(source, axis) for axis in x.detail]
+
+        def entry(chosen: Indices) -> Node:
+            stream, kept, inner = iter(chosen), iter(indices), []
+            for axis in range(source.ndim):
+                if axis in x.detail:
+                    lengths = factors[x.detail.index(axis)]
+                    parts = tuple(next(stream) for _ in lengths)
+                    self._merged[lengths, flat := graph.flat_index(lengths, parts)] = parts
+                inner.append(flat if axis in x.detail else next(kept))
+            return self.at(source, tuple(inner), rows)
+
+        return self._reduced(
+            x.op, [n for each in factors for n in each], (*indices, *(it for _, it in rows)), entry
+        )
+
+    def _reduced(
+        self, op: str, lengths: Sequence[Size], outer: Indices, entry: Callable[[Indices], Node]
+    ) -> Node:
+        if not lengths:
+            return entry(())
+
+        def part(index: Node) -> Node:
+            term = self._reduced(
+                op, lengths[1:], (*outer, index), lambda rest: entry((index, *rest))
+            )
+            return graph.reduce(op, index, term) if index.op == "axis" else term
+
+        parts = [*map(part, self._along(lengths[0], outer))]
+        return functools.reduce(
+            functools.partial(apply, REDUCTIONS[op]), parts or [constant(IDENTITIES[op], "float")]
+        )
+
+    def _gather(self, x: Tensor, indices: Indices, rows: Rows) -> Node:
+        source, *given = x.args
+        found = tuple(
+            _position(self.at(it, indices, rows), n)
+            for it, n in zip(given, source.shape, strict=True)
+        )
+        picked = [at for at, each in enumerate(found) if each.op == "position"]
+        if not picked or _is_stored(source) or source.kind != "float":
+            return self.at(source, found, rows)
+        plain = frozenset[Node]().union(
+            *(it.free for at, it in enumerate(found) if at not in picked)
+        )
+        if not (self._rows_of(source) or any(found[at].free & plain for at in picked)):
+            if math.prod(map(traced, source.shape)) <= self._max_table:
+                return graph.load(self.table(source), source.shape, found)
+        elif len(picked) == 1 and traced(length := source.shape[axis := picked[0]]) <= MAX_SELECTED:
+
+            def masked(index: Indices) -> Node:
+                entry = self.at(source, (*found[:axis], *index, *found[axis + 1 :]), rows)
+                return apply("where", apply("equal", *index, found[axis]), entry, 0)
+
+            return self._reduced("sum", [length], (*found, *(it for _, it in rows)), masked)
+        return self.at(source, found, rows)
+
+    def _along(self, length: Size, outer: Indices) -> list[Node]:
+        """An axis, or each position if there are so few that they are written out."""
+        if isinstance(length, int) and length <= self._max_unrolled:
+            return [*map(constant, range(length))]
+        return [graph.new_axis(length, [axis for each in outer for axis in each.free])]
+
+    def _everywhere(self, shape: Shape, outer: Indices) -> Iterator[Indices]:
+        if len(outer) == len(shape):
+            yield outer
+            return
+        for index in self._along(shape[len(outer)], outer):
+            yield from self._everywhere(shape, (*outer, index))
+
+    def _rows_of(self, x: Tensor) -> frozenset[int]:
+        if id(x) not in self._open_rows:
+            found = frozenset[int]().union(*map(self._rows_of, x.args), [id(x)] * (x.op == "row"))
+            self._open_rows[id(x)] = found - {id(x.args[1])} if x.op == "vmap" else found
+        return self._open_rows[id(x)]
+
+
+def _as_float(node: Node) -> Node:
+    return node if node.kind == "float" else apply("to_float", node)
+
+
+def _is_stored(x: Tensor) -> bool:
+    if x.op in ("view", "reshape", "stop_gradient", "gather"):
+        return _is_stored(x.args[0])
+    return not x.args
+
+
+def _position(index: Node, length: Size) -> Node:
+    if (
+        index.op == "where"
+    ):  # JAX has wrapped a negative index already, and twice would hide a fault
+        test, wrapped, plain = index.args
+        if test is apply("less", plain, 0) and wrapped is plain + constant(length):
+            index = plain
+    if index.op == "axis" and index.length == length:
+        return index
+    if index.number is not None and isinstance(length, int) and -length <= index.number < length:
+        return constant(index.number % length)
+    return apply("position", index, constant(length))
+
+
+def _matching_axes(ours: Shape, theirs: Shape) -> Iterator[tuple[slice, slice]]:
+    """The shortest runs of axes that hold as many entries in both shapes."""
+
+    def size(shape: Shape) -> int:
+        return int(math.prod(map(traced, shape)))
+
+    start = their_start = 0
+    for end in range(1, len(ours)) if size(ours) else ():
+        ends = [
+            at
+            for at in range(their_start + 1, len(theirs))
+            if size(theirs[:at]) == size(ours[:end])
+        ]
+        symbols = ours[start:end], theirs[their_start : ends[0]] if ends else ()
+        if ends and _degree(symbols[0]) == _degree(
+            symbols[1]
+        ):  # or it holds at these lengths alone
+            yield slice(start, end), slice(their_start, ends[0])
+            start, their_start = end, ends[0]
+    yield slice(start, None), slice(their_start, None)
+
+
+def _degree(shape: Shape) -> list[str]:
+    return sorted(re.findall(r"n\d+", " ".join(map(str, shape))))
+
+
+def _unravelled(flat: Node, lengths: Shape) -> Indices:
+    indices: Indices = ()
+    for length in map(constant, lengths[:0:-1]):
+        rest = apply("quotient", flat, length)
+        flat, indices = (
+            rest,
+            (constant(0) if length.number == 1 else flat - rest * length, *indices),
+        )
+    return (flat, *indices)[: len(lengths)]
+
+
+@functools.lru_cache(maxsize=4096)
+def _factors(x: Tensor, axis: int) -> Shape:
+    """The axes that a reshape has merged into this one. A loop for each needs no division."""
+    if x.op == "reshape" and x.args[0].args:
+        for ours, theirs in _matching_axes(x.shape, x.args[0].shape):
+            if range(x.ndim)[ours] == range(axis, axis + 1):
+                return x.args[0].shape[theirs]
+    if x.op == "view":
+        for at, cut in enumerate(x.detail):
+            if cut == (axis, 0, 1) and x.args[0].shape[at] == x.shape[axis]:
+                return _factors(x.args[0], at)
+    if x.op in OPERATIONS:
+        return max((_factors(each, axis) for each in x.args), key=len)
+    return (x.shape[axis],)

@@ -1,0 +1,63 @@
+"""A traced loss as a graph with its gradient, for any lengths of its long axes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gradmark.backends.fused import graph, tensors
+from gradmark.backends.fused.differentiation import gradients
+from gradmark.backends.fused.graph import Node, Shape, traced
+from gradmark.backends.fused.lengths import GeneralTrace
+from gradmark.backends.fused.loop_order import LoopOrder
+from gradmark.backends.fused.lowering import Lowering
+
+MAX_UNROLLED = 4  # an axis so short is written out, unless that makes the graph too large
+MAX_UNROLLED_NODES = 250
+MAX_NODES = 2500
+LARGE_BUFFER = 1 << 20  # numbers; a larger one must be in proportion to an input
+
+
+@dataclass(frozen=True)
+class Program:
+    shapes: list[Shape]  # of the arguments
+    captured: list[Any]  # arrays that follow them
+    outputs: list[Node]  # tables: the value, and any others that the function returns
+    gradients: list[Node]  # a table for each of the first arguments
+    order: LoopOrder
+    requirements: list[str]  # on the lengths
+    max_buffer: int
+
+    @property
+    def tables(self) -> list[Node]:
+        return [*self.outputs, *self.gradients]
+
+
+def build(trace: GeneralTrace, variables: int) -> Program:
+    """With the gradient for so many of the first arguments."""
+    largest = max((math.prod(map(traced, shape)) for shape in trace.shapes), default=0)
+    max_buffer = max(LARGE_BUFFER, 16 * largest)
+    for max_unrolled in (MAX_UNROLLED, 1):
+        lowering = Lowering(len(trace.shapes), max_unrolled, max_buffer)
+        try:
+            outputs = [*map(lowering.table, trace.outputs)]
+        except RecursionError:
+            tensors.refuse("so long a chain of operations, as from an unrolled loop")
+        if (count := len(graph.in_order(outputs))) <= MAX_UNROLLED_NODES:
+            break
+    if count > MAX_NODES:
+        tensors.refuse(f"a loss whose rows take {count:,} operations")
+    order, found = LoopOrder(outputs), []
+    if variables:
+        shapes = {graph.argument(at, "float"): trace.shapes[at] for at in range(variables)}
+        found = gradients(_only_entry(outputs[0].args), shapes, order)
+    captured = [each.array for each in lowering.captured]
+    return Program(
+        trace.shapes, captured, outputs, found, order, [*lowering.requirements], max_buffer
+    )
+
+
+def _only_entry(writes: Sequence[Node]) -> Node:
+    if len(writes) != 1 or writes[0].free:
+        raise ValueError("the loss must be a scalar: return its sum or its mean")
+    return writes[0].args[0]

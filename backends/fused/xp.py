@@ -1,0 +1,111 @@
+"""The `xp` that traces a loss into tensors."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gradmark.backends.fused import functions, indexing, tensors
+from gradmark.backends.fused.operations import OPERATIONS
+from gradmark.backends.fused.tensors import Tensor, as_tensor
+from gradmark.backends.numpy import xp as numpy_xp
+from gradmark.backends.xp import names, namespace, transforms
+from gradmark.problems.definition import Function
+from gradmark.problems.inputs import trees
+
+
+def vmap(f: Function, in_axes: Any = 0, out_axes: int = 0) -> Function:
+    """`f` is traced once, on a row whose position stays open."""
+
+    def mapped(*args: Any) -> Any:
+        row, lengths = Tensor("row", (), (), "int"), set()
+
+        def row_of(leaf: Any, axis: int | None) -> Any:
+            if axis is None:
+                return leaf
+            lengths.add(leaf.shape[axis])
+            return indexing.take(leaf, row, axis)
+
+        def stacked(leaf: Any) -> Any:
+            [length], x = lengths, as_tensor(leaf)
+            return functions.moveaxis(
+                Tensor("vmap", (x, row), (length, *x.shape), x.kind), 0, out_axes
+            )
+
+        rows = map(row_of, trees.leaves(args), transforms.axes_of_leaves(in_axes, args))
+        return trees.map_leaves(stacked, f(*trees.rebuild(args, [*rows])))
+
+    return mapped
+
+
+def full(shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
+    return tensors.broadcast_to(asarray(fill_value, dtype), shape)
+
+
+def asarray(value: Any, dtype: Any = None) -> Tensor:
+    return as_tensor(value) if dtype is None else tensors.convert(value, tensors.kind_of(dtype))
+
+
+def arange(*span: Any, dtype: Any = None) -> Tensor:
+    start, stop, step = (0, *span, 1) if len(span) == 1 else (*span, 1)[:3]
+    return asarray(tensors.iota(math.ceil((stop - start) / step)) * step + start, dtype)
+
+
+def _stop_gradient(leaf: Any) -> Any:
+    is_moving = isinstance(leaf, Tensor) and leaf.kind == "float"
+    return tensors.apply("stop_gradient", leaf) if is_moving else leaf
+
+
+def _or_numpy(traced: Function, plain: Function | None) -> Function:
+    """What involves no input is a constant, and Python may want its value."""
+
+    def either(*args: Any, **kwargs: Any) -> Any:
+        if plain and not tensors.holds_a_tensor([*args, *kwargs.values()]):
+            return plain(*args, **kwargs)
+        return traced(*args, **kwargs)
+
+    return either
+
+
+def _refusing(name: str) -> Function:
+    return lambda *args, **kwargs: tensors.refuse(f"xp.{name}")
+
+
+def _make() -> namespace.Xp:
+    members: dict[str, Any] = {name: partial(tensors.apply, name) for name in OPERATIONS}
+    own: Sequence[Function] = (
+        *(tensors.reshape, tensors.broadcast_to, tensors.concatenate, tensors.unstack),
+        *(indexing.subscript, indexing.take, indexing.take_along_axis, indexing.transpose),
+        *(indexing.einsum, indexing.matmul, indexing.dot, indexing.tensordot, asarray),
+    )
+    members |= {each.__name__: each for each in own} | functions.COMPOSED | {"array": asarray}
+    members |= {
+        name: _refusing(name) for name in ("cumprod", "cumulative_prod", "scan", "while_loop")
+    }
+    plain = vars(numpy_xp.make("float64"))
+    members = {name: _or_numpy(each, plain.get(name)) for name, each in members.items()}
+    members |= {
+        "full": full,
+        "zeros": lambda shape, dtype=float: full(shape, 0, dtype),
+        "ones": lambda shape, dtype=float: full(shape, 1, dtype),
+        "full_like": lambda a, fill_value, dtype=None: full(a.shape, fill_value, dtype or a.dtype),
+        "zeros_like": lambda a, dtype=None: full(a.shape, 0, dtype or a.dtype),
+        "ones_like": lambda a, dtype=None: full(a.shape, 1, dtype or a.dtype),
+        "eye": lambda N, M=None, k=0, dtype=float: asarray(
+            functions.above_diagonal(N, N if M is None else M) == k, dtype
+        ),
+        "arange": arange,
+        "linspace": np.linspace,
+        "vmap": vmap,
+        "checkpoint": lambda f: f,
+        "custom_vjp": partial(transforms.CustomVjp, transforms.Ruled.value),
+        "stop_gradient": partial(trees.map_leaves, _stop_gradient),
+    }
+    return namespace.make_xp(
+        "numba-fused", members=namespace.members_of(np, names.DTYPES) | members
+    )
+
+
+XP: Any = _make()

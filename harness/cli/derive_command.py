@@ -1,0 +1,63 @@
+"""`bench derive`."""
+
+from pathlib import Path
+
+from gradmark import deriving
+from gradmark.cli import display
+from gradmark.cli.options import Given, selection_of
+from gradmark.errors import UsageError
+from gradmark.measuring import Setup
+from gradmark.reports.text.labels import cell_name, plain
+from gradmark.reports.text.progress import ProgressBar, say
+from gradmark.reports.text.terminal import print_group
+from gradmark.reports.text.units import times_text
+from gradmark.results.record.cell import Cell
+from gradmark.results.statistics.ranking import overlap, rank
+
+FIRST_WORDS = b'"""Written by `bench derive`'
+_NOT_FOR_DERIVE = {
+    "backends": "--backend",
+    "ops": "--op",
+    "options": "--option",
+    "devices": "--device",
+    "check": "--no-check",
+}
+
+
+def derive(given: Given, out: Path, target: str, as_json: bool, setup: Setup) -> int:
+    for name in given.keys() & _NOT_FOR_DERIVE.keys():
+        raise UsageError(
+            f"a derived rule is a checked gradient on the CPU: leave out {_NOT_FOR_DERIVE[name]}"
+        )
+    if out.is_dir() or (
+        out.is_file() and out.stat().st_size and not out.read_bytes().startswith(FIRST_WORDS)
+    ):
+        raise UsageError(f"{out} exists, and is no derived rule: give another --out")
+    with ProgressBar() as bar:
+        derived = deriving.derive(selection_of(given), target, setup, bar)
+    cell, cells = derived.cell, derived.run.cells
+    if is_checked := cell.status == "ok" and not cell.is_unchecked:
+        display.write_file(out, derived.text)
+    if as_json:
+        display.print_json(derived.run.to_json())
+    else:
+        print_group(display.results_console(), cells, derived.run, False)
+    if not is_checked:
+        say(f"{plain(str(out))} is not written, as the rule did not pass the check.")
+        return 1
+    (say if as_json else print)(
+        f"Wrote {plain(str(out))}. It passed the check{_gain(cell, cells)}."
+    )
+    return 0
+
+
+def _gain(derived: Cell, cells: list[Cell]) -> str:
+    rivals = rank(cell for cell in cells if cell is not derived)
+    if not (rivals and derived.time_s):
+        return ", and no AD backend was timed beside it"
+    gain, name = rivals[0].seconds / derived.time_s, cell_name(rivals[0].cell, cells)
+    if overlap(derived, rivals[0].cell):
+        return f", and is no clear gain: it is {times_text(gain)} as fast as {name}"
+    if gain < 1:
+        return f", but takes {times_text(1 / gain)} the time of {name}"
+    return f", and is {times_text(gain)} as fast as {name}"

@@ -1,0 +1,98 @@
+"""`bench derive` from end to end: write a rule's file, then check and time that very file."""
+
+import tempfile
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from gradmark import runs
+from gradmark.backends.catalogue import BACKENDS, DERIVE_TARGETS, GENERATOR
+from gradmark.errors import CellError, UsageError, unknown
+from gradmark.measuring import Setup
+from gradmark.measuring.cell_handle import CellHandle
+from gradmark.plan.planning import PlannedCell
+from gradmark.plan.selection import Selection
+from gradmark.reports.text.progress import Observer
+from gradmark.results.record.cell import Cell
+from gradmark.results.record.run import Run
+from gradmark.worker.messages import DERIVED, WriteRule
+
+_PROBLEM_FILE = """
+from gradmark.worker.derived_rule import with_rule
+
+problem = with_rule(*{arguments!a})
+"""
+
+
+@dataclass(frozen=True)
+class Derived:
+    text: str
+    run: Run
+
+    @property
+    def cell(self) -> Cell:
+        return next(cell for cell in self.run.cells if cell.identity.variant == DERIVED)
+
+
+def derive(selection: Selection, target: str, setup: Setup, observer: Observer) -> Derived:
+    if target not in DERIVE_TARGETS:
+        raise unknown("--for", target, DERIVE_TARGETS)
+    with tempfile.TemporaryDirectory() as folder:
+        rule, problem_file = Path(folder, "rule.py"), Path(folder, "problem.py")
+        planned = _write_rule(replace(selection, backends=[GENERATOR]), target, setup, rule)
+        problem, variant = planned.problem, planned.identity.variant
+        arguments = problem.source, problem.name, variant, str(rule), target
+        problem_file.write_text(_PROBLEM_FILE.format(arguments=arguments))
+
+        own, rivals = DERIVE_TARGETS[target]
+        using = next(each.using for each in problem.implementations if each.name == variant)
+        able = [name for name in DERIVE_TARGETS["numpy"][1] if BACKENDS[name].runs(using)]
+        rivals = [name for name in rivals if name in able] or able
+        wanted = {(own, DERIVED), *((name, variant) for name in rivals)}
+        racing = replace(
+            selection,
+            problems=[str(problem_file)],
+            backends=[own, *rivals],
+            variants=[variant, DERIVED],
+        )
+        config = replace(setup.config, function_alone=False, roofline=False)
+        request = runs.RunRequest(
+            racing,
+            setup=replace(setup, config=config),
+            is_wanted=lambda it: (it.backend, it.variant) in wanted,
+        )
+        run = runs.start(request, ["bench", "derive"], Path(folder, "run.jsonl"), observer)
+        return Derived(rule.read_text("utf-8"), run)
+
+
+def _write_rule(selection: Selection, target: str, setup: Setup, path: Path) -> PlannedCell:
+    with runs.opened(runs.RunRequest(selection, "check", setup=setup), Path.cwd()) as run:
+        problems, races = run.plan()
+        if len(problems) > 1:
+            names = ", ".join(each.name for each in problems)
+            raise UsageError(f"a rule is for one problem: pick one of {names}, with FILE.py:NAME")
+        cells = [cell for race in races for cell in race]
+        cells = [
+            it
+            for it in cells
+            if selection.variants or it.identity.variant == cells[0].identity.variant
+        ]
+        if len(cells) > 1:
+            raise UsageError(
+                "a rule is for one variant, dtype and set of parameters: give one value of each"
+            )
+        [planned] = cells
+        if planned.refusal:
+            raise UsageError(
+                f"a rule can be derived only from xp or JAX code, in float32 or float64; "
+                f"{planned.refusal[1].partition(':')[0]}"
+            )
+        with closing(CellHandle(run.environment, planned, run.pool, run.config)) as handle:
+            try:
+                handle.start()
+                handle.load(
+                    WriteRule(planned.problem, planned.identity, selection.seed, target, path)
+                )
+            except CellError as error:
+                raise UsageError(f"no rule can be derived: {error.reason}") from None
+        return planned

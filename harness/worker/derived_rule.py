@@ -1,0 +1,65 @@
+"""The worker's side of `bench derive`: writing a rule's file, and adding it to its problem."""
+
+import functools
+import inspect
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gradmark.backends.adapter import Adapter
+from gradmark.backends.operators.arguments import Signature
+from gradmark.problems.definition import Implementation, Problem
+from gradmark.problems.description import real_parameters
+from gradmark.problems.frameworks import with_inferred_frameworks
+from gradmark.problems.loading import load_described, load_problems
+from gradmark.worker.inputs import InputSet, for_calls
+from gradmark.worker.messages import DERIVED, WriteRule
+
+
+def write_rule(adapter: Adapter, request: WriteRule) -> None:
+    from gradmark.backends.fused.adapter import FusedAdapter  # it needs Numba
+    from gradmark.backends.fused.rule_file import rule_file
+
+    assert isinstance(adapter, FusedAdapter)
+    it, problem = request.identity, load_described(request.problem)
+    params, kept = real_parameters(problem, it.params), request.path.with_suffix(".inputs")
+    made = InputSet.make_or_load(problem, params, request.seed, kept, keep=False)
+    point = for_calls(problem, made.point, it.dtype)
+    signature = Signature(adapter, problem.implementation(it.variant), point)
+    arguments = signature.put(point)
+    fused = adapter.fuse(signature.objective(), len(arguments.variables))
+    generated = fused.generate(
+        [*arguments.variables, *arguments.constants], signature.paths(point.inputs)
+    )
+    request.path.write_text(rule_file(generated, point, signature.wanted, request.target), "utf-8")
+
+
+def with_rule(source: str, name: str, variant: str, path: str, target: str) -> Problem:
+    """The problem with the file's function added, which is imported only where it is called."""
+    problem = with_inferred_frameworks(load_problems(source)[name])
+    is_rule = target == "numpy"
+
+    @functools.cache
+    def imported() -> Any:
+        exec(compile(Path(path).read_bytes(), path, "exec"), names := {"__name__": "rule"})
+        return names["value_and_grad" if is_rule else "loss"]
+
+    def derived(**inputs: Any) -> Any:
+        return imported()(**inputs)
+
+    arguments = problem.implementation(variant).arguments
+    unused = [each for each in problem.wrt if each not in {it.name for it in arguments}]
+    first = [inspect.Parameter(each, inspect.Parameter.KEYWORD_ONLY) for each in unused]
+    by_name = [
+        it.replace(kind=max(it.kind, it.KEYWORD_ONLY))
+        for it in arguments
+        if it.kind != it.VAR_POSITIONAL
+    ]
+    vars(derived)["__signature__"] = inspect.Signature([*first, *by_name])
+    added = (
+        Implementation(DERIVED, derived, "rule", "numba", "gradient")
+        if is_rule
+        else Implementation(DERIVED, derived, "variant", target)
+    )
+    others = [each for each in problem.implementations if each.name != DERIVED]
+    return replace(problem, implementations=[*others, added])

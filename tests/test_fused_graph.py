@@ -1,0 +1,192 @@
+"""The generator's graph, interpreted, and its compiled kernels, against JAX in float64."""
+
+import math
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.special
+from random_losses import VARIABLES, random_inputs, random_loss
+
+from gradmark import UnsupportedError
+from gradmark.backends.conformance import expected
+from gradmark.backends.conformance.cases import CASES, FLOATS
+from gradmark.backends.fused import graph
+from gradmark.backends.fused.compiling import Fused
+from gradmark.backends.fused.interpreter import interpret
+from gradmark.backends.fused.operations import OPERATIONS
+from gradmark.backends.fused.xp import XP
+from gradmark.backends.jax import xp as jax_xp
+from gradmark.backends.xp import names
+
+JAX = jax_xp.make("float64")
+# Rows, and the two short axes: empty, one row, a ragged block; written out, one vector, and wide.
+SIZES = [(37, 3, 2), (0, 3, 2), (37, 6, 5), (1, 3, 2), (37, 70, 5)]
+
+
+@pytest.fixture(autouse=True)
+def in_float64():
+    with jax.enable_x64(True):
+        yield
+
+
+def fused(loss, variables=1, dtype="float64", as_jax=False):
+    return Fused(lambda *arrays: [loss(JAX if as_jax else XP, *arrays)], variables, dtype, as_jax)
+
+
+def interpreted(function, arrays):
+    program = function.generate(arrays).program
+    return interpret(program.tables, [*arrays, *program.captured])
+
+
+def compiled(function, arrays):
+    outputs, gradients = function(*arrays)
+    return [*outputs, *gradients]
+
+
+def by_jax(loss, arrays, variables=1):
+    value, gradients = jax.value_and_grad(partial(loss, JAX), range(variables))(
+        *map(jnp.asarray, arrays)
+    )
+    return [value, *gradients]
+
+
+def assert_close(found, wanted, tolerance=1e-10, about=""):
+    size = max(1.0, *(np.abs(each).max(initial=0) for each in wanted))
+    for ours, theirs in zip(found, wanted, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * size, err_msg=about)
+
+
+def check_random(seed, evaluate, dtype="float64", tolerance=1e-10):
+    text, loss = random_loss(seed)
+    arrays, count = random_inputs(seed, *SIZES[seed % len(SIZES)]), len(VARIABLES)
+    wanted = by_jax(loss, arrays, count)
+    if all(np.isfinite(each).all() for each in wanted):  # JAX's norm has no gradient at zero
+        function = fused(loss, count, dtype, as_jax=seed % 3 == 0 and dtype == "float64")
+        assert_close(evaluate(function, arrays), wanted, tolerance, f"{seed}: {text}")
+        return True
+    return False
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_random_losses_interpreted(first):
+    seeds = [seed for seed in range(500) if seed % len(SIZES) < 3 and seed % 2 == first]
+    assert sum(check_random(seed, interpreted) for seed in seeds) > 140
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [*range(1000, 1010), *(pytest.param(it, marks=pytest.mark.slow) for it in range(1010, 1060))],
+)
+def test_random_losses_compiled(seed):
+    assert check_random(seed, compiled, *[("float64", 1e-10), ("float32", 2e-5)][seed // 5 % 2])
+
+
+def test_every_function_that_it_has_matches_numpy():
+    supported = set()
+    for case in (each for each in CASES if "custom_vjp" not in each.expression):  # it ignores rules
+        given = expected.inputs(case)
+        floats = [name for name in given if name in FLOATS]
+
+        def loss(xp, *arrays, case=case, given=given):
+            value = case.function(xp, **dict(zip(given, arrays, strict=True)))
+            return xp.sum(value * expected.weights(case).astype(float))
+
+        try:
+            found = interpreted(fused(loss, len(floats)), [*given.values()])
+        except UnsupportedError:
+            continue
+        value = np.sum(expected.value(case) * expected.weights(case))
+        wanted = [value, *(expected.gradient(case, name) for name in floats)]
+        assert_close(found, wanted, 1e-6, case.expression)
+        supported.add(case.subject)
+    promised = {*names.UNARY, *names.BINARY, *names.SPECIAL} - {"imag", "angle", "real", "conj"}
+    promised |= {*"where take sum mean max einsum matmul linalg.norm vmap".split()}
+    assert promised <= supported
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_vectorised_functions_are_right_to_a_few_ulps_everywhere(dtype):
+    sizes = np.geomspace(np.finfo(dtype).smallest_subnormal, np.finfo(dtype).max / 2, 2000)
+    x = np.concatenate(
+        [sizes, -sizes, np.linspace(-90, 90, 2001), [0, np.inf, -np.inf, np.nan, -1]]
+    ).astype(dtype)
+    functions = ["exp", "expm1", "log", "log1p", "tanh", "expit", "sqrt", "erf"]
+    outputs, _ = Fused(lambda x: [getattr(XP, name)(x) for name in functions], 0, dtype)(x)
+    for name, found in zip(functions, outputs, strict=True):
+        with np.errstate(all="ignore"):
+            wanted = getattr(np, name, getattr(scipy.special, name, None))(x.astype(float)).astype(
+                dtype
+            )
+        tiny = 4 * np.finfo(dtype).smallest_normal
+        np.testing.assert_allclose(found, wanted, 5 * np.finfo(dtype).eps, tiny, err_msg=name)
+
+
+@pytest.mark.parametrize("as_jax", [False, True])
+def test_a_new_length_needs_no_compilation(as_jax):
+    def loss(xp, x, i):
+        n = len(x)
+        chain = xp.mean((x[1:] - x[:-1]) ** 2) * math.log(n)
+        return chain + xp.sum(x[i] * x[i]) / (n * (n - 1)) + len(i) * xp.var(x)
+
+    function, rng = fused(loss, as_jax=as_jax), np.random.default_rng(0)
+    for rows, picks in [(50, 50), (1000, 3), (3, 2), (33, 257)]:
+        arrays = rng.normal(size=(rows, 2)), rng.integers(-rows, rows, picks)
+        assert_close(compiled(function, arrays), by_jax(loss, arrays))
+    assert len(function.generated) == 1
+
+
+def test_a_branch_on_a_length_is_followed():
+    function = fused(lambda xp, x: xp.sum(x * (2 if len(x) < 10_000 else 3)))
+    assert [compiled(function, [np.ones(n)])[0] for n in (5, 20_000)] == [10, 60_000]
+
+
+@pytest.mark.parametrize(
+    ("as_jax", "width", "kind"), [(False, 2, np.int64), (True, 2, np.int32), (False, 40, np.int8)]
+)
+def test_an_index_out_of_range_is_an_error(as_jax, width, kind):
+    function, x = fused(lambda xp, x, i: xp.sum(x[i] ** 2), as_jax=as_jax), np.ones((5, width))
+    assert compiled(function, [x, np.array([-5, 4, -1], kind)])[1][:, 0].tolist() == [2, 0, 0, 0, 4]
+    for stray in (5, -6, np.iinfo(kind).max, np.iinfo(kind).min):
+        for at in (0, 40, 69):
+            index = np.zeros(70, kind)
+            index[at] = stray
+            with pytest.raises(IndexError):
+                function(x, index)
+
+
+def test_a_nan_in_the_branch_not_taken_stays_out():
+    x = np.array([4.0, -1.0, 0.0, 9.0])
+    function = fused(lambda xp, x: xp.sum(xp.where(x > 0, xp.sqrt(x) * xp.log(x * x), 2 * x)))
+    slopes = [math.log(16) / 4 + 1, 2, 2, math.log(81) / 6 + 2 / 3]
+    assert_close(compiled(function, [x]), [2 * math.log(16) - 2 + 3 * math.log(81), slopes])
+
+
+def test_a_long_float32_sum_does_not_drift():
+    x = np.full(5_000_000, 0.1, np.float32)
+    [value] = compiled(fused(lambda xp, x: xp.sum(x), 0, "float32"), [x])
+    assert value.dtype == np.float32 and value == pytest.approx(500_000, rel=1e-6)
+
+
+def test_a_normaliser_takes_a_second_pass_and_a_plain_sum_does_not():
+    def passes(loss):
+        return fused(loss).generate([np.ones((5000, 2))]).source.count("in range(start, stop")
+
+    assert passes(lambda xp, x: xp.mean(xp.tanh(x)) + xp.sum(x * x)) == 1
+    assert passes(lambda xp, x: xp.log(xp.sum(xp.tanh(x)))) == 2
+
+
+def test_equal_expressions_are_one_node():
+    t, x = graph.new_axis(9, []), graph.argument(0, "float")
+    assert graph.load(x, (11,), [t + 1 + 1]) * 1 is graph.load(x, (11,), [t + 2])
+    assert graph.new_axis(9, [t]) is not t
+    assert not graph.reduce("sum", t, graph.load(x, (9,), [t])).free
+
+
+def test_every_operation_has_its_function_in_a_kernel():
+    defined = fused(lambda xp, x: xp.sum(x)).generate([np.ones(3)]).names
+    assert [name for name, it in OPERATIONS.items() if not it.symbol and name not in defined] == [
+        "stop_gradient"
+    ]
