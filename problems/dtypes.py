@@ -5,6 +5,8 @@ from collections.abc import Iterable
 FULL = ("float64", "float32")
 HALF = ("float16", "bfloat16")
 DTYPES = (*FULL, *HALF)  # the most precise first
+# In PyTorch's refusal of a product of the two full dtypes
+MIXED_DTYPES = r"(Float|Double)\b.*\b(Double|Float)|float != double|double != float"
 
 
 def least_precise(dtypes: Iterable[str]) -> str:

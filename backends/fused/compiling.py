@@ -77,11 +77,9 @@ class Fused:
             outputs = trace(shapes)
         except (UnsupportedError, MalformedResultError, ProblemError, IndexError, MemoryError):
             raise
-        except (
-            Exception
-        ) as error:  # tensors do far less than arrays, so this is no proof of a fault
-            cause = "".join(str(error).strip().splitlines()[:1])
-            refusal = f"numba-fused cannot trace this ({type(error).__name__}: {cause}): use another backend"
+        except Exception as error:  # noqa: BLE001 - tensors do less than arrays, so it may be right
+            cause = f"{type(error).__name__}: {''.join(str(error).strip().splitlines()[:1])}"
+            refusal = f"numba-fused cannot trace this ({cause}): use another backend"
             raise UnsupportedError(refusal).with_traceback(error.__traceback__) from None
         found = next((it for it in self.generated if it.trace.fits(shapes, outputs)), None)
         if found is None:

@@ -9,11 +9,12 @@ from typing import Literal
 
 from gradmark.backends.fused import graph
 from gradmark.backends.fused.expressions import Body, Place, Rows
-from gradmark.backends.fused.graph import Node, Shape, Symbol, constant, traced
+from gradmark.backends.fused.graph import Node, Shape, Symbol, constant
 from gradmark.backends.fused.loop_order import Nest
 from gradmark.backends.fused.operations import IDENTITIES, REDUCTIONS
 from gradmark.backends.fused.program import Program
 from gradmark.backends.fused.scheduling import Loop, Ready, Scheduler, Step, Storage, Task
+from gradmark.backends.fused.tables import is_apart, is_covered
 from gradmark.backends.fused.vectorising import Vectoriser
 
 MAX_ON_THE_STACK = 8192  # numbers in one buffer
@@ -98,7 +99,7 @@ class KernelWriter:
                 )
         for task in split.tasks if split else ():
             assert split
-            if not _is_apart(task, split):
+            if not is_apart(task, split):
                 arrays[self.tables.get(task.storage.node) or self._place(task.storage).array] = (
                     "summed"
                 )
@@ -128,7 +129,7 @@ class KernelWriter:
         node, body = storage.node, self._body
         if node.op == "table":
             name = self.tables.setdefault(node, f"table_{len(self.buffers)}")
-            self.buffers[name] = Buffer(node.detail, None if _is_covered(node) else 0.0)
+            self.buffers[name] = Buffer(node.detail, None if is_covered(node) else 0.0)
             return
         shape = tuple(axis.length for axis in storage.axes)
         initial = IDENTITIES[node.op] if storage.accumulator == "memory" else None
@@ -221,7 +222,7 @@ class KernelWriter:
             self._put(
                 place,
                 body.text(source.args[0]).code,
-                None if _is_covered(storage.node) else "sum",
+                None if is_covered(storage.node) else "sum",
                 scatters,
             )
             return
@@ -302,43 +303,3 @@ def _product(shape: Shape) -> Node:
 
 def _inner_axes(task: Task) -> Nest:
     return task.nest[task.nest.index(task.storage.node.detail) + 1 :]
-
-
-def _is_covered(table: Node) -> bool:
-    """Whether its writes reach every entry just once, so that it needs no zeros."""
-    shapes, corners = {write.detail for write in table.args}, set()
-    if len(shapes) != 1:
-        return False
-    [shape] = shapes
-    for write in table.args:
-        indices = write.args[1:]
-        is_plain = all(
-            it.number is not None or (it.op == "axis" and it.length == n)
-            for it, n in zip(indices, shape, strict=True)
-        )
-        if not is_plain or len(write.free) != sum(it.op == "axis" for it in indices):
-            return False
-        corners.add(tuple(it.number for it in indices))
-    lengths = {
-        tuple(n for it, n in zip(corner, shape, strict=True) if it is not None)
-        for corner in corners
-    }
-    patterns = {tuple(it is None for it in corner) for corner in corners}
-    is_known = all(isinstance(n, int) for each in lengths for n in each)
-    return (
-        is_known
-        and len(patterns) == 1
-        and len(corners) == len(table.args) == math.prod(map(traced, lengths.pop()))
-    )
-
-
-def _is_apart(task: Task, loop: Loop) -> bool:
-    """Whether threads that share the loop write to different entries."""
-    if task.source.op != "write":
-        return loop.axis in task.storage.axes
-    writes = [each.source for each in loop.tasks if each.storage is task.storage]
-    places = [
-        {(it.detail, at) for at, index in enumerate(it.args[1:]) if index is loop.axis}
-        for it in writes
-    ]
-    return bool(set.intersection(*places))

@@ -39,7 +39,7 @@ from gradmark.backends.torch import (
 from gradmark.backends.torch.transforms import needs_func, pull_back, tracked
 from gradmark.backends.tracing import Listener, Locate, Span, Watcher
 from gradmark.problems.definition import Function, wrapping
-from gradmark.problems.dtypes import HALF, host_dtype
+from gradmark.problems.dtypes import HALF, MIXED_DTYPES, host_dtype
 from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.values import NumpyArray
 from gradmark.problems.types import Array, Namespace
@@ -227,7 +227,7 @@ class TorchAdapter(Adapter):
             return True
         # The compiler's own code needs float32 to keep its name.
         is_eager_double = self.settings.dtype == "float64" and not self.settings.backend.compiled
-        if is_eager_double and re.search(precision.MIXED_DTYPES, str(error)):
+        if is_eager_double and re.search(MIXED_DTYPES, str(error)):
             precision.widen_casts()
             self.has_widened = True
         return self.has_widened

@@ -16,7 +16,6 @@ _WIDER = {torch.float32: torch.float64, torch.complex64: torch.complex128}
 _HALF = {getattr(torch, name): name for name in HALF}
 _ALL_WIDER = _WIDER | dict.fromkeys(_HALF, torch.float64)
 _CASTS = torch.Tensor.float, torch.Tensor.half, torch.Tensor.bfloat16
-MIXED_DTYPES = r"(Float|Double)\b.*\b(Double|Float)|float != double|double != float"
 
 
 def widen_casts() -> None:

@@ -2,6 +2,8 @@
 
 import re
 
+from gradmark.problems.dtypes import MIXED_DTYPES
+
 _NUMPY = (
     "NumPy cannot follow a traced array: call xp's function, or the framework's, in place of np's"
 )
@@ -39,7 +41,7 @@ _SYMPTOMS = [
         'a torch.nn.Module reaches only code with using="torch"; other code gets its parameters',
     ),
     (
-        r"(Float|Double)\b.*\b(Double|Float)|float != double|double != float",
+        MIXED_DTYPES,
         "it mixes float32 with float64: use the --dtype that it was written for",
     ),
     (
