@@ -10,6 +10,7 @@ from gradmark.backends.catalogue import BACKENDS, DERIVE_TARGETS, GENERATOR
 from gradmark.errors import CellError, UsageError, unknown
 from gradmark.measuring import Setup
 from gradmark.measuring.cell_handle import CellHandle
+from gradmark.plan import planning
 from gradmark.plan.planning import PlannedCell
 from gradmark.plan.selection import Selection
 from gradmark.reports.text.progress import Observer
@@ -37,6 +38,7 @@ class Derived:
 def derive(selection: Selection, target: str, setup: Setup, observer: Observer) -> Derived:
     if target not in DERIVE_TARGETS:
         raise unknown("--for", target, DERIVE_TARGETS)
+    planning.check_names(selection)
     with tempfile.TemporaryDirectory() as folder:
         rule, problem_file = Path(folder, "rule.py"), Path(folder, "problem.py")
         planned = _write_rule(replace(selection, backends=[GENERATOR]), target, setup, rule)
@@ -48,6 +50,8 @@ def derive(selection: Selection, target: str, setup: Setup, observer: Observer) 
         using = next(each.using for each in problem.implementations if each.name == variant)
         able = [name for name in DERIVE_TARGETS["numpy"][1] if BACKENDS[name].runs(using)]
         rivals = [name for name in rivals if name in able] or able
+        if selection.backends != Selection().backends:
+            rivals = [each.name for each in planning.selected_backends(selection.backends)]
         wanted = {(own, DERIVED), *((name, variant) for name in rivals)}
         racing = replace(
             selection,

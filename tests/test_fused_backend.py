@@ -153,6 +153,8 @@ def test_a_rule_for_jax_works_under_jit_and_keeps_names_as_data(project):
     f = lambda x: 3 * rule.loss(model={{"{odd}": x, "k": [2.0]}}, i=i, j=j)
     assert np.allclose(jax.jit(jax.grad(f))(x), 3 * slopes, atol=1e-6)
     assert np.isclose(jax.jit(f)(x), 3 * value)
+    exec(open("rule.py").read(), second := {{"__name__": "second"}})  # two files in one process
+    assert np.isclose(second["loss"](model={{"{odd}": x, "k": [2.0]}}, i=i, j=j), value)
     """
     run_beside_the_rule(project, script)
 

@@ -190,3 +190,45 @@ def test_every_operation_has_its_function_in_a_kernel():
     assert [name for name, it in OPERATIONS.items() if not it.symbol and name not in defined] == [
         "stop_gradient"
     ]
+
+
+@pytest.mark.parametrize(
+    "loss", [lambda xp, x: xp.mean(x[::2] ** 2), lambda xp, x: xp.mean(x[int(0.8 * len(x)) :] ** 3)]
+)
+def test_a_kernel_rounds_other_lengths_as_the_loss_does(loss):
+    evaluate = fused(loss).generate([np.ones(1000)]).names["evaluate"]
+    for length in (5, 7, 1001, 1003):
+        x = np.random.default_rng(length).normal(size=length)
+        assert_close([each for part in evaluate(x) for each in part], by_jax(loss, [x]))
+
+
+def test_a_kernel_refuses_lengths_that_the_loss_would():
+    evaluate = (
+        fused(lambda xp, x: xp.sum(x[::2] * x[1::2])).generate([np.ones(1000)]).names["evaluate"]
+    )
+    assert evaluate(np.ones(6))[0] == [3]
+    with pytest.raises(ValueError, match="lengths"):
+        evaluate(np.ones(7))
+
+
+def test_integers_stay_exact_in_float32():
+    def loss(xp, x, times):
+        return xp.sum(x * (times - xp.min(times))) + xp.sum(times) % 7
+
+    times = 1_700_000_001 + np.arange(100)
+    value, gradient = compiled(fused(loss, dtype="float32"), [np.ones(100, np.float32), times])
+    assert (value, gradient.tolist()) == (4950 + times.sum() % 7, [*range(100)])
+    with pytest.raises(UnsupportedError, match="unsigned"):
+        fused(lambda xp, x, i: xp.sum(x[i - 1]))(np.ones(3), np.zeros(3, np.uint8))
+
+
+def test_jaxs_usual_spellings():
+    def loss(xp, w, x, y):
+        logits = jax.nn.log_softmax(jax.nn.relu(x) @ w)
+        filled = jnp.take(w, y - 9, axis=0, mode="fill", fill_value=0.5)
+        return logits[jnp.arange(len(y)), y].sum() + jnp.diag(logits).sum() + (filled**2).sum()
+
+    rng = np.random.default_rng(0)
+    arrays = rng.normal(size=(6, 10)), rng.normal(size=(300, 6)).round(), rng.integers(10, size=300)
+    function = fused(loss, 2, as_jax=True)
+    assert_close(compiled(function, arrays), by_jax(loss, arrays, 2))

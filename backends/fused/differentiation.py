@@ -22,6 +22,10 @@ def _share(g: Node, loser: Node, winner: Node) -> Node:
     return apply("where", apply("equal", loser, winner), g * 0.5, g)
 
 
+def _signed(g: Node, x: Node) -> Node:
+    return apply("where", apply("less", x, 0), -g, apply("where", apply("equal", x, 0), 0, g))
+
+
 def _power(g: Node, y: Node, a: Node, b: Node) -> list[Node]:
     for_base = g * b * apply("power", a, b - 1)
     if b.number is None:
@@ -42,7 +46,7 @@ RULES: dict[str, Rule] = {
     "where": lambda g, y, test, a, b: [g, g, g],
     "maximum": lambda g, y, a, b: [_share(g, a, b)] * 2,
     "minimum": lambda g, y, a, b: [_share(g, a, b)] * 2,
-    "absolute": lambda g, y, x: [apply("where", apply("less", x, 0), -g, g)],
+    "absolute": lambda g, y, x: [_signed(g, x)],
     "sqrt": lambda g, y, x: [g * 0.5 / y],
     "exp": lambda g, y, x: [g * y],
     "expm1": lambda g, y, x: [g * apply("exp", x)],
@@ -72,7 +76,6 @@ _SELECTED: dict[str, Callable[..., Sequence[Node | None]]] = {
     "where": lambda y, test, a, b: [None, test, apply("logical_not", test)],
     "maximum": lambda y, a, b: [_not_less(a, b), _not_less(b, a)],
     "minimum": lambda y, a, b: [_not_less(b, a), _not_less(a, b)],
-    "absolute": lambda y, x: [apply("not_equal", x, 0)],
 }
 _CARRIERS = {*RULES, "load", "table", "write", "sum", "max", "min"}
 
@@ -136,7 +139,8 @@ def gradients(loss: Node, variables: Mapping[Node, Shape], order: LoopOrder) -> 
 def _pulled(node: Node, cotangent: Cotangent) -> Iterator[tuple[Node, Cotangent]]:
     g, x = cotangent.value, node.args[0]
     if node.op == "sum":
-        yield x, cotangent
+        # A product's loop is the innermost and the dearest, so it is spared the test.
+        yield x, Cotangent(cotangent.whole()) if x.op == "multiply" else cotangent
     elif node.op in ("max", "min"):
         wins = apply("equal", x, node)
         winners = graph.reduce("sum", node.detail, apply("to_float", wins))

@@ -4,7 +4,7 @@ import math
 from collections import ChainMap, Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gradmark.backends.fused import graph
@@ -139,9 +139,7 @@ class Body:
                 f"lane_numbers({self.vector.start or 0}, {self.vector.lanes}{self.vector.count})"
             )
         if node.op == "load":
-            array = node.args[0]
-            name = self._arguments[array.detail] if array.op == "input" else self.tables[array]
-            code = self.read(Place(name, node.detail, node.args[1:]))
+            code = self.read(self._place_of(node))
             if node.kind == "bool":
                 return Text(f"{code} != 0", _PRECEDENCE["!="])
             return Text(
@@ -162,7 +160,7 @@ class Body:
         """If it is a vector that lies side by side in an input: that array, and where."""
         if not (self.vector and node.op == "load" and self.is_vector(node)):
             return None
-        place = Place(self._arguments[node.args[0].detail], node.detail, node.args[1:])
+        place = self._place_of(node)
         at = self.position(place)
         return (
             None if at is None else (place.array, f"{at}, {self.vector.lanes}{self.vector.count}")
@@ -199,6 +197,21 @@ class Body:
             else code.replace("inf", "np.inf").replace("nan", "np.nan")
         )
         return Text(code if is_bare else self.number(code))
+
+    def _place_of(self, load: Node) -> Place:
+        array = load.args[0]
+        name = self._arguments[array.detail] if array.op == "input" else self.tables[array]
+        return Place(name, load.detail, load.args[1:])
+
+    def transpose(self, load: Node, block: Place) -> None:
+        """Fill the block with a vector for each value of the load's last index."""
+        source, target = (
+            replace(it, indices=(*it.indices[:-1], constant(0)))
+            for it in (self._place_of(load), block)
+        )
+        self.arrays[source.array] = None
+        rows, at = self.rows(source).arguments, self.position(target)
+        self.line(f"transpose({rows}, {load.args[-1].length}, {block.array}, {at})")
 
     def read(self, place: Place) -> str:
         if (at := self.position(place)) is None:

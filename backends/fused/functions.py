@@ -104,8 +104,8 @@ def arg_extreme(op: str, a: Tensor, axis: int | None = None, keepdims: bool = Fa
     x = a.flatten() if axis is None else a
     [along] = tensors.axes_of(axis or 0, x.ndim)
     places = tensors.placed(tensors.iota(x.shape[along]), x.shape, [along])
-    is_beaten = x < reduce(op, x, along, True) if op == "max" else x > reduce(op, x, along, True)
-    return reduce("min", where(is_beaten, x.shape[along] - 1, places), along, keepdims)
+    is_winner = (x == reduce(op, x, along, keepdims=True)) | (x != x)
+    return reduce("min", where(is_winner, places, x.shape[along] - 1), along, keepdims)
 
 
 def clip(a: Any, min: Any = None, max: Any = None) -> Any:
@@ -223,5 +223,5 @@ COMPOSED: dict[str, Callable[..., Any]] = {
     "outer": lambda a, b: tensors.reshape(a, (-1, 1)) * tensors.reshape(b, -1),
     "tril": lambda m, k=0: where(above_diagonal(*m.shape[-2:]) <= k, m, convert(0, m.kind)),
     "triu": lambda m, k=0: where(above_diagonal(*m.shape[-2:]) >= k, m, convert(0, m.kind)),
-    "astype": lambda x, dtype: convert(x, tensors.kind_of(dtype)),
+    "astype": tensors.astype,
 }

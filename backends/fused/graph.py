@@ -132,14 +132,14 @@ def table(shape: Shape, writes: Sequence[Node]) -> Node:
 
 def reduce(op: str, axis: Node, value: Node) -> Node:
     if axis not in value.free:
-        return value * constant(axis.length, "float") if op == "sum" else value
+        return value * constant(axis.length, value.kind) if op == "sum" else value
     if op == "sum" and value.op == "negative":
         return -reduce(op, axis, value.args[0])
     if op == "sum" and value.op == "multiply":
         for factor, rest in (value.args, value.args[::-1]):
             if axis not in factor.free:
                 return reduce(op, axis, rest) * factor
-    return _node(op, (value,), "float", axis)
+    return _node(op, (value,), value.kind, axis)
 
 
 def apply(op: str, *given: Node | float) -> Node:
@@ -162,6 +162,8 @@ def _constancy(node: Node) -> int:
 
 
 def _simplified(op: str, a: Node, *rest: Node) -> Node | None:
+    if op == "to_int" and a.kind == "int":
+        return a
     if op == "negative":
         return a.args[0] if a.op == "negative" else None
     if op == "where":

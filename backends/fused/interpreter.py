@@ -7,7 +7,7 @@ import numpy as np
 
 from gradmark.backends.fused import graph
 from gradmark.backends.fused.graph import Node, traced
-from gradmark.backends.fused.operations import IDENTITIES, OPERATIONS, REDUCTIONS
+from gradmark.backends.fused.operations import OPERATIONS, REDUCTIONS, identity
 
 
 def interpret(tables: Sequence[Node], arrays: Sequence[Any]) -> list[Any]:
@@ -48,7 +48,10 @@ def interpret(tables: Sequence[Node], arrays: Sequence[Any]) -> list[Any]:
         if node.op in REDUCTIONS:
             combine: Any = OPERATIONS[REDUCTIONS[node.op]].evaluate
             return combine.reduce(
-                args[0], axes.index(node.detail), keepdims=True, initial=IDENTITIES[node.op]
+                args[0],
+                axes.index(node.detail),
+                keepdims=True,
+                initial=identity(node.op, node.kind),
             )
         return OPERATIONS[node.op].evaluate(*args)
 

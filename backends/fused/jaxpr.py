@@ -1,5 +1,7 @@
 """Native JAX code, read from its jaxpr into the same tensors that `xp` makes."""
 
+import functools
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -96,7 +98,10 @@ def _translate(equation: Any, args: list[Tensor]) -> Any:
     name, options = equation.primitive.name, equation.params
     if name in _CALLS:
         inner = next(options[key] for key in ("jaxpr", "call_jaxpr", "fun_jaxpr") if key in options)
-        return _evaluate(inner, args)
+        results = _evaluate(inner, args)
+        return [*map(_flat_at_zero, results)] if name == "custom_jvp_call" else results
+    if name == "cond" and args[0].op == "constant":
+        return _evaluate(options["branches"][args[0].detail[0]], args[1:])
     if name in _SAME_NAME or name in _RENAMED:
         return getattr(XP, _RENAMED.get(name, name))(*args)
     if reduction := _REDUCTIONS.get(name.removeprefix("reduce_")):
@@ -104,6 +109,18 @@ def _translate(equation: Any, args: list[Tensor]) -> Any:
     if name not in _RULES:
         tensors.refuse(f"JAX's {name}")
     return _RULES[name](*args, **options | {"out": equation.outvars[0].aval.shape})
+
+
+def _flat_at_zero(y: Any) -> Any:
+    """JAX's own rule for `relu` takes the slope 0 at its kink, where a maximum takes a half."""
+    bound = y.args[1] if y.op == "maximum" else y
+    bound = bound.args[0] if bound.op == "view" else bound
+    is_relu = y.op == "maximum" and bound.op == "constant" and bound.detail == (0,)
+    return XP.where(y.args[0] <= 0, 0, y.args[0]) if is_relu else y
+
+
+def _platform(platforms: Any, **_: Any) -> Tensor:
+    return as_tensor(next(at for at, it in enumerate(platforms) if it is None or "cpu" in it))
 
 
 def _divide(a: Any, b: Any, **_: Any) -> Any:
@@ -141,6 +158,7 @@ def _gather(
     dimension_numbers: Any,
     slice_sizes: Any,
     mode: Any,
+    fill_value: Any,
     out: Any,
     **_: Any,
 ) -> Tensor:
@@ -162,7 +180,13 @@ def _gather(
         elif axis not in numbers.collapsed_slice_dims:
             parts.append(placed(iota(slice_sizes[axis]), out, [next(offsets)]))
         indices.append(sum(parts[1:], parts[0]) if parts else tensors.broadcast_to(0, out))
-    return tensors.gather(x, indices)
+    if fill_value is None or x.kind != "float" or fill_value != fill_value:  # nobody asked for it
+        return tensors.gather(x, indices)
+    within = [
+        functions.clip(it, 0, length - 1) for it, length in zip(indices, x.shape, strict=True)
+    ]
+    is_within = functools.reduce(operator.and_, map(operator.eq, within, indices))
+    return functions.where(is_within, tensors.gather(x, within), fill_value)
 
 
 def _dynamic_slice(x: Tensor, *starts: Tensor, out: Any, **_: Any) -> Tensor:
@@ -198,6 +222,7 @@ def _reshape(x: Tensor, out: Any, dimensions: Any = None, **_: Any) -> Tensor:
 # Each also gets the equation's parameters, and its result's shape as `out`.
 _RULES: dict[str, Callable[..., Any]] = {
     "div": _divide,
+    "platform_index": _platform,
     "rem": lambda a, b, **_: a - b * _truncated_quotient(a, b),
     "rsqrt": lambda x, **_: 1 / XP.sqrt(x),
     "integer_pow": lambda x, y, **_: x**y,

@@ -11,7 +11,7 @@ from gradmark.backends.fused import graph
 from gradmark.backends.fused.expressions import Body, Place, Rows
 from gradmark.backends.fused.graph import Node, Shape, Symbol, constant
 from gradmark.backends.fused.loop_order import Nest
-from gradmark.backends.fused.operations import IDENTITIES, REDUCTIONS
+from gradmark.backends.fused.operations import REDUCTIONS, Kind, identity
 from gradmark.backends.fused.program import Program
 from gradmark.backends.fused.scheduling import Loop, Ready, Scheduler, Step, Storage, Task
 from gradmark.backends.fused.tables import is_apart, is_covered
@@ -32,6 +32,7 @@ class Buffer:
     shape: Shape
     initial: float | None = None
     is_scratch: bool = False
+    kind: Kind = "float"
 
 
 @dataclass
@@ -132,29 +133,33 @@ class KernelWriter:
             self.buffers[name] = Buffer(node.detail, None if is_covered(node) else 0.0)
             return
         shape = tuple(axis.length for axis in storage.axes)
-        initial = IDENTITIES[node.op] if storage.accumulator == "memory" else None
+        initial = identity(node.op, node.kind) if storage.accumulator == "memory" else None
         lanes = body.vector.lanes if body.vector else 0
         if not storage.outer:
             self.buffers[
                 name := f"{'sums' if node.op == 'sum' else 'values'}_{len(self.buffers)}"
-            ] = Buffer(shape, initial)
+            ] = Buffer(shape, initial, kind=node.kind)
         elif storage.axes:
-            name = self._scratch((*shape, lanes or 1), initial)
+            name = self._scratch((*shape, lanes or 1), initial, node.kind)
         else:
             self._places[storage] = body.name(node.op)
             return
         self._places[storage] = Place(name, shape, storage.axes, lanes)
 
-    def _scratch(self, shape: Shape, initial: float | None) -> str:
+    def _scratch(self, shape: Shape, initial: float | None, kind: Kind = "float") -> str:
         body = self._body
         size = body.text(_product(shape)).code
         if size.isdigit() and int(size) <= MAX_ON_THE_STACK:
-            name = body.assign("block", f"on_the_stack({size}, {body.number('0.0')})")
+            name = body.assign(
+                "block", f"on_the_stack({size}, {body.text(constant(0, kind)).code})"
+            )
         else:
-            self.buffers[name := f"scratch_{len(self.buffers)}"] = Buffer(shape, is_scratch=True)
+            self.buffers[name := f"scratch_{len(self.buffers)}"] = Buffer(
+                shape, is_scratch=True, kind=kind
+            )
             body.arrays[name] = None
         if initial is not None:
-            body.line(f"fill({name}, {size}, {body.text(constant(initial, 'float')).code})")
+            body.line(f"fill({name}, {size}, {body.text(constant(initial, kind)).code})")
         return name
 
     def _place(self, storage: Storage) -> Place:
@@ -186,11 +191,12 @@ class KernelWriter:
         if task.storage.accumulator == "lanes":
             inner = [axis.length for axis in _inner_axes(task)]
             return self._scratch((*inner, self._vectors.register_lanes), 0.0)
-        start = body.text(constant(IDENTITIES[node.op], "float")).code
+        start = body.text(constant(identity(node.op, node.kind), node.kind)).code
         if lanes and self._vectors.is_whole(node.detail):
             return body.name("partial")
         if node.op == "sum" and (lanes or is_outermost):
-            return body.assign("partial", "spread(0.0, 4)" if lanes else "0.0")
+            zero = str(identity("sum", node.kind))
+            return body.assign("partial", f"spread({zero}, 4)" if lanes else zero)
         lanes = lanes or (body.vector.lanes if body.vector else 0)
         return body.assign("partial", f"spread({start}, {lanes})" if lanes else start)
 
@@ -209,7 +215,8 @@ class KernelWriter:
                 f"collapse({place.array}, {at}, {size}, {name}, {self._vectors.register_lanes})"
             )
             return
-        value = body.number(f"{_COLLAPSE[task.storage.node.op]}({name})") if lanes else name
+        value = f"{_COLLAPSE[task.storage.node.op]}({name})" if lanes else name
+        value = body.number(value) if lanes and task.storage.node.kind == "float" else value
         if isinstance(place, str):
             body.line(f"{place} = {value}")
         else:
@@ -225,6 +232,9 @@ class KernelWriter:
                 None if is_covered(storage.node) else "sum",
                 scatters,
             )
+            return
+        if task.moves_rows:
+            body.transpose(source, self._place(storage))
             return
         if not storage.accumulator:
             self._put(self._place(storage), body.text(source, is_named=True).code, None, scatters)

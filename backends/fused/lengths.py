@@ -5,13 +5,12 @@ the trace that changes is replaced by a formula that gives it every time.
 """
 
 import itertools
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from typing import Any
 
-from gradmark.backends.fused import graph, tensors
+from gradmark.backends.fused import formulas, graph, tensors
+from gradmark.backends.fused.formulas import Lengths
 from gradmark.backends.fused.graph import Shape, Symbol
 from gradmark.backends.fused.tensors import Tensor
 
@@ -19,12 +18,13 @@ MAX_OPERATIONS = 3000
 MAX_WIDTH = 256  # an axis after the first that is no longer is compiled in
 MAX_LENGTHS = 8
 MAX_SEPARATED = 5  # of more axes than this with one length, none is tried apart from the others
+MAX_STEP = 9  # a loss may allow only every nth length
 EMPTY_STAND_IN = 12
 
 Shapes = Sequence[tuple[int, ...]]
 Trace = Callable[[Shapes], list[Tensor]]
 Place = tuple[int, int]  # an argument and one of its axes
-Lengths = dict[str, int]  # by the names n0, n1, ...
+Group = tuple[Place, ...]  # axes that always have one length
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,7 @@ class _Flat:
 class GeneralTrace:
     outputs: list[Tensor]
     shapes: list[Shape]  # of the arguments
+    requirements: list[str]  # on the lengths
     structure: list[Any]
     numbers: list[Any]
     tolerance: float
@@ -71,8 +72,10 @@ class GeneralTrace:
                 lengths.setdefault(ours.text, theirs) if isinstance(ours, Symbol) else ours
             ) != theirs:
                 return False
+        if not all(formulas.gives(each, lengths, True, 0.0) for each in self.requirements):
+            return False
         return flat.structure == self.structure and all(
-            _gives(ours.text, lengths, theirs, self.tolerance)
+            formulas.gives(ours.text, lengths, theirs, self.tolerance)
             if isinstance(ours, Symbol)
             else repr(ours) == repr(theirs)
             for ours, theirs in zip(self.numbers, flat.numbers, strict=True)
@@ -85,72 +88,91 @@ def generalise(
     """`outputs` is the trace at `shapes`. `tolerance` is the round-off of a constant in it."""
     base = _Flat.of(outputs)
 
-    def numbers_at(groups: Sequence[Sequence[Place]], factors: Sequence[int]) -> list[Any] | None:
+    def numbers_at(lengths: Mapping[Group, int]) -> list[Any] | None:
         other = [[*shape] for shape in shapes]
-        for group, factor in zip(groups, factors, strict=True):
+        for group, length in lengths.items():
             for argument, axis in group:
-                other[argument][axis] = _scaled(shapes[argument][axis], factor)
+                other[argument][axis] = length
         try:
             flat = _Flat.of(trace([*map(tuple, other)]))
-        except Exception:  # noqa: BLE001 - those axes cannot change alone
+        except Exception:  # noqa: BLE001 - those axes cannot change so
             return None
         return flat.numbers if flat.structure == base.structure else None
 
-    doubled = dict(
-        itertools.islice(_free_groups(shapes, lambda it: numbers_at([it], [2])), MAX_LENGTHS)
-    )
+    def length_of(group: Group) -> int:
+        return shapes[group[0][0]][group[0][1]]
+
+    def times(group: Group, factor: int) -> int:
+        """A multiple keeps any divisibility that a reshape relies on."""
+        return (length_of(group) or EMPTY_STAND_IN) * factor
+
+    def least_step(group: Group) -> int:
+        steps = (
+            it for it in range(1, MAX_STEP) if numbers_at({group: times(group, 1) + it}) is not None
+        )
+        return next(steps, times(group, 1))
+
+    found = _free_groups(shapes, lambda group: numbers_at({group: times(group, 2)}))
+    doubled = dict(itertools.islice(found, MAX_LENGTHS))
+    steps = {group: least_step(group) for group in doubled}
     while True:
-        groups = [*doubled]
-        names = [f"n{at}" for at in range(len(groups))]
-        lengths = [shapes[group[0][0]][group[0][1]] for group in groups]
-        alone = [[1 + (at == other) for other in range(len(groups))] for at in range(len(groups))]
+        names = {group: f"n{at}" for at, group in enumerate(doubled)}
+        start = {group: length_of(group) for group in names}
+        # Every remainder matters, as in x[::2]; and the groups must not grow alike.
         together = [
-            [first + step * at for at in range(len(groups))] for first, step in [(3, 1), (7, 4)]
+            {it: times(it, first + step * at) + count * steps[it] for at, it in enumerate(names)}
+            for first, step, count in (
+                [(1, 0, 1), (1, 1, 2), (3, 1, 3), (7, 4, 0)] if names else []
+            )
         ]
-        others = [numbers_at(groups, each) if groups else base.numbers for each in together]
-        columns = [base.numbers, *doubled.values(), *filter(None, others)]
-        points = [
-            dict(zip(names, map(_scaled, lengths, factors), strict=True))
-            for factors in [[1] * len(groups), *alone, *together]
-        ]
-        numbers, stuck = [], [] if all(each is not None for each in others) else names[-1:]
-        for values in zip(*columns, strict=True) if not stuck else ():
-            moving = [
-                name
-                for name, it in zip(names, values[1:], strict=False)
-                if repr(it) != repr(values[0])
-            ]
-            if len({*map(repr, values)}) == 1:
-                numbers.append(values[0])
-            elif text := _formula(moving or names, points, values, tolerance):
-                numbers.append(Symbol(text, values[0]))
-            else:
-                stuck = moving or names
+        points = [start, *(start | {it: times(it, 2)} for it in names), *together]
+        columns = [base.numbers, *doubled.values(), *map(numbers_at, together)]
+        named = [{names[group]: n for group, n in point.items()} for point in points]
+        numbers, stuck = _fitted(named, columns, tolerance)
         if not stuck:
             break
-        del doubled[groups[names.index(stuck[-1])]]  # which is then compiled in
-    symbols = {
-        at: Symbol(name, n)
-        for group, name, n in zip(groups, names, lengths, strict=True)
-        for at in group
-    }
+        del doubled[next(it for it in names if names[it] == stuck)]  # which is then compiled in
+    symbols = {at: Symbol(names[group], start[group]) for group in names for at in group}
+    requirements = [
+        f"{names[it]} % {steps[it]} == {start[it] % steps[it]}" for it in names if steps[it] > 1
+    ]
     general = [
         tuple(symbols.get((at, axis), n) for axis, n in enumerate(it))
         for at, it in enumerate(shapes)
     ]
     return GeneralTrace(
-        _rebuilt(base, numbers, outputs), general, base.structure, numbers, tolerance
+        _rebuilt(base, numbers, outputs), general, requirements, base.structure, numbers, tolerance
     )
 
 
-def _scaled(length: int, factor: int) -> int:
-    """A multiple keeps any divisibility that a reshape relies on."""
-    return length if factor == 1 else (length or EMPTY_STAND_IN) * factor
+def _fitted(
+    points: Sequence[Lengths], columns: Sequence[list[Any] | None], tolerance: float
+) -> tuple[list[Any], str | None]:
+    """The trace's numbers, or else a length that some number has no formula of.
+
+    After the first point, one follows for each length, in which that alone has changed.
+    """
+    names, numbers, counts = [*points[0]], list[Any](), dict[str, None]()
+    if None in columns:
+        return [], names[-1]
+    for values in zip(*filter(None, columns), strict=True):
+        texts = [*map(repr, values)]
+        moving = [
+            name for name, it in zip(names, texts[1:], strict=False) if it != texts[0]
+        ] or names
+        if len({*texts}) == 1:
+            numbers.append(values[0])
+        elif text := formulas.fit(moving, [*counts], points, values, tolerance):
+            numbers.append(Symbol(text, values[0]))
+            counts |= {text: None} if "//" in text else {}
+        else:
+            return [], moving[-1]
+    return numbers, None
 
 
 def _free_groups(
-    shapes: Shapes, numbers_at: Callable[[Sequence[Place]], list[Any] | None]
-) -> Iterator[tuple[tuple[Place, ...], list[Any]]]:
+    shapes: Shapes, numbers_at: Callable[[Group], list[Any] | None]
+) -> Iterator[tuple[Group, list[Any]]]:
     """The smallest sets of axes that can grow together, the longest first."""
     by_length: dict[int, list[Place]] = {}
     for argument, shape in enumerate(shapes):
@@ -171,65 +193,6 @@ def _free_groups(
             places = (
                 [each for each in rest if each not in group] if len(places) <= MAX_SEPARATED else []
             )
-
-
-def _formula(
-    names: Sequence[str], points: Sequence[Lengths], values: Sequence[Any], tolerance: float
-) -> str | None:
-    """A multiple of one of a few usual terms, plus a constant."""
-    n, m, product = names[0], names[-1], " * ".join(names)
-    terms = [product, " + ".join(names), f"{n} - {m}", f"{m} - {n}"]
-    terms += [
-        f"{n} * {product}",
-        f"{product} * {m}",
-        f"({n} - 1) * {m}",
-        f"{n} * ({m} - 1)",
-        f"{n} * ({m} + 1)",
-    ]
-    terms += [f"{n} - 1", f"{n} + 1", f"math.sqrt({product})", f"math.log({product})"]
-    terms += [f"1 / ({each})" for each in terms] + [f"{n} / {m}", f"{m} / {n}"]
-    for has_offset, term in itertools.product((False, True), terms):
-        try:
-            first, last = (_evaluated(term, points[at]) for at in (0, -1))
-            slope = (values[-1] - values[0]) / (last - first) if has_offset else values[-1] / last
-        except (ArithmeticError, ValueError):
-            continue
-        for text in _spellings(term, slope, first if has_offset else None, values[0]):
-            if all(_gives(text, *each, tolerance) for each in zip(points, values, strict=True)):
-                return text
-    return None
-
-
-def _spellings(term: str, slope: float, first: float | None, value: Any) -> Iterator[str]:
-    """With a simple fraction for the slope, if that will do."""
-    if not math.isfinite(slope):
-        return
-    bracketed = term if term.isidentifier() else f"({term})"
-    for factor in (Fraction(slope).limit_denominator(64), slope)[: 1 + isinstance(value, float)]:
-        text = bracketed
-        if factor != 1 and isinstance(value, float):
-            text = f"({text} * {float(factor)!r})"
-        elif factor != 1 and isinstance(factor, Fraction):
-            division = f" // {factor.denominator}" * (factor.denominator > 1)
-            text = f"({text} * {factor.numerator}{division})"
-        if first is not None:
-            offset = value - factor * first
-            text = f"({text} {'-' if offset < 0 else '+'} {type(value)(abs(offset))!r})"
-        yield text
-
-
-def _evaluated(text: str, lengths: Mapping[str, int]) -> Any:
-    return eval(text, {"math": math}, dict(lengths))
-
-
-def _gives(text: str, lengths: Lengths, value: Any, tolerance: float) -> bool:
-    try:
-        got = _evaluated(text, lengths)
-    except (ArithmeticError, ValueError):
-        return False
-    if isinstance(value, float):
-        return math.isclose(got, value, rel_tol=tolerance)
-    return isinstance(got, int) and got == value
 
 
 def _with_numbers(value: Any, replacement: Callable[[Any], Any]) -> Any:

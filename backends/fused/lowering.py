@@ -8,7 +8,7 @@ from typing import Any
 
 from gradmark.backends.fused import graph
 from gradmark.backends.fused.graph import Node, Shape, Size, Symbol, apply, constant, traced
-from gradmark.backends.fused.operations import IDENTITIES, OPERATIONS, REDUCTIONS
+from gradmark.backends.fused.operations import OPERATIONS, REDUCTIONS, Kind, identity
 from gradmark.backends.fused.tensors import Tensor
 
 MAX_SELECTED = 128  # from a row so short, an entry is picked by a masked sum, which vectorises
@@ -125,24 +125,33 @@ class Lowering:
             return self.at(source, tuple(inner), rows)
 
         return self._reduced(
-            x.op, [n for each in factors for n in each], (*indices, *(it for _, it in rows)), entry
+            x.op,
+            x.kind,
+            [n for each in factors for n in each],
+            (*indices, *(it for _, it in rows)),
+            entry,
         )
 
     def _reduced(
-        self, op: str, lengths: Sequence[Size], outer: Indices, entry: Callable[[Indices], Node]
+        self,
+        op: str,
+        kind: Kind,
+        lengths: Sequence[Size],
+        outer: Indices,
+        entry: Callable[[Indices], Node],
     ) -> Node:
         if not lengths:
             return entry(())
 
         def part(index: Node) -> Node:
             term = self._reduced(
-                op, lengths[1:], (*outer, index), lambda rest: entry((index, *rest))
+                op, kind, lengths[1:], (*outer, index), lambda rest: entry((index, *rest))
             )
             return graph.reduce(op, index, term) if index.op == "axis" else term
 
         parts = [*map(part, self._along(lengths[0], outer))]
         return functools.reduce(
-            functools.partial(apply, REDUCTIONS[op]), parts or [constant(IDENTITIES[op], "float")]
+            functools.partial(apply, REDUCTIONS[op]), parts or [constant(identity(op, kind), kind)]
         )
 
     def _gather(self, x: Tensor, indices: Indices, rows: Rows) -> Node:
@@ -151,7 +160,11 @@ class Lowering:
             _position(self.at(it, indices, rows), n)
             for it, n in zip(given, source.shape, strict=True)
         )
-        picked = [at for at, each in enumerate(found) if each.op == "position"]
+        picked = [
+            at
+            for at, each in enumerate(found)
+            if each.op == "position" and each.args[0].op != "axis"
+        ]
         if not picked or _is_stored(source) or source.kind != "float":
             return self.at(source, found, rows)
         plain = frozenset[Node]().union(
@@ -166,7 +179,9 @@ class Lowering:
                 entry = self.at(source, (*found[:axis], *index, *found[axis + 1 :]), rows)
                 return apply("where", apply("equal", *index, found[axis]), entry, 0)
 
-            return self._reduced("sum", [length], (*found, *(it for _, it in rows)), masked)
+            return self._reduced(
+                "sum", "float", [length], (*found, *(it for _, it in rows)), masked
+            )
         return self.at(source, found, rows)
 
     def _along(self, length: Size, outer: Indices) -> list[Node]:

@@ -71,4 +71,8 @@ OPERATIONS = {
     "position": Operation(_position, "int"),  # of an index, which may be negative or out of range
 }
 REDUCTIONS = {"sum": "add", "max": "maximum", "min": "minimum"}
-IDENTITIES = {"sum": 0.0, "max": -np.inf, "min": np.inf}
+
+
+def identity(reduction: str, kind: Kind) -> float:
+    largest = np.inf if kind == "float" else 2**63 - 1
+    return {"sum": type(largest)(0), "max": -largest, "min": largest}[reduction]

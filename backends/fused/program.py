@@ -53,7 +53,13 @@ def build(trace: GeneralTrace, variables: int) -> Program:
         found = gradients(_only_entry(outputs[0].args), shapes, order)
     captured = [each.array for each in lowering.captured]
     return Program(
-        trace.shapes, captured, outputs, found, order, [*lowering.requirements], max_buffer
+        trace.shapes,
+        captured,
+        outputs,
+        found,
+        order,
+        [*trace.requirements, *lowering.requirements],
+        max_buffer,
     )
 
 

@@ -36,8 +36,9 @@ class Fused(torch.autograd.Function):
         return torch.from_numpy(value)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx, cotangent):
+        if torch.is_grad_enabled():
+            raise RuntimeError("this rule has no second derivative: leave out create_graph")
         pulled = [cotangent.reshape(()) * torch.from_numpy(each) for each in ctx.gradients]
         return *pulled, *[None] * (len(ctx.needs_input_grad) - VARIABLES)
 

@@ -14,7 +14,7 @@ from gradmark.backends.fused.graph import Node, Symbol
 from gradmark.backends.fused.loop_order import Nest
 from gradmark.backends.fused.operations import REDUCTIONS
 from gradmark.backends.fused.program import Program
-from gradmark.backends.fused.vectorising import MAX_LANE_SUMS, Vectoriser, cost_of
+from gradmark.backends.fused.vectorising import MAX_LANE_SUMS, Vectoriser, cost_of, is_transposed
 
 MIN_KEPT_COST = 4  # a cheaper node is computed again in a later loop
 MAX_KEPT = 1 << 16  # numbers
@@ -41,6 +41,11 @@ class Task:
     storage: Storage
     source: Node  # the storage's own node, a reduction's argument, or a table's write
     nest: Nest
+
+    @property
+    def moves_rows(self) -> bool:
+        """Whether it loads along its source's last axis all at once."""
+        return not self.source.free <= {*self.nest}
 
 
 @dataclass(frozen=True)
@@ -179,7 +184,11 @@ class Scheduler:
     ) -> _Needs:
         """What the tasks need at this depth. Nodes in `stored` count as that, wherever they lie."""
         needs, seen = _Needs(), set[tuple[Node, Nest]]()
-        waiting = [(task.source, task.nest, task.storage.node) for task in tasks][::-1]
+        waiting = [
+            (each, task.nest, task.storage.node)
+            for task in tasks
+            for each in (task.source.args[:-1] if task.moves_rows else [task.source])
+        ][::-1]
         while waiting:
             node, user, target = waiting.pop()
             if node.op in _LEAVES or node in known or (node, user) in seen:
@@ -187,25 +196,35 @@ class Scheduler:
             seen.add((node, user))
             nest = self._nest(node.space)
             shared = _shared_depth(node, nest, user)
+            if node is not target and self._is_transposed(node):
+                shared = min(shared, len(nest) - 1)
             is_elsewhere = shared < len(nest) or node.op == "table"
             if node in stored and node is not target:
                 needs.stored.setdefault(node, user)
                 continue
-            if is_elsewhere and self._is_read_in_place(node, user):
+            if (
+                is_elsewhere
+                and not self._is_transposed(node)
+                and self._is_read_in_place(node, user)
+            ):
                 nest = user
             elif shared > len(outer):
                 needs.inside[node] = None
             elif is_elsewhere:
                 needs.stored.setdefault(node, user)
                 continue
-            elif len(user) > len(outer):
+            elif len(user) > len(outer) and len(nest) <= len(outer):
                 needs.invariants[node] = None
             waiting += [(each, nest, target) for each in reversed(node.args)]
         return needs
 
+    def _is_transposed(self, node: Node) -> bool:
+        nest = self._nest(node.free)
+        return node.kind == "float" and is_transposed(node, nest, self._vectors.axis_in(nest))
+
     def _is_read_in_place(self, node: Node, user: Nest) -> bool:
         """Whether a buffer would be no quicker than the node itself."""
-        if node.kind != "float" or node.op == "stop_gradient":
+        if node.op == "stop_gradient" or (node.kind != "float" and node.op not in REDUCTIONS):
             return True
         if node.op != "load" or graph.is_strided(node, self._vectors.axis_in(user)):
             return False
@@ -224,16 +243,28 @@ class Scheduler:
             is_across = not self._vectors.is_whole(node.detail) and vector is node.detail
             if not inner:
                 accumulator = "register"
-            elif is_across and node.op == "sum" and graph.size_of(inner) <= MAX_LANE_SUMS:
+            elif (
+                is_across
+                and (node.op, node.kind) == ("sum", "float")
+                and graph.size_of(inner) <= MAX_LANE_SUMS
+            ):
                 return Storage(node, outer, axes, "lanes")
         readers = self._vectors.axis_in(user)
-        last = readers if node.op == "load" or vector not in axes else vector
+        is_read_more = readers in axes and graph.size_of(user) > graph.size_of(nest)
+        last = readers if node.op == "load" or vector not in axes or is_read_more else vector
         return Storage(node, outer, tuple(sorted(axes, key=lambda it: it is last)), accumulator)
 
     def _tasks(self, storage: Storage) -> list[Task]:
         node = storage.node
         if node.op == "table":
             return [Task(storage, write, self._nest(write.free)) for write in node.args]
+        nest = self._nest(node.space)
+        if (
+            self._is_transposed(node)
+            and self._vectors.axis_in(nest) in storage.outer
+            and storage.axes[-1] is nest[-1]
+        ):
+            return [Task(storage, node, nest[:-1])]
         return [
             Task(storage, node.args[0] if storage.accumulator else node, self._nest(node.space))
         ]
@@ -260,6 +291,8 @@ def _next_group(ready: Sequence[Task], depth: int) -> list[Task]:
         if len(task.nest) > depth:
             loops.setdefault(task.nest[depth], []).append(task)
     at_once = [task for task in ready if len(task.nest) == depth]
-    if at_once and not (depth and loops):  # inside a loop they go last, to be scattered together
+    if fills := [task for task in at_once if len(task.storage.outer) == depth]:
+        return fills
+    if at_once and not loops:  # inside a loop they go last, to be scattered together
         return at_once
     return min(loops.values(), key=lambda tasks: max(graph.size_of(it.nest) for it in tasks))

@@ -98,7 +98,8 @@ def _checks(program: Program, names: Sequence[str], paths: Sequence[str]) -> Ite
 
 def _allocation(buffer: Buffer) -> str:
     initial = "" if buffer.initial is None else f", {buffer.initial}".replace("inf", "np.inf")
-    return f"new_array({_shape_text(buffer.shape)}, real{initial})"
+    dtype = "real" if buffer.kind == "float" else "whole"
+    return f"new_array({_shape_text(buffer.shape)}, {dtype}{initial})"
 
 
 def _definition(kernel: Kernel) -> list[str]:

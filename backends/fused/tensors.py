@@ -138,6 +138,8 @@ def as_tensor(value: Any) -> Tensor:
     array = np.array(value, order="C")
     if not array.shape:
         return Tensor("constant", (), (), kind_of(array.dtype), (array.item(),))
+    if array.dtype.kind == "i" and len(array) > 1 and np.array_equal(array, np.arange(array.size)):
+        return iota(array.size)  # which need not be compiled in
     digest = hashlib.sha256(array.tobytes()).hexdigest()
     return Tensor("captured", (), array.shape, kind_of(array.dtype), (digest,), array)
 
@@ -149,7 +151,25 @@ def holds_a_tensor(value: Any) -> bool:
 
 
 def argument(position: int, shape: Sequence[int], dtype: Any) -> Tensor:
-    return Tensor("argument", (), tuple(shape), kind_of(dtype), (position,))
+    return Tensor("argument", (), tuple(shape), kind_of(dtype), (position, _wraps(dtype)))
+
+
+def _wraps(dtype: Any) -> bool:
+    """Whether ordinary arithmetic can overflow it. A kernel's integers all have 64 bits."""
+    return np.dtype(dtype).kind == "u" or np.dtype(dtype) in (np.int8, np.int16)
+
+
+def _may_wrap(x: Tensor) -> bool:
+    while x.op in ("view", "reshape", "gather"):
+        x = x.args[0]
+    return x.op == "argument" and x.detail[1]
+
+
+def astype(value: Any, dtype: Any) -> Tensor:
+    x, kind = as_tensor(value), kind_of(dtype)
+    if x.kind == kind == "int" and _may_wrap(x) and not _wraps(dtype):
+        return Tensor("to_int", (x,), x.shape, kind)
+    return convert(x, kind)
 
 
 def iota(length: int) -> Tensor:
@@ -170,6 +190,10 @@ def apply(op: str, *values: Any) -> Tensor:
     tests = [convert(given.pop(0), "bool")] if op == "where" else []
     kind = operation.takes or max(["int", *(each.kind for each in given)], key=KINDS.index)
     args = [*tests, *(convert(each, kind) for each in given)]
+    if op in ("add", "subtract", "multiply", "negative") and kind == "int":
+        arrays = [each for each in given if each.op != "constant"]
+        if arrays and all(map(_may_wrap, arrays)):
+            refuse("arithmetic on unsigned or narrow integers, unless they are cast to int64")
     shape = np.broadcast_shapes(*(each.shape for each in args))
     spread = tuple(broadcast_to(each, shape) for each in args)
     result = Tensor(op, spread, shape, operation.gives or args[-1].kind)
@@ -221,7 +245,8 @@ def reduce(op: str, value: Any, axis: Any = None, keepdims: bool = False) -> Ten
     x = as_tensor(value)
     axes = tuple(sorted(axes_of(axis, x.ndim)))
     shape = tuple(n for at, n in enumerate(x.shape) if at not in axes)
-    result = Tensor(op, (convert(x, "float"),), shape, "float", axes)
+    kind: Kind = "float" if x.kind == "float" else "int"
+    result = Tensor(op, (convert(x, kind),), shape, kind, axes)
     if keepdims:
         result = reshape(result, [1 if at in axes else n for at, n in enumerate(x.shape)])
     return convert(result, "int" if op == "sum" and x.kind == "bool" else x.kind)

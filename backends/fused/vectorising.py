@@ -11,9 +11,11 @@ from gradmark.backends.fused.operations import LIBRARY_COST, OPERATIONS, REDUCTI
 REGISTER_BYTES = 32
 BLOCK_REGISTERS = 4  # a block of rows fills several, so that each hides the others' latency
 MAX_WHOLE_ROW = 64  # an axis that is no longer is one vector, and needs no loop
+MAX_TRANSPOSED = 256
 MAX_LANE_SUMS = 8192  # so many sums across the rows may each be kept in a register's lanes
 # In additions
 GATHER_COST = 2  # of one number
+TRANSPOSE_COST = 0.6  # of one number, where whole rows are gathered
 COLLAPSE_COST = 6  # of a vector to one number
 
 
@@ -59,6 +61,8 @@ class Vectoriser:
         vectors = size / length * math.ceil(length / lanes)
         registers = vectors * math.ceil(lanes / self.register_lanes)
         if node.op in ("load", "write") and graph.is_strided(node, axis):
+            if node.op == "load" and is_transposed(node, nest, axis):
+                return vectors * lanes * TRANSPOSE_COST
             is_short_row = node.args[-1].number is not None  # its entries move together
             return vectors * lanes * GATHER_COST / (2 if is_short_row else 1)
         if node.op in REDUCTIONS and node.detail is axis:
@@ -66,6 +70,15 @@ class Vectoriser:
             collapsed = vectors if sums > MAX_LANE_SUMS else size / length
             return cost_of(node) * registers + COLLAPSE_COST * collapsed
         return cost_of(node) * (vectors * lanes if cost_of(node) >= LIBRARY_COST else registers)
+
+
+def is_transposed(node: Node, nest: Nest, vector: Node | None) -> bool:
+    """Whether it loads whole rows for a block, which are turned into columns all at once."""
+    if node.op != "load" or not nest or node.args[-1] is not nest[-1] or nest[-1] is vector:
+        return False
+    is_alone = not any(nest[-1] in index.free for index in node.args[1:-1])
+    is_narrow = isinstance(width := nest[-1].length, int) and width <= MAX_TRANSPOSED
+    return is_alone and is_narrow and graph.is_strided(node, vector)
 
 
 def cost_of(node: Node) -> int:

@@ -16,7 +16,6 @@ from gradmark.results.statistics.ranking import overlap, rank
 
 FIRST_WORDS = b'"""Written by `bench derive`'
 _NOT_FOR_DERIVE = {
-    "backends": "--backend",
     "ops": "--op",
     "options": "--option",
     "devices": "--device",

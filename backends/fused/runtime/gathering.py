@@ -60,7 +60,9 @@ def position(index: Any, length: Any) -> Any:
         rows = (index < 0).where(index + length, index)
         with builder.if_then(builder.not_(_are_within(rows, length).llvm), likely=False):
             index.context.call_conv.return_user_exc(
-                builder, IndexError, ("an index is out of range",)
+                builder,
+                IndexError,
+                ("an index is out of range, which is an error even in a row that is masked out",),
             )
         return rows
 
@@ -104,6 +106,35 @@ def gather(array: Any, start: Any, rows: Any, stride: Any, width: Any) -> list[A
     whole = _read(_kept_in_memory(block), start.beside(0), lanes * padded)
     columns = (whole.picked(range(at, lanes * padded, padded)) for at in range(count))
     return [each.to(_read_type(array.type, lanes)) for each in columns]
+
+
+@primitive(lambda array, start, rows, stride, width, block, at: _literal(width) and types.none)
+def transpose(
+    array: Any, start: Any, rows: Any, stride: Any, width: Any, block: Any, at: Any
+) -> None:
+    """As `gather`, into a block, for wider rows. Squares of them are transposed in registers."""
+    numbers, count = _in_memory(rows), width.type.literal_value
+    side = min(256 // array.dtype.bitwidth, 1 << count.bit_length() - 1, rows.lanes & -rows.lanes)
+    with _counting(start.beside(rows.lanes // side)) as group:
+        firsts = [start + _read(numbers, group * side + lane, 0) * stride for lane in range(side)]
+        with _counting(start.beside(-(-count // side))) as square:
+            column = (square * side < count - side).where(square * side, count - side)
+            vectors = [_read(array, first + column, side) for first in firsts]
+            for number, vector in enumerate(_transposed(vectors)):
+                _write(block, at + (column + number) * rows.lanes + group * side, vector)
+
+
+def _transposed(vectors: list[Any]) -> list[Any]:
+    """Each round swaps one bit of the row's number with that bit of the column's."""
+    side = len(vectors)
+    for bit in (1 << each for each in range(side.bit_length() - 1)):
+        low = [side + (lane ^ bit) if lane & bit else lane for lane in range(side)]
+        high = [side + lane if lane & bit else lane | bit for lane in range(side)]
+        vectors = [
+            vectors[row & ~bit].picked(high if row & bit else low, vectors[row | bit])
+            for row in range(side)
+        ]
+    return vectors
 
 
 def _by_row(array: Any, rows: Any, columns: Any) -> Callable[[Any], Any]:

@@ -113,7 +113,7 @@ def pointer(array: Any) -> Any:
     )
 
 
-@primitive(lambda size, like: _literal(size) and types.CPointer(like))
+@primitive(lambda size, like: _literal(size) and types.CPointer(dtype_of(like)))
 def on_the_stack(size: Any, like: Any) -> Any:
     return _temporary(like, like.dtype, size.type.literal_value)
 
@@ -146,7 +146,7 @@ def lane_numbers(start: Any, lanes: Any, count: Any = None) -> Any:
 @primitive(lambda value, count: value)
 def first_lanes(value: Any, count: Any) -> Any:
     """The others become zero."""
-    return _mask(count, value.lanes).where(value, 0.0)
+    return _mask(count, value.lanes).where(value, 0)
 
 
 @primitive(lambda array, at, lanes, count=None: _read_type(array, _literal(lanes)))
@@ -225,7 +225,7 @@ def fold(value: Any, lanes: Any) -> Any:
 
 @primitive(dtype_of)
 def total(value: Any) -> Any:
-    return _collapsed(value, lambda a, b: a + b, value.beside(-0.0))
+    return _collapsed(value, lambda a, b: a + b, value.beside(-0.0 if value.is_float else 0))
 
 
 @primitive(dtype_of)

@@ -210,11 +210,10 @@ def _define_operator(name: str, on_floats: str, on_integers: str) -> None:
         return left.binary(right, on_floats, on_integers)
 
     def typer(left: Any, right: Any) -> Any:
-        kind, is_test = (
-            common_type(left, right) if lanes_of(left) or lanes_of(right) else None,
-            on_floats[:1] in [*"<>=!"],
-        )
-        return Vector(types.boolean, kind.lanes) if kind is not None and is_test else kind
+        if not (isinstance(left, Vector) or isinstance(right, Vector)):
+            return None  # nor for another derived file's vectors, which have operators of their own
+        kind = common_type(left, right)
+        return Vector(types.boolean, kind.lanes) if on_floats[:1] in [*"<>=!"] else kind
 
     setattr(Value, f"__{name}__", method)
     setattr(Value, f"__r{name}__", lambda right, left: method(right.beside(left), right))
