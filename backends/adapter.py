@@ -246,6 +246,9 @@ class Adapter(ABC):
         """For the reference: within it, asking for a gradient raises `first_loss.Found`."""
         return first_loss.in_xp(self.xp)
 
+    def counting_gradients(self, tally: first_loss.Tally) -> AbstractContextManager[Any]:
+        return first_loss.counting_in_xp(self.xp, tally)
+
     def step_runner(self, spec: "StepSpec") -> "StepRunner | None":
         """For a framework whose steps change objects that cannot be made anew for each call."""
         return None

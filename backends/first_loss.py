@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NoReturn
 
 from gradmark.problems.definition import Function
@@ -27,6 +28,31 @@ def in_xp(xp: Namespace) -> Iterator[None]:
         return found
 
     xp.grad = grad
+    try:
+        yield
+    finally:
+        xp.grad = real
+
+
+class Tally:
+    """Counts the gradients that a step takes, but not those that a loss takes inside."""
+
+    def __init__(self) -> None:
+        self.count = self._depth = 0
+
+    def of(self, take_gradient: Function, /, *args: Any, **kwargs: Any) -> Any:
+        self.count += not self._depth
+        self._depth += 1
+        try:
+            return take_gradient(*args, **kwargs)
+        finally:
+            self._depth -= 1
+
+
+@contextmanager
+def counting_in_xp(xp: Namespace, tally: Tally) -> Iterator[None]:
+    real = xp.grad
+    xp.grad = lambda *args, **kwargs: partial(tally.of, real(*args, **kwargs))
     try:
         yield
     finally:

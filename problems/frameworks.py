@@ -43,16 +43,21 @@ def of_values(tree: trees.Tree) -> str | None:
 
 def of_function(function: Function) -> str | None:
     """That of the first thing that it, or a helper that it calls, refers to."""
-    waiting, seen = [function], set[int]()
-    while waiting and len(seen) < MAX_HELPERS:
-        if id(value := waiting.pop(0)) in seen:
-            continue
-        seen.add(id(value))
+    for value in referred_to(function):
         home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "")
         if found := _of_module(str(home)) or of_values([value]):
             return found
-        waiting += _referred_to(value)
     return None
+
+
+def referred_to(function: Function) -> Iterator[Any]:
+    """The function, and then what it and its helpers refer to."""
+    waiting, seen = [function], set[int]()
+    while waiting and len(seen) < MAX_HELPERS:
+        if id(value := waiting.pop(0)) not in seen:
+            seen.add(id(value))
+            yield value
+            waiting += _referred_to(value)
 
 
 def _of_module(name: str) -> str | None:

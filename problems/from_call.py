@@ -2,7 +2,9 @@
 
 import contextlib
 import inspect
+import itertools
 import sys
+import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -60,11 +62,12 @@ def problem_of(
         )
         for name in functions
     ]
+    note = _overlooked_model(functions, inputs, names[0]) if wrt is None else None
     plain = without_networks(inputs)
     dtype, own_dtypes = _dtypes(plain, names, framework)
     problem = Problem(
         " vs ".join(functions),
-        lambda rng: inputs,
+        partial(_given, inputs, note),
         names,
         {},
         (),
@@ -72,6 +75,25 @@ def problem_of(
         own_dtypes=own_dtypes if keep_dtypes else {},
     )
     return GivenCall(problem, framework, dtype, _device(plain))
+
+
+def _given(inputs: Inputs, note: str | None, rng: Any) -> Inputs:
+    if note:
+        warnings.warn(note, stacklevel=1)  # which becomes a note on the cells
+    return inputs
+
+
+def _overlooked_model(functions: Mapping[str, Function], inputs: Inputs, wrt: str) -> str | None:
+    """Whoever has a model most likely wants its gradient, and not that of the data."""
+    if models.has_parameters(inputs[wrt]):
+        return None
+    others = itertools.chain(inputs.values(), *map(frameworks.referred_to, functions.values()))
+    if not any(map(models.has_parameters, others)):
+        return None
+    return (
+        f"the gradient is for {wrt}, the first argument, and not for the model's parameters: pass "
+        f"the model as an argument, and name it with wrt="
+    )
 
 
 def _alternatives(f: Any) -> dict[str, Function]:

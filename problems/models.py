@@ -21,7 +21,7 @@ def called_method(function: Function) -> Function:
     """What holds the code that calling `function` runs."""
     if is_module(function):
         return function.forward  # type: ignore[attr-defined, no-any-return]
-    return function.__call__ if _has_parameters(function) else function  # type: ignore[operator]
+    return function.__call__ if has_parameters(function) else function  # type: ignore[operator]
 
 
 def shared_model(functions: Mapping[str, Function]) -> tuple[Any, dict[str, Function]]:
@@ -53,10 +53,10 @@ def _owner(function: Any) -> Any:
     if isinstance(function, partial):
         return _owner(function.func)
     candidates = getattr(function, "__self__", None), function
-    return next(filter(_has_parameters, candidates), None)
+    return next(filter(has_parameters, candidates), None)
 
 
-def _has_parameters(value: Any) -> bool:
+def has_parameters(value: Any) -> bool:
     equinox = sys.modules.get("equinox")
     is_equinox = equinox is not None and isinstance(value, equinox.Module)
     is_model = is_equinox or TorchModule.is_one(value) or NnxModule.is_one(value)

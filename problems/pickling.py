@@ -6,6 +6,7 @@ import pickle
 import sys
 from pathlib import Path
 
+from gradmark.problems import reducers
 from gradmark.problems.catalogue import BUILT_IN
 from gradmark.problems.definition import Problem
 from gradmark.problems.errors import ProblemError
@@ -29,14 +30,12 @@ def is_pickled(source: str) -> bool:
 
 
 def pack(problem: Problem, folder: Path) -> None:
-    import cloudpickle
-
     try:
-        pickled = pickle.dumps(sys.path) + cloudpickle.dumps(problem)
+        pickled = pickle.dumps(sys.path) + reducers.dumps(problem)
     except Exception as error:
         raise ProblemError(
             f"{problem.name} uses something that cannot be sent to a worker ({error}): "
-            f"make it in the inputs function, or put the problem in a file"
+            f"leave that out, or put the problem in a file"
         ) from error
     _path(folder, source_of(problem)).write_bytes(pickled)
 

@@ -244,11 +244,12 @@ class Body:
         )
         return " + ".join(map(str, parts)) or "0"
 
-    def rows(self, place: Place) -> Rows:
+    def rows(self, place: Place, is_whole: bool = True) -> Rows:
         """A short row moves whole, whichever of its entries is asked for."""
         shape, indices, width, column = place.shape, [*place.indices], 1, 0
         if (
-            indices[-1].number is not None
+            is_whole
+            and indices[-1].number is not None
             and isinstance(last := shape[-1], int)
             and last <= MAX_SHORT_ROW
         ):

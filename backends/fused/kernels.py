@@ -23,6 +23,8 @@ _COLLAPSE = {"sum": "total", "max": "largest", "min": "smallest"}
 
 # An array that threads share, one that each adds to by itself, and one that is each thread's own.
 Sharing = Literal["shared", "summed", "scratch"]
+# By its arguments: a scatter's rows, its function, and each column's place and value.
+Scatters = dict[str, tuple[Rows, str, dict[int, tuple[Place, str]]]]
 
 
 @dataclass(frozen=True)
@@ -111,7 +113,7 @@ class KernelWriter:
         return Kernel("", body.lines, lengths, ordered, split)
 
     def _steps(self, steps: Sequence[Step], outer: Nest, span: str | None = None) -> None:
-        scatters: dict[str, tuple[Rows, str, dict[int, str]]] = {}
+        scatters: Scatters = {}
         for step in steps:
             if isinstance(step, Storage):
                 self._declare(step)
@@ -123,8 +125,13 @@ class KernelWriter:
             else:
                 self._task(step, scatters)
         for rows, function, columns in scatters.values():
-            values = ", ".join(columns.get(at, "0.0") for at in range(rows.width))
-            self._body.line(f"{function}({rows.arguments}, {rows.left}, {values})")
+            if function == "scatter" and len(columns) < rows.width:  # another loop has the others
+                for place, value in columns.values():
+                    alone = self._body.rows(place, is_whole=False)
+                    self._body.line(f"scatter({alone.arguments}, {alone.left}, {value})")
+                continue
+            values = (columns[at][1] if at in columns else "0.0" for at in range(rows.width))
+            self._body.line(f"{function}({rows.arguments}, {rows.left}, {', '.join(values)})")
 
     def _declare(self, storage: Storage) -> None:
         node, body = storage.node, self._body
@@ -222,7 +229,7 @@ class KernelWriter:
         else:
             self._put(place, value, None, None)
 
-    def _task(self, task: Task, scatters: dict[str, tuple[Rows, str, dict[int, str]]]) -> None:
+    def _task(self, task: Task, scatters: Scatters) -> None:
         body, storage, source = self._body, task.storage, task.source
         if source.op == "write":
             place = Place(self.tables[storage.node], source.detail, source.args[1:])
@@ -283,7 +290,7 @@ class KernelWriter:
         place: Place,
         value: str,
         op: str | None,
-        scatters: dict[str, tuple[Rows, str, dict[int, str]]] | None,
+        scatters: Scatters | None,
     ) -> None:
         """Assign the value, or combine it with what is there."""
         body, vector = self._body, self._body.vector
@@ -295,8 +302,12 @@ class KernelWriter:
                 body.line(f"{function}({rows.arguments}, {rows.left}, {value})")
                 return
             columns = scatters.setdefault(rows.arguments, (rows, function, {}))[2]
-            value = f"{columns[rows.column]} + ({value})" if rows.column in columns else value
-            columns[rows.column] = value if value.isidentifier() else body.assign("addend", value)
+            if rows.column in columns:
+                value = f"{columns[rows.column][1]} + ({value})"
+            columns[rows.column] = (
+                place,
+                value if value.isidentifier() else body.assign("addend", value),
+            )
         elif vector and (place.lanes or body.is_in_vectors(place)):
             count = vector.count * (not place.lanes)
             value = (

@@ -22,6 +22,7 @@ from gradmark.backends.adapter import (
     Stopper,
     UnsupportedError,
 )
+from gradmark.backends.first_loss import Tally
 from gradmark.backends.jax import float64, steps, tracing, xp
 from gradmark.backends.jax.stop_gradient import StopGradientHook
 from gradmark.backends.tracing import Locate, Span, Watcher
@@ -212,6 +213,10 @@ class JaxAdapter(Adapter):
     def until_first_gradient(self) -> AbstractContextManager[None]:
         assert self._gradients
         return self._gradients.until_first_gradient()
+
+    def counting_gradients(self, tally: Tally) -> AbstractContextManager[None]:
+        assert self._gradients
+        return self._gradients.counting(tally)
 
     def compile_step(self, f: Function) -> Function:
         return steps.jit_with_donation(f)

@@ -47,7 +47,7 @@ class GradientHook:
     """Made before the user's file is imported, since that may bind the names for good."""
 
     def __init__(self) -> None:
-        self._is_on = False
+        self._is_on, self._tally = False, first_loss.Tally()
         # `jax.grad`, and a function that was pickled, find it in its own module.
         home: Any = sys.modules[jax.value_and_grad.__module__]
         home.value_and_grad = jax.value_and_grad = self._hooked(jax.value_and_grad)
@@ -61,6 +61,12 @@ class GradientHook:
         finally:
             self._is_on = False
 
+    @contextmanager
+    def counting(self, tally: first_loss.Tally) -> Iterator[None]:
+        self._tally = tally
+        yield
+        self._tally = first_loss.Tally()
+
     def _hooked(self, transform: Function) -> Any:
         @functools.wraps(transform)
         def hooked(
@@ -73,7 +79,7 @@ class GradientHook:
 
         def call(real: Function, fun: Function, has_aux: bool, args: Any, kwargs: Any) -> Any:
             if not self._is_on:
-                return real(*args, **kwargs)
+                return self._tally.of(real, *args, **kwargs)
             self._is_on = False  # the loss may take a gradient of its own
             with jax.disable_jit(False):
                 value = fun(*args, **kwargs)

@@ -18,6 +18,7 @@ from gradmark.problems.inputs.to_numpy import float_dtype, without_networks
 from gradmark.problems.inputs.values import InputValues
 
 RESULT = "the result"  # begins the paths of what a step returns; no input can have this name
+UNLISTED = "the optimiser's parameter"  # and of one that is in no input
 
 
 class StatefulCall:

@@ -23,6 +23,7 @@ from gradmark.backends.adapter import (
     Stopper,
     UnsupportedError,
 )
+from gradmark.backends.first_loss import Tally
 from gradmark.backends.operators.step import StepRunner, StepSpec
 from gradmark.backends.torch import (
     draws,
@@ -269,6 +270,9 @@ class TorchAdapter(Adapter):
 
     def until_first_gradient(self) -> AbstractContextManager[Any]:
         return steps.UntilFirstGradient()
+
+    def counting_gradients(self, tally: Tally) -> AbstractContextManager[Any]:
+        return steps.CountingGradients(tally)
 
     def step_runner(self, spec: StepSpec) -> StepRunner:
         """A worker runs one step, though perhaps both compiled and not."""

@@ -47,6 +47,8 @@ class Widening(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
+        if name.startswith("_amp_"):
+            return _with_narrow_scalars(func, args, kwargs or {})
         if func in _CASTS:
             func, self.has_widened = torch.Tensor.double, True
         # A view reinterprets bits, and a change in place must reach the tensor itself.
@@ -72,6 +74,16 @@ class Widening(TorchFunctionMode):
             return value
         self.has_widened = True
         return _ALL_WIDER[dtype] if value is dtype else value.to(_ALL_WIDER[dtype])
+
+
+def _with_narrow_scalars(func: Any, args: Any, kwargs: Any) -> Any:
+    """A GradScaler's operations update its own numbers, which they insist on having in float32."""
+    wide = [at for at, each in enumerate(args) if getattr(each, "dtype", None) == torch.float64]
+    narrow = [each.to(torch.float32) if at in wide else each for at, each in enumerate(args)]
+    result = func(*narrow, **kwargs)
+    for at in wide:
+        args[at].copy_(narrow[at])
+    return result
 
 
 class Noticing(TorchFunctionMode):

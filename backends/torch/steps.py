@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 from gradmark.backends import first_loss
 from gradmark.backends.adapter import Adapter, Call, Precision
 from gradmark.backends.operators.arguments import placed
-from gradmark.backends.operators.step import StepRunner, StepSpec, by_path
+from gradmark.backends.operators.step import UNLISTED, StepRunner, StepSpec, by_path
 from gradmark.problems.definition import Inputs
 from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.to_numpy import without_networks
@@ -26,11 +26,25 @@ from gradmark.problems.inputs.values import is_array, is_float
 _SCHEDULES = LRScheduler, torch.amp.GradScaler
 
 
+def _takes_a_gradient(func: Any, kwargs: Any) -> bool:
+    asks = func in (torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad)
+    return asks and not (kwargs or {}).get("create_graph")  # such a one is part of the loss
+
+
 class UntilFirstGradient(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        asks = func in (torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad)
-        if asks and not (kwargs or {}).get("create_graph"):  # such a one is part of the loss
+        if _takes_a_gradient(func, kwargs):
             raise first_loss.Found(trees.leaves(args[0])[0])
+        return func(*args, **(kwargs or {}))
+
+
+class CountingGradients(TorchFunctionMode):
+    def __init__(self, tally: first_loss.Tally) -> None:
+        super().__init__()
+        self._tally = tally
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self._tally.count += _takes_a_gradient(func, kwargs)
         return func(*args, **(kwargs or {}))
 
 
@@ -49,7 +63,7 @@ class LiveState:
         for optimiser in self._optimisers:  # which gives its state the parameters' dtype
             if optimiser.state:
                 optimiser.load_state_dict(optimiser.state_dict())
-        self.inputs = self._inputs
+        self.inputs, self._idle = self._inputs, set[int]()
         self._tensors = [each for each in self._named().values() if isinstance(each, torch.Tensor)]
         for tensor in self._tensors:
             tensor.grad = None
@@ -60,10 +74,11 @@ class LiveState:
 
     def settle(self) -> None:
         """After the first step."""
+        self._idle = {id(it) for it, values in self._values if torch.equal(it, values)}
         self._find_optimisers()
         for optimiser in self._optimisers:
             held = [*optimiser.state.values(), *optimiser.param_groups]
-            self._dicts += [(each, dict(each)) for each in held]
+            self._dicts += [(each, _with_own_lists(each)) for each in held]
             own = (value for each in held for value in each.values())
             self._values += _with_copies(each for each in own if isinstance(each, torch.Tensor))
         leaves = [each for each in self._tensors if each.is_leaf]
@@ -73,7 +88,7 @@ class LiveState:
 
     def restore(self) -> None:
         for held, contents in self._dicts:
-            held.update(contents)
+            held.update(_with_own_lists(contents))
         for tensor, values in self._values:
             tensor.data.copy_(values)
         for tensor, gradient in self._gradients:
@@ -92,12 +107,12 @@ class LiveState:
         return named
 
     def _named(self) -> dict[str, Any]:
-        """The inputs, and any other parameters that an optimiser has."""
+        """The inputs, and any other parameters that an optimiser has, unless the step left them."""
         named = by_path(self.inputs)
-        known = {*map(id, named.values())}
+        known = {*map(id, named.values()), *self._idle}
         groups = (group for each in self._optimisers for group in each.param_groups)
         others = [each for group in groups for each in group["params"] if id(each) not in known]
-        return named | {f"the optimiser's parameter {at}": each for at, each in enumerate(others)}
+        return named | {f"{UNLISTED} {at}": each for at, each in enumerate(others)}
 
     def _find_optimisers(self) -> None:
         """Wherever they are: among the inputs, in a closure, or global."""
@@ -160,6 +175,11 @@ def _live_inputs(adapter: Adapter, spec: StepSpec) -> Inputs:
         if name in inputs and name not in point.networks:
             inputs[name] = trees.rebuild(tree, leaves)
     return inputs
+
+
+def _with_own_lists(state: dict[str, Any]) -> dict[str, Any]:
+    """LBFGS appends to its history."""
+    return {key: value.copy() if type(value) is list else value for key, value in state.items()}
 
 
 def _with_copies(tensors: Iterable[torch.Tensor]) -> list[tuple[torch.Tensor, torch.Tensor]]:

@@ -8,10 +8,11 @@ from statistics import median
 import numpy as np
 
 from gradmark.backends.adapter import Adapter
+from gradmark.backends.first_loss import Tally
 from gradmark.backends.operators import make_operation
 from gradmark.backends.operators.draws import noticing_draws, restarting
 from gradmark.backends.operators.operation import Outcome
-from gradmark.backends.operators.step import RESULT, by_path, loss_inside, prepared
+from gradmark.backends.operators.step import RESULT, UNLISTED, by_path, loss_inside, prepared
 from gradmark.checking import reasons, suspects
 from gradmark.checking.comparison import Tolerances
 from gradmark.checking.directions import norm
@@ -30,6 +31,14 @@ UPDATE_TOLERANCE = {"float64": 1e-6, "float32": 0.01}
 ROUNDING = {"float64": 1e-15, "float32": 5e-7, "float16": 5e-4, "bfloat16": 4e-3}
 NEGLIGIBLE = 1e-8  # of the usual update; so small a one is the round-off of a gradient of zero
 SAMPLE = 64  # entries, by which an array is matched with another
+
+_SEVERAL_GRADIENTS = (
+    "it takes several gradients, and only the first is checked by finite differences"
+)
+_OTHER_PARAMETERS = (
+    "it updates parameters that wrt leaves out, so their gradient is not checked: pass the model "
+    "as an argument, and name it in wrt"
+)
 
 
 class StepReference:
@@ -50,17 +59,18 @@ class StepReference:
         )
         call = step.bind(step.signature.put(wide))
 
-        def take() -> tuple[State, bool]:
+        def take(tally: Tally) -> tuple[State, bool]:
             with adapter.widening(), adapter.holding_draws():
                 ready = prepared(call)
                 adapter.restart_draws()
-                result, has_drawn = noticing_draws(adapter, ready)
+                with adapter.counting_gradients(tally):
+                    result, has_drawn = noticing_draws(adapter, ready)
             return step.read(result).state or {}, has_drawn
 
-        self._after, self.is_random = take()
+        self._after, self.is_random = take(tally := Tally())
         inputs = {path: leaf for path, leaf in by_path(point.inputs).items() if is_float(leaf)}
         self._before = {path: _origin(path, array, inputs) for path, array in self._after.items()}
-        self._require_sound(take()[0])
+        self._require_sound(take(Tally())[0])
         self._updates = {
             path: _distance(array, self._before[path])
             for path, array in self._after.items()
@@ -69,9 +79,16 @@ class StepReference:
         if not any(self._updates.values()):
             raise CellError(
                 "error",
-                "the step changes none of its inputs, and returns no new state: update them in "
-                "place or return them. For a loss, use --op gradient",
+                "the step changes none of its inputs, and returns no new state: pass the model as "
+                "an argument, and update it in place or return it. For a loss, use --op gradient",
             )
+
+        self._doubts = [_SEVERAL_GRADIENTS] * (tally.count > 1)
+        others = tuple(f"{name}[" for name in point.networks if name not in point.wrt)
+        if any(
+            size for path, size in self._updates.items() if path.startswith((UNLISTED, *others))
+        ):
+            self._doubts.append(_OTHER_PARAMETERS)
 
     def judge(self, outcome: Outcome, tolerances: Tolerances, step: Implementation) -> Verdict:
         is_ours = step.kind == "variant" and step.using == self._definition.using
@@ -79,7 +96,9 @@ class StepReference:
         if gradient.fault:
             return gradient
         state = self._judge_state(outcome.state or {}, tolerances)
-        return replace(state, notes=gradient.notes, doubts=[*gradient.doubts, *state.doubts])
+        return replace(
+            state, notes=gradient.notes, doubts=[*self._doubts, *gradient.doubts, *state.doubts]
+        )
 
     def _is_state(self, path: str, inputs: State) -> bool:
         """What a step returns is a metric, unless it is shaped like an input."""
@@ -133,7 +152,7 @@ class StepReference:
             misses.append(miss := _distance(found, true))
             if miss > tolerance * update + rounding * _distance(true, 0):
                 fault = self._fault(path, found, miss, miss / whole)
-                return Verdict(fault, error=miss / (update or miss))
+                return Verdict(fault, error=fault.error if fault.kind == "state" else miss / update)
         lost = rounding * math.hypot(*(_distance(self._after[path], 0) for path in changed))
         doubt = f"the update is so small that {stored} rounds much of it away"
         return Verdict(error=math.hypot(*misses) / whole, doubts=[doubt] * bool(lost > whole / 2))

@@ -50,6 +50,19 @@ _SYMPTOMS = [
         "--dtype that it was written for, or --dtype float32 --option autocast=bfloat16",
     ),
     (
+        r"backward through the graph a second time|'float' object has no attribute 'requires_grad'",
+        "a loss returns a tensor, and leaves backward() to gradmark; a function that takes its own "
+        "gradient needs --op step",
+    ),
+    (
+        r"expected np\.ndarray \(got Tensor\)",
+        "gradmark has made this array a tensor already: use torch.as_tensor, which takes both",
+    ),
+    (
+        r"'Xp' object is not callable",
+        "xp has gone to another argument: a workload begins with (xp, value_and_grad, ...)",
+    ),
+    (
         r"BrokenProcessPool|PicklingError|Can't (pickle|get) local",
         "a spawned process must import the function that it runs: define it at the top of a file",
     ),

@@ -9,16 +9,14 @@ import pickle
 from pathlib import Path
 from typing import Any
 
+from gradmark.problems import reducers
+
 ALIGNMENT = 64
 
 
 def save(path: Path, contents: Any) -> None:
-    try:
-        from cloudpickle import dumps  # a static input may be a lambda
-    except ImportError:  # another interpreter need not have it
-        from pickle import dumps
     buffers: list[pickle.PickleBuffer] = []
-    pickled = dumps(contents, protocol=5, buffer_callback=buffers.append)
+    pickled = reducers.dumps(contents, buffer_callback=buffers.append)
     draft = Path(f"{path}.{os.getpid()}")
     with draft.open("wb") as file:
         pickle.dump((pickled, [buffer.raw().nbytes for buffer in buffers]), file)

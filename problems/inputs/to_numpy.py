@@ -86,7 +86,7 @@ def to_numpy(leaf: Any) -> Any:
         return leaf.item()  # a np.float64, unlike a float, would drag float32 up to float64
     if TorchModule.is_one(leaf):
         raise ProblemError(
-            f"a {type(leaf).__name__} is nested in another input: return it under a name of its "
+            f"a {type(leaf).__name__} is nested in another input: make it an input of its "
             f"own, or hold several in a torch.nn.ModuleDict"
         )
     is_half = float_dtype(leaf) in HALF

@@ -6,6 +6,7 @@ import sys
 from dataclasses import dataclass
 from typing import Any, Self, final
 
+from gradmark.problems import reducers
 from gradmark.problems.inputs.networks import Assemble, Named, Network
 
 
@@ -72,35 +73,5 @@ def tensor_dicts(module: Any) -> list[Named]:
 
 
 def _pickled(module: Any, left_out: list[dict[str, Any]]) -> bytes:
-    try:
-        from cloudpickle import Pickler as Base  # a module may hold a lambda
-    except ImportError:  # another interpreter need not have it
-        from pickle import Pickler as Base
-    torch, numbers = sys.modules["torch"], {id(held): at for at, held in enumerate(left_out)}
-    parametrize = torch.nn.utils.parametrize
-
-    class Pickler(Base):  # type: ignore[misc]
-        def persistent_id(self, value: Any) -> int | None:
-            return numbers.get(id(value))
-
-        def reducer_override(self, value: Any) -> Any:
-            if isinstance(value, torch.Tensor) and not value.is_leaf:  # as weight_norm leaves one
-                return torch.Tensor.detach, (value.detach(),)
-            if is_module(value) and parametrize.is_parametrized(value):  # it refuses pickling
-                plain = parametrize.type_before_parametrizations(value)
-                return _parametrized, (plain, [*value.parametrizations]), vars(value)
-            return getattr(super(), "reducer_override", lambda _: NotImplemented)(value)
-
-    Pickler(file := io.BytesIO(), protocol=5).dump(module)
-    return file.getvalue()
-
-
-def _parametrized(plain: type, tensor_names: list[str]) -> Any:
-    """An empty module, of the class that `register_parametrization` would have given it."""
-    from torch.nn.utils import parametrize
-
-    module: Any = object.__new__(plain)
-    parametrize._inject_new_class(module)
-    for name in tensor_names:
-        parametrize._inject_property(module, name)
-    return module
+    numbers = {id(held): at for at, held in enumerate(left_out)}
+    return reducers.dumps(module, persistent_id=lambda value: numbers.get(id(value)))

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,9 @@ def profile(bound: BoundCall) -> Profile:
     spans.sort(key=lambda span: span.start_s)
     has_passes = bound.operation.task.implementation.kind == "variant"
     has_passes &= adapter.settings.backend.mode == "reverse"
+    if bound.operation.task.operator.is_step:  # what follows its last backward pass is the update
+        last = max((at for at, span in enumerate(spans) if span.phase == "backward"), default=-1)
+        spans[last + 1 :] = [replace(span, phase=None) for span in spans[last + 1 :]]
     found: dict[tuple[str, str | None, str | None], list[float]] = {}
     for span in spans:
         key = span.name, span.phase if has_passes else None, span.frame and short_place(span.frame)
