@@ -3,6 +3,7 @@
 The plain calls are timed in this process, just before and just after gradmark's own run.
 """
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -12,6 +13,8 @@ from statistics import median
 from typing import Any
 
 from support import ARGUMENTS, TINY, as_a_worker, interleaved, print_table
+
+from gradmark.processes.cores import pin
 
 Calls = dict[str, Callable[[], object]]  # by backend
 SMALL_LOSS = """
@@ -60,6 +63,15 @@ def jax_calls(f: Any, *args: Any, op: str = "gradient") -> Calls:
     }
 
 
+def on_one_core(calls: Calls) -> list[float]:
+    """As a worker is timed. Otherwise JAX overlaps a call's parts on a second core."""
+    cores = sorted(os.sched_getaffinity(0))
+    pin(os.getpid(), cores[-1:])
+    seconds = interleaved([*calls.values()], 2.0)
+    pin(os.getpid(), cores)
+    return seconds
+
+
 def model_rows(folder: str) -> Iterator[list[str]]:
     from real_models import jax_models, torch_models
 
@@ -70,10 +82,10 @@ def model_rows(folder: str) -> Iterator[list[str]]:
     for model in (each for each in models if each.__name__ in names):
         f, args, options = model()
         calls = (torch_calls if model in torch_models.MODELS else jax_calls)(f, *args, **options)
-        before = interleaved([*calls.values()], 2.0)
+        before = on_one_core(calls)
         out = f"{folder}/{model.__name__}.jsonl"
         run = gradmark.measure(f, *model()[1], out=out, progress=False, **options)
-        after = interleaved([*calls.values()], 2.0)
+        after = on_one_core(calls)
         plain = dict(zip(calls, map(min, before, after), strict=True))
         for cell in run.cells:
             seconds, backend = cell.time_s or float("nan"), cell.identity.backend
