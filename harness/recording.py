@@ -1,7 +1,7 @@
 """Keeping a run's record and its observer up to date, wherever the races are run."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
@@ -21,6 +21,8 @@ Kind = Literal["run", "check", "profile"]  # the command, of which only the firs
 def header(
     command: Sequence[str], kind: Kind, selection: Selection, problems: Sequence[Description]
 ) -> dict[str, Any]:
+    if not selection.ops and len(usual := {problem.op for problem in problems}) == 1:
+        selection = replace(selection, ops=[*usual])
     return {
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
         "command": list(command),

@@ -1,3 +1,5 @@
 """The built-in problems, by name. Each is the package of that name beside this file."""
 
-BUILT_IN = ("trimap", "gemm", "contraction", "embedding", "nested", "mixture", "gmm", "ode")
+# What `--problem` takes for several of them.
+SUITES = {"all": ("trimap", "gemm", "contraction", "embedding", "nested", "mixture", "gmm", "ode")}
+BUILT_IN = (*SUITES["all"], "brusselator")

@@ -63,6 +63,8 @@ class Problem:
     tolerance: float | None = None
     # By their paths among the inputs, the floats that do not take the cell's dtype.
     own_dtypes: Mapping[str, str] = field(default_factory=dict)
+    op: str = "gradient"
+    batch: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not (
@@ -176,6 +178,14 @@ class Problem:
         """
         return self._hook("cost", function, using="numpy")
 
+    def sparsity(self, function: F, /) -> F:
+        """State where the Jacobian can be non-zero; for a scalar function, where the Hessian can.
+
+        It is given the inputs that it names, as NumPy arrays. It returns a SciPy sparse matrix or a
+        boolean array, with a row for each output and a column for each entry of `wrt`.
+        """
+        return self._hook("sparsity", function, using="numpy")
+
     def _hook(self, role: str, function: F, using: str | None) -> F:
         if role in self.hooks:
             raise ProblemError(f"{self.name} has a {role} already: make another problem for this")
@@ -207,6 +217,8 @@ def problem(
     using: str | None = None,
     tolerance: float | None = None,
     has_aux: bool | None = None,
+    op: str = "gradient",
+    batch: str | Sequence[str] = (),
 ) -> Callable[[Function], Problem]:
     """Make a problem of `function(xp, ...)`.
 
@@ -217,8 +229,11 @@ def problem(
     inferred if its first argument is one of the inputs. `tolerance` is the relative error that the
     check allows in the derivative, for one that comes from a solver. `has_aux` says whether the
     function returns (value, aux), where its result could also be a tree to differentiate whole.
+    `op` is the operator to measure when none is chosen. `batch` names the inputs that hold one
+    example in each row, for the operator `per-example`.
     """
     _require_the_right_call(inputs, wrt, has_aux)
+    _require_one_of("op", op, [*OPERATORS])
 
     def decorate(function: Function) -> Problem:
         title = name or _name_of(function)
@@ -233,6 +248,8 @@ def problem(
             _names(choices),
             [definition],
             tolerance=tolerance,
+            op=op,
+            batch=_names(batch),
         )
 
     return decorate

@@ -4,14 +4,14 @@ import inspect
 import math
 import typing
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Annotated, Any, Literal
 
 from gradmark.problems.definition import Implementation, Problem
 from gradmark.problems.markers import OrFile
 
 Scalar = bool | int | float | str | None
-_LATER_FIELDS = {"tolerance", "takes_xp"}
+_LATER_FIELDS = {"tolerance", "takes_xp", "op", "batch"}
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,10 @@ class Description:
     sizes: dict[str, dict[str, Scalar]]
     choices: list[str]
     implementations: list[ImplementationDescription]
-    hooks: dict[str, str | None]  # the code of its workload, score and cost
+    hooks: dict[str, str | None]  # the code of its workload, score, cost and sparsity
     tolerance: float | None = None
+    op: str = "gradient"
+    batch: list[str] = field(default_factory=list)
 
     @property
     def using(self) -> str | None:
@@ -81,6 +83,8 @@ def describe(problem: Problem, source: str) -> Description:
         implementations=[_implementation(each) for each in problem.implementations],
         hooks={role: _implementation(each).code for role, each in problem.hooks.items()},
         tolerance=problem.tolerance,
+        op=problem.op,
+        batch=list(problem.batch),
     )
 
 

@@ -12,6 +12,7 @@ from gradmark import __version__
 from gradmark.cli.options import Given, option, selects_cells
 from gradmark.errors import UsageError, full_disk, require_a_supported_system
 from gradmark.plan.parsing import variables
+from gradmark.problems.catalogue import BUILT_IN
 from gradmark.results.record.store import RecordError
 
 if TYPE_CHECKING:
@@ -207,7 +208,7 @@ def list_(
     """Show the problems, their parameters, and the backends."""
     from gradmark.cli import list_command
 
-    list_command.show(problem or ["all"], json, _setup(context))
+    list_command.show(problem or [*BUILT_IN], json, _setup(context))
 
 
 def _setup(context: typer.Context) -> "Setup":

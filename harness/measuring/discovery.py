@@ -8,7 +8,7 @@ from typing import Any
 from gradmark.backends.catalogue import Backend
 from gradmark.errors import CellError, LoadError, MissingError, UsageError, unknown
 from gradmark.measuring.config import MeasureConfig
-from gradmark.problems.catalogue import BUILT_IN
+from gradmark.problems.catalogue import BUILT_IN, SUITES
 from gradmark.problems.description import Description
 from gradmark.problems.pickling import is_pickled
 from gradmark.processes import machine
@@ -25,14 +25,14 @@ def discover(
     names: Sequence[str],
     backends: Sequence[Backend] = (),
 ) -> list[Description]:
-    """`names` are built-in names, `all`, `FILE.py` or `FILE.py:NAME`.
+    """`names` are built-in names, a suite's, `FILE.py` or `FILE.py:NAME`.
 
     If the `backends` that will run them are of one framework, a file need not import it again.
     """
     one_framework = len({backend.family.name for backend in backends}) == 1
     plainest = min(backends, key=lambda each: len(each.preload)) if one_framework else None
     found: dict[str, Description] = {}
-    for name in [each for given in names for each in (BUILT_IN if given == "all" else [given])]:
+    for name in [each for given in names for each in SUITES.get(given, [given])]:
         source, wanted = _split_name(name, environment.folder)
         spec = WorkerSpec(environment, None if source in BUILT_IN else plainest)
         described = _ask(pool, spec, DescribeProblems(source), f"cannot load {source}")
@@ -65,7 +65,7 @@ def _split_name(name: str, folder: Path) -> tuple[str, str | None]:
         return name, None
     file, _, wanted = (name, "", "") if name.endswith(".py") else name.rpartition(":")
     if not file.endswith(".py"):
-        raise unknown("problem", name, [*BUILT_IN, "all", "FILE.py", "FILE.py:NAME"])
+        raise unknown("problem", name, [*BUILT_IN, *SUITES, "FILE.py", "FILE.py:NAME"])
     path = folder / file
     if not path.is_file():
         beside = [str(Path(file).with_name(each.name)) for each in sorted(path.parent.glob("*.py"))]

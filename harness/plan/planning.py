@@ -166,7 +166,7 @@ def cells_of(problem: Description, selection: Selection) -> Iterator[PlannedCell
     backends, chosen = selected_backends(selection.backends), options.read(selection.options)
     axes: dict[str, Sequence[Any]] = {
         "params": parameters.grid(problem, selection),
-        "op": selection.ops,
+        "op": selection.ops or [problem.op],
         "dtype": selection.dtypes,
         "device": selection.devices,
         "threads": selection.threads,

@@ -16,7 +16,7 @@ class Selection:
     problems: list[str] = field(default_factory=list)
     backends: list[str] = field(default_factory=lambda: ["all"])
     variants: list[str] = field(default_factory=list)
-    ops: list[str] = field(default_factory=lambda: ["gradient"])
+    ops: list[str] = field(default_factory=list)  # if none, each problem's own
     sizes: list[str] = field(default_factory=lambda: ["default"])
     params: dict[str, list[Any]] = field(default_factory=dict)
     options: dict[str, list[Any]] = field(default_factory=dict)
