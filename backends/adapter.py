@@ -2,7 +2,6 @@
 
 import copy
 import importlib
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -24,6 +23,7 @@ from gradmark.problems.types import Array, Namespace
 
 if TYPE_CHECKING:
     from gradmark.backends.operators.step import StepRunner, StepSpec
+    from gradmark.backends.sparsity.dependence import Dependence
 
 Arrays = tuple[Array, ...]
 Objective = Callable[[Arrays, Arrays], Any]  # of the variables and the other arrays
@@ -140,6 +140,16 @@ class Adapter(ABC):
     def batch(self, f: Function) -> Function:
         """Map `f`, which returns a tuple of arrays, over the first axis of its one argument."""
         return lambda rows: tuple(map(self.xp.stack, zip(*map(f, rows), strict=True)))
+
+    def batch_examples(self, f: Function) -> Function:
+        """As `batch`, over a tuple of arrays, and with random draws of its own for each row."""
+        return self.batch(f)
+
+    def follow_seed(
+        self, sets: "Dependence", one_pass: Function, seed: Array, arrays: Arrays
+    ) -> list[NumpyArray]:
+        """The labels of what `one_pass(seed, *arrays)` returns, for all values of their floats."""
+        raise UnsupportedError("it cannot find a pattern: state one with @problem.sparsity")
 
     def unit_vectors(self, entries: Array, size: int) -> Array:
         """The rows of the identity matrix that `entries` name."""
@@ -314,19 +324,8 @@ class Adapter(ABC):
         return trees.rebuild(x, pull_back(self.xp.ones_like(value)))
 
     def forward_grad(self, f: Function, x: trees.Tree, *args: Any) -> trees.Tree:
-        """The same in forward mode, with a pass for each entry."""
-        xp, leaves = self.xp, tuple(map(self.xp.asarray, trees.leaves(x)))
-        ends = np.cumsum([0, *(math.prod(leaf.shape) for leaf in leaves)]).tolist()
-
-        def like_leaves(flat: Array) -> Arrays:
-            pieces = zip(leaves, ends, ends[1:], strict=False)
-            return tuple(xp.reshape(flat[start:end], leaf.shape) for leaf, start, end in pieces)
-
-        def along(unit: Array) -> Arrays:
-            moving = self.jvp(lambda at: f(trees.rebuild(x, at), *args), leaves, like_leaves(unit))
-            return moving[1:]
-
-        return trees.rebuild(x, like_leaves(self.batch(along)(xp.eye(ends[-1]))[0]))
+        """The same in forward mode."""
+        return transforms.forward_grad(self, f, x, *args)
 
     def _grad(self, f: Function, mode: str = "reverse") -> Function:
         if mode not in ("reverse", "forward"):

@@ -26,6 +26,7 @@ class Family:
     preload: tuple[str, ...] = ()
     dtypes: tuple[str, ...] = FULL
     can_autocast: bool = False
+    can_batch: bool = False  # it has a vmap that is no loop
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ JAX = _family(
     "pip install jax, or the extra gradmark[jax]",
     devices=DEVICES,
     dtypes=DTYPES,
+    can_batch=True,
 )
 TORCH = _family(
     "torch",
@@ -69,6 +71,7 @@ TORCH = _family(
     devices=DEVICES,
     dtypes=DTYPES,
     can_autocast=True,
+    can_batch=True,
 )
 AUTOGRAD = _family("autograd", "AutogradAdapter", "pip install autograd")
 NUMPY = _family("numpy", "NumpyAdapter", "pip install numpy")

@@ -91,6 +91,7 @@ def measure(
     wrt: "Wrt | None" = None,
     kwargs: Mapping[str, Any] | None = None,
     has_aux: bool | None = None,
+    batch: "Wrt" = (),
     **options: Any,
 ) -> Run:
     """Check and time the gradient of `f(*args, **kwargs)`, on its framework's reverse backends.
@@ -98,7 +99,8 @@ def measure(
     `f` is any callable, or a dict of named alternatives, which are checked against the first.
     `wrt` is a position, a name, or a tuple of them. It is 0 by default, and the model's parameters
     if `f` is a model or one of its methods. The arguments keep their dtypes and their device, and
-    are never changed. `has_aux` is as for `problem`, and the other options are those of `run`.
+    are never changed. `has_aux` and `batch` are as for `problem`, though `batch` takes positions
+    too. The other options are those of `run`.
     """
     from gradmark.problems.from_call import problem_of  # it needs NumPy
 
@@ -108,7 +110,7 @@ def measure(
             f"{unknown('option', name, known)} To pass it to f, write kwargs={{{name!r}: ...}}"
         )
     try:
-        call = problem_of(f, args, kwargs or {}, wrt, has_aux, keep_dtypes="dtype" not in options)
+        call = problem_of(f, args, kwargs or {}, wrt, has_aux, batch, "dtype" not in options)
         own = [it for it in BACKENDS.values() if it.family.name == call.framework]
         reverse = [it.name for it in own if it.mode == "reverse"]
         inferred = {"backend": reverse or "reverse", "dtype": call.dtype, "device": call.device}

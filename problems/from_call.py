@@ -37,6 +37,7 @@ def problem_of(
     kwargs: Mapping[str, Any],
     wrt: Wrt | None,
     has_aux: bool | None,
+    batch: Wrt,
     keep_dtypes: bool,
 ) -> GivenCall:
     """Without `wrt`, it is the model's parameters if `f` is a model, or else the first argument."""
@@ -73,6 +74,7 @@ def problem_of(
         (),
         implementations,
         own_dtypes=own_dtypes if keep_dtypes else {},
+        batch=_argument_names("batch", batch, positions, inputs),
     )
     return GivenCall(problem, framework, dtype, _device(plain))
 
@@ -163,18 +165,24 @@ def _wrt_names(wrt: Wrt | None, positions: list[str], inputs: Inputs) -> tuple[s
         raise ProblemError("give the function's arguments too: gradmark.measure(loss, params, x)")
     if wrt is None:
         wrt = SELF if SELF in inputs else next(iter(inputs))
+    if not (names := _argument_names("wrt", wrt, positions, inputs)):
+        raise ProblemError("wrt is empty: give a position or a name, such as wrt=0")
+    return names
+
+
+def _argument_names(
+    option: str, chosen: Wrt, positions: list[str], inputs: Inputs
+) -> tuple[str, ...]:
     names: list[str] = []
-    given: Sequence[Any] = wrt if isinstance(wrt, tuple | list) else [wrt]
+    given: Sequence[Any] = chosen if isinstance(chosen, tuple | list) else [chosen]
     for each in given:
         is_position = type(each) is int and -len(positions) <= each < len(positions)
         if not (is_position or (isinstance(each, str) and each in inputs)):
             raise ProblemError(
-                f"wrt={each!r} is no argument: give a position below {len(positions)}, or one of "
-                f"{', '.join(inputs)}"
+                f"{option}={each!r} is no argument: give a position below {len(positions)}, or "
+                f"one of {', '.join(inputs)}"
             )
         names.append(positions[each] if is_position else each)
-    if not names:
-        raise ProblemError("wrt is empty: give a position or a name, such as wrt=0")
     return tuple(dict.fromkeys(names))
 
 

@@ -22,6 +22,14 @@ class Operator:
         return self.name == "step"
 
     @property
+    def is_per_example(self) -> bool:
+        return self.name == "per-example"
+
+    @property
+    def can_be_sparse(self) -> bool:
+        return self.is_matrix and not self.is_per_example
+
+    @property
     def called(self) -> str:
         """The operator of a single call. A workload calls the gradient, many times."""
         return "gradient" if self.is_workload else self.name
@@ -42,6 +50,7 @@ OPERATORS = {
         Operator("jacobian", "Jacobian", instead="jvp or vjp"),
         Operator("hvp", "Hessian-vector product", "tangent", order=2, needs_scalar=True),
         Operator("hessian", "Hessian", order=2, needs_scalar=True, instead="hvp"),
+        Operator("per-example", "gradient of each example", instead="gradient"),
         Operator("workload", "gradient", needs_scalar=True),
         Operator("step", "new state", order=0),
     )
@@ -49,3 +58,5 @@ OPERATORS = {
 
 # The ways to a second derivative, outer mode first.
 ORDERS = ("forward-over-reverse", "reverse-over-reverse", "reverse-over-forward")
+# The ways to a gradient for each example.
+BATCHINGS = ("loop", "vmap", "chunks")

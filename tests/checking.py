@@ -23,7 +23,7 @@ class Result(CheckResult):
 
 
 class LocalCell:
-    is_native, place, tolerance = False, "", None
+    is_native, place, tolerance, pattern_doubt = False, "", None, None
 
     def __init__(self, reference, implementation, op, settings):
         self.is_rule, self.dtype = implementation.kind == "rule", settings.dtype

@@ -30,6 +30,7 @@ EXPECTED = {
     "torch_function.py --param n=9": {"torch-reverse": [OK, OK], "torch-forward": [NO, OK]},
     "equinox_model.py --param width=4": {"jax-reverse": [OK], "jax-forward": [OK]},
     "jacobian.py --op jacobian --size tiny": {"autograd-forward": [OK], "numpy-rule": [OK]},
+    "per_example.py --param n=4": {"torch-reverse": [OK] * 3},
     "jax_custom_vjp.py": {"jax-reverse": [OK], "jax-forward": [NO]},
 }
 

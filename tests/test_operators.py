@@ -20,7 +20,7 @@ from gradmark.worker.meters import timing
 from gradmark.worker.meters.memory import peak_on_cpu
 
 pytestmark = pytest.mark.filterwarnings("ignore:Output seems independent")
-DERIVATIVES = [name for name, each in OPERATORS.items() if each.order and not each.is_workload]
+DERIVATIVES = ["gradient", "jvp", "vjp", "pullback", "jacobian", "hvp", "hessian"]
 
 
 def inputs(rng, n=4, m=3):

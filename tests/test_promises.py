@@ -15,8 +15,8 @@ from gradmark.problems.definition import Problem
 RECORDS = sorted((REPOSITORY / "tests/records").glob("*.jsonl"))
 
 ARGUMENTS = {
-    gradmark.problem: "inputs wrt sizes choices name using tolerance has_aux",
-    gradmark.measure: "f args wrt kwargs has_aux",
+    gradmark.problem: "inputs wrt sizes choices name using tolerance has_aux op batch",
+    gradmark.measure: "f args wrt kwargs has_aux batch",
     gradmark.run: "problem backend out progress scheduler client",
     gradmark.load: "path",
     gradmark.read_data: "path label",
@@ -27,7 +27,9 @@ ARGUMENTS = {
     gradmark.Run.to_frame: "self",
     Problem.variant: "self function name using",
     Problem.rule: "self function name using op device",
-    **dict.fromkeys([Problem.workload, Problem.score, Problem.cost], "self function"),
+    **dict.fromkeys(
+        [Problem.workload, Problem.score, Problem.cost, Problem.sparsity], "self function"
+    ),
     gradmark.Adapter.jvp: "self f primals tangents",
     gradmark.Adapter.vjp: "self f primals",
     gradmark.Adapter.gradient: "self objective",
@@ -60,6 +62,7 @@ PARAMETERS = {
     "mixture": "points components steps padding",
     "gmm": "d k n m gamma",
     "ode": "n steps",
+    "brusselator": "n",
 }
 
 
@@ -84,7 +87,7 @@ def test_the_commands_and_their_flags():
 def test_the_backends_operators_and_problems(project):
     listed = project.json("list")
     assert set(BACKENDS.split()) <= {backend["name"] for backend in listed["backends"]}
-    operators = "value gradient jvp vjp pullback jacobian hvp hessian workload step"
+    operators = "value gradient jvp vjp pullback jacobian hvp hessian workload step per-example"
     assert set(operators.split()) <= set(listed["ops"])
     problems = {problem["name"]: problem for problem in listed["problems"]}
     for name, parameters in PARAMETERS.items():

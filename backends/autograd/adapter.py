@@ -39,6 +39,11 @@ class AutogradAdapter(Adapter):
             return value, lambda cotangent: (pull_back(boxed(cotangent)),)
         return value, lambda cotangent: tuple(pull_back(boxed(cotangent)))
 
+    def follow_seed(self, *arguments: Any) -> list[NumpyArray]:
+        from gradmark.backends.autograd.sparsity import follow  # it imports SciPy
+
+        return follow(*arguments)
+
     def profile(self, bind: Callable[[], Call], calls: int, locate: Locate) -> list[Span]:
         return tracing.profile(bind, calls, locate)
 

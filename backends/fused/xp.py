@@ -15,6 +15,8 @@ from gradmark.backends.xp import names, namespace, transforms
 from gradmark.problems.definition import Function
 from gradmark.problems.inputs import trees
 
+MAX_LOOP_STEPS = 32
+
 
 def vmap(f: Function, in_axes: Any = 0, out_axes: int = 0) -> Function:
     """`f` is traced once, on a row whose position stays open."""
@@ -38,6 +40,15 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: int = 0) -> Function:
         return trees.map_leaves(stacked, f(*trees.rebuild(args, [*rows])))
 
     return mapped
+
+
+def while_loop(cond: Function, body: Function, init: Any, max_steps: int | None = None) -> Any:
+    """Every step is written out."""
+    if max_steps is None or max_steps > MAX_LOOP_STEPS:
+        tensors.refuse(f"xp.while_loop without a max_steps of {MAX_LOOP_STEPS} or less")
+    return transforms.masked_while_loop(
+        XP, partial(transforms.scan, XP), cond, body, init, max_steps
+    )
 
 
 def full(shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
@@ -81,9 +92,7 @@ def _make() -> namespace.Xp:
         *(indexing.einsum, indexing.matmul, indexing.dot, indexing.tensordot, asarray),
     )
     members |= {each.__name__: each for each in own} | functions.COMPOSED | {"array": asarray}
-    members |= {
-        name: _refusing(name) for name in ("cumprod", "cumulative_prod", "scan", "while_loop")
-    }
+    members |= {name: _refusing(name) for name in ("cumprod", "cumulative_prod", "scan")}
     plain = vars(numpy_xp.make("float64"))
     members = {name: _or_numpy(each, plain.get(name)) for name, each in members.items()}
     members |= {
@@ -99,6 +108,7 @@ def _make() -> namespace.Xp:
         "arange": arange,
         "linspace": np.linspace,
         "vmap": vmap,
+        "while_loop": while_loop,
         "checkpoint": lambda f: f,
         "custom_vjp": partial(transforms.CustomVjp, transforms.Ruled.value),
         "stop_gradient": partial(trees.map_leaves, _stop_gradient),

@@ -153,6 +153,11 @@ class JaxAdapter(Adapter):
     def batch(self, f: Function) -> Function:
         return jax.vmap(f)
 
+    def follow_seed(self, *arguments: Any) -> list[NumpyArray]:
+        from gradmark.backends.jax.sparsity import follow  # it imports SciPy
+
+        return follow(*arguments)
+
     def unit_vectors(self, entries: Array, size: int) -> Array:
         return jax.nn.one_hot(entries, size, dtype=self.settings.dtype)
 

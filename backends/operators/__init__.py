@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from gradmark.backends.adapter import Adapter
-from gradmark.backends.operators import passes, products, rules, step
+from gradmark.backends.operators import passes, per_example, products, rules, step
 from gradmark.backends.operators.operation import Operation, Task
 from gradmark.problems.definition import Implementation, Inputs
 from gradmark.problems.inputs.values import InputValues
@@ -18,6 +18,7 @@ _REVERSE: dict[str, type[Operation]] = {
     "jacobian": passes.JacobianRows,
     "hvp": products.Hvp,
     "hessian": passes.HessianRows,
+    "per-example": per_example.PerExample,
 }
 _FORWARD: dict[str, type[Operation]] = _REVERSE | {
     "gradient": passes.ForwardGradient,
@@ -34,13 +35,18 @@ def make_operation(
     op: str,
     options: Mapping[str, Any] | None = None,
     make_inputs: Callable[[], Inputs] | None = None,
+    sparsity: Implementation | None = None,
 ) -> Operation:
-    task = Task(implementation, OPERATORS[op], options or {}, make_inputs)
+    task = Task(implementation, OPERATORS[op], options or {}, make_inputs, sparsity)
     if op == "step":
         return step.Step(adapter, task, point)
     if op == "value":
-        return rules.Value(adapter, task, point)
+        return (per_example.ExampleLosses if point.batch else rules.Value)(adapter, task, point)
     if implementation.kind == "rule":
         return rules.Rule(adapter, task, point)
+    if task.options.get("sparse"):
+        from gradmark.backends.operators.sparse import SparseMatrix  # it imports SciPy
+
+        return SparseMatrix(adapter, task, point)
     kinds = _FORWARD if adapter.settings.backend.mode == "forward" else _REVERSE
     return kinds[op](adapter, task, point)

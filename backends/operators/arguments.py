@@ -1,7 +1,7 @@
 """From a point's inputs to the arguments of a user's function, on a backend."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -74,7 +74,8 @@ class Signature:
         variables = {at for at in arrays if owners[at] in point.wrt and is_float(leaves[at])}
         self._variable_count = len(variables)
         self._slots = sorted(arrays, key=lambda at: at not in variables)
-        self._is_state = [owners[at] in states for at in self._slots]
+        self._owners = [owners[at] for at in self._slots]
+        self._is_state = [owner in states for owner in self._owners]
         self._tracked = [
             is_native and owners[at] in point.tracked and is_float(leaves[at]) for at in self._slots
         ]
@@ -83,6 +84,11 @@ class Signature:
     def wanted(self) -> list[str]:
         """The inputs that the function takes."""
         return list(self._wanted.values())
+
+    def places_of(self, names: Container[str]) -> list[int]:
+        """Where those inputs' arrays are among the constants."""
+        owners = self._owners[self._variable_count :]
+        return [at for at, owner in enumerate(owners) if owner in names]
 
     def paths(self, inputs: Inputs) -> list[str]:
         """Of the arrays that the function is given."""

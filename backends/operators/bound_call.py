@@ -38,6 +38,7 @@ class BoundCall:
         """In place, so that an answer cached by an array's address is seen to be stale."""
         for ours, theirs in zip(self._point.arrays, point.arrays, strict=True):
             ours[...] = theirs
+        self.operation = self.operation.at(self._point)
         self.rebind()
 
     def reset_state(self, original: InputValues) -> None:

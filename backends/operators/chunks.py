@@ -17,10 +17,10 @@ def default_chunk(point: InputValues) -> int:
 
 
 def _sample_size(size: int, usual_chunk: int) -> int:
-    return min(size, max(MIN_SAMPLED_ENTRIES, _even_width(size, usual_chunk)))
+    return min(size, max(MIN_SAMPLED_ENTRIES, even_width(size, usual_chunk)))
 
 
-def _even_width(size: int, chunk: int) -> int:
+def even_width(size: int, chunk: int) -> int:
     """The narrowest chunk that needs no more chunks than `chunk` does."""
     return math.ceil(size / math.ceil(size / chunk))
 
@@ -35,7 +35,7 @@ class Chunks:
 
     def __init__(self, size: int, chunk: int, usual_chunk: int) -> None:
         self.size = size
-        width = _even_width(size, chunk)
+        width = even_width(size, chunk)
         self.count = math.ceil(size / width)
         padding = np.arange(size, self.count * width)
         self.entries = np.concatenate([_shuffled(size), padding]).reshape(self.count, width)

@@ -31,5 +31,7 @@ def with_fixed_draws(operation: Operation, point: InputValues) -> Operation:
     """Call it within `holding_draws`. It is not compiled if the compiler would draw its own."""
     adapter, task = operation.adapter, operation.task
     adapter = adapter.uncompiled() if adapter.compiler_draws else adapter
-    task = replace(task, implementation=restarting(adapter, task.implementation))
+    task = replace(
+        task, implementation=restarting(adapter, task.implementation), has_fixed_draws=True
+    )
     return type(operation)(adapter, task, point)

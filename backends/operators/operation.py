@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -27,6 +27,8 @@ class Task:
     options: Mapping[str, Any]
     # For a step: makes the problem's inputs as its author does, objects and all.
     make_inputs: Callable[[], Inputs] | None = None
+    sparsity: Implementation | None = None  # the problem's hook
+    has_fixed_draws: bool = False  # every evaluation draws the same random numbers
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,22 @@ class Outcome:
     lines: NumpyArray | None = None  # of a matrix: the rows, or if pushed the columns, along axis 0
     entries: NumpyArray | None = None  # of a gradient: the only ones that were computed
     state: dict[str, NumpyArray] | None = None  # after a step: its inputs and its result, by path
+    matrix: Any = None  # SciPy's CSR over all the variables' entries, in place of `derivative`
+
+    @property
+    def numbers(self) -> list[NumpyArray]:
+        """All that the derivative stores."""
+        return (self.derivative or []) if self.matrix is None else [self.matrix.data]
+
+
+@dataclass(frozen=True)
+class Passes:
+    """How a derivative that takes many passes was divided."""
+
+    chunk: int | None = None  # how many are made together, unless all are
+    nonzeros: int | None = None
+    colours: int | None = None
+    picture: NumpyArray | None = None  # of its pattern
 
 
 def dense(array: Any) -> Any:
@@ -49,15 +67,22 @@ class Operation(ABC):
     """One operator applied to one implementation. It serves any point of the same shapes."""
 
     fits_other_shapes = True
+    passes = Passes()
+    notes: tuple[str, ...] = ()
+    set_up_s = 0.0  # work on the function's structure, which counts as compiling
 
     def __init__(self, adapter: Adapter, task: Task, point: InputValues) -> None:
         self.adapter, self.task = adapter, task
         self.signature = Signature(adapter, task.implementation, point, task.operator.seed)
-        self._objective = self.signature.objective()
+        self.objective = self.signature.objective()
         self._set_up(point)
 
     @abstractmethod
     def _set_up(self, point: InputValues) -> None: ...
+
+    def at(self, point: InputValues) -> Self:
+        """Itself, unless it was set up for a structure that those inputs do not have."""
+        return self
 
     def bind(self, arguments: Arguments) -> Call:
         """The call to time: the conversions are behind it, the wait for the result is in it."""
@@ -73,7 +98,7 @@ class Operation(ABC):
 
     def precision(self, arguments: Arguments) -> Precision:
         variables = tuple(map(self.adapter.track, arguments.variables))
-        return self.adapter.precision_of(self._objective, variables, arguments.constants)
+        return self.adapter.precision_of(self.objective, variables, arguments.constants)
 
     @property
     def share(self) -> float:

@@ -11,7 +11,7 @@ from gradmark.backends.adapter import Arrays, Call
 from gradmark.backends.operators import second_order
 from gradmark.backends.operators.arguments import Arguments
 from gradmark.backends.operators.chunks import Chunks, default_chunk
-from gradmark.backends.operators.operation import Operation, Outcome
+from gradmark.backends.operators.operation import Operation, Outcome, Passes
 from gradmark.problems.dtypes import HALF, host_dtype
 from gradmark.problems.inputs.values import InputValues, NumpyArray
 from gradmark.problems.inputs.vectors import real_size, unflatten
@@ -24,7 +24,7 @@ def _itemsize(dtype: str) -> int:
     return 2 if dtype in HALF else np.dtype(dtype).itemsize
 
 
-class _Passes(Operation):
+class ByPasses(Operation):
     """Until `complete`, only the first chunks are run. Their blocks are joined off the clock."""
 
     fits_other_shapes = False
@@ -33,37 +33,41 @@ class _Passes(Operation):
         adapter = self.adapter
         self._variables, self._output_shape = point.variables, point.output_shape
         chunk = self.task.options.get("chunk") or default_chunk(point)
-        self._chunks = Chunks(self._entry_count(), chunk, default_chunk(point))
-        self._running = self._chunks.sampled
+        self._chunks = Chunks(self.entry_count(), chunk, default_chunk(point))
+        self._running, width = self._chunks.sampled, self._chunks.entries.shape[1]
+        self.passes = Passes(width if self._chunks.count > 1 else None)
         # As plain numbers, since a compiler may not follow NumPy's attributes.
         self._padded = self._chunks.entries.size
         self._layout = [(x.shape, real_size(x), x.dtype.kind == "c") for x in point.variables]
         can_share = adapter.compiles_closures or not adapter.settings.backend.compiled
-        self._shares = self._has_forward_pass() and self._chunks.count > 1 and can_share
+        self._shares = self.has_forward_pass() and self._chunks.count > 1 and can_share
         if self._shares:
-            self._first, self._each = adapter.staged(self._start), adapter.staged(self._chunk)
+            self._first, self._each = adapter.staged(self.start), adapter.staged(self._chunk)
         else:
             self._first = lambda *arguments: arguments
-            self._each = adapter.staged(lambda given, at: self._chunk(self._start(*given), at))
+            self._each = adapter.staged(lambda given, at: self._chunk(self.start(*given), at))
 
-    def _entry_count(self) -> int:
+    def entry_count(self) -> int:
         return sum(map(real_size, self._variables))
 
-    def _has_forward_pass(self) -> bool:
-        """Whether `_start` does work that all the chunks can share."""
+    def has_forward_pass(self) -> bool:
+        """Whether `start` does work that all the chunks can share."""
         return False
 
-    def _start(self, variables: Arrays, constants: Arrays, *seeds: Array) -> Any:
+    def start(self, variables: Arrays, constants: Arrays, *seeds: Array) -> Any:
         return variables, constants, *seeds
 
     @abstractmethod
-    def _pass(self, started: Any, unit: Array) -> Arrays:
+    def one_pass(self, started: Any, unit: Array) -> Arrays:
         """The value, then the line of the derivative that a unit vector picks."""
 
-    def _chunk(self, started: Any, entries: Array) -> tuple[Array, Arrays]:
-        units = self.adapter.unit_vectors(entries, self._padded)
-        values, *lines = self.adapter.batch(lambda unit: self._pass(started, unit))(units)
+    def _chunk(self, started: Any, entries: Any) -> tuple[Array, Arrays]:
+        seeds = self._seeds(entries)
+        values, *lines = self.adapter.batch(lambda seed: self.one_pass(started, seed))(seeds)
         return values[0], tuple(lines)
+
+    def _seeds(self, entries: Any) -> Array:
+        return self.adapter.unit_vectors(entries, self._padded)
 
     def _tangents(self, unit: Array) -> Arrays:
         tangents, start = [], 0
@@ -81,7 +85,7 @@ class _Passes(Operation):
     def quicker_way(self) -> str:
         operator = self.task.operator
         outputs, inputs = math.prod(self._output_shape), sum(map(real_size, self._variables))
-        if operator.order == 1 and self._entry_count() > min(inputs, outputs):
+        if operator.order == 1 and self.entry_count() > min(inputs, outputs):
             return f"use {'reverse' if inputs > outputs else 'forward'} mode"
         return f"use --op {operator.instead}" if operator.instead else super().quicker_way
 
@@ -104,7 +108,7 @@ class _Passes(Operation):
         chunks = [self.adapter.put(entries) for entries in self._chunks.entries[: self._running]]
         return partial(self._run, chunks, arguments)
 
-    def _run(self, chunks: list[Array], arguments: Arguments) -> Blocks:
+    def _run(self, chunks: list[Any], arguments: Arguments) -> Blocks:
         started = self._first(arguments.variables, arguments.constants, *arguments.seeds)
         blocks = []
         for entries in chunks:
@@ -121,13 +125,13 @@ class _Passes(Operation):
 
 
 @final
-class ForwardGradient(_Passes):
+class ForwardGradient(ByPasses):
     """With a cotangent, that of the value's product with it."""
 
-    def _pass(self, started: Any, unit: Array) -> Arrays:
+    def one_pass(self, started: Any, unit: Array) -> Arrays:
         variables, constants, *cotangent = started
         value, slope = self.adapter.jvp(
-            lambda x: self._objective(x, constants), variables, self._tangents(unit)
+            lambda x: self.objective(x, constants), variables, self._tangents(unit)
         )
         return value, self.adapter.xp.sum(cotangent[0] * slope) if cotangent else slope
 
@@ -141,11 +145,11 @@ class ForwardGradient(_Passes):
 
 
 @final
-class JacobianColumns(_Passes):
-    def _pass(self, started: Any, unit: Array) -> Arrays:
+class JacobianColumns(ByPasses):
+    def one_pass(self, started: Any, unit: Array) -> Arrays:
         variables, constants = started
         return self.adapter.jvp(
-            lambda x: self._objective(x, constants), variables, self._tangents(unit)
+            lambda x: self.objective(x, constants), variables, self._tangents(unit)
         )
 
     def read(self, result: Any) -> Outcome:
@@ -153,17 +157,17 @@ class JacobianColumns(_Passes):
 
 
 @final
-class JacobianRows(_Passes):
-    def _entry_count(self) -> int:
+class JacobianRows(ByPasses):
+    def entry_count(self) -> int:
         return math.prod(self._output_shape)
 
-    def _has_forward_pass(self) -> bool:
+    def has_forward_pass(self) -> bool:
         return True
 
-    def _start(self, variables: Arrays, constants: Arrays, *seeds: Array) -> Any:
-        return self.adapter.vjp(lambda x: self._objective(x, constants), variables)
+    def start(self, variables: Arrays, constants: Arrays, *seeds: Array) -> Any:
+        return self.adapter.vjp(lambda x: self.objective(x, constants), variables)
 
-    def _pass(self, started: Any, unit: Array) -> Arrays:
+    def one_pass(self, started: Any, unit: Array) -> Arrays:
         value, pull_back = started
         cotangent = self.adapter.xp.reshape(unit[: self._chunks.size], self._output_shape)
         return value, *pull_back(cotangent)
@@ -173,29 +177,29 @@ class JacobianRows(_Passes):
 
 
 @final
-class HessianRows(_Passes):
+class HessianRows(ByPasses):
     @property
     def _order(self) -> str:
         return str(self.task.options.get("order", second_order.DEFAULT_ORDER))
 
-    def _has_forward_pass(self) -> bool:
+    def has_forward_pass(self) -> bool:
         return self._order == "reverse-over-reverse"
 
-    def _start(self, variables: Arrays, constants: Arrays, *seeds: Array) -> Any:
-        if not self._has_forward_pass():
+    def start(self, variables: Arrays, constants: Arrays, *seeds: Array) -> Any:
+        if not self.has_forward_pass():
             return variables, constants
         return second_order.gradients_pull_back(
-            self.adapter, lambda x: self._objective(x, constants), variables
+            self.adapter, lambda x: self.objective(x, constants), variables
         )
 
-    def _pass(self, started: Any, unit: Array) -> Arrays:
-        if self._has_forward_pass():
+    def one_pass(self, started: Any, unit: Array) -> Arrays:
+        if self.has_forward_pass():
             value, row = started[0], started[1](self._tangents(unit))
         else:
             variables, constants = started
             value, row = second_order.PRODUCTS[self._order](
                 self.adapter,
-                lambda x: self._objective(x, constants),
+                lambda x: self.objective(x, constants),
                 variables,
                 self._tangents(unit),
             )

@@ -25,7 +25,7 @@ class _Product(Operation):
         return self._binder(arguments.variables, arguments.constants, *arguments.seeds)
 
     def _given(self, constants: Arrays) -> Function:
-        return lambda variables: self._objective(variables, constants)
+        return lambda variables: self.objective(variables, constants)
 
     def read(self, result: Any) -> Outcome:
         value, derivative = self._host(result[0], "value"), result[1]
@@ -46,13 +46,13 @@ class Gradient(_Product):
 @final
 class Vjp(_Product):
     def _make_binder(self) -> Binder:
-        return self.adapter.vector_jacobian(self._objective)
+        return self.adapter.vector_jacobian(self.objective)
 
 
 @final
 class Pullback(_Product):
     def _make_binder(self) -> Binder:
-        return self.adapter.pullback(self._objective)
+        return self.adapter.pullback(self.objective)
 
 
 @final

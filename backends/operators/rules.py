@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import sys
 from functools import cached_property
 from typing import Any, final
 
@@ -10,10 +11,14 @@ import numpy as np
 from gradmark.backends.adapter import Call, MalformedResultError
 from gradmark.backends.operators import outputs
 from gradmark.backends.operators.arguments import Arguments
-from gradmark.backends.operators.operation import Operation, Outcome
+from gradmark.backends.operators.operation import Operation, Outcome, Passes
 from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.values import InputValues, NumpyArray, is_float
 from gradmark.problems.inputs.vectors import real_size, unflatten
+
+
+def _is_scipys(array: Any) -> bool:
+    return type(array).__module__.startswith("scipy.sparse")
 
 
 class _AsWritten(Operation):
@@ -55,9 +60,7 @@ class _AsWritten(Operation):
         """Another library's array may compute only once it is asked for its numbers."""
         if isinstance(leaf, np.ndarray | np.generic) or self.adapter.settings.device != "cpu":
             return False
-        is_own = isinstance(leaf, self._own_type) or type(leaf).__module__.startswith(
-            "scipy.sparse"
-        )
+        is_own = isinstance(leaf, self._own_type) or _is_scipys(leaf)
         return not is_own and hasattr(leaf, "__array__")
 
     @cached_property
@@ -88,6 +91,8 @@ class Rule(_AsWritten):
             return Outcome(value, [self._one_array(derivative)], pushed=True)
         if not operator.is_matrix:
             return Outcome(value, self._like_wrt(derivative))
+        if (matrix := self._as_one_sparse(derivative)) is not None:
+            return Outcome(value, matrix=matrix)
         rows = self._hessian(derivative) if operator.order == 2 else self._jacobian(derivative)
         return Outcome(value, rows, lines=np.arange(len(rows[0])))
 
@@ -108,6 +113,23 @@ class Rule(_AsWritten):
             raise MalformedResultError(f"the {noun} is not nested like wrt: {error}") from None
         pairs = zip(leaves, map(is_float, trees.leaves(wrt)), strict=True)
         return [leaf for leaf, wanted in pairs if wanted]
+
+    def _as_one_sparse(self, derivative: Any) -> Any:
+        """SciPy's sparse matrices stay so. None for any other, or if a shape is wrong."""
+        point, is_hessian = self._point, self.task.operator.order == 2
+        blocks = [derivative] if is_hessian else self._leaves(derivative)
+        if not all(map(_is_scipys, blocks)) or any(x.dtype.kind == "c" for x in point.variables):
+            return None
+        sizes = [x.size for x in point.variables]
+        rows, widths = (
+            (sum(sizes), [sum(sizes)]) if is_hessian else (math.prod(point.output_shape), sizes)
+        )
+        if [block.shape for block in blocks] != [(rows, width) for width in widths]:
+            return None
+        sparse = sys.modules["scipy.sparse"]
+        (matrix := sparse.csr_array(sparse.hstack(blocks), copy=True)).sum_duplicates()
+        self.passes = Passes(nonzeros=matrix.nnz)
+        return matrix
 
     def _jacobian(self, derivative: Any) -> list[NumpyArray]:
         output = self._point.output_shape

@@ -137,6 +137,14 @@ class TorchAdapter(Adapter):
     def batch(self, f: Function) -> Function:
         return torch.func.vmap(f, randomness="same")
 
+    def batch_examples(self, f: Function) -> Function:
+        return torch.func.vmap(f, randomness="different")
+
+    def follow_seed(self, *arguments: Any) -> list[NumpyArray]:
+        from gradmark.backends.torch.sparsity import follow  # it imports SciPy
+
+        return follow(*arguments)
+
     def compile(self, f: Function) -> Function:
         from torch._inductor import config
 

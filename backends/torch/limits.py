@@ -2,13 +2,17 @@
 
 import re
 
+BATCH_OF_CONDITIONS = r"vmap: .*(data-dependent control flow|\.item\(\))"
 _LIMITS = {
+    BATCH_OF_CONDITIONS: (
+        "under vmap, Python cannot branch on a value: use where, or xp.while_loop with max_steps"
+    ),
     "setup_context|implement the jvp|vmap support|vmap staticmethod": (
         "torch.func needs setup_context, jvp and a vmap rule on an autograd.Function: "
         "add them, or use reverse mode"
     ),
     "mutate a captured Tensor|Batch norm got a batched tensor": (
-        "torch.func cannot update a module's buffers: call its eval(), or use reverse mode"
+        "torch.func cannot update a module's buffers: call its eval(), or use plain reverse mode"
     ),
     "saved tensor hooks|different number of tensors was saved": (
         "torch.func cannot run a checkpoint: use reverse mode alone, or leave the checkpoint out"

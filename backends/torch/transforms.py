@@ -1,5 +1,6 @@
 """`xp`'s transforms on PyTorch, which has two machineries: `torch.autograd` and `torch.func`."""
 
+import re
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,6 +10,7 @@ import torch.utils.checkpoint
 from torch import Tensor
 
 from gradmark.backends.adapter import Arrays, UnsupportedError
+from gradmark.backends.torch.limits import BATCH_OF_CONDITIONS
 from gradmark.backends.xp import transforms
 from gradmark.backends.xp.transforms import Ruled
 from gradmark.problems.definition import Function
@@ -103,6 +105,20 @@ def scan(
     init = trees.map_leaves(lambda leaf: xp.asarray(leaf).clone(), init)
     carry, ys = torch._higher_order_ops.scan(step, init, steps, reverse=reverse)
     return carry, None if isinstance(ys, dict) and _NOTHING in ys else ys
+
+
+def while_loop(
+    xp: Namespace, cond: Function, body: Function, init: Tree, max_steps: int | None = None
+) -> Tree:
+    """Python's loop stops in time, but cannot be compiled whole or have a batch of conditions."""
+    if max_steps is not None and torch.compiler.is_compiling():
+        return transforms.masked_while_loop(xp, xp.scan, cond, body, init, max_steps)
+    try:
+        return transforms.while_loop(xp, cond, body, init, max_steps)
+    except RuntimeError as error:
+        if max_steps is None or not re.search(BATCH_OF_CONDITIONS, str(error)):
+            raise
+    return transforms.masked_while_loop(xp, xp.scan, cond, body, init, max_steps)
 
 
 def _allow_scalar_outputs() -> None:

@@ -214,5 +214,7 @@ def make() -> namespace.Xp:
     members |= {function.__name__: function for function in _WRITTEN_OUT}
     members |= _RESPELLED | reductions.MEMBERS | transforms.MEMBERS
     xp = namespace.make_xp("PyTorch", members=members)
-    vars(xp)["scan"] = partial(transforms.scan, xp)
+    vars(xp).update(
+        scan=partial(transforms.scan, xp), while_loop=partial(transforms.while_loop, xp)
+    )
     return xp

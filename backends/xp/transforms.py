@@ -1,14 +1,33 @@
 """`xp`'s transforms in plain Python, for a framework that has no construct of its own."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gradmark.problems.definition import Function
 from gradmark.problems.errors import ProblemError
 from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.trees import Tree
-from gradmark.problems.types import Namespace
+from gradmark.problems.types import Array, Namespace
+
+if TYPE_CHECKING:
+    from gradmark.backends.adapter import Adapter, Arrays
+
+
+def forward_grad(adapter: "Adapter", f: Function, x: Tree, *args: Any) -> Tree:
+    """With a pass for each entry."""
+    xp, leaves = adapter.xp, tuple(map(adapter.xp.asarray, trees.leaves(x)))
+    ends = [*itertools.accumulate((math.prod(leaf.shape) for leaf in leaves), initial=0)]
+
+    def like_leaves(flat: Array) -> "Arrays":
+        pieces = zip(leaves, ends, ends[1:], strict=False)
+        return tuple(xp.reshape(flat[start:end], leaf.shape) for leaf, start, end in pieces)
+
+    def along(unit: Array) -> "Arrays":
+        return adapter.jvp(lambda at: f(trees.rebuild(x, at), *args), leaves, like_leaves(unit))[1:]
+
+    return trees.rebuild(x, like_leaves(adapter.batch(along)(xp.eye(ends[-1]))[0]))
 
 
 def scan(
@@ -44,6 +63,26 @@ def while_loop(
             break
         state = body(state)
     return state
+
+
+def masked_while_loop(
+    xp: Namespace, run_scan: Function, cond: Function, body: Function, init: Tree, max_steps: int
+) -> Tree:
+    """It takes every step, and keeps those for which `cond` held.
+
+    A spare step starts from `init`, so that it cannot put a NaN into the derivative.
+    """
+
+    def where(going: Array, one: Tree, other: Tree) -> Tree:
+        pairs = zip(trees.leaves(one), trees.leaves(other), strict=True)
+        return trees.rebuild(one, [xp.where(going, *pair) for pair in pairs])
+
+    def step(state: Tree, _: None) -> tuple[Tree, None]:
+        going = xp.asarray(cond(state))
+        return where(going, body(where(going, state, start)), state), None
+
+    start = trees.map_leaves(xp.asarray, init)
+    return run_scan(step, start, length=max_steps)[0] if max_steps else start
 
 
 def vmap(xp: Namespace, f: Function, in_axes: Any = 0, out_axes: int = 0) -> Function:

@@ -43,7 +43,7 @@ class ArrayJudge:
         self, point: CheckPoint, claim: Claim, tolerances: Tolerances, budget_s: float
     ) -> None:
         self._point, self._claim, self._tolerances = point, claim, tolerances
-        self._variables = [at for at, block in enumerate(claim.blocks) if block.size]
+        self._variables = claim.variables
         self._norms = {at: claim.size(at) for at in self._variables}
         # A search for a fault's array gets the whole budget, and one for certainty a part of it.
         self._deadline = time.monotonic() + budget_s

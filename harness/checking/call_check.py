@@ -33,7 +33,7 @@ def examine(
         outcome = bound.operation.read(result)
     except MalformedResultError as error:
         return CallSummary(number, fault=Fault(str(error))), Outcome(None)
-    arrays, noun = outcome.derivative or [], bound.operation.task.operator.noun
+    arrays, noun = outcome.numbers, bound.operation.task.operator.noun
     is_whole, size = bound.operation.share == 1, math.hypot(*map(norm, arrays))
     wide = {array.dtype.name for array in arrays if array.dtype != dtype_for(array, bound.dtype)}
     wide = set() if point.own_dtypes else wide
@@ -90,7 +90,9 @@ def fault_in_job_call(outcome: Outcome, variables: Sequence[Any]) -> str | None:
 
 def _digest(outcome: Outcome) -> str:
     digest = hashlib.sha256()
-    arrays = *(outcome.derivative or []), *(outcome.state or {}).values()
+    arrays = [*outcome.numbers, *(outcome.state or {}).values()]
+    if outcome.matrix is not None:
+        arrays += [outcome.matrix.indices, outcome.matrix.indptr]
     for array in (outcome.value, outcome.lines, outcome.entries, *arrays):
         if array is not None:
             digest.update(f"{array.dtype}{array.shape}".encode())
@@ -101,7 +103,7 @@ def _digest(outcome: Outcome) -> str:
 def _malformed(
     outcome: Outcome, point: InputValues, noun: str, dtype: str, size: float
 ) -> Fault | None:
-    value, arrays = outcome.value, outcome.derivative or []
+    value, arrays = outcome.value, outcome.numbers
     if value is not None and value.dtype.kind == "c":
         return Fault("the value is complex: return its real part")
     if value is not None and not np.isfinite(value).all():
@@ -110,7 +112,8 @@ def _malformed(
     names = [""] * len(likes) if len(likes) == 1 else [f" of {n}" for n in point.variable_names]
     for got, like, name in zip(arrays, likes, names, strict=False):
         scalars = outcome.pushed and got.size == like.size == 1
-        if outcome.lines is None and got.shape != like.shape and not scalars:
+        is_matrix = outcome.lines is not None or outcome.matrix is not None
+        if not is_matrix and got.shape != like.shape and not scalars:
             whose = "value" if outcome.pushed else "input"
             cause = ": it is transposed" * (got.shape == like.shape[::-1])
             shapes = f"has shape {got.shape}, and should have its {whose}'s, {like.shape}"

@@ -1,6 +1,7 @@
 """Says how a wrong derivative differs from the true one, where that has a name."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -52,8 +53,12 @@ def factor(comparison: Comparison) -> str | None:
     return f"is {ratio:.{3 if abs(ratio - 1) > 0.05 else 7}g} times the true one"
 
 
-def _rearranged(block: NumpyArray, like: NumpyArray) -> Iterator[tuple[str, NumpyArray]]:
+def _rearranged(block: Any, like: NumpyArray) -> Iterator[tuple[str, NumpyArray]]:
     """What the block would be without each of the usual mix-ups."""
+    if block.shape[0] == block.shape[1] > 1:
+        yield TRANSPOSED, block.T
+    if not isinstance(block, np.ndarray):
+        return
     dtype = np.result_type(block, 1j) if like.dtype.kind == "c" else block.dtype
     arrays = np.ascontiguousarray(block).view(dtype).reshape(len(block), *like.shape)
 
@@ -65,8 +70,6 @@ def _rearranged(block: NumpyArray, like: NumpyArray) -> Iterator[tuple[str, Nump
     if like.ndim > 1:
         swapped = arrays.reshape(*arrays.shape[:-2], like.shape[-1], like.shape[-2])
         yield TRANSPOSED, as_block(swapped.swapaxes(-1, -2))
-    if block.shape[0] == block.shape[1] > 1:
-        yield TRANSPOSED, block.T
 
 
 def _explains(slopes: NumpyArray, comparison: Comparison) -> bool:

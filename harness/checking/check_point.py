@@ -29,6 +29,7 @@ QUICK_S = 0.005  # up to this time an evaluation, there are eight directions
 SLOW_S = 0.05  # from this time on there are two, and the steps start short
 SLOW_GOAL = {"float64": 1e-8, "float32": 1e-5}  # a tenth of the tolerance
 AD_DOUBT = 1e-5  # a loss that defeats differences is often single precision inside
+MAX_BY_AD = 1 << 26  # entries of a dense Jacobian
 NOISE_STEP = 3e-7  # a few units in float32's last place
 
 Weights = Mapping[int, float]  # by variable
@@ -145,6 +146,8 @@ class CheckPoint:
     @cached_property
     def _automatic(self) -> list[Claim]:
         op = {"hessian": "hvp", "jvp": "jacobian"}.get(self.operator.name, self.operator.name)
+        if op == "jacobian" and self.value.size * sum(x.size for x in self._start) > MAX_BY_AD:
+            return []
         exact = self.point.widened()
         shaken = nudged(exact, float(np.finfo(self._start[0].dtype).eps))
         outcomes = [self.function.derivative(at, op) for at in (exact, shaken)]

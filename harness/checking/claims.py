@@ -1,7 +1,8 @@
 """A cell's derivative, whatever its operator, as the slopes that it claims along any direction."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from itertools import pairwise
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from gradmark.problems.operators import Operator
 
 @dataclass(frozen=True)
 class Claim:
-    blocks: list[NumpyArray]  # for each variable: by output, and then by real entry
+    blocks: list[Any]  # for each variable: by output, and then by real entry; dense or SciPy's CSC
     factor: float = 1.0
     # An estimate computes only some entries of each variable, or only some outputs.
     entries: list[NumpyArray] | None = None
@@ -24,6 +25,8 @@ class Claim:
     def of(cls, outcome: Outcome, point: InputValues, operator: Operator, factor: float) -> Self:
         """A Hessian is checked by its product with the point's tangent."""
         arrays, lines = outcome.derivative or [], outcome.lines
+        if outcome.matrix is not None:
+            return cls._of_sparse(outcome, point, operator, factor)
         if lines is None:
             blocks = [real_entries(array)[None] for array in arrays]
             if outcome.entries is None:
@@ -39,21 +42,47 @@ class Claim:
         return cls(blocks, factor, outputs=lines[order])
 
     @classmethod
+    def _of_sparse(
+        cls, outcome: Outcome, point: InputValues, operator: Operator, factor: float
+    ) -> Self:
+        matrix, lines = outcome.matrix.astype(np.float64), outcome.lines
+        everything = np.arange(matrix.shape[1])
+        if operator.order == 2:
+            rows = everything if lines is None else lines
+            return cls._of_columns((matrix @ flatten(point.seeds))[rows], rows, point, factor)
+        if lines is None or outcome.pushed:
+            columns = everything if lines is None else lines
+            return cls._of_columns(matrix.T.tocsr()[columns], columns, point, factor)
+        return replace(
+            cls._of_columns(matrix[lines].T.tocsr(), everything, point, factor), outputs=lines
+        )
+
+    @classmethod
     def _of_columns(
-        cls, columns: NumpyArray, entries: NumpyArray, point: InputValues, factor: float
+        cls, columns: Any, entries: NumpyArray, point: InputValues, factor: float
     ) -> Self:
         """`entries` count through all the variables, in any order."""
         order, ends = np.argsort(entries), np.cumsum([0, *map(real_size, point.variables)])
         cuts = np.searchsorted(entries[order], ends[1:-1])
-        blocks = np.split(columns[order].reshape(len(entries), -1).T, cuts, axis=1)
+        ordered = columns[order].reshape(len(entries), -1)
+        blocks = [ordered[start:end].T for start, end in pairwise([0, *cuts, len(entries)])]
         if len(entries) == ends[-1]:
             return cls(blocks, factor)
         pieces = zip(np.split(entries[order], cuts), ends, strict=False)
         return cls(blocks, factor, [each - start for each, start in pieces])
 
+    @property
+    def output_count(self) -> int:
+        return int(self.blocks[0].shape[0])
+
+    @property
+    def variables(self) -> list[int]:
+        """Those that it says anything about."""
+        return [at for at, block in enumerate(self.blocks) if all(block.shape)]
+
     def along(self, direction: Direction) -> NumpyArray:
         """By output."""
-        total = np.zeros(len(self.blocks[0]))
+        total = np.zeros(self.output_count)
         for variable, entries, values, factor in direction:
             block = self.blocks[variable]
             total += factor * ((block if self.entries else block[:, entries]) @ values)
@@ -68,7 +97,8 @@ class Claim:
         block = self.blocks[variable]
         if times is not None:
             block = block * (times[self.entries[variable]] if self.entries else times)
-        return float(self.factor * norm(block) / len(block) ** 0.5)
+        numbers = block if isinstance(block, np.ndarray) else block.data
+        return float(self.factor * norm(numbers) / self.output_count**0.5)
 
     def with_block(self, variable: int, block: NumpyArray) -> Self:
         blocks = [block if at == variable else each for at, each in enumerate(self.blocks)]

@@ -40,16 +40,16 @@ def _judge(outcome: Outcome, point: CheckPoint, tolerances: Tolerances, budget_s
     fault = None
     if outcome.value is not None:
         error, fault = _judge_value(outcome.value, point, tolerances, deadline)
-    if outcome.derivative is None or (fault and not fault.is_small):
+    if (outcome.derivative is None and outcome.matrix is None) or (fault and not fault.is_small):
         return Verdict(fault, error=error)
 
     fingerprint: list[float] = []
-    if point.operator.name == "jvp":
+    if point.operator.name == "jvp" and outcome.derivative:
         found = _judge_jvp(outcome.derivative[0].ravel(), point, tolerances, deadline)
     else:
         claim = point.claim_of(outcome)
         found = ArrayJudge(point, claim, tolerances, budget_s).judge()
-        if not found.fault and len(claim.blocks[0]) > 1:
+        if not found.fault and claim.output_count > 1:
             found.fault = _small_output_fault(point, claim, tolerances, deadline)
         if not claim.entries and claim.outputs is None:
             fingerprint = [float(claim.along(each).sum()) for each in point.everywhere()]
@@ -142,7 +142,7 @@ def _judge_jvp(
 def _small_output_fault(
     point: CheckPoint, claim: Claim, tolerances: Tolerances, deadline: float
 ) -> Fault | None:
-    weights = {at: 1.0 for at, block in enumerate(claim.blocks) if block.size}
+    weights = dict.fromkeys(claim.variables, 1.0)
     if any(map(point.function.assumes_symmetry, weights)):
         return None
     along = point.directions(weights, "rms", claim)
@@ -167,10 +167,12 @@ def _output_fault(
     wrong = (sharp.doubts[outputs] < MAX_OUTPUT_DOUBT * sizes) & (misses > tolerances.part * sizes)
     if not wrong.any():
         return None
-    at = int(np.argmax(wrong))
+    at, operator = int(np.argmax(wrong)), point.operator
+    subject = (
+        "the gradient of example" if operator.is_per_example else f"the {operator.noun} of output"
+    )
     return Fault(
-        f"the {point.operator.noun} of output {outputs[at]} is off by "
-        f"{misses[at] / sizes[at]:.2g} of its own size",
+        f"{subject} {outputs[at]} is off by {misses[at] / sizes[at]:.2g} of its own size",
         "derivative",
         float(misses[at] / max(slopes.size, misses[at])),
     )

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gradmark.backends.operators.operation import dense
 from gradmark.checking.check_point import CheckPoint
 from gradmark.checking.claims import Claim
 from gradmark.checking.comparison import MARGIN, PART_TOLERANCE
@@ -99,9 +100,9 @@ def _kinked_entries(
 
 def _along_itself(point: CheckPoint, claim: Claim, variable: int) -> Violation | None:
     """A gradient that gives every winner of a tie the full slope is right entry by entry."""
-    if len(block := claim.blocks[variable]) > 1 or not block.any():
+    if claim.output_count > 1 or not (row := dense(claim.blocks[variable])[0]).any():
         return None
-    gradient, size = block[0] / rms(block[0]), point.sizes[variable]
+    gradient, size = row / rms(row), point.sizes[variable]
     everywhere, rng = np.arange(len(gradient)), generator(variable)
 
     def probe(values: NumpyArray) -> tuple[Direction, Slopes | None]:

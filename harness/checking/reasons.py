@@ -24,6 +24,8 @@ def remedy(cell: Checked, fault: Fault) -> str:
         return f". {suspects.nan_source}"
     if cell.is_rule:
         return f". Fix the rule{cell.place}{solver}"
+    if cell.pattern_doubt and fault.kind == "derivative":
+        return f". {cell.pattern_doubt}{solver}"
     if suspects and suspects.rules:
         return f". Fix the hand-written derivative{''.join(suspects.rules[:MAX_NAMED])}{solver}"
     if suspects and suspects.fragile:

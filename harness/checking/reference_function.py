@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -49,6 +49,10 @@ class ReferenceFunction:
         self.seconds = 0.0  # of the latest evaluation
         self.is_random = False
         first, self.is_random = noticing_draws(adapter, partial(self.value, point.widened()))
+        if self.is_random and point.batch:  # each example is to get the same draws
+            self._operation = make_operation(
+                adapter, definition, replace(point, is_random=True), "value"
+            )
         self.first_value: NumpyArray = self.value(point.widened()) if self.is_random else first
 
     @property
@@ -156,7 +160,7 @@ class ReferenceFunction:
     def _compile(self, point: InputValues, expected: NumpyArray) -> bool:
         """A solver library may trace and compile anew in every eager call."""
         self._may_compile, seconds = False, self.seconds
-        self._compiled = self._adapter.compile(self._operation.signature.objective())
+        self._compiled = self._adapter.compile(self._operation.objective)
         with contextlib.suppress(Exception):  # eager code can do more than compiled code
             if rms(self.value(point) - expected) <= 1e-9 * rms(expected):
                 return True

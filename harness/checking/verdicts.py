@@ -103,6 +103,7 @@ class Checked(Protocol):
     dtype: str  # the least precise that it computes in
     tolerance: float | None  # if the user set one
     place: str  # of its function
+    pattern_doubt: str | None  # what to do if a sparse matrix is wrong
 
     def first_calls(self) -> Sequence[CallSummary]:
         """At the timed inputs, starting with the very first."""

@@ -31,7 +31,7 @@ def _given(
     ] = None,
     op: Annotated[
         list[str] | None,
-        option("--op", "NAME", "gradient (default), step, hvp, ...: see `bench list`."),
+        option("--op", "NAME", "gradient (usual), step, hvp, ...: see `bench list`."),
     ] = None,
     size: Annotated[list[str] | None, option("--size", "NAME", "tiny, default or large.")] = None,
     param: Annotated[
@@ -40,7 +40,7 @@ def _given(
     ] = None,
     options: Annotated[
         list[str] | None,
-        option("--option", "K=V", "How a derivative is taken: order, chunk, dynamic, autocast."),
+        option("--option", "K=V", "How a derivative is taken: order, chunk, sparse, ..."),
     ] = None,
     dtype: Annotated[
         list[str] | None,

@@ -19,7 +19,7 @@ from gradmark.measuring.rounds import run_rounds
 from gradmark.measuring.series import Series
 from gradmark.results.record import notes
 from gradmark.results.record.cell import Cell
-from gradmark.results.record.details import TRACE
+from gradmark.results.record.details import PATTERN, TRACE
 from gradmark.results.statistics.estimates import are_too_few
 from gradmark.worker import messages
 from gradmark.worker.replies import FirstCall, PeakMemory, Profile
@@ -130,16 +130,20 @@ def _cell(
     handle.note(*peak.notes)
     if profile and not profile.rows:
         handle.note("its profiler saw no operation")
-    why_estimated = _first_call(handle).why_estimated
+    first = _first_call(handle)
+    arrays = {TRACE: profile and profile.trace, PATTERN: first.pattern}
     return replace(
         handle.cell(),
-        status="estimated" if why_estimated else "ok",
-        reason=why_estimated,
+        status="estimated" if first.why_estimated else "ok",
+        reason=first.why_estimated,
+        chunk=first.passes.get("chunk"),
+        nonzeros=first.passes.get("nonzeros"),
+        colours=first.passes.get("colours"),
         peak_bytes=peak.size,
         memory_method=peak.method,
         roofline=roofline,
         profile=profile.rows if profile else [],
-        arrays={TRACE: profile.trace} if profile else {},
+        arrays={name: each for name, each in arrays.items() if each},
     )
 
 

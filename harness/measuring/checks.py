@@ -35,6 +35,14 @@ class CheckedCell:
         self.dtype, self.tolerance = handle.precision, planned.tolerance
         self._is_right_in_float64: bool | None = None
         self.place = handle.first_call.place if handle.first_call else ""
+        self.pattern_doubt = None
+        if planned.identity.options.get("sparse"):
+            is_stated = "sparsity" in planned.problem.hooks
+            remedy = "add it to" if is_stated else "state the pattern with"
+            self.pattern_doubt = (
+                f"If it is right without --option sparse, an entry is missing: {remedy} "
+                f"@{planned.problem.name}.sparsity"
+            )
 
     def first_calls(self) -> Sequence[CallSummary]:
         assert self._handle.first_call

@@ -68,8 +68,9 @@ class Race:
 
         def start(handle: CellHandle) -> None:
             reference = self.references.get(handle.environment, handle.planned)
-            if not (reference.done() and reference.exception()):
-                handle.start(for_job)
+            if reference.done():
+                self._require_room(handle)
+            handle.start(for_job)
 
         with self._threads(len(self.pool.cores.untaken())) as threads:
             self.references.make([(each.environment, each.planned) for each in handles], threads)
@@ -78,8 +79,13 @@ class Race:
                 self.report(done / len(starts), handle.identity.backend)
                 started.exception()  # a worker is closed only once no thread is asking it
                 with self.attempt(handle):
-                    self.reference(handle)  # its fault comes first, as it is that of every cell
+                    self._require_room(handle)
                     started.result()
+
+    def _require_room(self, handle: CellHandle) -> None:
+        """The reference's own fault comes first, as it is that of every cell."""
+        if (reason := self.reference(handle).too_large) and not handle.planned.may_be_sparse:
+            raise CellError("oom", reason)
 
     def alone(self, step: Step[T], order: Sequence[CellHandle] = ()) -> dict[CellHandle, T]:
         """For whatever reads a clock. By default in a random order, so that drift favours none."""

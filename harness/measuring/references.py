@@ -47,6 +47,7 @@ class ReferenceHandle:
             families,
         )
         self.facts = InputFacts()
+        self.too_large: str | None = None  # why no dense matrix could be held
         self._failure: str | None = None
         self._worker: WorkerProcess | None = None
         self._lock = threading.Lock()
@@ -72,8 +73,7 @@ class ReferenceHandle:
                 raise
             self._failure = _cause(error)
             return
-        if found.too_large:
-            raise CellError("oom", found.too_large)
+        self.too_large = found.too_large
         if found.failure and needs_shape:
             raise CellError("error", found.failure)
         if found.failure:

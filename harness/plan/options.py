@@ -8,7 +8,8 @@ from gradmark.errors import UsageError, unknown
 from gradmark.plan.parameters import multiply_out
 from gradmark.plan.parsing import truth, whole_number
 from gradmark.problems.dtypes import HALF
-from gradmark.problems.operators import OPERATORS, ORDERS
+from gradmark.problems.operators import BATCHINGS, OPERATORS, ORDERS
+from gradmark.results.record.cell import canonical
 
 Chosen = Mapping[str, Sequence[Any]]
 
@@ -23,6 +24,17 @@ def _order(text: str) -> str:
     if text not in ORDERS:
         raise unknown("order", text, ORDERS)
     return text
+
+
+def _batching(text: str) -> str:
+    if text not in BATCHINGS:
+        raise unknown("--option batching", text, BATCHINGS)
+    return text
+
+
+def _sparse(text: str) -> bool | None:
+    """A dense cell is the same cell as without the option."""
+    return truth("--option sparse", text) or None
 
 
 def _dynamic(text: str) -> bool | str:
@@ -46,6 +58,8 @@ def _autocast(text: str) -> str | None:
 _READERS: dict[str, Callable[[str], Any]] = {
     "order": _order,
     "chunk": _chunk,
+    "sparse": _sparse,
+    "batching": _batching,
     "dynamic": _dynamic,
     "autocast": _autocast,
 }
@@ -58,53 +72,60 @@ def read(given: Mapping[str, Sequence[str]]) -> Chosen:
     return {name: list(dict.fromkeys(map(_READERS[name], given[name]))) for name in given}
 
 
-def ways(
-    backend: Backend, op: str, chosen: Chosen, selected: Sequence[Backend]
-) -> list[dict[str, Any]]:
+def ways(backend: Backend, op: str, chosen: Chosen) -> list[dict[str, Any]]:
     """The options of each cell that a variant has on this backend."""
     operator = OPERATORS[op]
     axes: dict[str, Sequence[Any]] = {}
-    if operator.order == 2:
-        axes["order"] = [o for o in chosen.get("order", ORDERS) if _runs(backend, o, selected)]
+    if operator.order == 2:  # a reverse backend has all three, whatever else is selected
+        orders = chosen.get("order", ORDERS)
+        axes["order"] = [
+            it for it in orders if backend.mode == "reverse" or it.startswith("forward")
+        ]
+    if operator.is_per_example:
+        batchings = chosen.get("batching", BATCHINGS)
+        axes["batching"] = [it for it in batchings if backend.family.can_batch or it == "loop"]
     forward_passes = backend.mode == "forward" and operator.called in ("gradient", "vjp")
     if "chunk" in chosen and (operator.is_matrix or forward_passes):
         axes["chunk"] = chosen["chunk"]
+    if "sparse" in chosen and operator.can_be_sparse:
+        axes["sparse"] = chosen["sparse"]
     if backend.can_be_dynamic and ("dynamic" in chosen or operator.is_workload):
         axes["dynamic"] = chosen.get("dynamic", [False, "auto", True])
     if backend.family.can_autocast and "autocast" in chosen:
         axes["autocast"] = chosen["autocast"]
-    return [{k: v for k, v in way.items() if v is not None} for way in multiply_out(axes)]
+    found = map(_in_force, multiply_out(axes))
+    return [*{canonical(way): way for way in found}.values()]
 
 
-def ignored(backend: Backend, chosen: Chosen, is_rule: bool) -> tuple[str, ...]:
+def _in_force(way: Mapping[str, Any]) -> dict[str, Any]:
+    has_chunks = way.get("batching", "chunks") == "chunks"
+    return {k: v for k, v in way.items() if v is not None and (has_chunks or k != "chunk")}
+
+
+def ignored(backend: Backend, op: str, chosen: Chosen, is_rule: bool) -> tuple[str, ...]:
     """Notes on the options that a cell might be thought to have used."""
-    if not any(chosen.get("autocast", ())) or (backend.family.can_autocast and not is_rule):
-        return ()
-    why = "a rule is called as it is" if is_rule else f"{backend.family.name} has none"
-    return (f"--option autocast did nothing, as {why}",)
+    notes = []
+    if any(chosen.get("autocast", ())) and (is_rule or not backend.family.can_autocast):
+        why = "a rule is called as it is" if is_rule else f"{backend.family.name} has none"
+        notes.append(f"--option autocast did nothing, as {why}")
+    if any(chosen.get("sparse", ())) and not OPERATORS[op].can_be_sparse:
+        notes.append("--option sparse did nothing, as it is for --op jacobian and hessian")
+    return tuple(notes)
 
 
-def limit(backend: Backend, op: str, chosen: Chosen, selected: Sequence[Backend]) -> str | None:
+def limit(backend: Backend, op: str, chosen: Chosen) -> str | None:
     """Why this backend cannot do what was asked, whatever the problem."""
-    if backend.operators and OPERATORS[op].called not in backend.operators:
+    operator = OPERATORS[op]
+    if backend.operators and operator.called not in backend.operators:
         return f"it computes only {' and '.join(backend.operators)}: use another backend"
     if backend.mode == "forward" and op == "pullback":
         return "forward mode has no backward pass: use --op vjp"
-    if backend.mode == "forward" and OPERATORS[op].is_step:
+    if backend.mode == "forward" and operator.is_step:
         return "a step takes its own gradient: use --backend reverse"
-    if backend.mode == "forward" and not ways(backend, op, chosen, selected):
-        return "the chosen order starts in reverse mode: use --backend reverse"
-    return None
-
-
-def _runs(backend: Backend, order: str, selected: Sequence[Backend]) -> bool:
-    """An order runs on the backends of its outer mode. A reverse one also stands in for a forward
-    twin that is not selected, so that it has all the orders, and no program is timed twice."""
-    if order.startswith(backend.mode):
-        return True
-    twins = (
-        each
-        for each in selected
-        if (each.family, each.compiled, each.mode) == (backend.family, backend.compiled, "forward")
-    )
-    return backend.mode == "reverse" and not any(twins)
+    if backend.mode == "forward" and operator.is_per_example:
+        return "per-example gradients are taken in reverse mode: use --backend reverse"
+    if backend.mode == "rule" or ways(backend, op, chosen):
+        return None
+    if operator.is_per_example:
+        return f"{backend.family.name} has no vmap: use --option batching=loop"
+    return "the chosen order starts in reverse mode: use --backend reverse"

@@ -50,6 +50,12 @@ class PlannedCell:
         return self._implementation.using is not None
 
     @property
+    def may_be_sparse(self) -> bool:
+        """A rule on NumPy's arrays may return one of SciPy's matrices."""
+        on_numpy = self.is_rule and self.is_native and not self.backend.family.can_batch
+        return self.operator.can_be_sparse and (on_numpy or "sparse" in self.identity.options)
+
+    @property
     def _implementation(self) -> ImplementationDescription:
         return next(it for it in self.problem.implementations if it.name == self.identity.variant)
 
@@ -176,13 +182,17 @@ def cells_of(problem: Description, selection: Selection) -> Iterator[PlannedCell
         backend, op = at.pop("backend"), at["op"]
         common = {"problem": problem.name, "backend": backend.name, **at}
         found = _implementations(problem, backend, OPERATORS[op].called, at["device"])
-        limit = options.limit(backend, op, chosen, backends)
+        limit = options.limit(backend, op, chosen)
         if at["device"] not in backend.family.devices:
             limit = "it runs on the CPU alone: use --device cpu"
         elif at["dtype"] not in backend.family.dtypes:
             limit = f"{backend.family.name} has no {at['dtype']}: use --dtype float32"
         elif OPERATORS[op].is_workload and "workload" not in problem.hooks:
             limit = f"it has no whole job: add one with @{problem.name}.workload"
+        elif OPERATORS[op].is_per_example and not problem.batch:
+            limit = (
+                'nothing says which inputs hold the examples: give batch=, as in batch=("x", "y")'
+            )
         if limit or not (found or selection.variants):
             identity = Identity(variant=problem.implementations[0].name, options={}, **common)
             reason = limit or _how_to_add(problem, backend, OPERATORS[op].called, at["device"])
@@ -192,13 +202,13 @@ def cells_of(problem: Description, selection: Selection) -> Iterator[PlannedCell
             if each.name in selection.variants or not selection.variants:
                 value = (
                     None
-                    if op in ("value", "workload", "step")
+                    if op in ("value", "workload", "step", "per-example")
                     else _function_alone(problem, backend, each, at["device"])
                 )
                 is_rule = each.kind == "rule"
-                for way in [{}] if is_rule else options.ways(backend, op, chosen, backends):
+                for way in [{}] if is_rule else options.ways(backend, op, chosen):
                     identity = Identity(variant=each.name, options=way, **common)
-                    notes = options.ignored(backend, chosen, is_rule)
+                    notes = options.ignored(backend, op, chosen, is_rule)
                     yield PlannedCell(identity, problem, selection, value, notes=notes)
 
 

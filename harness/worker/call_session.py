@@ -11,6 +11,7 @@ from gradmark.backends.operators.step import prepared
 from gradmark.errors import CellError
 from gradmark.problems.loading import load_described
 from gradmark.problems.operators import OPERATORS
+from gradmark.results.record.details import Artifact
 from gradmark.source_lines import at_users_line
 from gradmark.worker import pickle_files
 from gradmark.worker.examiner import Examiner
@@ -36,7 +37,7 @@ class CallSession:
         self._cell = self._bind(it.variant, OPERATORS[it.op].called, it.options)
         # A pullback's forward pass is compiled as it is bound.
         binding_s = self._cell.binding_s if framework.compilations > compiled else 0.0
-        self._early_compile_s = import_s + binding_s
+        self._early_compile_s = import_s + binding_s + self._cell.operation.set_up_s
         self.examiners: dict[Timed, Examiner] = {"cell": Examiner(self._cell, self._folder)}
 
     def make_first_call(self, max_call_s: float) -> FirstCall:
@@ -63,6 +64,7 @@ class CallSession:
             f"{1 / passes_share:,.0f} was run and checked; for so many entries, "
             f"{bound.operation.quicker_way}"
         )
+        picture = (passes := vars(bound.operation.passes).copy()).pop("picture")
         return FirstCall(
             seconds=seconds + self._early_compile_s,
             import_s=import_s,
@@ -71,9 +73,11 @@ class CallSession:
             time_share=share,
             passes_share=passes_share,
             why_estimated=why_estimated if passes_share < 1 else None,
-            notes=[*adapter.remarks(), *precision_notes],
+            notes=[*adapter.remarks(), *precision_notes, *bound.operation.notes],
             calls=calls,
             place=at_users_line(bound.operation.task.implementation.place),
+            passes={name: count for name, count in passes.items() if count is not None},
+            pattern=None if picture is None else Artifact.of(picture),
         )
 
     def _time_one_call(self) -> tuple[Any, float, float]:
@@ -136,8 +140,9 @@ class CallSession:
         point = pickle_files.load(point_path(self._folder, 0))
         implementation = self._problem.implementation(variant)
         make_inputs = self._make_inputs if implementation.using else None
+        adapter, sparsity = self._framework.adapter, self._problem.hooks.get("sparsity")
         operation = make_operation(
-            self._framework.adapter, implementation, point, op, options, make_inputs
+            adapter, implementation, point, op, options, make_inputs, sparsity
         )
         return BoundCall(operation, point)
 

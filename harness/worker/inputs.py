@@ -3,7 +3,7 @@
 import time
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -61,13 +61,25 @@ class InputSet:
 
 def for_calls(problem: Problem, point: InputValues, dtype: str) -> InputValues:
     """Without the inputs that only the workload and its score ask for, which may be large."""
-    cost = [hook for role, hook in problem.hooks.items() if role == "cost"]
+    for_a_call = [hook for role, hook in problem.hooks.items() if role in ("cost", "sparsity")]
     asked = {each.name for hook in problem.hooks.values() for each in hook.arguments}
-    for implementation in [*problem.implementations, *cost]:
+    for implementation in [*problem.implementations, *for_a_call]:
         if any(each.kind is each.VAR_KEYWORD for each in implementation.arguments):
             return point.cast(dtype)
         asked -= {each.name for each in implementation.arguments}
-    return point.without(asked - set(point.wrt)).cast(dtype)
+    return point.without(asked - {*point.wrt, *point.batch}).cast(dtype)
+
+
+def with_examples(problem: Problem, point: InputValues) -> InputValues:
+    """For per-example gradients."""
+    point = replace(point, batch=problem.batch)
+    try:
+        assert point.example_count
+        if not set(problem.batch) & set(wanted_inputs(problem.definition, point).values()):
+            raise WrtError("batch names no input that the function takes: name its data")
+    except WrtError as error:
+        raise UsageError(f"{problem.name}: {explain(error, problem.definition.place)}") from error
+    return point
 
 
 def inputs_maker(problem: Problem, it: Identity, seed: int) -> Callable[[], Inputs]:

@@ -31,7 +31,7 @@ from gradmark.reports.text.units import bytes_text
 from gradmark.source_lines import at_users_line
 from gradmark.worker import faults, pickle_files
 from gradmark.worker.framework import start_adapter
-from gradmark.worker.inputs import InputSet, for_calls, inputs_maker, least_cost
+from gradmark.worker.inputs import InputSet, for_calls, inputs_maker, least_cost, with_examples
 from gradmark.worker.messages import Judge, ReferenceSpec, point_path
 from gradmark.worker.replies import Evaluation, InputFacts
 
@@ -63,7 +63,7 @@ class ReferenceSession:
         inputs = InputSet.make_or_load(problem, self._params, seed, kept_path, keep=is_workload)
         if inputs.slow:
             self._slow_mark.touch()
-        timed = for_calls(problem, inputs.point, it.dtype).seeded(self._operator, (), seed)
+        timed = self._for_calls(inputs.point).seeded(self._operator, (), seed)
         pickle_files.save(point_path(self._spec.folder, 0), timed)
         return InputFacts(
             digest=(inputs.point.cast(it.dtype) if is_workload else timed).digest(),
@@ -87,8 +87,7 @@ class ReferenceSession:
         except Exception as error:  # noqa: BLE001 - a cell may still run what the reference cannot
             return Evaluation(failure=faults.explain(error, self._problem.definition.place))
         timed = self._load(0)
-        if refusal := _why_too_large(self._operator, timed, function, max_result_bytes):
-            return Evaluation(too_large=refusal)
+        too_large = _why_too_large(self._operator, timed, function, max_result_bytes)
         digest = None
         if function.first_value.shape or self._operator.seed or self._operator.order == 2:
             self._save_timed(timed := self._seeded(timed, 0), function.is_random)
@@ -98,7 +97,7 @@ class ReferenceSession:
         if to_check:
             with self._at_the_definition():
                 self._reference.inputs(0)
-        return Evaluation(digest)
+        return Evaluation(digest, too_large=too_large)
 
     def make_point(self, number: int) -> bool:
         if self._operator.is_step:
@@ -186,7 +185,12 @@ class ReferenceSession:
         if self._slow_mark.exists():
             return None
         other = InputSet.reseeded(self._problem, self._params, self._spec.seed + 1)
-        return other and self._seeded(for_calls(self._problem, other, self._spec.identity.dtype), 1)
+        return other and self._seeded(self._for_calls(other), 1)
+
+    def _for_calls(self, point: InputValues) -> InputValues:
+        if self._operator.is_per_example:
+            point = with_examples(self._problem, point)
+        return for_calls(self._problem, point, self._spec.identity.dtype)
 
     def _seeded(self, point: InputValues, number: int) -> InputValues:
         function = self._function
@@ -228,5 +232,5 @@ def _why_too_large(
     return (
         f"the {operator.noun} would hold {rows:,} × {columns:,} numbers, {bytes_text(size)}, "
         f"and --max-memory leaves room for {bytes_text(limit)}: use --op {operator.instead}, "
-        f"which never forms it"
+        f"which never forms it{', or --option sparse=true' * operator.can_be_sparse}"
     )

@@ -41,6 +41,8 @@ class FirstCall:
     notes: list[str]
     calls: list[CallSummary]  # its results; the last is like those that will be timed
     place: str  # of the function, in the user's file
+    passes: dict[str, int] = field(default_factory=dict)  # the cell's chunk, nonzeros and colours
+    pattern: Artifact | None = None
 
     @property
     def later_time_share(self) -> float:

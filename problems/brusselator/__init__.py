@@ -1,4 +1,4 @@
-"""The Brusselator on a line (Hairer and Wanner): a stiff system, whose solver needs the Jacobian."""
+"""The Brusselator on a line (Hairer and Wanner): a stiff system, whose solver needs a Jacobian."""
 
 import numpy as np
 from numpy.random import Generator

@@ -53,6 +53,7 @@ class InputValues:
     own_dtypes: Mapping[str, str] = field(default_factory=dict)  # see Problem
     wants_loss: bool = True  # so a scalar that comes first in a result is taken as the whole value
     is_random: bool = False  # the function draws from a global generator
+    batch: tuple[str, ...] = ()  # for per-example gradients: the inputs with a row for each
 
     @classmethod
     def make(
@@ -111,6 +112,26 @@ class InputValues:
     def seeds(self) -> list[NumpyArray]:
         return [leaf for leaf in trees.leaves(self.inputs.get(SEED)) if is_float(leaf)]
 
+    @property
+    def example_count(self) -> int:
+        """Raises a ProblemError unless the batch's inputs agree on it."""
+        lengths: dict[str, tuple[int, ...]] = {}
+        for name in self.batch:
+            if name not in self.inputs or name in self.wrt:
+                others = ", ".join(
+                    it for it in self.inputs if it.isidentifier() and it not in self.wrt
+                )
+                raise WrtError(f"batch names {name!r}: name inputs that wrt does not ({others})")
+            paths = trees.with_paths(name, self.inputs[name])
+            lengths |= {path: leaf.shape[:1] for path, leaf in paths if hasattr(leaf, "shape")}
+        if len(found := set(lengths.values())) != 1 or found & {(), (0,)}:
+            rows = ", ".join(f"{path} has {sum(length)}" for path, length in lengths.items())
+            raise WrtError(
+                f"each array that batch names needs one row for each example, but "
+                f"{rows or 'it names none'}: put the examples along the first axis"
+            )
+        return int(found.pop()[0])
+
     def seeded(self, operator: Operator, output_shape: tuple[int, ...], seed: int) -> Self:
         """With the Gaussian vector that `operator` multiplies, or that a Hessian is checked by."""
         rng, real = np.random.default_rng([seed, 1]), self.variables[0].real.dtype
@@ -127,7 +148,7 @@ class InputValues:
             inputs[SEED] = like(np.empty(output_shape, real))
         elif operator.seed == "tangent" or operator.order == 2:
             inputs[SEED] = trees.map_leaves(like, self.wrt_tree)
-        wants_loss = operator.needs_scalar or not operator.order
+        wants_loss = operator.needs_scalar or operator.is_per_example or not operator.order
         return replace(self, inputs=inputs, output_shape=output_shape, wants_loss=wants_loss)
 
     @property

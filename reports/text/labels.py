@@ -7,6 +7,7 @@ from typing import Any
 from gradmark.results.record.cell import MEASURED, Cell, Identity
 
 MAX_NAMED = 2  # more cells than this are counted instead
+_WAYS = ("order", "batching")  # the options whose values explain themselves
 
 
 def plain(text: str) -> str:
@@ -40,12 +41,11 @@ def variant_text(cell: Cell, group: Sequence[Cell]) -> str:
         if any(other.identity.params.get(name) != it.params.get(name) for other in group)
     }
     options = dict(it.options)
-    order = options.pop("order", "")  # it explains itself
-    ordered_variants = {
-        other.identity.variant for other in group if "order" in other.identity.options
-    }
-    variant = "" if order and len(ordered_variants) == 1 else it.variant
-    return " ".join(filter(None, [variant, str(order), assignments_text(chosen | options)]))
+    way = [str(options.pop(name)) for name in _WAYS if name in options]
+    sparse = ["sparse"] * options.pop("sparse", False)
+    with_ways = {each.identity.variant for each in group if each.identity.options.keys() & _WAYS}
+    variant = "" if way and len(with_ways) == 1 else it.variant
+    return " ".join(filter(None, [variant, *way, *sparse, assignments_text(chosen | options)]))
 
 
 def cell_name(cell: Cell, group: Sequence[Cell]) -> str:

@@ -75,8 +75,14 @@ def _headings(group: Sequence[Cell], timed: bool) -> list[str]:
         return CHECKED
     if group[0].is_workload:
         return [*WORKLOAD, *["check"] * any(map(check_mark, group))]
-    at = TIMED.index("memory")
-    return [*TIMED[:at], *["roof"] * any(cell.roofline_share for cell in group), *TIMED[at:]]
+    at, passes = TIMED.index("memory"), [*map(_passes, group)]
+    extras = ["roof"] * any(cell.roofline_share for cell in group)
+    extras += [name for name in passes[0] if any(each[name] is not None for each in passes)]
+    return [*TIMED[:at], *extras, *TIMED[at:]]
+
+
+def _passes(cell: Cell) -> dict[str, int | None]:
+    return {"chunk": cell.chunk, "non-zeros": cell.nonzeros, "colours": cell.colours}
 
 
 def details(group: Sequence[Cell], max_rows: int = MAX_PROFILE_ROWS) -> list[Table]:
@@ -145,6 +151,7 @@ def _figures(cell: Cell, fastest: float | None) -> dict[str, str]:
         "memory": coarse + units.bytes_text(cell.peak_bytes),
         "running": units.seconds_text(running_seconds(cell), 2),
         "compiles": units.exact_text(cell.compiles),
+        **{name: f"{count:,}" for name, count in _passes(cell).items() if count is not None},
     }
 
 

@@ -89,6 +89,10 @@ class Cell:
     memory_method: str | None = None
     roofline: dict[str, float] | None = None  # the least flops and bytes, and the machine's rates
 
+    chunk: int | None = None  # the passes or examples taken together, if they are not all
+    nonzeros: int | None = None
+    colours: int | None = None
+
     outputs: dict[str, float] | None = None
     calls: int | None = None
     compilations: list[Compilation] = field(default_factory=list)

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 TRACE = "trace"  # the artifact of a profile: the bytes of a JSON file
+PATTERN = "pattern"  # and of a sparse matrix: which of its blocks hold any entry
 
 
 @dataclass(frozen=True)
