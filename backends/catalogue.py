@@ -26,6 +26,8 @@ class Family:
     preload: tuple[str, ...] = ()
     dtypes: tuple[str, ...] = FULL
     can_autocast: bool = False
+    inspector: str = "gradmark.backends.inspection:Inspector"
+    has_checkpoint_policies: bool = False
     can_batch: bool = False  # it has a vmap that is no loop
 
 
@@ -62,6 +64,8 @@ JAX = _family(
     "pip install jax, or the extra gradmark[jax]",
     devices=DEVICES,
     dtypes=DTYPES,
+    inspector="gradmark.backends.jax.inspection:JaxInspector",
+    has_checkpoint_policies=True,
     can_batch=True,
 )
 TORCH = _family(
@@ -71,9 +75,15 @@ TORCH = _family(
     devices=DEVICES,
     dtypes=DTYPES,
     can_autocast=True,
+    inspector="gradmark.backends.torch.inspection:TorchInspector",
     can_batch=True,
 )
-AUTOGRAD = _family("autograd", "AutogradAdapter", "pip install autograd")
+AUTOGRAD = _family(
+    "autograd",
+    "AutogradAdapter",
+    "pip install autograd",
+    inspector="gradmark.backends.autograd.inspection:AutogradInspector",
+)
 NUMPY = _family("numpy", "NumpyAdapter", "pip install numpy")
 NUMBA = _family("numba", "NumbaAdapter", "pip install numba", has_xp=False, devices=DEVICES)
 _FUSED = "gradmark.backends.fused.adapter"

@@ -16,6 +16,7 @@ class Settings:
     patched: bool = False  # the framework as it stands has failed this cell
     whole_job: bool = False  # shapes may change, so compiling again is no fault
     profiled: bool = False
+    keeps_colouring: bool = False  # a sparse cell's record is to have it whole
     native: bool = False  # the cell's function is the framework's own code, and takes no `xp`
     autocast: str | None = None
     # This float64 worker is the judge of a cell of that dtype: it draws the same random numbers,

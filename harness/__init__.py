@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gradmark.api import Run, load, measure, run
+    from gradmark.api import Run, advise, load, measure, run
     from gradmark.backends.adapter import Adapter, UnsupportedError
     from gradmark.backends.catalogue import Backend, Family
     from gradmark.backends.conformance.suite import check_backend
@@ -22,6 +22,7 @@ __all__ = [
     "Run",
     "UnsupportedError",
     "UsageError",
+    "advise",
     "check_backend",
     "load",
     "make_xp",
@@ -33,7 +34,7 @@ __all__ = [
 
 # Imported at first use, so that `bench --help` and the workers load only what they need.
 _HOMES = {
-    "api": ("Run", "load", "measure", "run"),
+    "api": ("Run", "advise", "load", "measure", "run"),
     "backends.adapter": ("Adapter", "UnsupportedError"),
     "backends.catalogue": ("Backend", "Family"),
     "backends.conformance.suite": ("check_backend",),

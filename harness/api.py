@@ -5,16 +5,18 @@ import io
 import os
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from rich.console import Console
 
-from gradmark import runs
+from gradmark import advice, runs
 from gradmark.backends.catalogue import BACKENDS
 from gradmark.errors import UsageError, require_a_supported_system, unknown
-from gradmark.plan import api_arguments
+from gradmark.plan import api_arguments, parsing
+from gradmark.problems.definition import Problem
 from gradmark.problems.errors import ProblemError
 from gradmark.problems.pickling import PICKLE_FOLDER
 from gradmark.reports.html.fragment import run_fragment
@@ -28,7 +30,7 @@ from gradmark.results.record import store
 if TYPE_CHECKING:
     import pandas as pd
 
-    from gradmark.problems.from_call import Wrt
+    from gradmark.problems.from_call import GivenCall, Wrt
 
 
 class Run(records.Run):
@@ -70,12 +72,7 @@ def run(
 
     `client`, a Dask client, or `scheduler`, a client or an address, spreads it over a cluster.
     """
-    require_a_supported_system()
-    if PICKLE_FOLDER in os.environ:  # or each worker would start workers of its own, without end
-        raise UsageError(
-            "a worker imported a file that calls gradmark: put that call under "
-            '`if __name__ == "__main__":`'
-        )
+    _require_a_users_process()
     selection, objects = api_arguments.select(problem, backend, **options)
     request = runs.RunRequest(selection, objects=objects, scheduler=client or scheduler)
     command, path = ["python", *sys.argv], Path(out) if out else None
@@ -102,22 +99,87 @@ def measure(
     are never changed. `has_aux` and `batch` are as for `problem`, though `batch` takes positions
     too. The other options are those of `run`.
     """
+    known = [*inspect.signature(run).parameters][1:-1]
+    with _as_usage_error():
+        call, options = _call_and_options(f, args, wrt, kwargs, has_aux, batch, options, known)
+        own = [it for it in BACKENDS.values() if it.family.name == call.framework]
+        reverse = [it.name for it in own if it.mode == "reverse"]
+        options.setdefault("backend", reverse or "reverse")
+        return run(call.problem, **options)
+
+
+def advise(
+    f: Any,
+    /,
+    *args: Any,
+    wrt: "Wrt | None" = None,
+    kwargs: Mapping[str, Any] | None = None,
+    has_aux: bool | None = None,
+    batch: "Wrt" = (),
+    budget: float = advice.DEFAULT_BUDGET_S,
+    out: str | os.PathLike[str] | None = None,
+    progress: bool = True,
+    **options: Any,
+) -> Run:
+    """Say why the gradient of `f(*args, **kwargs)` is slow, and try changes for `budget` seconds.
+
+    The arguments are those of `measure`. Without `args`, `f` may be a problem, as for `run`.
+    `backend` is the way that you run it today: by default jitted for JAX, and eager for PyTorch
+    unless `f` or a model is compiled. The run has the lists `findings` and `advice`.
+    """
+    _require_a_users_process()
+    with _as_usage_error():
+        if args or kwargs or not isinstance(f, Problem | str | Path):
+            if any(hasattr(it, "_torchdynamo_orig_callable") for it in (f, *args)):
+                options = {"backend": "torch-compile"} | options
+            call, options = _call_and_options(
+                f, args, wrt, kwargs, has_aux, batch, options, ["backend"]
+            )
+            f = call.problem
+        selection, objects = api_arguments.select(f, **options)
+        request, command = runs.RunRequest(selection, objects=objects), ["python", *sys.argv]
+        with ProgressBar() as bar:
+            budget_s, path = parsing.real_number("budget", str(budget)), Path(out) if out else None
+            done = advice.advise(request, budget_s, command, path, bar if progress else Observer())
+    return Run(**vars(done))
+
+
+def _call_and_options(
+    f: Any,
+    args: Sequence[Any],
+    wrt: "Wrt | None",
+    kwargs: Mapping[str, Any] | None,
+    has_aux: bool | None,
+    batch: "Wrt",
+    options: dict[str, Any],
+    also_known: Sequence[str],
+) -> tuple["GivenCall", dict[str, Any]]:
     from gradmark.problems.from_call import problem_of  # it needs NumPy
 
-    known = [*[*inspect.signature(run).parameters][1:-1], *api_arguments.Options.__annotations__]
+    known = [*also_known, *api_arguments.Options.__annotations__]
     for name in options.keys() - set(known):
         raise UsageError(
             f"{unknown('option', name, known)} To pass it to f, write kwargs={{{name!r}: ...}}"
         )
+    call = problem_of(f, args, kwargs or {}, wrt, has_aux, batch, "dtype" not in options)
+    return call, {"dtype": call.dtype, "device": call.device} | options
+
+
+@contextmanager
+def _as_usage_error() -> Iterator[None]:
     try:
-        call = problem_of(f, args, kwargs or {}, wrt, has_aux, batch, "dtype" not in options)
-        own = [it for it in BACKENDS.values() if it.family.name == call.framework]
-        reverse = [it.name for it in own if it.mode == "reverse"]
-        inferred = {"backend": reverse or "reverse", "dtype": call.dtype, "device": call.device}
-        options = inferred | options
-        return run(call.problem, **options)
+        yield
     except ProblemError as error:
         raise UsageError(str(error)) from error
+
+
+def _require_a_users_process() -> None:
+    require_a_supported_system()
+    if PICKLE_FOLDER in os.environ:  # or each worker would start workers of its own, without end
+        raise UsageError(
+            "a worker imported a file that calls gradmark: put that call under "
+            '`if __name__ == "__main__":`'
+        )
 
 
 def load(path: str | os.PathLike[str] | None = None) -> Run:

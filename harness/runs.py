@@ -125,10 +125,12 @@ def selection_to_resume(stored: Run, given: Mapping[str, Any], kind: Kind) -> Se
         selection = Selection(**stored.header["selection"])
     except (KeyError, TypeError):
         raise UsageError(f"{stored.path} does not say what was planned: start a new run") from None
-    if stored.findings:
+    if stored.comparison_set:
         raise UsageError(
             f"{stored.path} is a gate, whose sides must be measured afresh: run it again"
         )
+    if stored.header.get("advised"):
+        raise UsageError(f"{stored.path} is advice, which has one race: run `bench advise` again")
     if (command := stored.kind) != kind:
         raise UsageError(f"{stored.path} is a {command}: resume it with `bench {command} --resume`")
     for name, value in given.items():

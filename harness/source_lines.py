@@ -33,10 +33,16 @@ def at_users_line(innermost_first: Iterable[Frame]) -> str:
 def at_line(frame: Frame | None) -> str:
     if frame is None:
         return ""
+    code = linecache.getline(*(frame := first_line(frame))).strip()
+    return f" (at {short_place(frame)}{': ' if code else ''}{code[:MAX_LINE_LENGTH]})"
+
+
+def first_line(frame: Frame) -> Frame:
+    """Python gives a function's as that of its decorator."""
     file, line = frame
-    while (code := linecache.getline(file, line).strip()).startswith("@"):
-        line += 1  # a function's first line is its decorator's
-    return f" (at {short_place((file, line))}{': ' if code else ''}{code[:MAX_LINE_LENGTH]})"
+    while linecache.getline(file, line).strip().startswith("@"):
+        line += 1
+    return file, line
 
 
 def short_place(frame: Frame) -> str:

@@ -17,6 +17,7 @@ RECORDS = sorted((REPOSITORY / "tests/records").glob("*.jsonl"))
 ARGUMENTS = {
     gradmark.problem: "inputs wrt sizes choices name using tolerance has_aux op batch",
     gradmark.measure: "f args wrt kwargs has_aux batch",
+    gradmark.advise: "f args wrt kwargs has_aux batch budget out progress",
     gradmark.run: "problem backend out progress scheduler client",
     gradmark.load: "path",
     gradmark.read_data: "path label",
@@ -36,13 +37,14 @@ ARGUMENTS = {
 }
 NAMES = """
     Adapter Backend Family Problem Run UnsupportedError UsageError check_backend load make_xp
-    problem read_data run measure
+    problem read_data run measure advise
 """
 SELECTING = "problem backend variant op size param option dtype threads device seed env timeout"
 SELECTING += " max-memory out json tolerance no-check quick"
 FLAGS = {
     **dict.fromkeys(["run", "check", "profile"], f"{SELECTING} resume scheduler"),
     "gate": f"{SELECTING} base base-python base-env threshold budget strict markdown junit",
+    "advise": f"{SELECTING} budget markdown",
     "derive": "problem out for dtype param",
     "compare": "threshold strict markdown junit json",
     "report": "out plots open",

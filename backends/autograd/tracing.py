@@ -17,7 +17,7 @@ Hearer = Callable[[Any, str, Any, Any], None]  # of a node, its name, its argume
 
 
 @contextmanager
-def _hearing(hear: Hearer) -> Iterator[None]:
+def hearing(hear: Hearer) -> Iterator[None]:
     def heard(make: Any) -> Any:
         def __init__(node: Any, value: Any, fun: Any, args: Any, *rest: Any) -> None:
             make(node, value, fun, args, *rest)
@@ -83,7 +83,7 @@ def profile(bind: Callable[[], Call], calls: int, locate: Locate) -> list[Span]:
 
     real_backward_pass, core.backward_pass = core.backward_pass, backward_pass
     try:
-        with _hearing(hear):
+        with hearing(hear):
             call = bind()  # a pullback's nodes are made here
             spans.clear()
             for _ in range(calls):
@@ -110,5 +110,5 @@ def watch(gradient: Call, see: Watcher, locate: Locate) -> None:
 
         node.vjp = step
 
-    with _hearing(hear):
+    with hearing(hear):
         gradient()

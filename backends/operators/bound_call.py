@@ -1,9 +1,12 @@
 """An operation with its arguments in place: the one callable that is both checked and timed."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from gradmark.backends.adapter import Call, Precision
+from gradmark.backends.operators.arguments import Arguments
 from gradmark.backends.operators.operation import Operation
 from gradmark.backends.tracing import Locate, Watcher
 from gradmark.problems.inputs.values import InputValues, is_array
@@ -54,13 +57,17 @@ class BoundCall:
         """Whether a call has written into its inputs."""
         return self.operation.signature.changed(self._arguments, original)
 
-    def precision(self) -> Precision:
+    @contextmanager
+    def spare_arguments(self) -> Iterator[Arguments]:
+        """For calls that must leave the timed state as it is."""
         try:
-            return self.operation.precision(
-                self.operation.signature.put(self._point.with_fresh_state())
-            )
+            yield self.operation.signature.put(self._point.with_fresh_state())
         finally:
             self.call = self.bind()  # a network has been filled with other arrays
+
+    def precision(self) -> Precision:
+        with self.spare_arguments() as arguments:
+            return self.operation.precision(arguments)
 
     def watch(self, see: Watcher, locate: Locate) -> None:
         """Show each operation of the gradient of the value's sum."""

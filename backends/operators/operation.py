@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -54,7 +54,7 @@ class Passes:
     chunk: int | None = None  # how many are made together, unless all are
     nonzeros: int | None = None
     colours: int | None = None
-    picture: NumpyArray | None = None  # of its pattern
+    arrays: Mapping[str, NumpyArray] = field(default_factory=dict)  # on its pattern, for the record
 
 
 def dense(array: Any) -> Any:

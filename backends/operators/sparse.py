@@ -44,11 +44,13 @@ class SparseMatrix(ByPasses):
         super()._set_up(point)
         self._parts, pattern = self._parts_of_chunks(), self._colouring.pattern
         self.set_up_s = time.perf_counter() - started
+        keeps = self.adapter.settings.keeps_colouring
         self.passes = replace(
             self.passes,
             nonzeros=pattern.nnz,
             colours=self._colouring.count,
-            picture=colouring.picture(pattern),
+            arrays={"pattern": colouring.picture(pattern)}
+            | (self._colouring.arrays if keeps else {}),
         )
         self._by_structure = {self._structure(point): self}
 

@@ -21,6 +21,12 @@ class Colouring:
     places: NumpyArray
 
     @property
+    def arrays(self) -> dict[str, NumpyArray]:
+        """All that a user's own code needs, to put the matrix together."""
+        layout = {"indices": self.pattern.indices, "indptr": self.pattern.indptr}
+        return {"colours": self.colours, "passes": self.passes, "places": self.places, **layout}
+
+    @property
     def count(self) -> int:
         return int(self.colours.max()) + 1
 

@@ -129,6 +129,24 @@ def gate(
 
 @app.command()
 @selects_cells
+def advise(
+    given: Given,
+    context: typer.Context,
+    budget: Annotated[
+        float | None, option("--budget", "SECONDS", "For the whole search. Default: 120.")
+    ] = None,
+    out: Out = None,
+    markdown: Markdown = None,
+    json: Json = False,
+) -> None:
+    """Say why it is slow, and try changes. --backend is the way that you run it today."""
+    from gradmark.cli import advise_command
+
+    raise typer.Exit(advise_command.advise(given, budget, out, markdown, json, _setup(context)))
+
+
+@app.command()
+@selects_cells
 def derive(
     given: Given,
     context: typer.Context,

@@ -14,8 +14,8 @@ from gradmark.results.record.run import Run
 
 
 def _junit(run: Run) -> str:
-    if run.findings:
-        return junit.findings_junit(run.findings)
+    if run.comparison_set:
+        return junit.findings_junit(run.comparison_set)
     return junit.cells_junit(run.cells, run.shortfall)
 
 

@@ -48,9 +48,9 @@ def gate(
 ) -> int:
     with ProgressBar() as bar:
         run = run_gate(selection_of(given), options, ["bench", *sys.argv[1:]], out, bar, config)
-    assert run.findings
+    assert run.comparison_set
     say(f"Stored in {run.path}")
-    return outputs.publish(run.findings)
+    return outputs.publish(run.comparison_set)
 
 
 def compare(base: Path, head: Path, threshold: str | None, strict: bool, outputs: Outputs) -> int:

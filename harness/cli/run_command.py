@@ -11,6 +11,7 @@ from gradmark.cli.options import Given, selection_of
 from gradmark.errors import UsageError
 from gradmark.measuring import Setup
 from gradmark.recording import Kind
+from gradmark.reports.text.advice import pointer
 from gradmark.reports.text.progress import ProgressBar, say
 from gradmark.reports.text.terminal import print_ending, print_group
 from gradmark.results.record import store
@@ -80,6 +81,8 @@ def run(
         display.print_json(done.to_json())
     else:
         print_ending(display.results_console(), done)
+        if hint := next(filter(None, map(pointer, groups(done.cells))), None):
+            print(hint)
     say(f"Stored in {done.path}")
     if kind == "profile" and (folder := _save_traces(done)):
         say(f"Traces for https://ui.perfetto.dev are in {folder}")

@@ -19,7 +19,7 @@ from gradmark.measuring.rounds import run_rounds
 from gradmark.measuring.series import Series
 from gradmark.results.record import notes
 from gradmark.results.record.cell import Cell
-from gradmark.results.record.details import PATTERN, TRACE
+from gradmark.results.record.details import TRACE
 from gradmark.results.statistics.estimates import are_too_few
 from gradmark.worker import messages
 from gradmark.worker.replies import FirstCall, PeakMemory, Profile
@@ -131,7 +131,6 @@ def _cell(
     if profile and not profile.rows:
         handle.note("its profiler saw no operation")
     first = _first_call(handle)
-    arrays = {TRACE: profile and profile.trace, PATTERN: first.pattern}
     return replace(
         handle.cell(),
         status="estimated" if first.why_estimated else "ok",
@@ -143,7 +142,10 @@ def _cell(
         memory_method=peak.method,
         roofline=roofline,
         profile=profile.rows if profile else [],
-        arrays={name: each for name, each in arrays.items() if each},
+        saved=profile.saved if profile else [],
+        graph=profile.graph if profile else None,
+        checkpoint_code=first.checkpoint_code,
+        arrays=first.arrays | ({TRACE: profile.trace} if profile else {}),
     )
 
 

@@ -1,6 +1,8 @@
 """The driver's side of one cell: its worker, its time allowance, and what it has shown so far."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,7 @@ from gradmark.processes.launcher import WorkerSpec
 from gradmark.processes.pool import WorkerPool
 from gradmark.processes.worker_process import WorkerProcess
 from gradmark.protocol import R, Request
+from gradmark.results.record import notes
 from gradmark.results.record.cell import FINDINGS, Cell
 from gradmark.worker.messages import OpenCall, StartFramework
 from gradmark.worker.replies import FirstCall
@@ -81,6 +84,7 @@ class CellHandle:
             patched=self.is_patched,
             whole_job=for_job,
             profiled=self.config.profiled,
+            keeps_colouring=self.config.keeps_colouring,
             native=self.planned.is_native,
             autocast=it.options.get("autocast"),
             stands_for=self.stands_for,
@@ -102,8 +106,24 @@ class CellHandle:
         finally:
             self.seconds_left -= time.monotonic() - started
 
-    def note(self, *notes: str) -> None:
-        self.notes = list(dict.fromkeys([*self.notes, *notes]))
+    @contextmanager
+    def within_budget(self) -> Iterator[None]:
+        """For a cell that is optional: what happens inside must end by its deadline."""
+        if (left := self.planned.deadline - time.monotonic()) <= 0:
+            raise CellError("timeout", notes.OVER_BUDGET)
+        withheld = max(0.0, self.seconds_left - left)
+        self.seconds_left -= withheld
+        try:
+            yield
+        except CellError as error:
+            if error.status == "timeout" and withheld:
+                raise CellError("timeout", notes.OVER_BUDGET) from error
+            raise
+        finally:
+            self.seconds_left += withheld
+
+    def note(self, *texts: str) -> None:
+        self.notes = list(dict.fromkeys([*self.notes, *texts]))
 
     def close(self) -> None:
         if self._worker:
@@ -136,6 +156,6 @@ class CellHandle:
     def _reason(self, failure: CellError) -> str:
         problem = self.planned.problem
         flag = "--size" if len(problem.sizes) > 1 else "--param" if problem.parameters else None
-        if failure.status in ("timeout", "oom") and flag:
+        if failure.status in ("timeout", "oom") and flag and failure.reason != notes.OVER_BUDGET:
             return f"{failure.reason}, or make the problem smaller with {flag}"
         return failure.reason

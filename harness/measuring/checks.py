@@ -125,9 +125,9 @@ def _first_call(handle: CellHandle, reference: ReferenceHandle) -> FirstCall:
     config = handle.config
     handle.open_call(reference.folder)
     max_call_s = config.max_matrix_s if handle.planned.operator.is_matrix else config.max_passes_s
-    first = handle.ask(
-        messages.MakeFirstCall(min(max_call_s, handle.seconds_left / config.min_calls))
-    )
+    request = messages.MakeFirstCall(min(max_call_s, handle.seconds_left / config.min_calls))
+    with handle.within_budget():
+        first = handle.ask(request)
     handle.first_call, handle.startup_s = first, (handle.startup_s or 0.0) + first.import_s
     handle.pool.sources.add(handle.ask(messages.ListSourceFiles()))
     return first

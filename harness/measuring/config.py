@@ -10,6 +10,7 @@ class MeasureConfig:
     profiled: bool = False
     function_alone: bool = True  # for "÷ func"
     roofline: bool = True
+    keeps_colouring: bool = False  # see Settings
 
     # Work off the clock
     max_side_by_side: int = 4

@@ -3,6 +3,7 @@
 A cell whose step raises a CellError is out of the race, and the others go on.
 """
 
+import math
 import random
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -88,8 +89,13 @@ class Race:
             raise CellError("oom", reason)
 
     def alone(self, step: Step[T], order: Sequence[CellHandle] = ()) -> dict[CellHandle, T]:
-        """For whatever reads a clock. By default in a random order, so that drift favours none."""
-        handles, results = order or random.sample(self.running, len(self.running)), {}
+        """For whatever reads a clock. By default in a random order, so that drift favours none.
+
+        Cells with a deadline come after the others, and as they were listed.
+        """
+        optional = [each for each in self.running if each.planned.deadline < math.inf]
+        others = [each for each in self.running if each not in optional]
+        handles, results = order or [*random.sample(others, len(others)), *optional], {}
         for done, handle in enumerate(each for each in handles if not each.failure):
             self.report(done / len(handles), handle.identity.backend)
             self.pin_for_timing(handle)

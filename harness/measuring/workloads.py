@@ -1,6 +1,7 @@
 """A race of workloads, from top to bottom. Each job is run whole and cold, in a new process."""
 
 import random
+import time
 from contextlib import closing
 from dataclasses import dataclass, replace
 from statistics import median_low
@@ -73,7 +74,8 @@ def _first_job(race: Race, handle: CellHandle, call_s: float, others_calls: list
             f"not started, as at {seconds_text(call_s)} a call the job would take at least "
             f"{seconds_text(least_s, 2)}: raise --timeout",
         )
-    timing = _run_job_with_modules_or_dicts(race, handle)
+    with handle.within_budget():
+        timing = _run_job_with_modules_or_dicts(race, handle)
     others_calls.append(timing.calls)
     outputs, peak = handle.ask(messages.GetJobOutputs()), PeakMemory()
     handle.note(*outputs.notes)
@@ -127,7 +129,8 @@ def _check_last_call(race: Race, handle: CellHandle) -> None:
 
 
 def _is_worth_repeating(handle: CellHandle, jobs: _Jobs) -> bool:
-    return jobs.timings[0].seconds < min(handle.config.max_repeated_job_s, handle.seconds_left / 4)
+    seconds_left = min(handle.seconds_left, handle.planned.deadline - time.monotonic())
+    return jobs.timings[0].seconds < min(handle.config.max_repeated_job_s, seconds_left / 4)
 
 
 def _repeat_job(race: Race, handle: CellHandle, jobs: _Jobs) -> None:

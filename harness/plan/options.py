@@ -12,6 +12,7 @@ from gradmark.problems.operators import BATCHINGS, OPERATORS, ORDERS
 from gradmark.results.record.cell import canonical
 
 Chosen = Mapping[str, Sequence[Any]]
+CHECKPOINTS = ("scan", "blocks", "scan-dots", "blocks-dots")
 
 
 def _chunk(text: str) -> int:
@@ -29,6 +30,14 @@ def _order(text: str) -> str:
 def _batching(text: str) -> str:
     if text not in BATCHINGS:
         raise unknown("--option batching", text, BATCHINGS)
+    return text
+
+
+def _checkpoint(text: str) -> str | None:
+    if text.lower() in ("none", "false", "off"):
+        return None
+    if text not in CHECKPOINTS:
+        raise unknown("--option checkpoint", text, [*CHECKPOINTS, "none"])
     return text
 
 
@@ -59,6 +68,7 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "order": _order,
     "chunk": _chunk,
     "sparse": _sparse,
+    "checkpoint": _checkpoint,
     "batching": _batching,
     "dynamic": _dynamic,
     "autocast": _autocast,
@@ -89,12 +99,18 @@ def ways(backend: Backend, op: str, chosen: Chosen) -> list[dict[str, Any]]:
         axes["chunk"] = chosen["chunk"]
     if "sparse" in chosen and operator.can_be_sparse:
         axes["sparse"] = chosen["sparse"]
+    if "checkpoint" in chosen and can_checkpoint(backend, op):
+        axes["checkpoint"] = chosen["checkpoint"]
     if backend.can_be_dynamic and ("dynamic" in chosen or operator.is_workload):
         axes["dynamic"] = chosen.get("dynamic", [False, "auto", True])
     if backend.family.can_autocast and "autocast" in chosen:
         axes["autocast"] = chosen["autocast"]
     found = map(_in_force, multiply_out(axes))
     return [*{canonical(way): way for way in found}.values()]
+
+
+def can_checkpoint(backend: Backend, op: str) -> bool:
+    return backend.mode == "reverse" and not backend.operators and op not in ("value", "workload")
 
 
 def _in_force(way: Mapping[str, Any]) -> dict[str, Any]:
@@ -110,6 +126,8 @@ def ignored(backend: Backend, op: str, chosen: Chosen, is_rule: bool) -> tuple[s
         notes.append(f"--option autocast did nothing, as {why}")
     if any(chosen.get("sparse", ())) and not OPERATORS[op].can_be_sparse:
         notes.append("--option sparse did nothing, as it is for --op jacobian and hessian")
+    if any(chosen.get("checkpoint", ())) and (is_rule or not can_checkpoint(backend, op)):
+        notes.append("--option checkpoint did nothing, as it is for one call of reverse-mode AD")
     return tuple(notes)
 
 

@@ -28,6 +28,7 @@ class PlannedCell:
     value_variant: str | None = None  # the function alone, for derivative ÷ function
     refusal: tuple[Status, str] | None = None  # why it is not run at all
     notes: tuple[str, ...] = ()
+    deadline: float = math.inf  # by time.monotonic; after it, the cell is no longer compiled or run
 
     @property
     def backend(self) -> Backend:
@@ -46,8 +47,12 @@ class PlannedCell:
         return self._implementation.kind == "rule"
 
     @property
+    def using(self) -> str | None:
+        return self._implementation.using
+
+    @property
     def is_native(self) -> bool:
-        return self._implementation.using is not None
+        return self.using is not None
 
     @property
     def may_be_sparse(self) -> bool:

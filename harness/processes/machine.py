@@ -91,3 +91,9 @@ def _output(folder: Path, *command: str) -> str:
     except OSError:
         return ""
     return done.stdout.strip() if done.returncode == 0 else ""
+
+
+def has_fast_bfloat16() -> bool:
+    """Without instructions for it, a CPU takes many times as long as in float32."""
+    described = Path("/proc/cpuinfo")
+    return described.exists() and "bf16" in described.read_text()

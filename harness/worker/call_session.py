@@ -11,9 +11,11 @@ from gradmark.backends.operators.step import prepared
 from gradmark.errors import CellError
 from gradmark.problems.loading import load_described
 from gradmark.problems.operators import OPERATORS
+from gradmark.results.record import notes
+from gradmark.results.record.cell import Identity
 from gradmark.results.record.details import Artifact
 from gradmark.source_lines import at_users_line
-from gradmark.worker import pickle_files
+from gradmark.worker import checkpoints, inspection, pickle_files
 from gradmark.worker.examiner import Examiner
 from gradmark.worker.framework import Framework, freeze_heap
 from gradmark.worker.inputs import inputs_maker
@@ -33,6 +35,7 @@ class CallSession:
         )
         self._make_inputs = inputs_maker(self._problem, it, request.seed)
         framework.adapter.adopt_constants()
+        self._checkpoint_code = self._checkpoint(it)
         compiled = framework.compilations
         self._cell = self._bind(it.variant, OPERATORS[it.op].called, it.options)
         # A pullback's forward pass is compiled as it is bound.
@@ -64,7 +67,7 @@ class CallSession:
             f"{1 / passes_share:,.0f} was run and checked; for so many entries, "
             f"{bound.operation.quicker_way}"
         )
-        picture = (passes := vars(bound.operation.passes).copy()).pop("picture")
+        arrays = (passes := vars(bound.operation.passes).copy()).pop("arrays")
         return FirstCall(
             seconds=seconds + self._early_compile_s,
             import_s=import_s,
@@ -77,7 +80,8 @@ class CallSession:
             calls=calls,
             place=at_users_line(bound.operation.task.implementation.place),
             passes={name: count for name, count in passes.items() if count is not None},
-            pattern=None if picture is None else Artifact.of(picture),
+            arrays={name: Artifact.of(array) for name, array in arrays.items()},
+            checkpoint_code=self._checkpoint_code,
         )
 
     def _time_one_call(self) -> tuple[Any, float, float]:
@@ -122,8 +126,7 @@ class CallSession:
             raise CellError(
                 # Eager JAX does so by itself for every scan, through no fault of the code.
                 "error" if backend.compiled or backend.mode == "rule" else "unsupported",
-                "it compiled again while being timed, so it has no steady time: define what is "
-                "compiled once, outside the function, and keep shapes and static values fixed",
+                notes.COMPILED_AGAIN,
             )
         return sample
 
@@ -134,7 +137,22 @@ class CallSession:
         return replace(peak, size=peak.size + self._cell.operation.missing_bytes)
 
     def take_profile(self) -> Profile:
-        return profiling.profile(self._cell)
+        bound, point = self._cell, pickle_files.load(point_path(self._folder, 0))
+        profile, task = profiling.profile(bound), bound.operation.task
+        if task.implementation.kind == "rule":
+            return profile
+        is_reverse = self._framework.adapter.settings.backend.mode == "reverse"
+        has_one_tape = is_reverse and task.operator.name in ("gradient", "vjp", "pullback", "step")
+        saved = inspection.saved_rows(bound, point) if has_one_tape else []
+        return replace(profile, saved=saved, graph=inspection.graph(bound, point))
+
+    def _checkpoint(self, it: Identity) -> str | None:
+        if not (option := it.options.get("checkpoint")):
+            return None
+        bound = self._bind(it.variant, "step" if OPERATORS[it.op].is_step else "value", {})
+        is_native = bound.operation.task.implementation.using is not None
+        with inspection.inspector_of(bound, pickle_files.load(point_path(self._folder, 0))) as seen:
+            return checkpoints.apply(option, seen, self._framework.adapter.xp, is_native)
 
     def _bind(self, variant: str, op: str, options: Mapping[str, Any]) -> BoundCall:
         point = pickle_files.load(point_path(self._folder, 0))

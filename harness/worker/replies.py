@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from gradmark.checking.verdicts import CallSummary
-from gradmark.results.record.details import Artifact, Compilation, ProfileRow
+from gradmark.results.record.details import Artifact, Compilation, Graph, ProfileRow, SavedRow
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,8 @@ class FirstCall:
     calls: list[CallSummary]  # its results; the last is like those that will be timed
     place: str  # of the function, in the user's file
     passes: dict[str, int] = field(default_factory=dict)  # the cell's chunk, nonzeros and colours
-    pattern: Artifact | None = None
+    arrays: dict[str, Artifact] = field(default_factory=dict)  # of a sparse matrix
+    checkpoint_code: str | None = None
 
     @property
     def later_time_share(self) -> float:
@@ -73,6 +74,8 @@ class PeakMemory:
 class Profile:
     rows: list[ProfileRow]
     trace: Artifact
+    saved: list[SavedRow] = field(default_factory=list)
+    graph: Graph | None = None
 
 
 @dataclass(frozen=True)

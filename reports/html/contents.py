@@ -59,7 +59,7 @@ class Contents:
         self._anchors = Counter[str]()
         self.gates = []
         for run in reversed(self.runs):
-            if findings := run.findings:
+            if findings := run.comparison_set:
                 self.gates.append(self._section("gate", findings, gate_plots, run=run))
         self.chapters = self._chapters()
         self.histories = [
@@ -119,7 +119,7 @@ class Contents:
         """
         seen: set[tuple[str, str, Identity]] = set()
         for run in reversed(self.runs):
-            if not run.findings:
+            if not run.comparison_set:
                 keys = {id(c): (run.machine_of(c), run.kind, c.identity) for c in run.cells}
                 yield run, [g for g in groups(run.cells) if any(keys[id(c)] not in seen for c in g)]
                 seen |= set(keys.values())

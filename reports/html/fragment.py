@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from html import escape
 
 from gradmark.reports.text import changes, rows
+from gradmark.reports.text.advice import advice_text
 from gradmark.reports.text.headings import heading
 from gradmark.reports.text.summary import answer
 from gradmark.results.record.cell import groups
@@ -17,9 +18,19 @@ def run_fragment(run: Run) -> str:
 
 
 def _blocks(run: Run) -> Iterator[str]:
-    if findings := run.findings:
+    if findings := run.comparison_set:
         title, table = changes.subtitle(findings), _table(changes.HEADINGS, changes.rows(findings))
         yield _block(title, table, changes.headline(findings), changes.reasons(findings))
+        return
+    if advice := advice_text(run):
+        yield f"<p><b>{escape(advice.title)}</b></p>"
+        yield from (f"<p>{escape(line)}</p>" for line in advice.findings)
+        items = (
+            f"<li><b>{escape(it.text)}</b>: {escape(it.figures)}<pre>{escape(it.how)}</pre></li>"
+            for it in advice.items
+        )
+        yield f"<ol>{''.join(items)}</ol>"
+        yield from (f"<p>{escape(line)}</p>" for line in advice.closing)
         return
     for group in groups(run.cells):
         layout = rows.lay_out(group, run.timed)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from gradmark.reports.text import changes, rows
+from gradmark.reports.text.advice import AdviceText, advice_text
 from gradmark.reports.text.headings import heading
 from gradmark.reports.text.labels import plain
 from gradmark.reports.text.summary import answer
@@ -37,8 +38,10 @@ def findings_markdown(findings: ComparisonSet) -> str:
 
 
 def run_markdown(run: Run) -> str:
-    if findings := run.findings:
+    if findings := run.comparison_set:
         return findings_markdown(findings)
+    if advice := advice_text(run):
+        return _advice_markdown(advice)
     blocks = []
     for group in groups(run.cells):
         layout = rows.lay_out(group, run.timed)
@@ -49,6 +52,15 @@ def run_markdown(run: Run) -> str:
             _bullets([(each.label, each.text) for each in rows.remarks(group)]),
         ]
     return _document(blocks)
+
+
+def _advice_markdown(advice: AdviceText) -> str:
+    blocks = [f"### {escape(advice.title)}", *map(escape, advice.findings)]
+    for number, item in enumerate(advice.items, start=1):
+        fence = "`" * (3 + max(map(len, re.findall("`+", item.how)), default=0))
+        blocks.append(f"**{number}\\. {escape(item.text)}**: {escape(item.figures)}")
+        blocks.append(f"{fence}python\n{item.how}\n{fence}")
+    return _document([*blocks, *map(escape, advice.closing)])
 
 
 def _document(blocks: Sequence[str]) -> str:

@@ -4,16 +4,39 @@ from collections.abc import Sequence
 
 from gradmark.reports.text.labels import cell_name
 from gradmark.reports.text.tables import Table
-from gradmark.reports.text.units import MISSING, seconds_text
+from gradmark.reports.text.units import MISSING, bytes_text, seconds_text
 from gradmark.results.record.cell import Cell
-from gradmark.results.record.details import ProfileRow
+from gradmark.results.record.details import ProfileRow, SavedRow
 
 MAX_NAME_LENGTH = 48
 HEADINGS = ["<operation", "<pass", "<line", "count", "total", "min", "max", "mean", "share"]
 
 
 def tables(group: Sequence[Cell], max_rows: int) -> list[Table]:
-    return [_table(cell, group, max_rows) for cell in group if cell.profile]
+    found = []
+    for cell in group:
+        found += [_table(cell, group, max_rows)] if cell.profile else []
+        found += [_saved_table(cell, group, max_rows)] if cell.saved else []
+    return found
+
+
+def _saved_table(cell: Cell, group: Sequence[Cell], max_rows: int) -> Table:
+    rows, whole = cell.saved[:max_rows], sum(row.bytes for row in cell.saved)
+    if rest := cell.saved[max_rows:]:
+        size, arrays = sum(row.bytes for row in rest), sum(row.arrays for row in rest)
+        rows.append(SavedRow(f"{len(rest)} more", size, arrays))
+    title = f"{cell_name(cell, group)}: {bytes_text(whole)} is kept for the backward pass"
+    title += ", before the compiler's savings" * bool(cell.graph and cell.graph.operations)
+    body = [
+        [
+            row.line or MISSING,
+            f"{row.arrays:,}",
+            bytes_text(row.bytes),
+            f"{row.bytes / (whole or 1):.0%}",
+        ]
+        for row in rows
+    ]
+    return Table(title, ["<line", "arrays", "kept", "share"], body)
 
 
 def _table(cell: Cell, group: Sequence[Cell], max_rows: int) -> Table:

@@ -7,6 +7,7 @@ from rich.padding import Padding
 from rich.text import Text
 
 from gradmark.reports.text import changes, rows, skipped, sweeps
+from gradmark.reports.text.advice import AdviceText, advice_text
 from gradmark.reports.text.columns import table
 from gradmark.reports.text.headings import heading
 from gradmark.reports.text.labels import plain
@@ -55,13 +56,32 @@ def print_group(console: Console, group: Sequence[Cell], run: Run, host: bool = 
 
 
 def print_run(console: Console, run: Run) -> None:
-    if findings := run.findings:
+    if findings := run.comparison_set:
         print_findings(console, findings)
+        return
+    if advice := advice_text(run):
+        print_advice(console, advice, run)
         return
     several = run.has_several_hosts
     for group in groups(run.cells):
         print_group(console, group, run, several)
     print_ending(console, run)
+
+
+def print_advice(console: Console, advice: AdviceText, run: Run) -> None:
+    console.print(Text(plain(advice.title), style="bold"))
+    for line in advice.findings:
+        console.print(Text(plain(line)))
+    for number, item in enumerate(advice.items, start=1):
+        parts = f"{number:>2}  ", (plain(item.text), "bold green"), f": {plain(item.figures)}"
+        console.print(Text.assemble(*parts))
+        for code in item.how.splitlines():  # unwrapped, so that it can be pasted
+            indent = " " * (6 + len(code) - len(code.lstrip()))
+            console.print(Text(indent + plain(code), style="cyan"), soft_wrap=True)
+    for line in advice.closing:
+        console.print(Text(plain(line)))
+    if warning := _busy_warning(run.cells):
+        console.print(Text.assemble(("note: ", "yellow"), warning))
 
 
 def print_ending(console: Console, run: Run) -> None:

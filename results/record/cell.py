@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal, Self
 
-from gradmark.results.record.details import Artifact, Compilation, ProfileRow
+from gradmark.results.record.details import Artifact, Compilation, Graph, ProfileRow, SavedRow
 
 Status = Literal[
     "ok", "estimated", "wrong", "unsupported", "unavailable", "timeout", "oom", "crashed", "error"
@@ -14,7 +14,7 @@ CheckLevel = Literal["full", "partial", "none"]
 MEASURED: tuple[Status, ...] = ("ok", "estimated")
 SKIPPED: tuple[Status, ...] = ("unsupported", "unavailable")
 FINDINGS: tuple[Status, ...] = ("wrong", "error", "crashed")
-_DETAILS = {"compilations": Compilation, "profile": ProfileRow}
+_DETAILS = {"compilations": Compilation, "profile": ProfileRow, "saved": SavedRow}
 
 
 def canonical(value: Any) -> str:
@@ -98,6 +98,9 @@ class Cell:
     compilations: list[Compilation] = field(default_factory=list)
     timeline: list[list[float]] = field(default_factory=list)
     profile: list[ProfileRow] = field(default_factory=list)
+    saved: list[SavedRow] = field(default_factory=list)
+    graph: Graph | None = None
+    checkpoint_code: str | None = None  # what --option checkpoint did, as lines of Python
     arrays: dict[str, Artifact] = field(default_factory=dict, repr=False)  # lines of their own
 
     @property
@@ -139,6 +142,7 @@ class Cell:
     def to_json(self) -> dict[str, Any]:
         data = {**vars(self.identity), **vars(self)}
         del data["identity"], data["arrays"]
+        data["graph"] = self.graph and asdict(self.graph)
         return data | {name: [*map(asdict, data[name])] for name in _DETAILS}
 
     @classmethod
@@ -146,6 +150,7 @@ class Cell:
         known = known_fields(cls, data)
         known["identity"] = Identity(**known_fields(Identity, data))
         known.pop("arrays", None)
+        known["graph"] = Graph(**known_fields(Graph, data["graph"])) if data.get("graph") else None
         for name, kind in _DETAILS.items():
             known[name] = [kind(**known_fields(kind, each)) for each in known.get(name, [])]
         return cls(**known)

@@ -2,7 +2,7 @@
 
 import base64
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
 if TYPE_CHECKING:
@@ -31,6 +31,33 @@ class ProfileRow:
     total_s: float
     min_s: float
     max_s: float
+
+
+@dataclass(frozen=True)
+class SavedRow:
+    """What one line keeps for the backward pass."""
+
+    line: str | None
+    bytes: int
+    arrays: int
+
+
+@dataclass
+class Graph:
+    """A function's structure. The dicts of lines have "" for a line that is not known."""
+
+    line: str | None = None  # of the function
+    arguments: dict[str, str] = field(default_factory=dict)  # what each holds, in their order
+    input_bytes: int = 0
+    inputs: int = 0  # the entries of wrt
+    outputs: int = 0
+    density: float | None = None  # of a dense matrix, the share that is not zero
+    checkpoints: list[str] = field(default_factory=list)  # the values of that option that apply
+    # Only on a backend that compiles
+    operations: int = 0
+    loops: dict[str, list[int]] = field(default_factory=dict)  # copies, and their operations
+    captured: dict[str, int] = field(default_factory=dict)  # bytes
+    breaks: dict[str, str] = field(default_factory=dict)  # causes
 
 
 @dataclass(frozen=True)

@@ -21,3 +21,10 @@ def unchecked(cause: str) -> str:
 
 STARVED_NOTES = frozenset(starved(percent / 100) for percent in range(101))
 BUSY_NOTES = STARVED_NOTES | {MACHINE_BUSY, NOT_PINNED}
+
+
+OVER_BUDGET = "there was no time for it: raise --budget"
+COMPILED_AGAIN = (
+    "it compiled again while being timed, so it has no steady time: define what is compiled once, "
+    "outside the function, and keep shapes and static values fixed"
+)

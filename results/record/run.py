@@ -1,9 +1,10 @@
 """A run: everything that one record holds."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gradmark.results.record.advice import Advice, Consultation, Finding
 from gradmark.results.record.cell import FINDINGS, MEASURED, Cell, Identity
 from gradmark.results.record.comparison import Comparison, ComparisonSet
 
@@ -18,10 +19,13 @@ class Run:
     warnings: list[str] = field(default_factory=list)
     sources: dict[str, str] = field(default_factory=dict)  # digests, by the user's file
     missing_arrays: dict[Identity, set[str]] = field(default_factory=dict)  # if it was cut off
+    consultation: Consultation | None = None
 
     @property
     def has_findings(self) -> bool:
         """Whether a cell is wrong or broken, none was measured, or a check left one unchecked."""
+        if self.original:  # a change that fails is no fault of the user's
+            return not (self.advice or self.original.status in MEASURED)
         if self.kind == "check" and any(cell.is_unchecked for cell in self.cells):
             return True
         statuses = {cell.status for cell in self.cells}
@@ -82,7 +86,23 @@ class Run:
         return f"{'/'.join(map(str, hosts))} ({place.get('cpu')}, {place.get('cores')} cores)"
 
     @property
-    def findings(self) -> ComparisonSet | None:
+    def findings(self) -> ComparisonSet | list[Finding] | None:
+        """A gate's comparisons, or what `advise` found; None for any other run."""
+        return self.consultation.findings if self.consultation else self.comparison_set
+
+    @property
+    def advice(self) -> list[Advice]:
+        """From `advise`, the best first."""
+        return self.consultation.advice if self.consultation else []
+
+    @property
+    def original(self) -> Cell | None:
+        """The cell that `advise` was asked about."""
+        wanted = self.consultation and self.consultation.original
+        return next((cell for cell in self.cells if cell.identity == wanted), None)
+
+    @property
+    def comparison_set(self) -> ComparisonSet | None:
         """None unless the run is a gate."""
         if not (gate := self.header.get("gate")):
             return None
@@ -94,4 +114,5 @@ class Run:
 
     def to_json(self) -> dict[str, Any]:
         about = {"path": str(self.path), "environments": list(self.environments.values())}
-        return {"run": self.header | about, "cells": [cell.to_json() for cell in self.cells]}
+        data = {"run": self.header | about, "cells": [cell.to_json() for cell in self.cells]}
+        return data | (asdict(self.consultation) if self.consultation else {})

@@ -9,11 +9,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
+from gradmark.results.record.advice import Consultation
 from gradmark.results.record.cell import Cell, Identity, known_fields
 from gradmark.results.record.comparison import Comparison
 from gradmark.results.record.details import Artifact
 from gradmark.results.record.run import Run
-from gradmark.results.record.validation import Header, check_types, parse_line
+from gradmark.results.record.validation import Header, check_types, converted, parse_line
 
 SCHEMA = 1
 RUNS_FOLDER = Path(".gradmark/runs")
@@ -139,6 +140,8 @@ def _add_line(run: Run, line: dict[str, Any]) -> None:
             raise ValueError("an artifact without its cell")
         run.cells[-1].arrays[str(line["name"])] = Artifact(**known_fields(Artifact, line))
         run.missing_arrays.get(run.cells[-1].identity, set()).discard(line["name"])
+    elif line["kind"] == "advice":
+        run.consultation = converted(line, Consultation)
     elif line["kind"] == "comparison":
         check_types(line | {"identity": line}, Comparison)
         run.comparisons.append(Comparison.from_json(line))

@@ -2,7 +2,9 @@
 
 import json
 import math
-from typing import Any, TypedDict
+from typing import Any, TypedDict, TypeVar
+
+T = TypeVar("T")
 
 
 class _Gate(TypedDict):
@@ -42,9 +44,13 @@ def parse_line(line: bytes | str) -> Any:
 
 def check_types(data: Any, kind: type) -> None:
     """Raises ValueError. The converted copy is dropped, since it has 1.0 where the line has 1."""
+    converted(data, kind)
+
+
+def converted(data: Any, kind: type[T]) -> T:
     import msgspec  # here, so that `bench --help` does not wait for it
 
-    msgspec.convert(data, kind)
+    return msgspec.convert(data, kind)
 
 
 def _finite_float(text: str) -> float:

@@ -1,0 +1,68 @@
+"""A PyTorch function's structure, from running it eagerly."""
+
+import sys
+import traceback
+from collections.abc import Iterator
+from typing import Any, final
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from gradmark.backends.inspection import Held, Inspector, Stack
+from gradmark.backends.torch.transforms import tracked
+from gradmark.backends.tracing import Frames, stack
+
+
+class _Stacks(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.seen: list[Stack] = []
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if isinstance(result := func(*args, **(kwargs or {})), torch.Tensor):
+            frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+            self.seen.append(tuple((f.f_code.co_filename, f.f_lineno, f.f_lasti) for f in frames))
+        return result
+
+
+@final
+class TorchInspector(Inspector):
+    def run(self) -> None:
+        self.f(tracked(self.variables), self.constants)
+
+    def operations(self) -> Iterator[Stack]:
+        with _Stacks() as stacks:
+            self.run()
+        yield from stacks.seen
+
+    def saved(self) -> Iterator[Held]:
+        inputs = {each.untyped_storage().data_ptr() for each in (*self.variables, *self.constants)}
+        found: dict[int, tuple[Any, Held]] = {}  # each storage is kept, or its address would recur
+
+        def pack(tensor: torch.Tensor) -> torch.Tensor:
+            base = tensor if tensor._base is None else tensor._base
+            if tensor.layout == torch.strided and not isinstance(base, torch.nn.Parameter):
+                storage = tensor.untyped_storage()
+                found.setdefault(storage.data_ptr(), (storage, Held([*stack()], storage.nbytes())))
+            return tensor.detach()
+
+        with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
+            self.run()
+        return (held for address, (_, held) in found.items() if address not in inputs)
+
+    def graph_breaks(self) -> Iterator[tuple[Frames, str]]:
+        utilities = sys.modules.get("torch._dynamo.utils")
+        for each in utilities.graph_break_reasons if utilities else ():
+            frames = [(frame.filename, frame.lineno) for frame in reversed(each.user_stack)]
+            yield frames, each.reason.partition("\n")[0]
+
+    def is_module(self, value: Any) -> bool:
+        return isinstance(value, torch.nn.Module)
+
+    def checkpointing(self, owner: Any, keeps_products: bool) -> tuple[str, str] | None:
+        call = "torch.utils.checkpoint.checkpoint(plain, *args, use_reentrant=False, **kwargs)"
+        return (
+            None
+            if keeps_products
+            else ("torch.utils.checkpoint", f"lambda *args, **kwargs: {call}")
+        )

@@ -1,0 +1,88 @@
+"""JAX code with one planted cause each. `# cause:` marks its line."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import gradmark
+
+FEATURES = np.random.default_rng(0).normal(size=(20_000, 100))
+
+
+def pendulums(rng, n=20_000, steps=200):
+    return {"angle": rng.normal(size=n), "steps": steps}
+
+
+@gradmark.problem(pendulums, wrt="angle", using="jax")
+def long_scan(angle, steps):
+    def step(state, _):
+        angle, speed = state
+        speed = speed - 0.01 * jnp.sin(angle)
+        return (angle + 0.01 * speed, speed), None
+
+    (angle, _), _ = jax.lax.scan(step, (angle, 0 * angle), length=steps)  # cause: long_scan
+    return jnp.mean(angle**2)
+
+
+@gradmark.problem(lambda rng: {"w": rng.normal(size=100) / 10}, wrt="w", using="jax")
+def global_data(w):
+    return jnp.mean(jnp.logaddexp(0, jnp.dot(FEATURES, w)))  # cause: global_data
+
+
+def sequence(rng, steps=120):
+    return {"w": rng.normal(size=(16, 16)) / 8, "xs": rng.normal(size=(steps, 16))}
+
+
+@gradmark.problem(sequence, wrt="w", using="jax")
+def python_rnn(w, xs):
+    state = jnp.zeros(16)
+    for at in range(len(xs)):  # cause: python_rnn
+        state = jnp.tanh(w @ state + xs[at])
+    return jnp.sum(state**2)
+
+
+def curve(rng, points=4000):
+    return {"theta": rng.normal(size=12), "t": np.linspace(0, 1, points)}
+
+
+@gradmark.problem(curve, wrt="theta", using="jax", op="jacobian")
+def tall_jacobian(theta, t):  # cause: tall_jacobian
+    return jnp.sin(t[:, None] * theta[:6]) @ theta[6:]
+
+
+@gradmark.problem(lambda rng, n=1000: {"x": rng.normal(size=n)}, wrt="x", using="jax", op="hessian")
+def chain_hessian(x):  # cause: chain_hessian
+    return jnp.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
+
+
+def process(rng, n=400):
+    return {"scales": np.array([0.3, -1.0]), "x": rng.normal(size=n), "y": rng.normal(size=n)}
+
+
+@gradmark.problem(process, wrt="scales", using="jax")
+def gaussian_process(scales, x, y):
+    kernel = 1 / (1 + jnp.exp(scales[0]) * (x[:, None] - x) ** 2)
+    kernel += jnp.exp(scales[1]) * jnp.eye(len(x))
+    values, vectors = jnp.linalg.eigh(kernel)  # cause: gaussian_process
+    return jnp.sum(jnp.log(values)) + jnp.sum((y @ vectors) ** 2 / values)
+
+
+def layers(rng):
+    return {"ws": [rng.normal(size=(8, 8)) / 3 for _ in range(6)], "x": rng.normal(size=(16, 8))}
+
+
+@gradmark.problem(layers, wrt="ws", using="jax")
+def not_jitted(ws, x):
+    for w in ws:
+        x = jnp.tanh(x @ w) + 0.1 * x  # cause: not_jitted
+    return jnp.mean(x**2)
+
+
+def network(rng, n=5000, pairs=100_000):
+    i = rng.integers(n, size=pairs)
+    return {"x": rng.normal(size=(n, 3)), "i": i, "j": (i + rng.integers(1, n, pairs)) % n}
+
+
+@gradmark.problem(network, wrt="x", using="jax")
+def springs(x, i, j):
+    return jnp.mean((jnp.sqrt(jnp.sum((x[i] - x[j]) ** 2, axis=1)) - 1) ** 2)

@@ -1,0 +1,175 @@
+"""`bench advise` from end to end: look into the original, race changes, and combine the best."""
+
+import math
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from gradmark import runs
+from gradmark.advice import experiments, verdicts
+from gradmark.advice.experiments import Experiment
+from gradmark.advice.findings import findings_of
+from gradmark.advice.how import Code
+from gradmark.advice.original import original_among
+from gradmark.errors import UsageError
+from gradmark.measuring import measure
+from gradmark.measuring.config import MeasureConfig
+from gradmark.measuring.discovery import environment_record
+from gradmark.measuring.references import References
+from gradmark.plan.planning import PlannedCell
+from gradmark.processes.cores import core_allowance
+from gradmark.recording import Recorder, header
+from gradmark.reports.text.progress import Observer
+from gradmark.results.record import notes, store
+from gradmark.results.record.advice import Attempt, Consultation
+from gradmark.results.record.cell import MEASURED, Cell
+from gradmark.results.record.details import PATTERN
+from gradmark.results.record.run import Run
+
+DEFAULT_BUDGET_S = 120.0
+MAX_THREADS = 8
+COMPILING_SHARE = 0.6  # of the time that is left for a race; checks and timing need the rest
+SLOW_START_S = 15.0
+
+
+def advise(
+    request: runs.RunRequest,
+    budget_s: float,
+    command: Sequence[str],
+    out: Path | None,
+    observer: Observer,
+) -> Run:
+    if not 0 < budget_s < math.inf:
+        raise UsageError(f"--budget {budget_s:g}: give a number of seconds above 0")
+    if not request.selection.check:
+        raise UsageError("advice is only given if it passes the check: leave out --no-check")
+    deadline, selection = time.monotonic() + budget_s, request.selection
+    threads = [
+        *selection.threads,
+        min(core_allowance(), MAX_THREADS),
+    ]  # so that it claims the cores
+    with runs.opened(
+        replace(request, selection=replace(selection, threads=threads)), Path.cwd()
+    ) as run:
+        problems, races = replace(run, selection=selection).plan()
+        original = original_among([cell for race in races for cell in race])
+        first_line = header(command, "run", selection, problems) | {"advised": True}
+        with (
+            closing(store.Writer.create(out or store.new_path(), first_line)) as writer,
+            closing(References(run.pool, run.config)) as references,
+        ):
+            observer.opened(writer.run)
+            search = _Search(run, references, original, writer, observer, deadline)
+            writer.append({"kind": "advice", **asdict(search.consult(threads[-1]))})
+            return writer.run
+
+
+class _Search:
+    def __init__(
+        self,
+        run: runs.OpenRun,
+        references: References,
+        original: PlannedCell,
+        writer: store.Writer,
+        observer: Observer,
+        deadline: float,
+    ) -> None:
+        self._run, self._references, self._original = run, references, original
+        self._observer, self._deadline = observer, deadline
+        self._config = replace(
+            run.config, function_alone=False, roofline=False, keeps_colouring=True
+        )
+        self._recorder = Recorder(
+            writer, observer, 1, lambda: run.pool.sources.relative_to(run.environment.folder)
+        )
+        self._environment = environment_record(run.pool, run.environment, run.selection.devices)
+
+    def consult(self, threads: int) -> Consultation:
+        original, it, started = self._original, self._original.identity, time.monotonic()
+        one_call = replace(original, identity=replace(it, op=original.operator.called))
+        [seen] = self._race([one_call], replace(self._config.quick(), profiled=True), 0.0, 0.2)
+        cell_s = (time.monotonic() - started) / 2  # a cell in a race shares much with the others
+        if seen.status not in (*MEASURED, "oom", "timeout"):
+            self._store(0, replace(seen, identity=it))
+            return Consultation(it, findings_of(seen, seen))
+
+        chosen, untried = self._affordable(experiments.for_cell(original, seen, threads), cell_s)
+        today, cells = self._against_the_original(chosen, seen, 0.2, 0.8)
+        today = replace(today, profile=seen.profile, saved=seen.saved, graph=seen.graph)
+        self._store(0, today, *cells)
+        code = Code(original, seen.graph, self._colouring_path)
+        results = [
+            verdicts.Result(each, today, cell) for each, cell in zip(chosen, cells, strict=True)
+        ]
+        untried += [it.experiment for it in results if it.cell.reason == notes.OVER_BUDGET]
+        results = [it for it in results if it.experiment not in untried]
+
+        if together := experiments.combined([it.experiment for it in verdicts.winners(results)]):
+            if self._affordable([together], cell_s)[0]:
+                again, [cell] = self._against_the_original([together], seen, 0.8, 1.0)
+                self._store(1, cell)
+                results.append(verdicts.Result(together, again, cell))
+            else:
+                untried.append(together)
+        winners = verdicts.winners(results)
+        return Consultation(
+            it,
+            findings_of(seen, today),
+            [each.as_advice(code) for each in winners],
+            [each.as_attempt() for each in results if each not in winners],
+            [Attempt(each.kind, each.text) for each in untried],
+        )
+
+    def _affordable(
+        self, wanted: Sequence[Experiment], cell_s: float
+    ) -> tuple[list[Experiment], list[Experiment]]:
+        """Those that there should be time for, beside the original; and the others."""
+        left, chosen = self._deadline - time.monotonic() - cell_s, list[Experiment]()
+        for each in wanted:
+            cost = cell_s + SLOW_START_S * each.applied_to(self._original).backend.slow_start
+            if cost < left:
+                left, chosen = left - cost, [*chosen, each]
+        return chosen, [each for each in wanted if each not in chosen]
+
+    def _against_the_original(
+        self, chosen: Sequence[Experiment], seen: Cell, start: float, end: float
+    ) -> tuple[Cell, list[Cell]]:
+        """An original that did not fit or end is not tried again."""
+        original = self._original
+        deadline = time.monotonic() + COMPILING_SHARE * (self._deadline - time.monotonic())
+        planned = [replace(each.applied_to(original), deadline=deadline) for each in chosen]
+        if seen.status not in MEASURED or not (chosen or original.operator.is_workload):
+            cells = self._race(planned, self._config, start, end) if planned else []
+            return replace(seen, identity=original.identity), cells
+        today, *cells = self._race([original, *planned], self._config, start, end)
+        return today, cells
+
+    def _race(
+        self, planned: Sequence[PlannedCell], config: MeasureConfig, start: float, end: float
+    ) -> list[Cell]:
+        def progress(share: float, doing: str) -> None:
+            self._observer.progress(start + share * (end - start), doing)
+
+        entries = [(self._run.environment, each) for each in planned]
+        return measure(entries, self._run.pool, config, progress, references=self._references)
+
+    @property
+    def _colouring_path(self) -> Path:
+        return self._recorder.run.path.absolute().with_suffix(".colouring.npz")
+
+    def _store(self, race: int, *cells: Cell) -> None:
+        """A colouring goes beside the record, where the user's own code can load it."""
+        for cell in cells:
+            if "colours" in cell.arrays:
+                import numpy as np
+
+                colouring: Any = {
+                    k: cell.arrays.pop(k).to_numpy() for k in {*cell.arrays} - {PATTERN}
+                }
+                np.savez_compressed(
+                    self._colouring_path.with_suffix(f".{cell.mode}.npz"), **colouring
+                )
+        self._recorder.store(race, self._environment, *cells)

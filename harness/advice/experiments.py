@@ -1,0 +1,202 @@
+"""The changes that are worth trying on a cell. Each is a change to its identity alone."""
+
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
+from typing import Any
+
+from gradmark.backends.catalogue import BACKENDS, GENERATOR, Backend
+from gradmark.plan import options
+from gradmark.plan.planning import PlannedCell
+from gradmark.problems.operators import BATCHINGS, ORDERS
+from gradmark.processes.machine import has_fast_bfloat16
+from gradmark.results.record.cell import Cell
+
+FOR_MEMORY = ("checkpoint", "chunk", "sparse", "fuse", "precision")
+MIN_SAVED_BYTES = 1 << 20
+MAX_FORWARD_INPUTS = 16  # for a gradient
+CHUNK_FACTOR = 8
+# One of each pair would take the other's place.
+_CLASHES = [*((kind, "checkpoint") for kind in ("fuse", "variant", "mode")), ("sparse", "chunk")]
+
+
+@dataclass(frozen=True)
+class Experiment:
+    kind: str
+    text: str
+    fields: Mapping[str, Any] = field(default_factory=dict)
+    options: Mapping[str, Any] = field(default_factory=dict)
+    params: Mapping[str, Any] = field(default_factory=dict)
+    parts: tuple["Experiment", ...] = ()  # if it is several together
+
+    def applied_to(self, original: PlannedCell) -> PlannedCell:
+        it = replace(original.identity, **self.fields)
+        ways = {**it.options, **self.options}
+        backend = BACKENDS[it.backend]
+        allowed = options.ways(backend, it.op, {name: [value] for name, value in ways.items()})
+        it = replace(it, options=(allowed or [ways])[0], params={**it.params, **self.params})
+        return replace(original, identity=it, notes=())
+
+
+def for_cell(original: PlannedCell, seen: Cell, threads: int) -> list[Experiment]:
+    """The likeliest gains first. `seen` is the original's first measurement."""
+    found = [
+        *_sparse(original),
+        *_modes(original, seen),
+        *_checkpoints(original, seen),
+        *_compiling(original),
+        *_fusing(original),
+        *_variants(original),
+        *_precisions(original),
+        *_chunks(original, seen),
+    ]
+    if threads > original.identity.threads and original.identity.device == "cpu":
+        found.append(Experiment("threads", f"use {threads} threads", {"threads": threads}))
+    if original.selection.max_memory:
+        found.sort(key=lambda each: each.kind not in FOR_MEMORY)
+    return found
+
+
+def combined(best_first: Sequence[Experiment]) -> Experiment | None:
+    """Of those that change different things."""
+    parts: list[Experiment] = []
+    for each in best_first:
+        kinds = {each.kind, *(part.kind for part in parts)}
+        taken = {name for part in parts for name in _changed(part)}
+        clashes = any(kinds.issuperset(pair) for pair in _CLASHES)
+        parts += [each] * (not clashes and taken.isdisjoint(_changed(each)))
+    if len(parts) < 2:
+        return None
+    return Experiment(
+        parts[0].kind,
+        ", and ".join(part.text for part in parts),
+        dict(ChainMap(*(dict(part.fields) for part in parts))),
+        dict(ChainMap(*(dict(part.options) for part in parts))),
+        dict(ChainMap(*(dict(part.params) for part in parts))),
+        tuple(parts),
+    )
+
+
+def _changed(experiment: Experiment) -> set[str]:
+    return {*experiment.fields, *experiment.options, *experiment.params}
+
+
+def _relatives(original: PlannedCell) -> list[Backend]:
+    return [each for each in BACKENDS.values() if each.family == original.backend.family]
+
+
+def _sparse(original: PlannedCell) -> Iterator[Experiment]:
+    if original.operator.can_be_sparse and "sparse" not in original.identity.options:
+        yield Experiment("sparse", "colour it as a sparse matrix", options={"sparse": True})
+
+
+def _modes(original: PlannedCell, seen: Cell) -> Iterator[Experiment]:
+    it, backend, graph = original.identity, original.backend, seen.graph
+    if original.operator.order == 2:
+        for order in (each for each in ORDERS if each != it.options.get("order")):
+            if options.ways(backend, it.op, {"order": [order]}):
+                yield Experiment("mode", f"take it {order}", options={"order": order})
+        return
+    other = "forward" if backend.mode == "reverse" else "reverse"
+    twins = [each for each in _relatives(original) if each.mode == other]
+    twins.sort(key=lambda each: each.compiled != backend.compiled)
+    if not twins or options.limit(twins[0], it.op, {}) or it.op == "value":
+        return
+    if other == "forward" and it.op != "jvp":
+        outputs = graph.outputs if graph and it.op == "jacobian" else 0
+        if graph is None and it.op != "jacobian":
+            return
+        if graph and graph.inputs > max(MAX_FORWARD_INPUTS, 2 * outputs):
+            return
+    yield Experiment("mode", f"use {other} mode", {"backend": twins[0].name})
+
+
+def _checkpoints(original: PlannedCell, seen: Cell) -> Iterator[Experiment]:
+    it = original.identity
+    if not options.can_checkpoint(original.backend, it.op) or "checkpoint" in it.options:
+        return
+    if seen.peak_bytes is not None and seen.peak_bytes < MIN_SAVED_BYTES:
+        return
+    parts = {"scan": "the scan's body", "blocks": "the repeated block"}
+    for part in seen.graph.checkpoints if seen.graph else parts:
+        text = f"checkpoint {parts[part]}"
+        yield Experiment("checkpoint", text, options={"checkpoint": part})
+        has_products = any("dot" in row.name for row in seen.profile)
+        if original.backend.family.has_checkpoint_policies and has_products:
+            yield Experiment(
+                "checkpoint",
+                f"{text}, but keep its products",
+                options={"checkpoint": f"{part}-dots"},
+            )
+
+
+def _compiling(original: PlannedCell) -> Iterator[Experiment]:
+    it, backend = original.identity, original.backend
+    if (
+        backend.can_be_dynamic
+        and original.operator.is_workload
+        and it.options.get("dynamic") is not True
+    ):
+        yield Experiment("compile", "compile for dynamic shapes", options={"dynamic": True})
+    others = _relatives(original)
+    if not any(each.compiled for each in others) and not original.is_native:
+        others = [each for each in BACKENDS.values() if find_spec(each.family.name)]
+    compilers = [each for each in others if each.compiled and each.mode == backend.mode]
+    if compilers and not backend.compiled and not compilers[0].operators:
+        text = "compile it" + f" with {compilers[0].name}" * (compilers[0].family != backend.family)
+        dynamic = {"dynamic": "auto"} if original.operator.is_workload else {}
+        yield Experiment("compile", text, {"backend": compilers[0].name}, dynamic)
+
+
+def _fusing(original: PlannedCell) -> Iterator[Experiment]:
+    it, fused = original.identity, BACKENDS[GENERATOR]
+    fits = it.device in fused.family.devices and it.dtype in fused.family.dtypes
+    if (
+        fits
+        and original.operator.called == "gradient"
+        and it.backend != GENERATOR
+        and fused.runs(original.using)
+    ):
+        yield Experiment("fuse", "generate a fused kernel", {"backend": GENERATOR})
+
+
+def _variants(original: PlannedCell) -> Iterator[Experiment]:
+    it, problem = original.identity, original.problem
+    for name in problem.choices:
+        described = problem.parameters[name]
+        known = described.allowed or [
+            *(size[name] for size in problem.sizes.values() if name in size),
+            described.default,
+        ]
+        known = [False, True] if described.type == "bool" else known
+        for value in (each for each in dict.fromkeys(known) if each != it.params[name]):
+            yield Experiment("variant", f"use {name}={value}", params={name: value})
+    for each in problem.implementations:
+        if each.kind == "variant" and each.name != it.variant and original.backend.runs(each.using):
+            yield Experiment("variant", f"use the variant {each.name}", {"variant": each.name})
+
+
+def _precisions(original: PlannedCell) -> Iterator[Experiment]:
+    it, family = original.identity, original.backend.family
+    if it.dtype == "float64":
+        yield Experiment("precision", "use float32", {"dtype": "float32"})
+    elif it.dtype == "float32" and (it.device == "cuda" or has_fast_bfloat16()):
+        if family.can_autocast and "autocast" not in it.options:
+            yield Experiment("precision", "autocast to bfloat16", options={"autocast": "bfloat16"})
+        elif not family.can_autocast and "bfloat16" in family.dtypes:
+            yield Experiment("precision", "use bfloat16", {"dtype": "bfloat16"})
+
+
+def _chunks(original: PlannedCell, seen: Cell) -> Iterator[Experiment]:
+    it = original.identity
+    if original.operator.is_per_example:
+        for way in (each for each in BATCHINGS if each != it.options.get("batching")):
+            if options.ways(original.backend, it.op, {"batching": [way]}):
+                yield Experiment("chunk", f"batch the examples by {way}", options={"batching": way})
+    elif original.operator.is_matrix and original.backend.family.can_batch:
+        chunk = seen.chunk or it.options.get("chunk") or CHUNK_FACTOR**2
+        for size in {max(1, chunk // CHUNK_FACTOR), *[chunk * CHUNK_FACTOR] * bool(seen.chunk)} - {
+            chunk
+        }:
+            yield Experiment("chunk", f"make {size:,} passes at a time", options={"chunk": size})

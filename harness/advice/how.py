@@ -1,0 +1,111 @@
+"""The lines to paste for a piece of advice, in terms of the user's function and its arguments."""
+
+import keyword
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from gradmark.advice import recipes
+from gradmark.advice.experiments import Experiment
+from gradmark.plan.planning import PlannedCell
+from gradmark.problems.catalogue import BUILT_IN
+from gradmark.problems.pickling import is_pickled
+from gradmark.reports.text.labels import plain
+from gradmark.results.record.cell import Cell
+from gradmark.results.record.details import Graph
+
+# So that lines that build on each other come in a working order.
+_ORDER = "threads precision variant checkpoint compile mode chunk sparse fuse".split()
+
+
+@dataclass(frozen=True)
+class Code:
+    """What is known of the user's code."""
+
+    original: PlannedCell
+    graph: Graph | None
+    colouring: Path  # with the mode before its suffix
+
+    @property
+    def function(self) -> str:
+        return _name(self.original.identity.variant)
+
+    @property
+    def arguments(self) -> dict[str, str]:
+        return (
+            self.graph.arguments
+            if self.graph
+            else dict.fromkeys(self.original.problem.wrt, "floats")
+        )
+
+    def fields(self, cell: Cell) -> dict[str, object]:
+        """For a recipe."""
+        wrt, takes_xp = self.original.problem.wrt, not self.original.is_native
+        names, it = [*self.arguments], cell.identity
+        places = [at for at, name in enumerate(names) if name in wrt]
+        static = [at for at, kind in enumerate(self.arguments.values()) if kind == "static"]
+        is_one_array = [self.arguments.get(name) for name in wrt] == ["floats"]
+        flat = [f"flat.reshape({name}.shape)" if name in wrt else name for name in names]
+        of_flat = f"f = lambda flat: {self.function}({', '.join(['xp'] * takes_xp + flat)}).ravel()"
+        return {
+            "name": self.function,
+            "f": f"functools.partial({self.function}, xp)" if takes_xp else self.function,
+            "argnums": places[0] if len(places) == 1 else tuple(places),
+            "static": f", static_argnums={tuple(static)}" * bool(static),
+            "flat": of_flat
+            if is_one_array
+            else "# f takes all of wrt as one vector, and returns a vector",
+            "chunk": cell.chunk or it.options.get("chunk"),
+            "threads": it.threads,
+            "dtype": it.dtype,
+            "colouring": repr(str(self.colouring.with_suffix(f".{cell.mode}.npz"))),
+            "colours": cell.colours,
+        }
+
+
+def how(experiment: Experiment, cell: Cell, code: Code) -> str:
+    parts = sorted(experiment.parts or [experiment], key=lambda part: _ORDER.index(part.kind))
+    return "\n".join(_lines(part, cell, code) for part in parts)
+
+
+def _name(text: str) -> str:
+    return text if text.isidentifier() and not keyword.iskeyword(text) else "loss"
+
+
+def _lines(part: Experiment, cell: Cell, code: Code) -> str:
+    it = cell.identity
+    if part.kind == "checkpoint":
+        return cell.checkpoint_code or ""
+    if part.kind == "fuse":
+        return _derive(cell, code)
+    if part.params:
+        given = ", ".join(f"{name}={value!r}" for name, value in part.params.items())
+        return f"arguments = inputs(rng, {given})"
+    if part.kind == "variant":
+        if _name(it.variant) != it.variant:
+            return f"# call {it.variant!r} in place of {code.original.identity.variant!r}"
+        return f"{code.function} = {it.variant}"
+    if part.kind == "precision" and "dtype" in part.fields:
+        casts = recipes.CASTS.get(cell.family, recipes.CASTS["autograd"])
+        lines = [
+            casts["first"],
+            *(casts.get(kind, "").replace("NAME", name) for name, kind in code.arguments.items()),
+        ]
+        return "\n".join(filter(None, lines)).format(dtype=it.dtype)
+    recipe = recipes.find(part, cell)
+    return recipe.format_map(code.fields(cell)) if recipe else f"# {plain(part.text)}"
+
+
+def _derive(cell: Cell, code: Code) -> str:
+    it, problem = cell.identity, code.original.problem
+    source = problem.source if problem.source in BUILT_IN else f"{problem.source}:{problem.name}"
+    changed = [f"{k}={v}" for k, v in it.params.items() if v != problem.parameters[k].default]
+    command = ["bench", "derive", "--problem", source, "--variant", it.variant, "--dtype", it.dtype]
+    command += [word for each in changed for word in ("--param", each)]
+    first = f"# once: {plain(shlex.join(command))}"
+    if is_pickled(problem.source):
+        first = "# once: save it as a problem in loss.py, and run bench derive --problem loss.py"
+    arguments = ", ".join(f"{name}={name}" for name in code.arguments)
+    return (
+        f"{first}\nfrom rule import value_and_grad\nvalue, gradient = value_and_grad({arguments})"
+    )

@@ -1,0 +1,97 @@
+"""Which experiments won, and by how much."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gradmark.advice.experiments import Experiment
+from gradmark.advice.how import Code, how
+from gradmark.results.record.advice import Advice, Attempt
+from gradmark.results.record.cell import MEASURED, Cell
+from gradmark.results.statistics.ranking import CLEAR_BYTES, memory_saved, overlap, rank
+
+MIN_SPEED_UP = 1.1
+MAX_SLOWDOWN = 3.0  # for a change that saves only memory
+
+
+@dataclass(frozen=True)
+class Result:
+    """An experiment's cell, and the original's from the same race."""
+
+    experiment: Experiment
+    today: Cell
+    cell: Cell
+
+    @property
+    def is_sound(self) -> bool:
+        """It is checked and fully timed, and a choice has not changed what it computes."""
+        return bool(rank([self.cell])) and self.cell.choices == self.today.choices
+
+    @property
+    def time_ratio(self) -> float | None:
+        return (
+            self.cell.time_s / self.today.time_s if self.cell.time_s and self.today.time_s else None
+        )
+
+    @property
+    def memory_ratio(self) -> float | None:
+        new, old = self.cell.peak_bytes, self.today.peak_bytes
+        return new / old if new is not None and old else None
+
+    @property
+    def is_faster(self) -> bool:
+        return (self.time_ratio or 1) * MIN_SPEED_UP < 1 and not overlap(self.cell, self.today)
+
+    @property
+    def wins(self) -> bool:
+        if not self.is_sound or self.today.status not in MEASURED:
+            return self.is_sound
+        is_leaner = memory_saved(self.cell, self.today) and (self.time_ratio or 1) < MAX_SLOWDOWN
+        return self.is_faster or bool(is_leaner)
+
+    @property
+    def cost(self) -> float:
+        """For the advice's order: half the time is worth as much as a quarter of the memory."""
+        if self.time_ratio is None:
+            return self.cell.time_s or math.inf
+        new, old = ((cell.peak_bytes or 0) + 16 * CLEAR_BYTES for cell in (self.cell, self.today))
+        return self.time_ratio * math.sqrt(new / old if self.memory_ratio else 1.0)
+
+    @property
+    def break_even_calls(self) -> int | None:
+        """A workload's time has its compiling in it."""
+        new, old = self.cell, self.today
+        if not (self.is_faster and new.time_s and old.time_s and new.compiles) or new.is_workload:
+            return None
+        extra_s = (new.compile_s or 0.0) - (old.compile_s or 0.0)
+        return max(0, math.ceil(extra_s / (old.time_s - new.time_s)))
+
+    def as_advice(self, code: Code) -> Advice:
+        it, cell = self.experiment, self.cell
+        return Advice(
+            it.kind,
+            it.text,
+            self.time_ratio,
+            self.memory_ratio,
+            how(it, cell, code),
+            cell.time_s,
+            cell.peak_bytes,
+            self.break_even_calls,
+            cell.rel_error,
+            cell.check,
+            [part.kind for part in it.parts or [it]],
+            cell.identity,
+        )
+
+    def as_attempt(self) -> Attempt:
+        cell, reason = self.cell, None
+        if not self.is_sound:
+            reason = cell.reason or (cell.notes or ["it could not be ranked"])[-1]
+        return Attempt(self.experiment.kind, self.experiment.text, reason)
+
+
+def winners(results: Sequence[Result]) -> list[Result]:
+    """The best first. Several changes together must do better than any one alone."""
+    found = sorted((each for each in results if each.wins), key=lambda each: each.cost)
+    alone = min((each.cost for each in found if not each.experiment.parts), default=math.inf)
+    return [each for each in found if not each.experiment.parts or each.cost * MIN_SPEED_UP < alone]

@@ -1,0 +1,124 @@
+"""A cell's structure, by the user's lines: what it keeps, captures, repeats and breaks at."""
+
+import ast
+import linecache
+import math
+import pkgutil
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+
+import numpy as np
+
+from gradmark.backends.inspection import Held, Inspector, Stack
+from gradmark.backends.operators.bound_call import BoundCall
+from gradmark.backends.operators.step import Step
+from gradmark.backends.tracing import Frames
+from gradmark.problems.inputs import trees
+from gradmark.problems.inputs.values import InputValues, is_array, is_float
+from gradmark.problems.inputs.vectors import real_size
+from gradmark.results.record.details import Graph, SavedRow
+from gradmark.source_lines import Frame, first_line, problems_frame, short_place
+from gradmark.worker import checkpoints
+
+_LOOPS = (ast.For, ast.While, ast.ListComp, ast.GeneratorExp, ast.DictComp)
+
+
+@contextmanager
+def inspector_of(bound: BoundCall, point: InputValues) -> Iterator[Inspector]:
+    """Of the function alone, uncompiled."""
+    operation, adapter = bound.operation, bound.operation.adapter
+    kind = pkgutil.resolve_name(adapter.settings.backend.family.inspector)
+    with bound.spare_arguments() as given:
+        f = operation.objective
+        if operation.task.operator.is_step and adapter.traces_every_call:
+            f = operation.signature.as_written()
+        elif operation.task.operator.is_step:
+            step = Step(adapter.uncompiled(), operation.task, point).bind(given)
+            f = lambda *_: step()  # noqa: E731
+        yield kind(f, given.variables, given.constants)
+
+
+def saved_rows(bound: BoundCall, point: InputValues) -> list[SavedRow]:
+    """The largest first."""
+    rows: dict[str | None, SavedRow] = {}
+    with inspector_of(bound, point) as inspector, _extra():
+        for held in inspector.saved():
+            old = rows.get(line := _line(held.frames), SavedRow(None, 0, 0))
+            rows[line] = SavedRow(line, old.bytes + held.size, old.arrays + held.arrays)
+    return sorted(rows.values(), key=lambda row: -row.bytes)
+
+
+def graph(bound: BoundCall, point: InputValues) -> Graph:
+    operation = bound.operation
+    found = Graph(
+        line=_line(map(first_line, operation.task.implementation.place)),
+        arguments={name: _kind(point, name) for name in operation.signature.wanted},
+        input_bytes=sum(array.nbytes for array in point.arrays),
+        inputs=sum(map(real_size, point.variables)),
+        outputs=math.prod(point.output_shape),
+    )
+    if operation.task.operator.can_be_sparse and not operation.passes.nonzeros:
+        arrays = operation.read(bound.call()).numbers
+        found.density = float(sum(map(np.count_nonzero, arrays)) / sum(x.size for x in arrays))
+    with inspector_of(bound, point) as inspector:
+        if operation.adapter.settings.backend.compiled:
+            found.breaks = {_line(at) or "": why for at, why in inspector.graph_breaks()}
+            with _extra():
+                found.captured = _by_line(inspector.captured())
+                stacks = Counter(inspector.operations())
+                found.operations, found.loops = stacks.total(), _loops(stacks)
+        with _extra():
+            found.checkpoints = [*checkpoints.parts_of(inspector, operation.adapter.xp)]
+    return found
+
+
+def _extra() -> suppress:
+    """The call itself has worked, so a failure costs only what this would have shown."""
+    return suppress(Exception)
+
+
+def _line(frames: Frames) -> str | None:
+    frame = problems_frame(frames)
+    return short_place(frame) if frame else None
+
+
+def _kind(point: InputValues, name: str) -> str:
+    leaves = trees.leaves(value := point.inputs[name])
+    if name in point.networks:
+        return "module"
+    if any(map(is_float, leaves)):
+        return "floats" if is_array(value) else "tree"
+    return "other arrays" if any(hasattr(leaf, "shape") for leaf in leaves) else "static"
+
+
+def _by_line(found: Iterable[Held]) -> dict[str, int]:
+    sizes = Counter[str]()
+    for held in found:
+        sizes[_line(held.frames) or ""] += held.size
+    return dict(sizes)
+
+
+def _loops(stacks: Counter[Stack]) -> dict[str, list[int]]:
+    """For each of the user's loops: the copies of its body, and the operations in them all."""
+    counts: dict[Frame, Counter[int]] = {}
+    for stack, count in stacks.items():
+        frames = [(file, line) for file, line, _ in stack if problems_frame([(file, line)])]
+        if loop := next(filter(None, map(_loop_around, frames)), None):
+            counts.setdefault(loop, Counter())[count] += count
+    return {short_place(at): [it.most_common(1)[0][0], it.total()] for at, it in counts.items()}
+
+
+@cache
+def _loop_around(frame: Frame) -> Frame | None:
+    """The innermost."""
+    file, line = frame
+    starts = [first for first, last in _loops_in(file) if first <= line <= last]
+    return (file, max(starts)) if starts else None
+
+
+@cache
+def _loops_in(file: str) -> list[tuple[int, int]]:
+    nodes = ast.walk(ast.parse("".join(linecache.getlines(file))))
+    return [(it.lineno, it.end_lineno or 0) for it in nodes if isinstance(it, _LOOPS)]

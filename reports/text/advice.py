@@ -1,0 +1,110 @@
+"""Advice in words, for whichever medium shows it."""
+
+from dataclasses import dataclass
+
+from gradmark.reports.text.units import (
+    bytes_text,
+    count_text,
+    error_text,
+    number_text,
+    seconds_text,
+)
+from gradmark.results.record.advice import Advice, Attempt
+from gradmark.results.record.cell import MEASURED, Cell
+from gradmark.results.record.run import Run
+
+MAX_COST_RATIO = 5
+MAX_COMPILE_S = 10
+
+
+@dataclass(frozen=True)
+class Item:
+    text: str
+    figures: str
+    how: str
+
+
+@dataclass(frozen=True)
+class AdviceText:
+    title: str
+    findings: list[str]
+    items: list[Item]
+    closing: list[str]
+
+
+def advice_text(run: Run) -> AdviceText | None:
+    """None unless the run is from `advise`."""
+    found, today = run.consultation, run.original
+    if not (found and today):
+        return None
+    closing = []
+    if today.status in MEASURED and not (found.findings or found.advice):
+        closing.append("Nothing found.")
+    elif not found.advice and found.tried:
+        closing.append(
+            "No change gained anything." if today.status in MEASURED else "No change fits."
+        )
+    lists = {
+        "Tried without gain": [each for each in found.tried if not each.reason],
+        "No time for (raise --budget)": found.untried,
+    }
+    closing += [f"{title}: {_listed(attempts)}." for title, attempts in lists.items() if attempts]
+    closing += [f"Could not {each.text}: {each.reason}" for each in found.tried if each.reason]
+    items = [Item(each.text, _figures(each, today), each.how) for each in found.advice]
+    return AdviceText(
+        _title(today), [f"Why: {each.text}." for each in found.findings], items, closing
+    )
+
+
+def pointer(group: list[Cell]) -> str | None:
+    """For `bench run`: why to ask for advice on a group, and on which backend."""
+    timed = [
+        cell for cell in group if cell.mode != "rule" and cell.status in MEASURED and cell.time_s
+    ]
+    if not timed:
+        return None
+    fastest = min(timed, key=lambda cell: cell.time_s or 0.0)
+    slowest = max(timed, key=lambda cell: cell.compile_s or 0.0)
+    if (ratio := fastest.cost_ratio or 0.0) > MAX_COST_RATIO:
+        cell, why = fastest, f"costs {number_text(ratio, 2)}× the function"
+    elif (slowest.compile_s or 0.0) > MAX_COMPILE_S:
+        cell, why = slowest, f"compiles for {seconds_text(slowest.compile_s, 2)}"
+    else:
+        return None
+    return f"{cell.identity.backend} {why}: `bench advise`, with the same options, says why."
+
+
+def _title(cell: Cell) -> str:
+    it = cell.identity
+    name = it.problem if it.variant == it.problem else f"{it.problem} ({it.variant})"
+    if cell.status not in MEASURED:
+        return f"{name} on {it.backend} is {cell.status}: {cell.reason}"
+    about = "about " * (cell.status == "estimated")
+    figures = [about + seconds_text(cell.time_s), about + bytes_text(cell.peak_bytes)]
+    figures += [f"{seconds_text(cell.compile_s, 2)} of compiling"] * bool(cell.compiles)
+    figures += ["unchecked"] * cell.is_unchecked
+    return f"{name} on {it.backend}, {it.op} in {it.dtype}: {', '.join(figures)}"
+
+
+def _ratio(ratio: float) -> str:
+    return f"{ratio:.2g}×" if 0.001 <= ratio < 10 else f"{number_text(ratio, 2)}×"
+
+
+def _figures(advice: Advice, today: Cell) -> str:
+    about, (time, memory) = (
+        "~" * (today.status == "estimated"),
+        (advice.time_ratio, advice.memory_ratio),
+    )
+    figures = [
+        seconds_text(advice.time_s) if time is None else f"{about}{_ratio(time)} the time",
+        bytes_text(advice.peak_bytes) if memory is None else f"{about}{_ratio(memory)} the memory",
+    ]
+    if advice.break_even_calls:
+        figures.append(f"pays after {count_text(advice.break_even_calls)} calls")
+    if "precision" in advice.kinds and advice.rel_error is not None:
+        figures.append(f"error {error_text(advice.rel_error)}")
+    return ", ".join(figures + ["only partly checked"] * (advice.check == "partial"))
+
+
+def _listed(attempts: list[Attempt]) -> str:
+    return "; ".join(each.text for each in attempts)
