@@ -77,7 +77,7 @@ def _is_ours(file: str) -> bool:
 
 @cache
 def _is_built_in(file: str) -> bool:
-    return Path(file).parent in [_BUILT_IN_FOLDER / name for name in catalogue.BUILT_IN]
+    return Path(file).parent in [_BUILT_IN_FOLDER / name for name in catalogue.PACKAGES]
 
 
 @cache

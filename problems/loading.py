@@ -28,7 +28,7 @@ def load_problems(source: str) -> dict[str, Problem]:
         shipped = pickling.unpack(source)
         return {shipped.name: shipped}
     if source in BUILT_IN:
-        module = importlib.import_module(f"gradmark.problems.{source}")
+        module = importlib.import_module(BUILT_IN[source])
     else:
         module = _import_file(Path(source).absolute())
     problems: dict[str, Problem] = {}

@@ -17,8 +17,8 @@ _PREFIX = "<python> "
 
 def source_of(problem: Problem) -> str:
     """A built-in's name, if it is that very problem and nothing was added to it."""
-    module = sys.modules.get(f"gradmark.problems.{problem.name}")
-    if problem.name in BUILT_IN and module and any(problem is it for it in vars(module).values()):
+    module = sys.modules.get(BUILT_IN.get(problem.name, ""))
+    if module and any(problem is it for it in vars(module).values()):
         parts = (*problem.implementations, *problem.hooks.values())
         if all(each.function.__module__ == module.__name__ for each in parts):
             return problem.name

@@ -46,6 +46,7 @@ FLAGS = {
     "gate": f"{SELECTING} base base-python base-env threshold budget strict markdown junit",
     "advise": f"{SELECTING} budget markdown",
     "derive": "problem out for dtype param",
+    "gradbench": "backend threads timeout max-memory",
     "compare": "threshold strict markdown junit json",
     "report": "out plots open",
     "export": "format out",
@@ -65,6 +66,16 @@ PARAMETERS = {
     "gmm": "d k n m gamma",
     "ode": "n steps",
     "brusselator": "n",
+    "lse": "n",
+    "llsq": "n m",
+    "lstm": "layers length bits",
+    "kmeans": "n k d",
+    "ba": "n m p",
+    "ht": "n vertices",
+    "det": "n",
+    "particle": "dt",
+    "saddle": "d rate",
+    "an_ode": "n steps",
 }
 
 

@@ -1,4 +1,4 @@
-"""Two faults of Inductor 2.13 with the zeros that forward mode makes.
+"""Faults of Inductor 2.13: two with the zeros that forward mode makes, and one with loops.
 
 They are patched only for a cell that has failed under the plain compiler.
 """
@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch._inductor import config
+from torch._inductor.graph import SubgraphLowering
 from torch._inductor.lowering import lowerings, register_lowering
 
 aten = torch.ops.aten
@@ -18,6 +19,7 @@ used: set[str] = set()  # the patches that have changed a graph
 @cache
 def _register() -> None:
     register_lowering(aten._efficientzerotensor.default, type_promotion_kind=None)(_stored_zeros)
+    setattr(SubgraphLowering, "run", _without_donation(SubgraphLowering.run))  # noqa: B010
 
 
 def apply() -> None:
@@ -40,6 +42,19 @@ def _stored_zeros(size: Any, **options: Any) -> Any:
     """They have no storage, which a kernel would read all the same: a segfault."""
     used.add("inductor-stored-zeros")
     return lowerings[aten.full.default](size, 0, **options)
+
+
+def _without_donation(run: Callable[..., Any]) -> Callable[..., Any]:
+    """A loop's body would overwrite its arguments, at the positions of those that the whole
+    backward pass may overwrite. Later steps need them, so the gradient would be wrong."""
+
+    def patched(body: SubgraphLowering, *arguments: Any) -> Any:
+        if body.bw_donated_idxs:
+            used.add("inductor-loop-keeps-arguments")
+            body.bw_donated_idxs = None
+        return run(body, *arguments)
+
+    return patched
 
 
 def _scatter_into_copies(graph: torch.fx.Graph) -> None:

@@ -161,6 +161,24 @@ def derive(
 
 
 @app.command()
+def gradbench(
+    context: typer.Context,
+    backend: Annotated[str, option("--backend", "NAME", "One backend, such as jax-reverse.")],
+    threads: Annotated[int, option("--threads", "N", "Default: 1.")] = 1,
+    timeout: Annotated[
+        float, option("--timeout", "SECONDS", "For each message. Default: 600.")
+    ] = 600.0,
+    max_memory: Annotated[
+        str | None, option("--max-memory", "SIZE", "Such as 8GiB. Default: half of what is free.")
+    ] = None,
+) -> None:
+    """Be a tool of GradBench: answer its protocol, on standard input and output."""
+    from gradmark.cli import gradbench_command
+
+    gradbench_command.serve(backend, threads, timeout, max_memory, _setup(context))
+
+
+@app.command()
 def compare(
     base_run: Path,
     head_run: Path,

@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from gradmark.errors import UsageError
-from gradmark.problems.catalogue import BUILT_IN
+from gradmark.problems.catalogue import PACKAGES
 from gradmark.source_tree import SourceTree
 
 
@@ -116,6 +116,5 @@ def _shared_libraries() -> set[str]:
 def _is_harness(name: str) -> bool:
     """Both sides are measured by the same gradmark, even when its own problems are gated."""
     parts = name.split(".")
-    return parts[0] == "gradmark" and not (
-        parts[1:2] == ["problems"] and set(parts[2:3]) & set(BUILT_IN)
-    )
+    is_problem = parts[1:2] == ["problems"] and not PACKAGES.isdisjoint(parts[2:3])
+    return parts[0] == "gradmark" and not is_problem

@@ -20,30 +20,36 @@ def inputs(
     require_at_least(0, m=m)
     if gamma <= 0:
         raise ProblemError(f"gamma={gamma} is too small: give it a number above 0")
-    columns, rows = np.triu_indices(d, 1)  # so that `lower` fills Q column by column
-    below = rows * d + columns
-    slots = np.zeros(d * d, int)  # where Q's entries lie in (0, exp(q), lower)
-    slots[:: d + 1], slots[below] = 1 + np.arange(d), 1 + d + np.arange(len(below))
     return {
         "alpha": rng.normal(size=k),
         "mu": rng.random((k, d)),
         "q": rng.normal(size=(k, d)),
-        "lower": rng.normal(size=(k, len(below))),
+        "lower": rng.normal(size=(k, d * (d - 1) // 2)),
         "x": rng.normal(size=(n, d)),
-        "slots": slots,
-        "below": below,
+        **layout(d),
         "m": m,
         "gamma": gamma,
         "constant": _constant(d, k, n, m, gamma),
     }
 
 
-def _constant(d: int, k: int, n: int, m: int, gamma: float) -> float:
+def layout(d: int) -> Inputs:
+    columns, rows = np.triu_indices(d, 1)  # so that `lower` fills Q column by column
+    below = rows * d + columns
+    slots = np.zeros(d * d, int)  # where Q's entries lie in (0, exp(q), lower)
+    slots[:: d + 1], slots[below] = 1 + np.arange(d), 1 + d + np.arange(len(below))
+    return {"slots": slots, "below": below}
+
+
+def log_wishart_normaliser(d: int, m: int, gamma: float) -> float:
     freedom = d + m + 1
     multigammaln = d * (d - 1) / 4 * math.log(math.pi)
     multigammaln += sum(math.lgamma((freedom - j) / 2) for j in range(d))
-    wishart = freedom * d * math.log(gamma / math.sqrt(2)) - multigammaln
-    return -n * d / 2 * math.log(2 * math.pi) - k * wishart
+    return freedom * d * math.log(gamma / math.sqrt(2)) - multigammaln
+
+
+def _constant(d: int, k: int, n: int, m: int, gamma: float) -> float:
+    return -n * d / 2 * math.log(2 * math.pi) - k * log_wishart_normaliser(d, m, gamma)
 
 
 def _factors(xp: Namespace, q: Array, lower: Array, slots: Array) -> Array:
