@@ -214,11 +214,14 @@ def test_the_orders_are_ranked_side_by_side_with_one_tangent(project):
         "run --problem gmm --size tiny --op hvp --backend autograd,numba-rule --out run.jsonl"
     ).stdout
     *cells, rule = sorted(project.lines("run.jsonl", "cell"), key=lambda cell: cell["backend"])
-    assert sorted(cell["options"]["order"] for cell in cells) == sorted(ORDERS)
+    assert {(cell["backend"], cell["options"]["order"]) for cell in cells} == {
+        ("autograd-forward", "forward-over-reverse"),
+        *(("autograd-reverse", order) for order in ORDERS),
+    }
     assert all(order in shown for order in ORDERS)
     assert max(map(len, shown.splitlines())) <= 100
     norms = [cell["derivative_norm"] for cell in cells]
-    assert norms == pytest.approx([norms[0]] * 3, rel=1e-12)
+    assert norms == pytest.approx([norms[0]] * 4, rel=1e-12)
     assert 'op="hvp"' in rule["reason"]
 
 
