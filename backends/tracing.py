@@ -21,6 +21,7 @@ class Span:
     phase: Phase | None = None
     frame: tuple[str, int] | None = None
     whole_s: float | None = None  # with them
+    fused: tuple[tuple[str, int], ...] = ()  # the frames of all that was compiled into it
 
 
 @dataclass(frozen=True)

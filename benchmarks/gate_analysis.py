@@ -11,14 +11,13 @@ from statistics import fmean, geometric_mean, median
 from scipy.stats import mannwhitneyu
 from support import TINY, print_table
 
-from gradmark.gate.cell_comparison import BATCH_SIZES
 from gradmark.results.compare import sequential
 from gradmark.results.compare.thresholds import DEFAULTS
 from gradmark.results.record import store
 from gradmark.results.record.cell import Cell
 
 SIMULATED = 10 if TINY else 10_000
-BATCHES = (*BATCH_SIZES, BATCH_SIZES[-1])
+BATCHES = [sequential.batch_size(done) for done in range(5)]
 
 
 def pytest_benchmark_fails(base: list[float], head: list[float]) -> bool:

@@ -65,11 +65,13 @@ class OpenRun:
             from gradmark.cluster.dispatch import Dispatcher
             from gradmark.cluster.file_bundle import FileBundle
             from gradmark.cluster.host import RunSpec
+            from gradmark.cluster.races import RaceJobs
 
-            bundle = FileBundle.pack(self.environment.folder, races.values())
+            cells = [cell for race in races.values() for cell in race]
+            bundle = FileBundle.pack(self.environment.folder, cells)
             pickled = pickling.packed_files(self.pool.scratch)
-            spec = RunSpec(self.selection, self.config, bundle, pickled)
-            Dispatcher(self.client, spec, here, recorder).run(races)
+            spec = RunSpec(self.selection, self.config, [self.environment], bundle, pickled)
+            Dispatcher(self.client, spec, here, RaceJobs(races, bundle, recorder)).run(races)
             return writer.run
         recorder.store(0, here)
         for number, race in races.items():
@@ -129,6 +131,8 @@ def selection_to_resume(stored: Run, given: Mapping[str, Any], kind: Kind) -> Se
         raise UsageError(
             f"{stored.path} is a gate, whose sides must be measured afresh: run it again"
         )
+    if stored.bisection:
+        raise UsageError(f"{stored.path} is a bisection: resume it with `bench bisect --resume`")
     if stored.header.get("advised"):
         raise UsageError(f"{stored.path} is advice, which has one race: run `bench advise` again")
     if (command := stored.kind) != kind:

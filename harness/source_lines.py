@@ -52,6 +52,13 @@ def short_place(frame: Frame) -> str:
     return f"{path.relative_to(root) if root else path}:{frame[1]}"
 
 
+def frame_of(place: str, folder: Path) -> tuple[Path, int]:
+    """What `short_place` has shortened, in a worker that ran in `folder`."""
+    file, _, line = place.rpartition(":")
+    paths = folder / file, _BUILT_IN_FOLDER / file
+    return next(filter(Path.is_file, paths), paths[0]), int(line)
+
+
 def problems_frame(innermost_first: Iterable[Frame]) -> Frame | None:
     """The first that is the user's, or a built-in problem's."""
     return next((f for f in innermost_first if _is_users(f[0]) or _is_built_in(f[0])), None)

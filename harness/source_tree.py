@@ -6,7 +6,7 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class SourceTree:
-    side: str
+    side: str  # for messages, such as "the base"
     root: str
     other_root: str
     import_roots: list[str]

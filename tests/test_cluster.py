@@ -10,6 +10,7 @@ from pathlib import Path
 
 import distributed
 import pytest
+from repositories import GATE, KERNEL, LENIENT, make_repository
 from support import SQUARES, make_cell, wait_until
 
 import gradmark
@@ -127,6 +128,21 @@ def test_a_sweep_survives_a_workers_death_and_a_stop(project, cluster, tmp_path_
     on_b = [n for _, n, host, _ in before_the_stop if host == "b"]
     assert on_b == sorted(on_b, key=on_b.index)
     assert not list(cluster.folder.glob("home-[23]/**/gradmark-*"))
+
+
+def test_a_gate_keeps_both_sides_of_a_cell_on_one_host(project, cluster):
+    make_repository(project, "src/mylib")
+    project.write("src/mylib/kernel.py", KERNEL.format("np.ones(len(x) << 14)"))
+    for host in "ab":
+        cluster.add_worker(host)
+    cluster.client.wait_for_workers(2, timeout=60)
+    options = f"--param n=8,64 --scheduler {cluster.address} --out g.jsonl"
+    found = project.cells(f"{GATE} --base HEAD {LENIENT} {options}", 1)
+    heads = {cell["params"]["n"]: cell["memory"]["head"] for cell in found}
+    assert heads == pytest.approx({8: 1 << 20, 64: 8 << 20}, rel=0.01)
+    assert {cell["changes"][0]["line"] for cell in found} == {"src/mylib/kernel.py:6"}
+    hosts = {(cell["params"]["n"], cell["host"]) for cell in project.lines("g.jsonl", "cell")}
+    assert sorted(host for _, host in hosts) == ["a", "b"]
 
 
 def test_a_client_takes_a_problem_from_python_and_unlike_hosts_are_named(project, cluster, capsys):

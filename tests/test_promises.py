@@ -43,7 +43,9 @@ SELECTING = "problem backend variant op size param option dtype threads device s
 SELECTING += " max-memory out json tolerance no-check quick"
 FLAGS = {
     **dict.fromkeys(["run", "check", "profile"], f"{SELECTING} resume scheduler"),
-    "gate": f"{SELECTING} base base-python base-env threshold budget strict markdown junit",
+    "gate": f"{SELECTING} base base-python base-env threshold budget strict markdown junit"
+    " scheduler",
+    "bisect": f"{SELECTING} package threshold budget resume markdown",
     "advise": f"{SELECTING} budget markdown",
     "derive": "problem out for dtype param",
     "gradbench": "backend threads timeout max-memory",

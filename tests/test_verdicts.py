@@ -51,6 +51,34 @@ def test_the_first_look_is_students_interval():
     assert math.fsum(Stage(number, 1).share for number in range(1, 10_000)) < 1
 
 
+def test_the_verdict_can_be_read_off_the_interval():
+    rng, seen = np.random.default_rng(0), set()
+    for spread, factor in rng.lognormal([-3, 0], [1, 0.3], (2000, 2)):
+        base, head = rng.lognormal(0, spread, (2, 3))
+        change = decide([(base, factor * head)], DEFAULTS["time"], Stage(1, 40))
+        (low, high), limit = change.ci, change.limit
+        seen.add(change.verdict)
+        assert (change.verdict == "regressed") == (change.ratio > limit and low > 1)
+        assert (change.verdict == "improved") == (change.ratio < 1 / limit and high < 1)
+        assert change.verdict != "unchanged" or high < limit
+        assert change.verdict != "inconclusive" or low < limit <= high
+    assert len(seen) == 4
+
+
+def test_the_processes_that_an_undecided_cell_asks_for_do_decide_it():
+    def block(size):
+        logs = np.linspace(-1, 1, size)
+        times = np.exp(0.05 * logs / logs.std(ddof=1))
+        return times, 1.01 * times
+
+    blocks, changes = [], []
+    while not changes or changes[-1].verdict == "inconclusive":
+        blocks.append(block(sequential.batch_size(len(blocks))))
+        changes.append(decide(blocks, DEFAULTS["time"], Stage(len(blocks), 1)))
+    needed = sequential.processes_needed(blocks[:1], DEFAULTS["time"], Stage(1, 1))
+    assert needed == sum(len(base) for base, _ in blocks) > 8
+
+
 @pytest.mark.parametrize(
     ("metric", "base", "head", "verdict"),
     [
@@ -111,7 +139,7 @@ def stored(cpu="A", jax="0.9", **figures):
 )
 def test_stored_runs_are_compared_only_as_far_as_they_can_be(head, metric, verdict):
     [comparison] = compare_runs(stored(), head, lambda cell: DEFAULTS).comparisons
-    assert comparison.changes[metric].verdict == comparison.verdict == verdict
+    assert comparison.metrics[metric].verdict == comparison.verdict == verdict
 
 
 def test_every_difference_between_the_runs_environments_is_named():
@@ -162,3 +190,10 @@ def test_a_mistyped_setting_is_an_error(project, line, message):
     project.write("pyproject.toml", f"[tool.gradmark]\n{line}\n")
     with pytest.raises(UsageError, match=message):
         load_policy(project.folder, ["softplus"], None)
+
+
+def test_the_sampling_error_is_the_spread_of_identical_processes():
+    rng = np.random.default_rng(0)
+    race = [dict(enumerate(rng.lognormal(0, 0.2, 100))) for _ in range(300)]
+    spread = np.std(np.log(sequential.process_times(race)))
+    assert sequential.sampling_error(race) == pytest.approx(spread, rel=0.15)

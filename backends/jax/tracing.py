@@ -3,6 +3,7 @@
 import re
 import tempfile
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,7 @@ def profile(bind: Callable[[], Call], calls: int, locate: Locate) -> list[Span]:
             for _ in range(calls):
                 call()
         data = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
-    known: dict[tuple[str, str], tuple[str, Phase | None, Any]] = {}
+    known: dict[tuple[str, str], Span] = {}
     for executable in jax.extend.backend.get_backend().live_executables():
         for module in executable.hlo_modules():
             known |= {
@@ -43,10 +44,9 @@ def profile(bind: Callable[[], Call], calls: int, locate: Locate) -> list[Span]:
         for (event, stats), own in zip(events, _own_times([e for e, _ in events]), strict=True):
             # A GPU runs many kernels as one command buffer, and names each after its operation.
             op = event.name if stats["hlo_op"].startswith("command_buffer") else stats["hlo_op"]
-            unknown = op, None, None
-            name, phase, frame = known.get((stats.get("hlo_module", ""), _as_kernel(op)), unknown)
-            times = event.start_ns / 1e9, own / 1e9
-            spans.append(Span(name, *times, phase, frame, event.duration_ns / 1e9))
+            span = known.get((stats.get("hlo_module", ""), _as_kernel(op)), Span(op, 0.0, 0.0))
+            start_s, whole_s = event.start_ns / 1e9, event.duration_ns / 1e9
+            spans.append(replace(span, start_s=start_s, seconds=own / 1e9, whole_s=whole_s))
     return spans
 
 
@@ -66,7 +66,8 @@ def _own_times(events: list[Any]) -> list[float]:
     return own
 
 
-def _operations(hlo: str, locate: Locate) -> Iterator[tuple[str, tuple[str, Phase | None, Any]]]:
+def _operations(hlo: str, locate: Locate) -> Iterator[tuple[str, Span]]:
+    """By name, each instruction as a span that has no times yet."""
     bodies = {name: _INSTRUCTION.findall(body) for name, body in _COMPUTATION.findall(hlo)}
     frames = _frame_reader(hlo)
     for name, _, rest in _INSTRUCTION.findall(hlo):
@@ -83,7 +84,9 @@ def _operations(hlo: str, locate: Locate) -> Iterator[tuple[str, tuple[str, Phas
         ):
             hidden = [primitive[1]]  # a library's fusion, whose name says nothing
         label += f" ({', '.join(hidden)})" if hidden else ""
-        yield name, (label, phase if about else None, locate(frames(about or "")))
+        fused = tuple(filter(None, dict.fromkeys(locate(frames(text)) for text in texts)))
+        frame = locate(frames(about or ""))
+        yield name, Span(label, 0.0, 0.0, phase if about else None, frame, fused=fused)
 
 
 def _frame_reader(hlo: str) -> Callable[[str], Frames]:

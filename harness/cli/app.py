@@ -111,6 +111,7 @@ def gate(
         float | None, option("--budget", "SECONDS", "For undecided cells. Default: 60 a cell.")
     ] = None,
     strict: Strict = False,
+    scheduler: Scheduler = None,
     out: Out = None,
     markdown: Markdown = None,
     junit: Junit = None,
@@ -122,9 +123,40 @@ def gate(
     from gradmark.gate.sides import Base
 
     base_side = Base(base, base_python, variables("--base-env", base_env or []))
-    options = GateOptions(base_side, threshold, budget, strict)
+    options = GateOptions(base_side, threshold, budget, strict, scheduler)
     outputs = gate_command.Outputs(json, markdown, junit)
     raise typer.Exit(gate_command.gate(given, options, out, outputs, _setup(context).config))
+
+
+@app.command()
+@selects_cells
+def bisect(
+    given: Given,
+    context: typer.Context,
+    ends: Annotated[
+        str | None, typer.Argument(metavar="GOOD..BAD", help="Two commits, or two versions.")
+    ] = None,
+    package: Annotated[
+        str | None, option("--package", "NAME", "Search this library's releases, such as jax.")
+    ] = None,
+    threshold: Threshold = None,
+    budget: Annotated[
+        float | None, option("--budget", "SECONDS", "For each undecided step. Default: 120.")
+    ] = None,
+    out: Out = None,
+    resume: Resume = None,
+    markdown: Markdown = None,
+    json: Json = False,
+) -> None:
+    """Find the commit or the release at which a cell got slower, hungrier, broken or better."""
+    from gradmark.cli import bisect_command
+
+    config = _setup(context).config
+    raise typer.Exit(
+        bisect_command.bisect(
+            given, ends, package, threshold, budget, out, resume, markdown, json, config
+        )
+    )
 
 
 @app.command()

@@ -27,11 +27,11 @@ class _Trimmed:
         return getattr(self._stream, name)
 
 
-def results_console() -> Console:
+def results_console(stream: TextIO | None = None) -> Console:
     """Piped output is plain and 100 columns wide, whatever the terminal beside it is."""
-    if not sys.stdout.isatty():
-        return Console(file=cast(TextIO, _Trimmed(sys.stdout)), width=WIDTH, color_system=None)
-    return Console(width=min(WIDTH, Console().width))
+    if not (stream := stream or sys.stdout).isatty():
+        return Console(file=cast(TextIO, _Trimmed(stream)), width=WIDTH, color_system=None)
+    return Console(file=stream, width=min(WIDTH, Console(file=stream).width))
 
 
 def print_json(data: Any) -> None:

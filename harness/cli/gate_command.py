@@ -8,9 +8,11 @@ from pathlib import Path
 from gradmark.cli import display
 from gradmark.cli.options import Given, selection_of
 from gradmark.errors import UsageError
+from gradmark.gate import git
 from gradmark.gate.config import load_policy
 from gradmark.gate.run import GateOptions, run_gate
 from gradmark.measuring.config import MeasureConfig
+from gradmark.reports.text.annotations import annotations
 from gradmark.reports.text.junit import findings_junit
 from gradmark.reports.text.markdown import findings_markdown
 from gradmark.reports.text.progress import ProgressBar, say
@@ -40,7 +42,14 @@ class Outputs:
                 display.write_file(Path(summary), f"\n{findings_markdown(findings)}", append=True)
             except UsageError as error:  # it must not change the verdict
                 say(f"warning: {error}")
+        if os.environ.get("GITHUB_ACTIONS") == "true":  # the runner reads both streams
+            for line in annotations(findings, _in_repository):
+                print(line, file=sys.stderr if self.as_json else sys.stdout)
         return int(findings.verdict == "fail")
+
+
+def _in_repository(file: str) -> str:
+    return os.path.relpath(file, git.top_level(Path.cwd()) or Path.cwd())
 
 
 def gate(

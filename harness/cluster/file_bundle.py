@@ -35,9 +35,11 @@ class FileBundle:
     left_behind: list[str] = field(default_factory=list)
 
     @classmethod
-    def pack(cls, folder: Path, races: Iterable[list[PlannedCell]]) -> Self:
-        """The files that are named; then, within a budget, the project's code and neighbours."""
-        cells = [cell for race in races for cell in race]
+    def pack(cls, folder: Path, cells: Sequence[PlannedCell], trees: Sequence[Path] = ()) -> Self:
+        """The files that are named; then, within a budget, the project's code and neighbours.
+
+        Of a gate's `trees`, every file counts as a neighbour.
+        """
         sources = {cell.problem.source for cell in cells} - set(BUILT_IN)
         scripts = [located(folder, each) for each in sources if not is_pickled(each)]
         homes = [script.parent for script in scripts]
@@ -49,7 +51,8 @@ class FileBundle:
         named = [located(folder, text) for text in (*texts, *_literals(scripts))]
         named += [home / text for home in homes for text in (*texts, *_literals(scripts))]
         bundle._add_named([*scripts, *(path for path in named if is_file(str(path)))])
-        roots = [import_roots(home)[-1] for home in homes]
+        roots = trees or [import_roots(home)[-1] for home in homes]
+        homes += trees
         code = [path for root in set(roots) for path in _walk(root) if path.suffix == ".py"]
         others = [path for home in set(homes) for path in _walk(home) if not is_record(path)]
         bundle._add_unnamed([*code, *sorted(others, key=lambda path: path.stat().st_size)])
@@ -78,8 +81,14 @@ class FileBundle:
                 else:
                     self.files[str(path)], bytes_left = path.read_bytes(), bytes_left - size
 
+    def named_paths(self, cells: Iterable[PlannedCell]) -> dict[str, str]:
+        """The cells' texts that name a packed file by more than a relative path, with its path."""
+        texts = {v for cell in cells for v in (cell.problem.source, *cell.identity.params.values())}
+        rooted = (text for text in texts if isinstance(text, str) and text.startswith(("/", "~")))
+        found = {text: str(located(Path(self.folder), text)) for text in rooted}
+        return {text: path for text, path in found.items() if path in self.files}
+
     def unpack(self, root: Path) -> None:
-        mirrored(root, self.folder).mkdir(parents=True, exist_ok=True)
         for name, contents in self.files.items():
             (path := mirrored(root, name)).parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(contents)

@@ -2,23 +2,26 @@
 
 import asyncio
 import shutil
+import sys
 import tempfile
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from gradmark.cluster.file_bundle import FileBundle, located, mirrored
-from gradmark.measuring import Setup, measure
+from gradmark.cluster.file_bundle import FileBundle, mirrored
+from gradmark.errors import UsageError
+from gradmark.measuring import Setup
 from gradmark.measuring.config import MeasureConfig
-from gradmark.measuring.discovery import environment_record
+from gradmark.measuring.discovery import environment_records
 from gradmark.plan.planning import PlannedCell
 from gradmark.plan.selection import Selection
 from gradmark.processes import machine
 from gradmark.processes.cores import machine_lock
 from gradmark.processes.environment import WorkerEnvironment
+from gradmark.processes.launcher import Launcher
 from gradmark.processes.pool import WorkerPool
-from gradmark.results.record.cell import Cell
 
 
 @dataclass(frozen=True)
@@ -27,56 +30,79 @@ class RunSpec:
 
     selection: Selection
     config: MeasureConfig
+    environments: Sequence[WorkerEnvironment]  # as on the client; a gate has two
     bundle: FileBundle
-    pickled: Mapping[str, bytes]  # the problems that live in the client's process, by file name
+    pickled: Mapping[str, bytes] = field(default_factory=dict)  # the client's own problems, by file
+    forks: bool = True
+    python: str = field(default_factory=lambda: sys.executable)  # the client's
 
 
 @dataclass
 class HostState:
     spec: RunSpec
     root: Path
-    environment: WorkerEnvironment
+    environments: list[WorkerEnvironment]
     pool: WorkerPool | None = None  # one for each race, so that no process outlives a lost client
+
+    def moved(self, cell: PlannedCell, paths: Mapping[Any, str]) -> PlannedCell:
+        """`paths` are the texts that name a file, each with its absolute path on the client."""
+        here = {text: str(mirrored(self.root / "files", path)) for text, path in paths.items()}
+        params = {name: here.get(value, value) for name, value in cell.identity.params.items()}
+        problem = replace(cell.problem, source=here.get(cell.problem.source, cell.problem.source))
+        return replace(cell, problem=problem, identity=replace(cell.identity, params=params))
+
+    def as_on_client(self, text: str | None) -> str | None:
+        return text and text.replace(str(self.root / "files"), "")
 
 
 _states: dict[str, HostState] = {}  # by a token for each run and worker
 
 
-async def open_run(token: str, spec: RunSpec, dask_worker: Any) -> dict[str, Any]:
-    """Unpack, and return this host's environment. Dask removes the folder if we never do."""
+async def open_run(token: str, spec: RunSpec, dask_worker: Any) -> list[dict[str, Any]]:
+    """Unpack, and describe each environment here. Dask removes the folder if we never do."""
     return await asyncio.to_thread(_open_run, token, spec, dask_worker.local_directory)
 
 
-def _open_run(token: str, spec: RunSpec, scratch: str) -> dict[str, Any]:
-    root, bundle = Path(tempfile.mkdtemp(prefix="gradmark-", dir=scratch)).resolve(), spec.bundle
-    bundle.unpack(root / "files")
-    environment = WorkerEnvironment(
-        folder=mirrored(root / "files", bundle.folder),
-        env=spec.selection.env,
-        import_paths=[str(mirrored(root / "files", path)) for path in bundle.import_paths],
-    )
-    _states[token] = HostState(replace(spec, bundle=FileBundle(bundle.folder)), root, environment)
+def _open_run(token: str, spec: RunSpec, scratch: str) -> list[dict[str, Any]]:
+    root = Path(tempfile.mkdtemp(prefix="gradmark-", dir=scratch)).resolve()
+    spec.bundle.unpack(root / "files")
+    environments = [_mirrored(each, spec, root / "files") for each in spec.environments]
+    without_files = replace(spec, bundle=FileBundle(spec.bundle.folder))
+    _states[token] = HostState(without_files, root, environments)
     with Setup(MeasureConfig(timed=False)).open_pool(spec.selection) as pool:
-        return environment_record(pool, environment, spec.selection.devices)
+        return environment_records(pool, environments, spec.selection.devices)
 
 
-def run_race(token: str, race: list[PlannedCell], paths: Mapping[str, str]) -> list[Cell]:
-    """`paths` are the texts that name a file, each with its absolute path on the client."""
+def _mirrored(environment: WorkerEnvironment, spec: RunSpec, files: Path) -> WorkerEnvironment:
+    def here(path: str) -> str:
+        return str(mirrored(files, path))
+
+    (folder := mirrored(files, environment.folder)).mkdir(parents=True, exist_ok=True)
+    if tree := environment.tree:
+        roots = [*map(here, tree.import_roots)]
+        tree = replace(
+            tree, root=here(tree.root), other_root=here(tree.other_root), import_roots=roots
+        )
+    python = sys.executable if environment.python == spec.python else environment.python
+    paths = [*map(here, spec.bundle.import_paths)]
+    return WorkerEnvironment(python, folder, environment.env, tree, paths)
+
+
+@contextmanager
+def turn(token: str) -> Iterator[tuple[HostState, WorkerPool]]:
+    """This host, once no other job is using it."""
     state = _states[token]
-    spec, files = state.spec, state.root / "files"
-    moved = {text: str(mirrored(files, path)) for text, path in paths.items()}
-    one_race_at_a_time = machine_lock(f"host-{machine.short_hash(machine.host_name())}")
-    with one_race_at_a_time, Setup(spec.config).open_pool(spec.selection) as pool:
+    with (
+        machine_lock(f"host-{machine.short_hash(machine.host_name())}"),
+        closing(Launcher(state.spec.forks)) as launcher,
+        Setup(state.spec.config, launcher).open_pool(state.spec.selection) as pool,
+    ):
         state.pool, pool.inputs_folder = pool, state.root
-        if token not in _states:  # the run ended while this waited for its turn
-            return []
-        for name, contents in spec.pickled.items():
+        if token not in _states:
+            raise UsageError("the run ended while this waited for its turn")
+        for name, contents in state.spec.pickled.items():
             (pool.scratch / name).write_bytes(contents)
-        cells = measure([(state.environment, _moved(c, moved)) for c in race], pool, spec.config)
-    for cell, original in zip(cells, race, strict=True):
-        cell.identity = original.identity
-        cell.reason = cell.reason and cell.reason.replace(str(files), "")
-    return cells
+        yield state, pool
 
 
 def close_run(token: str) -> None:
@@ -84,17 +110,3 @@ def close_run(token: str) -> None:
         if state.pool:
             state.pool.stop()
         shutil.rmtree(state.root, ignore_errors=True)
-
-
-def named_paths(race: list[PlannedCell], bundle: FileBundle) -> dict[str, str]:
-    """On the client: the texts of a race that name a packed file by more than a relative path."""
-    texts = {v for cell in race for v in (cell.problem.source, *cell.identity.params.values())}
-    rooted = (text for text in texts if isinstance(text, str) and text.startswith(("/", "~")))
-    found = {text: str(located(Path(bundle.folder), text)) for text in rooted}
-    return {text: path for text, path in found.items() if path in bundle.files}
-
-
-def _moved(cell: PlannedCell, moved: Mapping[Any, str]) -> PlannedCell:
-    params = {name: moved.get(value, value) for name, value in cell.identity.params.items()}
-    problem = replace(cell.problem, source=moved.get(cell.problem.source, cell.problem.source))
-    return replace(cell, problem=problem, identity=replace(cell.identity, params=params))

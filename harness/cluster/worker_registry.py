@@ -2,13 +2,15 @@
 
 import contextlib
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from gradmark import __version__
 from gradmark.cluster import host
 from gradmark.errors import UsageError
 from gradmark.results.record import environments
+
+Environments = Sequence[Mapping[str, Any]]  # a host's, one for each side; the last is the head's
 
 
 class WorkerRegistry:
@@ -19,7 +21,7 @@ class WorkerRegistry:
         self._run = secrets.token_hex(8)
         self._refused: dict[str, str] = {}
         self._said: set[str] = set()
-        self.environments: dict[str, Mapping[str, Any]] = {}  # of the live workers, by address
+        self.environments: dict[str, Environments] = {}  # of the live workers, by address
 
     def token(self, address: str) -> str:
         return f"{self._run} {address}"
@@ -44,7 +46,7 @@ class WorkerRegistry:
             version = self._ask(address, eval, "__import__('gradmark').__version__")
             if version != __version__:
                 raise ImportError(f"it has gradmark {version}")
-            environment = self._ask(address, host.open_run, self.token(address), self._spec)
+            described = self._ask(address, host.open_run, self.token(address), self._spec)
         except Exception as error:  # noqa: BLE001 - whatever it raised there, the others may do
             if address in self._client.nthreads():
                 self._refused[address] = (
@@ -53,8 +55,8 @@ class WorkerRegistry:
                 )
                 self._warn(self._refused[address])
             return
-        self._compare(environment)
-        self.environments[address] = environment
+        self._compare(described[-1])
+        self.environments[address] = described
 
     def _ask(self, address: str, function: Callable[..., Any], *arguments: Any) -> Any:
         return self._client.run(function, *arguments, workers=[address])[address]
@@ -63,7 +65,7 @@ class WorkerRegistry:
         versions = ({"versions": each["versions"]} for each in (self._ours, new))
         if found := environments.differences(*versions):
             self._say(f"{new['host']} has other libraries than this client: {'; '.join(found)}")
-        first = next(iter(self.environments.values()), new)
+        first = next((each[-1] for each in self.environments.values()), new)
         if environments.likeness(first) != environments.likeness(new):
             found = environments.differences(*map(environments.bearing_on_speed, (first, new)))
             self._say(

@@ -1,35 +1,51 @@
 """One cell's two sides, raced in ever more new interpreters until the verdict is clear."""
 
+import math
 import time
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from gradmark.gate.pairing import Pair
-from gradmark.gate.sides import Side
+from gradmark.gate.attribution import attributed
+from gradmark.gate.pairing import PlannedComparison, has_two_sides
 from gradmark.measuring import measure
 from gradmark.measuring.config import MeasureConfig
 from gradmark.measuring.race import Progress
 from gradmark.measuring.references import References
+from gradmark.processes.environment import WorkerEnvironment
 from gradmark.processes.pool import WorkerPool
+from gradmark.results.compare import sequential, verdicts
 from gradmark.results.compare.replicates import Replicates
-from gradmark.results.compare.thresholds import Thresholds
 from gradmark.results.record.cell import Cell
-from gradmark.results.record.comparison import Comparison
+from gradmark.results.record.comparison import Change, Comparison
 
-BATCH_SIZES = (3, 2, 3, 4)  # processes a side; the last repeats, for stages at 3, 5, 8, 12, 16, ...
+SIDES = ("base", "head")
+# A round costs far less than a process, so rounds are added until it is the processes that differ.
+SAMPLING_ERROR = 0.15  # of the threshold
+MIN_SAMPLING_ERROR = 0.001
+
+
+@dataclass(frozen=True)
+class Settled:
+    comparison: Comparison
+    sides: tuple[Cell | None, Cell | None]
 
 
 class CellComparison:
     def __init__(
-        self, pool: WorkerPool, config: MeasureConfig, sides: Sequence[Side], pair: Pair
+        self,
+        pool: WorkerPool,
+        config: MeasureConfig,
+        environments: Sequence[WorkerEnvironment],
+        planned: PlannedComparison,
     ) -> None:
-        self.planned = next(each for each in reversed(pair) if each)
-        self.has_two_sides = all(each and not each.refusal for each in pair)
-        self.replicates = Replicates()
+        self.pair, self.replicates = planned.pair, Replicates()
         self.comparison: Comparison | None = None
-        self._pool, self._sides, self._pair = pool, sides, pair
-        # Processes, not samples, make a gate certain, so no round is added.
-        self._config = replace(config, function_alone=False, roofline=False, jobs=1, max_rounds_s=0)
+        self._pool, self._environments = pool, environments
+        self._thresholds, self._cells = planned.thresholds, planned.cells
+        error = max(SAMPLING_ERROR * planned.thresholds["time"].share, MIN_SAMPLING_ERROR)
+        self._config = replace(
+            config, function_alone=False, roofline=False, jobs=1, max_sampling_error=error
+        )
         self._references = References(pool, config)
         self._seconds_per_process = 0.0
 
@@ -38,32 +54,54 @@ class CellComparison:
         """Whether more processes could settle it."""
         if self.comparison is None or self.comparison.verdict != "inconclusive":
             return self.comparison is None
-        changes = self.comparison.changes.values()
+        changes = self.comparison.metrics.values()
         return any(each.verdict == "inconclusive" and each.ratio for each in changes)
 
-    @property
-    def next_batch_seconds(self) -> float:
-        return self._seconds_per_process * self._next_batch_size
+    def has_time(self, deadline: float) -> bool:
+        """For another batch. There is always time for the first."""
+        seconds = self._seconds_per_process * sequential.batch_size(len(self.replicates.batches))
+        return self.comparison is None or time.monotonic() + seconds <= deadline
 
-    @property
-    def _next_batch_size(self) -> int:
-        return BATCH_SIZES[min(len(self.replicates.batches), len(BATCH_SIZES) - 1)]
-
-    def run_batch(self, thresholds: Thresholds, cells: int, progress: Progress) -> None:
+    def run_batch(self, progress: Progress) -> Comparison:
         """A cell without a counterpart is only checked, and one that was removed is not run."""
-        started, count = time.monotonic(), self._next_batch_size if self.has_two_sides else 1
-        present = [(side, cell) for side, cell in zip(self._sides, self._pair, strict=True) if cell]
+        started, timed = time.monotonic(), has_two_sides(self.pair)
+        count = sequential.batch_size(len(self.replicates.batches)) if timed else 1
+        present = [(side, cell) for side, cell in enumerate(self.pair) if cell]
         results = [planned.cell() for _, planned in present]
-        if self._pair[1]:
-            entries = [(side.environment, planned) for side, planned in present] * count
-            config = replace(self._config, timed=self.has_two_sides)
+        if self.pair[1]:
+            entries = [(self._environments[side], planned) for side, planned in present] * count
+            config = replace(self._config, timed=timed)
             results = measure(entries, self._pool, config, progress, references=self._references)
-        batch: dict[str, list[Cell]] = {side.name: [] for side in self._sides}
+        batch: tuple[list[Cell], list[Cell]] = [], []
         for (side, _), cell in zip(present * count, results, strict=True):
-            batch[side.name].append(replace(cell, side=side.name))
-        self.replicates.batches.append((batch["base"], batch["head"]))
-        self.comparison = self.replicates.compare(thresholds, cells)
+            batch[side].append(replace(cell, side=SIDES[side]))
+        self.replicates.batches.append(batch)
+        self.comparison = self.replicates.compare(self._thresholds, self._cells)
         self._seconds_per_process = (time.monotonic() - started) / count
+        return self.comparison
 
-    def close(self) -> None:
+    def settle(self, progress: Progress | None) -> Settled:
+        """Ends it. With `progress`, a regression is also traced to its operations and lines."""
         self._references.close()
+        comparison, (base, head) = self.comparison, self.pair
+        assert comparison
+        verdicts.explain_undecided(comparison, self._what_would_decide)
+        if progress and base and head and comparison.verdict == "regressed":
+            entries = list(zip(self._environments, (base, head), strict=True))
+            comparison = attributed(comparison, entries, self._pool, self._config, progress)
+        return Settled(comparison, self.replicates.sides)
+
+    def _what_would_decide(self, change: Change) -> str:
+        assert self.comparison
+        if change.ratio is None:
+            return "no common way to measure it"
+        if change.needs is None:
+            return "it is too near its threshold for this noise, so move the threshold"
+        enough = f"about {change.needs} processes a side would decide it"
+        if self.comparison.verdict == "regressed":
+            return f"{enough}, but the cell had regressed after {self.comparison.processes}"
+        more_s = (change.needs - self.comparison.processes) * self._seconds_per_process
+        return (
+            f"{enough}, and it had {self.comparison.processes}, so raise --budget by "
+            f"{10 * math.ceil(more_s / 10)} s"
+        )

@@ -50,12 +50,47 @@ def no_repository(folder: Path, given: str) -> UsageError:
     return UsageError(
         f"--base {given!r} is no folder, and git finds no repository here: run the gate in your "
         f"checkout, or give a folder that holds the base. Git says: "
-        f"{_complaint(_run(folder, 'rev-parse', '--show-toplevel'))}"
+        f"{why_no_repository(folder)}"
     )
+
+
+def why_no_repository(folder: Path) -> str:
+    return _complaint(_run(folder, "rev-parse", "--show-toplevel"))
 
 
 def commit_of(repository: Path, ref: str) -> str | None:
     return _git(repository, "rev-parse", "--verify", "-q", "--end-of-options", f"{ref}^{{commit}}")
+
+
+def subject(repository: Path, commit: str) -> str:
+    return _git(repository, "log", "-1", "--no-show-signature", "--format=%s", commit, "--") or ""
+
+
+def parents(repository: Path, commit: str) -> list[str]:
+    return (_git(repository, "rev-parse", f"{commit}^@") or "").split()
+
+
+def merge_base(repository: Path, one: str, other: str) -> str | None:
+    return _git(repository, "merge-base", one, other)
+
+
+def chain(repository: Path, first: str, last: str) -> list[str]:
+    """Each commit is a parent of the next, and the first parent where that leads to `first`.
+
+    It is empty unless `first` is an ancestor of `last`.
+    """
+    listing = _git(repository, "rev-list", "--ancestry-path", "--parents", f"{first}..{last}", "--")
+    between = {commit: rest for commit, *rest in map(str.split, (listing or "").splitlines())}
+    found = [last] * bool(between)
+    while found and found[-1] != first:
+        found.append(next(each for each in between[found[-1]] if each in between or each == first))
+    return found[::-1]
+
+
+def working_files(folder: Path) -> list[Path]:
+    """Those under it that git tracks, or could."""
+    listing = _git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    return [folder / entry for entry in _entries(listing)]
 
 
 def missing_ref(repository: Path, ref: str) -> UsageError:
@@ -105,7 +140,7 @@ def _link_data(source: Path, link: Path, above: tuple[Path, ...]) -> None:
     is_environment = (source / "pyvenv.cfg").exists() or (source / "conda-meta").exists()
     if source.name in _VERSION_FILES:
         shutil.copyfile(source, link)
-    elif _is_code(source) or is_environment or source.resolve() in above:  # a link may form a loop
+    elif is_code(source) or is_environment or source.resolve() in above:  # a link may form a loop
         return
     elif source.is_dir() and _may_hold_code(source):
         link.mkdir()
@@ -116,12 +151,10 @@ def _link_data(source: Path, link: Path, above: tuple[Path, ...]) -> None:
 
 
 def _may_hold_code(folder: Path) -> bool:
-    return any(
-        _is_code(each) or (each.is_symlink() and each.is_dir()) for each in folder.rglob("*")
-    )
+    return any(is_code(each) or (each.is_symlink() and each.is_dir()) for each in folder.rglob("*"))
 
 
-def _is_code(path: Path) -> bool:
+def is_code(path: Path) -> bool:
     if _CODE.search(path.name):
         return True
     if path.suffix or not (path.is_file() and os.access(path, os.X_OK)):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 from gradmark.errors import LoadError, MissingError
 from gradmark.gate.sides import Side
@@ -12,8 +13,10 @@ from gradmark.plan.selection import Selection
 from gradmark.problems.description import Description
 from gradmark.processes.pool import WorkerPool
 from gradmark.results.compare import matching
+from gradmark.results.compare.thresholds import Policy, Thresholds
 
 Pair = tuple[PlannedCell | None, PlannedCell | None]
+Loaded = list[tuple[list[Description], LoadError | None]]  # for each of a side's `problems`
 
 
 @dataclass(frozen=True)
@@ -22,13 +25,37 @@ class Pairing:
     pairs: list[Pair]
 
 
-def pair_up(pool: WorkerPool, base: Side, head: Side, selection: Selection) -> Pairing:
+@dataclass(frozen=True)
+class PlannedComparison:
+    pair: Pair
+    thresholds: Thresholds
+    cells: int  # that share the allowance of false alarms
+
+    @classmethod
+    def of_each(cls, pairs: Sequence[Pair], policy: Policy) -> list[Self]:
+        cells = max(1, sum(map(has_two_sides, pairs)))
+        return [cls(pair, policy(latest(pair).cell()), cells) for pair in pairs]
+
+
+def latest(pair: Pair) -> PlannedCell:
+    """The head's, if it has one."""
+    return next(each for each in reversed(pair) if each)
+
+
+def has_two_sides(pair: Pair) -> bool:
+    return all(each and not each.refusal for each in pair)
+
+
+def load_sides(pool: WorkerPool, sides: Sequence[Side]) -> list[Loaded]:
+    with pool.threads(len(sides)) as threads:
+        return list(threads.map(lambda side: [_load(pool, side, n) for n in side.problems], sides))
+
+
+def pair_up(base: Loaded, head: Loaded, selection: Selection) -> Pairing:
     old: dict[str, Description] = {}
     new: dict[str, Description] = {}
     unloadable: tuple[dict[str, str], dict[str, str]] = {}, {}  # for each side, by problem: why
-    for base_name, head_name in zip(base.problems, head.problems, strict=True):
-        before, base_error = _load(pool, base, base_name)
-        after, head_error = _load(pool, head, head_name)
+    for (before, base_error), (after, head_error) in zip(base, head, strict=True):
         if head_error and base_error:
             raise head_error
         for error, others, reasons in zip(
@@ -48,8 +75,8 @@ def pair_up(pool: WorkerPool, base: Side, head: Side, selection: Selection) -> P
                 cells[it] = replace(cell, refusal=("error", reasons[it.problem]))
     defaults = matching.defaults_of(*([p.to_json() for p in side.values()] for side in (old, new)))
     pairs = [
-        (was[before] if before else None, now[after] if after else None)
-        for before, after in matching.match(list(was), list(now), defaults)
+        (was[first] if first else None, now[second] if second else None)
+        for first, second in matching.match(list(was), list(now), defaults)
     ]
     return Pairing(list((old | new).values()), pairs)
 

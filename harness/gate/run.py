@@ -2,29 +2,28 @@
 
 import math
 import time
-from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from gradmark import recording
+from gradmark.cluster.connection import connected
 from gradmark.errors import UsageError
-from gradmark.gate.cell_comparison import CellComparison
+from gradmark.gate.cell_comparison import Settled
 from gradmark.gate.config import load_policy
-from gradmark.gate.pairing import pair_up
+from gradmark.gate.pairing import PlannedComparison, has_two_sides, load_sides, pair_up
+from gradmark.gate.settling import settle
 from gradmark.gate.sides import Base, make_sides
 from gradmark.measuring import Setup
 from gradmark.measuring.config import MeasureConfig
-from gradmark.measuring.discovery import environment_record
+from gradmark.measuring.discovery import environment_records
 from gradmark.plan import planning
 from gradmark.plan.selection import Selection
 from gradmark.processes.launcher import Launcher
+from gradmark.processes.pool import WorkerPool
 from gradmark.reports.text.progress import Observer
-from gradmark.results.compare import verdicts
-from gradmark.results.compare.thresholds import Policy
 from gradmark.results.record import store
 from gradmark.results.record.environments import differences
 from gradmark.results.record.run import Run
@@ -38,10 +37,23 @@ class GateOptions:
     threshold: str | None = None
     budget: float | None = None
     strict: bool = False
+    scheduler: Any = None
 
     def __post_init__(self) -> None:
-        if self.budget is not None and not 0 <= self.budget < math.inf:
-            raise UsageError(f"--budget {self.budget:g}: give a number of seconds")
+        require_budget(self.budget)
+
+
+def require_budget(seconds: float | None) -> None:
+    if seconds is not None and not 0 <= seconds < math.inf:
+        raise UsageError(f"--budget {seconds:g}: give a number of seconds")
+
+
+@contextmanager
+def pool_of_new_interpreters(selection: Selection, config: MeasureConfig) -> Iterator[WorkerPool]:
+    """Children of one fork server share its heap, and would count as one process."""
+    launcher = Launcher(forks=False)
+    with closing(launcher), Setup(config, launcher).open_pool(selection) as pool:
+        yield pool
 
 
 def run_gate(
@@ -55,68 +67,53 @@ def run_gate(
     started = time.monotonic()
     planning.check_names(selection)
     config = config.quick() if selection.quick else config
-    # Children of one fork server share its heap, and would count as one process.
-    launcher = Launcher(forks=False)
-    with closing(launcher), Setup(config, launcher).open_pool(selection) as pool:
+    with (
+        pool_of_new_interpreters(selection, config) as pool,
+        connected(options.scheduler) as client,
+    ):
         base, head = sides = make_sides(options.base, selection, pool.scratch)
-        environments = [environment_record(pool, s.environment, selection.devices) for s in sides]
-        pairing = pair_up(pool, base, head, selection)
-        policy = load_policy(
-            Path.cwd(), [each.name for each in pairing.problems], options.threshold
-        )
+        environments = [side.environment for side in sides]
+        here = environment_records(pool, environments, selection.devices)
+        old, new = load_sides(pool, sides)
+        pairing = pair_up(old, new, selection)
+        names = [each.name for each in pairing.problems]
+        policy = load_policy(Path.cwd(), names, options.threshold)
+        planned = PlannedComparison.of_each(pairing.pairs, policy)
 
-        cells = [CellComparison(pool, config, sides, pair) for pair in pairing.pairs]
-        two_sided = sum(cell.has_two_sides for cell in cells)
+        two_sided = sum(map(has_two_sides, pairing.pairs))
         budget = BUDGET_PER_CELL_S * two_sided if options.budget is None else options.budget
         header = recording.header(command, "run", selection, pairing.problems)
         header["gate"] = {
             "base": base.title,
             "head": head.title,
-            "differences": differences(*environments),
+            "differences": differences(*here),
             "strict": options.strict,
             "budget_s": budget,
-            "comparisons": len(cells),
+            "comparisons": len(planned),
         }
         with closing(store.Writer.create(out or store.new_path(), header)) as writer:
-            writer.append(*{each["id"]: each for each in environments}.values())
+
+            def record(settled: Settled, where: Sequence[Mapping[str, Any]]) -> None:
+                writer.append(*_lines(settled, where, writer.run))
+
             observer.opened(writer.run)
-            for cell in _settle(cells, policy, started + budget, observer):
-                writer.append(*_lines(cell, len(writer.run.comparisons), environments))
+            if client:
+                from gradmark.gate.on_cluster import GateJobs
+
+                jobs = GateJobs(planned, budget / max(1, two_sided), record, observer)
+                jobs.run(client, selection, config, environments, here[-1])
+            else:
+                for each in settle(planned, environments, pool, config, started + budget, observer):
+                    record(each, here)
             return writer.run
 
 
-def _settle(
-    cells: Sequence[CellComparison], policy: Policy, deadline: float, observer: Observer
-) -> Iterator[CellComparison]:
-    """Every cell gets its first batch. The undecided then take turns while the budget lasts."""
-    two_sided = max(1, sum(cell.has_two_sides for cell in cells))
-    waiting = deque(cells)
-
-    def progress(cell: CellComparison, share: float, doing: str) -> None:
-        it, stage = cell.planned.identity, len(cell.replicates.batches) + 1
-        done = len(cells) - len(waiting) - 1 + share
-        observer.progress(done / len(cells), f"{it.problem} {it.backend}, stage {stage}: {doing}")
-
-    while waiting:
-        cell = waiting.popleft()
-        if cell.comparison is None or time.monotonic() + cell.next_batch_seconds <= deadline:
-            cell.run_batch(policy(cell.planned.cell()), two_sided, partial(progress, cell))
-            if cell.undecided:
-                waiting.append(cell)
-                continue
-        cell.close()
-        yield cell
-
-
 def _lines(
-    cell: CellComparison, number: int, environments: Sequence[Mapping[str, Any]]
-) -> Iterator[dict[str, Any]]:
-    comparison = cell.comparison
-    assert comparison
-    why = f"{comparison.processes} processes a side were too few, so raise --budget"
-    verdicts.explain_undecided(comparison, why if cell.undecided else "no common way to measure it")
-    for side, environment in zip(cell.replicates.sides, environments, strict=True):
-        if side and comparison.verdict != "removed":
-            recording.place(side, number, environment)
+    settled: Settled, environments: Sequence[Mapping[str, Any]], run: Run
+) -> Iterator[Mapping[str, Any]]:
+    yield from {it["id"]: it for it in environments if it["id"] not in run.environments}.values()
+    for side, environment in zip(settled.sides, environments, strict=True):
+        if side and settled.comparison.verdict != "removed":
+            recording.place(side, len(run.comparisons), environment)
             yield from store.lines_of(side)
-    yield {"kind": "comparison", **comparison.to_json()}
+    yield {"kind": "comparison", **settled.comparison.to_json()}

@@ -5,7 +5,7 @@ import re
 import shutil
 import sys
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import filterfalse
 from pathlib import Path
 
@@ -35,7 +35,6 @@ class Base:
 
 @dataclass(frozen=True)
 class Side:
-    name: str
     title: str
     environment: WorkerEnvironment
     problems: list[str]  # as this side spells them
@@ -46,28 +45,35 @@ def make_sides(base: Base, selection: Selection, scratch: Path) -> tuple[Side, S
         raise UsageError(
             "say what to compare with: --base GIT_REF|DIR, --base-python or --base-env"
         )
-    here = Path.cwd().resolve()
-    head_root = base_root = here
-    titles = [base.python, assignments_text(base.env)]
+    old = new = Side("", WorkerEnvironment(env=selection.env), selection.problems)
     if base.tree:
+        here = Path.cwd().resolve()
         head_root, base_root, title = _roots(base.tree, here, scratch.resolve() / "base")
-        titles.insert(0, title)
-
-    old = _Checkout(base_root, head_root)
-    new = _Checkout(head_root, head_root)
-    trees: list[SourceTree | None] = [None, None]
-    if base.tree:
+        old = replace(side_in(base_root, head_root, selection, "the base"), title=title)
         roots = _import_roots(selection.problems, here, head_root)
-        trees = [old.tree("base", new, roots), new.tree("head", old, roots)]
-    base_environment = WorkerEnvironment(
-        _interpreter(base.python), old.own(here), {**selection.env, **base.env}, trees[0]
-    )
-    base_problems = [old.problem(each, here) for each in selection.problems]
-    head_environment = WorkerEnvironment(env=selection.env, tree=trees[1])
+        tree = _Checkout(head_root, head_root).tree("the head", base_root, roots)
+        new = replace(new, environment=replace(new.environment, tree=tree))
+    title = " with ".join(filter(None, [old.title, base.python, assignments_text(base.env)]))
+    python, env = _interpreter(base.python), {**selection.env, **base.env}
     return (
-        Side("base", " with ".join(filter(None, titles)), base_environment, base_problems),
-        Side("head", "the working tree", head_environment, selection.problems),
+        Side(title, replace(old.environment, python=python, env=env), old.problems),
+        replace(new, title="the working tree"),
     )
+
+
+def side_in(root: Path, working_root: Path, selection: Selection, title: str) -> Side:
+    """One that runs the code under `root`, wherever the working tree's would have run."""
+    here, checkout = Path.cwd().resolve(), _Checkout(root, working_root)
+    tree = checkout.tree(title, working_root, _import_roots(selection.problems, here, working_root))
+    environment = WorkerEnvironment(folder=checkout.own(here), env=selection.env, tree=tree)
+    return Side(title, environment, [checkout.problem(each, here) for each in selection.problems])
+
+
+def copy_commit(repository: Path, commit: str, target: Path) -> None:
+    """With the data that git ignores, and a folder to stand for the current one."""
+    git.export(repository, commit, target)
+    git.link_ignored_data(repository, target)
+    (target / Path.cwd().resolve().relative_to(repository)).mkdir(parents=True, exist_ok=True)
 
 
 @dataclass(frozen=True)
@@ -81,18 +87,18 @@ class _Checkout:
         return self.root / path.relative_to(self.head_root) if inside else path
 
     def problem(self, name: str, here: Path) -> str:
-        file = _file_of(name, here)
+        file = problem_file(name, here)
         return f"{self.own(file)}{name.rpartition('.py')[2]}" if file else name
 
-    def tree(self, side: str, other: "_Checkout", roots: list[Path]) -> SourceTree:
+    def tree(self, side: str, other_root: Path, roots: list[Path]) -> SourceTree:
         projects = list(_projects(self.root))
         nested = [root for project in projects[1:] for root in (project / "src", project)]
         own = [*dict.fromkeys(map(str, [*map(self.own, roots), *nested]))]
-        return SourceTree(side, str(self.root), str(other.root), own, _packages(projects))
+        return SourceTree(side, str(self.root), str(other_root), own, _packages(projects))
 
 
 def _import_roots(problems: list[str], here: Path, head_root: Path) -> list[Path]:
-    folders = [file.parent for name in problems if (file := _file_of(name, here))]
+    folders = [file.parent for name in problems if (file := problem_file(name, here))]
     roots = [root for folder in (*folders, here) for root in import_roots(folder)]
     roots += [head_root / "src", head_root]
     return [root for root in dict.fromkeys(roots) if root.is_relative_to(head_root)]
@@ -102,9 +108,7 @@ def _roots(given: str, here: Path, export_to: Path) -> tuple[Path, Path, str]:
     """The head's root, the base's, and the base's title. A ref beats a folder of the same name."""
     repository = git.top_level(here)
     if repository and (commit := git.commit_of(repository, given)):
-        git.export(repository, commit, export_to)
-        git.link_ignored_data(repository, export_to)
-        (export_to / here.relative_to(repository)).mkdir(parents=True, exist_ok=True)
+        copy_commit(repository, commit, export_to)
         title = given if commit.startswith(given) else f"{given} ({commit[:8]})"
         return repository, export_to, title
     folder = Path(given).expanduser().resolve()
@@ -114,7 +118,7 @@ def _roots(given: str, here: Path, export_to: Path) -> tuple[Path, Path, str]:
     raise git.missing_ref(repository, given) if repository else git.no_repository(here, given)
 
 
-def _file_of(problem: str, here: Path) -> Path | None:
+def problem_file(problem: str, here: Path) -> Path | None:
     stem, suffix, rest = problem.rpartition(".py")
     return (here / (stem + suffix)).resolve() if suffix and rest[:1] in ("", ":") else None
 

@@ -38,6 +38,7 @@ class MeasureConfig:
     max_turn_s: float = 0.008  # a slower call sits out some rounds
     function_stride: int = 3  # the function alone takes part in one round of so many
     settled_spread: float = 0.04  # of the least samples; until then, the rounds go on
+    max_sampling_error: float | None = None  # a gate's rounds go on until this is met instead
     rounds_s_per_cell: float = 1.0
     max_rounds_s: float = 10.0
     closing_calls: int = 8  # the last check and the memory meter need time for about so many

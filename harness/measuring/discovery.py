@@ -59,6 +59,13 @@ def environment_record(
     return machine.environment(asdict(libraries), variables, environment.env, devices)
 
 
+def environment_records(
+    pool: WorkerPool, environments: Sequence[WorkerEnvironment], devices: Sequence[str]
+) -> list[dict[str, Any]]:
+    with pool.threads(len(environments)) as threads:
+        return list(threads.map(lambda it: environment_record(pool, it, devices), environments))
+
+
 def _split_name(name: str, folder: Path) -> tuple[str, str | None]:
     """The source, and the one problem that is wanted of it."""
     if name in BUILT_IN or is_pickled(name):

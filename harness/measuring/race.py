@@ -8,7 +8,7 @@ import random
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TypeVar
 
 from gradmark.errors import CellError
@@ -63,6 +63,9 @@ class Race:
             handle.failure = error
             handle.close()
             self._on_failure(handle.cell())
+            for other in self.running:  # a gate's replicates, of which one failure is enough
+                if other.planned is handle.planned and other.environment is handle.environment:
+                    other.failure = error
 
     def start_workers(self, handles: Sequence[CellHandle], for_job: bool = False) -> None:
         """Side by side with each other, and with the making of their references."""
@@ -129,15 +132,8 @@ class Race:
         for handle in self.handles:
             handle.close()
 
-    @contextmanager
-    def _threads(self, width: int) -> Iterator[ThreadPoolExecutor]:
-        with ThreadPoolExecutor(max(1, min(width, self.config.max_side_by_side))) as threads:
-            try:
-                yield threads
-            except BaseException:  # such as a Ctrl-C, which must not wait for the workers
-                threads.shutdown(wait=False, cancel_futures=True)
-                self.pool.stop()
-                raise
+    def _threads(self, width: int) -> AbstractContextManager[ThreadPoolExecutor]:
+        return self.pool.threads(min(width, self.config.max_side_by_side))
 
 
 def _in_starting_order(handles: Sequence[CellHandle]) -> list[CellHandle]:

@@ -12,6 +12,8 @@ from gradmark.measuring.race import Race
 from gradmark.measuring.series import CALM, Series, Turn
 from gradmark.worker.messages import TakeSample
 
+ROUNDS_PER_LOOK = 20
+
 
 def run_rounds(race: Race, series: Mapping[CellHandle, list[Series]]) -> None:
     """Fills in each series' turns."""
@@ -24,9 +26,10 @@ def run_rounds(race: Race, series: Mapping[CellHandle, list[Series]]) -> None:
     for round_ in itertools.count():
         able = [each for each, its in owners.items() if _has_time(its, each, series[its][0])]
         random.shuffle(able)
-        if able and round_ < config.min_rounds:
+        has_time = time.monotonic() < deadline
+        if able and (round_ < config.min_rounds or (has_time and _is_noisy(able, round_, config))):
             order = iter([each for each in able if _is_due(each, round_, config)])
-        elif time.monotonic() < deadline and (unsettled := _unsettled(able, config)):
+        elif has_time and not config.max_sampling_error and (unsettled := _unsettled(able, config)):
             order = _after_an_undisturbed_call(able, unsettled, round_, config)
         else:
             return
@@ -59,6 +62,18 @@ def _is_due(series: Series, round_: int, config: MeasureConfig) -> bool:
     if round_ < config.min_rounds:
         stride = min(stride, config.min_rounds // config.min_samples)
     return round_ % stride == 0
+
+
+def _is_noisy(able: list[Series], round_: int, config: MeasureConfig) -> bool:
+    """For a gate. It never looks at how the sides differ, so that stopping biases nothing."""
+    if not config.max_sampling_error:
+        return False
+    if round_ % ROUNDS_PER_LOOK:
+        return True
+    from gradmark.results.compare.sequential import sampling_error  # it imports SciPy
+
+    race = [dict(zip(each.turns, each.seconds, strict=True)) for each in able]
+    return sampling_error(race) > config.max_sampling_error
 
 
 def _unsettled(able: list[Series], config: MeasureConfig) -> list[Series]:

@@ -2,7 +2,9 @@
 
 import shutil
 import tempfile
-from contextlib import closing
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -47,6 +49,17 @@ class WorkerPool:
     def helper_worker(self, spec: WorkerSpec, capped: bool = True) -> "closing[WorkerProcess]":
         """For work that times no cell."""
         return closing(self.start_worker(spec, capped))
+
+    @contextmanager
+    def threads(self, width: int) -> Iterator[ThreadPoolExecutor]:
+        """For asking several workers at once."""
+        with ThreadPoolExecutor(max(1, width)) as threads:
+            try:
+                yield threads
+            except BaseException:  # such as a Ctrl-C, which must not wait for the workers
+                threads.shutdown(wait=False, cancel_futures=True)
+                self.stop()
+                raise
 
     def cores_off_the_clock(self, threads: int) -> list[int]:
         untaken = self.cores.untaken()

@@ -21,6 +21,7 @@ from gradmark.worker.framework import Framework, freeze_heap
 from gradmark.worker.inputs import inputs_maker
 from gradmark.worker.messages import OpenCall, Timed, point_path
 from gradmark.worker.meters import memory, profiling, timing
+from gradmark.worker.meters.preemption import PreemptionClock
 from gradmark.worker.precision import precision_used
 from gradmark.worker.replies import FirstCall, PeakMemory, Profile, Sample
 
@@ -85,12 +86,14 @@ class CallSession:
         )
 
     def _time_one_call(self) -> tuple[Any, float, float]:
-        """Its result, its seconds, and apart from them those of any imports."""
+        """Its result, its undisturbed seconds, and apart from them those of any imports."""
         call = prepared(self._cell.call)
         freeze_heap()
+        preemption = PreemptionClock()
         with timing.ImportClock(self._framework.adapter.compilations) as imports:
             started, result = time.perf_counter(), call()
-            return result, time.perf_counter() - started - imports.seconds, imports.seconds
+            seconds = time.perf_counter() - started - imports.seconds
+        return result, seconds * (1 - preemption.share()), imports.seconds
 
     def _precision(self) -> tuple[str, list[str]]:
         """A rule is held to the precision of the definition, and cannot choose a lower one."""

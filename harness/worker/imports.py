@@ -82,7 +82,7 @@ class OwnImports:
         for file in loaded - harness:
             if "site-packages" not in file and Path(file).is_absolute() and self._own(file) != file:
                 raise UsageError(
-                    f"the {tree.side} ran {file}, which is the other side's code. "
+                    f"{tree.side} ran {file}, which is the other side's code. "
                     f"Import it by name, or by a path made from __file__"
                 )
         for file in _shared_libraries():
@@ -91,13 +91,13 @@ class OwnImports:
                 and self._own(file) != file
             ):
                 raise UsageError(
-                    f"the {tree.side} loaded {file}, which is the other side's library. Build each "
+                    f"{tree.side} loaded {file}, which is the other side's library. Build each "
                     f"side in a folder of its own, and load it by a path made from __file__"
                 )
         for name in set(tree.packages) & files.keys():
             if not _is_harness(name) and tree.owner(files[name]) != tree.root:
                 raise UsageError(
-                    f"the {tree.side} imported {name} from {files[name]}, outside its own tree. "
+                    f"{tree.side} imported {name} from {files[name]}, outside its own tree. "
                     f"Uninstall that copy, and install the project with `pip install -e`"
                 )
 

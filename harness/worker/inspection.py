@@ -69,6 +69,7 @@ def graph(bound: BoundCall, point: InputValues) -> Graph:
                 found.captured = _by_line(inspector.captured())
                 stacks = Counter(inspector.operations())
                 found.operations, found.loops = stacks.total(), _loops(stacks)
+                found.by_line = _operations_by_line(stacks)
         with _extra():
             found.checkpoints = [*checkpoints.parts_of(inspector, operation.adapter.xp)]
     return found
@@ -98,6 +99,13 @@ def _by_line(found: Iterable[Held]) -> dict[str, int]:
     for held in found:
         sizes[_line(held.frames) or ""] += held.size
     return dict(sizes)
+
+
+def _operations_by_line(stacks: Counter[Stack]) -> dict[str, int]:
+    counts = Counter[str]()
+    for stack, count in stacks.items():
+        counts[_line((file, line) for file, line, _ in stack) or ""] += count
+    return dict(counts)
 
 
 def _loops(stacks: Counter[Stack]) -> dict[str, list[int]]:

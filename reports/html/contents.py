@@ -61,6 +61,11 @@ class Contents:
         for run in reversed(self.runs):
             if findings := run.comparison_set:
                 self.gates.append(self._section("gate", findings, gate_plots, run=run))
+        self.bisections = [
+            Section(run.bisection, self._anchor("bisection"), [], run)
+            for run in reversed(self.runs)
+            if run.bisection
+        ]
         self.chapters = self._chapters()
         self.histories = [
             self._section("history", each, history_plots, each.lines[0].cell)

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 from html import escape
 
-from gradmark.reports.text import changes, rows
+from gradmark.reports.text import bisection, changes, rows
 from gradmark.reports.text.advice import advice_text
 from gradmark.reports.text.headings import heading
 from gradmark.reports.text.summary import answer
+from gradmark.reports.text.tables import Table
 from gradmark.results.record.cell import groups
 from gradmark.results.record.run import Run
 
@@ -21,6 +22,13 @@ def _blocks(run: Run) -> Iterator[str]:
     if findings := run.comparison_set:
         title, table = changes.subtitle(findings), _table(changes.HEADINGS, changes.rows(findings))
         yield _block(title, table, changes.headline(findings), changes.reasons(findings))
+        yield from _titled(changes.where(findings))
+        return
+    if run.bisection:
+        for found in bisection.conclusions(run.bisection):
+            yield _block(found.headline, "", " ".join(found.lines), [])
+            yield from _titled(found.tables)
+        yield from _titled(bisection.step_tables(run.bisection))
         return
     if advice := advice_text(run):
         yield f"<p><b>{escape(advice.title)}</b></p>"
@@ -37,8 +45,11 @@ def _blocks(run: Run) -> Iterator[str]:
         table = _table(layout.headings, [row.texts for row in layout.rows])
         remarks = [(each.label, each.text) for each in rows.remarks(group)]
         yield _block(heading(group[0], run), table, answer(group), remarks)
-        for each in rows.details(group):
-            yield _block(each.title, _table(each.headings, each.rows), "", [])
+        yield from _titled(rows.details(group))
+
+
+def _titled(tables: Sequence[Table]) -> Iterator[str]:
+    return (_block(each.title, _table(each.headings, each.rows), "", []) for each in tables)
 
 
 def _block(title: str, table: str, sentence: str, remarks: Sequence[tuple[str, str]]) -> str:

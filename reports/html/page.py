@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from gradmark.reports.html.contents import Contents
 from gradmark.reports.plots import heat_map, palette
-from gradmark.reports.text import changes, labels, rows, summary, sweeps, units
+from gradmark.reports.text import bisection, changes, labels, rows, summary, sweeps, units
 from gradmark.reports.text.headings import full_heading
 from gradmark.results import exports
 from gradmark.results.record import environments
@@ -39,6 +39,7 @@ def render(contents: Contents) -> str:
         changes=changes, heat_map=heat_map, labels=labels, palette=palette, rows=rows,
         summary=summary, sweeps=sweeps, units=units, facts=environments.facts, command=_command,
         bar=_bar, full_heading=full_heading, sort_keys=_sort_keys, FINDINGS=FINDINGS, zip=zip,
+        bisection=bisection,
     )  # fmt: skip
     csv = exports.as_csv(contents.runs)
     return jinja.get_template("page.html").render(

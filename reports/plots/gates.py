@@ -28,7 +28,7 @@ def gate_plots(findings: ComparisonSet, name: str) -> list[Plot]:
 
 def _rows(findings: ComparisonSet, metric: Metric) -> list[Row]:
     rows = [
-        (name, each.identity.backend, each.changes[metric])
+        (name, each.identity.backend, each.metrics[metric])
         for each, name in changes.named(findings)
     ]
     rows = [row for row in rows if row[2].ratio and row[2].ci]

@@ -1,12 +1,19 @@
 """The words for a gate's findings, which the terminal, Markdown, JUnit and HTML all share."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from gradmark.reports.text.labels import assignments_text, distinguishing, settings_of
-from gradmark.reports.text.units import MISSING
+from gradmark.reports.text.tables import Table
+from gradmark.reports.text.units import MISSING, bytes_text, seconds_text
 from gradmark.results.record.cell import Identity
-from gradmark.results.record.comparison import WORST_FIRST, Change, Comparison, ComparisonSet
+from gradmark.results.record.comparison import (
+    WORST_FIRST,
+    Change,
+    Comparison,
+    ComparisonSet,
+    LineChange,
+)
 
 HEADINGS = ["<verdict", "<cell", "time", "memory", "compile"]
 _MARKS = {"regressed": " ▲", "improved": " ▼", "inconclusive": " ?", "unchanged": "  "}
@@ -71,7 +78,7 @@ def names(identities: Sequence[Identity]) -> list[str]:
 
 def row(comparison: Comparison, name: str) -> list[str]:
     """Under HEADINGS."""
-    return [comparison.verdict, name, *map(change_text, comparison.changes.values())]
+    return [comparison.verdict, name, *map(change_text, comparison.metrics.values())]
 
 
 def rows(findings: ComparisonSet) -> list[list[str]]:
@@ -91,3 +98,41 @@ def reasons(findings: ComparisonSet) -> list[tuple[str, str]]:
         if each.reason:
             about.setdefault((each.verdict, each.reason), []).append(name)
     return [(verdict, f"{', '.join(cells)}: {why}") for (verdict, why), cells in about.items()]
+
+
+def where(findings: ComparisonSet) -> list[Table]:
+    return [table for each, name in named(findings) for table in where_tables(each, name)]
+
+
+def where_tables(comparison: Comparison, name: str) -> list[Table]:
+    """For each metric that has regressed, what has grown most."""
+    regressed = {name for name, each in comparison.metrics.items() if each.verdict == "regressed"}
+    operations = [
+        [it.name, it.phase or MISSING, it.line or MISSING, *_growth(it.base_s, it.head_s, _seconds)]
+        for it in comparison.changes
+    ]
+    has_lines = any(each.line for each in comparison.changes)
+    tables = []
+    if "time" in regressed:
+        headings = ["<operation", "<pass", "<line", "base", "head", "more"]
+        tables.append(Table(f"{name}: operations that take longer", headings, operations))
+    if "memory" in regressed:
+        title = f"{name}: lines that keep more for the backward pass"
+        tables.append(_line_table(title, comparison.saved, bytes_text))
+    if "compile" in regressed or ("time" in regressed and not has_lines):
+        title = f"{name}: lines that are traced to more operations"
+        tables.append(_line_table(title, comparison.traced, "{:,}".format))
+    return [table for table in tables if table.rows]
+
+
+def _line_table(title: str, rows: Sequence[LineChange], text: Callable[[float], str]) -> Table:
+    body = [[row.line or MISSING, *_growth(row.base, row.head, text)] for row in rows]
+    return Table(title, ["<line", "base", "head", "more"], body)
+
+
+def _growth(base: float, head: float, text: Callable[[float], str]) -> list[str]:
+    return [text(base) if base else MISSING, text(head), f"+{text(head - base)}"]
+
+
+def _seconds(seconds: float) -> str:
+    return seconds_text(seconds, 2)

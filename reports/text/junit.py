@@ -38,7 +38,7 @@ def findings_junit(findings: ComparisonSet) -> str:
         case = _case(each.identity, outcome, each.verdict, each.reason)
         ElementTree.SubElement(case, "system-out").text = "\n".join(
             f"{metric}: {changes.change_text(change).strip()}"
-            for metric, change in each.changes.items()
+            for metric, change in each.metrics.items()
         )
         cases.append(case)
     if findings.verdict == "fail" and not any(case.find("failure") is not None for case in cases):

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Sequence
 
-from gradmark.reports.text import changes, rows
+from gradmark.reports.text import bisection, changes, rows
 from gradmark.reports.text.advice import AdviceText, advice_text
 from gradmark.reports.text.headings import heading
 from gradmark.reports.text.labels import plain
 from gradmark.reports.text.summary import answer
+from gradmark.reports.text.tables import Table
+from gradmark.results.record.bisection import Bisection
 from gradmark.results.record.cell import groups
 from gradmark.results.record.comparison import ComparisonSet
 from gradmark.results.record.run import Run
@@ -33,6 +35,7 @@ def findings_markdown(findings: ComparisonSet) -> str:
         _bullets(changes.reasons(findings)),
         _bullets([("differs", line) for line in findings.differences]),
         changes.legend(findings),
+        *_titled(changes.where(findings)),
     ]
     return _document(blocks)
 
@@ -42,6 +45,8 @@ def run_markdown(run: Run) -> str:
         return findings_markdown(findings)
     if advice := advice_text(run):
         return _advice_markdown(advice)
+    if run.bisection:
+        return _bisection_markdown(run.bisection)
     blocks = []
     for group in groups(run.cells):
         layout = rows.lay_out(group, run.timed)
@@ -61,6 +66,17 @@ def _advice_markdown(advice: AdviceText) -> str:
         blocks.append(f"**{number}\\. {escape(item.text)}**: {escape(item.figures)}")
         blocks.append(f"{fence}python\n{item.how}\n{fence}")
     return _document([*blocks, *map(escape, advice.closing)])
+
+
+def _bisection_markdown(found: Bisection) -> str:
+    blocks = [f"### {escape(bisection.title(found))}"]
+    for each in bisection.conclusions(found):
+        blocks += [f"**{escape(each.headline)}**", *map(escape, each.lines), *_titled(each.tables)]
+    return _document([*blocks, *_titled(bisection.step_tables(found))])
+
+
+def _titled(tables: Sequence[Table]) -> list[str]:
+    return [f"**{escape(each.title)}**\n\n{_table(each.headings, each.rows)}" for each in tables]
 
 
 def _document(blocks: Sequence[str]) -> str:

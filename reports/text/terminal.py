@@ -6,13 +6,15 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
-from gradmark.reports.text import changes, rows, skipped, sweeps
+from gradmark.reports.text import bisection, changes, rows, skipped, sweeps
 from gradmark.reports.text.advice import AdviceText, advice_text
 from gradmark.reports.text.columns import table
 from gradmark.reports.text.headings import heading
 from gradmark.reports.text.labels import plain
 from gradmark.reports.text.summary import answer
+from gradmark.reports.text.tables import Table
 from gradmark.results.record import notes
+from gradmark.results.record.bisection import Bisection, Step
 from gradmark.results.record.cell import SKIPPED, Cell, groups
 from gradmark.results.record.comparison import ComparisonSet
 from gradmark.results.record.run import Run
@@ -48,11 +50,15 @@ def print_group(console: Console, group: Sequence[Cell], run: Run, host: bool = 
         if each.label not in SKIPPED and each.reason not in notes.BUSY_NOTES
     ]
     _print_remarks(console, remarks)
-    for each in rows.details(group):
+    _print_tables(console, rows.details(group))
+    console.print()
+
+
+def _print_tables(console: Console, tables: Sequence[Table]) -> None:
+    for each in tables:
         console.print(Text(f"\n{plain(each.title)}", style="bold"))
         styles = [""] * len(each.rows)
         console.print(table(each.headings, each.rows, styles, console.width, whole_words=True))
-    console.print()
 
 
 def print_run(console: Console, run: Run) -> None:
@@ -61,6 +67,11 @@ def print_run(console: Console, run: Run) -> None:
         return
     if advice := advice_text(run):
         print_advice(console, advice, run)
+        return
+    if run.bisection:
+        console.print(Text(plain(bisection.title(run.bisection)), style="bold"))
+        _print_tables(console, bisection.step_tables(run.bisection))
+        print_conclusions(console, run.bisection)
         return
     several = run.has_several_hosts
     for group in groups(run.cells):
@@ -120,7 +131,28 @@ def print_findings(console: Console, findings: ComparisonSet) -> None:
         console.print(Text(changes.legend(findings), style="dim"))
     _print_remarks(console, changes.reasons(findings))
     _print_remarks(console, [("differs", line) for line in findings.differences])
+    if tables := changes.where(findings):
+        _print_tables(console, tables)
+        console.print()
     console.print(Text(changes.headline(findings), style=f"bold {_style(findings.verdict)}"))
+
+
+def print_step(console: Console, step: Step) -> None:
+    """One line as soon as it is known, so its columns have fixed widths."""
+    role, head, base, result, figure, subject = map(plain, bisection.row(step))
+    line = f"{role:<8} {head:<8} ÷ {base:<8}  {result:<9}  {figure:<27} {subject}"
+    style = {"changed": "bold", "same": ""}.get(step.state, "yellow")
+    console.print(Text(line, style, no_wrap=True, overflow="ellipsis"))
+    if remark := bisection.remark(step):
+        _print_remarks(console, [("why", remark)])
+
+
+def print_conclusions(console: Console, found: Bisection) -> None:
+    for each in bisection.conclusions(found):
+        console.print(Text(f"\n{plain(each.headline)}", style="bold"))
+        for line in each.lines:
+            console.print(Padding(Text(plain(line)), (0, 0, 0, INDENT), expand=False))
+        _print_tables(console, each.tables)
 
 
 def _style(label: str) -> str:

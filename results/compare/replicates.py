@@ -6,7 +6,7 @@ from statistics import median_low
 from typing import Any
 
 from gradmark.results.compare import sequential, verdicts
-from gradmark.results.compare.thresholds import Thresholds
+from gradmark.results.compare.thresholds import Threshold, Thresholds
 from gradmark.results.record.cell import MEASURED, Cell
 from gradmark.results.record.comparison import Change, Comparison, Metric
 from gradmark.results.statistics.estimates import average_time
@@ -31,7 +31,7 @@ class Replicates:
             assert base and head
             stage = sequential.Stage(len(self.batches), cells)
             changes = {
-                metric: sequential.decide(blocks, thresholds[metric], stage) if blocks else Change()
+                metric: _change(blocks, thresholds[metric], stage) if blocks else Change()
                 for metric, blocks in self._blocks(base, head).items()
             }
             comparison = verdicts.with_numbers(base, head, changes)
@@ -48,6 +48,15 @@ class Replicates:
             "memory": blocks(lambda cell: cell.peak_bytes) if same_meter else [],
             "compile": blocks(lambda cell: cell.compile_s),
         }
+
+
+def _change(
+    blocks: list[sequential.Block], threshold: Threshold, stage: sequential.Stage
+) -> Change:
+    change = sequential.decide(blocks, threshold, stage)
+    if change.verdict == "inconclusive":
+        change.needs = sequential.processes_needed(blocks, threshold, stage)
+    return change
 
 
 def _times(batch: Batch) -> sequential.Block:

@@ -65,7 +65,7 @@ def _compare(base: Cell, head: Cell, runs: Sequence[Run], thresholds: Thresholds
     }
     comparison = verdicts.with_numbers(base, head, changes)
     why = "within the drift between two runs" if alike else "measured on different machines"
-    verdicts.explain_undecided(comparison, f"{why}; `bench gate` can tell")
+    verdicts.explain_undecided(comparison, lambda change: f"{why}; `bench gate` can tell")
     comparison.processes = min(len(base.samples), len(head.samples))
     if not comparison.compared:
         comparison.reason = "a run of `bench check` has no figures to compare: use `bench run`"

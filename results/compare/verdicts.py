@@ -1,7 +1,7 @@
 """From a cell's two sides, and the changes in its metrics, to its verdict and the reason."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from gradmark.results.record.cell import MEASURED, SKIPPED, Cell
 from gradmark.results.record.comparison import WORST_FIRST, Change, Comparison, Metric
@@ -70,13 +70,14 @@ def with_numbers(base: Cell, head: Cell, changes: Mapping[Metric, Change]) -> Co
     return comparison
 
 
-def explain_undecided(comparison: Comparison, why: str) -> None:
-    if comparison.verdict == "inconclusive" and comparison.compared:
-        names = [
-            name for name, each in comparison.changes.items() if each.verdict == "inconclusive"
-        ]
-        undecided = f"{' and '.join(names)} undecided: {why}"
-        comparison.reason = "; ".join(filter(None, [undecided, comparison.reason]))
+def explain_undecided(comparison: Comparison, why: Callable[[Change], str]) -> None:
+    """Adds to its reason why each undecided metric is so."""
+    names: dict[str, list[str]] = {}
+    for name, change in comparison.metrics.items():
+        if change.verdict == "inconclusive" and comparison.compared:
+            names.setdefault(why(change), []).append(name)
+    undecided = [f"{' and '.join(each)} undecided: {text}" for text, each in names.items()]
+    comparison.reason = "; ".join(filter(None, [comparison.reason, *undecided])) or None
 
 
 def _other_work(base: Cell, head: Cell) -> list[str]:

@@ -27,6 +27,30 @@ class Change:
     limit: float | None = None
     base: float | None = None
     head: float | None = None
+    needs: int | None = None  # if it is undecided, about how many processes a side would decide it
+
+
+@dataclass(frozen=True)
+class OperationChange:
+    """An operation that takes longer in the head. The line is the head's."""
+
+    name: str
+    phase: str | None
+    line: str | None
+    base_s: float
+    head_s: float
+
+
+@dataclass(frozen=True)
+class LineChange:
+    """A line that keeps more bytes in the head, or is traced to more operations."""
+
+    line: str | None
+    base: int
+    head: int
+
+
+_ROWS = {"changes": OperationChange, "saved": LineChange, "traced": LineChange}
 
 
 @dataclass
@@ -39,14 +63,18 @@ class Comparison:
     compile: Change = field(default_factory=Change)
     head_status: Status | None = None
     processes: int = 0  # a side
+    # Where a regression is, the largest growth first
+    changes: list[OperationChange] = field(default_factory=list)
+    saved: list[LineChange] = field(default_factory=list)
+    traced: list[LineChange] = field(default_factory=list)
 
     @property
-    def changes(self) -> dict[Metric, Change]:
+    def metrics(self) -> dict[Metric, Change]:
         return {"time": self.time, "memory": self.memory, "compile": self.compile}
 
     @property
     def compared(self) -> bool:
-        return any(change.ratio is not None for change in self.changes.values())
+        return any(change.ratio is not None for change in self.metrics.values())
 
     def fails(self, strict: bool = False) -> bool:
         if self.verdict == "inconclusive" and strict:
@@ -62,6 +90,8 @@ class Comparison:
         nested: dict[str, Any] = {
             name: Change(**known_fields(Change, data[name])) for name in METRICS
         }
+        for name, kind in _ROWS.items():
+            nested[name] = [kind(**known_fields(kind, each)) for each in data.get(name, [])]
         nested["identity"] = Identity(**known_fields(Identity, data))
         return cls(**known_fields(cls, data) | nested)
 
@@ -94,7 +124,7 @@ class ComparisonSet:
     @property
     def worst_first(self) -> list[Comparison]:
         def badness(each: Comparison) -> tuple[bool, int, float]:
-            excess = [c.ratio / c.limit for c in each.changes.values() if c.ratio and c.limit]
+            excess = [c.ratio / c.limit for c in each.metrics.values() if c.ratio and c.limit]
             return not each.fails(), WORST_FIRST.index(each.verdict), -max(excess, default=0)
 
         return sorted(self.comparisons, key=badness)

@@ -31,6 +31,7 @@ class ProfileRow:
     total_s: float
     min_s: float
     max_s: float
+    fused: list[str] = field(default_factory=list)  # other lines that were compiled into it
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class Graph:
     checkpoints: list[str] = field(default_factory=list)  # the values of that option that apply
     # Only on a backend that compiles
     operations: int = 0
+    by_line: dict[str, int] = field(default_factory=dict)  # operations
     loops: dict[str, list[int]] = field(default_factory=dict)  # copies, and their operations
     captured: dict[str, int] = field(default_factory=dict)  # bytes
     breaks: dict[str, str] = field(default_factory=dict)  # causes

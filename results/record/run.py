@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from gradmark.results.record.advice import Advice, Consultation, Finding
+from gradmark.results.record.bisection import Bisection
 from gradmark.results.record.cell import FINDINGS, MEASURED, Cell, Identity
 from gradmark.results.record.comparison import Comparison, ComparisonSet
 
@@ -20,6 +21,7 @@ class Run:
     sources: dict[str, str] = field(default_factory=dict)  # digests, by the user's file
     missing_arrays: dict[Identity, set[str]] = field(default_factory=dict)  # if it was cut off
     consultation: Consultation | None = None
+    bisection: Bisection | None = None
 
     @property
     def has_findings(self) -> bool:
@@ -58,6 +60,8 @@ class Run:
     @property
     def shortfall(self) -> list[str]:
         """A warning, if the run was stopped before its end."""
+        if self.bisection and self.bisection.found is None:
+            return [f"{self.path} is an unfinished bisection: finish it with --resume"]
         planned = self.header.get("planned_cells", 0)
         if len(self.cells) >= planned:
             return []
@@ -114,5 +118,7 @@ class Run:
 
     def to_json(self) -> dict[str, Any]:
         about = {"path": str(self.path), "environments": list(self.environments.values())}
+        data: dict[str, Any]
         data = {"run": self.header | about, "cells": [cell.to_json() for cell in self.cells]}
+        data |= self.bisection.to_json() if self.bisection else {}
         return data | (asdict(self.consultation) if self.consultation else {})

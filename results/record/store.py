@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, Self
 
 from gradmark.results.record.advice import Consultation
+from gradmark.results.record.bisection import Bisection, Step, Suspects
 from gradmark.results.record.cell import Cell, Identity, known_fields
 from gradmark.results.record.comparison import Comparison
 from gradmark.results.record.details import Artifact
@@ -61,6 +62,7 @@ def load(path: str | os.PathLike[str]) -> Run:
     try:
         with path.open("rb") as file:
             run = Run(path, _header(path, file.readline(MAX_HEADER_BYTES)))
+            _add_line(run, run.header)
             for number, line in enumerate(file, start=2):
                 try:
                     if line.strip():
@@ -123,7 +125,9 @@ def _header(path: Path, line: bytes) -> dict[str, Any]:
 
 
 def _add_line(run: Run, line: dict[str, Any]) -> None:
-    if line["kind"] == "environment":
+    if line["kind"] == "run" and (ends := line.get("bisect")):
+        run.bisection = Bisection(ends["good"], ends["bad"], ends["package"])
+    elif line["kind"] == "environment":
         run.environments[line["id"]] = line
     elif line["kind"] == "cell":
         # A line is flat: its identity's fields stand beside the others.
@@ -145,6 +149,11 @@ def _add_line(run: Run, line: dict[str, Any]) -> None:
     elif line["kind"] == "comparison":
         check_types(line | {"identity": line}, Comparison)
         run.comparisons.append(Comparison.from_json(line))
+    elif line["kind"] == "step" and run.bisection:
+        check_types(line | {"comparison": line | {"identity": line}}, Step)
+        run.bisection.steps.append(Step.from_json(line))
+    elif line["kind"] == "bisection" and run.bisection:
+        run.bisection.found = converted(line["found"], list[Suspects])
 
 
 class Writer:

@@ -15,6 +15,12 @@ class _Gate(TypedDict):
     comparisons: int
 
 
+class _Bisect(TypedDict):
+    good: str
+    bad: str
+    package: str | None
+
+
 class _Selection(TypedDict, total=False):
     sizes: list[str]
     params: dict[str, list[Any]]
@@ -32,6 +38,7 @@ class Header(TypedDict, total=False):
     command: list[str]
     git: dict[str, Any] | None
     gate: _Gate | None
+    bisect: _Bisect
     planned_cells: int
     problems: list[_Problem]
     selection: _Selection

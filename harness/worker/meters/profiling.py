@@ -36,17 +36,21 @@ def profile(bound: BoundCall) -> Profile:
     if bound.operation.task.operator.is_step:  # what follows its last backward pass is the update
         last = max((at for at, span in enumerate(spans) if span.phase == "backward"), default=-1)
         spans[last + 1 :] = [replace(span, phase=None) for span in spans[last + 1 :]]
-    found: dict[tuple[str, str | None, str | None], list[float]] = {}
+    found: dict[tuple[str, str | None, str | None], list[Span]] = {}
     for span in spans:
         key = span.name, span.phase if has_passes else None, span.frame and short_place(span.frame)
-        found.setdefault(key, []).append(span.seconds)
-    rows = [
-        ProfileRow(*key, len(times) / calls, sum(times) / calls, min(times), max(times))
-        for key, times in found.items()
-    ]
+        found.setdefault(key, []).append(span)
+    rows = [_row(key, alike, calls) for key, alike in found.items()]
     rows.sort(key=lambda row: -row.total_s)
     trace = np.frombuffer(json.dumps(_trace(spans[:MAX_TRACED])).encode(), np.uint8)
     return Profile(rows, Artifact.of(trace))
+
+
+def _row(key: tuple[str, str | None, str | None], spans: Sequence[Span], calls: int) -> ProfileRow:
+    times = [span.seconds for span in spans]
+    fused = {frame for span in spans for frame in span.fused if frame != span.frame}
+    figures = len(times) / calls, sum(times) / calls, min(times), max(times)
+    return ProfileRow(*key, *figures, fused=[*map(short_place, sorted(fused))])
 
 
 def _grow_heap() -> None:

@@ -1,0 +1,73 @@
+"""A range of commits, each copied out of git and given the working tree's problem files."""
+
+import os
+import shutil
+from pathlib import Path
+
+from gradmark.bisection.search import Chain
+from gradmark.errors import UsageError
+from gradmark.gate import git
+from gradmark.gate.sides import Side, copy_commit, problem_file, side_in
+from gradmark.plan.selection import Selection
+from gradmark.reports.text.bisection import short
+
+
+class Commits:
+    def __init__(self, selection: Selection, scratch: Path) -> None:
+        here = Path.cwd().resolve()
+        if not (repository := git.top_level(here)):
+            raise UsageError(
+                f"git finds no repository here: bisect in your checkout, or give --package for a "
+                f"library's versions. Git says: {git.why_no_repository(here)}"
+            )
+        self._repository, self._selection, self._scratch = repository, selection, scratch.resolve()
+        files = (problem_file(name, here) for name in selection.problems)
+        self._problem_files = [file for file in files if file and file.is_relative_to(repository)]
+
+    def chain(self, good: str, bad: str) -> Chain:
+        first, last = self._commit(good), self._commit(bad or "HEAD")
+        if first == last:
+            raise UsageError(f"{good} and {bad or 'HEAD'} are one commit: give an older GOOD")
+        if chain := git.chain(self._repository, first, last):
+            return chain
+        if (fork := git.merge_base(self._repository, first, last)) == last:
+            raise UsageError(f"{good} comes after {bad}: give the older one first, {bad}..{good}")
+        remedy = f"start from their fork, {short(fork)}" if fork else "fetch the history between"
+        raise UsageError(f"{good} is no ancestor of {bad or 'HEAD'}: {remedy}")
+
+    def branches(self, parent: str, revision: str) -> list[Chain]:
+        tips = [each for each in git.parents(self._repository, revision) if each != parent]
+        forks = {tip: git.merge_base(self._repository, parent, tip) for tip in tips}
+        chains = [git.chain(self._repository, fork, tip) for tip, fork in forks.items() if fork]
+        return [chain for chain in chains if chain]
+
+    def subject(self, revision: str) -> str:
+        return git.subject(self._repository, revision)
+
+    def side(self, revision: str) -> Side:
+        copy_commit(self._repository, revision, root := self._scratch / revision[:12])
+        for file in self._problem_files:
+            self._lend(file, root)
+        return side_in(root, self._repository, self._selection, f"commit {short(revision)}")
+
+    def _commit(self, ref: str) -> str:
+        if commit := git.commit_of(self._repository, ref):
+            return commit
+        raise git.missing_ref(self._repository, ref)
+
+    def _lend(self, problem: Path, root: Path) -> None:
+        """The file, and what the commit lacks of the modules beside it and the data below it."""
+        for file in [problem, *git.working_files(problem.parent)]:
+            target = root / file.relative_to(self._repository)
+            is_module = file.suffix == ".py" and file.parent == problem.parent
+            is_wanted = file == problem or not os.path.lexists(target)
+            # The commit may have a link that leads out of its copy, or a file in a folder's place.
+            has_place = target.parent.resolve().is_relative_to(root)
+            has_place &= not any(each.is_file() for each in target.parents)
+            if is_wanted and has_place and file.is_file() and (is_module or not git.is_code(file)):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                target.unlink(missing_ok=True)
+                if is_module:  # a link would count as the working tree's code
+                    shutil.copyfile(file, target)
+                else:
+                    target.symlink_to(file)

@@ -1,0 +1,87 @@
+"""What a cell's search looks for, and what a comparison says about that."""
+
+import math
+import re
+from dataclasses import dataclass, replace
+from typing import Self
+
+from gradmark.results.compare.thresholds import Thresholds
+from gradmark.results.record.bisection import Sought, State
+from gradmark.results.record.cell import MEASURED, Status
+from gradmark.results.record.comparison import METRICS, Change, Comparison, Metric
+
+_EXHAUSTED: dict[Status | None, tuple[Metric, ...]] = {
+    "timeout": ("time", "compile"),
+    "oom": ("memory",),
+}
+_PLACES_AND_NUMBERS = re.compile(r"\(at .*|\S*/\S*|\d+")
+
+
+@dataclass(frozen=True)
+class Goal:
+    sought: Sought
+    metrics: tuple[Metric, ...]  # those that differ between the ends
+    ends: Comparison
+
+    @classmethod
+    def of(cls, ends: Comparison) -> Self | None:
+        """None if the two ends show no change. A regression comes before an improvement."""
+        if ends.verdict == "broken" and ends.head_status not in _EXHAUSTED:
+            return cls("broken", (), ends)
+        if ends.verdict in ("broken", "regressed") and not ends.compared:
+            return cls("regressed", _EXHAUSTED.get(ends.head_status, ("time",)), ends)
+        directions: tuple[Sought, ...] = "regressed", "improved"
+        for sought in directions:
+            if metrics := [name for name in METRICS if ends.metrics[name].verdict == sought]:
+                return cls(sought, tuple(metrics), ends)
+        return None
+
+    @property
+    def can_recur(self) -> bool:
+        """What has broken, or has no figures any more, cannot get worse again."""
+        return self.ends.compared
+
+    def searching(self, thresholds: Thresholds) -> Thresholds:
+        """If the ends differ by little more than a threshold, a revision is held to half of it."""
+        halved = dict(thresholds)
+        for name in self.metrics:
+            if (change := self.ends.metrics[name]).ratio and change.base and change.head:
+                share = min(thresholds[name].share, math.exp(abs(math.log(change.ratio)) / 2) - 1)
+                floor = min(thresholds[name].floor, abs(change.head - change.base) / 2)
+                halved[name] = replace(thresholds[name], share=share, floor=floor)
+        return halved
+
+    def state(self, comparison: Comparison) -> State:
+        """A revision is `same` only once that has been shown."""
+        if comparison.compared:
+            states = {self._metric_state(comparison.metrics[name]) for name in self.metrics}
+            worst_first: tuple[State, ...] = "changed", "undecided"
+            return next((each for each in worst_first if each in states), "same")
+        if self.sought == "broken":
+            if comparison.verdict == "broken":
+                return "changed" if _fault(comparison) == _fault(self.ends) else "skipped"
+            return "same" if comparison.head_status in MEASURED else "skipped"
+        exhausted = _EXHAUSTED.get(comparison.head_status, ()) * (comparison.verdict == "broken")
+        if comparison.verdict == "regressed" or set(exhausted) & set(self.metrics):
+            return "changed" if self.sought == "regressed" else "same"
+        return "skipped"
+
+    def telling_metric(self, comparison: Comparison) -> Metric | None:
+        changed = [name for name in self.metrics if comparison.metrics[name].verdict == self.sought]
+        return next(iter(changed or self.metrics), None)
+
+    def _metric_state(self, change: Change) -> State:
+        if change.verdict == self.sought:
+            return "changed"
+        if not (change.ci and change.limit):
+            return "undecided"
+        if self.sought == "improved":
+            return "same" if change.ci[0] > 1 / change.limit else "undecided"
+        return "undecided" if change.verdict == "inconclusive" else "same"
+
+
+def _fault(comparison: Comparison) -> tuple[Status | None, str]:
+    """Equal for one fault in two revisions. Another exception is taken for another fault."""
+    is_exception = comparison.head_status == "error"
+    words = _PLACES_AND_NUMBERS.sub("", comparison.reason or "") if is_exception else ""
+    return comparison.head_status, words

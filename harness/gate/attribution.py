@@ -1,0 +1,115 @@
+"""Where a regression is: both sides profiled, and their operations and lines set side by side."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from gradmark.gate.line_matching import LineMatching
+from gradmark.measuring import measure
+from gradmark.measuring.config import MeasureConfig
+from gradmark.measuring.race import Progress
+from gradmark.measuring.references import Entry
+from gradmark.plan.planning import PlannedCell
+from gradmark.processes.pool import WorkerPool
+from gradmark.results.record.cell import Cell
+from gradmark.results.record.comparison import Comparison, LineChange, OperationChange
+from gradmark.results.record.details import ProfileRow
+
+PROCESSES = 2  # a side; an operation's time is the least of them
+MAX_ROWS = 5
+MIN_SHARE = 0.1  # of the largest growth; what has grown less is mostly noise
+
+_Rows = dict[tuple[str, str | None, str | None], ProfileRow]  # by name, phase and line
+
+
+def attributed(
+    comparison: Comparison,
+    entries: Sequence[Entry],
+    pool: WorkerPool,
+    config: MeasureConfig,
+    progress: Progress,
+) -> Comparison:
+    """`entries` are the base and the head. A side that cannot be profiled changes no verdict."""
+    calls = [(environment, _one_call(cell)) for environment, cell in entries]
+    cells = measure(calls * PROCESSES, pool, replace(config, timed=False, profiled=True), progress)
+    if failed := next((cell for cell in cells if not cell.profile), None):
+        why = failed.reason or "its profiler saw no operation"
+        return replace(comparison, reason=f"{comparison.reason}; it could not be profiled: {why}")
+    base, head = cells[0::2], cells[1::2]
+    matching = LineMatching(entries[0][0], entries[1][0], _lines(base), _lines(head))
+    saved = ({row.line: row.bytes for row in side[0].saved} for side in (base, head))
+    traced = (side[0].graph.by_line if side[0].graph else {} for side in (base, head))
+    return replace(
+        comparison,
+        changes=slower_operations(_least(base), _least(head), matching),
+        saved=_grown_lines(next(saved), next(saved), matching),
+        traced=_grown_lines(next(traced), next(traced), matching),
+    )
+
+
+def _one_call(cell: PlannedCell) -> PlannedCell:
+    """It has been checked already."""
+    unchecked = replace(cell.selection, check=False, tolerance=None)
+    identity = replace(cell.identity, op=cell.operator.called)
+    return replace(cell, identity=identity, selection=unchecked)
+
+
+def _lines(cells: Sequence[Cell]) -> set[str]:
+    found = [line for cell in cells for row in cell.profile for line in (row.line, *row.fused)]
+    found += [row.line for row in cells[0].saved]
+    found += cells[0].graph.by_line if cells[0].graph else []
+    return set(filter(None, found))
+
+
+def _least(cells: Sequence[Cell]) -> list[ProfileRow]:
+    rows = sorted((row for cell in cells for row in cell.profile), key=lambda row: -row.total_s)
+    return list(_by_key(rows).values())
+
+
+def _by_key(rows: Iterable[ProfileRow]) -> _Rows:
+    return {(row.name, row.phase, row.line): row for row in rows}
+
+
+def slower_operations(
+    base: Iterable[ProfileRow], head: Iterable[ProfileRow], matching: LineMatching
+) -> list[OperationChange]:
+    old = _by_key(replace(row, line=matching.in_head(row.line)) for row in base)
+    found = [
+        OperationChange(row.name, row.phase, _likeliest_line(row, matching), base_s, row.total_s)
+        for row, base_s in _with_base_times(old, _by_key(head))
+    ]
+    found.sort(key=lambda each: each.base_s - each.head_s)
+    least = max(0.0, MIN_SHARE * (found[0].head_s - found[0].base_s))
+    return [each for each in found[:MAX_ROWS] if each.head_s - each.base_s > least]
+
+
+def _with_base_times(old: _Rows, new: _Rows) -> Iterator[tuple[ProfileRow, float]]:
+    """A compiler renames and moves what it fuses, and an edited line has another text.
+
+    An operation that has no namesake therefore stands for the dearest that it has displaced.
+    """
+    gone = sorted((old[key] for key in old.keys() - new.keys()), key=lambda row: -row.total_s)
+    for key, row in sorted(new.items(), key=lambda item: -item[1].total_s):
+        before = old.get(key) or next((each for each in gone if _displaces(row, each)), None)
+        if before in gone:
+            gone.remove(before)
+        yield row, before.total_s if before else 0.0
+
+
+def _displaces(new: ProfileRow, old: ProfileRow) -> bool:
+    return old.line in new.fused or (old.line, old.phase) == (new.line, new.phase)
+
+
+def _likeliest_line(row: ProfileRow, matching: LineMatching) -> str | None:
+    """Of the lines that were fused into one operation, one that is new or was edited."""
+    return next((line for line in (row.line, *row.fused) if line in matching.edited), row.line)
+
+
+def _grown_lines(
+    base: Mapping[str | None, int] | Mapping[str, int],
+    head: Mapping[str | None, int] | Mapping[str, int],
+    matching: LineMatching,
+) -> list[LineChange]:
+    old = Counter({matching.in_head(line): count for line, count in base.items()})
+    grown = [LineChange(line or None, old[line], n) for line, n in head.items() if n > old[line]]
+    return sorted(grown, key=lambda each: each.base - each.head)[:MAX_ROWS]

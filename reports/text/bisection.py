@@ -1,0 +1,121 @@
+"""The words for a bisection, which the terminal, Markdown and HTML all share."""
+
+import re
+from dataclasses import dataclass
+
+from gradmark.reports.text import changes
+from gradmark.reports.text.tables import Table
+from gradmark.results.record.bisection import Bisection, Role, Sought, State, Step, Suspects
+from gradmark.results.record.cell import Identity
+
+HEADINGS = ["<step", "<revision", "<against", "<result", "<ratio", "<subject"]
+_ROLES: dict[Role, str] = {
+    "ends": "ends",
+    "search": "try",
+    "branch": "branch",
+    "confirm": "confirm",
+    "rest": "the rest",
+}
+_STATES: dict[State, str] = {"same": "no change", "undecided": "undecided", "skipped": "skipped"}
+_VERBS: dict[Sought, str] = {"regressed": "regressed", "improved": "improved", "broken": "broke"}
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    headline: str
+    lines: list[str]
+    tables: list[Table]  # where the change is
+
+
+def short(revision: str) -> str:
+    return revision[:8] if re.fullmatch("[0-9a-f]{40,}", revision) else revision
+
+
+def title(bisection: Bisection) -> str:
+    of = f"{bisection.package} " if bisection.package else ""
+    return f"Bisecting {of}{short(bisection.good)}..{short(bisection.bad)}"
+
+
+def cell_names(bisection: Bisection) -> dict[Identity, str]:
+    cells = list(dict.fromkeys(step.comparison.identity for step in bisection.steps))
+    return dict(zip(cells, changes.names(cells), strict=True))
+
+
+def row(step: Step) -> list[str]:
+    """Under HEADINGS."""
+    comparison = step.comparison
+    result = _STATES.get(step.state) or ("broken" if comparison.verdict == "broken" else "changed")
+    figure: str = comparison.head_status or ""
+    if step.metric and comparison.compared:
+        figure = f"{step.metric} {changes.change_text(comparison.metrics[step.metric])}".strip()
+    return [_ROLES[step.role], short(step.head), short(step.base), result, figure, step.subject]
+
+
+def remark(step: Step) -> str | None:
+    """Why a step has no figures, or no clear result."""
+    is_clear = step.comparison.compared and step.state != "undecided"
+    return None if is_clear else step.comparison.reason
+
+
+def step_tables(bisection: Bisection) -> list[Table]:
+    return [
+        Table(name, HEADINGS, [row(it) for it in bisection.steps if it.comparison.identity == cell])
+        for cell, name in cell_names(bisection).items()
+    ]
+
+
+def conclusions(bisection: Bisection) -> list[Conclusion]:
+    if bisection.found is None:
+        return [Conclusion("It was stopped before its end.", [], [])]
+    if not bisection.found:
+        return [_nothing_to_find(bisection)]
+    names = cell_names(bisection)
+    found = [_conclusion(each, bisection, names[each.cell]) for each in bisection.found]
+    for step in bisection.steps:
+        if step.role == "rest" and step.state == "undecided":
+            doubt = f"{names[step.comparison.identity]} may change again after {short(step.base)}."
+            found.append(Conclusion(doubt, [f"{step.comparison.reason}."], []))
+    return found
+
+
+def _nothing_to_find(bisection: Bisection) -> Conclusion:
+    states = {step.state for step in bisection.steps}
+    if "undecided" in states:
+        return Conclusion("No culprit: it is undecided whether the two ends differ.", [], [])
+    if "same" not in states:
+        remedy = "Give a GOOD at which the problem runs."
+        return Conclusion("No culprit: the two ends could not be compared.", [remedy], [])
+    hint = "Lower --threshold to look for a smaller change."
+    if not bisection.package:
+        hint += " Every commit runs today's problem file, so only the code that it imports counts."
+    return Conclusion("No culprit: the two ends do not differ.", [hint], [])
+
+
+def _conclusion(suspects: Suspects, bisection: Bisection, name: str) -> Conclusion:
+    titles = [
+        subject if bisection.package else f"{short(revision)} {subject}"
+        for revision, subject in zip(suspects.revisions, suspects.subjects, strict=True)
+    ]
+    verb, lines, tables = _VERBS[suspects.sought], [], []
+    if suspects.culprit:
+        headline = f"{name} {verb} at {titles[0]}"
+    elif suspects.confirmed:
+        headline = f"{name} {verb} at one of {len(titles)} revisions, which cannot be told apart:"
+        lines += titles
+    else:
+        headline = f"{name} {verb} by {titles[-1]}, but no gate confirms one culprit."
+        lines.append("The change may be spread over several: lower --threshold, or raise --budget.")
+    if gate := bisection.confirmation(suspects):
+        lines.append(f"A gate against {short(gate.base)}: {_gate_text(gate)}.")
+        tables = changes.where_tables(gate.comparison, name)
+    return Conclusion(headline, lines, tables)
+
+
+def _gate_text(gate: Step) -> str:
+    if not gate.comparison.compared:
+        return gate.comparison.reason or gate.comparison.verdict
+    return ", ".join(
+        f"{metric} {changes.change_text(change).strip()}"
+        for metric, change in gate.comparison.metrics.items()
+        if change.ratio
+    )

@@ -1,0 +1,83 @@
+"""Where a regression is. Each planted line costs many times the rest of its function."""
+
+import pytest
+from repositories import commit, git
+
+from gradmark.gate.line_matching import LineMatching
+from gradmark.processes.environment import WorkerEnvironment
+from gradmark.source_tree import SourceTree
+
+PROBLEM = """
+import gradmark
+from model import model
+
+@gradmark.problem(lambda rng: {"x": rng.normal(size=200_000)}, wrt="x")
+def loss(xp, x):
+    return model(xp, x)
+"""
+BEFORE = """\
+def model(xp, x):
+    y = x * 2
+    return xp.sum(y * y)
+"""
+AFTER = """\
+# Every line moves.
+
+def model(xp, x):
+    y = x * 2
+    y = xp.sin(xp.sin(xp.sin(xp.sin(y))))
+    return xp.sum(y * y)
+"""
+
+
+def gate(project, after, options, env=None):
+    project.write("sub,dir/p.py", PROBLEM)
+    project.write("sub,dir/model.py", BEFORE)
+    git(project, "init")
+    commit(project)
+    project.write("sub,dir/model.py", after)
+    project.folder /= "sub,dir"
+    return project.bench(f"gate --problem p.py --base HEAD --out g.jsonl {options}", 1, env).stdout
+
+
+@pytest.mark.parametrize(
+    "backend",
+    [pytest.param(name, marks=pytest.mark.slow) for name in ("jax-reverse", "torch-reverse")],
+)
+def test_the_first_change_is_the_planted_line(project, backend):
+    gate(project, AFTER, f"--backend {backend}")
+    [comparison] = project.lines("g.jsonl", "comparison")
+    assert comparison["changes"][0]["line"] == "model.py:5"
+    assert comparison["saved"][0]["line"] == "model.py:5"
+
+
+def test_the_line_reaches_every_output(project):
+    options = "--backend autograd-reverse --markdown g.md"
+    shown = gate(project, AFTER, options, {"GITHUB_ACTIONS": "true"})
+    [comparison] = project.lines("g.jsonl", "comparison")
+    first, kept = comparison["changes"][0], comparison["saved"]
+    assert (first["line"], first["base_s"]) == ("model.py:5", 0)
+    assert kept == [{"line": "model.py:5", "base": 0, "head": 4 * 200_000 * 8}]
+    assert "::error file=sub%2Cdir/model.py,line=5,title=" in shown
+    project.bench("report g.jsonl")
+    for text in (shown, *((project.folder / name).read_text() for name in ("g.md", "report.html"))):
+        assert "model.py:5" in text.partition("keep more for the backward pass")[2]
+
+
+def test_lines_are_matched_though_moved_edited_or_put_in_another_file(tmp_path):
+    def side(name, **files):
+        (root := tmp_path / name).mkdir()
+        for stem, lines in files.items():
+            (root / f"{stem}.py").write_text("\n".join(lines))
+        places = [f"{stem}.py:{at + 1}" for stem in files for at in range(len(files[stem]))]
+        return WorkerEnvironment(folder=root, tree=SourceTree(name, str(root), "", [], [])), places
+
+    twice, edited, leaves = "h = tanh(h)", "loss = mean(h - target)", "k = gather(table, ids)"
+    base, old = side("base", a=[twice, "b = 1", twice, edited, leaves, "gone()"])
+    head, new = side(
+        "head", a=["new = exp(x)", twice, "b = 1", twice, edited + " * 2"], b=[f"    {leaves}"]
+    )
+    matching = LineMatching(base, head, old, new)
+    assert [*map(matching.in_head, old[:5])] == ["a.py:2", "a.py:3", "a.py:4", "a.py:5", "b.py:1"]
+    assert matching.in_head(old[5]) not in new
+    assert matching.edited == {"a.py:1", "a.py:5"}
