@@ -180,6 +180,10 @@ class Adapter(ABC):
         """
         return {}
 
+    def generated_source(self) -> str | None:
+        """Of the first function that it compiled, if it writes code of its own."""
+        return None
+
     def remarks(self) -> list[str]:
         """Warnings about the calls so far. Raises UnsupportedError if they belie the backend."""
         return []

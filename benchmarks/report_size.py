@@ -1,4 +1,4 @@
-"""The time and size of `bench report`, for made-up runs of 50 and 2,000 cells."""
+"""The time and size of `bench report`, for made-up runs of 50 to 20,000 cells."""
 
 import itertools
 import random
@@ -18,7 +18,7 @@ from gradmark.results.record.cell import Cell, Identity
 def made_up_cells(count: int, problems: int) -> list[Cell]:
     rng, cells = random.Random(0), []
     for size, problem, backend in itertools.product(
-        range(1, 99), range(problems), BACKENDS.values()
+        range(1, 999), range(problems), BACKENDS.values()
     ):
         seconds = size * 10 ** rng.uniform(-5, -2)
         it = Identity(
@@ -46,5 +46,5 @@ def measure(count: int, problems: int) -> list[object]:
 
 
 if __name__ == "__main__":
-    shapes = [(12, 1)] if TINY else [(50, 4), (50, 1), (2000, 8)]
+    shapes = [(12, 1)] if TINY else [(50, 4), (50, 1), (2000, 8), (20_000, 20)]
     print_table(["cells", "problems", "time", "size"], itertools.starmap(measure, shapes))

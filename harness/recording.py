@@ -1,6 +1,7 @@
 """Keeping a run's record and its observer up to date, wherever the races are run."""
 
-from collections.abc import Callable, Mapping, Sequence
+import linecache
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,8 +15,13 @@ from gradmark.processes import machine
 from gradmark.reports.text.progress import Observer
 from gradmark.results.record import environments, store
 from gradmark.results.record.cell import Cell, Identity
+from gradmark.results.record.details import Excerpt
+from gradmark.results.record.run import Run
+from gradmark.source_lines import frame_of, places_in
 
 Kind = Literal["run", "check", "profile"]  # the command, of which only the first times anything
+CONTEXT_LINES = 2
+MAX_EXCERPTS = 40  # for each of a cell's tables
 
 
 def header(
@@ -67,6 +73,8 @@ class Recorder:
             self._writer.append({"kind": "sources", "files": files})
         for cell in cells:
             place(cell, race, environment)
+        places = (each for cell in cells for each in _named_places(cell))
+        self._writer.append(*excerpt_lines(places, self.run))
         self._writer.append_cells([cell for cell in cells if cell.identity not in self._stored])
         self._stored.update(cell.identity for cell in cells)
 
@@ -80,3 +88,22 @@ class Recorder:
 def place(cell: Cell, race: int, environment: Mapping[str, Any]) -> None:
     cell.race, cell.host, cell.environment = race, environment["host"], environment["id"]
     cell.likeness = environments.likeness(environment)
+
+
+def excerpt_lines(places: Iterable[str | None], run: Run) -> Iterator[dict[str, Any]]:
+    """The code around each `file:line`, so that a report can show it without the files."""
+    stored = {f"{each.file}:{each.named}" for each in run.excerpts}
+    for named in sorted(set(filter(None, places)) - stored):
+        path, line = frame_of(named, Path(run.header.get("folder", "")))
+        linecache.checkcache(str(path))
+        lines = linecache.getlines(str(path)) if path.suffix == ".py" else []
+        if 0 < line <= len(lines):
+            first = max(1, line - CONTEXT_LINES)
+            code = "".join(lines[first - 1 : line + CONTEXT_LINES])
+            yield {"kind": "excerpt", **vars(Excerpt(named.rpartition(":")[0], line, first, code))}
+
+
+def _named_places(cell: Cell) -> Iterator[str | None]:
+    yield from (row.line for row in cell.profile[:MAX_EXCERPTS])
+    yield from (row.line for row in cell.saved[:MAX_EXCERPTS])
+    yield from places_in(cell.reason or "")

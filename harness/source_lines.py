@@ -37,6 +37,11 @@ def at_line(frame: Frame | None) -> str:
     return f" (at {short_place(frame)}{': ' if code else ''}{code[:MAX_LINE_LENGTH]})"
 
 
+def places_in(text: str) -> list[str]:
+    """Those that `at_line` has written into it."""
+    return re.findall(r"\(at (.+?:\d+)[:)]", text)
+
+
 def first_line(frame: Frame) -> Frame:
     """Python gives a function's as that of its decorator."""
     file, line = frame

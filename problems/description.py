@@ -11,7 +11,7 @@ from gradmark.problems.definition import Implementation, Problem
 from gradmark.problems.markers import OrFile
 
 Scalar = bool | int | float | str | None
-_LATER_FIELDS = {"tolerance", "takes_xp", "op", "batch"}
+_LATER_FIELDS = {"tolerance", "takes_xp", "op", "batch", "places"}
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,9 @@ class Description:
     tolerance: float | None = None
     op: str = "gradient"
     batch: list[str] = field(default_factory=list)
+    places: dict[str, str] = field(
+        default_factory=dict
+    )  # `file:line`, by a function's name or role
 
     @property
     def using(self) -> str | None:

@@ -3,17 +3,19 @@
 import csv
 import io
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from gradmark.results.record.bisection import Step
 from gradmark.results.record.cell import Cell, Identity, canonical
+from gradmark.results.record.comparison import Comparison
 from gradmark.results.record.run import Run
 from gradmark.results.record.store import dumps
 
 _FORMULA = ("=", "+", "-", "@", "\t", "\r", "＝", "＋", "－", "＠")
 _MARKS: dict[str | None, str] = {"partial": "partly-checked", "none": "unchecked"}
 _RAW: tuple[str, ...] = ("samples", "sample_means", "sample_rounds", "choices", "time_ci_s")
-_RAW += ("compilations", "timeline", "profile")
+_RAW += ("compilations", "timeline", "profile", "saved", "graph")
 
 
 def cell_id(it: Identity) -> str:
@@ -31,12 +33,49 @@ def flat_row(cell: Cell) -> dict[str, Any]:
     return row | {"notes": "; ".join(cell.notes), "time_low_s": low, "time_high_s": high}
 
 
-def as_csv(runs: Sequence[Run]) -> str:
-    rows = [flat_row(cell) | {"run": run.path.name} for run in runs for cell in run.cells]
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(rows[0] if rows else [])
-    writer.writerows([_spreadsheet_safe(value) for value in row.values()] for row in rows)
+def run_columns(run: Run) -> dict[str, Any]:
+    return {"run": run.path.name, "commit": run.git.get("commit")}
+
+
+def verdict_columns(comparison: Comparison) -> dict[str, Any]:
+    row: dict[str, Any] = {"verdict": comparison.verdict}
+    for metric, change in comparison.metrics.items():
+        low, high = change.ci or (None, None)
+        figures: dict[str, Any]
+        figures = {"verdict": change.verdict if change.ratio else None, "ratio": change.ratio}
+        figures |= {"ratio_low": low, "ratio_high": high, "limit": change.limit}
+        figures |= {"base": change.base, "head": change.head}
+        row |= {f"{metric}_{name}": value for name, value in figures.items()}
+    return row
+
+
+def as_csv(run: Run) -> str:
+    """A row for each cell, with its verdict in a gate. A bisection has one for each step."""
+    verdicts = {each.identity: verdict_columns(each) for each in run.comparisons}
+    rows = [flat_row(c) | run_columns(run) | verdicts.get(c.identity, {}) for c in run.cells]
+    steps = run.bisection.steps if run.bisection else []
+    return "".join(csv_lines([*rows, *map(step_row, steps)]))
+
+
+def comparison_row(comparison: Comparison) -> dict[str, Any]:
+    about = {"reason": comparison.reason, "processes": comparison.processes}
+    return vars(comparison.identity) | verdict_columns(comparison) | about
+
+
+def step_row(step: Step) -> dict[str, Any]:
+    own = {name: value for name, value in vars(step).items() if name != "comparison"}
+    return own | comparison_row(step.comparison)
+
+
+def csv_lines(rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    """The headings, and then each row."""
+    headings = list({name: None for row in rows for name in row})
+    yield _csv_line(headings)
+    yield from (_csv_line(map(row.get, headings)) for row in rows)
+
+
+def _csv_line(values: Iterable[Any]) -> str:
+    csv.writer(text := io.StringIO()).writerow(map(_spreadsheet_safe, values))
     return text.getvalue()
 
 

@@ -4,6 +4,7 @@ from contextlib import closing
 from functools import partial
 
 import pytest
+from browser import CHROMIUM, QUIET
 from support import SMALL, Project
 
 import gradmark
@@ -63,3 +64,13 @@ def installed(tmp_path):
 def shared_project(tmp_path_factory, setup):
     """For one slow run that several tests read."""
     return Project(tmp_path_factory.mktemp("project"), setup)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if CHROMIUM is None and "CI" not in os.environ:
+        pytest.skip("no Chromium")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)

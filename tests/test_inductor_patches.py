@@ -42,3 +42,9 @@ def test_a_fault_shows_without_its_patch_and_not_with_it(project, arguments, unp
     assert (cell["status"], f"inductor-{patch}" in cell["patches"]) == ("ok", True)
     assert cell["notes"][0].startswith(f"plain torch-compile {unpatched}")
     assert len(set((project.folder / "own_pass").read_text().split())) == 2  # in both workers
+
+
+@pytest.mark.slow
+def test_a_slightly_wrong_loop_is_tried_again_with_its_patch(project):
+    [cell] = project.cells("check --problem lstm --size tiny --backend torch-compile")
+    assert (cell["status"], cell["patches"]) == ("ok", ["inductor-loop-keeps-arguments"])

@@ -1,58 +1,15 @@
 """The report, in a real Chromium."""
 
-import csv
-import os
 import re
-from contextlib import closing, contextmanager
 from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
-from browser import CHROMIUM, QUIET
-from playwright.sync_api import expect, sync_playwright
+from pages import NASTY, backends_shown, downloaded, downloaded_rows, opened, timed, write_run
+from playwright.sync_api import expect
 from support import SQUARES, make_cell
 
-from gradmark.results.record import store
 from gradmark.results.record.comparison import Change, Comparison
-
-NASTY = "</svg></script><script>window.pwned=1</script> $x^{ \"'&amp; 損失 \x00"
-
-
-def write_run(project, name, cells, *lines, **header):
-    with closing(store.Writer.create(project.folder / name, header)) as writer:
-        writer.append(
-            {"kind": "environment", "id": "e", "cpu": "Test CPU", "versions": {"jax": "9"}}
-        )
-        writer.append_cells(cells)
-        writer.append(*lines)
-
-
-def timed(backend, seconds, **fields):
-    figures = {"peak_bytes": 4096, "compile_s": 0.0, "compiles": 0, "value_time_s": seconds / 3}
-    samples = [[seconds, 1.2 * seconds]]
-    return make_cell(backend, seconds, samples=samples, environment="e", **figures | fields)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if CHROMIUM is None and "CI" not in os.environ:
-        pytest.skip("no Chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
-
-
-@contextmanager
-def opened(browser, project, **options):
-    """Whatever the test does, there must be no console error and no request."""
-    url, trouble = (project.folder / "report.html").as_uri(), []
-    with browser.new_context(**options) as context:
-        page = context.new_page()
-        page.on("console", lambda message: trouble.append(message.text))
-        page.on("pageerror", trouble.append)
-        page.on("request", lambda r: r.url.startswith((url, "data:")) or trouble.append(r.url))
-        page.goto(url)
-        yield page
-    assert trouble == []
 
 
 @pytest.fixture(scope="module")
@@ -70,10 +27,6 @@ def report(shared_project):
     write_run(shared_project, "r.jsonl", cells, problems=problems, command=command)
     shared_project.bench("report r.jsonl --plots plots")
     return shared_project
-
-
-def backends_shown(page):
-    return page.locator("table.data tbody tr:visible .backend").all_inner_texts()
 
 
 def test_the_answer_comes_first_and_no_wrong_or_estimated_cell_wins(browser, report):
@@ -123,16 +76,10 @@ def test_tables_sort_by_value_from_the_keyboard_and_filter(browser, report):
 
 
 def test_the_data_and_the_plots_download(browser, report):
-    def downloaded(element):
-        with page.expect_download() as download:
-            element.click()
-        return download.value.path().read_bytes()
-
     with opened(browser, report) as page:
-        text = downloaded(page.get_by_text("Download CSV")).decode("utf-8-sig")
-        assert [row["status"] for row in csv.DictReader(text.splitlines())][-1] == "wrong"
-        assert downloaded(page.get_by_text("Save PNG").first).startswith(b"\x89PNG")
-        svg = downloaded(page.get_by_text("Save SVG").first)
+        assert downloaded_rows(page, page.get_by_text("Download CSV"))[-1]["status"] == "wrong"
+        assert downloaded(page, page.get_by_text("Save PNG").first).startswith(b"\x89PNG")
+        svg = downloaded(page, page.get_by_text("Save SVG").first)
         assert "jax-reverse" in "".join(ElementTree.fromstring(svg).itertext())
         assert b"var(--" not in svg
         names = {figure.get_attribute("data-name") for figure in page.locator("figure").all()}
@@ -184,7 +131,12 @@ def test_a_sweep_a_gate_and_a_history(browser, project):
     write_run(project, "gate.jsonl", [], *lines, gate=gate)
     project.bench("report runs gate.jsonl")
     with opened(browser, project) as page:
-        expect(page.locator(".answer").first).to_contain_text("Fail: 1 regressed, 1 unchanged.")
+        expect(page.locator(".answer").first).to_contain_text(
+            "Fail: 1 regressed, 1 unchanged. p f torch-rule takes 1.30× (1.28–1.32) the time.",
+            use_inner_text=True,
+        )
+        [worst, _] = downloaded_rows(page, page.get_by_text("Download CSV"))
+        assert (worst["verdict"], worst["time_ratio_low"]) == ("regressed", "1.28")
         expect(page.locator("#gate-1 tbody tr").first).to_contain_text("1.30 (1.28–1.32)")
         expect(page.locator("#p-sweep-1")).to_contain_text(
             "jax-reverse overtakes torch-reverse near n=15."
@@ -229,7 +181,7 @@ def test_a_real_sweep_from_the_terminal_to_the_opened_page(browser, project):
     ).stdout
     assert "skipped, since it timed out at n=20000" in " ".join(shown.split())
     assert re.search(
-        r"numpy-rule +sound +\S+ +\S+ +(0\.99|1\.00) +3", shown
+        r"numpy-rule +sound( +\S+( ±\S+)?){2} +(0\.99|1\.00) +3", shown
     )  # its memory is its gradient
 
     project.write("viewer", '#!/bin/sh\necho "$1" > opened\n').chmod(0o755)

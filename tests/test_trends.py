@@ -6,12 +6,13 @@ from support import make_cell
 
 from gradmark.results.record.run import Run
 from gradmark.results.statistics import history, scaling
+from gradmark.results.statistics.change_points import change_points
 
 
 def test_a_step_is_found_where_it_is():
     rng = np.random.default_rng(0)
     for _ in range(30):
-        [step] = history.change_points(rng.lognormal(0, 0.02, 30) * np.repeat([1, 1.25], [18, 12]))
+        [step] = change_points(rng.lognormal(0, 0.02, 30) * np.repeat([1, 1.25], [18, 12]))
         assert (step.position, step.ratio) == (18, pytest.approx(1.25, rel=0.05))
 
 
@@ -19,9 +20,7 @@ def test_a_step_is_found_where_it_is():
 def test_noise_and_one_odd_run_are_seldom_called_a_change(noise):
     rng = np.random.default_rng(0)
     spike = np.where(np.arange(30) == 11, 3, 1)
-    alarms = sum(
-        bool(history.change_points(rng.lognormal(0, noise, 30) * spike)) for _ in range(60)
-    )
+    alarms = sum(bool(change_points(rng.lognormal(0, noise, 30) * spike)) for _ in range(60))
     assert alarms <= 3
 
 
@@ -33,7 +32,9 @@ def test_machines_are_never_joined_but_a_new_parameter_is():
         return Run(Path(), header, cells=[make_cell(time_s=day, host=host, params=params)])
 
     runs = [run(4, "b", {}), run(3, "a", {"k": 1}), run(2, "b", {}), run(1, "a", {})]
-    lines = [list(line.seconds.values()) for each in history.histories(runs) for line in each.lines]
+    lines = [
+        [c.time_s for c in it.cells.values()] for h in history.histories(runs) for it in h.lines
+    ]
     assert lines == [[1, 3], [2, 4]]
 
 

@@ -54,3 +54,23 @@ def test_it_gives_the_roots_slope_or_asks_for_max_steps(project, backend):
         else:
             assert (cell["status"], cell["check"]) == ("ok", "full"), (name, cell["reason"])
             assert cell["derivative_norm"] == pytest.approx(np.linalg.norm(slopes))
+
+
+@pytest.mark.parametrize("backend", ["torch-reverse", "jax-reverse"])
+def test_a_loop_that_never_starts_and_a_bad_count(project, backend):
+    code = """
+    import gradmark, numpy as np
+
+    @gradmark.problem(lambda rng: {"x": np.array([4.0, -3.0])}, wrt="x")
+    def root(xp, x):
+        once = lambda a: xp.while_loop(lambda s: s > 3, xp.sqrt, a, max_steps=3)
+        return xp.sum(xp.vmap(once)(x))
+
+    @root.variant
+    def negative(xp, x):
+        return xp.sum(xp.while_loop(lambda s: s[0] > 3, xp.sqrt, x, max_steps=-1))
+    """
+    project.write("p.py", code)
+    cells = project.by("variant", f"check --problem p.py --backend {backend}", 1)
+    assert cells["root"]["derivative_norm"] == pytest.approx(np.hypot(1 / 4, 1))
+    assert "give a whole number from 0" in cells["negative"]["reason"]

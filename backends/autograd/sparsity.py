@@ -52,6 +52,7 @@ def follow(
             results = one_pass(new_box(seed, trace, _Node.new_root(sets)), *given)
         return [each._node.labels if isbox(each) else _constant(each) for each in results]
 
+    sets.is_sampled = True
     found, rng = at(arrays), np.random.default_rng(0)
     pattern = sets.pattern(found)
     for scale in OTHER_SCALES:

@@ -82,6 +82,9 @@ class FusedAdapter(Adapter):
         """A function's kernels count as one."""
         return sum(len(each.generated) for each in self._functions)
 
+    def generated_source(self) -> str | None:
+        return next((it.source for each in self._functions for it in each.generated), None)
+
     def warm_up(self) -> None:
         Fused(lambda x: [x.sum()], 0, self.settings.dtype)(np.ones((1, 2)))
 

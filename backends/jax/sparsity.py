@@ -36,7 +36,9 @@ def follow(
     try:
         closed = jax.make_jaxpr(of_floats)(seed, *floats)
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-        raise depends_on_values("it asks Python about an array") from error
+        raise depends_on_values(
+            "it asks Python about an array (compiled JAX needs where or cond there in any case)"
+        ) from error
     given = [Traced(sets.seed), *(Traced(filled(each.shape, VARYING)) for each in floats)]
     return [each.labels for each in _run(sets, closed, given)]
 

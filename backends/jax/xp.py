@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import jax.scipy.special
 
 from gradmark.backends.xp import names, namespace
+from gradmark.backends.xp.transforms import require_step_count
 from gradmark.problems.definition import Function
 from gradmark.problems.dtypes import HALF
 from gradmark.problems.inputs.trees import Tree
@@ -16,6 +17,7 @@ def scatter_add(target: Array, index: Array, values: Array) -> Array:
 
 def while_loop(cond: Function, body: Function, init: Tree, max_steps: int | None = None) -> Tree:
     """JAX can reverse only a loop of fixed length, so with `max_steps` the spare steps are idle."""
+    require_step_count(max_steps)
     if max_steps is None:
         return jax.lax.while_loop(cond, body, init)
 

@@ -22,6 +22,7 @@ from gradmark.problems.inputs.values import SEED, InputValues, NumpyArray, is_ar
 from gradmark.problems.types import Array
 
 Part = tuple[NumpyArray, NumpyArray | slice]  # from where in a chunk's result, to where in the CSR
+SAMPLED = "its pattern may lack a branch or an index that none of four sets of values led to"
 
 
 @final
@@ -37,7 +38,7 @@ class SparseMatrix(ByPasses):
         columns = sum(x.size for x in point.variables)
         self._shape = columns if is_hessian else int(np.prod(point.output_shape)), columns
         # A scalar function's hook is about its Hessian.
-        self._hook = self.task.sparsity if is_hessian or self._shape[0] > 1 else None
+        self._hook = self.task.sparsity if is_hessian or point.output_shape else None
         pattern = _stated(self._hook, point, self._shape) if self._hook else self._found(point)
         colour = colouring.of_rows if self._by_rows else colouring.of_columns
         self._colouring = (colouring.of_symmetric if is_hessian else colour)(pattern)
@@ -72,11 +73,10 @@ class SparseMatrix(ByPasses):
 
         arrays = *arguments.variables, *arguments.constants
         pattern = sets.pattern(adapter.follow_seed(sets, one_pass, seed, arrays))
-        if sets.unknown:
-            names = ", ".join(sorted(sets.unknown))
-            self.notes = (
-                f"its pattern may have needless entries, as {names} is taken to be dense",
-            )
+        notes = [SAMPLED] * sets.is_sampled
+        if names := ", ".join(sorted(sets.unknown)):
+            notes.append(f"its pattern may have needless entries, as {names} is taken to be dense")
+        self.notes = tuple(notes)
         return colouring.as_pattern(pattern.T if self._by_rows else pattern)
 
     def _structure(self, point: InputValues) -> str:

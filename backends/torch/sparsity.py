@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.lib.stride_tricks import as_strided
 from torch import Tensor
 from torch._decomp import core_aten_decompositions
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
 
@@ -32,6 +34,7 @@ _IGNORE_VALUES = """
     new_full _new_zeros_with_same_feature_meta zero _has_same_storage_numel is_same_size
 """.split()
 _ASK_ABOUT_VALUES = "_local_scalar_dense is_nonzero equal allclose nonzero masked_select".split()
+_LEAVING = Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.__dlpack__
 
 
 def follow(
@@ -41,9 +44,22 @@ def follow(
     following.write(seed, sets.seed)
     for array in (each for each in arrays if each.is_floating_point() or each.is_complex()):
         following.write(array, filled((), VARYING))
-    with following:
+    with following, _Leaving(following):
         results = one_pass(seed, *arrays)
     return [following.read(each).labels for each in results]
+
+
+class _Leaving(TorchFunctionMode):
+    """Numbers can leave PyTorch without any operation, and would come back as constants."""
+
+    def __init__(self, following: "_Following") -> None:
+        super().__init__()
+        self._following = following
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in _LEAVING and not self._following.read(args[0]).is_constant:
+            raise depends_on_values(f"it takes them out of PyTorch with {func.__name__}")
+        return func(*args, **(kwargs or {}))
 
 
 class _Following(TorchDispatchMode):
@@ -54,7 +70,8 @@ class _Following(TorchDispatchMode):
 
     def read(self, tensor: Tensor) -> Traced:
         labels = self._view(tensor) if self._is_known(tensor) else filled(tensor.shape, CONSTANT)
-        return Traced(labels.copy(), None if labels.all() else _numbers(tensor))
+        with torch._C.DisableTorchFunction():
+            return Traced(labels.copy(), None if labels.all() else _numbers(tensor))
 
     def write(self, tensor: Tensor, labels: Labels) -> None:
         if _has_no_numbers(tensor) or not tensor.numel():
@@ -72,8 +89,8 @@ class _Following(TorchDispatchMode):
             raise UnsupportedError(
                 f"no pattern is found through a view of another dtype. {STATE_IT}"
             )
-        layout = tensor.shape, tensor.stride(), tensor.storage_offset()
-        return torch.from_numpy(stored).as_strided(*layout).numpy()
+        strides = [stride * stored.itemsize for stride in tensor.stride()]
+        return as_strided(stored[tensor.storage_offset() :], tensor.shape, strides)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = func.__name__.partition(".")[0].removesuffix("_"), kwargs or {}

@@ -118,6 +118,9 @@ def while_loop(
     except RuntimeError as error:
         if max_steps is None or not re.search(BATCH_OF_CONDITIONS, str(error)):
             raise
+    except UnsupportedError:  # a search for a pattern may not ask about values either
+        if max_steps is None:
+            raise
     return transforms.masked_while_loop(xp, xp.scan, cond, body, init, max_steps)
 
 

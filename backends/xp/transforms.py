@@ -54,9 +54,15 @@ def scan_length(xs: Tree, length: int | None) -> int:
     return length
 
 
+def require_step_count(max_steps: Any) -> None:
+    if max_steps is not None and not (hasattr(max_steps, "__index__") and max_steps >= 0):
+        raise ProblemError(f"xp.while_loop has max_steps={max_steps!r}: give a whole number from 0")
+
+
 def while_loop(
     xp: Namespace, cond: Function, body: Function, init: Tree, max_steps: int | None = None
 ) -> Tree:
+    require_step_count(max_steps)
     state = init
     for _ in itertools.count() if max_steps is None else range(max_steps):
         if not cond(state):
@@ -70,8 +76,9 @@ def masked_while_loop(
 ) -> Tree:
     """It takes every step, and keeps those for which `cond` held.
 
-    A spare step starts from `init`, so that it cannot put a NaN into the derivative.
+    A spare step starts from a constant `init`, so that it cannot put a NaN into the derivative.
     """
+    require_step_count(max_steps)
 
     def where(going: Array, one: Tree, other: Tree) -> Tree:
         pairs = zip(trees.leaves(one), trees.leaves(other), strict=True)
@@ -79,9 +86,10 @@ def masked_while_loop(
 
     def step(state: Tree, _: None) -> tuple[Tree, None]:
         going = xp.asarray(cond(state))
-        return where(going, body(where(going, state, start)), state), None
+        return where(going, body(where(going, state, spare)), state), None
 
     start = trees.map_leaves(xp.asarray, init)
+    spare = trees.map_leaves(xp.stop_gradient, start)
     return run_scan(step, start, length=max_steps)[0] if max_steps else start
 
 

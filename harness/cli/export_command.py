@@ -25,7 +25,7 @@ NUMERIC: Mapping[str, Callable[[Run], str]] = {
     "bencher": exports.as_bencher,
 }
 FORMATS: Mapping[str, Callable[[Run], str]] = {
-    "csv": lambda run: exports.as_csv([run]),
+    "csv": exports.as_csv,
     "markdown": markdown.run_markdown,
     "junit": _junit,
     **NUMERIC,

@@ -27,6 +27,7 @@ from gradmark.reports.text.progress import Observer
 from gradmark.results.record import store
 from gradmark.results.record.environments import differences
 from gradmark.results.record.run import Run
+from gradmark.source_lines import places_in
 
 BUDGET_PER_CELL_S = 60.0
 
@@ -116,4 +117,7 @@ def _lines(
         if side and settled.comparison.verdict != "removed":
             recording.place(side, len(run.comparisons), environment)
             yield from store.lines_of(side)
-    yield {"kind": "comparison", **settled.comparison.to_json()}
+    found = settled.comparison
+    places = [*found.named_lines, *places_in(found.reason or "") * found.fails()]
+    yield from recording.excerpt_lines(places, run)
+    yield {"kind": "comparison", **found.to_json()}

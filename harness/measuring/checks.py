@@ -144,7 +144,7 @@ def _how_it_fails_unpatched(handle: CellHandle, reference: ReferenceHandle) -> s
     if not (fault or call.doubts) and handle.planned.selection.check:  # or it was not compiled
         with suppress(NoReferenceError):
             fault = reference.judge(call, handle.identity.variant, handle.precision).fault
-    is_slight = not fault or fault.is_small or fault.may_be_round_off(handle.precision)
+    is_slight = not fault or fault.may_be_round_off(handle.precision)
     return None if is_slight else "gives a wrong result"
 
 

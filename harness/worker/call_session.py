@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from gradmark.backends.operators import make_operation
 from gradmark.backends.operators.bound_call import BoundCall
 from gradmark.backends.operators.step import prepared
@@ -13,7 +15,7 @@ from gradmark.problems.loading import load_described
 from gradmark.problems.operators import OPERATORS
 from gradmark.results.record import notes
 from gradmark.results.record.cell import Identity
-from gradmark.results.record.details import Artifact
+from gradmark.results.record.details import KERNEL, Artifact
 from gradmark.source_lines import at_users_line
 from gradmark.worker import checkpoints, inspection, pickle_files
 from gradmark.worker.examiner import Examiner
@@ -69,6 +71,8 @@ class CallSession:
             f"{bound.operation.quicker_way}"
         )
         arrays = (passes := vars(bound.operation.passes).copy()).pop("arrays")
+        if source := adapter.generated_source():
+            arrays = {**arrays, KERNEL: np.frombuffer(source.encode(), np.uint8)}
         return FirstCall(
             seconds=seconds + self._early_compile_s,
             import_s=import_s,

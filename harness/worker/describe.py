@@ -2,19 +2,29 @@
 
 import platform
 import sys
+from dataclasses import replace
 from importlib import metadata
 
+from gradmark.problems.definition import Problem
 from gradmark.problems.description import Description, describe
 from gradmark.problems.frameworks import with_inferred_frameworks
 from gradmark.problems.loading import load_problems
+from gradmark.source_lines import short_place
 from gradmark.worker.replies import Libraries
 
 LIBRARIES = "numpy scipy jax jaxlib torch autograd numba numba-cuda llvmlite memray".split()
 
 
 def problems_in(source: str) -> list[Description]:
-    problems = load_problems(source).values()
-    return [describe(with_inferred_frameworks(problem), source) for problem in problems]
+    return [
+        replace(describe(with_inferred_frameworks(problem), source), places=_places(problem))
+        for problem in load_problems(source).values()
+    ]
+
+
+def _places(problem: Problem) -> dict[str, str]:
+    functions = {each.name: each for each in problem.implementations} | problem.hooks
+    return {name: short_place(frame) for name, each in functions.items() for frame in each.place}
 
 
 def libraries() -> Libraries:

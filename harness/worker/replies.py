@@ -42,7 +42,7 @@ class FirstCall:
     calls: list[CallSummary]  # its results; the last is like those that will be timed
     place: str  # of the function, in the user's file
     passes: dict[str, int] = field(default_factory=dict)  # the cell's chunk, nonzeros and colours
-    arrays: dict[str, Artifact] = field(default_factory=dict)  # of a sparse matrix
+    arrays: dict[str, Artifact] = field(default_factory=dict)  # a pattern, or a kernel
     checkpoint_code: str | None = None
 
     @property

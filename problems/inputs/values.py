@@ -128,7 +128,7 @@ class InputValues:
             rows = ", ".join(f"{path} has {sum(length)}" for path, length in lengths.items())
             raise WrtError(
                 f"each array that batch names needs one row for each example, but "
-                f"{rows or 'it names none'}: put the examples along the first axis"
+                f"{rows or 'none of its inputs is an array'}: put the examples along the first axis"
             )
         return int(found.pop()[0])
 

@@ -12,6 +12,7 @@ from gradmark.problems.inputs.data.table import Label
 from gradmark.problems.inputs.values import NumpyArray
 
 BUILT_IN = ("digits", "swiss-roll")
+BANDS = 10  # the Swiss roll's labels: equal shares of its points, along the roll
 JITTER = 0.5  # the digits' pixels run from 0 to 16
 
 
@@ -43,7 +44,8 @@ def sample(
 
 def _built_in(rng: Generator, data: str, n: int) -> tuple[NumpyArray, NumpyArray | None]:
     if data == "swiss-roll":
-        return np.asarray(make_swiss_roll(n, random_state=rng.integers(2**31))[0]), None
+        points, along = make_swiss_roll(n, random_state=rng.integers(2**31))
+        return np.asarray(points), np.argsort(np.argsort(along)) * BANDS // n
     digits, labels = load_digits(return_X_y=True)
     rows = rng.permutation(len(digits))[:n]
     points = digits[rows]

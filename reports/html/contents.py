@@ -1,4 +1,4 @@
-"""What a report holds: which groups of which runs, and the plots that go with them."""
+"""What a report holds: which sections of which runs, and the plots that go with them."""
 
 import re
 from collections import Counter
@@ -6,6 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from gradmark.reports.html import sections
+from gradmark.reports.html.sections import Section
+from gradmark.reports.html.sources import Listing, Sources
 from gradmark.reports.plots import heat_map, palette
 from gradmark.reports.plots.gates import gate_plots
 from gradmark.reports.plots.groups import group_plots
@@ -15,20 +18,13 @@ from gradmark.reports.text.labels import distinguishing, settings_of
 from gradmark.results.record.cell import Cell, Identity, groups
 from gradmark.results.record.run import Run
 from gradmark.results.statistics import history, scaling
-from gradmark.results.statistics.ranking import rank
 
-PlotMaker = Callable[[Any, str], list[Plot]]  # from a section's subject and anchor
-
-
-@dataclass
-class Section:
-    """A group, a sweep, a gate or a history, with its plots."""
-
-    subject: Any
-    anchor: str
-    plots: list[Plot]
-    run: Run | None = None
-    label: str = ""  # what tells it from the problem's other groups
+_PLOTS: dict[str, Callable[[Any, str], list[Plot]]] = {  # of a section's subject and anchor
+    "gate": gate_plots,
+    "group": group_plots,
+    "sweep": sweep_plots,
+    "history": history_plots,
+}
 
 
 @dataclass
@@ -37,18 +33,22 @@ class Chapter:
 
     name: str
     anchor: str
-    description: dict[str, Any] = field(default_factory=dict)
+    run: Run  # the latest that has it
     groups: list[Section] = field(default_factory=list)
     sweeps: list[Section] = field(default_factory=list)
+
+    @property
+    def summary(self) -> str | None:
+        about = (each for each in self.run.problems if each.get("name") == self.name)
+        return next(about, {}).get("summary")
 
     @property
     def main_group(self) -> Section:
         """The longest job that has a ranking, since that is where the choice matters most."""
 
         def weight(section: Section) -> tuple[bool, bool, float]:
-            places = rank(section.subject)
-            is_derivative = section.subject[0].identity.op != "value"
-            return bool(places), is_derivative, places[0].seconds if places else 0.0
+            first, is_derivative = section.entries[0], section.subject[0].identity.op != "value"
+            return bool(first.interval), is_derivative, first.seconds or 0.0
 
         return max(self.groups, key=weight)
 
@@ -57,61 +57,76 @@ class Contents:
     def __init__(self, runs: Sequence[Run]) -> None:
         self.runs = history.in_order(runs)
         self._anchors = Counter[str]()
-        self.gates = []
+        self.gates, self.bisections, self.advice = list[Section](), list[Section](), list[Section]()
         for run in reversed(self.runs):
             if findings := run.comparison_set:
-                self.gates.append(self._section("gate", findings, gate_plots, run=run))
-        self.bisections = [
-            Section(run.bisection, self._anchor("bisection"), [], run)
-            for run in reversed(self.runs)
-            if run.bisection
-        ]
+                self.gates.append(self._placed(sections.of_gate(findings, run)))
+            if run.bisection:
+                self.bisections.append(self._placed(sections.of_bisection(run.bisection, run)))
+            if run.original:
+                self.advice.append(self._placed(sections.of_advice(run, run.original.identity)))
         self.chapters = self._chapters()
         self.histories = [
-            self._section("history", each, history_plots, each.lines[0].cell)
+            self._placed(sections.of_history(each), each.lines[0].cell)
             for each in (history.histories(self.runs) if len(runs) > 1 else [])
         ]
+        self.groups = [section for chapter in self.chapters for section in chapter.groups]
+        self.sweeps = [section for chapter in self.chapters for section in chapter.sweeps]
+        self.sections = [*self.gates, *self.bisections, *self.advice, *self.histories]
+        self.sections += [*self.groups, *self.sweeps]
+        self._sources = {id(run): Sources(run, f"line-{at}") for at, run in enumerate(self.runs)}
+
         self.cells = [cell for run in self.runs for cell in run.cells]
         self.several_places = len(runs) > 1 or runs[0].has_several_hosts
-        self.backends = palette.in_order({cell.identity.backend for cell in self.cells})
+        self.backends = palette.in_order({it.backend for s in self.sections for it in s.entries})
         self.heat_rows = [
             (chapter, section, heat_map.squares(section.subject))
             for chapter in self.chapters
             for section in chapter.groups
+            if section.run and section.run.kind != "profile"
         ]
         self.heat_backends = palette.in_order({name for *_, row in self.heat_rows for name in row})
+
+    def sources(self, run: Run) -> Sources:
+        return self._sources[id(run)]
+
+    @property
+    def runs_shown(self) -> list[Run]:
+        """Those that have a section of their own, and not only a place in a history."""
+        return list({id(each.run): each.run for each in self.sections if each.run}.values())
+
+    def listings_left(self, run: Run) -> list[Listing]:
+        """The code that the run's results may link to, and that no chapter lists."""
+        sources, listed = self.sources(run), {it.name for it in self.chapters if it.run is run}
+        others = [each for name, each in sources.by_problem.items() if name not in listed]
+        return [*(listing for each in others for listing in each), *sources.excerpts]
 
     def sections_by_importance(self) -> list[Section]:
         """The order in which plots get a place on the page."""
         main_groups = [chapter.main_group for chapter in self.chapters]
-        sweeps = [section for chapter in self.chapters for section in chapter.sweeps]
-        first = [*self.gates[:1], *main_groups, *sweeps[:4], *self.histories[:4]]
-        all_groups = [section for chapter in self.chapters for section in chapter.groups]
-        rest = [*self.gates, *self.histories, *sweeps, *all_groups]
+        first = [*self.gates[:1], *main_groups, *self.sweeps[:4], *self.histories[:4]]
+        rest = [*self.gates, *self.histories, *self.sweeps, *self.groups]
         return list({id(section): section for section in (*first, *rest)}.values())
 
-    def all_plots(self) -> list[Plot]:
+    def all_plots(self) -> list[tuple[str, Plot]]:
+        """Each with its section's title."""
         rows = [
             (f"{chapter.name} {section.label}", row) for chapter, section, row in self.heat_rows
         ]
-        overview = [heat_map.heat_plot(rows, self.heat_backends)] if rows else []
-        return overview + [plot for each in self.sections_by_importance() for plot in each.plots]
+        overview = [("", heat_map.heat_plot(rows, self.heat_backends))] if rows else []
+        return overview + [(each.title, plot) for each in self.sections for plot in each.plots]
 
     def _chapters(self) -> list[Chapter]:
         chapters: dict[str, Chapter] = {}
         for run, current in reversed(list(self._current_groups())):
-            described = {problem.get("name"): problem for problem in run.problems}
             for group in current:
-                name = group[0].identity.problem
+                name, section = group[0].identity.problem, sections.of_group(group, run)
                 if name not in chapters:
-                    chapters[name] = Chapter(name, self._anchor("problem", group[0]))
-                chapters[name].description = described.get(name, {})
-                chapters[name].groups.append(
-                    self._section("group", group, group_plots, group[0], run)
-                )
+                    chapters[name] = Chapter(name, self._anchor("problem", group[0]), run)
+                chapters[name].run = run
+                chapters[name].groups.append(self._placed(section, group[0]))
             for sweep in scaling.sweeps([cell for group in current for cell in group]):
-                cell = sweep.curves[0].cell
-                section = self._section("sweep", sweep, sweep_plots, cell, run)
+                section = self._placed(sections.of_sweep(sweep, run), cell := sweep.curves[0].cell)
                 chapters[cell.identity.problem].sweeps.append(section)
         for chapter in chapters.values():
             _label(chapter.groups)
@@ -129,16 +144,11 @@ class Contents:
                 yield run, [g for g in groups(run.cells) if any(keys[id(c)] not in seen for c in g)]
                 seen |= set(keys.values())
 
-    def _section(
-        self,
-        kind: str,
-        subject: Any,
-        plots: PlotMaker,
-        cell: Cell | None = None,
-        run: Run | None = None,
-    ) -> Section:
-        anchor = self._anchor(kind, cell)
-        return Section(subject, anchor, plots(subject, anchor), run)
+    def _placed(self, section: Section, cell: Cell | None = None) -> Section:
+        section.anchor = self._anchor(section.kind, cell)
+        if plots := _PLOTS.get(section.kind):
+            section.plots = plots(section.subject, section.anchor)
+        return section
 
     def _anchor(self, kind: str, cell: Cell | None = None) -> str:
         """Unique, and safe as an id and as a file's name."""

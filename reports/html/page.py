@@ -1,6 +1,5 @@
 """Renders the contents. Jinja escapes everything but our own plots, style and script."""
 
-import base64
 import math
 import shlex
 from collections.abc import Sequence
@@ -10,21 +9,38 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
+from gradmark.reports import conditions
+from gradmark.reports.html import downloads, sources
 from gradmark.reports.html.contents import Contents
+from gradmark.reports.html.sections import Section
 from gradmark.reports.plots import heat_map, palette
-from gradmark.reports.text import bisection, changes, labels, rows, summary, sweeps, units
-from gradmark.reports.text.headings import full_heading
-from gradmark.results import exports
+from gradmark.reports.text import (
+    advice,
+    bisection,
+    changes,
+    history,
+    labels,
+    profiles,
+    rows,
+    summary,
+    sweeps,
+    units,
+)
 from gradmark.results.record import environments
-from gradmark.results.record.cell import FINDINGS, Cell
+from gradmark.results.record.cell import FINDINGS, SKIPPED
 from gradmark.results.record.run import Run
-from gradmark.results.statistics.workloads import running_seconds
 
-# Drawing is most of a report's time and size, so a large one has plots for its main groups alone.
+# Drawing is most of a report's time, so a large one has plots for its main groups alone.
 MIN_PLOTS = 32
-MAX_PLOTS = 180
+MAX_PLOTS = 80
 CELLS_PER_PLOT = 10
+HEAT_STEPS = 20  # colours for each factor of ten, for the script
 _NOT_REPEATABLE = ("--out", "--resume")
+_SCRIPTS = ("state.js", "ranking.js", "sorting.js", "view.js", "saving.js", "page.js")
+_MODULES = (
+    *(advice, bisection, changes, conditions, downloads, environments, heat_map, history, labels),
+    *(palette, profiles, rows, sources, summary, sweeps, units),
+)
 
 
 def render(contents: Contents) -> str:
@@ -35,29 +51,31 @@ def render(contents: Contents) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    jinja.globals.update(
-        changes=changes, heat_map=heat_map, labels=labels, palette=palette, rows=rows,
-        summary=summary, sweeps=sweeps, units=units, facts=environments.facts, command=_command,
-        bar=_bar, full_heading=full_heading, sort_keys=_sort_keys, FINDINGS=FINDINGS, zip=zip,
-        bisection=bisection,
-    )  # fmt: skip
-    csv = exports.as_csv(contents.runs)
+    jinja.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
+    jinja.globals |= {module.__name__.rpartition(".")[2]: module for module in _MODULES}
+    jinja.globals.update(command=_command, bar=_bar, when=_when, entries=_entries, zip=zip)
+    steps = range(heat_map.DECADES * HEAT_STEPS + 1)
+    settings = {
+        "units": units.UNIT_SIZES,
+        "heatSteps": HEAT_STEPS,
+        "heatColours": [heat_map.colours(10 ** (step / HEAT_STEPS)) for step in steps],
+    }
     return jinja.get_template("page.html").render(
         contents=contents,
         drawn=_draw(contents),
-        cell_anchors={id(cell): f"cell-{at}" for at, cell in enumerate(contents.cells)},
-        id=id,
-        csv=base64.b64encode(csv.encode("utf-8-sig", "backslashreplace")).decode(),
-        style=_asset("report.css"),
-        script=_asset("report.js"),
+        settings=settings,
+        FINDINGS=FINDINGS,
+        SKIPPED=SKIPPED,
+        style=_assets("report.css"),
+        script=_assets(*_SCRIPTS),
     )
 
 
 def save_plots(contents: Contents, folder: Path) -> int:
     folder.mkdir(parents=True, exist_ok=True)
     plots = contents.all_plots()
-    for plot in plots:
-        plot.save(folder)
+    for heading, plot in plots:
+        plot.save(folder, heading)
     return len(plots)
 
 
@@ -70,10 +88,20 @@ def _draw(contents: Contents) -> dict[str, Markup]:
     return drawn
 
 
-def _asset(name: str) -> Markup:
+def _assets(*names: str) -> Markup:
+    folder = resources.files("gradmark.reports.html") / "templates"
+    return Markup("\n".join((folder / name).read_text("utf-8") for name in names))
+
+
+def _when(of: conditions.Cells | conditions.When = (), needs: conditions.Cells = ()) -> Markup:
     return Markup(
-        (resources.files("gradmark.reports.html") / "templates" / name).read_text("utf-8")
+        (of if isinstance(of, conditions.When) else conditions.When(of, needs)).attributes
     )
+
+
+def _entries(section: Section) -> list[tuple[object, ...]]:
+    """Without the fields at the end that an entry does not have."""
+    return [each if each.interval else each[: 3 + bool(each.seconds)] for each in section.entries]
 
 
 def _command(run: Run) -> str:
@@ -92,24 +120,3 @@ def _bar(row: rows.Row, group: Sequence[rows.Row]) -> int:
     slowest = max(each.place.slowdown for each in group if each.place)
     assert row.place
     return round(4 + 96 * math.log(row.place.slowdown) / math.log(max(slowest, 10)))
-
-
-def _sort_keys(cell: Cell, timed: bool) -> dict[str, float | None]:
-    """By heading. An estimate has none for its time, so that no order puts it first."""
-    if not timed:
-        return {
-            "value": cell.value,
-            "derivative norm": cell.derivative_norm,
-            "error": cell.rel_error,
-        }
-    figures = {
-        **dict.fromkeys(["#", "time", "total", "× best"], cell.time_s),
-        "÷ func": cell.cost_ratio,
-        "memory": cell.peak_bytes,
-        **dict.fromkeys(["compile", "compiling"], cell.compile_s),
-        "running": running_seconds(cell),
-        "compiles": cell.compiles,
-        "roof": cell.roofline_share,
-        "error": cell.rel_error,
-    }
-    return figures if cell.status == "ok" else dict.fromkeys(figures)

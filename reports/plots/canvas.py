@@ -12,15 +12,17 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 from rich.cells import cell_len, set_cell_size
 
+from gradmark.reports.conditions import When
 from gradmark.reports.plots import palette
 from gradmark.reports.text.labels import plain
 from gradmark.reports.text.units import seconds_text
-from gradmark.results.record.cell import Cell
+from gradmark.results.record.cell import Cell, Identity
 
 # On the page, these three give way to the theme's own colours.
 INK, MUTED, GRID = "#1f2328", "#656d76", "#d8dee4"
-BAD = "#d1495b"
+BAD, PALE = "#d1495b", "#9aa4af"
 WIDTH_INCHES = 4.6  # which a phone shows at nearly full size
+LEFT_INCHES = 0.8  # for an axis's figures and its name
 ROW_INCHES = 0.2
 CHARACTER_INCHES = 0.07
 MAX_LABEL_LENGTH = 30
@@ -52,26 +54,28 @@ def axes(
 
 
 def row_axes(
-    labels: Sequence[str], backends: Sequence[str], right: float, longest: int = MAX_LABEL_LENGTH
+    labels: Sequence[str],
+    cells: Sequence[Identity],
+    axis_name: str,
+    right: float,
+    longest: int = MAX_LABEL_LENGTH,
 ) -> Axes:
     """A row for each label, from the top."""
     labels = [shortened(text, longest) for text in labels]
-    ax = axes(ROW_INCHES * len(labels), left=label_inches(labels), right=right, bottom=0.25)
-    ax.set_ylim(len(labels) - 0.5, -0.5)
-    ax.set_yticks([])
+    ax = axes(ROW_INCHES * len(labels), left=label_inches(labels), right=right)
+    ax.set(ylim=(len(labels) - 0.5, -0.5), yticks=[], xlabel=axis_name)
     ax.hlines(range(len(labels)), 0, 1, GRID, transform=ax.get_yaxis_transform(), lw=0.4, zorder=0)
-    for row, (text, backend) in enumerate(zip(labels, backends, strict=True)):
-        margin_label(ax, row, text, backend, x=-0.02)
+    for row, (text, cell) in enumerate(zip(labels, cells, strict=True)):
+        margin_label(ax, row, text, cell, x=-0.02)
     return ax
 
 
 def margin_label(
-    ax: Axes, y: float, text: str, backend: str, x: float = 1.02, **style: Any
+    ax: Axes, y: float, text: str, cell: Identity, x: float = 1.02, **style: Any
 ) -> None:
     """Text outside the axes: to their right, or to their left if `x` is negative."""
-    where, gid = ax.get_yaxis_transform(), palette.css_class(backend)
-    align = "right" if x < 0 else "left"
-    ax.text(x, y, text, transform=where, ha=align, va="center", gid=gid, **style)
+    where, align = ax.get_yaxis_transform(), "right" if x < 0 else "left"
+    ax.text(x, y, text, transform=where, ha=align, va="center", gid=When([cell]).gid, **style)
 
 
 def shortened(text: str, longest: int = MAX_LABEL_LENGTH) -> str:
@@ -83,13 +87,17 @@ def label_inches(labels: Sequence[str]) -> float:
     return 0.15 + CHARACTER_INCHES * max(map(cell_len, labels))
 
 
-def backend_style(backend: str) -> dict[str, Any]:
-    return {"color": palette.colour(backend), "gid": palette.css_class(backend)}
+def legend_inches(lines: Sequence[Line]) -> float:
+    return label_inches([shortened(line.label) for line in lines]) + 0.15
+
+
+def line_style(cell: Identity) -> dict[str, Any]:
+    return {"color": palette.colour(cell.backend), "gid": When([cell]).gid}
 
 
 def cell_style(cell: Cell) -> dict[str, Any]:
     """An estimate is hollow."""
-    return backend_style(cell.identity.backend) | {
+    return line_style(cell.identity) | {
         "marker": palette.MARKERS.get(cell.mode, "D"),
         "fillstyle": "none" if cell.status == "estimated" else "full",
     }
@@ -124,37 +132,37 @@ def _ticks(low: float, high: float, base: int, most: int) -> list[float]:
 
 def line_axes(
     lines: Sequence[Line],
+    axis_name: str,
     text: Formatter = seconds_text,
     base: int = 10,
     bottom: float = 0.42,
+    bounds: Sequence[float] = (),
     **style: Any,
 ) -> Axes:
-    """Lines on a log scale, each named at its right end."""
-    labels = [shortened(line.label) for line in lines]
+    """Lines on a log scale, each named at its right end. The axis spans any `bounds` too."""
     height = max(2.3, 0.16 * len(lines))
-    ax = axes(height, left=0.66, right=label_inches(labels) + 0.15, bottom=bottom)
+    ax = axes(height, left=LEFT_INCHES, right=legend_inches(lines), bottom=bottom)
+    ax.set_ylabel(axis_name)
     for line in lines:
         ax.plot(line.xs, line.ys, ls=line.dashes, lw=1.3, **cell_style(line.cell), **style)
-    log_scale(ax, "y", [y for line in lines for y in line.ys if y > 0], text, base)
-    _label_ends(ax, lines, height)
+    values = [*bounds, *(y for line in lines for y in line.ys)]
+    log_scale(ax, "y", [each for each in values if each > 0], text, base)
+    label_ends(ax, lines, height)
     return ax
 
 
-def _label_ends(ax: Axes, lines: Sequence[Line], height: float) -> None:
-    """Names that would overlap are moved apart."""
-    low, high = map(math.log, ax.get_ylim())
-    gap = (high - low) * 0.15 / height
-    lowest_free = low
-    for at, line in enumerate(sorted(lines, key=lambda line: line.ys[-1])):
-        position = max(math.log(line.ys[-1]), lowest_free)
-        lowest_free = position + gap
-        y = math.exp(min(position, high - gap * (len(lines) - 1 - at)))
-        ax.plot(
-            [1.04], [y], transform=ax.get_yaxis_transform(), clip_on=False, **cell_style(line.cell)
-        )
-        margin_label(ax, y, shortened(line.label), line.cell.identity.backend, x=1.08)
+def label_ends(ax: Axes, lines: Sequence[Line], height: float) -> None:
+    """A legend beside the axes, in the order in which the lines end. Names never overlap."""
+    to_share, gap = ax.transData + ax.transAxes.inverted(), 0.15 / height
+    ends = [(float(to_share.transform((line.xs[-1], line.ys[-1]))[1]), line) for line in lines]
+    lowest_free = 0.0
+    for at, (end, line) in enumerate(sorted(ends, key=lambda each: each[0])):
+        lowest_free = (position := max(lowest_free, end)) + gap
+        y, style = min(position, 1 - gap * (len(lines) - 1 - at)), cell_style(line.cell)
+        ax.plot([1.04], [y], transform=ax.transAxes, clip_on=False, **style)
+        text = shortened(line.label)
+        ax.text(1.08, y, text, transform=ax.transAxes, va="center", gid=style["gid"])
 
 
-def ring(ax: Axes, point: tuple[float, float], cell: Cell, size: float) -> None:
-    gid = palette.css_class(cell.identity.backend)
-    ax.plot(*point, "o", color=INK, fillstyle="none", markersize=size, gid=gid)
+def ring(ax: Axes, point: tuple[float, float], when: When, size: float, colour: str = INK) -> None:
+    ax.plot(*point, "o", color=colour, fillstyle="none", markersize=size, gid=when.gid)

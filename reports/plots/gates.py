@@ -7,11 +7,12 @@ from matplotlib.axes import Axes
 from gradmark.reports.plots import canvas
 from gradmark.reports.plots.plot import Plot
 from gradmark.reports.text import changes
+from gradmark.results.record.cell import Identity
 from gradmark.results.record.comparison import METRICS, Change, ComparisonSet, Metric
 
 MAX_ROWS = 40
 _TITLES = {"time": "Time", "memory": "Memory", "compile": "Compile time"}
-Row = tuple[str, str, Change]  # the cell's name, its backend, and its change
+Row = tuple[str, Identity, Change]  # with the cell's name
 
 
 def gate_plots(findings: ComparisonSet, name: str) -> list[Plot]:
@@ -19,7 +20,7 @@ def gate_plots(findings: ComparisonSet, name: str) -> list[Plot]:
         Plot(
             f"{name}-{metric}",
             f"{_TITLES[metric]}, head ÷ base, worst first. The red tick is the threshold.",
-            partial(_ratios, rows),
+            partial(_ratios, rows, f"{_TITLES[metric].lower()}, head ÷ base"),
         )
         for metric in METRICS
         if (rows := _rows(findings, metric))
@@ -27,10 +28,7 @@ def gate_plots(findings: ComparisonSet, name: str) -> list[Plot]:
 
 
 def _rows(findings: ComparisonSet, metric: Metric) -> list[Row]:
-    rows = [
-        (name, each.identity.backend, each.metrics[metric])
-        for each, name in changes.named(findings)
-    ]
+    rows = [(name, each.identity, each.metrics[metric]) for each, name in changes.named(findings)]
     rows = [row for row in rows if row[2].ratio and row[2].ci]
     rows.sort(
         key=lambda row: (row[2].verdict != "regressed", -(row[2].ratio or 0) / (row[2].limit or 1))
@@ -38,19 +36,20 @@ def _rows(findings: ComparisonSet, metric: Metric) -> list[Row]:
     return rows[:MAX_ROWS]
 
 
-def _ratios(rows: list[Row]) -> Axes:
-    ax = canvas.row_axes([row[0] for row in rows], [row[1] for row in rows], right=0.6, longest=40)
+def _ratios(rows: list[Row], axis_name: str) -> Axes:
+    names, cells, _ = zip(*rows, strict=True)
+    ax = canvas.row_axes(names, cells, axis_name, right=0.6, longest=40)
     extent = [1.0]
-    for at, (_, backend, change) in enumerate(rows):
+    for at, (_, cell, change) in enumerate(rows):
         assert change.ratio and change.ci
-        style = canvas.backend_style(backend)
+        style = canvas.line_style(cell)
         ax.plot(change.ci, [at] * len(change.ci), linewidth=1.5, **style)
         ax.plot([change.ratio], [at], "o", **style)
         if change.limit:  # one that a floor has pushed far out falls off the axis
-            ax.plot([change.limit], [at], "|", color=canvas.BAD, markersize=12, markeredgewidth=1.5)
+            ax.plot(change.limit, at, "|", color=canvas.BAD, ms=12, mew=1.5, gid=style["gid"])
             extent.append(min(change.limit, 2.0))
         colour = canvas.BAD if change.verdict == "regressed" else canvas.MUTED
-        canvas.margin_label(ax, at, changes.ratio_text(change), backend, color=colour)
+        canvas.margin_label(ax, at, changes.ratio_text(change), cell, color=colour)
         extent += [bound for bound in change.ci if bound > 0]
     ax.axvline(1, color=canvas.MUTED, linewidth=0.8)
     canvas.log_scale(ax, "x", extent, lambda ratio: f"{ratio:g}×")

@@ -2,10 +2,11 @@
 
 import io
 import re
+import textwrap
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,11 @@ from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from gradmark.reports.conditions import When, attributes_for, is_alternative
 from gradmark.reports.plots.canvas import GRID, INK, MUTED
 from gradmark.reports.text.labels import plain
 
+TITLE_WIDTH = 68  # in characters
 RASTER_DPI = 160  # for a cloud of points, which would be huge as shapes
 _WIDE_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK SC", "Hiragino Sans", "Arial Unicode MS")
 _STYLE: dict[Any, Any] = {
@@ -40,9 +43,10 @@ class Plot:
     name: str  # for its files
     caption: str
     draw: Callable[[], Axes]
+    when: When = field(default_factory=When)
 
     def inline_svg(self) -> str:
-        """For the page: its text stays text, and each backend's marks carry its class."""
+        """For the page: its text stays text, and each mark says when it is shown."""
         drawn = io.StringIO()
         with _styled({"svg.fonttype": "none", "svg.hashsalt": self.name}):
             self._figure().savefig(drawn, format="svg", transparent=True, dpi=RASTER_DPI)
@@ -52,11 +56,16 @@ class Plot:
         )
         return re.sub(r">\s+<", "><", re.sub(r"<[^>]+>", _compact_tag, svg))
 
-    def save(self, folder: Path) -> None:
-        """With its caption as a title, since a file has no page around it."""
+    def save(self, folder: Path, heading: str) -> None:
+        """With a title, since a file has no page around it."""
         with _styled({}):
             figure = self._figure()
-            figure.suptitle(plain(self.caption), x=0, y=1, ha="left", va="bottom", wrap=True)
+            for mark in figure.findobj(lambda each: is_alternative(each.get_gid())):
+                mark.set_visible(False)
+            lines = (textwrap.fill(plain(each), TITLE_WIDTH) for each in (heading, self.caption))
+            figure.suptitle(
+                "\n".join(lines).strip(), x=0, y=1, ha="left", va="bottom", size="medium"
+            )
             for suffix in ("png", "svg"):
                 figure.savefig(folder / f"{self.name}.{suffix}", dpi=300, bbox_inches="tight")
 
@@ -82,8 +91,9 @@ def _compact_tag(found: re.Match[str]) -> str:
     """Only tags are touched, never the text between them."""
     if found[0].startswith("<image"):
         return found[0]
-    tag = re.sub(r'<g id="(b[0-9a-f]{8})"', r'<g class="\1"', found[0])
-    tag = re.sub(r'<g id="[^"]*"', "<g", tag)
+    if group := re.fullmatch(r'<g id="([^"]*)"(/?)>', found[0]):
+        return f"<g{attributes_for(group[1])}{group[2]}>"
+    tag = re.sub(r'<g id="[^"]*"', "<g", found[0])
     tag = re.sub(r"(\.\d\d)\d+", r"\1", " ".join(tag.split()))
     tag = re.sub(r"font-family: [^;\"]*;? ?| transform=\"rotate\(-0 [^\"]*\"", "", tag)
     for fixed, name in [(INK, "ink"), (MUTED, "muted"), (GRID, "line")]:

@@ -10,6 +10,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
+from gradmark.reports.conditions import When
 from gradmark.reports.plots import canvas
 from gradmark.reports.plots.plot import Plot
 from gradmark.reports.text.labels import cell_name
@@ -30,19 +31,20 @@ def workload_plots(group: Sequence[Cell], name: str) -> list[Plot]:
     if not cells:
         return []
     caption = "Time since the job began. A jump is a compilation."
-    plots = [Plot(f"{name}-timeline", caption, partial(_timelines, cells, group))]
+    plots = [Plot(f"{name}-timeline", caption, partial(_timelines, cells, group), When(cells))]
     arrays = _arrays(cells[0])
     labels = arrays.pop(LABELS, None)
     for number, (title, values) in enumerate(list(arrays.items())[:MAX_ARRAYS], start=1):
         if values.ndim == 2 and values.shape[1] > 1 and len(values):
             fits = labels is not None and labels.shape == values.shape[:1]
             caption = f"{title}, from {cell_name(cells[0], group)}{', by label' * fits}."
-            draw = partial(_points, values, labels if fits else None)
+            draw, shown = partial(_points, values, labels if fits else None), cells[:1]
         elif values.ndim == 1 and len(values) > 1:
-            caption, draw = f"{title}, step by step.", partial(_curves, title, cells)
+            caption, draw = f"{title}, step by step.", partial(_curves, title, cells, group)
+            shown = cells
         else:
             continue
-        plots.append(Plot(f"{name}-output-{number}", caption, draw))
+        plots.append(Plot(f"{name}-output-{number}", caption, draw, When(shown)))
     return plots
 
 
@@ -61,21 +63,24 @@ def _timelines(cells: Sequence[Cell], group: Sequence[Cell]) -> Axes:
     for cell in cells:
         calls, seconds = zip(*cell.timeline or [[1, cell.time_s or 0.0]], strict=True)
         lines.append(canvas.Line(cell_name(cell, group), cell, calls, seconds))
-    ax = canvas.line_axes(lines, markersize=0)
+    ax = canvas.line_axes(lines, "time", markersize=0)
     ax.set_xlabel("calls")
     return ax
 
 
-def _curves(name: str, cells: Sequence[Cell]) -> Axes:
-    ax = canvas.axes(2.3, left=0.66, right=0.15)
+def _curves(name: str, cells: Sequence[Cell], group: Sequence[Cell]) -> Axes:
+    lines = []
     for cell in reversed(cells):  # so that the fastest is on top where they agree
-        if (values := _arrays(cell).get(name)) is not None and values.ndim == 1:
+        if (values := _arrays(cell).get(name)) is not None and values.ndim == 1 and len(values):
             steps = np.arange(len(values))[:: len(values) // MAX_POINTS_PER_LINE + 1]
-            ax.plot(
-                steps + 1, values[steps], linewidth=1.3, markersize=0, **canvas.cell_style(cell)
-            )
-    ax.set_xlabel("step")
+            lines.append(canvas.Line(cell_name(cell, group), cell, [*steps + 1], [*values[steps]]))
+    height, right = max(2.3, 0.16 * len(lines)), canvas.legend_inches(lines)
+    ax = canvas.axes(height, left=canvas.LEFT_INCHES, right=right)
+    for line in lines:
+        ax.plot(line.xs, line.ys, linewidth=1.3, markersize=0, **canvas.cell_style(line.cell))
+    ax.set(xlabel="step", ylabel=canvas.shortened(name), ylim=ax.get_ylim())
     ax.grid(True)
+    canvas.label_ends(ax, lines, height)
     return ax
 
 

@@ -10,7 +10,7 @@ from gradmark.reports.text.units import (
     seconds_text,
 )
 from gradmark.results.record.advice import Advice, Attempt
-from gradmark.results.record.cell import MEASURED, Cell
+from gradmark.results.record.cell import MEASURED, Cell, Identity
 from gradmark.results.record.run import Run
 
 MAX_COST_RATIO = 5
@@ -22,6 +22,7 @@ class Item:
     text: str
     figures: str
     how: str
+    cell: Identity
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,10 @@ def advice_text(run: Run) -> AdviceText | None:
     }
     closing += [f"{title}: {_listed(attempts)}." for title, attempts in lists.items() if attempts]
     closing += [f"Could not {each.text}: {each.reason}" for each in found.tried if each.reason]
-    items = [Item(each.text, _figures(each, today), each.how) for each in found.advice]
+    items = [
+        Item(each.text, _figures(each, today), each.how, each.cell or today.identity)
+        for each in found.advice
+    ]
     return AdviceText(
         _title(today), [f"Why: {each.text}." for each in found.findings], items, closing
     )

@@ -1,6 +1,7 @@
 """The words for a bisection, which the terminal, Markdown and HTML all share."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gradmark.reports.text import changes
@@ -23,8 +24,9 @@ _VERBS: dict[Sought, str] = {"regressed": "regressed", "improved": "improved", "
 @dataclass(frozen=True)
 class Conclusion:
     headline: str
-    lines: list[str]
-    tables: list[Table]  # where the change is
+    lines: Sequence[str] = ()
+    tables: Sequence[Table] = ()  # where the change is
+    cells: Sequence[Identity] = ()  # none if it is about them all
 
 
 def short(revision: str) -> str:
@@ -58,15 +60,16 @@ def remark(step: Step) -> str | None:
 
 
 def step_tables(bisection: Bisection) -> list[Table]:
-    return [
-        Table(name, HEADINGS, [row(it) for it in bisection.steps if it.comparison.identity == cell])
-        for cell, name in cell_names(bisection).items()
-    ]
+    tables = []
+    for cell, name in cell_names(bisection).items():
+        rows = [row(step) for step in bisection.steps if step.comparison.identity == cell]
+        tables.append(Table(name, HEADINGS, rows, [[cell]] * len(rows)))
+    return tables
 
 
 def conclusions(bisection: Bisection) -> list[Conclusion]:
     if bisection.found is None:
-        return [Conclusion("It was stopped before its end.", [], [])]
+        return [Conclusion("It was stopped before its end.")]
     if not bisection.found:
         return [_nothing_to_find(bisection)]
     names = cell_names(bisection)
@@ -74,21 +77,23 @@ def conclusions(bisection: Bisection) -> list[Conclusion]:
     for step in bisection.steps:
         if step.role == "rest" and step.state == "undecided":
             doubt = f"{names[step.comparison.identity]} may change again after {short(step.base)}."
-            found.append(Conclusion(doubt, [f"{step.comparison.reason}."], []))
+            found.append(
+                Conclusion(doubt, [f"{step.comparison.reason}."], [], [step.comparison.identity])
+            )
     return found
 
 
 def _nothing_to_find(bisection: Bisection) -> Conclusion:
     states = {step.state for step in bisection.steps}
     if "undecided" in states:
-        return Conclusion("No culprit: it is undecided whether the two ends differ.", [], [])
+        return Conclusion("No culprit: it is undecided whether the two ends differ.")
     if "same" not in states:
         remedy = "Give a GOOD at which the problem runs."
-        return Conclusion("No culprit: the two ends could not be compared.", [remedy], [])
+        return Conclusion("No culprit: the two ends could not be compared.", [remedy])
     hint = "Lower --threshold to look for a smaller change."
     if not bisection.package:
         hint += " Every commit runs today's problem file, so only the code that it imports counts."
-    return Conclusion("No culprit: the two ends do not differ.", [hint], [])
+    return Conclusion("No culprit: the two ends do not differ.", [hint])
 
 
 def _conclusion(suspects: Suspects, bisection: Bisection, name: str) -> Conclusion:
@@ -108,7 +113,7 @@ def _conclusion(suspects: Suspects, bisection: Bisection, name: str) -> Conclusi
     if gate := bisection.confirmation(suspects):
         lines.append(f"A gate against {short(gate.base)}: {_gate_text(gate)}.")
         tables = changes.where_tables(gate.comparison, name)
-    return Conclusion(headline, lines, tables)
+    return Conclusion(headline, lines, tables, [suspects.cell])
 
 
 def _gate_text(gate: Step) -> str:

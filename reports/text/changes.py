@@ -12,7 +12,6 @@ from gradmark.results.record.comparison import (
     Change,
     Comparison,
     ComparisonSet,
-    LineChange,
 )
 
 HEADINGS = ["<verdict", "<cell", "time", "memory", "compile"]
@@ -46,9 +45,12 @@ def legend(findings: ComparisonSet) -> str:
 def change_text(change: Change) -> str:
     if change.ratio is None or not change.ci:
         return MISSING + "  "
-    low, high = change.ci[0], change.ci[-1]
-    span = "" if _figure(low) == _figure(high) else f" ({_figure(low)}–{_figure(high)})"
-    return f"{_figure(change.ratio)}{span}{_MARKS[change.verdict]}"
+    return f"{_figure(change.ratio)}{_span(change)}{_MARKS[change.verdict]}"
+
+
+def _span(change: Change) -> str:
+    ends = dict.fromkeys(map(_figure, change.ci or []))
+    return f" ({'–'.join(ends)})" if len(ends) > 1 else ""
 
 
 def ratio_text(change: Change) -> str:
@@ -91,13 +93,21 @@ def named(findings: ComparisonSet) -> list[tuple[Comparison, str]]:
     return list(zip(ordered, names([each.identity for each in ordered]), strict=True))
 
 
-def reasons(findings: ComparisonSet) -> list[tuple[str, str]]:
-    """Each verdict and reason once, as (verdict, "these cells: reason")."""
-    about: dict[tuple[str, str], list[str]] = {}
+def by_reason(findings: ComparisonSet) -> dict[tuple[str, str], dict[Identity, str]]:
+    """For each verdict and reason, its cells with their names."""
+    about: dict[tuple[str, str], dict[Identity, str]] = {}
     for each, name in named(findings):
         if each.reason:
-            about.setdefault((each.verdict, each.reason), []).append(name)
-    return [(verdict, f"{', '.join(cells)}: {why}") for (verdict, why), cells in about.items()]
+            about.setdefault((each.verdict, each.reason), {})[each.identity] = name
+    return about
+
+
+def reasons(findings: ComparisonSet) -> list[tuple[str, str]]:
+    """Each verdict and reason once, as (verdict, "these cells: reason")."""
+    return [
+        (verdict, f"{', '.join(cells.values())}: {why}")
+        for (verdict, why), cells in by_reason(findings).items()
+    ]
 
 
 def where(findings: ComparisonSet) -> list[Table]:
@@ -106,32 +116,49 @@ def where(findings: ComparisonSet) -> list[Table]:
 
 def where_tables(comparison: Comparison, name: str) -> list[Table]:
     """For each metric that has regressed, what has grown most."""
+
+    def table(title: str, headings: list[str], body: list[list[str]]) -> list[Table]:
+        headings = [*headings, "<line", "base", "head", "more"]
+        about = [[comparison.identity]] * len(body)
+        return [Table(f"{name}: {title}", headings, body, about)] if body else []
+
     regressed = {name for name, each in comparison.metrics.items() if each.verdict == "regressed"}
-    operations = [
-        [it.name, it.phase or MISSING, it.line or MISSING, *_growth(it.base_s, it.head_s, _seconds)]
-        for it in comparison.changes
-    ]
-    has_lines = any(each.line for each in comparison.changes)
     tables = []
     if "time" in regressed:
-        headings = ["<operation", "<pass", "<line", "base", "head", "more"]
-        tables.append(Table(f"{name}: operations that take longer", headings, operations))
+        body = [
+            [it.name, it.phase or MISSING, *_growth(it.line, it.base_s, it.head_s, _seconds)]
+            for it in comparison.changes
+        ]
+        tables += table("operations that take longer", ["<operation", "<pass"], body)
     if "memory" in regressed:
-        title = f"{name}: lines that keep more for the backward pass"
-        tables.append(_line_table(title, comparison.saved, bytes_text))
+        body = [_growth(it.line, it.base, it.head, bytes_text) for it in comparison.saved]
+        tables += table("lines that keep more for the backward pass", [], body)
+    has_lines = any(each.line for each in comparison.changes)
     if "compile" in regressed or ("time" in regressed and not has_lines):
-        title = f"{name}: lines that are traced to more operations"
-        tables.append(_line_table(title, comparison.traced, "{:,}".format))
-    return [table for table in tables if table.rows]
+        body = [_growth(it.line, it.base, it.head, "{:,}".format) for it in comparison.traced]
+        tables += table("lines that are traced to more operations", [], body)
+    return tables
 
 
-def _line_table(title: str, rows: Sequence[LineChange], text: Callable[[float], str]) -> Table:
-    body = [[row.line or MISSING, *_growth(row.base, row.head, text)] for row in rows]
-    return Table(title, ["<line", "base", "head", "more"], body)
+def finding(comparison: Comparison, name: str) -> str:
+    """In one sentence or two, with the time's ratio whatever else has changed."""
+    if not comparison.compared:
+        return f"{name} is {comparison.verdict}: {comparison.reason}."
+    words = {"time": "the time", "memory": "the memory", "compile": "the compile time"}
+    ratios = [
+        f"{_figure(change.ratio)}×{_span(change)} {words[metric]}"
+        + " (too few processes to be sure)" * (change.verdict == "inconclusive")
+        for metric, change in comparison.metrics.items()
+        if change.ratio and (metric == "time" or change.verdict != "unchanged")
+    ]
+    sentence = f"{name} takes {' and '.join(ratios)}."
+    for first in comparison.changes[:1] if comparison.time.verdict == "regressed" else []:
+        sentence += f" What has grown most is {first.name}{f' at {first.line}' * bool(first.line)}."
+    return sentence
 
 
-def _growth(base: float, head: float, text: Callable[[float], str]) -> list[str]:
-    return [text(base) if base else MISSING, text(head), f"+{text(head - base)}"]
+def _growth(line: str | None, base: float, head: float, text: Callable[[float], str]) -> list[str]:
+    return [line or MISSING, text(base) if base else MISSING, text(head), f"+{text(head - base)}"]
 
 
 def _seconds(seconds: float) -> str:

@@ -20,6 +20,13 @@ def tables(group: Sequence[Cell], max_rows: int) -> list[Table]:
     return found
 
 
+def dearest(cell: Cell, group: Sequence[Cell]) -> str:
+    """Of a cell that has a profile."""
+    row, whole = cell.profile[0], sum(row.total_s for row in cell.profile) or 1.0
+    where = f" in the {row.phase} pass" * bool(row.phase) + f" at {row.line}" * bool(row.line)
+    return f"{cell_name(cell, group)} spends {row.total_s / whole:.0%} on {row.name}{where}."
+
+
 def _saved_table(cell: Cell, group: Sequence[Cell], max_rows: int) -> Table:
     rows, whole = cell.saved[:max_rows], sum(row.bytes for row in cell.saved)
     if rest := cell.saved[max_rows:]:
@@ -36,7 +43,7 @@ def _saved_table(cell: Cell, group: Sequence[Cell], max_rows: int) -> Table:
         ]
         for row in rows
     ]
-    return Table(title, ["<line", "arrays", "kept", "share"], body)
+    return Table(title, ["<line", "arrays", "kept", "share"], body, [[cell.identity]] * len(body))
 
 
 def _table(cell: Cell, group: Sequence[Cell], max_rows: int) -> Table:
@@ -53,7 +60,7 @@ def _table(cell: Cell, group: Sequence[Cell], max_rows: int) -> Table:
         unknown = sum(row.total_s for row in cell.profile if not row.phase) / whole
         title += f", {backward / whole:.0%} of it backward"
         title += f" and {unknown:.0%} of an unknown pass" * (unknown >= 0.05)
-    return Table(title, HEADINGS, rows)
+    return Table(title, HEADINGS, rows, [[cell.identity]] * len(rows))
 
 
 def _texts(row: ProfileRow, whole: float) -> list[str]:

@@ -46,22 +46,31 @@ class Remark:
     label: str  # a status, or "note"
     reason: str
     cells: list[Cell]
-    names: str
+    cell_names: list[str]  # none if it is about all the cells
+
+    @property
+    def names(self) -> str:
+        return ", ".join(self.cell_names) or "all cells"
 
     @property
     def text(self) -> str:
         return f"{self.names}: {self.reason}"
 
 
-def lay_out(group: Sequence[Cell], timed: bool = True) -> Layout:
+def in_order(group: Sequence[Cell]) -> list[tuple[Cell, Place | None]]:
     """The ranked cells, fastest first; then estimates, failures, and what did not run."""
     places = rank(group)
     ranked = {id(place.cell) for place in places}
     rest = sorted((cell for cell in group if id(cell) not in ranked), key=_unranked_order)
+    return [*((each.cell, each) for each in places), *((each, None) for each in rest)]
+
+
+def lay_out(group: Sequence[Cell], timed: bool = True) -> Layout:
+    ordered = in_order(group)
     unchecked = (cell.time_s for cell in group if cell.status == "ok" and cell.time_s)
-    fastest = places[0].seconds if places else min(unchecked, default=None)
+    fastest = first.seconds if (first := ordered[0][1]) else min(unchecked, default=None)
     headings, rows = _headings(group, timed), []
-    for cell, place in [*((each.cell, each) for each in places), *((each, None) for each in rest)]:
+    for cell, place in ordered:
         texts = {"#": _rank_text(place), "<backend": cell.identity.backend}
         if not cannot_apply(cell):
             texts["<variant"] = variant_text(cell, group)
@@ -105,10 +114,9 @@ def remarks(group: Sequence[Cell]) -> list[Remark]:
                 about.setdefault(("note", note), []).append(cell)
     tried = sum(cell.status not in SKIPPED for cell in group)
 
-    def names(label: str, cells: list[Cell]) -> str:
-        if label not in SKIPPED and len(cells) >= max(3, tried):
-            return "all cells"
-        return ", ".join(cell_name(cell, group) for cell in cells)
+    def names(label: str, cells: list[Cell]) -> list[str]:
+        is_all = label not in SKIPPED and len(cells) >= max(3, tried)
+        return [] if is_all else [cell_name(cell, group) for cell in cells]
 
     return [
         Remark(label, text, cells, names(label, cells)) for (label, text), cells in about.items()

@@ -42,7 +42,7 @@ def advice(group: Sequence[Cell]) -> tuple[str, str]:
         commonest = Counter(filter(None, reasons)).most_common(1)
         return _without_ranking(group), "".join(f"Why: {reason}." for reason, _ in commonest)
     fastest = places[0]
-    sentence = f"It takes {_time_text(fastest)}{_ties(places, group)}"
+    sentence = f"It takes {_time_text(fastest)}"
     if runner_up := next((place for place in places if place.rank > 1), None):
         sentence += (
             f", {times_text(runner_up.slowdown)} as fast as {cell_name(runner_up.cell, group)}"
@@ -55,7 +55,11 @@ def advice(group: Sequence[Cell]) -> tuple[str, str]:
         sentence += f" Without a hand-written rule, use {name}: {speed}{_costs(automatic.cell)}."
     sentence += _trade_offs([places, rank(cell for cell in group if cell.mode != "rule")], group)
     sentence += _doubts([places, [automatic] if automatic else []], group)
-    return f"Use {cell_name(fastest.cell, group)}.", sentence
+    return f"Use {cell_name(fastest.cell, group)}{_tied_with(places[1:], group)}.", sentence
+
+
+def figures(place: Place) -> str:
+    return _time_text(place) + _costs(place.cell)
 
 
 def _trade_offs(rankings: Sequence[Sequence[Place]], group: Sequence[Cell]) -> str:
@@ -107,8 +111,11 @@ def _fastest_names(places: Sequence[Place], group: Sequence[Cell]) -> str:
 
 
 def _ties(places: Sequence[Place], group: Sequence[Cell]) -> str:
-    equal = [it for it in places[1:] if not memory_saved(it.cell, places[0].cell)]
-    tied = [cell_name(place.cell, group) for place in equal if place.rank == 1]
+    return _tied_with([it for it in places[1:] if not memory_saved(it.cell, places[0].cell)], group)
+
+
+def _tied_with(others: Sequence[Place], group: Sequence[Cell]) -> str:
+    tied = [cell_name(place.cell, group) for place in others if place.rank == 1]
     names = f"{len(tied)} others" if len(tied) > MAX_NAMED else " and ".join(tied)
     return f", tied with {names}" if tied else ""
 

@@ -8,9 +8,10 @@ from gradmark.reports.text.units import MISSING, number_text
 from gradmark.results.record.cell import Cell
 from gradmark.results.record.run import Run
 from gradmark.results.statistics import scaling
-from gradmark.results.statistics.scaling import Curve, Sweep
+from gradmark.results.statistics.scaling import Curve, Flip, Sweep
 
 MAX_HOSTS = 3
+MAX_SILENT_MARGIN = 0.1  # of an exponent
 HEADINGS = [
     "<backend",
     "<variant",
@@ -62,8 +63,8 @@ def rows(sweep: Sweep) -> list[list[str]]:
         [
             curve.cell.identity.backend,
             variant_text(curve.cell, curve_cells(sweep)),
-            "~" * curve.estimated + _exponent(curve.exponent(scaling.seconds)),
-            "~" * curve.estimated + _exponent(curve.exponent(scaling.seconds, largest=2)),
+            _time_exponent(curve),
+            _time_exponent(curve, largest=2),
             _exponent(curve.exponent(scaling.memory)),
             str(len(curve.values(scaling.seconds))),
         ]
@@ -71,16 +72,29 @@ def rows(sweep: Sweep) -> list[list[str]]:
     ]
 
 
+def legend(sweep: Sweep) -> str:
+    is_loose = any("±" in text for row in rows(sweep) for text in row[2:])
+    loose = " One with ± comes from loose times, or sizes too close together." * is_loose
+    return f"An exponent p means growth like {sweep.parameter}^p.{loose}"
+
+
 def flips_text(sweep: Sweep) -> str:
+    sentences = " ".join(flip_text(flip, sweep) for flip in sweep.flips)
+    return sentences or "The lead does not change hands over this range." * (len(sweep.curves) > 1)
+
+
+def flip_text(flip: Flip, sweep: Sweep) -> str:
     group = curve_cells(sweep)
-    sentences = [
+    return (
         f"{'Among the AD backends, ' * flip.among_ad}{cell_name(flip.after, group)} overtakes "
         f"{cell_name(flip.before, group)} near {sweep.parameter}={size_text(flip.size)}."
-        for flip in sweep.flips
-    ]
-    return " ".join(sentences) or "The lead does not change hands over this range." * (
-        len(group) > 1
     )
+
+
+def _time_exponent(curve: Curve, largest: int | None = None) -> str:
+    margin = curve.exponent_margin(largest)
+    text = "~" * curve.estimated + _exponent(curve.exponent(scaling.seconds, largest))
+    return text + f" ±{margin:.2f}" * (margin > MAX_SILENT_MARGIN)
 
 
 def size_text(size: float) -> str:

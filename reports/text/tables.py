@@ -1,6 +1,9 @@
 """A titled table of text, for whichever medium draws it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+from gradmark.results.record.cell import Identity
 
 
 @dataclass(frozen=True)
@@ -8,3 +11,4 @@ class Table:
     title: str
     headings: list[str]  # one that starts with < is a column of names; the others hold figures
     rows: list[list[str]]
+    about: Sequence[Sequence[Identity]]  # each row's cells

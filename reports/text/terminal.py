@@ -104,7 +104,7 @@ def print_ending(console: Console, run: Run) -> None:
 
 
 def _busy_warning(cells: Sequence[Cell]) -> str | None:
-    affected = [cell for cell in cells if not notes.BUSY_NOTES.isdisjoint(cell.notes)]
+    affected = [cell for cell in cells if cell.was_busy]
     if not affected:
         return None
     found = {note for cell in affected for note in cell.notes}
@@ -118,8 +118,7 @@ def _print_sweep(console: Console, sweep: scaling.Sweep, run: Run) -> None:
     body = sweeps.rows(sweep)
     console.print(Text(sweeps.heading(sweep, run, console.width), style="bold"))
     console.print(table(sweeps.HEADINGS, body, [""] * len(body), console.width))
-    growth = f"An exponent p means growth like {sweep.parameter}^p."
-    console.print(Text(plain(f"{growth} {sweeps.flips_text(sweep)}")))
+    console.print(Text(plain(f"{sweeps.legend(sweep)} {sweeps.flips_text(sweep)}")))
     console.print()
 
 

@@ -6,6 +6,7 @@ MISSING = "–"
 _SECONDS = [(1e-9, "ns"), (1e-6, "µs"), (1e-3, "ms"), (1.0, "s")]
 _COUNTS = [(1e9, "G"), (1e6, "M"), (1e3, "k")]
 _BYTES = [(1.0, "B"), (2.0**10, "KiB"), (2.0**20, "MiB"), (2.0**30, "GiB"), (2.0**40, "TiB")]
+UNIT_SIZES = {name: size for size, name in (*_SECONDS, *_BYTES)}
 
 
 def number_text(number: float, digits: int = 3) -> str:

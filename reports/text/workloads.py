@@ -22,21 +22,21 @@ def _outputs(cells: Sequence[Cell], group: Sequence[Cell]) -> list[Table]:
     names = list(dict.fromkeys(name for cell in cells for name in cell.outputs or {}))
     parts = [names[at : at + MAX_OUTPUTS] for at in range(0, len(names), MAX_OUTPUTS)]
 
-    def rows(part: list[str]) -> list[list[str]]:
+    def table(part: list[str]) -> Table:
+        headings = ["<backend", "<variant", *(name.lstrip("<") for name in part)]
         figures = [
             [units.exact_text((c.outputs or {}).get(name), 6) for name in part] for c in cells
         ]
+        its = [cell.identity for cell in cells]
         if len(cells) > 1 and all(each == figures[0] for each in figures):
-            return [["all cells", "", *figures[0]]]
-        return [
+            return Table("Outputs", headings, [["all cells", "", *figures[0]]], [its])
+        rows = [
             [cell.identity.backend, variant_text(cell, group), *each]
             for cell, each in zip(cells, figures, strict=True)
         ]
+        return Table("Outputs", headings, rows, [[it] for it in its])
 
-    return [
-        Table("Outputs", ["<backend", "<variant", *(name.lstrip("<") for name in part)], rows(part))
-        for part in parts
-    ]
+    return [*map(table, parts)]
 
 
 def _recompilations(cells: Sequence[Cell], group: Sequence[Cell]) -> Table:
@@ -45,14 +45,13 @@ def _recompilations(cells: Sequence[Cell], group: Sequence[Cell]) -> Table:
         for each in cell.compilations:
             if each.call > 1:
                 found.setdefault((each.call, each.cause), []).append(cell)
-
-    def whose(some: list[Cell]) -> str:
-        if len(some) > MAX_NAMED:
-            return f"{len(some)} cells"
-        return ", ".join(cell_name(cell, group) for cell in some)
-
-    rows = [[str(call), cause, whose(some)] for (call, cause), some in sorted(found.items())]
-    return Table("Recompilations", ["call", "<cause", "<in"], rows)
+    rows, about = [], []
+    for (call, cause), some in sorted(found.items()):
+        for part in [some] if len(some) > MAX_NAMED else [[cell] for cell in some]:
+            whose = f"{len(part)} cells" if len(part) > 1 else cell_name(part[0], group)
+            rows.append([str(call), cause, whose])
+            about.append([cell.identity for cell in part])
+    return Table("Recompilations", ["call", "<cause", "<in"], rows, about)
 
 
 def _choice_comparisons(cells: Sequence[Cell]) -> Table:
@@ -64,13 +63,14 @@ def _choice_comparisons(cells: Sequence[Cell]) -> Table:
             variant = cell.identity.variant * _has_other_variants(cell, cells)
             whose = f"{cell.identity.backend} {variant} {assignments_text(rest)}"
             alternatives.setdefault((whose, name), []).append(cell)
-    rows = []
+    rows, about = [], []
     for (whose, name), some in sorted(alternatives.items(), key=lambda item: item[0][::-1]):
         first, *others = rank(some)
         for other in others:
             texts = (f"{name}={_choices_and_options(each.cell)[name]}" for each in (first, other))
             rows.append([whose, *texts, *_lead_texts(first, other)])
-    return Table("Which way wins", ["<on", "<quickest", "<against", "by", "<ahead"], rows)
+            about.append([first.cell.identity, other.cell.identity])
+    return Table("Which way wins", ["<on", "<quickest", "<against", "by", "<ahead"], rows, about)
 
 
 def _choices_and_options(cell: Cell) -> dict[str, object]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal, Self
 
+from gradmark.results.record import notes
 from gradmark.results.record.details import Artifact, Compilation, Graph, ProfileRow, SavedRow
 
 Status = Literal[
@@ -114,6 +115,11 @@ class Cell:
         return self.status in MEASURED and self.check == "none"
 
     @property
+    def was_busy(self) -> bool:
+        """Whether the machine was, while it was timed."""
+        return not notes.BUSY_NOTES.isdisjoint(self.notes)
+
+    @property
     def roofline_share(self) -> float | None:
         """The least time that the machine allows, as a share of the cell's."""
         roofline = self.roofline or {}
@@ -143,7 +149,10 @@ class Cell:
         data = {**vars(self.identity), **vars(self)}
         del data["identity"], data["arrays"]
         data["graph"] = self.graph and asdict(self.graph)
-        return data | {name: [*map(asdict, data[name])] for name in _DETAILS}
+        data |= {name: [*map(asdict, data[name])] for name in _DETAILS}
+        for row in (row for row in data["profile"] if not row["fused"]):
+            del row["fused"]
+        return data
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:

@@ -76,6 +76,10 @@ class Comparison:
     def compared(self) -> bool:
         return any(change.ratio is not None for change in self.metrics.values())
 
+    @property
+    def named_lines(self) -> list[str | None]:
+        return [row.line for rows in (self.changes, self.saved, self.traced) for row in rows]
+
     def fails(self, strict: bool = False) -> bool:
         if self.verdict == "inconclusive" and strict:
             return True
@@ -83,6 +87,8 @@ class Comparison:
 
     def to_json(self) -> dict[str, Any]:
         data = asdict(self)
+        for change in (data[name] for name in METRICS if data[name]["needs"] is None):
+            del change["needs"]
         return {**data.pop("identity"), **data}
 
     @classmethod

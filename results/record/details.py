@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 TRACE = "trace"  # the artifact of a profile: the bytes of a JSON file
 PATTERN = "pattern"  # and of a sparse matrix: which of its blocks hold any entry
+KERNEL = "kernel"  # and of a generated kernel: the bytes of its source
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,16 @@ class SavedRow:
     line: str | None
     bytes: int
     arrays: int
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """Some lines of the user's code, around one that a result names."""
+
+    file: str
+    named: int
+    line: int  # the first
+    code: str
 
 
 @dataclass

@@ -8,6 +8,7 @@ from gradmark.results.record.advice import Advice, Consultation, Finding
 from gradmark.results.record.bisection import Bisection
 from gradmark.results.record.cell import FINDINGS, MEASURED, Cell, Identity
 from gradmark.results.record.comparison import Comparison, ComparisonSet
+from gradmark.results.record.details import Excerpt
 
 
 @dataclass
@@ -22,6 +23,7 @@ class Run:
     missing_arrays: dict[Identity, set[str]] = field(default_factory=dict)  # if it was cut off
     consultation: Consultation | None = None
     bisection: Bisection | None = None
+    excerpts: list[Excerpt] = field(default_factory=list)
 
     @property
     def has_findings(self) -> bool:

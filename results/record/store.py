@@ -13,7 +13,7 @@ from gradmark.results.record.advice import Consultation
 from gradmark.results.record.bisection import Bisection, Step, Suspects
 from gradmark.results.record.cell import Cell, Identity, known_fields
 from gradmark.results.record.comparison import Comparison
-from gradmark.results.record.details import Artifact
+from gradmark.results.record.details import Artifact, Excerpt
 from gradmark.results.record.run import Run
 from gradmark.results.record.validation import Header, check_types, converted, parse_line
 
@@ -144,6 +144,8 @@ def _add_line(run: Run, line: dict[str, Any]) -> None:
             raise ValueError("an artifact without its cell")
         run.cells[-1].arrays[str(line["name"])] = Artifact(**known_fields(Artifact, line))
         run.missing_arrays.get(run.cells[-1].identity, set()).discard(line["name"])
+    elif line["kind"] == "excerpt":
+        run.excerpts.append(converted(line, Excerpt))
     elif line["kind"] == "advice":
         run.consultation = converted(line, Consultation)
     elif line["kind"] == "comparison":

@@ -32,6 +32,7 @@ class _Selection(TypedDict, total=False):
 class _Problem(TypedDict, total=False):
     parameters: dict[str, dict[str, Any]]
     sizes: dict[str, dict[str, Any]]
+    places: dict[str, str]
 
 
 class Header(TypedDict, total=False):

@@ -104,27 +104,12 @@ def break_even(places: Sequence[Place]) -> BreakEven | None:
     return max(crossings, key=lambda crossing: crossing.calls, default=None)
 
 
-@dataclass(frozen=True)
-class Handover:
-    calls: float
-    before: Place
-    after: Place
-
-
 def total_seconds(place: Place, calls: float) -> float:
     return (place.cell.compile_s or 0.0) + calls * place.seconds
 
 
-def handovers(places: Sequence[Place]) -> list[Handover]:
-    """Each number of calls at which a clearly faster cell takes over the least total time."""
-    leader = min(places, key=lambda place: total_seconds(place, 1))
-    found = []
-    while faster := [each for each in places if each.rank < leader.rank]:
-        crossings = [
-            Handover(1 + (total_seconds(each, 1) - total_seconds(leader, 1)) / gain, leader, each)
-            for each in faster
-            if (gain := leader.seconds - each.seconds) > 0
-        ]
-        found.append(min(crossings, key=lambda crossing: crossing.calls))
-        leader = found[-1].after
-    return found
+def beats_on_both(one: Cell, other: Cell) -> bool:
+    """Whether it is faster, and needs no more memory."""
+    if one.peak_bytes is None or other.peak_bytes is None:
+        return False
+    return _seconds(one) < _seconds(other) and one.peak_bytes <= other.peak_bytes

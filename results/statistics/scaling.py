@@ -2,9 +2,10 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from statistics import linear_regression
+from statistics import fmean, linear_regression
 
 from gradmark.results.record.cell import MEASURED, Cell, canonical
 from gradmark.results.statistics.ranking import rank
@@ -36,6 +37,15 @@ class Curve:
         if len(values) < 2:
             return None
         return linear_regression([*map(math.log, values)], [*map(math.log, values.values())]).slope
+
+    def exponent_margin(self, largest: int | None = None) -> float:
+        """How far the time's exponent may be off, going by the times' own intervals."""
+        sizes = list(self.values(seconds))[-(largest or 0) :]
+        intervals = [self.points[size].time_ci_s or [1.0] for size in sizes]
+        centre = fmean(map(math.log, sizes))
+        offsets = [math.log(size) - centre for size in sizes]
+        margins = (math.log(each[-1] / each[0]) / 2 for each in intervals)
+        return math.hypot(*map(operator.mul, offsets, margins)) / sum(x * x for x in offsets)
 
 
 @dataclass(frozen=True)

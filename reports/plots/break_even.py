@@ -1,0 +1,75 @@
+"""Total time against the number of calls, with a ring where compiling has paid."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from gradmark.reports.conditions import When
+from gradmark.reports.plots import canvas
+from gradmark.reports.text import units
+from gradmark.reports.text.labels import cell_name
+from gradmark.results.record.cell import Cell
+from gradmark.results.statistics.ranking import Place, break_even, rank, total_seconds
+
+MAX_LINES = 8
+MAX_NAME_LENGTH = 24
+
+
+@dataclass(frozen=True)
+class _Ring:
+    winner: Place
+    rival: Cell
+    calls: int
+    when: When
+
+
+def totals(places: Sequence[Place], group: Sequence[Cell]) -> Axes:
+    """Its rings are those of the group's sentence. Others stand ready for when cells are hidden."""
+    possible = list(_rings([each.cell for each in places]))
+    usual = [ring for ring in possible if not ring.when.unless]
+    named = [cell for ring in usual for cell in (ring.winner.cell, ring.rival)]
+    cells = list({id(c): c for c in (*named, *(each.cell for each in places))}.values())[:MAX_LINES]
+    drawn = {id(cell) for cell in cells}
+    rings = [ring for ring in possible if drawn >= {id(ring.winner.cell), id(ring.rival)}]
+    calls = list(np.geomspace(1, 100 * max([100, *(ring.calls for ring in usual)]), 25))
+    lines = [
+        canvas.Line(cell_name(p.cell, group), p.cell, calls, [total_seconds(p, n) for n in calls])
+        for p in rank(cells)
+    ]
+    ax = canvas.line_axes(lines, "total time", bottom=0.42 + 0.34 * bool(rings), markersize=0)
+    canvas.log_scale(ax, "x", calls, units.short_count)
+    ax.set_xlabel("calls")
+    for ring in rings:
+        point = ring.calls, total_seconds(ring.winner, ring.calls)
+        is_second = bool(ring.when.of)
+        canvas.ring(ax, point, ring.when, size=11 if is_second else 7)
+        winner, rival = (
+            canvas.shortened(cell_name(cell, group), MAX_NAME_LENGTH)
+            for cell in (ring.winner.cell, ring.rival)
+        )
+        text = f"{units.count_text(ring.calls)} calls: {winner} overtakes {rival}"
+        y, mark = (0.05, "◯") if is_second else (0.21, "○")
+        ax.text(0.1, y, f"{mark} {text}", transform=ax.figure.dpi_scale_trans, gid=ring.when.gid)
+    return ax
+
+
+def _rings(cells: Sequence[Cell]) -> Iterator[_Ring]:
+    """For the fastest of all; and for the fastest AD backend, wherever a rule is ahead of it."""
+    yield from _rings_among(cells)
+    for ring in _rings_among([cell for cell in cells if cell.mode != "rule"]):
+        ahead = [c for c in cells if c.mode == "rule" and (c.time_s or 0) < ring.winner.seconds]
+        if ahead:
+            yield replace(ring, when=replace(ring.when, of=ahead))
+
+
+def _rings_among(cells: Sequence[Cell]) -> Iterator[_Ring]:
+    """`cells` come fastest first. A pair's ring needs every pair that would displace it hidden."""
+    for at, winner in enumerate(cells[:MAX_LINES]):
+        left, hidden = list(cells[at:]), list(cells[:at])
+        while point := break_even(places := rank(left)):
+            when = When(needs=[winner, point.rival], unless=[*hidden])
+            yield _Ring(places[0], point.rival, point.calls, when)
+            left = [cell for cell in left if cell is not point.rival]
+            hidden.append(point.rival)

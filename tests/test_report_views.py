@@ -1,0 +1,173 @@
+"""Every view of a report follows one state, and each download holds what is shown."""
+
+import itertools
+import random
+import re
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from pages import backends_shown, downloaded, downloaded_rows, opened, timed, write_run
+from playwright.sync_api import expect
+from support import SQUARES, make_cell
+
+from gradmark.reports.text import rows
+from gradmark.results.record import notes
+from gradmark.results.record.details import PATTERN, Artifact, ProfileRow
+
+MIB = 1 << 20
+
+
+@pytest.fixture(scope="module")
+def race(shared_project):
+    cells = [
+        timed("numba-rule", 1e-3, compile_s=3.0, compiles=1, peak_bytes=4 * MIB, notes=["own"]),
+        timed("jax-reverse", 2e-3, compile_s=1.0, compiles=1, peak_bytes=8 * MIB),
+        timed("torch-reverse", 6e-3, peak_bytes=MIB, notes=["own"], patches=["a-patch"]),
+        timed("jax-forward", 1e-6, status="estimated", reason="too slow"),
+        make_cell("numpy-rule", status="wrong", reason="a bad sign"),
+    ]
+    cells[1].arrays[PATTERN], cells[1].nonzeros = Artifact.of(np.eye(9, dtype=bool)), 9
+    write_run(shared_project, "r.jsonl", cells)
+    shared_project.bench("report r.jsonl")
+    return shared_project
+
+
+def plot(page, slug):
+    return page.locator(f"figure[data-name$={slug}]")
+
+
+def visible_texts(figure):
+    return figure.locator("text:visible").all_text_contents()
+
+
+def test_a_hidden_backend_is_in_no_view_and_no_ratio_refers_to_it(browser, race):
+    with opened(browser, race) as page:
+        # 2 s of compiling ÷ 1 ms a call, and 1 s ÷ 4 ms
+        assert [text for text in visible_texts(plot(page, "total")) if "overtakes" in text] == [
+            "○ 2,000 calls: numba-rule overtakes jax-reverse",
+            "◯ 250 calls: jax-reverse overtakes torch-reverse",
+        ]
+        rings = plot(page, "trade-off").locator("g[data-of]:visible use[style*='--ink']")
+        assert rings.count() == 2  # numba-rule beats jax-reverse on both
+        expect(plot(page, "pattern-1")).to_contain_text("9 non-zeros")
+
+        for backend in ("numba-rule", "numpy-rule"):
+            page.get_by_role("checkbox", name=backend).uncheck()
+        page.locator("#controls").evaluate("form => form.hidden = true")
+        assert not page.get_by_text(re.compile("numba|numpy|bad sign")).filter(visible=True).all_text_contents()
+        assert "use jax-reverse" in page.inner_text(".answer")
+        assert page.locator(".heat td:visible").all_inner_texts() == [
+            "1.00×",
+            "~0.000500×",
+            "3.00×",
+        ]
+        assert page.locator(".results tr:visible td:nth-child(5)").all_inner_texts()[:2] == [
+            "1.00",
+            "3.00",
+        ]
+        assert "note torch-reverse: own" in page.inner_text(".remarks")
+        assert rings.count() == 2
+
+        svg = downloaded(page, plot(page, "total").get_by_text("Save SVG"))
+        saved = " ".join(ElementTree.fromstring(svg).itertext())
+        assert "250 calls: jax-reverse overtakes torch-reverse" in saved and "numba" not in saved
+        svg = downloaded(page, plot(page, "compile").get_by_text("Save SVG")).decode()
+        assert "p n=3: gradient" in svg and ">compile time<" in svg
+        listed = downloaded_rows(page, page.get_by_text("Download CSV"))
+        assert [row["backend"] for row in listed] == ["jax-reverse", "torch-reverse", "jax-forward"]
+
+
+def test_the_script_ranks_any_cells_as_the_terminal_would(browser, project):
+    rng = random.Random(0)
+    cells = [timed(f"b{at}-reverse", 1e-3 * rng.uniform(1, 1.3)) for at in range(6)]
+    write_run(project, "r.jsonl", cells)
+    project.bench("report r.jsonl")
+    with opened(browser, project) as page:
+        for hidden in itertools.combinations(cells, 2):
+            page.evaluate("hidden => change({hidden})", [it.identity.backend for it in hidden])
+            table = rows.lay_out([cell for cell in cells if cell not in hidden]).rows
+            shown = page.locator(".results tbody tr:visible").all_inner_texts()
+            assert [text.split("\t")[:5:4] for text in shown] == [row.texts[:5:4] for row in table]
+
+
+def test_the_view_is_in_the_url_and_survives_back(browser, race):
+    with opened(browser, race) as page:
+        page.get_by_label("Filter rows").fill("reverse")
+        page.get_by_role("button", name="memory").click()
+        assert backends_shown(page) == ["torch-reverse", "jax-reverse"]
+        shared = page.url
+        page.goto("about:blank")
+        page.go_back()
+        expect(page.get_by_label("Filter rows")).to_have_value("reverse")
+        assert backends_shown(page) == ["torch-reverse", "jax-reverse"]
+
+        page.get_by_label("Filter rows").fill("nothing like it")
+        expect(page.get_by_text("Nothing matches.")).to_be_visible()
+        assert page.locator("h2:visible, h3:visible").all_inner_texts() == ["Machine and method"]
+        page.get_by_text("Show everything").click()
+        assert len(backends_shown(page)) == 5
+        expect(page.get_by_text("Estimates (~) stay last")).to_be_visible()
+        failure = page.locator(".heat a.wrong").get_attribute("href")
+    with opened(browser, race, "?" + shared.partition("?")[2]) as page:
+        assert backends_shown(page) == ["torch-reverse", "jax-reverse"]
+    with opened(browser, race, f"?hide=numpy-rule{failure}") as page:
+        expect(page.get_by_text("a bad sign")).to_be_in_viewport()
+
+
+def test_a_wide_table_keeps_its_names_in_view_on_a_phone(browser, race):
+    with opened(browser, race, viewport={"width": 360, "height": 700}) as page:
+        page.locator(".scroll:has(.results)").evaluate("box => box.scrollLeft = 9999")
+        assert 0 <= page.locator(".results .backend").first.bounding_box()["x"] < 40
+
+
+def test_profiles_filter_sort_with_units_and_download(browser, project):
+    def profiled(backend, *times):
+        found = [ProfileRow(f"op{at}", "forward", None, 1, t, t, t) for at, t in enumerate(times)]
+        return make_cell(backend, profile=found)
+
+    cells = [profiled("jax-reverse", 270e-6, 29.07e-6, 930e-9), profiled("torch-reverse", 1e-3)]
+    write_run(project, "r.jsonl", cells, timed=False, profiled=True)
+    project.bench("report r.jsonl")
+    with opened(browser, project) as page:
+        assert "jax-reverse spends 90% on op0" in page.inner_text(".answer")
+        page.get_by_label("Filter rows").fill("jax")
+        page.get_by_role("button", name="total").click()
+        totals = page.locator("details tr:visible td:nth-child(5)")
+        assert totals.all_inner_texts() == ["930 ns", "29 µs", "270 µs"]
+        listed = downloaded_rows(page, page.get_by_text("Download CSV"))
+        assert [row["operation"] for row in listed] == ["op0", "op1", "op2"]
+        page.get_by_label("Filter rows").fill("op2")
+        assert totals.all_inner_texts() == ["930 ns"]
+
+
+def test_a_noisy_history_names_the_commit_and_the_way_to_be_sure(browser, project):
+    for at, milliseconds in enumerate([3.8, 4.0, 2.5, 5.4, 6.7, 5.1]):
+        figures = {"peak_bytes": MIB << (at > 2), "notes": [notes.MACHINE_BUSY], "margin": 0.6}
+        git = {"commit": f"{at}" * 40, "time": f"2026-01-0{at + 1}T00:00:00Z"}
+        cell = timed("jax-reverse", milliseconds / 1e3, **figures)
+        write_run(project, f"runs/{at}.jsonl", [cell], git=git)
+    project.bench("report runs")
+    with opened(browser, project) as page:
+        card = page.locator(".answer").first.inner_text()
+        assert "jax-reverse needs 2.00× the memory from 3333333 on." in card
+        assert "may take 1.42× as long from 3333333 on, but noise hides the answer" in card
+        assert "bench bisect 00000000..55555555 --problem p --backend jax-reverse" in card
+        assert page.locator("#history tr:has-text('busy machine')").count() == 6
+        listed = downloaded_rows(page, page.get_by_text("Download CSV"))
+        assert [row["commit"][0] for row in listed if "memory" in row["marks"]] == ["3"]
+
+
+def test_a_failure_links_to_its_line_and_a_kernel_is_listed(browser, project):
+    project.write("helper.py", "def broken(x):\n    y = x\n    return y.no_such_thing\n")
+    variant = "import helper\n@squares.variant\ndef fails(xp, x): return helper.broken(x)"
+    project.write("p.py", SQUARES, variant)
+    project.bench("check --problem p.py --backend numba-fused,autograd-reverse", 1)
+    (project.folder / "helper.py").unlink()
+    project.bench("report")
+    with opened(browser, project) as page:
+        page.get_by_role("link", name="helper.py:3").first.click()
+        expect(page.locator(".code :target")).to_have_text("return y.no_such_thing")
+        expect(page.locator(".code :target")).to_be_in_viewport()
+        expect(page.get_by_text("Source of the variant squares")).to_contain_text("p.py:8")
+        expect(page.locator("details", has_text="The kernel that")).to_contain_text("def evaluate")
