@@ -55,7 +55,8 @@ def test_a_hidden_backend_is_in_no_view_and_no_ratio_refers_to_it(browser, race)
         for backend in ("numba-rule", "numpy-rule"):
             page.get_by_role("checkbox", name=backend).uncheck()
         page.locator("#controls").evaluate("form => form.hidden = true")
-        assert not page.get_by_text(re.compile("numba|numpy|bad sign")).filter(visible=True).all_text_contents()
+        traces = page.get_by_text(re.compile("numba|numpy|bad sign"))
+        assert traces.count() and not traces.filter(visible=True).count()
         assert "use jax-reverse" in page.inner_text(".answer")
         assert page.locator(".heat td:visible").all_inner_texts() == [
             "1.00×",

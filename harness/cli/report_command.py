@@ -1,5 +1,6 @@
 """`bench report`."""
 
+import gc
 import webbrowser
 from pathlib import Path
 
@@ -13,8 +14,12 @@ from gradmark.reports.text.progress import say
 def report(paths: list[Path], out: Path, plots: Path | None, show: bool) -> None:
     files = [file for path in paths for file in _runs_at(path)]
     files = list({file.resolve(): file for file in files}.values())
-    contents = Contents([*map(display.load_run, files)] or [display.load_run(None)])
-    display.write_file(out, page.render(contents))
+    gc.disable()  # a large record is millions of objects, and each collection visits them all
+    try:
+        contents = Contents([*map(display.load_run, files)] or [display.load_run(None)])
+        display.write_file(out, page.render(contents))
+    finally:
+        gc.enable()
     print(out)
     if plots:
         try:

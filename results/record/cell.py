@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self
 
 from gradmark.results.record import notes
@@ -16,16 +16,17 @@ MEASURED: tuple[Status, ...] = ("ok", "estimated")
 SKIPPED: tuple[Status, ...] = ("unsupported", "unavailable")
 FINDINGS: tuple[Status, ...] = ("wrong", "error", "crashed")
 _DETAILS = {"compilations": Compilation, "profile": ProfileRow, "saved": SavedRow}
+_CANONICAL = json.JSONEncoder(sort_keys=True)
 
 
 def canonical(value: Any) -> str:
     """Text that is equal where the JSON values are, for use as a key."""
-    return json.dumps(value, sort_keys=True)
+    return _CANONICAL.encode(value)
 
 
 def known_fields(kind: Any, data: Mapping[str, Any]) -> dict[str, Any]:
     """Of a record's line, what a dataclass has a field for: later versions may write more."""
-    return {each.name: data[each.name] for each in fields(kind) if each.name in data}
+    return {name: data[name] for name in kind.__dataclass_fields__ if name in data}
 
 
 @dataclass(frozen=True)

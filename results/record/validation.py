@@ -46,8 +46,13 @@ class Header(TypedDict, total=False):
 
 
 def parse_line(line: bytes | str) -> Any:
-    """Not by msgspec, which refuses the lone surrogates that a file's name may hold."""
-    return json.loads(line, parse_float=_finite_float, parse_constant=_finite_float)
+    """msgspec is ten times as fast, but refuses the lone surrogates that a file's name may hold."""
+    import msgspec
+
+    try:
+        return msgspec.json.decode(line)
+    except msgspec.DecodeError:
+        return json.loads(line, parse_float=_finite_float, parse_constant=_finite_float)
 
 
 def check_types(data: Any, kind: type) -> None:

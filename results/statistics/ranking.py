@@ -1,6 +1,5 @@
 """The order of a group, its ties, and when compiling has paid for itself."""
 
-import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -52,7 +51,8 @@ def has_too_few_samples(cell: Cell) -> bool:
 
 def _tiers(cells: list[Cell]) -> list[list[Cell]]:
     """A chain of small gaps must be cut somewhere: where it is clear, or else at the widest."""
-    if all(overlap(one, other) for one, other in itertools.combinations(cells, 2)):
+    intervals = [cell.time_ci_s for cell in cells if cell.time_ci_s]
+    if not cells or max(each[0] for each in intervals) <= min(each[-1] for each in intervals):
         return [cells] if cells else []
 
     def gap(at: int) -> tuple[bool, float]:

@@ -5,6 +5,7 @@ import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import fmean, linear_regression
 
 from gradmark.results.record.cell import MEASURED, Cell, canonical
@@ -66,7 +67,7 @@ class Sweep:
     def sizes(self) -> list[float]:
         return sorted({size for curve in self.curves for size in curve.points})
 
-    @property
+    @cached_property
     def flips(self) -> list[Flip]:
         automatic = [curve for curve in self.curves if curve.cell.mode != "rule"]
         overall = list(self._flips(self.curves, among_ad=False))
