@@ -81,7 +81,7 @@ CASES = {
         "slow_jax.py:tall_jacobian",
         "jax-reverse",
         TALL,
-        "units = jax.numpy.eye(len(t))\nlines(theta, units)",
+        "matrix(theta)",
         "--option chunk=4000",
     ),
     "sparse": Case(

@@ -1,5 +1,6 @@
 """A sparse Jacobian or Hessian: its pattern is found once, and a call makes a pass a colour."""
 
+import copy
 import time
 from dataclasses import replace
 from functools import partial
@@ -135,7 +136,9 @@ class SparseMatrix(ByPasses):
         for entries, (sources, targets) in zip(chunks, self._parts, strict=False):
             value, (block,) = self._each(started, entries)
             data[targets] = self.adapter.get(block).take(sources)
-        return value, sparse.csr_array((data, pattern.indices, pattern.indptr), self._shape)
+        matrix = copy.copy(pattern)  # the constructor would check the indices again in every call
+        matrix.data = data
+        return value, matrix
 
     @property
     def quicker_way(self) -> str:

@@ -54,7 +54,8 @@ class TorchInspector(Inspector):
         utilities = sys.modules.get("torch._dynamo.utils")
         for each in utilities.graph_break_reasons if utilities else ():
             frames = [(frame.filename, frame.lineno) for frame in reversed(each.user_stack)]
-            yield frames, each.reason.partition("\n")[0]
+            reason = each.reason.partition("\n")[0]
+            yield frames, "a branch on a tensor's value" if "generic_jump" in reason else reason
 
     def is_module(self, value: Any) -> bool:
         return isinstance(value, torch.nn.Module)

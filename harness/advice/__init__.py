@@ -33,6 +33,7 @@ DEFAULT_BUDGET_S = 120.0
 MAX_THREADS = 8
 COMPILING_SHARE = 0.6  # of the time that is left for a race; checks and timing need the rest
 SLOW_START_S = 15.0
+GRACE_S = 5.0  # so that a change that is all but measured is not lost
 
 
 def advise(
@@ -56,10 +57,12 @@ def advise(
     ) as run:
         problems, races = replace(run, selection=selection).plan()
         original = original_among([cell for race in races for cell in race])
+        check_s = min(run.config.max_reference_s, max(budget_s / 4, GRACE_S))
+        checking = replace(run.config, max_reference_s=check_s)
         first_line = header(command, "run", selection, problems) | {"advised": True}
         with (
             closing(store.Writer.create(out or store.new_path(), first_line)) as writer,
-            closing(References(run.pool, run.config)) as references,
+            closing(References(run.pool, checking)) as references,
         ):
             observer.opened(writer.run)
             search = _Search(run, references, original, writer, observer, deadline)
@@ -106,12 +109,21 @@ class _Search:
         ]
         untried += [it.experiment for it in results if it.cell.reason == notes.OVER_BUDGET]
         results = [it for it in results if it.experiment not in untried]
+        if not seen.graph:  # the checkpoints were guesses
+            results = [
+                it
+                for it in results
+                if (it.experiment.kind, it.cell.status) != ("checkpoint", "unsupported")
+            ]
 
         if together := experiments.combined([it.experiment for it in verdicts.winners(results)]):
             if self._affordable([together], cell_s)[0]:
                 again, [cell] = self._against_the_original([together], seen, 0.8, 1.0)
                 self._store(1, cell)
-                results.append(verdicts.Result(together, again, cell))
+                if cell.reason == notes.OVER_BUDGET:
+                    untried.append(together)
+                else:
+                    results.append(verdicts.Result(together, again, cell))
             else:
                 untried.append(together)
         winners = verdicts.winners(results)
@@ -140,7 +152,11 @@ class _Search:
         """An original that did not fit or end is not tried again."""
         original = self._original
         deadline = time.monotonic() + COMPILING_SHARE * (self._deadline - time.monotonic())
-        planned = [replace(each.applied_to(original), deadline=deadline) for each in chosen]
+        last = self._deadline + GRACE_S
+        planned = [
+            replace(each.applied_to(original), deadline=deadline, last_moment=last)
+            for each in chosen
+        ]
         if seen.status not in MEASURED or not (chosen or original.operator.is_workload):
             cells = self._race(planned, self._config, start, end) if planned else []
             return replace(seen, identity=original.identity), cells

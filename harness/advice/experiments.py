@@ -119,8 +119,8 @@ def _checkpoints(original: PlannedCell, seen: Cell) -> Iterator[Experiment]:
     if seen.peak_bytes is not None and seen.peak_bytes < MIN_SAVED_BYTES:
         return
     parts = {"scan": "the scan's body", "blocks": "the repeated block"}
-    for part in seen.graph.checkpoints if seen.graph else parts:
-        text = f"checkpoint {parts[part]}"
+    for part, title in (seen.graph.checkpoints if seen.graph else parts).items():
+        text = f"checkpoint {title}"
         yield Experiment("checkpoint", text, options={"checkpoint": part})
         has_products = any("dot" in row.name for row in seen.profile)
         if original.backend.family.has_checkpoint_policies and has_products:

@@ -149,11 +149,12 @@ def _overhead(cell: Cell) -> Weighted:
 
 
 def _share(rows: Iterable[ProfileRow], cell: Cell) -> float:
-    return _seconds(rows) / (_seconds(cell.profile) or 1.0)
+    return _seconds(rows) / (max(_seconds(cell.profile), cell.time_s or 0.0) or 1.0)
 
 
 def _scatter(cell: Cell) -> Weighted:
     rows = [row for row in cell.profile if _SCATTERS.search(row.name) and row.phase != "forward"]
+    rows = [row for row in rows if row.total_s >= SMALL_OPERATION_S * row.count]  # not overhead
     if (share := _share(rows, cell)) >= MIN_SCATTER_SHARE and _seconds(rows) >= MIN_SCATTER_S:
         line = _dearest_line(rows)
         text = f"{share:.0%} of the call is a scatter, the adjoint of the gather{_at(line)}"

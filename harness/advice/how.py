@@ -1,6 +1,7 @@
 """The lines to paste for a piece of advice, in terms of the user's function and its arguments."""
 
 import keyword
+import re
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,6 +48,10 @@ class Code:
         is_one_array = [self.arguments.get(name) for name in wrt] == ["floats"]
         flat = [f"flat.reshape({name}.shape)" if name in wrt else name for name in names]
         of_flat = f"f = lambda flat: {self.function}({', '.join(['xp'] * takes_xp + flat)}).ravel()"
+        by_rows = it.op == "jacobian" and cell.mode == "reverse"
+        passes: object = "len(f(flat))" if by_rows else "len(flat)"
+        if self.graph:
+            passes = self.graph.outputs if by_rows else self.graph.inputs
         return {
             "name": self.function,
             "f": f"functools.partial({self.function}, xp)" if takes_xp else self.function,
@@ -55,7 +60,9 @@ class Code:
             "flat": of_flat
             if is_one_array
             else "# f takes all of wrt as one vector, and returns a vector",
-            "chunk": cell.chunk or it.options.get("chunk"),
+            "chunk": cell.chunk or it.options.get("chunk") or passes,
+            "passes": passes,
+            "transposed": ".T" * (cell.mode == "forward"),
             "threads": it.threads,
             "dtype": it.dtype,
             "colouring": repr(str(self.colouring.with_suffix(f".{cell.mode}.npz"))),
@@ -65,7 +72,16 @@ class Code:
 
 def how(experiment: Experiment, cell: Cell, code: Code) -> str:
     parts = sorted(experiment.parts or [experiment], key=lambda part: _ORDER.index(part.kind))
-    return "\n".join(_lines(part, cell, code) for part in parts)
+    blocks = [_lines(part, cell, code) for part in parts]
+    if cell.family == "jax" != code.original.backend.family.name:
+        x64 = f'jax.config.update("jax_enable_x64", {cell.identity.dtype == "float64"})'
+        blocks.insert(parts[0].kind == "threads", f"{x64}\nxp = jax.numpy")
+    lines: list[str] = []
+    for block in blocks:  # each with its own imports, as JAX's threads must be set before it
+        used = [name for name in recipes.MODULES if re.search(rf"(?<![\w.]){name}\.\w", block)]
+        imports = [f"import {name}" for name in used if f"import {name}" not in block]
+        lines += [*(line for line in imports if line not in lines), *block.splitlines()]
+    return "\n".join(lines)
 
 
 def _name(text: str) -> str:

@@ -59,6 +59,13 @@ _MAPPED = {  # `product` for each row of `seeds`
     "autograd": "lambda flat, seeds: numpy.stack([product(flat, v) for v in seeds])",
 }
 _AS_ARRAY = {"jax": "jax.numpy.asarray", "torch": "torch.as_tensor", "autograd": "numpy.asarray"}
+_JOIN = {"jax": "jax.numpy.concatenate", "torch": "torch.cat", "autograd": "numpy.concatenate"}
+_UNIT = {  # the row `at` of the identity matrix
+    "jax": "jax.nn.one_hot(at, {passes}, dtype=flat.dtype)",
+    "torch": "(torch.arange({passes}) == at).to(flat.dtype)",
+    "autograd": "(numpy.arange({passes}) == at).astype(flat.dtype)",
+}
+MODULES = "functools os autograd jax numba numpy scipy.sparse threadpoolctl torch".split()
 _THREADS = {
     "jax": 'os.environ["PJRT_NPROC"] = "{threads}"  # before importing JAX, whose default is all',
     "torch": "torch.set_num_threads({threads})",
@@ -72,8 +79,9 @@ def sparse_matrix(flat):
     entries = numpy.asarray(passes(flat, seeds))[saved["passes"], saved["places"]]
     return scipy.sparse.csr_array((entries, saved["indices"], saved["indptr"]))"""
 _CHUNKS = """\
-def lines(flat, units):  # units is the identity matrix
-    return [passes(flat, units[at : at + {chunk}]) for at in range(0, len(units), {chunk})]"""
+def matrix(flat):
+    chunks = numpy.split(numpy.arange({passes}), range({chunk}, {passes}, {chunk}))
+    return JOIN([passes(flat, AS_ARRAY(chunk)) for chunk in chunks]){transposed}"""
 _PER_EXAMPLE = {
     "loop": "gradients = [gradient_of_one(parameters, example) for example in examples]",
     "vmap": "gradients = LIB.vmap(gradient_of_one, (None, 0))(parameters, examples)",
@@ -89,7 +97,9 @@ def find(part: Experiment, cell: Cell) -> str | None:
     if part.kind == "threads":
         return _THREADS[cell.family]
     recipe = _recipe(part, cell).replace("AS_ARRAY", _AS_ARRAY[cell.family])
-    return recipe.replace("LIB", _LIBRARIES.get(cell.family, ""))
+    return recipe.replace("JOIN", _JOIN[cell.family]).replace(
+        "LIB", _LIBRARIES.get(cell.family, "")
+    )
 
 
 def _recipe(part: Experiment, cell: Cell) -> str:
@@ -109,9 +119,11 @@ def _recipe(part: Experiment, cell: Cell) -> str:
         return f"derivative = {whole.replace('value_and_grad', 'grad_and_value')}"
     products = _PRODUCTS if family in _LIBRARIES else _AUTOGRAD_PRODUCTS
     lines = ["{flat}", f"product = lambda flat, v: {products[way]}"]
-    if part.kind == "sparse" or op in ("jacobian", "hessian") or cell.chunk:
-        lines.append(f"passes = {_MAPPED[family]}")
-        lines += [_SPARSE] if part.kind == "sparse" else [_CHUNKS] * bool(cell.chunk)
+    if part.kind == "sparse":
+        lines += [f"passes = {_MAPPED[family]}", _SPARSE]
+    elif op in ("jacobian", "hessian") or cell.chunk or (op, way) == ("gradient", "forward"):
+        lines.append(f"line = lambda flat, at: product(flat, {_UNIT[family]})")
+        lines += [f"passes = {_MAPPED[family].replace('product', 'line')}", _CHUNKS]
     elif family == "jax":
         lines.append("product = jax.jit(product)")
     return "\n".join(lines)

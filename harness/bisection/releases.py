@@ -58,7 +58,8 @@ class Releases:
 
     def side(self, revision: str) -> Side:
         wanted = [f"{self._package}=={revision}", *self._companions]
-        folder = self._installed(self._uv.changes_for(self._package, wanted))
+        pins = self._uv.changes_for(self._package, wanted)
+        folder = self._installed([pin for pin in pins if pin == wanted[0] or not _is_here(pin)])
         others = {**os.environ, **self._selection.env}.get("PYTHONPATH")
         path = os.pathsep.join(filter(None, [str(folder), others]))
         environment = WorkerEnvironment(env={**self._selection.env, "PYTHONPATH": path})
@@ -94,6 +95,12 @@ class Releases:
                 f"cannot write {self._cache}: {error.strerror}. Point XDG_CACHE_HOME elsewhere"
             ) from None
         return folder
+
+
+def _is_here(pin: str) -> bool:
+    """uv does not see what an environment borrows from another."""
+    name, _, version = pin.partition("==")
+    return [each.version for each in metadata.distributions(name=name)][:1] == [version]
 
 
 def _companions(package: str) -> list[str]:

@@ -98,6 +98,8 @@ class CellHandle:
 
     def ask(self, request: Request[R], max_seconds: float | None = None) -> R:
         """With `max_seconds`, it is an extra, and is not charged to the cell's timeout."""
+        if time.monotonic() > self.planned.last_moment:
+            raise CellError("timeout", notes.OVER_BUDGET)
         if max_seconds is not None:
             return self.worker.ask(request, max_seconds)
         started = time.monotonic()

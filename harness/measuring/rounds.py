@@ -10,6 +10,7 @@ from gradmark.measuring.cell_handle import CellHandle
 from gradmark.measuring.config import MeasureConfig
 from gradmark.measuring.race import Race
 from gradmark.measuring.series import CALM, Series, Turn
+from gradmark.results.statistics.estimates import LEAST_SAMPLES
 from gradmark.worker.messages import TakeSample
 
 ROUNDS_PER_LOOK = 20
@@ -52,8 +53,11 @@ def _take_turn(handle: CellHandle, series: Series, previous: Turn | None) -> Tur
 
 def _has_time(handle: CellHandle, series: Series, cells_own: Series) -> bool:
     """Sampling stops before it would itself cause a timeout."""
-    kept_s = handle.config.closing_calls * cells_own.call_s + handle.pool.limits.timeout_s / 2
-    return not handle.failure and (len(series.turns) < 2 or handle.seconds_left > kept_s)
+    closing_s, samples = handle.config.closing_calls * cells_own.call_s, len(series.turns)
+    if samples >= LEAST_SAMPLES and time.monotonic() + 4 * closing_s > handle.planned.last_moment:
+        return False  # the race's other cells must be closed too
+    kept_s = closing_s + handle.pool.limits.timeout_s / 2
+    return not handle.failure and (samples < 2 or handle.seconds_left > kept_s)
 
 
 def _is_due(series: Series, round_: int, config: MeasureConfig) -> bool:

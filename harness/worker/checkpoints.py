@@ -32,12 +32,17 @@ class _Block:
     seconds: float = 0.0
     entered: list[float] = field(default_factory=list)
 
+    @property
+    def title(self) -> str:
+        return f"the repeated block {self.owner.__name__ if self.owner else self.name}"
+
 
 @dataclass
 class _Scan:
-    name: str  # of its body
+    name: str  # of its body, unless that has none
     line: str
     home: MutableMapping[str, Any]
+    title: str = "the scan's body"
 
 
 def parts_of(inspector: Inspector, xp: Namespace) -> dict[str, _Scan | _Block]:
@@ -74,9 +79,7 @@ def _scan_at(frame: FrameType) -> _Scan | None:
     name = getattr(frame.f_locals.get("f"), "__name__", "")
     for caller in (frame.f_back, frame.f_back and frame.f_back.f_back):
         if caller and (place := problems_frame([(caller.f_code.co_filename, caller.f_lineno)])):
-            return _Scan(
-                name if name.isidentifier() else "body", short_place(place), caller.f_globals
-            )
+            return _Scan(name * name.isidentifier(), short_place(place), caller.f_globals)
     return None
 
 
@@ -87,9 +90,8 @@ def _block_at(frame: FrameType, inspector: Inspector) -> _Block | None:
         return callable(function) and getattr(inspect.unwrap(function), "__code__", None) is code
 
     is_users = bool(problems_frame([(code.co_filename, code.co_firstlineno)]))
-    if name in ("forward", "__call__") and inspector.is_module(
-        module := frame.f_locals.get("self")
-    ):
+    is_method = name in ("forward", "__call__") and code.co_argcount
+    if is_method and inspector.is_module(module := frame.f_locals.get(code.co_varnames[0])):
         return (
             _Block(name, type(module), {}, is_users) if is_it(getattr(type(module), name)) else None
         )
@@ -116,8 +118,9 @@ def apply(option: str, inspector: Inspector, xp: Namespace, is_native: bool) -> 
         _wrap_scans(xp, [vars(xp), part.home, *map(vars, inspector.scan_homes)], wrap)
         policy = inspector.keeping_products * keeps_products
         library = "jax" if is_native or keeps_products else "xp"
-        where = f"for the scan at {labels.plain(part.line)}"
-        return f"{part.name} = {library}.checkpoint({part.name}{policy})  # {where}"
+        body, what = (part.name, "for") if part.name else ("body", "name it so, as the body of")
+        where = f"{what} the scan at {labels.plain(part.line)}"
+        return f"{body} = {library}.checkpoint({body}{policy})  # {where}"
     return _wrap_block(part, names["wrap"], *code)
 
 

@@ -71,7 +71,8 @@ def graph(bound: BoundCall, point: InputValues) -> Graph:
                 found.operations, found.loops = stacks.total(), _loops(stacks)
                 found.by_line = _operations_by_line(stacks)
         with _extra():
-            found.checkpoints = [*checkpoints.parts_of(inspector, operation.adapter.xp)]
+            parts = checkpoints.parts_of(inspector, operation.adapter.xp)
+            found.checkpoints = {option: part.title for option, part in parts.items()}
     return found
 
 

@@ -82,7 +82,7 @@ def _title(cell: Cell) -> str:
     it = cell.identity
     name = it.problem if it.variant == it.problem else f"{it.problem} ({it.variant})"
     if cell.status not in MEASURED:
-        return f"{name} on {it.backend} is {cell.status}: {cell.reason}"
+        return f"{name} on {it.backend} has the status {cell.status}: {cell.reason}"
     about = "about " * (cell.status == "estimated")
     figures = [about + seconds_text(cell.time_s), about + bytes_text(cell.peak_bytes)]
     figures += [f"{seconds_text(cell.compile_s, 2)} of compiling"] * bool(cell.compiles)

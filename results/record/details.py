@@ -64,7 +64,7 @@ class Graph:
     inputs: int = 0  # the entries of wrt
     outputs: int = 0
     density: float | None = None  # of a dense matrix, the share that is not zero
-    checkpoints: list[str] = field(default_factory=list)  # the values of that option that apply
+    checkpoints: dict[str, str] = field(default_factory=dict)  # what each value of that option hits
     # Only on a backend that compiles
     operations: int = 0
     by_line: dict[str, int] = field(default_factory=dict)  # operations
