@@ -29,6 +29,7 @@ PILOT_GROWTH = 1.25
 TRIALS = {
     "quiet": (None, 1.0, 51),
     "busy": (None, 1.0, 51),
+    "slower-5": ("time", 1.05, 21),
     "slower-10": ("time", 1.10, 30),
     "slower-25": ("time", 1.25, 9),
     "memory-10": ("memory", 1.10, 9),
@@ -66,7 +67,7 @@ def gate(folder: Path, name: str, cell: tuple[str, str], growth: float, metric: 
         result.with_suffix(".jsonl").unlink(missing_ok=True)
         command = [BENCH, "gate", "--problem", f"{PROBLEMS}:{cell[0]}", "--backend", cell[1]]
         command += ["--env", f"GROWTH={growth:.4f}", "--base-env", "GROWTH=1.0000"]
-        command += ["--budget", "0"] * TINY
+        command += ["--budget", "0"] * TINY + ["--threshold", "2%"] * name.startswith("slower-5_")
         started = time.monotonic()
         done = subprocess.run(
             [*command, "--json", "--out", f"{name}.jsonl"],

@@ -33,12 +33,19 @@ def one_cell_seconds(site: Path) -> float:
     return float(output_of(start(site, "-c", ONE_CELL)))
 
 
+def gate_seconds(site: Path) -> float:
+    problem = f"{Path(__file__).with_name('gate_problems.py').resolve()}:trimap"
+    options = ["--backend", "autograd-reverse" if TINY else "jax-reverse", "--base-env", "GROWTH=1"]
+    return bench_seconds(site, ["gate", "--problem", problem, *options, *["--budget", "0"] * TINY])
+
+
 def rows(sides: list[Path]) -> Iterator[list[str]]:
     # Memory comes first, so that PyTorch's headers are built before anything is timed.
     before, now = (bench_bytes(site, MAIN_JOB) / 1e9 for site in sides)
     yield ["main job, memory", f"{before:.2f} GB", f"{now:.2f} GB", f"{now / before:.2f}"]
     yield ["main job", *in_turns(lambda site: bench_seconds(site, MAIN_JOB), sides, PAIRS)]
     yield ["one small JAX cell", *in_turns(one_cell_seconds, sides, 2 * PAIRS - 1)]
+    yield ["one JAX cell's gate", *in_turns(gate_seconds, sides, 2 * PAIRS - 1)]
 
 
 def main(commit: str = BASE) -> None:

@@ -63,8 +63,9 @@ def process(rng, n=400):
 def gaussian_process(scales, x, y):
     kernel = 1 / (1 + jnp.exp(scales[0]) * (x[:, None] - x) ** 2)
     kernel += jnp.exp(scales[1]) * jnp.eye(len(x))
-    values, vectors = jnp.linalg.eigh(kernel)  # cause: gaussian_process
-    return jnp.sum(jnp.log(values)) + jnp.sum((y @ vectors) ** 2 / values)
+    factor = jnp.linalg.cholesky(kernel)  # cause: gaussian_process
+    white = jax.scipy.linalg.solve_triangular(factor, y, lower=True)
+    return 2 * jnp.sum(jnp.log(jnp.diagonal(factor))) + white @ white
 
 
 def layers(rng):

@@ -20,7 +20,8 @@ MIB = 1 << 20
 MIN_SAVED_BYTES, MIN_SAVED_PER_INPUT = 8 * MIB, 8
 MIN_CAPTURED_BYTES = MIB
 MIN_COPIES, MIN_UNROLLED_OPERATIONS = 32, 200
-SMALL_OPERATION_S, MIN_OVERHEAD_S, MIN_OVERHEAD_SHARE = 20e-6, 2e-3, 0.7
+SMALL_OPERATION_S = 20e-6, 60e-6  # the least and the most that the bound may be
+MIN_OVERHEAD_S, MIN_OVERHEAD_SHARE = 2e-3, 0.7
 MIN_SCATTER_S, MIN_SCATTER_SHARE = 50e-6, 0.35
 MIN_DOMINANT_S, MIN_DOMINANT_SHARE = 500e-6, 0.5
 MIN_RECOMPILING_SHARE = 0.2
@@ -131,17 +132,24 @@ def _dearest_line(rows: Iterable[ProfileRow]) -> str | None:
     return lines.most_common(1)[0][0] or None
 
 
+def _small_operation_s(cell: Cell) -> float:
+    """The quickest operation shows what any costs, in this framework and on this machine."""
+    least, most = SMALL_OPERATION_S
+    return min(max(3 * min(row.total_s / row.count for row in cell.profile), least), most)
+
+
 def _overhead(cell: Cell) -> Weighted:
     """The time between operations belongs to it, which most profilers leave out."""
     if BACKENDS[cell.identity.backend].compiled or not cell.time_s:
         return
-    small = [row for row in cell.profile if row.total_s < SMALL_OPERATION_S * row.count]
+    small_s = _small_operation_s(cell)
+    small = [row for row in cell.profile if row.total_s < small_s * row.count]
     large_s = _seconds(cell.profile) - _seconds(small)
     share = 1 - large_s / max(cell.time_s, _seconds(cell.profile))
     if small and share >= MIN_OVERHEAD_SHARE and share * cell.time_s >= MIN_OVERHEAD_S:
         line, count = _dearest_line(small), round(sum(row.count for row in small))
         text = (
-            f"{count:,} operations of under {seconds_text(SMALL_OPERATION_S, 2)}, and the work "
+            f"{count:,} operations of under {seconds_text(small_s, 2)}, and the work "
             f"between them, take {share:.0%} of the call{', above all' * bool(line)}{_at(line)}; "
             f"compile or batch them"
         )
@@ -154,7 +162,8 @@ def _share(rows: Iterable[ProfileRow], cell: Cell) -> float:
 
 def _scatter(cell: Cell) -> Weighted:
     rows = [row for row in cell.profile if _SCATTERS.search(row.name) and row.phase != "forward"]
-    rows = [row for row in rows if row.total_s >= SMALL_OPERATION_S * row.count]  # not overhead
+    small_s = _small_operation_s(cell)
+    rows = [row for row in rows if row.total_s >= small_s * row.count]  # or it is overhead
     if (share := _share(rows, cell)) >= MIN_SCATTER_SHARE and _seconds(rows) >= MIN_SCATTER_S:
         line = _dearest_line(rows)
         text = f"{share:.0%} of the call is a scatter, the adjoint of the gather{_at(line)}"
