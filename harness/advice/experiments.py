@@ -45,14 +45,16 @@ def for_cell(original: PlannedCell, seen: Cell, threads: int) -> list[Experiment
         *_sparse(original),
         *_modes(original, seen),
         *_checkpoints(original, seen),
+        *_variants(original),
         *_compiling(original),
         *_fusing(original),
-        *_variants(original),
         *_precisions(original),
         *_chunks(original, seen),
     ]
     if threads > original.identity.threads and original.identity.device == "cpu":
         found.append(Experiment("threads", f"use {threads} threads", {"threads": threads}))
+    # A slow compiler may use up all the time, so it comes last.
+    found.sort(key=lambda each: each.applied_to(original).backend.slow_start)
     if original.selection.max_memory:
         found.sort(key=lambda each: each.kind not in FOR_MEMORY)
     return found

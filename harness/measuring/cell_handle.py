@@ -1,5 +1,6 @@
 """The driver's side of one cell: its worker, its time allowance, and what it has shown so far."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -54,6 +55,10 @@ class CellHandle:
     def worker(self) -> WorkerProcess:
         assert self._worker
         return self._worker
+
+    @property
+    def is_optional(self) -> bool:
+        return self.planned.deadline < math.inf
 
     @property
     def precision(self) -> str:

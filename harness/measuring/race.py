@@ -3,7 +3,6 @@
 A cell whose step raises a CellError is out of the race, and the others go on.
 """
 
-import math
 import random
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -96,7 +95,7 @@ class Race:
 
         Cells with a deadline come after the others, and as they were listed.
         """
-        optional = [each for each in self.running if each.planned.deadline < math.inf]
+        optional = [each for each in self.running if each.is_optional]
         others = [each for each in self.running if each not in optional]
         handles, results = order or [*random.sample(others, len(others)), *optional], {}
         for done, handle in enumerate(each for each in handles if not each.failure):

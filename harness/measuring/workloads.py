@@ -1,5 +1,6 @@
 """A race of workloads, from top to bottom. Each job is run whole and cold, in a new process."""
 
+import math
 import random
 import time
 from contextlib import closing
@@ -43,7 +44,9 @@ def measure_workloads(race: Race) -> dict[CellHandle, Cell]:
     # The quickest go first, and tell how many calls the others would have to make.
     repeats, calls = (config.jobs if config.timed else 1), list[int]()
     race.phase("starting", until=0.25)
-    race.start_workers(order := sorted(race.running, key=call_s.__getitem__), for_job=True)
+    # Cells with a deadline come last, as they were listed.
+    order = sorted(race.running, key=lambda h: math.inf if h.is_optional else call_s[h])
+    race.start_workers(order, for_job=True)
     race.phase("running the job on", until=0.25 + 0.75 / repeats)
     jobs = race.alone(lambda handle: _first_job(race, handle, call_s[handle], calls), order)
 

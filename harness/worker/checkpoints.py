@@ -76,10 +76,12 @@ def parts_of(inspector: Inspector, xp: Namespace) -> dict[str, _Scan | _Block]:
 
 def _scan_at(frame: FrameType) -> _Scan | None:
     """Unless it is a library's own. JAX puts one wrapper between it and its caller."""
-    name = getattr(frame.f_locals.get("f"), "__name__", "")
+    body = frame.f_locals.get("f")
     for caller in (frame.f_back, frame.f_back and frame.f_back.f_back):
         if caller and (place := problems_frame([(caller.f_code.co_filename, caller.f_lineno)])):
-            return _Scan(name * name.isidentifier(), short_place(place), caller.f_globals)
+            known = {**caller.f_globals, **caller.f_locals}
+            name = next((name for name, it in known.items() if it is body), "")
+            return _Scan(name, short_place(place), caller.f_globals)
     return None
 
 
