@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
+from gradmark.errors import UsageError
 from gradmark.plan import planning
 from gradmark.plan.planning import PlannedCell
 from gradmark.plan.selection import Selection
@@ -20,6 +21,7 @@ from gradmark.results.record.run import Run
 from gradmark.source_lines import frame_of, places_in
 
 Kind = Literal["run", "check", "profile"]  # the command, of which only the first times anything
+ADJUSTABLE_ON_RESUME = ("timeout", "max_memory")
 CONTEXT_LINES = 2
 MAX_EXCERPTS = 40  # for each of a cell's tables
 
@@ -41,6 +43,21 @@ def header(
         "selection": asdict(selection),
         "problems": [problem.to_json() for problem in problems],
     }
+
+
+def stored_selection(stored: Run, given: Mapping[str, Any]) -> Selection:
+    """To resume with. `given` are the fields of a Selection that the user repeated or changed."""
+    try:
+        selection = Selection(**stored.header["selection"])
+    except (KeyError, TypeError):
+        raise UsageError(f"{stored.path} does not say what was planned: start a new run") from None
+    for name, value in given.items():
+        if name not in ADJUSTABLE_ON_RESUME and value != getattr(selection, name):
+            raise UsageError(
+                f"{stored.path} was started with other {name} ({getattr(selection, name)}): "
+                f"give --resume alone, or start a new run"
+            )
+    return replace(selection, **given)
 
 
 class Recorder:

@@ -20,13 +20,11 @@ from gradmark.problems.definition import Problem
 from gradmark.problems.description import Description
 from gradmark.processes.environment import WorkerEnvironment
 from gradmark.processes.pool import WorkerPool
-from gradmark.recording import Kind, Recorder, header
+from gradmark.recording import Kind, Recorder, header, stored_selection
 from gradmark.reports.text.progress import Observer
 from gradmark.results.record import store
 from gradmark.results.record.cell import Cell, Identity
 from gradmark.results.record.run import Run
-
-ADJUSTABLE_ON_RESUME = ("timeout", "max_memory")
 
 
 @dataclass(frozen=True)
@@ -122,11 +120,6 @@ def resume(request: RunRequest, stored: Run, observer: Observer) -> Run:
 
 
 def selection_to_resume(stored: Run, given: Mapping[str, Any], kind: Kind) -> Selection:
-    """`given` are the fields of a Selection that the user repeated or changed."""
-    try:
-        selection = Selection(**stored.header["selection"])
-    except (KeyError, TypeError):
-        raise UsageError(f"{stored.path} does not say what was planned: start a new run") from None
     if stored.comparison_set:
         raise UsageError(
             f"{stored.path} is a gate, whose sides must be measured afresh: run it again"
@@ -137,13 +130,7 @@ def selection_to_resume(stored: Run, given: Mapping[str, Any], kind: Kind) -> Se
         raise UsageError(f"{stored.path} is advice, which has one race: run `bench advise` again")
     if (command := stored.kind) != kind:
         raise UsageError(f"{stored.path} is a {command}: resume it with `bench {command} --resume`")
-    for name, value in given.items():
-        if name not in ADJUSTABLE_ON_RESUME and value != getattr(selection, name):
-            raise UsageError(
-                f"{stored.path} was started with other {name} ({getattr(selection, name)}): "
-                f"give --resume alone, or start a new run"
-            )
-    return replace(selection, **given)
+    return stored_selection(stored, given)
 
 
 def planned_cells(request: RunRequest) -> list[PlannedCell]:

@@ -10,6 +10,7 @@ from support import make_cell, wait_until
 
 from gradmark.bisection.goal import Goal
 from gradmark.bisection.search import Bracket, Search
+from gradmark.results.compare.thresholds import DEFAULTS
 from gradmark.results.record.comparison import Change, Comparison
 
 BISECT = "bisect --problem benchmarks/p.py --backend numpy-rule --threshold 300%"
@@ -70,6 +71,15 @@ def test_a_timeout_is_slow_and_an_interval_over_the_threshold_is_undecided():
     assert slower.state(timed("inconclusive", 1.02, [0.9, 1.15])) == "undecided"
     assert faster.state(timed("unchanged", 0.96, [0.9, 1.02])) == "undecided"
     assert faster.state(timed("unchanged", 0.99, [0.97, 1.01])) == "same"
+
+
+def test_a_small_change_halves_the_threshold_and_another_compilation_does_not():
+    time = Change("regressed", 1.0609, [1.05, 1.07], 1.05, 1.0, 1.0609)
+    compiling = Change("regressed", 1.0, [0.9, 1.1], 1.25, 2.0, 2.0)
+    goal = Goal.of(Comparison(make_cell().identity, "regressed", time=time, compile=compiling))
+    searching = goal.searching(DEFAULTS)
+    assert searching["time"].share == pytest.approx(0.03)
+    assert searching["compile"] == DEFAULTS["compile"]
 
 
 def test_two_regressions_around_a_commit_that_does_not_import(project):

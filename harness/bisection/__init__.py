@@ -126,11 +126,4 @@ def stored_request(stored: Run, given: dict[str, Any]) -> tuple[Selection, Bisec
         raise UsageError(f"{stored.path} is no bisection: resume it with `bench {stored.kind}`")
     if Path(stored.header["folder"]) != Path.cwd():
         raise UsageError(f"{stored.path} was started in {stored.header['folder']}: resume it there")
-    selection = Selection(**stored.header["selection"])
-    for name, value in given.items():
-        if value != getattr(selection, name):
-            raise UsageError(
-                f"{stored.path} was started with other {name} ({getattr(selection, name)}): "
-                f"give --resume alone, or start a new bisection"
-            )
-    return selection, BisectOptions(**stored.header["bisect"])
+    return recording.stored_selection(stored, given), BisectOptions(**stored.header["bisect"])

@@ -45,9 +45,11 @@ class Goal:
         """If the ends differ by little more than a threshold, a revision is held to half of it."""
         halved = dict(thresholds)
         for name in self.metrics:
-            if (change := self.ends.metrics[name]).ratio and change.base and change.head:
-                share = min(thresholds[name].share, math.exp(abs(math.log(change.ratio)) / 2) - 1)
-                floor = min(thresholds[name].floor, abs(change.head - change.base) / 2)
+            change = self.ends.metrics[name]
+            low, high = sorted([change.base or 1.0, change.head or 1.0])
+            if high / low > thresholds[name].limit(low):  # or only its compilations have changed
+                share = min(thresholds[name].share, math.sqrt(high / low) - 1)
+                floor = min(thresholds[name].floor, (high - low) / 2)
                 halved[name] = replace(thresholds[name], share=share, floor=floor)
         return halved
 

@@ -83,7 +83,7 @@ class Contents:
             (chapter, section, heat_map.squares(section.subject))
             for chapter in self.chapters
             for section in chapter.groups
-            if section.run and section.run.kind != "profile"
+            if section.run and section.run.kind != "profile" and not section.run.original
         ]
         self.heat_backends = palette.in_order({name for *_, row in self.heat_rows for name in row})
 

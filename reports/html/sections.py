@@ -48,7 +48,7 @@ class Section:
     @property
     def download(self) -> str:
         """Sections with the same kind of rows share one download."""
-        is_profile = self.kind == "group" and any(cell.profile for cell in self.subject)
+        is_profile = self.kind == "group" and self.run and self.run.kind == "profile"
         return "operations" if is_profile else _DOWNLOADS[self.kind]
 
 
@@ -82,9 +82,9 @@ def _rounded(seconds: float) -> float:
 
 
 def _cell_records(cell: Cell, run: Run) -> Iterator[Record]:
-    row = exports.flat_row(cell) | exports.run_columns(run)
-    if not cell.profile:
-        yield cell.identity, row
+    if run.kind != "profile" or not cell.profile:
+        yield cell.identity, exports.flat_row(cell) | exports.run_columns(run)
+        return
     for each in cell.profile:
         figures = {name: getattr(each, name) for name in "count total_s min_s max_s".split()}
         operation = {"operation": each.name, "pass": each.phase, "line": each.line} | figures

@@ -22,7 +22,7 @@ from gradmark.results.record.cell import Cell, Identity
 INK, MUTED, GRID = "#1f2328", "#656d76", "#d8dee4"
 BAD, PALE = "#d1495b", "#9aa4af"
 WIDTH_INCHES = 4.6  # which a phone shows at nearly full size
-LEFT_INCHES = 0.8  # for an axis's figures and its name
+LEFT_INCHES = 0.95  # for an axis's figures and its name
 ROW_INCHES = 0.2
 CHARACTER_INCHES = 0.07
 MAX_LABEL_LENGTH = 30

@@ -113,6 +113,8 @@ def _conclusion(suspects: Suspects, bisection: Bisection, name: str) -> Conclusi
     if gate := bisection.confirmation(suspects):
         lines.append(f"A gate against {short(gate.base)}: {_gate_text(gate)}.")
         tables = changes.where_tables(gate.comparison, name)
+        if gate.comparison.compared and gate.comparison.reason and not tables:
+            lines.append(f"In full: {gate.comparison.reason}.")
     return Conclusion(headline, lines, tables, [suspects.cell])
 
 
