@@ -20,7 +20,8 @@ from gradmark.reports.text.units import seconds_text
 from gradmark.results.record import store
 from gradmark.results.statistics import scaling
 
-BACKENDS = ["reverse", "forward", "numpy"]  # ten cells a race
+# Ten cells a race
+BACKENDS = "jax-reverse jax-eager torch-reverse torch-compile autograd forward numpy".split()
 RACES = (1, 2) if TINY else (2, 22)
 CELLS = (10, 100) if TINY else (1000, 10_000)
 
