@@ -89,7 +89,8 @@ def masked_while_loop(
         return where(going, body(where(going, state, spare)), state), None
 
     start = trees.map_leaves(xp.asarray, init)
-    spare = trees.map_leaves(xp.stop_gradient, start)
+    # A copy, as torch.compile's scan refuses arrays that share memory.
+    spare = trees.map_leaves(xp.stop_gradient, where(xp.asarray(True), start, start))
     return run_scan(step, start, length=max_steps)[0] if max_steps else start
 
 
