@@ -18,6 +18,7 @@ from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.trees import Tree
 from gradmark.problems.types import Namespace
 
+MAX_UNROLLED_STEPS = 8
 _NOTHING = "no output"
 
 
@@ -112,7 +113,9 @@ def while_loop(
 ) -> Tree:
     """Python's loop stops in time, but cannot be compiled whole or have a batch of conditions."""
     if max_steps is not None and torch.compiler.is_compiling():
-        return transforms.masked_while_loop(xp, xp.scan, cond, body, init, max_steps)
+        # torch's scan can fail on a state with an integer in it, so a short loop is written out.
+        run = partial(transforms.scan, xp) if max_steps <= MAX_UNROLLED_STEPS else xp.scan
+        return transforms.masked_while_loop(xp, run, cond, body, init, max_steps)
     try:
         return transforms.while_loop(xp, cond, body, init, max_steps)
     except RuntimeError as error:
