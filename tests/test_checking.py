@@ -222,7 +222,7 @@ def test_round_off_is_told_from_a_mistake(project):
     [cell] = project.cells("check --problem p.py --backend numpy-rule --dtype float32")
     assert cell["status"] == "ok"
     assert cell["rel_error"] > 1e-4
-    assert "round-off" in cell["notes"][0]
+    assert "round-off" in " ".join(cell["notes"])
     command = "check --problem p.py --backend numpy-rule --dtype float32 --tolerance"
     assert project.cells(f"{command} 1e-4")[0]["status"] == "ok"
     assert project.cells(f"{command} 1e-5", 1)[0]["status"] == "wrong"

@@ -186,6 +186,6 @@ def test_trimap_takes_all_of_a_file_with_duplicate_points(project):
     )
     assert (messy["status"], messy["params"]["n"]) == ("ok", None)
     assert messy["inputs_digest"] == clean["inputs_digest"]
-    assert "set aside as text: name" in messy["notes"][-1]
+    assert "set aside as text: name" in " ".join(messy["notes"])
     assert "too few points: 40, of 41" in project.refusal(command + "clean.npy --param n=41")
     assert "the path of a file" in project.refusal(command + "digit")

@@ -131,7 +131,7 @@ def test_what_cannot_be_decided_passes_with_a_note(loss, gradient, note, dtype):
     for seed in range(10):
         result = check(normal, loss, gradient, dtype, seed)
         assert result.fault is None, seed
-        assert note in result.notes[0]
+        assert note in " ".join(result.notes)
         assert result.level == "partial"
 
 

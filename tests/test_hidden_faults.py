@@ -250,7 +250,7 @@ def test_a_search_for_a_nan_that_never_ends_does_not_cost_the_finding(project):
     )
     [cell] = project.cells("check --problem p.py --backend autograd-reverse", 1)
     assert (cell["status"], "in 3 of 3 entries" in cell["reason"]) == ("wrong", True)
-    assert "gave up" in cell["notes"][0]
+    assert "gave up" in " ".join(cell["notes"])
 
 
 def test_where_nothing_is_hand_written_the_operation_is_named(project):

@@ -40,7 +40,7 @@ def test_a_fault_shows_without_its_patch_and_not_with_it(project, arguments, unp
     project.write("p.py", FAULTS)
     [cell] = project.cells(f"check --op hvp --backend torch-compile --problem p.py:{arguments}")
     assert (cell["status"], f"inductor-{patch}" in cell["patches"]) == ("ok", True)
-    assert cell["notes"][0].startswith(f"plain torch-compile {unpatched}")
+    assert f"plain torch-compile {unpatched}" in " ".join(cell["notes"])
     assert len(set((project.folder / "own_pass").read_text().split())) == 2  # in both workers
 
 

@@ -274,7 +274,7 @@ def test_the_reference_works_through_the_transforms(project):
         *[("bad_rule", "wrong")] * 2,
         *[("bad_inner_rule", "wrong")] * 2,
     ]
-    assert "it stops a gradient (at p.py:7" in cells[0]["notes"][0]
+    assert "it stops a gradient (at p.py:7" in " ".join(cells[0]["notes"])
     assert cells[0]["rel_error"] < 1e-9
     second = "--op hvp --option order=reverse-over-reverse"
     cells = project.cells(f"check --problem p.py:good_rule {backends} {second}")

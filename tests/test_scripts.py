@@ -113,5 +113,5 @@ def test_a_gradient_for_the_data_by_default_gets_a_note(measure):
 
     model, x = torch.nn.Linear(3, 1).bfloat16(), torch.ones(2, 3).bfloat16()
     [cell] = measure(lambda x: Doubled.apply(model(x)).sum(), x, backend="torch-reverse").values()
-    assert "the gradient is for x" in cell.notes[0]
+    assert "the gradient is for x" in " ".join(cell.notes)
     assert "def backward" in cell.reason

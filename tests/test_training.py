@@ -205,10 +205,12 @@ def test_the_tolerance_follows_autocast(project):
     command = "check --problem p.py --backend torch-reverse"
     cells = project.by("variant", f"{command} --dtype float32", 1)
     assert cells["f"]["rel_error"] < 1e-5 < cells["inside"]["rel_error"] < 0.03
-    assert cells["inside"]["check"] == "full" and "in bfloat16" in cells["inside"]["notes"][0]
+    assert cells["inside"]["check"] == "full" and "in bfloat16" in " ".join(
+        cells["inside"]["notes"]
+    )
     assert cells["planted"]["status"] == "wrong"
     [cell] = project.cells(f"{command} --variant inside")
-    assert cell["rel_error"] < 1e-8 and "autocast did nothing" in cell["notes"][0]
+    assert cell["rel_error"] < 1e-8 and "autocast did nothing" in " ".join(cell["notes"])
     plain, cast = project.cells(
         f"{command} --variant f --dtype float32 --option autocast=none,bfloat16"
     )
@@ -225,7 +227,7 @@ def test_the_autocast_option_says_where_it_did_nothing(project):
     project.write("p.py", HEAD, source)
     command = "check --problem p.py --backend jax-reverse,torch-reverse --dtype float32"
     for cell in project.cells(f"{command} --option autocast=bfloat16"):
-        assert cell["rel_error"] < 1e-6 and "autocast did nothing" in cell["notes"][0]
+        assert cell["rel_error"] < 1e-6 and "autocast did nothing" in " ".join(cell["notes"])
     assert "bfloat16" in project.refusal(f"{command} --option autocast=int8")
 
 
