@@ -44,6 +44,7 @@ Markdown = Annotated[
     Path | None, option("--markdown", "FILE", "Write a summary for a pull request.")
 ]
 Junit = Annotated[Path | None, option("--junit", "FILE", "Write JUnit XML.")]
+ONE_PROBLEM = "One problem: a built-in, FILE.py or FILE.py:NAME."
 
 
 def _show_version(asked: bool) -> None:
@@ -66,7 +67,7 @@ def bench(
 
 def _add_run_command(kind: "Kind", text: str) -> None:
     @app.command(kind, help=text)
-    @selects_cells
+    @selects_cells()
     def command(
         given: Given,
         context: typer.Context,
@@ -93,7 +94,7 @@ _add_run_command(
 
 
 @app.command()
-@selects_cells
+@selects_cells()
 def gate(
     given: Given,
     context: typer.Context,
@@ -129,7 +130,7 @@ def gate(
 
 
 @app.command()
-@selects_cells
+@selects_cells()
 def bisect(
     given: Given,
     context: typer.Context,
@@ -160,7 +161,11 @@ def bisect(
 
 
 @app.command()
-@selects_cells
+@selects_cells(
+    problem=ONE_PROBLEM,
+    backend="The one that you use today. Default: the first that can run it.",
+    variant="The one that you use today. Default: the problem's own function.",
+)
 def advise(
     given: Given,
     context: typer.Context,
@@ -171,14 +176,18 @@ def advise(
     markdown: Markdown = None,
     json: Json = False,
 ) -> None:
-    """Say why it is slow, and try changes. --backend is the way that you run it today."""
+    """Say why a gradient is slow, and measure changes that may help."""
     from gradmark.cli import advise_command
 
     raise typer.Exit(advise_command.advise(given, budget, out, markdown, json, _setup(context)))
 
 
 @app.command()
-@selects_cells
+@selects_cells(
+    problem=ONE_PROBLEM,
+    backend="What to time the kernel against. Default: the reverse backends.",
+    variant="What to derive it from. Default: the problem's own function.",
+)
 def derive(
     given: Given,
     context: typer.Context,

@@ -101,19 +101,29 @@ def _given(
     return {name: read(flag, text) for name, flag, text, read in readers if text not in (None, [])}
 
 
-def selects_cells(command: Command) -> Command:
-    """Give a command all of those options, in place of its first argument."""
-    shared = inspect.signature(_given).parameters
-    own = list(inspect.signature(command).parameters.values())[1:]
+def selects_cells(**help_texts: str) -> Callable[[Command], Command]:
+    """Give a command all of those options, in place of its first argument.
 
-    @functools.wraps(command)
-    def with_selection(**values: Any) -> None:
-        command(_given(**{name: values.pop(name) for name in shared}), **values)
+    `help_texts` are for the options that mean something else in this command.
+    """
+    shared = dict(inspect.signature(_given).parameters)
+    for name, text in help_texts.items():
+        annotation = Annotated[list[str] | None, option(f"--{name}", "NAME", text)]
+        shared[name] = shared[name].replace(annotation=annotation)
 
-    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*shared.values(), *own)]
-    with_selection.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    with_selection.__annotations__ = {each.name: each.annotation for each in parameters}
-    return with_selection
+    def decorate(command: Command) -> Command:
+        own = list(inspect.signature(command).parameters.values())[1:]
+
+        @functools.wraps(command)
+        def with_selection(**values: Any) -> None:
+            command(_given(**{name: values.pop(name) for name in shared}), **values)
+
+        parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*shared.values(), *own)]
+        with_selection.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        with_selection.__annotations__ = {each.name: each.annotation for each in parameters}
+        return with_selection
+
+    return decorate
 
 
 def selection_of(given: Given) -> Selection:
