@@ -8,6 +8,7 @@ import pytest
 from repositories import KERNEL, PROBLEM, QUICK, commit, everything_in, git, make_repository
 from support import make_cell, wait_until
 
+from gradmark.bisection.benchmark_files import benchmark_files
 from gradmark.bisection.goal import Goal
 from gradmark.bisection.search import Bracket, Search
 from gradmark.results.compare.thresholds import DEFAULTS
@@ -99,6 +100,30 @@ def test_two_regressions_around_a_commit_that_does_not_import(project):
     page = (project.folder / "report.html").read_text()
     assert f"regressed at {hashes[4][:8]} change 4 [bold]&lt;b&gt;" in page
     assert f"regressed at {hashes[5][:8]}" in project.bench("export --format markdown").stdout
+
+
+def test_the_code_under_test_is_never_taken_from_the_working_tree(project):
+    optional = "try:\n    from plugin import size\nexcept ImportError:\n    size = 0\n"
+    [_, good] = history(project, optional + hungry("size"))
+    project.write("p.py", PROBLEM)  # beside the plug-in
+    project.write("plugin.py", "size = 1")
+    culprit = commit(project)
+    project.write("plugin.py", "size = 8")
+    done = project.bench(f"{BISECT.replace('benchmarks/', '')} {good}..")
+    assert f"regressed at {culprit[:8]}" in done.stdout
+    assert "Every commit gets today's p.py.\n" in done.stderr
+
+
+def test_a_benchmark_is_the_new_files_that_it_names(project):
+    make_repository(project)
+    project.write("p.py", "import helper, moved, old; open('data/' + name)")
+    project.write("helper.py", "from deeper import x")
+    for name in "deeper.py moved.py old.py plugin.py data/a.csv given.npy config.txt".split():
+        project.write(name, "")
+    good = {project.folder / name for name in ("old.py", "src/moved/__init__.py")}
+    found = benchmark_files(project.folder / "p.py", ["given.npy"], good)
+    names = {str(file.relative_to(project.folder)) for file in found}
+    assert names == {"p.py", "helper.py", "deeper.py", "data/a.csv", "given.npy"}
 
 
 def test_a_commit_that_does_not_run_beside_the_change_leaves_two_suspects(project):

@@ -66,7 +66,7 @@ def run_bisection(
         history: History = (
             Releases(options.package, selection, observer.inform)
             if options.package
-            else Commits(selection, pool.scratch)
+            else Commits(selection, pool.scratch, observer.inform)
         )
         files = (problem_file(name, Path.cwd()) for name in selection.problems)
         pool.sources.add(map(str, filter(None, files)))

@@ -2,8 +2,10 @@
 
 import os
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
+from gradmark.bisection.benchmark_files import benchmark_files
 from gradmark.bisection.search import Chain
 from gradmark.errors import UsageError
 from gradmark.gate import git
@@ -11,9 +13,11 @@ from gradmark.gate.sides import Side, copy_commit, problem_file, side_in
 from gradmark.plan.selection import Selection
 from gradmark.reports.text.bisection import short
 
+MAX_NAMED = 8
+
 
 class Commits:
-    def __init__(self, selection: Selection, scratch: Path) -> None:
+    def __init__(self, selection: Selection, scratch: Path, say: Callable[[str], None]) -> None:
         here = Path.cwd().resolve()
         if not (repository := git.top_level(here)):
             raise UsageError(
@@ -23,12 +27,14 @@ class Commits:
         self._repository, self._selection, self._scratch = repository, selection, scratch.resolve()
         files = (problem_file(name, here) for name in selection.problems)
         self._problem_files = [file for file in files if file and file.is_relative_to(repository)]
+        self._say, self._lent = say, list[Path]()
 
     def chain(self, good: str, bad: str) -> Chain:
         first, last = self._commit(good), self._commit(bad or "HEAD")
         if first == last:
             raise UsageError(f"{good} and {bad or 'HEAD'} are one commit: give an older GOOD")
         if chain := git.chain(self._repository, first, last):
+            self._choose_files_to_lend(first)
             return chain
         if (fork := git.merge_base(self._repository, first, last)) == last:
             raise UsageError(f"{good} comes after {bad}: give the older one first, {bad}..{good}")
@@ -46,7 +52,7 @@ class Commits:
 
     def side(self, revision: str) -> Side:
         copy_commit(self._repository, revision, root := self._scratch / revision[:12])
-        for file in self._problem_files:
+        for file in self._lent:
             self._lend(file, root)
         return side_in(root, self._repository, self._selection, f"commit {short(revision)}")
 
@@ -55,19 +61,24 @@ class Commits:
             return commit
         raise git.missing_ref(self._repository, ref)
 
-    def _lend(self, problem: Path, root: Path) -> None:
-        """The file, and what the commit lacks of the modules beside it and the data below it."""
-        for file in [problem, *git.working_files(problem.parent)]:
-            target = root / file.relative_to(self._repository)
-            is_module = file.suffix == ".py" and file.parent == problem.parent
-            is_wanted = file == problem or not os.path.lexists(target)
-            # The commit may have a link that leads out of its copy, or a file in a folder's place.
-            has_place = target.parent.resolve().is_relative_to(root)
-            has_place &= not any(each.is_file() for each in target.parents)
-            if is_wanted and has_place and file.is_file() and (is_module or not git.is_code(file)):
-                target.parent.mkdir(parents=True, exist_ok=True)
-                target.unlink(missing_ok=True)
-                if is_module:  # a link would count as the working tree's code
-                    shutil.copyfile(file, target)
-                else:
-                    target.symlink_to(file)
+    def _choose_files_to_lend(self, good: str) -> None:
+        """The same for every commit, so that they cannot make two commits differ."""
+        in_good = git.files_of(self._repository, good)
+        values = [str(value) for given in self._selection.params.values() for value in given]
+        found = (benchmark_files(file, values, in_good) for file in self._problem_files)
+        self._lent = list(dict.fromkeys(file for files in found for file in files))
+        if names := [os.path.relpath(file) for file in self._lent]:
+            more = f" and {len(names) - MAX_NAMED} more" * (len(names) > MAX_NAMED)
+            self._say(f"Every commit gets today's {', '.join(names[:MAX_NAMED])}{more}.")
+
+    def _lend(self, file: Path, root: Path) -> None:
+        target = root / file.relative_to(self._repository)
+        # The commit may have a link that leads out of its copy, or a file in a folder's place.
+        has_place = target.parent.resolve().is_relative_to(root) and not target.is_dir()
+        if has_place and not any(each.is_file() for each in target.parents):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.unlink(missing_ok=True)
+            if file.suffix == ".py":  # a link would count as the working tree's code
+                shutil.copyfile(file, target)
+            else:
+                target.symlink_to(file)

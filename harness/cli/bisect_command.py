@@ -81,8 +81,9 @@ def bisect(
         except KeyboardInterrupt:
             terminal.hide()
             if terminal.run:
-                again = shlex.join(["bench", "bisect", "--resume", str(terminal.run.path)])
-                say(f"Stopped. To finish: {again}")
+                again = ["bench", "bisect", "--resume", str(terminal.run.path)]
+                again += ["--markdown", str(markdown)] * bool(markdown) + ["--json"] * as_json
+                say(f"Stopped. To finish: {shlex.join(again)}")
             return INTERRUPTED
     assert run.bisection
     if as_json:

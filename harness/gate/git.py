@@ -93,6 +93,12 @@ def working_files(folder: Path) -> list[Path]:
     return [folder / entry for entry in _entries(listing)]
 
 
+def files_of(repository: Path, commit: str) -> set[Path]:
+    """Where they would be in the working tree."""
+    listing = _git(repository, "ls-tree", "-r", "-z", "--name-only", commit)
+    return {repository / entry for entry in _entries(listing)}
+
+
 def missing_ref(repository: Path, ref: str) -> UsageError:
     if _git(repository, "rev-parse", "--is-shallow-repository") == "true":
         return UsageError(

@@ -48,6 +48,10 @@ def row(step: Step) -> list[str]:
     comparison = step.comparison
     result = _STATES.get(step.state) or ("broken" if comparison.verdict == "broken" else "changed")
     figure: str = comparison.head_status or ""
+    if step.state == "same" and not step.metric:  # only a break was looked for
+        result = "works"
+    elif step.state == "skipped" and figure == "ok":
+        figure = "no base"
     if step.metric and comparison.compared:
         figure = f"{step.metric} {changes.change_text(comparison.metrics[step.metric])}".strip()
     return [_ROLES[step.role], short(step.head), short(step.base), result, figure, step.subject]
@@ -92,7 +96,7 @@ def _nothing_to_find(bisection: Bisection) -> Conclusion:
         return Conclusion("No culprit: the two ends could not be compared.", [remedy])
     hint = "Lower --threshold to look for a smaller change."
     if not bisection.package:
-        hint += " Every commit runs today's problem file, so only the code that it imports counts."
+        hint += " Every commit runs today's problem file: use `bench gate` for a change in it."
     return Conclusion("No culprit: the two ends do not differ.", [hint])
 
 

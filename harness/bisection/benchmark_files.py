@@ -1,0 +1,50 @@
+"""The working tree's files that every commit is given. The code under test must not be one."""
+
+import ast
+import contextlib
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from gradmark.gate import git
+
+
+def benchmark_files(problem: Path, parameters: Collection[str], good: set[Path]) -> list[Path]:
+    """The problem's file, and those that it names and the `good` commit's files do not include.
+
+    They are modules beside it, which may name more, and data in and below its folder.
+    """
+    new = [file for file in git.working_files(problem.parent) if file not in good]
+    modules = {
+        file.stem: file
+        for file in new
+        if file.suffix == ".py" and file.parent == problem.parent and not _has_moved(file, good)
+    }
+    found, texts = [problem], [*parameters]
+    for script in found:
+        for node in _nodes(script):
+            found += [modules.pop(name) for name in _imported(node) if name in modules]
+            if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                texts.append(node.value)
+    names = {part for text in texts for part in Path(text).parts}
+    data = (file for file in new if names & set(file.relative_to(problem.parent).parts))
+    found += [file for file in data if not git.is_code(file)]
+    return [file for file in dict.fromkeys(found) if file.is_file()]
+
+
+def _has_moved(module: Path, good: set[Path]) -> bool:
+    """Whether the commit can import that name from a package, or from under src/."""
+    places = (Path(module.name), Path(module.stem, "__init__.py"))
+    roots = (root for folder in module.parents for root in (folder, folder / "src"))
+    return any(root / place in good for root in roots for place in places)
+
+
+def _nodes(script: Path) -> Iterator[ast.AST]:
+    with contextlib.suppress(OSError, SyntaxError, ValueError):  # loading it will say why
+        yield from ast.walk(ast.parse(script.read_bytes()))
+
+
+def _imported(node: ast.AST) -> Iterator[str]:
+    if isinstance(node, ast.ImportFrom):
+        yield from (node.module or "").split(".")
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        yield from (part for alias in node.names for part in alias.name.split("."))
