@@ -59,7 +59,12 @@ def as_csv(run: Run) -> str:
 
 def comparison_row(comparison: Comparison) -> dict[str, Any]:
     about = {"reason": comparison.reason, "processes": comparison.processes}
-    return vars(comparison.identity) | verdict_columns(comparison) | about
+    where = {
+        name: canonical([*map(vars, rows)])
+        for name in ("changes", "saved", "traced")
+        if (rows := getattr(comparison, name))
+    }
+    return vars(comparison.identity) | verdict_columns(comparison) | about | where
 
 
 def step_row(step: Step) -> dict[str, Any]:

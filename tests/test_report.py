@@ -52,9 +52,7 @@ def test_users_text_stays_text(browser, report):
         expect(page.locator(".remarks")).to_contain_text(
             "<script>window.pwned=1</script> $x^{ \"'&amp; 損失"
         )
-        expect(page.locator("figure[data-name$=time]")).to_contain_text(
-            "torch-reverse (</svg></script"
-        )
+        expect(page.locator("figure[data-name$=time]")).to_contain_text("torch-reverse (</sv…損失")
 
 
 def test_tables_sort_by_value_from_the_keyboard_and_filter(browser, report):

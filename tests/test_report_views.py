@@ -140,6 +140,8 @@ def test_profiles_filter_sort_with_units_and_download(browser, project):
         assert [row["operation"] for row in listed] == ["op0", "op1", "op2"]
         page.get_by_label("Filter rows").fill("op2")
         assert totals.all_inner_texts() == ["930 ns"]
+        listed = downloaded_rows(page, page.get_by_text("Download CSV"))
+        assert [row["operation"] for row in listed] == ["op2"]
 
 
 def test_a_noisy_history_names_the_commit_and_the_way_to_be_sure(browser, project):
@@ -172,3 +174,49 @@ def test_a_failure_links_to_its_line_and_a_kernel_is_listed(browser, project):
         expect(page.locator(".code :target")).to_be_in_viewport()
         expect(page.get_by_text("Source of the variant squares")).to_contain_text("p.py:8")
         expect(page.locator("details", has_text="The kernel that")).to_contain_text("def evaluate")
+
+
+def test_a_history_whose_problem_file_changed_is_settled_by_a_gate(browser, project):
+    for at, milliseconds in enumerate([3.8, 4.0, 2.5, 5.4, 6.7, 5.1]):
+        git = {"commit": f"{at}" * 40, "time": f"2026-01-0{at + 1}T00:00:00Z"}
+        files = {"kind": "sources", "files": {"loss.py": "new" if at > 2 else "old"}}
+        cells = [timed("jax-reverse", milliseconds / 1e3, margin=0.6)]
+        problems = [{"name": "p", "source": "loss.py", "parameters": {}}]
+        write_run(project, f"runs/{at}.jsonl", cells, files, git=git, problems=problems)
+    project.bench("report runs")
+    with opened(browser, project) as page:
+        commands = page.locator(".answer code").all_inner_texts()
+        assert [text.partition(" --backend")[0] for text in commands] == [
+            "bench gate --base 22222222 --problem loss.py:p",
+            "bench bisect 00000000..55555555 --problem loss.py:p",
+        ]
+
+
+def test_a_saved_plot_defines_every_mark_that_it_draws(browser, race):
+    with opened(browser, race, "?hide=numba-rule") as page:
+        for slug in ("total", "trade-off"):
+            svg = downloaded(page, plot(page, slug).get_by_text("Save SVG")).decode()
+            used = set(re.findall(r'href="#(\w+)"', svg))
+            assert used and used <= set(re.findall(r' id="(\w+)"', svg))
+
+
+def test_a_card_follows_the_filter_and_counts_the_faults_that_are_shown(browser, project):
+    cells = [timed("jax-reverse", n * 1e-6, params={"n": n}) for n in (30, 300, 3000)]
+    cells += [
+        make_cell(backend, status="wrong", reason="a bad sign", params={"n": n})
+        for backend in ("numpy-rule", "jax-rule", "torch-rule")
+        for n in (30, 300)
+    ]
+    write_run(project, "r.jsonl", cells)
+    profiled = make_cell("jax-reverse", profile=[ProfileRow("tanh", None, None, 1, 1.0, 1.0, 1.0)])
+    write_run(project, "p.jsonl", [profiled], timed=False, profiled=True)
+    project.bench("report r.jsonl p.jsonl")
+    with opened(browser, project) as page:
+        times, profile = page.locator(".answer").all_inner_texts()
+        assert "3.00 ms" in times and "300 µs" not in times and "And 3 more." in times
+        assert "spends 100% on tanh" in profile
+        page.get_by_label("jax-rule").uncheck()
+        assert "And 1 more." in page.inner_text(".answer")
+        page.get_by_label("Filter rows").fill("n=30")
+        card = page.inner_text(".answer")
+        assert "30.0 µs" in card and card.count("wrong") == 2

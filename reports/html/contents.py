@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from gradmark.reports.html import sections
 from gradmark.reports.html.sections import Section
@@ -15,7 +15,7 @@ from gradmark.reports.plots.groups import group_plots
 from gradmark.reports.plots.plot import Plot
 from gradmark.reports.plots.trends import history_plots, sweep_plots
 from gradmark.reports.text.labels import distinguishing, settings_of
-from gradmark.results.record.cell import Cell, Identity, groups
+from gradmark.results.record.cell import FINDINGS, Cell, Identity, groups
 from gradmark.results.record.run import Run
 from gradmark.results.statistics import history, scaling
 
@@ -25,6 +25,22 @@ _PLOTS: dict[str, Callable[[Any, str], list[Plot]]] = {  # of a section's subjec
     "sweep": sweep_plots,
     "history": history_plots,
 }
+
+
+MAX_CARD_GROUPS = 24
+
+
+@dataclass(frozen=True)
+class Card:
+    """It speaks of the first of its groups that is shown, and of the faults in all of them."""
+
+    groups: list[Section]
+    faults: list[tuple[Section, Cell]]
+
+    @classmethod
+    def of(cls, groups: Sequence[Section]) -> Self:
+        faults = [(it, cell) for it in groups for cell in it.subject if cell.status in FINDINGS]
+        return cls(sorted(groups, key=_weight, reverse=True)[:MAX_CARD_GROUPS], faults)
 
 
 @dataclass
@@ -44,13 +60,14 @@ class Chapter:
 
     @property
     def main_group(self) -> Section:
-        """The longest job that has a ranking, since that is where the choice matters most."""
+        return max(self.groups, key=_weight)
 
-        def weight(section: Section) -> tuple[bool, bool, float]:
-            first, is_derivative = section.entries[0], section.subject[0].identity.op != "value"
-            return bool(first.interval), is_derivative, first.seconds or 0.0
-
-        return max(self.groups, key=weight)
+    @property
+    def cards(self) -> list[Card]:
+        """One for its times, and one for its profiles. Advice has a card of its own."""
+        groups = [each for each in self.groups if each.run and not each.run.original]
+        kinds = ([it for it in groups if it.is_profile == wanted] for wanted in (False, True))
+        return [Card.of(alike) for alike in kinds if alike]
 
 
 class Contents:
@@ -83,7 +100,7 @@ class Contents:
             (chapter, section, heat_map.squares(section.subject))
             for chapter in self.chapters
             for section in chapter.groups
-            if section.run and section.run.kind != "profile" and not section.run.original
+            if section.run and not section.is_profile and not section.run.original
         ]
         self.heat_backends = palette.in_order({name for *_, row in self.heat_rows for name in row})
 
@@ -156,6 +173,12 @@ class Contents:
         stem = f"{slug}-{kind}".strip("-")
         self._anchors[stem] += 1
         return f"{stem}-{self._anchors[stem]}"
+
+
+def _weight(group: Section) -> tuple[bool, bool, float]:
+    """The longest job that has a ranking is first, since there the choice matters most."""
+    first, is_derivative = group.entries[0], group.subject[0].identity.op != "value"
+    return bool(first.interval), is_derivative, first.seconds or 0.0
 
 
 def _label(sections: Sequence[Section]) -> None:

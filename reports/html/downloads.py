@@ -19,12 +19,15 @@ def by_name(sections: Sequence[Section]) -> dict[str, list[Section]]:
 
 
 def packed(sections: Sequence[Section]) -> str:
-    """Gzipped JSON in base64: by name, the `headings`, and `lines` of section, cell and text."""
+    """Gzipped JSON in base64: by name, the `headings`, and `lines`: section, cell, names, text."""
     files = {}
     for name, alike in by_name(sections).items():
-        records = [(each.anchor, *record) for each in alike for record in each.records]
-        headings, *texts = (_encodable(line) for line in csv_lines([row for *_, row in records]))
-        lines = [[at, tag(it), text] for (at, it, _), text in zip(records, texts, strict=True)]
+        records = [(each.anchor, record) for each in alike for record in each.records]
+        headings, *texts = map(_encodable, csv_lines([record.fields for _, record in records]))
+        lines = [
+            [anchor, tag(record.cell), record.names, text]
+            for (anchor, record), text in zip(records, texts, strict=True)
+        ]
         files[name] = {"headings": headings, "lines": lines}
     return base64.b64encode(gzip.compress(json.dumps(files).encode(), 6, mtime=0)).decode()
 

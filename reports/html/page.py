@@ -27,13 +27,14 @@ from gradmark.reports.text import (
     units,
 )
 from gradmark.results.record import environments
-from gradmark.results.record.cell import FINDINGS, SKIPPED
+from gradmark.results.record.cell import SKIPPED
 from gradmark.results.record.run import Run
 
 # Drawing is most of a report's time, so a large one has plots for its main groups alone.
 MIN_PLOTS = 32
 MAX_PLOTS = 80
 CELLS_PER_PLOT = 10
+NAMED_FAULTS = 3  # in a card, which counts the others
 HEAT_STEPS = 20  # colours for each factor of ten, for the script
 _NOT_REPEATABLE = ("--out", "--resume")
 _SCRIPTS = ("state.js", "ranking.js", "sorting.js", "view.js", "saving.js", "page.js")
@@ -57,6 +58,7 @@ def render(contents: Contents) -> str:
     steps = range(heat_map.DECADES * HEAT_STEPS + 1)
     settings = {
         "units": units.UNIT_SIZES,
+        "namedFaults": NAMED_FAULTS,
         "heatSteps": HEAT_STEPS,
         "heatColours": [heat_map.colours(10 ** (step / HEAT_STEPS)) for step in steps],
     }
@@ -64,7 +66,6 @@ def render(contents: Contents) -> str:
         contents=contents,
         drawn=_draw(contents),
         settings=settings,
-        FINDINGS=FINDINGS,
         SKIPPED=SKIPPED,
         style=_assets("report.css"),
         script=_assets(*_SCRIPTS),

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from gradmark.reports.conditions import tag
 from gradmark.reports.plots.plot import Plot
-from gradmark.reports.text import bisection, changes, rows, summary, sweeps
+from gradmark.reports.text import bisection, changes, rows, summary, sweeps, units
 from gradmark.reports.text import history as history_words
 from gradmark.reports.text.headings import full_heading
 from gradmark.reports.text.labels import cell_name, check_mark, variant_text
@@ -18,7 +18,13 @@ from gradmark.results.record.run import Run
 from gradmark.results.statistics import scaling
 from gradmark.results.statistics.history import History
 
-Record = tuple[Identity, dict[str, Any]]  # a row of a download, and the cell that it is about
+
+class Record(NamedTuple):
+    """A row of a download."""
+
+    cell: Identity
+    fields: dict[str, Any]
+    names: str = ""  # that the filter finds it by, if its cell has several rows
 
 
 class Entry(NamedTuple):
@@ -46,10 +52,13 @@ class Section:
     label: str = ""  # what tells a group from the problem's others
 
     @property
+    def is_profile(self) -> bool:
+        return self.kind == "group" and self.run is not None and self.run.kind == "profile"
+
+    @property
     def download(self) -> str:
         """Sections with the same kind of rows share one download."""
-        is_profile = self.kind == "group" and self.run and self.run.kind == "profile"
-        return "operations" if is_profile else _DOWNLOADS[self.kind]
+        return "operations" if self.is_profile else _DOWNLOADS[self.kind]
 
 
 _DOWNLOADS = {
@@ -83,15 +92,19 @@ def _rounded(seconds: float) -> float:
 
 def _cell_records(cell: Cell, run: Run) -> Iterator[Record]:
     if run.kind != "profile" or not cell.profile:
-        yield cell.identity, exports.flat_row(cell) | exports.run_columns(run)
+        yield Record(cell.identity, exports.flat_row(cell) | exports.run_columns(run))
         return
     for each in cell.profile:
         figures = {name: getattr(each, name) for name in "count total_s min_s max_s".split()}
         operation = {"operation": each.name, "pass": each.phase, "line": each.line} | figures
-        yield cell.identity, vars(cell.identity) | operation | exports.run_columns(run)
+        names = " ".join(filter(None, [each.name, each.phase, each.line]))
+        yield Record(
+            cell.identity, vars(cell.identity) | operation | exports.run_columns(run), names
+        )
     for kept in cell.saved:
         operation = {"line": kept.line, "kept_bytes": kept.bytes, "kept_arrays": kept.arrays}
-        yield cell.identity, vars(cell.identity) | operation | exports.run_columns(run)
+        fields = vars(cell.identity) | operation | exports.run_columns(run)
+        yield Record(cell.identity, fields, kept.line or units.MISSING)
 
 
 def of_sweep(sweep: scaling.Sweep, run: Run) -> Section:
@@ -106,7 +119,7 @@ def of_sweep(sweep: scaling.Sweep, run: Run) -> Section:
         for size, cell in curve.points.items():
             figures = {"status": cell.status, "time_s": cell.time_s, "peak_bytes": cell.peak_bytes}
             row = vars(cell.identity) | {"swept": sweep.parameter, "size": size} | figures
-            records.append((curve.cell.identity, row | exponents))
+            records.append(Record(curve.cell.identity, row | exponents))
     entries = [_entry(cell.identity, variant_text(cell, cells)) for cell in cells]
     return Section("sweep", sweeps.title(sweep), sweep, entries, records, run)
 
@@ -114,24 +127,24 @@ def of_sweep(sweep: scaling.Sweep, run: Run) -> Section:
 def of_gate(findings: ComparisonSet, run: Run) -> Section:
     named = changes.named(findings)
     entries = [_entry(each.identity, f"{name} {each.verdict}") for each, name in named]
-    records = [(each.identity, exports.comparison_row(each)) for each, _ in named]
+    records = [Record(each.identity, exports.comparison_row(each)) for each, _ in named]
     return Section("gate", f"Gate: {changes.subtitle(findings)}", findings, entries, records, run)
 
 
 def of_bisection(found: Bisection, run: Run) -> Section:
     entries = [_entry(cell, name) for cell, name in bisection.cell_names(found).items()]
-    records = [(step.comparison.identity, exports.step_row(step)) for step in found.steps]
+    records = [Record(step.comparison.identity, exports.step_row(step)) for step in found.steps]
     return Section("bisection", bisection.title(found), found, entries, records, run)
 
 
 def of_advice(run: Run, original: Identity) -> Section:
     assert run.consultation
-    records: list[Record] = [(original, vars(each)) for each in run.consultation.findings]
+    records = [Record(original, vars(each)) for each in run.consultation.findings]
     for each in run.advice:
         row = {name: value for name, value in vars(each).items() if name not in ("cell", "kinds")}
-        records.append((each.cell or original, row))
+        records.append(Record(each.cell or original, row))
     entries = [
-        _entry(it, it.variant) for it in dict.fromkeys([original, *(it for it, _ in records)])
+        _entry(it, it.variant) for it in dict.fromkeys([original, *(it.cell for it in records)])
     ]
     return Section("advice", f"Advice for {original.problem}", original, entries, records, run)
 
@@ -143,7 +156,8 @@ def of_history(history: History) -> Section:
         for at, cell in line.cells.items():
             run, marks = history.runs[at], "; ".join(history_words.marks(line, at))
             about = exports.run_columns(run) | {"commit_time": run.git.get("time"), "marks": marks}
-            records.append((line.cell.identity, about | exports.flat_row(cell)))
+            names = " ".join([*history_words.commit_texts(run), marks])
+            records.append(Record(line.cell.identity, about | exports.flat_row(cell), names))
     return Section("history", full_heading(history.lines[0].cell), history, entries, records)
 
 

@@ -14,7 +14,8 @@ from gradmark.results.record.cell import Cell
 from gradmark.results.statistics.ranking import Place, break_even, rank, total_seconds
 
 MAX_LINES = 8
-MAX_NAME_LENGTH = 24
+KEY_WIDTH = 62  # in characters
+KEY_LINE_INCHES = 0.16
 
 
 @dataclass(frozen=True)
@@ -38,21 +39,26 @@ def totals(places: Sequence[Place], group: Sequence[Cell]) -> Axes:
         canvas.Line(cell_name(p.cell, group), p.cell, calls, [total_seconds(p, n) for n in calls])
         for p in rank(cells)
     ]
-    ax = canvas.line_axes(lines, "total time", bottom=0.42 + 0.34 * bool(rings), markersize=0)
+    keys = [_key(ring, group) for ring in rings]
+    key_inches = KEY_LINE_INCHES * max(map(len, keys), default=0)
+    ax = canvas.line_axes(lines, "total time", bottom=0.44 + 2 * key_inches, markersize=0)
     canvas.log_scale(ax, "x", calls, units.short_count)
     ax.set_xlabel("calls")
-    for ring in rings:
+    for ring, key in zip(rings, keys, strict=True):
         point = ring.calls, total_seconds(ring.winner, ring.calls)
         is_second = bool(ring.when.of)
         canvas.ring(ax, point, ring.when, size=11 if is_second else 7)
-        winner, rival = (
-            canvas.shortened(cell_name(cell, group), MAX_NAME_LENGTH)
-            for cell in (ring.winner.cell, ring.rival)
-        )
-        text = f"{units.count_text(ring.calls)} calls: {winner} overtakes {rival}"
-        y, mark = (0.05, "◯") if is_second else (0.21, "○")
-        ax.text(0.1, y, f"{mark} {text}", transform=ax.figure.dpi_scale_trans, gid=ring.when.gid)
+        top, mark = (key_inches, "◯") if is_second else (2 * key_inches, "○")
+        text, inches = f"{mark} " + "\n".join(key), ax.figure.dpi_scale_trans
+        ax.text(0.1, top, text, va="top", transform=inches, gid=ring.when.gid)
     return ax
+
+
+def _key(ring: _Ring, group: Sequence[Cell]) -> list[str]:
+    """On one line if it fits."""
+    winner, rival = (canvas.shortened(cell_name(c, group)) for c in (ring.winner.cell, ring.rival))
+    halves = [f"{units.count_text(ring.calls)} calls: {winner}", f"overtakes {rival}"]
+    return halves if len(line := " ".join(halves)) > KEY_WIDTH else [line]
 
 
 def _rings(cells: Sequence[Cell]) -> Iterator[_Ring]:

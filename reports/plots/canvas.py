@@ -25,6 +25,7 @@ WIDTH_INCHES = 4.6  # which a phone shows at nearly full size
 LEFT_INCHES = 0.95  # for an axis's figures and its name
 ROW_INCHES = 0.2
 CHARACTER_INCHES = 0.07
+TICK_INCHES = 0.65  # for a label such as 512 KiB
 MAX_LABEL_LENGTH = 30
 _TICK_STEPS: dict[int, list[list[float]]] = {
     10: [[1], [1, 2, 5], [1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 9]],
@@ -79,8 +80,12 @@ def margin_label(
 
 
 def shortened(text: str, longest: int = MAX_LABEL_LENGTH) -> str:
+    """In the middle, since names differ at their ends: by backend, and by option."""
     text = plain(text)
-    return text if cell_len(text) <= longest else set_cell_size(text, longest - 1) + "…"
+    if cell_len(text) <= longest:
+        return text
+    end = set_cell_size(text[::-1], longest // 3)[::-1]
+    return f"{set_cell_size(text, longest - 1 - cell_len(end))}…{end}"
 
 
 def label_inches(labels: Sequence[str]) -> float:
@@ -88,7 +93,7 @@ def label_inches(labels: Sequence[str]) -> float:
 
 
 def legend_inches(lines: Sequence[Line]) -> float:
-    return label_inches([shortened(line.label) for line in lines]) + 0.15
+    return label_inches([shortened(line.label) for line in lines]) + 0.2
 
 
 def line_style(cell: Identity) -> dict[str, Any]:
@@ -113,10 +118,18 @@ def log_scale(
     (ax.set_xscale if which == "x" else ax.set_yscale)("log")
     (ax.set_xlim if which == "x" else ax.set_ylim)(low, high)
     axis: Axis = ax.xaxis if which == "x" else ax.yaxis
-    ticks = _ticks(low, high, base, most=4 if which == "x" else 6)
+    ticks = _ticks(low, high, base, most=_most_x_ticks(ax) if which == "x" else 6)
     axis.set_ticks(ticks, [re.sub(r"(\.\d*[1-9])0+\b|\.0+\b", r"\1", text(tick)) for tick in ticks])
     axis.set_minor_locator(NullLocator())
     axis.grid(True)
+
+
+def _width_inches(ax: Axes) -> float:
+    return ax.bbox.width / ax.figure.dpi
+
+
+def _most_x_ticks(ax: Axes) -> int:
+    return min(4, max(2, int(_width_inches(ax) / TICK_INCHES)))
 
 
 def _ticks(low: float, high: float, base: int, most: int) -> list[float]:
@@ -155,13 +168,14 @@ def label_ends(ax: Axes, lines: Sequence[Line], height: float) -> None:
     """A legend beside the axes, in the order in which the lines end. Names never overlap."""
     to_share, gap = ax.transData + ax.transAxes.inverted(), 0.15 / height
     ends = [(float(to_share.transform((line.xs[-1], line.ys[-1]))[1]), line) for line in lines]
-    lowest_free = 0.0
+    lowest_free, step = 0.0, 0.12 / _width_inches(ax)
+    ax.spines["right"].set_visible(True)  # or the legend's marks would pass for data
     for at, (end, line) in enumerate(sorted(ends, key=lambda each: each[0])):
         lowest_free = (position := max(lowest_free, end)) + gap
         y, style = min(position, 1 - gap * (len(lines) - 1 - at)), cell_style(line.cell)
-        ax.plot([1.04], [y], transform=ax.transAxes, clip_on=False, **style)
+        ax.plot([1 + step], [y], transform=ax.transAxes, clip_on=False, **style)
         text = shortened(line.label)
-        ax.text(1.08, y, text, transform=ax.transAxes, va="center", gid=style["gid"])
+        ax.text(1 + 1.8 * step, y, text, transform=ax.transAxes, va="center", gid=style["gid"])
 
 
 def ring(ax: Axes, point: tuple[float, float], when: When, size: float, colour: str = INK) -> None:

@@ -83,6 +83,8 @@ def history_plots(history: History, name: str) -> list[Plot]:
         ]
         if lines := sorted(lines, key=lambda line: not line.shifts)[:MAX_LINES]:
             caption = f"{_AXES[metric][0].capitalize()}, by commit, with its interval. {marks}"
+            if metric == "memory":
+                caption = "Peak memory, by commit. It repeats exactly, and a ring marks a change."
             draw, slug = (
                 partial(_history, history, lines, metric),
                 f"-{metric}" * (metric != "time"),

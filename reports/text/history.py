@@ -1,13 +1,16 @@
 """The words for a history."""
 
 import shlex
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from gradmark.reports.text import units
 from gradmark.reports.text.labels import cell_name
 from gradmark.reports.text.tables import Table
-from gradmark.results.record.cell import Cell
+from gradmark.results.record.cell import Cell, Identity
 from gradmark.results.record.comparison import METRICS, Metric
+from gradmark.results.record.run import Run
 from gradmark.results.statistics.history import History, Line, Shift
 
 BUSY = "busy machine"
@@ -23,7 +26,7 @@ class Finding:
     label: str  # change, or noise
     text: str
     cell: Cell
-    command: str | None = None  # that would settle it
+    remedies: Sequence[tuple[str, str]] = ()  # some words, and the command that they lead to
 
 
 def findings(history: History) -> list[Finding]:
@@ -37,7 +40,7 @@ def findings(history: History) -> list[Finding]:
                 f"The times of {name(line, history)} are too noisy to show a change of under "
                 f"{units.number_text(ratio, 2)}×{_busy_text(line)}."
             )
-            found.append(Finding("noise", text, line.cell, _bisect_command(line)))
+            found.append(Finding("noise", text, line.cell, _remedies(line, min(line.cells))))
     return found
 
 
@@ -52,7 +55,8 @@ def _shift(line: Line, shift: Shift, history: History) -> Finding:
         return Finding("change", f"{name(line, history)} {verb}s {change}.", line.cell)
     doubt = f"but noise hides the answer{_busy_text(line)}"
     text = f"{name(line, history)} may {verb} {change}, {doubt}."
-    return Finding("noise", text, line.cell, _bisect_command(line))
+    before = max(at for at in line.cells if at < shift.position)
+    return Finding("noise", text, line.cell, _remedies(line, before))
 
 
 def _busy_text(line: Line) -> str:
@@ -60,12 +64,40 @@ def _busy_text(line: Line) -> str:
     return f": the machine was busy in {busy} of {len(line.cells)} runs" * bool(busy)
 
 
-def _bisect_command(line: Line) -> str | None:
-    it, last = line.cell.identity, line.runs[max(line.cells)]
-    good, bad = (run.git.get("commit") for run in (line.runs[min(line.cells)], last))
-    if not (good and bad) or good == bad:
-        return None
-    about = next((each for each in last.problems if each.get("name") == it.problem), {})
+def _remedies(line: Line, before: int) -> list[tuple[str, str]]:
+    """`before` is the position of the last run before the change."""
+    runs = [line.runs[at] for at in (min(line.cells), before, max(line.cells))]
+    good, base, bad = (str(run.git.get("commit") or "")[:8] for run in runs)
+    if not (good and base and bad) or good == bad:
+        return []
+    it = line.cell.identity
+    selecting = _selecting_options(it, runs[-1])
+    bisect = shlex.join(["bench", "bisect", f"{good}..{bad}", *selecting])
+    if not _problem_file_differs(it.problem, runs[0], runs[-1]):
+        return [("To settle it:", bisect)]
+    gate = shlex.join(["bench", "gate", "--base", base, *selecting])
+    return [
+        ("The problem's own file has changed, so settle it with", gate),
+        ("A cause outside that file is found by", bisect),
+    ]
+
+
+def _problem_file_differs(name: str, old: Run, new: Run) -> bool:
+    """The first release stored no file's hash, but the source of each function."""
+    before, after = _described(name, old), _described(name, new)
+    hashes = {run.sources.get(after.get("source", "")) for run in (old, new)} - {None}
+    code = ([it.get("code") for it in each.get("implementations", [])] for each in (before, after))
+    return str(after.get("source")).endswith(".py") and (
+        len(hashes) > 1 or next(code) != next(code)
+    )
+
+
+def _described(name: str, run: Run) -> Mapping[str, Any]:
+    return next((each for each in run.problems if each.get("name") == name), {})
+
+
+def _selecting_options(it: Identity, run: Run) -> list[str]:
+    about = _described(it.problem, run)
     source, declared = str(about.get("source", "")), about.get("parameters", {})
     options = {"problem": f"{source}:{it.problem}" if source.endswith(".py") else it.problem}
     options |= {"backend": it.backend, "variant": it.variant}
@@ -75,7 +107,7 @@ def _bisect_command(line: Line) -> str | None:
     params = {k: v for k, v in it.params.items() if v != declared.get(k, {}).get("default")}
     for flag, values in [("--param", params), ("--option", it.options)]:
         words += [word for key, value in values.items() for word in (flag, f"{key}={value}")]
-    return shlex.join(["bench", "bisect", f"{str(good)[:8]}..{str(bad)[:8]}", *words])
+    return words
 
 
 def table(history: History) -> Table:
@@ -84,8 +116,7 @@ def table(history: History) -> Table:
     points.sort(key=lambda point: -point[0])
     rows = [
         [
-            history.runs[at].label,
-            str(history.runs[at].git.get("time") or history.runs[at].header.get("time", ""))[:10],
+            *commit_texts(history.runs[at]),
             name(line, history),
             *_figure_texts(line.cells[at]),
             ", ".join(marks(line, at)),
@@ -94,6 +125,10 @@ def table(history: History) -> Table:
     ]
     headings = ["<commit", "<date", "<cell", *METRICS, "<marks"]
     return Table("By commit", headings, rows, [[line.cell.identity] for _, line in points])
+
+
+def commit_texts(run: Run) -> list[str]:
+    return [run.label, str(run.git.get("time") or run.header.get("time", ""))[:10]]
 
 
 def marks(line: Line, position: int) -> list[str]:
@@ -107,6 +142,6 @@ def marks(line: Line, position: int) -> list[str]:
 
 def _figure_texts(cell: Cell) -> list[str]:
     assert cell.time_s
-    margin = units.margin_text(cell.time_s, cell.time_ci_s or [cell.time_s])
-    time = f"{units.seconds_text(cell.time_s)} {margin}"
+    interval = " to ".join(map(units.seconds_text, cell.time_ci_s or []))
+    time = units.seconds_text(cell.time_s) + f" ({interval})" * bool(interval)
     return [time, units.bytes_text(cell.peak_bytes), units.seconds_text(cell.compile_s, 2)]

@@ -12,14 +12,15 @@ async function saveCsv(name, anchor) {
   const bytes = Uint8Array.from(atob(document.getElementById("downloads").content.textContent), (each) => each.charCodeAt(0));
   const unpacked = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
   const { headings, lines } = (await new Response(unpacked).json())[name];
-  const wanted = lines.filter(([section, tag]) => section === (anchor ?? section) && sections.get(section).shown.has(tag));
-  const parts = ["\ufeff", headings, ...wanted.map(([, , text]) => text)]; // Excel needs the mark to read UTF-8
+  const wanted = lines.filter(([section, tag, names]) => section === (anchor ?? section) && sections.get(section).showsRow(tag, names));
+  const parts = ["\ufeff", headings, ...wanted.map((line) => line.at(-1))]; // Excel needs the mark to read UTF-8
   download(`${anchor ?? `gradmark-${name}`}.csv`, new Blob(parts, { type: "text/csv" }));
 }
 
 // With a title, since a file has no page around it.
 function standalone(figure) {
   const svg = figure.querySelector("svg").cloneNode(true);
+  svg.prepend(...all("defs", svg)); // a marker's shape is defined in the first mark that uses it
   all("[hidden]", svg).forEach((mark) => mark.remove());
   const wrapped = (text) => text.match(new RegExp(`\\S.{0,${TITLE.characters}}(?=\\s|$)|\\S{${TITLE.characters}}`, "g")) ?? [];
   const heading = wrapped(sections.get(figure.closest("[data-section]").dataset.section).title);

@@ -17,32 +17,40 @@ all("[data-section]").forEach((part) => sections.get(part.dataset.section).parts
 
 const tagsOf = (element, kind) => element.dataset[kind]?.split(" ") ?? [];
 
+// A number such as n=30 must match whole, or it would find n=3000 too.
+function hasWord(text, word) {
+  return /^\w+=[\d.]+$/.test(word) ? text.split(/[\s:,()]+/).includes(word) : text.includes(word);
+}
+
 // A cell is found by its own words, or by the names in one of its rows, such as an operation's.
 function select(section, { filter, hidden }) {
   const words = filter.toLowerCase().split(/\s+/);
   const entries = new Map(section.entries.filter((entry) => !hidden.includes(entry.backend)).map((entry) => [entry.tag, entry]));
-  const matches = (entry, more = "") => {
-    const text = `${section.title} ${entry.backend} ${entry.words} ${more}`.toLowerCase();
-    return words.every((word) => text.includes(word));
+  const matches = (tag, names = "") => {
+    const entry = entries.get(tag);
+    const text = entry && `${section.title} ${entry.backend} ${entry.words} ${names}`.toLowerCase();
+    return entry && words.every((word) => hasWord(text, word));
   };
-  const shown = new Set([...entries.values()].filter((entry) => matches(entry)).map((entry) => entry.tag));
+  const shown = new Set([...entries.keys()].filter((tag) => matches(tag)));
   const unmatched = new Set();
   for (const row of all("details tr[data-of]", section.element)) {
     const names = all(".name", row).map((cell) => cell.textContent).join(" ");
-    const found = tagsOf(row, "of").filter((tag) => entries.has(tag) && matches(entries.get(tag), names));
+    const found = tagsOf(row, "of").filter((tag) => matches(tag, names));
     found.forEach((tag) => shown.add(tag));
     if (!found.length) unmatched.add(row);
   }
-  return { shown, unmatched };
+  // Ratios to a cell that is not shown would mean nothing.
+  if (!tagsOf(section.element, "baseline").every((tag) => shown.has(tag))) shown.clear();
+  return { shown, unmatched, showsRow: (tag, names) => shown.has(tag) && (!names || matches(tag, names)) };
 }
 
 function showSection(section, state) {
-  const { shown, unmatched } = select(section, state);
+  const { shown, unmatched, showsRow } = select(section, state);
   const isShown = (tag) => shown.has(tag);
   const isWhole = section.entries.every((entry) => isShown(entry.tag));
   const places = rank(section.entries.filter((entry) => isShown(entry.tag)));
   const isTimed = section.entries.some((entry) => entry.seconds);
-  section.shown = shown;
+  Object.assign(section, { shown, showsRow });
   for (const part of section.parts) {
     const own = (selector) => all(selector, part).filter((each) => each.closest("[data-section]") === part);
     part.hidden = !shown.size && !isWhole;
@@ -65,6 +73,7 @@ function show(state) {
   for (const holder of all(".holder")) holder.hidden = !holder.querySelector("[data-section]:not([hidden])");
   for (const link of all("nav a[href^='#']")) link.hidden = document.getElementById(link.hash.slice(1)).hidden;
   showHeatColumns();
+  all(".faults").forEach(showFaults);
 
   const shown = [...sections.values()].reduce((sum, section) => sum + section.shown.size, 0);
   const isNarrowed = state.filter.trim() || state.hidden.length;
@@ -72,6 +81,15 @@ function show(state) {
   document.getElementById("outcome").textContent = shown
     ? "Ranks and ratios refer to the cells that are shown."
     : "Nothing matches.";
+}
+
+// A card names its first few faults, and counts the others.
+function showFaults(list) {
+  const shown = all("a", list).filter((link) => !link.closest("[hidden]"));
+  shown.forEach((link, at) => link.classList.toggle("counted", at >= settings.namedFaults));
+  const more = list.querySelector(".more");
+  more.hidden = shown.length <= settings.namedFaults;
+  more.querySelector("span").textContent = shown.length - settings.namedFaults;
 }
 
 function showHeatColumns() {
