@@ -104,7 +104,9 @@ class Run:
     @property
     def original(self) -> Cell | None:
         """The cell that `advise` was asked about."""
-        wanted = self.consultation and self.consultation.original
+        if not self.consultation:
+            return None
+        wanted = self.consultation.original
         return next((cell for cell in self.cells if cell.identity == wanted), None)
 
     @property
