@@ -3,8 +3,10 @@
 import pytest
 from repositories import commit, git
 
+from gradmark.gate.attribution import slower_operations
 from gradmark.gate.line_matching import LineMatching
 from gradmark.processes.environment import WorkerEnvironment
+from gradmark.results.record.details import ProfileRow
 from gradmark.source_tree import SourceTree
 
 PROBLEM = """
@@ -81,3 +83,16 @@ def test_lines_are_matched_though_moved_edited_or_put_in_another_file(tmp_path):
     assert [*map(matching.in_head, old[:5])] == ["a.py:2", "a.py:3", "a.py:4", "a.py:5", "b.py:1"]
     assert matching.in_head(old[5]) not in new
     assert matching.edited == {"a.py:1", "a.py:5"}
+
+
+@pytest.mark.parametrize("whole", ["sine_and_cosine", "cosine"])
+def test_the_parts_of_a_split_kernel_are_not_new_work(tmp_path, whole):
+    def row(name, line, seconds):
+        return ProfileRow(name, "forward", f"a.py:{line}", 1, seconds, seconds, seconds)
+
+    (tmp_path / "a.py").write_text("y = sin(x)\nz = max(y)")
+    side, lines = WorkerEnvironment(folder=tmp_path), ["a.py:1", "a.py:2"]
+    base = [row(whole, 1, 20), row("max", 2, 1)]
+    head = [row("cosine", 1, 10), row("sine", 1, 10), row("max", 2, 3)]
+    [change] = slower_operations(base, head, LineMatching(side, side, lines, lines))
+    assert (change.name, change.base_s, change.head_s) == ("max", 1, 3)

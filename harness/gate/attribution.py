@@ -18,6 +18,7 @@ from gradmark.results.record.details import ProfileRow
 PROCESSES = 2  # a side; an operation's time is the least of them
 MAX_ROWS = 5
 MIN_SHARE = 0.1  # of the largest growth; what has grown less is mostly noise
+SPLIT_RATIO = 2 / 3  # an operation that shrinks below this has lost work, and not only noise
 
 _Rows = dict[tuple[str, str | None, str | None], ProfileRow]  # by name, phase and line
 
@@ -86,14 +87,22 @@ def slower_operations(
 def _with_base_times(old: _Rows, new: _Rows) -> Iterator[tuple[ProfileRow, float]]:
     """A compiler renames and moves what it fuses, and an edited line has another text.
 
-    An operation that has no namesake therefore stands for the dearest that it has displaced.
+    An operation that has no namesake therefore stands for the dearest that it has displaced. If
+    one was split, each part stands for as much of it as the dearer parts have left.
     """
-    gone = sorted((old[key] for key in old.keys() - new.keys()), key=lambda row: -row.total_s)
+    unclaimed = {key: row.total_s for key, row in old.items() if key not in new}
+    for key in old.keys() & new.keys():
+        if new[key].total_s < SPLIT_RATIO * old[key].total_s:
+            unclaimed[key] = old[key].total_s - new[key].total_s
     for key, row in sorted(new.items(), key=lambda item: -item[1].total_s):
-        before = old.get(key) or next((each for each in gone if _displaces(row, each)), None)
-        if before in gone:
-            gone.remove(before)
-        yield row, before.total_s if before else 0.0
+        if key in old:
+            yield row, old[key].total_s
+        elif displaced := [each for each in unclaimed if _displaces(row, old[each])]:
+            dearest = max(displaced, key=unclaimed.__getitem__)
+            yield row, unclaimed[dearest]
+            unclaimed[dearest] = max(0.0, unclaimed[dearest] - row.total_s)
+        else:
+            yield row, 0.0
 
 
 def _displaces(new: ProfileRow, old: ProfileRow) -> bool:
