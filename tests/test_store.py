@@ -5,7 +5,7 @@ import sys
 from contextlib import closing
 
 import pytest
-from support import REPOSITORY, make_cell, strict_json
+from support import REPOSITORY, SQUARES, make_cell, strict_json
 
 from gradmark.results.record import store
 
@@ -84,6 +84,7 @@ def test_a_released_record_opens_whole_and_unchanged(path):
     stored = [line for line in lines if line.pop("kind") == "cell"]
     assert run.warnings == []
     for line, cell in zip(stored, run.cells, strict=True):
+        assert line.pop("artifacts", [*cell.arrays]) == [*cell.arrays]
         assert json.dumps({name: cell.to_json()[name] for name in line}) == json.dumps(line)
 
 
@@ -100,6 +101,13 @@ def test_a_header_of_the_wrong_types_is_refused(record, damage):
     record.write_text(json.dumps({"kind": "run", "schema": 1, **damage}))
     with pytest.raises(store.RecordError, match="first line is damaged"):
         store.load(record)
+
+
+def test_the_sources_are_the_users_files_alone(project):
+    project.write("helper.py", "")
+    project.write("p.py", f"import helper\n{SQUARES}")
+    project.bench("check --problem p.py --backend autograd-reverse --out r.jsonl")
+    assert store.load(project.folder / "r.jsonl").sources.keys() == {"p.py", "helper.py"}
 
 
 def test_msgspec_is_not_imported_until_a_record_is_read():
