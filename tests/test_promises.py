@@ -2,6 +2,7 @@
 
 import inspect
 import json
+from dataclasses import asdict
 
 import pytest
 import typer
@@ -121,21 +122,45 @@ def test_todays_json_has_every_field_of_the_stored_records(project):
     project.write("p.py", SQUARES)
     today = project.json("check --problem p.py --backend autograd-reverse")
     for record in RECORDS:
-        assert lines_of(record, "run")[0].keys() - {"gate"} <= today["run"].keys()
-        assert lines_of(record, "cell")[0].keys() <= today["cells"][0].keys()
+        of_other_commands = {"gate", "bisect", "advised"}
+        assert lines_of(record, "run")[0].keys() - of_other_commands <= today["run"].keys()
+        for cell in lines_of(record, "cell"):
+            assert cell.keys() - {"artifacts"} <= today["cells"][0].keys()
+
+
+def loaded_lines(run):
+    bisections = [run.bisection] if run.bisection else []
+    return {
+        "cell": [cell.to_json() | {"artifacts": [*cell.arrays]} for cell in run.cells],
+        "comparison": [comparison.to_json() for comparison in run.comparisons],
+        "step": [step.to_json() for bisection in bisections for step in bisection.steps],
+        "bisection": [bisection.to_json() for bisection in bisections],
+        "advice": [asdict(run.consultation)] if run.consultation else [],
+        "excerpt": [*map(asdict, run.excerpts)],
+    }
+
+
+def is_kept(stored, now):
+    """A later version may add fields, at any depth."""
+    if isinstance(stored, dict):
+        return all(key in now and is_kept(value, now[key]) for key, value in stored.items())
+    if isinstance(stored, list):
+        return len(stored) == len(now) and all(map(is_kept, stored, now))
+    return stored == now
 
 
 @pytest.mark.parametrize("record", RECORDS, ids=lambda path: path.stem)
 def test_a_stored_record_opens_whole(project, record):
     run = gradmark.load(record)
     assert (run.warnings, run.shortfall) == ([], [])
-    for kind, loaded in [("cell", run.cells), ("comparison", run.comparisons)]:
+    for kind, loaded in loaded_lines(run).items():
         for stored, now in zip(lines_of(record, kind), loaded, strict=True):
-            assert stored.items() <= now.to_json().items()
+            assert is_kept(stored, json.loads(json.dumps(now))), kind
     arrays = [array.to_numpy() for cell in run.cells for array in cell.arrays.values()]
     assert [list(each.shape) for each in arrays] == [
         a["shape"] for a in lines_of(record, "artifact")
     ]
-    assert run.cells[0].identity.backend in repr(run)
+    first = (lines_of(record, "cell") or lines_of(record, "step"))[0]
+    assert first["backend"] in repr(run)
     project.bench(f"report {record}")
-    assert run.cells[0].identity.problem in (project.folder / "report.html").read_text()
+    assert first["problem"] in (project.folder / "report.html").read_text()
