@@ -44,7 +44,7 @@ class Backend:
     # Folders that outlive a run, by the environment variable that names each.
     lasting_folders: Mapping[str, str] = field(default_factory=dict)
     preload: tuple[str, ...] = ()  # beyond its family's
-    has_patches: bool = False  # a cell that fails is tried again with them
+    has_patches: bool = False  # gradmark's own, which --option patches applies
     operators: tuple[str, ...] | None = None  # if it has only some
     reads: tuple[str, ...] | None = None  # the frameworks whose code it runs, if not its family
 
@@ -108,7 +108,9 @@ _BUILT_IN = (
         lasting_folders={"TMPDIR": "inductor-headers", WARM_UP_BUILDS: "inductor-warm-up"},
         preload=("torch._inductor.compile_fx",),
     ),
-    Backend("autograd-reverse", AUTOGRAD, "reverse", "autograd.value_and_grad(f)"),
+    Backend(
+        "autograd-reverse", AUTOGRAD, "reverse", "autograd.value_and_grad(f)", has_patches=True
+    ),
     Backend(
         "numba-fused",
         FUSED,
@@ -127,8 +129,14 @@ _BUILT_IN = (
         "torch.func.vmap(jvp), in chunks",
         preload=("torch._dynamo",),
     ),
-    Backend("autograd-forward", AUTOGRAD, "forward", "autograd.make_jvp, once an entry"),
-    Backend("numba-rule", NUMBA, "rule", 'rules with using="numba"'),
+    Backend(
+        "autograd-forward",
+        AUTOGRAD,
+        "forward",
+        "autograd.make_jvp, once an entry",
+        has_patches=True,
+    ),
+    Backend("numba-rule", NUMBA, "rule", 'rules with using="numba"', has_patches=True),
     Backend("numpy-rule", NUMPY, "rule", 'xp rules on NumPy, and rules with using="numpy"'),
     Backend("jax-rule", JAX, "rule", "xp rules under jit", compiled=True),
     Backend("torch-rule", TORCH, "rule", "xp rules on PyTorch, eager"),

@@ -13,7 +13,7 @@ class Settings:
     reference: bool = False  # it only evaluates the function, for finite differences
     device: str = "cpu"
     dynamic: bool | None = False  # its compiler is to leave shapes open; None: once they change
-    patched: bool = False  # the framework as it stands has failed this cell
+    patched: bool = False  # the cell has --option patches
     whole_job: bool = False  # shapes may change, so compiling again is no fault
     profiled: bool = False
     keeps_colouring: bool = False  # a sparse cell's record is to have it whole

@@ -27,7 +27,10 @@ def main(n: str = POINTS) -> None:
     point = InputValues.make(trimap, {"data": "swiss-roll", "n": int(n)}, 0, "float32")
     calls, gradients = [], []
     for backend, variant in CELLS.items():
-        adapter = load_adapter(Settings(BACKENDS[backend], "float32", device=DEVICE))
+        is_rule = variant == RULE  # it gets a caching allocator, as the others have
+        adapter = load_adapter(
+            Settings(BACKENDS[backend], "float32", device=DEVICE, patched=is_rule)
+        )
         operation = make_operation(adapter, trimap.implementation(variant), point, "gradient")
         calls.append(operation.bind(operation.signature.put(point)))
         gradients += operation.read(calls[-1]()).derivative

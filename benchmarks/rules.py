@@ -26,9 +26,9 @@ JOBS = {
         "ode --variant scan,scan_of_rolls,fused",
     ],
     "cuda": [
-        "trimap --size large",
-        "embedding --size large",
-        "contraction --size large",
+        "trimap --size large --option patches=true",
+        "embedding --size large --option patches=true",
+        "contraction --size large --option patches=true",
     ],
 }
 # gemm shows what the machine's second core can give at all.

@@ -1,4 +1,4 @@
-"""The two faults of Inductor that gradmark patches, each met by a real compilation.
+"""The faults of Inductor that gradmark patches, each met by a real compilation.
 
 If a case passes without its patch, PyTorch has fixed that fault, and the patch can go.
 """
@@ -32,19 +32,26 @@ torch._inductor.config.post_grad_custom_post_pass = own_pass
 @pytest.mark.parametrize(
     ("arguments", "unpatched", "patch"),
     [
-        ("gathers --option order=forward-over-reverse", "gives a wrong", "scatter-into-copies"),
-        ("reads_zeros --size tiny --option order=reverse-over-forward", "crashes", "stored-zeros"),
+        ("gathers --option order=forward-over-reverse", "wrong", "scatter-into-copies"),
+        ("reads_zeros --size tiny --option order=reverse-over-forward", "crashed", "stored-zeros"),
     ],
 )
 def test_a_fault_shows_without_its_patch_and_not_with_it(project, arguments, unpatched, patch):
     project.write("p.py", FAULTS)
-    [cell] = project.cells(f"check --op hvp --backend torch-compile --problem p.py:{arguments}")
-    assert (cell["status"], f"inductor-{patch}" in cell["patches"]) == ("ok", True)
-    assert f"plain torch-compile {unpatched}" in " ".join(cell["notes"])
+    command = f"check --op hvp --backend torch-compile --problem p.py:{arguments}"
+    plain, patched = project.cells(f"{command} --option patches=false,true", 1)
+    assert (plain["status"], plain["patches"]) == (unpatched, [])
+    assert "patches" not in plain["options"]
+    assert "--option patches=true" in " ".join(plain["notes"])
+    assert (patched["status"], f"inductor-{patch}" in patched["patches"]) == ("ok", True)
+    assert patched["options"]["patches"] is True
     assert len(set((project.folder / "own_pass").read_text().split())) == 2  # in both workers
 
 
 @pytest.mark.slow
-def test_a_slightly_wrong_loop_is_tried_again_with_its_patch(project):
-    [cell] = project.cells("check --problem lstm --size tiny --backend torch-compile")
-    assert (cell["status"], cell["patches"]) == ("ok", ["inductor-loop-keeps-arguments"])
+def test_a_loop_that_the_plain_compiler_gets_slightly_wrong_is_wrong_by_default(project):
+    command = "check --problem lstm --size tiny --backend torch-compile"
+    [plain] = project.cells(command, 1)
+    assert plain["status"] == "wrong"
+    [patched] = project.cells(f"{command} --option patches=true")
+    assert (patched["status"], patched["patches"]) == ("ok", ["inductor-loop-keeps-arguments"])

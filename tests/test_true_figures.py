@@ -174,7 +174,10 @@ def test_a_forward_rule_that_native_autograd_code_needed_is_listed(project):
         native.variant(name="portable")(lambda xp, x: xp.sum(xp.erf(x)))
         """,
     )
-    cells = project.cells("check --problem p.py --backend autograd")
+    plain = project.by("variant", "check --problem p.py --backend autograd-forward")
+    assert (plain["portable"]["status"], plain["native"]["status"]) == ("ok", "unsupported")
+    assert "--option patches=true" in plain["native"]["reason"]
+    cells = project.cells("check --problem p.py --backend autograd --option patches=true")
     patched = [
         (c["variant"], c["mode"], c["patches"], len(c["notes"])) for c in cells if c["patches"]
     ]

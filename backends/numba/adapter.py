@@ -44,7 +44,7 @@ class NumbaAdapter(Adapter):
         self._compiling = _Compiling()
         for kind in ("numba:compiler_lock", "numba:run_pass"):
             event.register(kind, self._compiling)
-        self._gpu = Gpu() if self.settings.device == "cuda" else None
+        self._gpu = Gpu(caches=self.settings.patched) if self.settings.device == "cuda" else None
         self._cuda: Any = self._gpu and self._gpu.cuda
         self.asynchronous = bool(self._cuda)
         if self._cuda and self.settings.whole_job:

@@ -1,6 +1,7 @@
-"""Numba on a GPU, with a caching allocator, since JAX and PyTorch each have one.
+"""Numba on a GPU: its allocations and its compilations, counted.
 
-Left alone, Numba asks the driver for every array, which costs more than most kernels.
+Numba asks the driver for every array, which costs more than most kernels. As a patch, it can have
+a caching allocator, like those of JAX and PyTorch.
 """
 
 from collections import defaultdict
@@ -13,7 +14,7 @@ from gradmark.backends.adapter import Call, NoDeviceError
 
 
 class Gpu:
-    def __init__(self) -> None:
+    def __init__(self, caches: bool) -> None:
         vars(np).setdefault("row_stack", np.vstack)  # numba-cuda 0.30 needs what NumPy 2.5 dropped
         from numba import cuda
 
@@ -21,7 +22,7 @@ class Gpu:
             raise NoDeviceError("Numba's simulator runs on the CPU: unset NUMBA_ENABLE_CUDASIM")
         if not cuda.is_available():
             raise NoDeviceError("Numba finds no GPU: check the driver, and install gradmark[cuda]")
-        self.cuda = cuda
+        self.cuda, self._caches = cuda, caches
         self._context = cuda.current_context()
         self._from_driver = self._context.memory_manager.memalloc
         self._context.memory_manager.memalloc = self._allocate
@@ -49,7 +50,8 @@ class Gpu:
 
         def give_back() -> None:
             self._live -= size
-            self._spare[size].append(block)
+            if self._caches:  # otherwise Numba frees the block, as nothing holds it any more
+                self._spare[size].append(block)
 
         return self.cuda.MemoryPointer(
             self._context, block.device_pointer, size, finalizer=give_back

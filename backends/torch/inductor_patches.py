@@ -1,6 +1,6 @@
 """Faults of Inductor 2.13: two with the zeros that forward mode makes, and one with loops.
 
-They are patched only for a cell that has failed under the plain compiler.
+They are patched only for a cell with `--option patches=true`.
 """
 
 from collections.abc import Callable

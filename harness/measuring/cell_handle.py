@@ -44,7 +44,6 @@ class CellHandle:
         self.first_call: FirstCall | None = None
         self.inputs_digest: str | None = None
         self.check = CheckResult()
-        self.is_patched = False
         self.modules_as_dicts = False  # for its workload
         self.stands_for: str | None = None  # see Settings
         self.patches: list[str] = []
@@ -59,6 +58,10 @@ class CellHandle:
     @property
     def is_optional(self) -> bool:
         return self.planned.deadline < math.inf
+
+    @property
+    def is_patched(self) -> bool:
+        return bool(self.identity.options.get("patches"))
 
     @property
     def precision(self) -> str:
@@ -148,7 +151,7 @@ class CellHandle:
         cell = replace(
             cell,
             choices=[] if self.ranks_apart else cell.choices,
-            notes=list(dict.fromkeys([*self.notes, *check.notes])),
+            notes=list(dict.fromkeys([*self.notes, *check.notes, *self._patches_hint()])),
             inputs_digest=self.inputs_digest,
             value=check.value,
             derivative_norm=check.derivative_norm,
@@ -166,3 +169,13 @@ class CellHandle:
         if failure.status in ("timeout", "oom") and flag and failure.reason != notes.OVER_BUDGET:
             return f"{failure.reason}, or make the problem smaller with {flag}"
         return failure.reason
+
+    def _patches_hint(self) -> list[str]:
+        backend = self.planned.backend
+        has_failed = self.failure and self.failure.status in ("wrong", "crashed")
+        if not (has_failed and backend.compiled and backend.has_patches) or self.is_patched:
+            return []
+        return [
+            "if it is right uncompiled, the fault may be the compiler's: "
+            "--option patches=true tries gradmark's patches for the known ones"
+        ]

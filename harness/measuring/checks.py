@@ -1,12 +1,12 @@
 """A cell's first call and its checks, which single calls and workloads both go through."""
 
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
 
 from gradmark.backends.catalogue import references_for
 from gradmark.checking import policy
-from gradmark.checking.verdicts import CallSummary, NoReferenceError, Suspects, Verdict
+from gradmark.checking.verdicts import CallSummary, Suspects, Verdict
 from gradmark.errors import CellError
 from gradmark.measuring.cell_handle import CellHandle
 from gradmark.measuring.references import ReferenceHandle
@@ -103,26 +103,9 @@ class CheckedCell:
 
 
 def make_first_call(handle: CellHandle, reference: ReferenceHandle) -> FirstCall:
-    """On the framework as it stands, and only if that fails with gradmark's patches to it."""
+    config = handle.config
     handle.inputs_digest = reference.facts.digest
     handle.note(*reference.facts.notes)
-    if not handle.planned.backend.has_patches or handle.is_patched:
-        first = _first_call(handle, reference)
-    elif how := _how_it_fails_unpatched(handle, reference):
-        handle.is_patched, handle.seconds_left = True, handle.pool.limits.timeout_s
-        handle.start()
-        first = _first_call(handle, reference)
-        if handle.ask(messages.ListPatches()):
-            handle.note(f"plain {handle.identity.backend} {how} here, as it would for you")
-    else:
-        assert handle.first_call
-        first = handle.first_call
-    handle.note(*first.notes)
-    return first
-
-
-def _first_call(handle: CellHandle, reference: ReferenceHandle) -> FirstCall:
-    config = handle.config
     handle.open_call(reference.folder)
     max_call_s = config.max_matrix_s if handle.planned.operator.is_matrix else config.max_passes_s
     request = messages.MakeFirstCall(min(max_call_s, handle.seconds_left / config.min_calls))
@@ -130,22 +113,8 @@ def _first_call(handle: CellHandle, reference: ReferenceHandle) -> FirstCall:
         first = handle.ask(request)
     handle.first_call, handle.startup_s = first, (handle.startup_s or 0.0) + first.import_s
     handle.pool.sources.add(handle.ask(messages.ListSourceFiles()))
+    handle.note(*first.notes)
     return first
-
-
-def _how_it_fails_unpatched(handle: CellHandle, reference: ReferenceHandle) -> str | None:
-    try:
-        call = _first_call(handle, reference).calls[-1]
-    except CellError as error:
-        if error.status not in ("crashed", "error"):
-            raise
-        return "crashes" if error.status == "crashed" else "fails"
-    fault = call.fault
-    if not (fault or call.doubts) and handle.planned.selection.check:  # or it was not compiled
-        with suppress(NoReferenceError):
-            fault = reference.judge(call, handle.identity.variant, handle.precision).fault
-    is_slight = not fault or fault.may_be_round_off(handle.precision)
-    return None if is_slight else "gives a wrong result"
 
 
 def check(handle: CellHandle, reference: ReferenceHandle) -> None:
@@ -169,5 +138,11 @@ def check_again(handle: CellHandle, reference: ReferenceHandle) -> None:
 
 def _note_patches(handle: CellHandle) -> None:
     patches = handle.ask(messages.ListPatches())
+    if patches and not handle.is_patched:
+        raise CellError(
+            "unsupported",
+            f"the plain framework fails here, and needs gradmark's patch {', '.join(patches)}: "
+            f"write it another way, or add --option patches=true",
+        )
     handle.patches = list(patches)
     handle.note(*patches.values())

@@ -46,6 +46,10 @@ def _sparse(text: str) -> bool | None:
     return truth("--option sparse", text) or None
 
 
+def _patches(text: str) -> bool | None:
+    return truth("--option patches", text) or None
+
+
 def _dynamic(text: str) -> bool | str:
     """None is PyTorch's own name for `auto`."""
     if text.lower() in ("auto", "none"):
@@ -72,6 +76,7 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "batching": _batching,
     "dynamic": _dynamic,
     "autocast": _autocast,
+    "patches": _patches,
 }
 
 
@@ -80,6 +85,11 @@ def read(given: Mapping[str, Sequence[str]]) -> Chosen:
         if name not in _READERS:
             raise unknown("option", name, _READERS)
     return {name: list(dict.fromkeys(map(_READERS[name], given[name]))) for name in given}
+
+
+def ways_of_a_rule(backend: Backend, chosen: Chosen) -> list[dict[str, Any]]:
+    """A rule is called as it is, so only the framework under it can differ."""
+    return _distinct(_patches_axis(backend, chosen))
 
 
 def ways(backend: Backend, op: str, chosen: Chosen) -> list[dict[str, Any]]:
@@ -105,6 +115,14 @@ def ways(backend: Backend, op: str, chosen: Chosen) -> list[dict[str, Any]]:
         axes["dynamic"] = chosen.get("dynamic", [False, "auto", True])
     if backend.family.can_autocast and "autocast" in chosen:
         axes["autocast"] = chosen["autocast"]
+    return _distinct(axes | _patches_axis(backend, chosen))
+
+
+def _patches_axis(backend: Backend, chosen: Chosen) -> dict[str, Sequence[Any]]:
+    return {"patches": chosen["patches"]} if backend.has_patches and "patches" in chosen else {}
+
+
+def _distinct(axes: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
     found = map(_in_force, multiply_out(axes))
     return [*{canonical(way): way for way in found}.values()]
 

@@ -212,7 +212,11 @@ def cells_of(problem: Description, selection: Selection) -> Iterator[PlannedCell
                     else _function_alone(problem, backend, each, at["device"])
                 )
                 is_rule = each.kind == "rule"
-                for way in [{}] if is_rule else options.ways(backend, op, chosen):
+                if is_rule:
+                    ways = options.ways_of_a_rule(backend, chosen)
+                else:
+                    ways = options.ways(backend, op, chosen)
+                for way in ways:
                     identity = Identity(variant=each.name, options=way, **common)
                     notes = options.ignored(backend, op, chosen, is_rule)
                     yield PlannedCell(identity, problem, selection, value, notes=notes)
