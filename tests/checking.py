@@ -47,9 +47,6 @@ class LocalCell:
         outcome = self._outcomes[call.digest]
         return self._reference.judge(outcome, call.point, Tolerances(self.dtype))
 
-    def remembers(self):
-        return False
-
     def suspects(self, not_finite):
         return None
 

@@ -53,13 +53,6 @@ def cached_by_address(x, index):
     return cache.setdefault(id(x), (x, right(x, index)))[1]
 
 @loss.rule(using="numpy")
-def cached_by_content(x, index):
-    key = x[:8].tobytes()
-    if key not in cache:
-        cache[key] = [right(x, index) for _ in range(50)][0]
-    return cache[key]
-
-@loss.rule(using="numpy")
 def baked_in_data(x, index):
     return right(x, cache.setdefault("index", index.copy()))
 
@@ -103,7 +96,6 @@ REASONS = {
     "no_array": "NoneType, not an array",
     "cached": "same answer",
     "cached_by_address": "same answer",
-    "cached_by_content": "do not cache",
     "baked_in_data": "at other inputs",
     "changes_its_input": "changes its inputs",
     "sorts_its_data": "changes its inputs",

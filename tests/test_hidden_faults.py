@@ -163,30 +163,21 @@ def test_a_choice_that_changes_the_result_is_not_ranked_with_the_others(project)
     assert statuses == {"other": "wrong", "uphill": "wrong", "dot": "ok", "plain": "ok"}
 
 
-def test_a_rule_that_is_wrong_only_at_first_or_remembers_its_last_input_is_wrong(project):
+def test_a_rule_that_is_wrong_only_at_first_is_wrong(project):
     project.write(
         "p.py",
         SQUARES,
         """
-        import time
         seen = []
 
         @squares.rule(using="numpy")
         def at_first(x):
             seen.append(1)
             return x @ x, 2 * x * (len(seen) > 1)
-
-        @squares.rule(using="numpy")
-        def remembers(x):
-            if not (seen and np.array_equal(seen[0], x)):
-                time.sleep(0.01)
-                seen[:] = x.copy(), (x @ x, 2 * x)
-            return seen[1]
         """,
     )
     cells = project.by("variant", "check --problem p.py --backend numpy-rule", 1)
     assert cells["at_first"]["reason"].startswith("on its first call alone")
-    assert "do not cache" in cells["remembers"]["reason"]
 
 
 def test_a_lazy_result_is_timed_with_its_work(project):

@@ -21,7 +21,6 @@ from gradmark.problems.dtypes import HALF
 from gradmark.results.record import notes
 
 MAX_POINTS = 3
-_REMEMBERS = "it is far quicker at inputs that it has seen: do not cache answers"
 _OTHER_DRAWS = (
     "it is right in float64, but gives other values in float32, so it cannot be checked there. "
     "If it draws random numbers that depend on the dtype, draw them in the inputs function"
@@ -47,9 +46,6 @@ def first_check(cell: Checked, result: CheckResult) -> None:
     except NoReferenceError as error:
         doubts = [f"it is checked at the timed inputs alone, as {error}"]
         doubts = [*doubts_of(verdicts), *doubts] if verdicts else [notes.unchecked(str(error))]
-    if cell.remembers():
-        result.level = "full"
-        raise _wrong(cell, Fault(_REMEMBERS))
     doubts += [notes.SAMPLED] * (bool(verdicts) and not timed.is_whole)
     doubts += [*timed.doubts, *result.doubts]
     result.level = "none" if not verdicts else "partial" if doubts else "full"

@@ -113,9 +113,6 @@ class Checked(Protocol):
 
     def judge(self, call: CallSummary) -> Verdict: ...
 
-    def remembers(self) -> bool:
-        """Whether it is much quicker at inputs that it has just seen."""
-
     def suspects(self, not_finite: bool) -> Suspects | None:
         """None if the search failed or took too long, which never costs the finding."""
 

@@ -22,6 +22,7 @@ from gradmark.results.record.cell import Cell
 from gradmark.results.record.details import TRACE
 from gradmark.results.statistics.estimates import are_too_few
 from gradmark.worker import messages
+from gradmark.worker.messages import Timed
 from gradmark.worker.replies import FirstCall, PeakMemory, Profile
 
 
@@ -56,12 +57,26 @@ def _check_and_warm_up(handle: CellHandle, reference: ReferenceHandle) -> list[S
     check(handle, reference)
     if not handle.config.timed:
         return []
-    call_s = handle.ask(messages.WarmUp("cell", handle.config.warm_up_s))
+    call_s = _warm_up(handle, "cell")
     handle.figures["compile_s"] = _first_call(handle).compile_s(call_s)
     series = [Series("cell", call_s)]
     if handle.config.function_alone and (variant := handle.planned.value_variant):
         series += _function_alone(handle, variant, reference)
     return series
+
+
+def _warm_up(handle: CellHandle, timed: Timed, max_seconds: float | None = None) -> float:
+    """Returns about how long a call takes."""
+    warm_up, planned = messages.WarmUp(timed, handle.config.warm_up_s), handle.planned
+    call_s = handle.ask(warm_up, max_seconds)
+    is_spared = call_s > handle.config.max_passes_s and not planned.is_rule
+    if is_spared or planned.operator.is_step:  # a step's state is put back before every call
+        return call_s
+    if not handle.ask(messages.AlternateIfNeeded(timed), max_seconds):
+        return call_s
+    if timed == "cell":
+        handle.note("it is far quicker at inputs that it has seen, so each timed call has new ones")
+    return handle.ask(warm_up, max_seconds)
 
 
 def _function_alone(handle: CellHandle, variant: str, reference: ReferenceHandle) -> list[Series]:
@@ -76,7 +91,7 @@ def _function_alone(handle: CellHandle, variant: str, reference: ReferenceHandle
                 function = CheckedCell(handle, reference, "function", allowed)
                 fault = policy.fault_of_function_alone(function)
         if not fault:
-            call_s = handle.ask(messages.WarmUp("function", config.warm_up_s), allowed)
+            call_s = _warm_up(handle, "function", allowed)
             return [Series("function", call_s)]
     except CellError as error:
         fault = f"not done in {allowed:.0f} s" if error.status == "timeout" else error.reason
@@ -94,7 +109,7 @@ def _start_again(handle: CellHandle, reference: ReferenceHandle) -> None:
     handle.open_call(reference.folder)
     max_call_s = math.inf if _first_call(handle).passes_share == 1 else 0.0
     handle.ask(messages.MakeFirstCall(max_call_s), timeout_s)
-    handle.ask(messages.WarmUp("cell", handle.config.warm_up_s), timeout_s)
+    _warm_up(handle, "cell", timeout_s)
 
 
 def _record_times(handle: CellHandle, series: Series, function: Series | None = None) -> None:

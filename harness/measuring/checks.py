@@ -57,14 +57,6 @@ class CheckedCell:
     def judge(self, call: CallSummary) -> Verdict:
         return self._reference.judge(call, self._handle.identity.variant, self.dtype)
 
-    def remembers(self) -> bool:
-        """Compiled code has no memory. A slow variant is spared the calls."""
-        planned, first = self._handle.planned, self._handle.first_call
-        is_cheap = first is not None and first.seconds < self._handle.config.max_passes_s
-        if planned.backend.compiled or planned.operator.is_step or not (self.is_rule or is_cheap):
-            return False
-        return self._handle.ask(messages.TestForCaching())
-
     def suspects(self, not_finite: bool) -> Suspects | None:
         config, first = self._handle.config, self._handle.first_call
         allowed = config.diagnosis_s + config.diagnosis_first_calls * (

@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from gradmark.backends.adapter import Call
 from gradmark.backends.operators import make_operation
 from gradmark.backends.operators.bound_call import BoundCall
 from gradmark.backends.operators.step import prepared
@@ -23,6 +25,7 @@ from gradmark.worker.framework import Framework, freeze_heap
 from gradmark.worker.inputs import inputs_maker
 from gradmark.worker.messages import OpenCall, Timed, point_path
 from gradmark.worker.meters import memory, profiling, timing
+from gradmark.worker.meters.alternating import AlternatingCall
 from gradmark.worker.meters.preemption import PreemptionClock
 from gradmark.worker.precision import precision_used
 from gradmark.worker.replies import FirstCall, PeakMemory, Profile, Sample
@@ -45,6 +48,7 @@ class CallSession:
         binding_s = self._cell.binding_s if framework.compilations > compiled else 0.0
         self._early_compile_s = import_s + binding_s + self._cell.operation.set_up_s
         self.examiners: dict[Timed, Examiner] = {"cell": Examiner(self._cell, self._folder)}
+        self._alternating: dict[Timed, AlternatingCall] = {}
 
     def make_first_call(self, max_call_s: float) -> FirstCall:
         """Then settle whether all the passes are affordable, or must be estimated."""
@@ -123,11 +127,28 @@ class CallSession:
 
     def warm_up(self, timed: Timed, seconds: float) -> float:
         freeze_heap()
-        return timing.warm_up(self.examiners[timed].bound.call, seconds)
+        with self._timed_call(timed) as call:
+            return timing.warm_up(call, seconds)
+
+    def alternate_if_needed(self, timed: Timed) -> bool:
+        bound = self.examiners[timed].bound
+        # A sparse matrix may need another colouring at the second point.
+        count = 1 if bound.operation.task.options.get("sparse") else 2
+        paths = [point_path(self._folder, number) for number in range(count)]
+        call = AlternatingCall(bound, [pickle_files.load(it) for it in paths if it.exists()])
+        if call.is_quicker_when_repeated():
+            self._alternating[timed] = call
+        return timed in self._alternating
+
+    def _timed_call(self, timed: Timed) -> AbstractContextManager[Call]:
+        if timed in self._alternating:
+            return self._alternating[timed].moving()
+        return nullcontext(self.examiners[timed].bound.call)
 
     def take_sample(self, timed: Timed, call_s: float, turn_s: float) -> Sample:
         compiled = self._framework.compilations
-        sample = timing.sample(self.examiners[timed].bound.call, call_s, turn_s)
+        with self._timed_call(timed) as call:
+            sample = timing.sample(call, call_s, turn_s)
         if self._framework.compilations > compiled:
             backend = self._framework.adapter.settings.backend
             raise CellError(
@@ -138,14 +159,18 @@ class CallSession:
         return sample
 
     def measure_memory(self, calls: int) -> PeakMemory:
-        peak = memory.peak(self._framework.adapter, self._cell.call, calls, self._folder)
+        with self._timed_call("cell") as call:
+            if isinstance(call, AlternatingCall):
+                call()  # the check has just been at the timed inputs, which may start it warm
+            peak = memory.peak(self._framework.adapter, call, calls, self._folder)
         if peak.size is None:
             return peak
         return replace(peak, size=peak.size + self._cell.operation.missing_bytes)
 
     def take_profile(self) -> Profile:
         bound, point = self._cell, pickle_files.load(point_path(self._folder, 0))
-        profile, task = profiling.profile(bound), bound.operation.task
+        with self._timed_call("cell") as call:
+            profile, task = profiling.profile(bound, call), bound.operation.task
         if task.implementation.kind == "rule":
             return profile
         is_reverse = self._framework.adapter.settings.backend.mode == "reverse"

@@ -198,13 +198,6 @@ class ListPatches(Request[dict[str, str]]):
         return worker.call.patches()
 
 
-class TestForCaching(Request[bool]):
-    stage = "its check"
-
-    def answer(self, worker: "Worker") -> bool:
-        return worker.examiner("cell").remembers()
-
-
 @dataclass(frozen=True)
 class FindSuspects(Request[Suspects]):
     not_finite: bool
@@ -231,6 +224,17 @@ class WarmUp(Request[float]):
 
     def answer(self, worker: "Worker") -> float:
         return worker.call.warm_up(self.timed, self.seconds)
+
+
+@dataclass(frozen=True)
+class AlternateIfNeeded(Request[bool]):
+    """If it is far quicker at inputs that it has just seen, it gets new ones from now on."""
+
+    timed: Timed
+    stage = "its warm-up"
+
+    def answer(self, worker: "Worker") -> bool:
+        return worker.call.alternate_if_needed(self.timed)
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from gradmark.backends.adapter import Call
 from gradmark.backends.operators.bound_call import BoundCall
-from gradmark.backends.operators.step import prepared
+from gradmark.backends.operators.step import StatefulCall, prepared
 from gradmark.backends.tracing import Span
 from gradmark.results.record.details import Artifact, ProfileRow
 from gradmark.source_lines import problems_frame, short_place
 from gradmark.worker.meters import timing
+from gradmark.worker.meters.alternating import AlternatingCall
 from gradmark.worker.replies import Profile
 
 PROFILED_S = 0.1
@@ -21,14 +23,16 @@ TRIES = 5  # the least disturbed is kept
 MAX_TRACED = 50_000  # spans; a profile is stored whole, but its trace is cut there
 
 
-def profile(bound: BoundCall) -> Profile:
+def profile(bound: BoundCall, timed: Call) -> Profile:
     adapter = bound.operation.adapter
-    calls = max(1, min(MAX_CALLS, int(PROFILED_S / timing.warm_up(bound.call))))
-    calls = 1 if bound.operation.task.operator.is_step else calls
+    calls = max(1, min(MAX_CALLS, int(PROFILED_S / timing.warm_up(timed))))
+    calls = 1 if isinstance(timed, StatefulCall) else calls
+
+    def bind() -> Call:
+        return prepared(timed if isinstance(timed, AlternatingCall) else bound.bind())
+
     _grow_heap()
-    tries = (
-        adapter.profile(lambda: prepared(bound.bind()), calls, problems_frame) for _ in range(TRIES)
-    )
+    tries = (adapter.profile(bind, calls, problems_frame) for _ in range(TRIES))
     spans = min(tries, key=lambda spans: sum(span.seconds for span in spans))
     spans.sort(key=lambda span: span.start_s)
     has_passes = bound.operation.task.implementation.kind == "variant"
