@@ -1,7 +1,10 @@
 """`xp` on JAX, which makes floats of the cell's dtype by itself, unless that has 16 bits."""
 
+from collections.abc import Callable
+
 import jax.numpy as jnp
 import jax.scipy.special
+from jax.custom_batching import custom_vmap
 
 from gradmark.backends.xp import names, namespace
 from gradmark.backends.xp.transforms import require_step_count
@@ -27,12 +30,29 @@ def while_loop(cond: Function, body: Function, init: Tree, max_steps: int | None
     return jax.lax.scan(step, init, length=max_steps)[0]
 
 
+def call_if_any(flags: Array, action: Callable[[], None]) -> None:
+    def on_the_host(is_any: Array) -> None:
+        if is_any:
+            action()
+
+    jax.debug.callback(on_the_host, _in_any_row(flags))
+
+
+@custom_vmap
+def _in_any_row(flags: Array) -> Array:
+    """Under `vmap`, a callback on the flags themselves would be compiled once for each row."""
+    return jnp.any(flags)
+
+
+_in_any_row.def_vmap(lambda size, is_batched, flags: (_in_any_row(flags), False))
+
+
 def make(dtype: str) -> namespace.Xp:
     members = namespace.members_of(jax.scipy.special, names.SPECIAL)
     members |= {"scatter_add": scatter_add, "mean": namespace.floating(jnp.mean, float)}
     if dtype in HALF:
         members |= namespace.creating(jnp, jnp.dtype(dtype))
-    members["while_loop"] = while_loop
+    members |= {"while_loop": while_loop, "call_if_any": call_if_any}
     members["softmax"] = lambda x, axis=None: jax.scipy.special.softmax(x, axis=axis)
     members["log_softmax"] = lambda x, axis=None: jax.scipy.special.log_softmax(x, axis=axis)
     members |= namespace.members_of(jax, ["vmap", "checkpoint", "custom_vjp"])

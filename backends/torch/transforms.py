@@ -1,6 +1,7 @@
 """`xp`'s transforms on PyTorch, which has two machineries: `torch.autograd` and `torch.func`."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -137,6 +138,12 @@ def _allow_scalar_outputs() -> None:
 
 # As torch.compiler.assume_constant_result does, which would import the compiler for eager cells.
 vars(_allow_scalar_outputs)["_dynamo_marked_constant"] = True
+vars(transforms.meet_bounded_loop)["_dynamo_marked_constant"] = True
+
+
+def call_if_any(flags: Tensor, action: Callable[[], None]) -> None:
+    if torch.func.debug_unwrap(flags).any():  # which has all the rows of a vmap
+        action()
 
 
 class _Custom(torch.autograd.Function):
@@ -205,6 +212,7 @@ MEMBERS: dict[str, Any] = {
         f, tuple(in_axes) if isinstance(in_axes, list) else in_axes, out_axes
     ),
     "checkpoint": checkpoint,
+    "call_if_any": call_if_any,
     "stop_gradient": lambda x: trees.map_leaves(_detached, x),
     "custom_vjp": partial(transforms.CustomVjp, attach),
 }

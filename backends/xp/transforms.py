@@ -14,6 +14,8 @@ from gradmark.problems.types import Array, Namespace
 if TYPE_CHECKING:
     from gradmark.backends.adapter import Adapter, Arrays
 
+has_met_bounded_loop = False  # in this process; until then there is nothing to watch
+
 
 def forward_grad(adapter: "Adapter", f: Function, x: Tree, *args: Any) -> Tree:
     """With a pass for each entry."""
@@ -55,8 +57,22 @@ def scan_length(xs: Tree, length: int | None) -> int:
 
 
 def require_step_count(max_steps: Any) -> None:
-    if max_steps is not None and not (hasattr(max_steps, "__index__") and max_steps >= 0):
+    if max_steps is None:
+        return
+    if not (hasattr(max_steps, "__index__") and max_steps >= 0):
         raise ProblemError(f"xp.while_loop has max_steps={max_steps!r}: give a whole number from 0")
+    meet_bounded_loop()
+
+
+def meet_bounded_loop() -> None:
+    global has_met_bounded_loop
+    has_met_bounded_loop = True
+
+
+def call_if_any(xp: Namespace, flags: Array, action: Callable[[], None]) -> None:
+    """For the watch on loops. Under a framework's own `vmap`, any row's flag counts."""
+    if xp.any(flags):
+        action()
 
 
 def while_loop(
