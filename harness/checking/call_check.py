@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -19,10 +18,6 @@ from gradmark.problems.dtypes import host_dtype, least_precise
 from gradmark.problems.inputs.values import InputValues, dtype_for
 
 CHANGES_INPUTS = "it changes its inputs: work on a copy"
-MEMO_TRIALS = 12
-MEMO_MISSES = 2  # of the trials, so many may be disturbed
-MEMO_SPEED_UP = 1.5
-LONG_CALL_S = 0.05  # a disturbance seldom hides a speed-up of a call so long
 
 
 def examine(
@@ -50,31 +45,6 @@ def examine(
     if outcome.value is not None and outcome.value.dtype.kind != "c":
         call = replace(call, value=summed_up(outcome.value))
     return replace(call, derivative_norm=size if arrays and is_whole else None), outcome
-
-
-def remembers(bound: BoundCall, timed: InputValues) -> bool:
-    """Whether, time after time, a call at new inputs takes far longer than the next one there."""
-
-    def seconds_at(inputs: InputValues) -> float:
-        bound.move_to(inputs)  # before both calls, so that they find the caches alike
-        started = time.perf_counter()
-        bound.call()
-        return time.perf_counter() - started
-
-    news, repeats, misses = [], [], 0
-    try:
-        for trial in range(1, MEMO_TRIALS + 1):
-            shrunk = timed.with_variables([x * (1 - trial * 1e-4) for x in timed.variables])
-            news.append(seconds_at(shrunk))
-            repeats.append(seconds_at(shrunk))
-            misses += news[-1] < MEMO_SPEED_UP * repeats[-1]
-            if misses > (MEMO_MISSES if repeats[-1] < LONG_CALL_S else 0):
-                return False
-        return min(news) > MEMO_SPEED_UP * min(repeats)
-    except (ArithmeticError, AssertionError, ValueError):  # those inputs are off its domain
-        return False
-    finally:
-        bound.move_to(timed)
 
 
 def fault_in_job_call(outcome: Outcome, variables: Sequence[Any]) -> str | None:

@@ -63,9 +63,6 @@ class Examiner:
             )
         return replace(call, doubts=[_COMPILER_DRAWS])
 
-    def remembers(self) -> bool:
-        return call_check.remembers(self.bound, self._point(0))
-
     def suspects(self, not_finite: bool) -> Suspects:
         if not_finite and (source := name_nan_source(self.bound)):
             return Suspects(nan_source=source)
