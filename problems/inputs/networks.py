@@ -30,6 +30,15 @@ class Network(ABC):
     def arrays_of(module: Any) -> tuple[Named, Named]:
         """The trainable parameters, and the rest."""
 
+    @staticmethod
+    @abstractmethod
+    def settings_of(module: Any) -> Any:
+        """To compare with `==`: what decides a call besides the arrays, such as training mode."""
+
+    @abstractmethod
+    def set_state(self, module: Any, state: Named) -> None:
+        """Replace those of the module's arrays that `state` names."""
+
     @classmethod
     @abstractmethod
     def of(cls, name: str, module: Any) -> Self: ...

@@ -28,6 +28,15 @@ class NnxModule(Network):
         parameters, rest = nnx.state(module, nnx.Param, ...)
         return _named(parameters), _named(rest)
 
+    @staticmethod
+    def settings_of(module: Any) -> Any:
+        return sys.modules["flax.nnx"].graphdef(module)
+
+    def set_state(self, module: Any, state: Named) -> None:
+        nnx = sys.modules["flax.nnx"]
+        arrays = _named(nnx.state(module)) | state
+        nnx.update(module, self.state_structure.unflatten([arrays[name] for name in self.names]))
+
     @classmethod
     def of(cls, name: str, module: Any) -> Self:
         graph, state = sys.modules["flax.nnx"].split(module)

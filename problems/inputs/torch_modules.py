@@ -28,6 +28,22 @@ class TorchModule(Network):
         trainable = {key: tensor for key, tensor in tensors.items() if tensor.requires_grad}
         return trainable, {key: tensor for key, tensor in tensors.items() if key not in trainable}
 
+    @staticmethod
+    def settings_of(module: Any) -> Any:
+        plain = bool | int | float | str | None
+        attributes = [
+            (path, type(part), key, value)
+            for path, part in module.named_modules()
+            for key, value in vars(part).items()
+            if isinstance(value, plain) and value == value  # a NaN would differ every time
+        ]
+        return attributes, [(key, it.requires_grad) for key, it in tensors_of(module).items()]
+
+    def set_state(self, module: Any, state: Named) -> None:
+        for name, tensor in state.items():
+            path, _, key = name.rpartition(".")
+            setattr(module.get_submodule(path), key, tensor.detach())
+
     @classmethod
     def of(cls, name: str, module: Any) -> Self:
         by_id = {id(tensor): key for key, tensor in tensors_of(module).items()}
