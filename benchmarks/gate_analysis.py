@@ -37,7 +37,7 @@ def report(folder: Path, trials: list[str]) -> None:
         sides = [store.load(path.with_suffix(".jsonl")).cells for path in paths]
         if not gates:
             continue
-        verdicts = Counter(gate["verdict"] for gate in gates)
+        verdicts = Counter(gate["cells"][0]["verdict"] for gate in gates)
         metric = "memory" if name.startswith("memory") else "time"
         ratio = median(gate["cells"][0][metric]["ratio"] for gate in gates)
         # Each of those tools runs one process a side, and times every call.
@@ -46,7 +46,7 @@ def report(folder: Path, trials: list[str]) -> None:
             for rule in (pytest_benchmark_fails, asv_fails)
         ]
         counts = [
-            verdicts["fail"],
+            verdicts["regressed"] + verdicts["broken"],
             verdicts["inconclusive"],
             *(theirs if metric == "time" else "––"),
         ]

@@ -36,7 +36,9 @@ def one_cell_seconds(site: Path) -> float:
 def gate_seconds(site: Path) -> float:
     problem = f"{Path(__file__).with_name('gate_problems.py').resolve()}:trimap"
     options = ["--backend", "autograd-reverse" if TINY else "jax-reverse", "--base-env", "GROWTH=1"]
-    return bench_seconds(site, ["gate", "--problem", problem, *options, *["--budget", "0"] * TINY])
+    if TINY:  # three processes a side may not rule out a slowdown, unless it is gross
+        options += ["--budget", "0", "--threshold", "900%"]
+    return bench_seconds(site, ["gate", "--problem", problem, *options])
 
 
 def rows(sides: list[Path]) -> Iterator[list[str]]:

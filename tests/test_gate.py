@@ -196,12 +196,12 @@ def test_the_base_can_be_an_interpreter_with_nothing_but_numpy(repository, tmp_p
     packages = other / Path(sysconfig.get_path("purelib")).relative_to(sys.prefix)
     for path in Path(np.__file__).parent.parent.glob("numpy*"):
         (packages / path.name).symlink_to(path)
-    found = repository.json(f"{GATE} --base-python {other}/bin/python {LENIENT}")
+    found = repository.json(f"{GATE} --base-python {other}/bin/python {LENIENT}", 1)
     [cell] = found["cells"]
     assert cell["time"]["verdict"] in ("unchanged", "improved")
-    assert "memory undecided" in cell["reason"]  # it has no memray
+    assert "install memray" in cell["reason"]
     assert any(line.startswith("memray: none → ") for line in found["differences"])
-    assert found["verdict"] == "inconclusive"
+    assert (cell["verdict"], cell["too_uncertain"]) == ("inconclusive", True)
 
 
 def test_a_missing_base_gets_the_remedy(repository, tmp_path_factory):

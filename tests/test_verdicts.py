@@ -100,7 +100,7 @@ def test_what_a_round_does_to_every_process_cancels():
     assert np.divide(times, times[0]) == pytest.approx([1, 1, 1.1, 1.1])
 
 
-def test_inconclusive_fails_only_when_strict_and_a_stopped_gate_never_passes():
+def test_strict_fails_any_inconclusive_cell_and_a_stopped_gate_never_passes():
     undecided = Comparison(make_cell().identity, "inconclusive", time=Change(ratio=1.04))
     findings = ComparisonSet([undecided], "base", "head")
     assert findings.verdict == "inconclusive"

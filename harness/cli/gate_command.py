@@ -12,6 +12,7 @@ from gradmark.gate import git
 from gradmark.gate.config import load_policy
 from gradmark.gate.run import GateOptions, run_gate
 from gradmark.measuring.config import MeasureConfig
+from gradmark.reports.text import changes
 from gradmark.reports.text.annotations import annotations
 from gradmark.reports.text.junit import findings_junit
 from gradmark.reports.text.markdown import findings_markdown
@@ -30,7 +31,7 @@ class Outputs:
     def publish(self, findings: ComparisonSet) -> int:
         """Returns the exit status."""
         if self.as_json:
-            display.print_json(findings.to_json())
+            display.print_json(findings.to_json() | {"warnings": changes.warnings(findings)})
         else:
             print_findings(display.results_console(), findings)
         if self.markdown:

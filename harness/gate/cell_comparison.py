@@ -94,7 +94,7 @@ class CellComparison:
     def _what_would_decide(self, change: Change) -> str:
         assert self.comparison
         if change.ratio is None:
-            return "no common way to measure it"
+            return "the sides have no common way to measure it, so install memray for both"
         if change.needs is None:
             return "it is too near its threshold for this noise, so move the threshold"
         enough = f"about {change.needs} processes a side would decide it"

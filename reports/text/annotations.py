@@ -1,4 +1,4 @@
-"""A gate's regressions as GitHub Actions' annotations, each on the line that has grown most."""
+"""A gate's doubts and regressions as GitHub Actions' annotations, the latter on their lines."""
 
 from collections.abc import Callable, Iterator
 
@@ -12,6 +12,10 @@ _IN_PROPERTY = _IN_MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})
 def annotations(findings: ComparisonSet, in_repository: Callable[[str], str]) -> Iterator[str]:
     """`in_repository` gives a file's path from the repository's root."""
     for comparison, name in changes.named(findings):
+        if doubt := changes.doubt(comparison):
+            level = "error" if comparison.fails(findings.strict) else "warning"
+            title = f"{name} is {comparison.verdict}".translate(_IN_PROPERTY)
+            yield f"::{level} title={title}::{f'{name}: {doubt}'.translate(_IN_MESSAGE)}"
         for table in changes.where_tables(comparison, name):
             *_, place, _, _, more = first = table.rows[0]
             file, _, line = place.rpartition(":")

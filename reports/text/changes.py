@@ -8,6 +8,7 @@ from gradmark.reports.text.tables import Table
 from gradmark.reports.text.units import MISSING, bytes_text, seconds_text
 from gradmark.results.record.cell import Identity
 from gradmark.results.record.comparison import (
+    UNDECIDED_THRESHOLDS,
     WORST_FIRST,
     Change,
     Comparison,
@@ -15,6 +16,7 @@ from gradmark.results.record.comparison import (
 )
 
 HEADINGS = ["<verdict", "<cell", "time", "memory", "compile"]
+MAX_LISTED = 8
 _MARKS = {"regressed": " ▲", "improved": " ▼", "inconclusive": " ?", "unchanged": "  "}
 
 
@@ -26,6 +28,10 @@ def headline(findings: ComparisonSet) -> str:
         parts.append(f"and {what} was stopped before its end")
     elif findings.compared_nothing:
         parts.append("and nothing was compared" if parts else "nothing was compared")
+    elif uncertain := sum(each.too_uncertain for each in findings.comparisons):
+        parts.append(f"and {uncertain} may hide a large regression")
+    elif findings.verdict != "fail" and (warned := len(warnings(findings))):
+        parts.append(f"with {warned} {'warning' if warned == 1 else 'warnings'}")
     return f"{findings.verdict.capitalize()}: {', '.join(parts)}."
 
 
@@ -94,12 +100,61 @@ def named(findings: ComparisonSet) -> list[tuple[Comparison, str]]:
 
 
 def by_reason(findings: ComparisonSet) -> dict[tuple[str, str], dict[Identity, str]]:
-    """For each verdict and reason, its cells with their names."""
+    """For each verdict and reason, its cells with their names. Warnings are among them."""
     about: dict[tuple[str, str], dict[Identity, str]] = {}
     for each, name in named(findings):
         if each.reason:
             about.setdefault((each.verdict, each.reason), {})[each.identity] = name
+        if text := doubt(each):
+            label = "fail" if each.fails(findings.strict) else "warning"
+            about.setdefault((label, text), {})[each.identity] = name
     return about
+
+
+def doubt(comparison: Comparison) -> str | None:
+    """What a cell may hide, if it was neither found to have regressed nor cleared."""
+    if comparison.verdict == "removed":
+        return "it was not compared, so a slowdown would be missed if it was only renamed"
+    if comparison.verdict == "skipped" and comparison.head_status == "estimated":
+        return "only a large rise in an estimate would be seen: choose a smaller size"
+    if comparison.verdict != "inconclusive":
+        return None
+    if not comparison.compared:
+        return "it could not be compared, so no regression is ruled out"
+    text = " and ".join(_possible_rise(*each) for each in comparison.undecided_metrics.items())
+    if comparison.too_uncertain:
+        return f"{text}; to pass undecided, it must stay under {UNDECIDED_THRESHOLDS} thresholds"
+    return text
+
+
+def _possible_rise(metric: str, change: Change) -> str:
+    name = "compile time" if metric == "compile" else metric
+    if not (change.ci and change.limit) or change.ci[1] < change.limit:
+        return f"its {name} could not be compared"
+    rise, threshold = change.ci[1] - 1, change.limit - 1
+    return f"its {name} may have risen by up to {rise:,.0%} (the threshold is {threshold:,.0%})"
+
+
+def warnings(findings: ComparisonSet) -> list[str]:
+    """One for each cell that passes without having been cleared."""
+    return [
+        f"{name}: {text}"
+        for each, name in named(findings)
+        if not each.fails(findings.strict) and (text := doubt(each))
+    ]
+
+
+def circumstances(findings: ComparisonSet) -> list[tuple[str, str]]:
+    """What else sets the two sides apart, or makes them alike, each with its label."""
+    lines = [("differs", line) for line in findings.differences]
+    if findings.lent:
+        lines.append(("lent", f"the base got copies of {listed(findings.lent)}"))
+    return lines
+
+
+def listed(paths: Sequence[str]) -> str:
+    shown = ", ".join(paths[:MAX_LISTED])
+    return f"{shown} and {len(paths) - MAX_LISTED} more" if len(paths) > MAX_LISTED else shown
 
 
 def reasons(findings: ComparisonSet) -> list[tuple[str, str]]:

@@ -34,8 +34,14 @@ def findings_junit(findings: ComparisonSet) -> str:
     cases = []
     for each in findings.worst_first:
         outcome = "" if each.verdict in ("unchanged", "improved") else "skipped"
-        outcome = "failure" if each.fails(findings.strict) else outcome
-        case = _case(each.identity, outcome, each.verdict, each.reason)
+        reason, doubt = each.reason, changes.doubt(each)
+        if each.fails(findings.strict):
+            outcome = "failure"
+        elif doubt:
+            doubt = f"warning: {doubt}"
+        if doubt:
+            reason = f"{reason}; {doubt}" if reason else doubt
+        case = _case(each.identity, outcome, each.verdict, reason)
         ElementTree.SubElement(case, "system-out").text = "\n".join(
             f"{metric}: {changes.change_text(change).strip()}"
             for metric, change in each.metrics.items()

@@ -14,7 +14,7 @@ from gradmark.results.record.cell import groups
 from gradmark.results.record.comparison import ComparisonSet
 from gradmark.results.record.run import Run
 
-_ICONS = {"pass": "✅", "fail": "❌", "inconclusive": "❔"}
+_ICONS = {"pass": "✅", "fail": "❌", "inconclusive": "⚠️"}
 _SYNTAX = re.compile(r"[\\`*\[\]|~$!]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= )")
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
 # GitHub makes links, mentions and emoji of these even when they are escaped.
@@ -33,7 +33,7 @@ def findings_markdown(findings: ComparisonSet) -> str:
         escape(changes.subtitle(findings)),
         _table(changes.HEADINGS, changes.rows(findings)),
         _bullets(changes.reasons(findings)),
-        _bullets([("differs", line) for line in findings.differences]),
+        _bullets(changes.circumstances(findings)),
         changes.legend(findings),
         *_titled(changes.where(findings)),
     ]

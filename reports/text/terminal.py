@@ -25,7 +25,7 @@ INDENT = 2
 _STYLES = {
     **dict.fromkeys(["ok", "unchanged"], ""),
     **dict.fromkeys(["improved", "pass"], "green"),
-    **dict.fromkeys(["timeout", "oom", "inconclusive"], "yellow"),
+    **dict.fromkeys(["timeout", "oom", "inconclusive", "warning"], "yellow"),
     **dict.fromkeys(["wrong", "error", "crashed", "regressed", "broken", "fail"], "red"),
 }
 
@@ -129,7 +129,7 @@ def print_findings(console: Console, findings: ComparisonSet) -> None:
         console.print(table(changes.HEADINGS, body, styles, console.width))
         console.print(Text(changes.legend(findings), style="dim"))
     _print_remarks(console, changes.reasons(findings))
-    _print_remarks(console, [("differs", line) for line in findings.differences])
+    _print_remarks(console, changes.circumstances(findings))
     if tables := changes.where(findings):
         _print_tables(console, tables)
         console.print()

@@ -27,6 +27,8 @@ def compare_runs(base: Run, head: Run, policy: Policy, strict: bool = False) -> 
     for was, now in matching.match(list(old), list(new), defaults):
         before, after = old.get(was) if was else None, new.get(now) if now else None
         if comparison := verdicts.without_numbers(before, after):
+            if before and after:
+                _allow_for_two_runs(comparison, before, after, (base, head))
             comparisons.append(comparison)
         elif before and after:
             comparisons.append(_compare(before, after, (base, head), policy(after)))
@@ -41,6 +43,19 @@ def compare_runs(base: Run, head: Run, policy: Policy, strict: bool = False) -> 
         complete=not (base.shortfall or head.shortfall),
         interleaved=False,
     )
+
+
+def _allow_for_two_runs(
+    comparison: Comparison, base: Cell, head: Cell, runs: Sequence[Run]
+) -> None:
+    """For a cell that has no ratios."""
+    by_estimates = comparison.verdict in ("regressed", "improved")
+    if by_estimates and not same_hardware(*map(Run.environment_of, runs, (base, head))):
+        comparison.too_uncertain = comparison.verdict == "regressed"
+        comparison.verdict = "inconclusive"
+        comparison.reason = f"{comparison.reason}, but it was measured on different machines"
+    elif base.status == head.status:  # a wide sweep may leave its largest cell unfinished
+        comparison.too_uncertain = False
 
 
 def _compare(base: Cell, head: Cell, runs: Sequence[Run], thresholds: Thresholds) -> Comparison:
@@ -64,12 +79,22 @@ def _compare(base: Cell, head: Cell, runs: Sequence[Run], thresholds: Thresholds
         for metric, (old, new, comparable) in figures.items()
     }
     comparison = verdicts.with_numbers(base, head, changes)
+    comparison.too_uncertain = comparison.verdict == "inconclusive" and not all(
+        _may_be_drift(metric, change) for metric, change in comparison.undecided_metrics.items()
+    )
     why = "within the drift between two runs" if alike else "measured on different machines"
     verdicts.explain_undecided(comparison, lambda change: f"{why}; `bench gate` can tell")
     comparison.processes = min(len(base.samples), len(head.samples))
     if not comparison.compared:
         comparison.reason = "a run of `bench check` has no figures to compare: use `bench run`"
     return comparison
+
+
+def _may_be_drift(metric: Metric, change: Change) -> bool:
+    """No interval of a stored time is as narrow as a gate asks, so the ratio itself is judged."""
+    if not (change.ratio and change.undecided_limit):
+        return False
+    return change.ratio < max(DRIFT[metric], change.undecided_limit)
 
 
 def _change(

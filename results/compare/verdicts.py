@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable, Mapping
 
-from gradmark.results.record.cell import MEASURED, SKIPPED, Cell
-from gradmark.results.record.comparison import WORST_FIRST, Change, Comparison, Metric
+from gradmark.results.record.cell import FINDINGS, MEASURED, SKIPPED, Cell
+from gradmark.results.record.comparison import WORST_FIRST, Change, Comparison, Metric, Verdict
 
 ESTIMATE_DOUBT = 2.0
 SAME_VALUE = {"float64": 1e-7, "float32": 2e-3, "float16": 0.02, "bfloat16": 0.08}
@@ -24,33 +24,41 @@ def without_numbers(base: Cell | None, head: Cell | None) -> Comparison | None:
         verdict.reason = f"the base was checked, and the head is not: {'; '.join(head.notes)}"
     elif head.status in SKIPPED:
         verdict.verdict, verdict.reason = "skipped", failure
-    elif base is None:
+    elif base is None and head.status in (*MEASURED, *FINDINGS):
         verdict.reason = "only the head has it" if head.status in MEASURED else failure
+    elif base is None:
+        verdict.verdict, verdict.reason = "inconclusive", f"only the head has it; {failure}"
     elif head.status not in MEASURED:
         verdict.verdict, verdict.reason = "inconclusive", f"it fails on both sides; {failure}"
     elif base.status not in MEASURED:
-        # A base that cannot run may only lack a file, and must not switch the gate off unseen.
-        verdict.verdict = "inconclusive" if base.status in ("error", "crashed") else "new"
+        # A base that cannot run may only lack a library, and must not switch the gate off.
+        cannot_run = base.status in ("error", "crashed", "unavailable")
+        verdict.verdict = "inconclusive" if cannot_run else "new"
         verdict.reason = f"in the base it is {base.status}: {base.reason}"
-    elif base.status == head.status == "estimated":
-        verdict.verdict, verdict.reason = "skipped", "an estimate is never gated"
-    elif head.status == "estimated" and _far_slower(base, head):
-        verdict.verdict = "regressed"
-        verdict.reason = "it has become too slow to run whole, and by far"
-    elif base.status != head.status:
-        side = "base" if base.status == "estimated" else "head"
-        verdict.verdict = "inconclusive"
-        verdict.reason = (
-            f"only the {side} was too slow to run whole, and an estimate is never gated"
-        )
+    elif "estimated" in (base.status, head.status):
+        verdict.verdict, verdict.reason = _by_estimates(base, head)
     else:
         return None
+    verdict.too_uncertain = verdict.verdict == "inconclusive"  # it has no interval at all
     return verdict
 
 
-def _far_slower(base: Cell, head: Cell) -> bool:
+def _by_estimates(base: Cell, head: Cell) -> tuple[Verdict, str]:
+    if head.status == "estimated" and _far_slower(head, than=base):
+        if base.status == "estimated":
+            return "regressed", f"its estimated time is over {ESTIMATE_DOUBT:g} times the base's"
+        return "regressed", "it has become too slow to run whole, and by far"
+    if base.status == head.status:
+        return "skipped", "both sides are too slow to run whole, and have only estimates"
+    if base.status == "estimated" and _far_slower(base, than=head):
+        return "improved", "the base was too slow to run whole, and by far"
+    side = "base" if base.status == "estimated" else "head"
+    return "inconclusive", f"only the {side} was too slow to run whole: choose a smaller size"
+
+
+def _far_slower(cell: Cell, than: Cell) -> bool:
     """Beyond anything that scaling an estimate up could explain."""
-    return bool(base.time_s and head.time_s and head.time_s > ESTIMATE_DOUBT * base.time_s)
+    return bool(than.time_s and cell.time_s and cell.time_s > ESTIMATE_DOUBT * than.time_s)
 
 
 def with_numbers(base: Cell, head: Cell, changes: Mapping[Metric, Change]) -> Comparison:
@@ -66,7 +74,11 @@ def with_numbers(base: Cell, head: Cell, changes: Mapping[Metric, Change]) -> Co
         comparison.compile.verdict = "regressed"
         reasons.append(f"it makes {head.compiles} compilations, and made {base.compiles}")
     comparison.verdict = min((each.verdict for each in changes.values()), key=WORST_FIRST.index)
-    comparison.reason = "; ".join([*reasons, *_other_work(base, head)]) or None
+    comparison.too_uncertain = comparison.verdict == "inconclusive" and not all(
+        change.rules_out_a_large_rise for change in comparison.undecided_metrics.values()
+    )
+    reasons += [*_lack_of_checks(head), *_other_work(base, head)]
+    comparison.reason = "; ".join(reasons) or None
     return comparison
 
 
@@ -80,10 +92,19 @@ def explain_undecided(comparison: Comparison, why: Callable[[Change], str]) -> N
     comparison.reason = "; ".join(filter(None, [comparison.reason, *undecided])) or None
 
 
+def do_other_work(base: Cell, head: Cell) -> bool:
+    """Whether two measured sides have different inputs, or compute different values."""
+    return base.status in MEASURED and head.status in MEASURED and bool(_other_work(base, head))
+
+
+def _lack_of_checks(head: Cell) -> list[str]:
+    if head.check not in ("partial", "none"):
+        return []
+    return [f"the head is {'not' if head.check == 'none' else 'only partly'} checked"]
+
+
 def _other_work(base: Cell, head: Cell) -> list[str]:
     notes = []
-    if head.check in ("partial", "none"):
-        notes.append(f"the head is {'not' if head.check == 'none' else 'only partly'} checked")
     if base.inputs_digest != head.inputs_digest:
         notes.append("the two sides have different inputs")
     tolerance = SAME_VALUE.get(head.identity.dtype, 0.0)

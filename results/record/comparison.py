@@ -15,6 +15,7 @@ Outcome = Literal["pass", "fail", "inconclusive"]
 WORST_FIRST: tuple[Verdict, ...] = (
     *("broken", "regressed", "inconclusive", "new", "removed", "improved", "unchanged", "skipped"),
 )
+UNDECIDED_THRESHOLDS = 5  # an undecided metric passes if a rise of so many thresholds is ruled out
 
 
 @dataclass
@@ -28,6 +29,15 @@ class Change:
     base: float | None = None
     head: float | None = None
     needs: int | None = None  # if it is undecided, about how many processes a side would decide it
+
+    @property
+    def undecided_limit(self) -> float | None:
+        """The ratio that must be ruled out, if the metric is to pass undecided."""
+        return self.limit and 1 + UNDECIDED_THRESHOLDS * (self.limit - 1)
+
+    @property
+    def rules_out_a_large_rise(self) -> bool:
+        return bool(self.ci and self.undecided_limit and self.ci[1] < self.undecided_limit)
 
 
 @dataclass(frozen=True)
@@ -67,6 +77,8 @@ class Comparison:
     changes: list[OperationChange] = field(default_factory=list)
     saved: list[LineChange] = field(default_factory=list)
     traced: list[LineChange] = field(default_factory=list)
+    # It is undecided, and fails for that. It is stored, so that a record keeps its verdict.
+    too_uncertain: bool = False
 
     @property
     def metrics(self) -> dict[Metric, Change]:
@@ -77,11 +89,15 @@ class Comparison:
         return any(change.ratio is not None for change in self.metrics.values())
 
     @property
+    def undecided_metrics(self) -> dict[Metric, Change]:
+        return {name: each for name, each in self.metrics.items() if each.verdict == "inconclusive"}
+
+    @property
     def named_lines(self) -> list[str | None]:
         return [row.line for rows in (self.changes, self.saved, self.traced) for row in rows]
 
     def fails(self, strict: bool = False) -> bool:
-        if self.verdict == "inconclusive" and strict:
+        if self.verdict == "inconclusive" and (strict or self.too_uncertain):
             return True
         return self.verdict in ("regressed", "broken") or self.head_status in FINDINGS
 
@@ -113,6 +129,7 @@ class ComparisonSet:
     strict: bool = False
     complete: bool = True
     interleaved: bool = True
+    lent: Sequence[str] = ()  # the working tree's files and folders of which the base got copies
 
     @property
     def compared_nothing(self) -> bool:
@@ -142,6 +159,7 @@ class ComparisonSet:
             "base": self.base,
             "head": self.head,
             "differences": list(self.differences),
+            "lent": list(self.lent),
             "cells": [cell for cell in cells if cell["verdict"] != "skipped"],
             "skipped": [cell for cell in cells if cell["verdict"] == "skipped"],
         }
