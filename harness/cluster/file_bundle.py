@@ -35,7 +35,13 @@ class FileBundle:
     left_behind: list[str] = field(default_factory=list)
 
     @classmethod
-    def pack(cls, folder: Path, cells: Sequence[PlannedCell], trees: Sequence[Path] = ()) -> Self:
+    def pack(
+        cls,
+        folder: Path,
+        cells: Sequence[PlannedCell],
+        trees: Sequence[Path] = (),
+        imported: Iterable[str] = (),
+    ) -> Self:
         """The files that are named; then, within a budget, the project's code and neighbours.
 
         Of a gate's `trees`, every file counts as a neighbour.
@@ -54,6 +60,7 @@ class FileBundle:
         roots = trees or [import_roots(home)[-1] for home in homes]
         homes += trees
         code = [path for root in set(roots) for path in _walk(root) if path.suffix == ".py"]
+        code += [located(folder, file) for file in imported]
         others = [path for home in set(homes) for path in _walk(home) if not is_record(path)]
         bundle._add_unnamed([*code, *sorted(others, key=lambda path: path.stat().st_size)])
         for root in roots:  # so that it is known for the project's root there too
