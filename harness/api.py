@@ -75,7 +75,7 @@ def run(
     _require_a_users_process()
     selection, objects = api_arguments.select(problem, backend, **options)
     request = runs.RunRequest(selection, objects=objects, scheduler=client or scheduler)
-    command, path = ["python", *sys.argv], Path(out) if out else None
+    command, path = _command(), Path(out) if out else None
     with ProgressBar() as bar:
         done = runs.start(request, command, path, bar if progress else Observer())
     return Run(**vars(done))
@@ -137,11 +137,16 @@ def advise(
             )
             f = call.problem
         selection, objects = api_arguments.select(f, **options)
-        request, command = runs.RunRequest(selection, objects=objects), ["python", *sys.argv]
+        request, command = runs.RunRequest(selection, objects=objects), _command()
         with ProgressBar() as bar:
             budget_s, path = parsing.real_number("budget", str(budget)), Path(out) if out else None
             done = advice.advise(request, budget_s, command, path, bar if progress else Observer())
     return Run(**vars(done))
+
+
+def _command() -> list[str]:
+    """Without the script's arguments, which are none of gradmark's, and may be secret."""
+    return ["python", *sys.argv[:1]]
 
 
 def _call_and_options(

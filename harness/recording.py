@@ -1,9 +1,12 @@
 """Keeping a run's record and its observer up to date, wherever the races are run."""
 
+import ast
 import linecache
+import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,6 +20,7 @@ from gradmark.reports.text.progress import Observer
 from gradmark.results.record import environments, store
 from gradmark.results.record.cell import Cell, Identity
 from gradmark.results.record.details import Excerpt
+from gradmark.results.record.redaction import HIDDEN, Redactor, public_variables
 from gradmark.results.record.run import Run
 from gradmark.source_lines import frame_of, places_in
 
@@ -48,16 +52,49 @@ def header(
 def stored_selection(stored: Run, given: Mapping[str, Any]) -> Selection:
     """To resume with. `given` are the fields of a Selection that the user repeated or changed."""
     try:
-        selection = Selection(**stored.header["selection"])
+        selection = Selection(**store.header_as_written(stored.path)["selection"])
     except (KeyError, TypeError):
         raise UsageError(f"{stored.path} does not say what was planned: start a new run") from None
+    given = dict(given)
+    for name in given.keys() & {"env", "params"}:  # the names that the record lacks are enough
+        given[name] = getattr(selection, name) | given[name]
     for name, value in given.items():
-        if name not in ADJUSTABLE_ON_RESUME and value != getattr(selection, name):
+        started_with = getattr(selection, name)
+        if name not in ADJUSTABLE_ON_RESUME and started_with not in (value, _public(name, value)):
             raise UsageError(
-                f"{stored.path} was started with other {name} ({getattr(selection, name)}): "
-                f"give --resume alone, or start a new run"
+                f"{stored.path} was started with other {name} ({_public(name, started_with)}): "
+                f"leave that option out, or start a new run"
             )
-    return replace(selection, **given)
+    selection = replace(selection, **given)
+    if lacking := _options_with_hidden_values(selection):
+        raise UsageError(
+            f"{stored.path} does not hold values that may be secret: give them again, with "
+            f"{shlex.join(lacking)}"
+        )
+    return selection
+
+
+def options_to_resume(stored: Run) -> list[str]:
+    """What `--resume` will ask for."""
+    return _options_with_hidden_values(
+        Selection(**store.header_as_written(stored.path)["selection"])
+    )
+
+
+def _public(name: str, value: Any) -> Any:
+    """A field of a Selection, as a record holds it."""
+    return public_variables(value) if name == "env" else Redactor().data({name: value})[name]
+
+
+def _options_with_hidden_values(selection: Selection) -> list[str]:
+    words = []
+    for name, value in selection.env.items():
+        if HIDDEN in value:
+            words += ["--env", f"{name}=..."]
+    for name, values in selection.params.items():
+        if any(HIDDEN in str(each) for each in values):
+            words += ["--param", f"{name}=..."]
+    return words
 
 
 class Recorder:
@@ -99,7 +136,8 @@ class Recorder:
         self.store(race, environment, *cells)
         self._exhausted += planning.exhausted(cells)
         self._done += len(cells)
-        self.observer.raced(cells)
+        stored = {cell.identity: cell for cell in self.run.cells[-len(cells) :]}  # without secrets
+        self.observer.raced([stored.get(cell.identity, cell) for cell in cells])
 
 
 def place(cell: Cell, race: int, environment: Mapping[str, Any]) -> None:
@@ -115,9 +153,26 @@ def excerpt_lines(places: Iterable[str | None], run: Run) -> Iterator[dict[str, 
         linecache.checkcache(str(path))
         lines = linecache.getlines(str(path)) if path.suffix == ".py" else []
         if 0 < line <= len(lines):
-            first = max(1, line - CONTEXT_LINES)
-            code = "".join(lines[first - 1 : line + CONTEXT_LINES])
+            start, end = _function_around(line, lines)
+            first, last = max(start, line - CONTEXT_LINES), min(end, line + CONTEXT_LINES)
+            code = "".join(lines[first - 1 : last])
             yield {"kind": "excerpt", **vars(Excerpt(named.rpartition(":")[0], line, first, code))}
+
+
+def _function_around(line: int, lines: Sequence[str]) -> tuple[int, int]:
+    """Its first and last lines. What stands beside it, such as a key, is not for a report."""
+    spans = [(first, last) for first, last in _functions("".join(lines)) if first <= line <= last]
+    return max(spans, default=(line, line))
+
+
+@lru_cache(maxsize=8)
+def _functions(source: str) -> list[tuple[int, int]]:
+    try:
+        nodes = ast.walk(ast.parse(source))
+    except (SyntaxError, ValueError):
+        return []
+    kinds = ast.FunctionDef, ast.Lambda
+    return [(it.lineno, it.end_lineno or it.lineno) for it in nodes if isinstance(it, kinds)]
 
 
 def _named_places(cell: Cell) -> Iterator[str | None]:

@@ -24,6 +24,7 @@ from gradmark.recording import Kind, Recorder, header, stored_selection
 from gradmark.reports.text.progress import Observer
 from gradmark.results.record import store
 from gradmark.results.record.cell import Cell, Identity
+from gradmark.results.record.redaction import Redactor
 from gradmark.results.record.run import Run
 
 
@@ -103,7 +104,9 @@ def resume(request: RunRequest, stored: Run, observer: Observer) -> Run:
         run.pool.sources.expect(stored.sources, run.environment.folder)
         run.pool.sources.require_unchanged()
         problems, races = run.plan()
-        is_same = all(map(Description.is_as_stored, problems, stored.problems))
+        redactor = Redactor([*run.selection.env.items()])
+        public = [replace(each, **redactor.data(each.to_json())) for each in problems]
+        is_same = all(map(Description.is_as_stored, public, stored.problems))
         if not is_same or len(problems) != len(stored.problems):
             raise UsageError(
                 f"the problems have changed since {stored.path} began: start a new run"
@@ -115,7 +118,8 @@ def resume(request: RunRequest, stored: Run, observer: Observer) -> Run:
             if any(cell.identity not in finished for cell in race)
         }
         again = {cell.identity for race in unfinished.values() for cell in race}
-        with closing(store.Writer.reopen(stored.path, lambda c: c.identity in again)) as writer:
+        writer = store.Writer.reopen(stored.path, lambda c: c.identity in again, run.selection.env)
+        with closing(writer):
             return run.run_races(unfinished, writer, observer)
 
 
@@ -142,7 +146,10 @@ def measure_alone(request: RunRequest, cell: PlannedCell) -> Cell:
     """A race of one, which is stored nowhere."""
     with opened(request, Path.cwd()) as run:
         config = replace(run.config, function_alone=False, roofline=False)
-        return measure([(run.environment, cell)], run.pool, config)[0]
+        [measured] = measure([(run.environment, cell)], run.pool, config)
+    public = Redactor([*request.selection.env.items()]).text
+    reason = measured.reason and public(measured.reason)
+    return replace(measured, reason=reason, notes=[*map(public, measured.notes)])
 
 
 @contextmanager

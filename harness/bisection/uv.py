@@ -7,11 +7,12 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
 from gradmark.errors import LoadError, UsageError
+from gradmark.results.record.redaction import without_passwords
 
 _UV_INDEXES = "UV_INDEX UV_DEFAULT_INDEX UV_INDEX_URL UV_EXTRA_INDEX_URL UV_FIND_LINKS".split()
 _PIP_INDEXES = ("index-url", "extra-index-url", "find-links")
@@ -24,9 +25,15 @@ class Uv:
         if not (program := shutil.which("uv", path=path)):
             raise UsageError("--package needs uv: pip install uv, or the extra gradmark[bisect]")
         self._program = program
-        own = [f"{name}={os.environ[name]}" for name in _UV_INDEXES if name in os.environ]
-        self._index_options = [] if own else list(_pips_index_options())
-        self.index = " ".join(own or self._index_options)  # it may hold a password
+        own = {name: os.environ[name] for name in _UV_INDEXES if name in os.environ}
+        settings = {} if own else _pips_settings()
+        # An index may hold a password, and every user of the machine can read a command line.
+        self._variables = _index_variables(settings)
+        self._options = ["--no-index"] if "no-index" in settings else []
+        if "extra-index-url" in settings:
+            self._options.append("--index-strategy=unsafe-best-match")  # as pip does
+        indexes = [f"{name}={value}" for name, value in (own | self._variables).items()]
+        self.index = without_passwords(" ".join(indexes + self._options))
 
     def latest(self, requirement: str) -> str:
         """The newest version that meets it, and can be installed in this interpreter."""
@@ -43,15 +50,16 @@ class Uv:
         self._run("install", "--no-deps", "--compile-bytecode", "--target", str(folder), *pins)
 
     def _run(self, *arguments: str, given: str = "") -> subprocess.CompletedProcess[str]:
-        command = [self._program, "pip", *arguments, *self._index_options]
+        command = [self._program, "pip", *arguments, *self._options]
         command += ["--python", sys.executable, "--color", "never", "--no-progress"]
-        done = subprocess.run(command, input=given, capture_output=True, text=True)
+        env = os.environ | self._variables
+        done = subprocess.run(command, input=given, env=env, capture_output=True, text=True)
         if done.returncode:
-            raise LoadError(f"uv says: {' '.join(done.stderr.split())}")
+            raise LoadError(f"uv says: {without_passwords(' '.join(done.stderr.split()))}")
         return done
 
 
-def _pips_index_options() -> Iterator[str]:
+def _pips_settings() -> dict[str, str]:
     """uv reads none of pip's settings, and would go to the public index in their place."""
     command = [sys.executable, "-m", "pip", "config", "list"]
     listing = subprocess.run(command, capture_output=True, text=True).stdout
@@ -62,13 +70,25 @@ def _pips_index_options() -> Iterator[str]:
         for name in (*_PIP_INDEXES, "no-index")
         if (key := f"{section}.{name}") in found
     }
-    if settings.get("no-index", "no").lower() in ("1", "true", "yes", "on"):
-        yield "--no-index"
-        settings = {"find-links": settings.get("find-links", "")}
-    for name in _PIP_INDEXES:
-        yield from (f"--{name}={url}" for url in settings.get(name, "").split() if _exists(url))
-    if "extra-index-url" in settings:
-        yield "--index-strategy=unsafe-best-match"  # as pip does
+    if settings.pop("no-index", "no").lower() in ("1", "true", "yes", "on"):
+        return {"no-index": "yes", "find-links": settings.get("find-links", "")}
+    return settings
+
+
+def _index_variables(settings: Mapping[str, str]) -> dict[str, str]:
+    found = {name: [*filter(_exists, settings.get(name, "").split())] for name in _PIP_INDEXES}
+    variables = {
+        "UV_INDEX_URL": " ".join(found["index-url"]),
+        "UV_EXTRA_INDEX_URL": " ".join(found["extra-index-url"]),
+        "UV_FIND_LINKS": ",".join(map(_without_commas, found["find-links"])),
+    }
+    return {name: value for name, value in variables.items() if value}
+
+
+def _without_commas(location: str) -> str:
+    if urlparse(location).scheme:
+        return location.replace(",", "%2C")
+    return Path(location).expanduser().absolute().as_uri()
 
 
 def _exists(location: str) -> bool:

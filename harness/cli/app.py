@@ -13,6 +13,7 @@ from gradmark.cli.options import Given, option, selects_cells
 from gradmark.errors import UsageError, full_disk, require_a_supported_system
 from gradmark.plan.parsing import variables
 from gradmark.problems.catalogue import BUILT_IN
+from gradmark.results.record.redaction import without_passwords
 from gradmark.results.record.store import RecordError
 
 if TYPE_CHECKING:
@@ -313,5 +314,5 @@ def run_command_line(setup: "Setup | None" = None) -> None:
     except (UsageError, RecordError) as error:
         from gradmark.reports.text.labels import plain
 
-        print(f"error: {plain(str(error))}", file=sys.stderr)
+        print(f"error: {plain(without_passwords(str(error)))}", file=sys.stderr)
         sys.exit(2)

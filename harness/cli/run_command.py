@@ -10,13 +10,14 @@ from gradmark.cli import display
 from gradmark.cli.options import Given, selection_of
 from gradmark.errors import UsageError
 from gradmark.measuring import Setup
-from gradmark.recording import Kind
+from gradmark.recording import Kind, options_to_resume
 from gradmark.reports.text.advice import pointer
 from gradmark.reports.text.progress import ProgressBar, say
 from gradmark.reports.text.terminal import print_ending, print_group
 from gradmark.results.record import store
 from gradmark.results.record.cell import Cell, groups
 from gradmark.results.record.details import TRACE
+from gradmark.results.record.redaction import without_passwords
 from gradmark.results.record.run import Run
 
 INTERRUPTED = 130
@@ -74,7 +75,8 @@ def run(
             terminal.hide()
             if terminal.run:
                 command = ["bench", kind, "--resume", str(terminal.run.path)]
-                command += ["--scheduler", scheduler] if scheduler else []
+                command += ["--scheduler", without_passwords(scheduler)] if scheduler else []
+                command += options_to_resume(terminal.run)
                 say(f"Stopped. To finish: {shlex.join(command)}")
             return INTERRUPTED if isinstance(stop, KeyboardInterrupt) else 1
     if as_json:

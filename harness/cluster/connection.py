@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from gradmark.errors import UsageError
+from gradmark.results.record.redaction import without_passwords
 
 CONNECT_S = 5
 
@@ -34,8 +35,10 @@ def connected(scheduler: Any) -> Iterator[Any]:
             warnings.simplefilter("ignore")  # versions are compared worker by worker
             client = distributed.Client(scheduler, timeout=CONNECT_S, set_as_default=False)
     except (OSError, ValueError, TypeError, OverflowError) as error:
+        address = without_passwords(scheduler)
+        cause = error if address == scheduler else type(error).__name__  # Dask quotes parts of it
         raise UsageError(
-            f"cannot reach a Dask scheduler at {scheduler} ({error}): check the address, "
+            f"cannot reach a Dask scheduler at {address} ({cause}): check the address, "
             f"such as tcp://HOST:8786, and that `dask scheduler` runs there"
         ) from None
     with client:

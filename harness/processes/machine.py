@@ -13,9 +13,10 @@ from typing import Any
 import psutil
 
 from gradmark import __version__
+from gradmark.results.record import environments
 from gradmark.results.record.cell import canonical
 
-# Variables that change speed or memory. Others are left out, since they may hold secrets.
+# Inherited variables that may change speed or memory. A record has the values of the known ones.
 _SETTINGS = re.compile(
     r"MALLOC_|XLA_|JAX_|OPENBLAS_|MKL_|OMP_|NUMBA_|CUDA_VISIBLE|NVIDIA_TF32|TORCH|ATEN_|LD_PRELOAD"
 )
@@ -43,7 +44,7 @@ def environment(
             if name in given or (_SETTINGS.match(name) and not _PER_WORKER.search(name))
         },
     }
-    return {"kind": "environment", "id": short_hash(canonical(facts)), **facts}
+    return {"kind": "environment", "id": short_hash(canonical(environments.public(facts))), **facts}
 
 
 def short_hash(text: str) -> str:

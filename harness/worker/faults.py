@@ -11,6 +11,7 @@ from gradmark.backends.adapter import (
 )
 from gradmark.errors import CellError
 from gradmark.problems.errors import ProblemError
+from gradmark.results.record.redaction import Redactor
 from gradmark.source_lines import Frame, at_users_line, printed_frames
 from gradmark.worker import mistakes
 
@@ -50,6 +51,7 @@ def explain(error: BaseException, otherwise_at: Sequence[Frame] = (), traced: bo
 
 def _summary(error: BaseException, max_lines: int = 2) -> str:
     message = error.msg if isinstance(error, SyntaxError) else str(error)
+    message = Redactor().text(message)  # while it is whole: half a secret is not recognised
     lines = [line.strip() for line in message.splitlines() if line.strip()]
     # A wrapper's message, or a dump, ends with what went wrong.
     rest = [line for line in lines[max_lines:] if not _BOILERPLATE.search(line)]

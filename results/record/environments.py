@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from gradmark.results.record.cell import canonical
+from gradmark.results.record.redaction import HIDDEN, public_variables
 
 _BEARING = ("cpu", "cores", "gpu", "blas", "versions", "settings")
 
@@ -17,12 +18,23 @@ def same_hardware(one: Environment, other: Environment) -> bool:
 
 
 def differences(base: Environment, head: Environment) -> list[str]:
+    """A variable's value is compared if it is known, but shown only if a record may hold it."""
     old, new = facts(base), facts(head)
-    return [
-        f"{name}: {old.get(name, 'none')} → {new.get(name, 'none')}"
-        for name in {**old, **new}
-        if old.get(name) != new.get(name)
-    ]
+    was, now = facts(public(base)), facts(public(head))
+    lines = []
+    for name in {**old, **new}:
+        if old.get(name) != new.get(name):
+            lines.append(f"{name}: {was.get(name, 'none')} → {now.get(name, 'none')}")
+        elif old.get(name) == HIDDEN:
+            lines.append(f"{name}: not stored, so it may differ")
+    return lines
+
+
+def public(environment: Environment) -> dict[str, Any]:
+    """As a record holds it. Hashes are made of this, or they would let a value be guessed."""
+    if "settings" not in environment:
+        return dict(environment)
+    return {**environment, "settings": public_variables(environment["settings"])}
 
 
 def facts(environment: Environment) -> dict[str, Any]:
@@ -41,4 +53,5 @@ def bearing_on_speed(environment: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def likeness(environment: Mapping[str, Any]) -> str:
-    return hashlib.sha256(canonical(bearing_on_speed(environment)).encode()).hexdigest()[:12]
+    bearing = bearing_on_speed(public(environment))
+    return hashlib.sha256(canonical(bearing).encode()).hexdigest()[:12]

@@ -5,6 +5,7 @@ import math
 import os
 import secrets
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, BinaryIO, Self
@@ -14,6 +15,7 @@ from gradmark.results.record.bisection import Bisection, Step, Suspects
 from gradmark.results.record.cell import Cell, Identity, known_fields
 from gradmark.results.record.comparison import Comparison
 from gradmark.results.record.details import Artifact, Excerpt
+from gradmark.results.record.redaction import Redactor
 from gradmark.results.record.run import Run
 from gradmark.results.record.validation import Header, check_types, converted, parse_line
 
@@ -57,24 +59,41 @@ def latest_path() -> Path:
 
 
 def load(path: str | os.PathLike[str]) -> Run:
-    """Open a stored run. Damaged lines are passed over, each with one of the run's `warnings`."""
+    """Open a stored run. Damaged lines are passed over, each with one of the run's `warnings`.
+
+    Any secrets that an earlier version stored are hidden.
+    """
     path = Path(path)
+    with _reading(path) as file:
+        header = _header(path, file.readline(MAX_HEADER_BYTES))
+        redactor = Redactor.of_run(header)
+        run = Run(path, redactor.line(header))
+        _add_line(run, run.header)
+        for number, line in enumerate(file, start=2):
+            try:
+                if line.strip():
+                    _add_line(run, redactor.line(parse_line(line)))
+            except _DAMAGE:
+                fault = "is damaged" if line.endswith(b"\n") else "was cut off"
+                run.warnings.append(f"{path}: line {number} {fault} and is left out")
+    return run
+
+
+def header_as_written(path: Path) -> dict[str, Any]:
+    """Only to resume with: that of an older record may hold secrets."""
+    with _reading(path) as file:
+        return _header(path, file.readline(MAX_HEADER_BYTES))
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[BinaryIO]:
     try:
         with path.open("rb") as file:
-            run = Run(path, _header(path, file.readline(MAX_HEADER_BYTES)))
-            _add_line(run, run.header)
-            for number, line in enumerate(file, start=2):
-                try:
-                    if line.strip():
-                        _add_line(run, parse_line(line))
-                except _DAMAGE:
-                    fault = "is damaged" if line.endswith(b"\n") else "was cut off"
-                    run.warnings.append(f"{path}: line {number} {fault} and is left out")
+            yield file
     except OSError as error:
         raise RecordError(
             f"cannot read {path}: {error.strerror}. Runs are stored under {RUNS_FOLDER}/"
         ) from None
-    return run
 
 
 def is_record(path: Path) -> bool:
@@ -159,10 +178,13 @@ def _add_line(run: Run, line: dict[str, Any]) -> None:
 
 
 class Writer:
-    """Appends to a record, which it holds locked, and keeps `run` in step with the file."""
+    """Appends to a record, which it holds locked, and keeps `run` in step with the file.
 
-    def __init__(self, file: BinaryIO, run: Run) -> None:
-        self._file = file
+    Secrets reach neither of the two, so whatever is shown should be taken from `run`.
+    """
+
+    def __init__(self, file: BinaryIO, run: Run, redactor: Redactor) -> None:
+        self._file, self._redactor = file, redactor
         self.run = run
 
     @classmethod
@@ -177,25 +199,33 @@ class Writer:
             raise RecordError(
                 f"{path} already exists: choose another --out, or finish it with --resume"
             )
-        writer = cls(file, Run(path, {"kind": "run", "schema": SCHEMA, **header}))
+        redactor = Redactor.of_run(header)
+        first_line = redactor.line({"kind": "run", "schema": SCHEMA, **header})
+        writer = cls(file, Run(path, first_line), redactor)
         writer.append(writer.run.header)
         return writer
 
     @classmethod
-    def reopen(cls, path: Path, stale: Callable[[Cell], bool]) -> Self:
-        """Go on with a record, less its damaged lines and the cells that will be run again."""
+    def reopen(
+        cls, path: Path, stale: Callable[[Cell], bool], env: Mapping[str, str] | None = None
+    ) -> Self:
+        """Go on with a record, less its damaged lines and the cells that will be run again.
+
+        `env` holds the run's variables, whose values must stay out of it.
+        """
+        redactor = Redactor.of_run(header_as_written(path), env)
         with _open_locked(path):
             old = path.read_bytes()
-            kept = b"".join(line + b"\n" for line in _lines_to_keep(old, stale))
+            kept = b"".join(line + b"\n" for line in _lines_to_keep(old, stale, redactor))
             if kept != old:
                 draft = path.with_name(f".{path.name}.draft")
                 draft.write_bytes(kept)
                 draft.replace(path.resolve())
-        return cls(_open_locked(path), load(path))
+        return cls(_open_locked(path), load(path), redactor)
 
     def append(self, *lines: Mapping[str, Any]) -> None:
         """In one write, so that a race is stored whole or not at all."""
-        texts = [dumps(line) for line in lines]
+        texts = [dumps(self._redactor.line(line)) for line in lines]
         try:
             self._restore_if_gone()
             self._write("".join(text + "\n" for text in texts).encode())
@@ -240,11 +270,13 @@ def lines_of(cell: Cell) -> Iterator[dict[str, Any]]:
         yield {"kind": "artifact", **vars(cell.identity), "name": name, **vars(artifact)}
 
 
-def _lines_to_keep(record: bytes, stale: Callable[[Cell], bool]) -> Iterator[bytes]:
+def _lines_to_keep(
+    record: bytes, stale: Callable[[Cell], bool], redactor: Redactor
+) -> Iterator[bytes]:
     scratch = Run(Path(), {})
     for text in record.splitlines():
         try:
-            _add_line(scratch, line := parse_line(text))
+            _add_line(scratch, line := redactor.line(parse_line(text)))
         except _DAMAGE:
             continue
         if not (line["kind"] in ("cell", "artifact") and stale(scratch.cells[-1])):

@@ -27,6 +27,7 @@ class _Selection(TypedDict, total=False):
     dtypes: list[str]
     threads: list[int]
     devices: list[str]
+    env: dict[str, str]
 
 
 class _Problem(TypedDict, total=False):
