@@ -11,6 +11,7 @@ import numpy as np
 
 from gradmark.problems.definition import Function, Implementation, Inputs, Problem
 from gradmark.problems.inputs import trees
+from gradmark.problems.signatures import signature
 
 _BY_PACKAGE = {
     **dict.fromkeys("jax jaxlib flax equinox optax numpyro diffrax".split(), "jax"),
@@ -92,7 +93,7 @@ def _names_in(code: CodeType) -> Iterator[str]:
 
 
 def _first_argument(implementation: Implementation) -> str:
-    return next(iter(inspect.signature(implementation.function).parameters))
+    return next(iter(signature(implementation.function).parameters))
 
 
 def _some_inputs(problem: Problem) -> Inputs:

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.problems import frameworks, models
+from gradmark.problems import frameworks, models, signatures
 from gradmark.problems.definition import Function, Implementation, Inputs, Problem
 from gradmark.problems.errors import ProblemError
 from gradmark.problems.inputs import trees
@@ -131,7 +131,7 @@ def _uncompiled(value: Any) -> Any:
 
 def _signature(function: Function) -> inspect.Signature | None:
     with contextlib.suppress(TypeError, ValueError):  # one that is built in has none
-        return inspect.signature(models.called_method(function))
+        return signatures.signature(models.called_method(function))
     return None
 
 
@@ -143,7 +143,7 @@ def _require_callable_with(
         raise ProblemError(f"kwargs must have names for its keys: {call}")
     # A decorator may add or take arguments, so only the outermost function is asked.
     try:
-        outermost = inspect.signature(models.called_method(function), follow_wrapped=False)
+        outermost = signatures.signature(models.called_method(function), follow_wrapped=False)
     except ValueError:  # one that is built in has none
         return
     try:

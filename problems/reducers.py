@@ -1,42 +1,72 @@
 """Pickling for the objects of JAX and PyTorch that cloudpickle refuses, or gets only in part."""
 
 import copyreg
-import dataclasses
 import importlib
 import io
 import marshal
+import operator
 import pickle
 import sys
 from collections.abc import Callable
-from types import CodeType
-from typing import Any
+from types import CodeType, FunctionType
+from typing import Any, ForwardRef
+
+from gradmark.problems.pytree_classes import Manifest
+from gradmark.problems.signatures import without_annotations
 
 
 def dumps(value: Any, persistent_id: Callable[[Any], Any] | None = None, **options: Any) -> bytes:
     try:
         from cloudpickle import Pickler as Base  # for lambdas, and for what a script defines
     except ImportError:  # another interpreter need not have it
-        Base = pickle.Pickler
+        Base = _PlainPickler
+    manifest = Manifest() if "jax" in sys.modules else None
 
     class Pickler(Base):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
-            if isinstance(
-                value, CodeType
-            ):  # cloudpickle would drop its file, and so the user's lines
+            # cloudpickle would drop its file, and so the user's lines.
+            if isinstance(value, CodeType):
                 return marshal.loads, (marshal.dumps(value),)
             if reduced := _of_torch(value) or _of_jax(value):
                 return reduced
-            usual = getattr(super(), "reducer_override", lambda _: NotImplemented)(value)
-            return (
-                _as_pytree(value, usual)
-                if isinstance(value, type) and usual is not NotImplemented
-                else usual
-            )
+            if isinstance(value, ForwardRef):  # it may hold all of its module's globals
+                return ForwardRef, (value.__forward_arg__,)
+            try:
+                usual = super().reducer_override(value)
+            except NameError:
+                if not isinstance(value, FunctionType):
+                    raise
+                usual = super().reducer_override(without_annotations(value))
+            if manifest is None:
+                return usual
+            if not isinstance(value, type):
+                manifest.note_object(value)
+            elif usual is NotImplemented or len(usual) == 2:  # it is sent by name
+                manifest.note_imported_class(value)
+            else:
+                return manifest.with_registration(value, usual)
+            return usual
 
     if persistent_id:
         Pickler.persistent_id = staticmethod(persistent_id)
-    Pickler(file := io.BytesIO(), protocol=5, **options).dump(value)
+    file = io.BytesIO()
+    Pickler(file, protocol=5, **options).dump(_FirstOf(value, manifest))
     return file.getvalue()
+
+
+class _PlainPickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        return NotImplemented
+
+
+class _FirstOf:
+    """All its parts are pickled and loaded in order, and it is loaded as the first of them."""
+
+    def __init__(self, *parts: Any) -> None:
+        self._parts = parts
+
+    def __reduce__(self) -> Any:
+        return operator.getitem, (self._parts, 0)
 
 
 def _whole(value: Any, state: dict[str, Any]) -> Any:
@@ -44,7 +74,7 @@ def _whole(value: Any, state: dict[str, Any]) -> Any:
 
 
 def _of_jax(value: Any) -> Any:
-    is_ruled = isinstance(value, getattr(sys.modules.get("jax"), "custom_vjp", ()))
+    is_ruled = "jax" in sys.modules and isinstance(value, sys.modules["jax"].custom_vjp)
     return _whole(value, vars(value)) if is_ruled else None
 
 
@@ -70,41 +100,3 @@ def _parametrized(plain: type, tensor_names: list[str]) -> Any:
     for name in tensor_names:
         parametrize._inject_property(module, name)
     return module
-
-
-def _registry() -> Any:
-    return getattr(sys.modules.get("jax._src.tree_util"), "_registry", {})
-
-
-def _as_pytree(kind: type, reduced: Any) -> Any:
-    """cloudpickle sends a script's class empty, and fills it in afterwards.
-
-    Equinox and Flax register a class as they make it, so it must have its fields by then. A class
-    that a decorator registered is registered again.
-    """
-    if kind not in _registry() or len(reduced) < 6:
-        return reduced
-    make, arguments, state, _, _, set_state = reduced
-    own = vars(kind).get("__annotations__", {})
-    fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
-    metadata = {each.name: dict(each.metadata) for each in fields if each.name in own}
-    entry = _registry()[kind]
-    filling = set_state, state, entry.to_iter, entry.from_iter
-    return _with_fields, (make, arguments, metadata), filling, None, None, _filled
-
-
-def _with_fields(make: Callable[..., type], arguments: Any, metadata: dict[str, Any]) -> type:
-    metaclass, name, bases, members, *rest = arguments
-    if any(map(dataclasses.is_dataclass, bases)):
-        members = members | {"__annotations__": dict.fromkeys(metadata, Any)}
-        members |= {
-            key: dataclasses.field(metadata=it, kw_only=True) for key, it in metadata.items()
-        }
-    return make(metaclass, name, bases, members, *rest)
-
-
-def _filled(kind: type, filling: Any) -> None:
-    set_state, state, flatten, unflatten = filling
-    set_state(kind, state)
-    if kind not in _registry():
-        importlib.import_module("jax.tree_util").register_pytree_node(kind, flatten, unflatten)

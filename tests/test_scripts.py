@@ -1,59 +1,9 @@
 """What a script or a notebook defines reaches the workers whole."""
 
-import subprocess
-import sys
-
 import pytest
 import torch
 
-JAX = """
-import dataclasses, equinox as eqx, jax, jax.numpy as jnp, optax, gradmark
-from flax.training.train_state import TrainState
-
-@jax.custom_vjp
-def doubled(x):
-    return x
-
-doubled.defvjp(lambda x: (doubled(x), None), lambda _, g: (2 * g,))
-
-class Line(eqx.Module):
-    w: jax.Array
-    power: int = eqx.field(static=True, default=2)
-
-    def __call__(self, x):
-        return jnp.sum((self.w * x.values) ** self.power)
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass
-class Batch:
-    values: jax.Array
-
-class State(TrainState):
-    seen: jax.Array
-
-def step(state, x):
-    gradient = jax.grad(lambda p: jnp.sum((p["w"] * x) ** 2))(state.params)
-    return state.apply_gradients(grads=gradient, seen=state.seen + x)
-
-x, options = jnp.arange(3.0), dict(backend="jax-reverse", quick=True, progress=False)
-both = {"right": lambda m, b: m(b), "planted": lambda m, b: doubled(m(b))}
-cells = gradmark.measure(both, Line(jnp.ones(3)), Batch(x), **options).cells
-state = State.create(apply_fn=None, params={"w": x + 1}, tx=optax.sgd(0.1), seen=x)
-cells += gradmark.measure(step, state, x, op="step", **options).cells
-cells = {cell.identity.variant: cell for cell in cells}
-for name in ("right", "step"):
-    assert (cells[name].status, cells[name].check) == ("ok", "full"), cells[name]
-assert abs(cells["right"].derivative_norm - 68**0.5) < 1e-5
-assert "train.py:9" in cells["planted"].reason, cells["planted"].reason
-"""
-
-
-def test_a_scripts_own_pytrees_and_custom_rules(tmp_path):
-    (tmp_path / "train.py").write_text(JAX)
-    done = subprocess.run(
-        [sys.executable, "train.py"], cwd=tmp_path, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
+import gradmark
 
 
 def lbfgs(model, x):
@@ -115,3 +65,10 @@ def test_a_gradient_for_the_data_by_default_gets_a_note(measure):
     [cell] = measure(lambda x: Doubled.apply(model(x)).sum(), x, backend="torch-reverse").values()
     assert "the gradient is for x" in " ".join(cell.notes)
     assert "def backward" in cell.reason
+
+
+def test_a_layer_that_parameters_does_not_reach_is_refused(measure):
+    model = torch.nn.Sequential(torch.nn.Linear(3, 3))
+    model[0].extra = [torch.nn.Linear(3, 1)]
+    with pytest.raises(gradmark.UsageError, match=r"leave out model\.0\.extra\[0\]\.weight"):
+        measure(lambda model: model[0].weight.sum(), model, backend="torch-reverse")

@@ -7,8 +7,10 @@ from typing import Any, final
 
 import jax
 from jax.extend import core
+from jax.extend.core import primitives
 
 from gradmark.backends.inspection import Held, Inspector, Stack
+from gradmark.backends.jax import jaxprs
 from gradmark.backends.tracing import Frames
 
 _MODULES = ("flax.linen", "flax.nnx", "equinox")
@@ -36,7 +38,7 @@ class JaxInspector(Inspector):
 
     def operations(self) -> Iterator[Stack]:
         for closed, _ in _nested(self._closed, set()):
-            for equation in _open(closed).eqns:
+            for equation in jaxprs.equations(closed):
                 if traceback := equation.source_info.traceback:
                     codes, places = traceback.raw_frames()
                     yield tuple(
@@ -47,8 +49,8 @@ class JaxInspector(Inspector):
     def captured(self) -> Iterator[Held]:
         seen = set()
         for closed, outer in _nested(self._closed, set()):
-            jaxpr = _open(closed)
-            values = dict(zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=False))
+            jaxpr, constants = jaxprs.opened(closed)
+            values = dict(zip(jaxpr.constvars, constants, strict=False))
             for equation in jaxpr.eqns:
                 for each in equation.invars:
                     value = each.val if isinstance(each, core.Literal) else values.get(each)
@@ -75,22 +77,13 @@ class JaxInspector(Inspector):
         return "jax", f"lambda *args, **kwargs: {call}"
 
 
-def _open(closed: Any) -> Any:
-    return getattr(closed, "jaxpr", closed)
-
-
-def _inner(equation: Any) -> list[Any]:
-    found = jax.tree.leaves(list(equation.params.values()))
-    return [each for each in found if isinstance(each, core.Jaxpr | core.ClosedJaxpr)]
-
-
 def _nested(closed: Any, seen: set[int], outer: Frames = ()) -> Iterator[tuple[Any, Frames]]:
     """Each jaxpr once, with the frames of the operation that holds it."""
     if id(closed) not in seen:
         seen.add(id(closed))
         yield closed, outer
-        for equation in _open(closed).eqns:
-            for inner in _inner(equation):
+        for equation in jaxprs.equations(closed):
+            for inner in jaxprs.inside(equation):
                 yield from _nested(inner, seen, [*_frames(equation), *outer])
 
 
@@ -109,12 +102,12 @@ def _made(jaxpr: Any, wanted: list[Any], outer: Frames) -> Iterator[Held]:
     for equation in jaxpr.eqns:
         places = [at for at, each in enumerate(equation.outvars) if each in computed]
         frames = _frames(equation) if places else []
-        if places and equation.primitive.name in ("jit", "pjit"):
+        if places and equation.primitive is primitives.jit_p:
             inner = equation.params["jaxpr"].jaxpr
             # JAX's own functions are cached, with the lines of whoever called them first.
             if "/jax/_src/" not in (inner.debug_info.func_src_info or ""):
                 yield from _made(inner, [inner.outvars[at] for at in places], [*frames, *outer])
                 continue
         for at in places:
-            steps = equation.params["length"] if equation.primitive.name == "scan" else 1
+            steps = equation.params["length"] if equation.primitive is primitives.scan_p else 1
             yield Held([*frames, *outer], _size(equation.outvars[at]), steps)

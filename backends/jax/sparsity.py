@@ -9,6 +9,7 @@ import numpy as np
 from jax.extend import core
 
 from gradmark.backends.adapter import Arrays
+from gradmark.backends.jax import jaxprs
 from gradmark.backends.jax.sparsity_rules import labels_after
 from gradmark.backends.sparsity.dependence import (
     CONSTANT,
@@ -21,7 +22,11 @@ from gradmark.backends.sparsity.dependence import (
 )
 from gradmark.problems.types import Array
 
-_CALLS = "jit pjit closed_call core_call checkpoint remat remat2 custom_jvp_call custom_vjp_call"
+# Each is a call of its one jaxpr.
+_CALLS = """
+    jit closed_call call eval_jaxpr checkpoint remat remat2 custom_jvp_call custom_vjp_call
+    xla_metadata_call
+""".split()
 
 
 def follow(
@@ -56,8 +61,8 @@ def _varying(labels: Labels) -> Traced:
 
 
 def _run(sets: Dependence, closed: Any, arguments: Sequence[Traced]) -> list[Traced]:
-    jaxpr = getattr(closed, "jaxpr", closed)
-    known = dict(zip(jaxpr.constvars, map(_constant, getattr(closed, "consts", ())), strict=True))
+    jaxpr, constants = jaxprs.opened(closed)
+    known = dict(zip(jaxpr.constvars, map(_constant, constants), strict=True))
     known |= zip(jaxpr.invars, arguments, strict=True)
 
     def read(variable: Any) -> Traced:
@@ -72,10 +77,11 @@ def _run(sets: Dependence, closed: Any, arguments: Sequence[Traced]) -> list[Tra
 
 
 def _apply(sets: Dependence, equation: Any, operands: list[Traced]) -> list[Traced]:
-    name, params = equation.primitive.name, equation.params
+    name = equation.primitive.name
     results = [each.aval for each in equation.outvars]
-    if name in _CALLS.split():
-        return _run(sets, params.get("jaxpr") or params["call_jaxpr"], operands)
+    if name in _CALLS:
+        [called] = jaxprs.inside(equation)
+        return _run(sets, called, operands)
     if name in _CONTROL_FLOW:
         return _CONTROL_FLOW[name](sets, equation, operands)
     if not results:
@@ -132,7 +138,7 @@ def _while(sets: Dependence, equation: Any, operands: list[Traced]) -> list[Trac
 
 def _scan(sets: Dependence, equation: Any, operands: list[Traced]) -> list[Traced]:
     params = equation.params
-    fixed, carried = params["num_consts"], params["num_carry"]
+    fixed, carried = jaxprs.scan_counts(equation)
     carry, xs = operands[fixed : fixed + carried], operands[fixed + carried :]
     xs = [
         Traced(x.labels, np.asarray(x.value)) if _has_numbers(x) else _varying(x.labels) for x in xs

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import jax
+from jax.extend.core import primitives
 
 from gradmark.backends import first_loss
 from gradmark.problems.definition import Function
@@ -29,8 +30,9 @@ def _compile(f: Function, arguments: Any) -> Function:
     donated = {
         id(variable)
         for equation in closed.jaxpr.eqns
+        if equation.primitive is primitives.jit_p
         for variable, is_given in zip(
-            equation.invars, equation.params.get("donated_invars", ()), strict=False
+            equation.invars, equation.params["donated_invars"], strict=True
         )
         if is_given
     }

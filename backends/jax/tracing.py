@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gradmark.backends.adapter import Arrays, Call, Objective
+from gradmark.backends.jax import jaxprs
 from gradmark.backends.tracing import Frames, Locate, Phase, Span, WatchedOperation, Watcher
 
 _INSTRUCTION = re.compile(r"^\s*(?:ROOT )?%?([\w.-]+) = .*?\b([a-z-]+)\((.*)$", re.MULTILINE)
@@ -131,9 +132,9 @@ def watch(
             moving |= {v for v in equation.outvars if jnp.issubdtype(v.aval.dtype, jnp.inexact)}
             stack = equation.source_info.traceback
             frame = locate((each.file_name, each.line_num) for each in stack.frames if stack)
-            step = partial(
-                WatchedOperation, equation.params.get("name", equation.primitive.name), frame=frame
-            )
+            is_call = equation.primitive is jax.extend.core.primitives.jit_p
+            name = equation.params["name"] if is_call else equation.primitive.name
+            step = partial(WatchedOperation, name, frame=frame)
             literals = [each.val for each in equation.invars if each not in reads]
             see(step("forward", given=[*(values[each] for each in reads), *literals], made=made))
             tape.append((step, reads, equation.outvars, pull_back))
@@ -160,8 +161,7 @@ def _zero_cotangent(value: Any) -> Any:
 
 def dtypes_in(jaxpr: Any) -> Iterator[str]:
     """Of all that it computes."""
-    for equation in jaxpr.eqns:
+    for equation in jaxprs.equations(jaxpr):
         yield from (str(getattr(each.aval, "dtype", "")) for each in equation.outvars)
-        for inner in jax.tree.leaves(list(equation.params.values())):
-            if isinstance(inner, jax.extend.core.Jaxpr | jax.extend.core.ClosedJaxpr):
-                yield from dtypes_in(inner)
+        for inner in jaxprs.inside(equation):
+            yield from dtypes_in(inner)

@@ -12,6 +12,7 @@ from gradmark.problems.definition import Inputs, Problem
 from gradmark.problems.dtypes import HALF, host_dtype
 from gradmark.problems.errors import ProblemError, WrtError
 from gradmark.problems.inputs import trees
+from gradmark.problems.inputs.hidden_arrays import require_nothing_hidden
 from gradmark.problems.inputs.networks import Network
 from gradmark.problems.inputs.to_numpy import (
     is_tracked,
@@ -70,6 +71,8 @@ class InputValues:
             name for name, tree in inputs.items() if any(map(is_tracked, trees.leaves(tree)))
         ]
         networks = networks_among(inputs)
+        for name in problem.wrt:
+            require_nothing_hidden(name, inputs.get(name))
         inputs = trees.map_leaves(to_numpy, without_networks(inputs))
         for name in problem.wrt:
             if name not in inputs:
