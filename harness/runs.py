@@ -67,7 +67,7 @@ class OpenRun:
             from gradmark.cluster.races import RaceJobs
 
             cells = [cell for race in races.values() for cell in race]
-            bundle = FileBundle.pack(self.environment.folder, cells)
+            bundle = FileBundle.pack(self.environment.folder, cells, imported=sources())
             pickled = pickling.packed_files(self.pool.scratch)
             spec = RunSpec(self.selection, self.config, [self.environment], bundle, pickled)
             Dispatcher(self.client, spec, here, RaceJobs(races, bundle, recorder)).run(races)

@@ -116,8 +116,9 @@ class Run:
             return None
         complete = len(self.comparisons) >= gate["comparisons"]
         sides = gate["base"], gate["head"]
+        lent = gate.get("lent", ())
         return ComparisonSet(
-            self.comparisons, *sides, gate["differences"], gate["strict"], complete
+            self.comparisons, *sides, gate["differences"], gate["strict"], complete, lent=lent
         )
 
     def to_json(self) -> dict[str, Any]:

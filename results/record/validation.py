@@ -2,7 +2,7 @@
 
 import json
 import math
-from typing import Any, TypedDict, TypeVar
+from typing import Any, NotRequired, TypedDict, TypeVar
 
 T = TypeVar("T")
 
@@ -13,6 +13,7 @@ class _Gate(TypedDict):
     differences: list[str]
     strict: bool
     comparisons: int
+    lent: NotRequired[list[str]]
 
 
 class _Bisect(TypedDict):
