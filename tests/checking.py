@@ -24,6 +24,7 @@ class Result(CheckResult):
 
 class LocalCell:
     is_native, place, tolerance, pattern_doubt = False, "", None, None
+    is_definition = is_compiled = False
 
     def __init__(self, reference, implementation, op, settings):
         self.is_rule, self.dtype = implementation.kind == "rule", settings.dtype

@@ -207,7 +207,7 @@ def test_round_off_is_told_from_a_mistake(project):
         import gradmark
         @gradmark.problem(lambda rng: {"x": rng.normal(size=100)}, wrt="x")
         def f(xp, x):
-            return xp.sum(x * x)
+            return xp.sum(((x + 3e4) - 3e4) ** 2)
         f.rule(name="cancels")(lambda xp, x: (xp.sum(x * x), (2 * x + 3e4) - 3e4))
         """,
     )

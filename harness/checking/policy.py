@@ -6,7 +6,14 @@ The driver imports this, so it needs no NumPy. The calls and the verdicts come f
 import contextlib
 from dataclasses import replace
 
-from gradmark.checking.reasons import UNDECIDED, always_doubtful, doubts_of, remedy
+from gradmark.checking import round_off
+from gradmark.checking.reasons import (
+    UNDECIDED,
+    always_doubtful,
+    doubts_of,
+    only_in_this_dtype,
+    remedy,
+)
 from gradmark.checking.verdicts import (
     DERIVATIVE_TOLERANCE,
     CallSummary,
@@ -73,7 +80,7 @@ def fault_of_function_alone(function: Checked) -> str | None:
     for point in (0, 1):
         call = function.call(point)
         fault = call and (call.fault or function.judge(call).fault)
-        if fault and not fault.may_be_round_off(function.dtype):
+        if fault and not (fault.is_small and fault.may_be_round_off(function.dtype)):
             return fault.text
     return None
 
@@ -105,12 +112,13 @@ def _settle(
         fault = verdict.kink_fault
     if not fault:
         return verdict
-    if _is_round_off(cell, fault, result):
+    may_be_round_off = round_off.is_possible(cell, fault)
+    if may_be_round_off and _is_round_off(cell, call.point, verdict, result):
         return verdict
     is_another_value = fault.kind == "value" and not (fault.is_small or when)
-    if cell.dtype in HALF:
+    if cell.dtype in HALF or may_be_round_off:
         if not fault.has_cause and cell.is_right_in_float64():
-            fault = Fault(f"{fault.text}. It is right in float64, so {cell.dtype} is too narrow")
+            fault = replace(fault, text=f"{fault.text}. {only_in_this_dtype(cell)}", kind="other")
     elif is_another_value and cell.is_native and cell.is_right_in_float64():
         raise CellError("unsupported", _OTHER_DRAWS)
     if is_first and _is_right_now(cell, call):
@@ -119,17 +127,17 @@ def _settle(
     raise _wrong(cell, replace(fault, text=when + fault.text))
 
 
-def _is_round_off(cell: Checked, fault: Fault, result: CheckResult) -> bool:
-    """The same code at the same inputs, in a wider type, tells round-off from a mistake."""
-    usual = DERIVATIVE_TOLERANCE[cell.dtype]
-    if (cell.tolerance or usual) < usual or not fault.may_be_round_off(cell.dtype):
+def _is_round_off(cell: Checked, point: int, verdict: Verdict, result: CheckResult) -> bool:
+    if not (verdict.fault and (result.has_round_off or cell.is_right_in_float64())):
         return False
-    if not result.has_round_off and cell.is_right_in_float64():
-        result.has_round_off = True
+    if not round_off.own_function_suffers_it(cell, point, verdict):
+        return False
+    if not result.has_round_off:
+        result.has_round_off, fault = True, verdict.fault
         note = f"{cell.dtype} round-off puts it {fault.error:.1g} off; in float64 it is right"
-        is_slight = fault.is_small or fault.error <= usual
+        is_slight = fault.is_small or fault.error <= DERIVATIVE_TOLERANCE[cell.dtype]
         (result.notes if is_slight else result.doubts).append(note)
-    return result.has_round_off
+    return True
 
 
 def _is_right_now(cell: Checked, first: CallSummary) -> bool:

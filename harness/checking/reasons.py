@@ -39,6 +39,13 @@ def remedy(cell: Checked, fault: Fault) -> str:
     return cell.place + solver
 
 
+def only_in_this_dtype(cell: Checked) -> str:
+    return (
+        f"It is right in float64, so {cell.dtype} is too narrow for it, or it takes a faulty path "
+        f"in {cell.dtype}. Mend it, or accept the error with --tolerance"
+    )
+
+
 def always_doubtful(verdicts: Sequence[Verdict]) -> set[str]:
     return set.intersection(*(each.doubtful for each in verdicts))
 

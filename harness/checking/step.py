@@ -128,7 +128,8 @@ class StepReference:
         rounding = min(ROUNDING[stored], ROUNDING[tolerances.dtype])
         changed = {path: size for path, size in self._updates.items() if size}
         usual = median(size / self._after[path].size ** 0.5 for path, size in changed.items())
-        whole, misses = math.hypot(*changed.values()), []
+        whole, errors = math.hypot(*changed.values()), dict[str, float]()
+        faults: dict[str, Fault] = {}
         # A variant may update in place what the definition returns anew.
         replaced = {id(self._before[path]) for path in changed}
         for path, got in claimed.items():
@@ -149,13 +150,19 @@ class StepReference:
                 continue
             if _has_new_non_finite(found, true):
                 return Verdict(Fault("after the step, its state is NaN or infinite"))
-            misses.append(miss := _distance(found, true))
+            miss = _distance(found, true)
+            errors[path] = miss / whole
             if miss > tolerance * update + rounding * _distance(true, 0):
-                fault = self._fault(path, found, miss, miss / whole)
-                return Verdict(fault, error=fault.error if fault.kind == "state" else miss / update)
+                faults[path] = self._fault(path, found, miss, miss / whole)
+                if faults[path].kind != "state":
+                    return Verdict(faults[path], error=miss / update)
+        error = math.hypot(*errors.values())
+        if faults:
+            worst = max(faults.values(), key=lambda fault: fault.error)
+            return Verdict(replace(worst, arrays=(*faults,)), error=error, array_errors=errors)
         lost = rounding * math.hypot(*(_distance(self._after[path], 0) for path in changed))
         doubt = f"the update is so small that {stored} rounds much of it away"
-        return Verdict(error=math.hypot(*misses) / whole, doubts=[doubt] * bool(lost > whole / 2))
+        return Verdict(error=error, array_errors=errors, doubts=[doubt] if lost > whole / 2 else [])
 
     def _fault(self, path: str, got: NumpyArray, miss: float, error: float) -> Fault:
         true, before, size = self._after[path], self._before[path], self._updates[path]

@@ -20,6 +20,7 @@ class Fault:
     error: float = 1.0  # relative to the whole value or derivative
     solver_error: float | None = None  # if it is small enough to come from an iterative solver
     has_cause: bool = False  # such as a factor or a sign, which round-off does not bring about
+    arrays: tuple[str, ...] = ()  # of a step's state, the paths of all that are off
 
     @property
     def is_small(self) -> bool:
@@ -53,6 +54,7 @@ class Verdict:
     fault: Fault | None = None
     kink_fault: Fault | None = None  # it counts only against a derivative that is hand-written
     error: float | None = None
+    array_errors: dict[str, float] = field(default_factory=dict)  # of a step's state, by path
     arrays: int = 0
     flat: bool = False
     # The names of the arrays that finite differences did not confirm
@@ -100,6 +102,8 @@ class Checked(Protocol):
 
     is_rule: bool
     is_native: bool
+    is_definition: bool  # it is the problem's own function, which its framework differentiates
+    is_compiled: bool
     dtype: str  # the least precise that it computes in
     tolerance: float | None  # if the user set one
     place: str  # of its function
@@ -117,3 +121,6 @@ class Checked(Protocol):
         """None if the search failed or took too long, which never costs the finding."""
 
     def is_right_in_float64(self) -> bool: ...
+
+    def verdict_on_definition(self, point: int) -> Verdict | None:
+        """On the problem's own function in the cell's dtype. None if that sets no standard."""

@@ -1,17 +1,20 @@
 """A cell's first call and its checks, which single calls and workloads both go through."""
 
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import replace
 
-from gradmark.backends.catalogue import references_for
-from gradmark.checking import policy
+from gradmark.backends.catalogue import AUTOGRAD, BACKENDS, references_for
+from gradmark.checking import policy, round_off
 from gradmark.checking.verdicts import CallSummary, Suspects, Verdict
 from gradmark.errors import CellError
 from gradmark.measuring.cell_handle import CellHandle
 from gradmark.measuring.references import ReferenceHandle
+from gradmark.plan import options
+from gradmark.plan.planning import PlannedCell
 from gradmark.problems.dtypes import HALF
 from gradmark.results.record import notes
+from gradmark.results.record.cell import Identity, canonical
 from gradmark.worker import messages
 from gradmark.worker.messages import Timed
 from gradmark.worker.replies import FirstCall
@@ -32,6 +35,8 @@ class CheckedCell:
         self._max_seconds = max_seconds
         planned = handle.planned
         self.is_rule, self.is_native = planned.is_rule, planned.problem.using is not None
+        self.is_definition = handle.identity.variant == planned.problem.implementations[0].name
+        self.is_compiled = planned.backend.compiled
         self.dtype, self.tolerance = handle.precision, planned.tolerance
         self._is_right_in_float64: bool | None = None
         self.place = handle.first_call.place if handle.first_call else ""
@@ -82,16 +87,76 @@ class CheckedCell:
         if self.dtype in HALF and backend.family.can_autocast and backend.compiled:
             # The code's own casts are undone by a mode that the compiler cannot follow.
             it = replace(it, backend=references_for(backend.family.name)[0].name)
-        wider = replace(handle.planned, identity=it)
-        with closing(CellHandle(handle.environment, wider, handle.pool, handle.config)) as twin:
-            twin.stands_for = handle.identity.dtype
-            try:
-                twin.start()
-                make_first_call(twin, self._reference)
+        try:
+            with self._twin(it, stands_for=handle.identity.dtype) as twin:
                 check(twin, self._reference)
-            except CellError:
-                return False
+        except CellError:
+            return False
         return twin.check.level != "none"
+
+    def verdict_on_definition(self, point: int) -> Verdict | None:
+        it = _as_the_plain_definition(self._handle.planned)
+        verdicts, key = (
+            self._reference.verdicts_on_definition,
+            (canonical([it.backend, it.options, it.device]), point),
+        )
+        if key not in verdicts:
+            try:
+                with self._twin(it) as twin:
+                    verdicts[key] = _verdict_as_a_standard(
+                        CheckedCell(twin, self._reference), point
+                    )
+            except CellError:
+                verdicts[key] = None
+        return verdicts[key]
+
+    @contextmanager
+    def _twin(self, identity: Identity, stands_for: str | None = None) -> Iterator[CellHandle]:
+        """Another cell at the same inputs, which has made its first call."""
+        handle = self._handle
+        planned = replace(handle.planned, identity=identity)
+        with closing(CellHandle(handle.environment, planned, handle.pool, handle.config)) as twin:
+            twin.stands_for = stands_for
+            twin.start()
+            make_first_call(twin, self._reference)
+            yield twin
+
+
+def _as_the_plain_definition(planned: PlannedCell) -> Identity:
+    """The problem's own function in eager reverse mode, on the cell's framework if that can be."""
+    it, problem = planned.identity, planned.problem
+    eager = [
+        backend
+        for backend in BACKENDS.values()
+        if backend.mode == "reverse" and not backend.compiled and backend.runs(problem.using)
+    ]
+    preferred = planned.backend.family.name, AUTOGRAD.name
+    backend = next(
+        (each for name in preferred for each in eager if each.family.name == name),
+        eager[0] if eager else planned.backend,
+    )
+    kept = {name: [value] for name, value in it.options.items() if name in ("autocast", "sparse")}
+    return replace(
+        it,
+        variant=problem.implementations[0].name,
+        backend=backend.name,
+        options=options.ways(backend, it.op, kept)[0],
+        device=it.device if it.device in backend.family.devices else "cpu",
+    )
+
+
+def _verdict_as_a_standard(definition: CheckedCell, point: int) -> Verdict | None:
+    """None if it has a fault that round-off does not explain."""
+    call = definition.call(point)
+    if call is None or call.fault:
+        return None
+    verdict = definition.judge(call)
+    fault = verdict.fault
+    if fault and not fault.may_be_round_off(definition.dtype):
+        return None
+    if fault and round_off.may_lie_in_a_custom_rule(definition, fault):
+        return None
+    return verdict
 
 
 def make_first_call(handle: CellHandle, reference: ReferenceHandle) -> FirstCall:

@@ -53,6 +53,7 @@ class ReferenceHandle:
         self._lock = threading.Lock()
         self._points: dict[int, bool] = {0: True}
         self._verdicts: dict[Hashable, dict[str, Verdict]] = {}  # then by result
+        self.verdicts_on_definition: dict[Hashable, Verdict | None] = {}  # by cell and point
 
     def make_inputs(self) -> "ReferenceHandle":
         """Raises a CellError if no cell can run."""
