@@ -19,7 +19,7 @@ from gradmark.results.record import notes
 from gradmark.results.record.cell import Identity
 from gradmark.results.record.details import KERNEL, Artifact
 from gradmark.source_lines import at_users_line
-from gradmark.worker import checkpoints, inspection, pickle_files
+from gradmark.worker import checkpoints, cut_loops, inspection, pickle_files
 from gradmark.worker.examiner import Examiner
 from gradmark.worker.framework import Framework, freeze_heap
 from gradmark.worker.inputs import inputs_maker
@@ -77,6 +77,8 @@ class CallSession:
         arrays = (passes := vars(bound.operation.passes).copy()).pop("arrays")
         if source := adapter.generated_source():
             arrays = {**arrays, KERNEL: np.frombuffer(source.encode(), np.uint8)}
+        timed = pickle_files.load(point_path(self._folder, 0))
+        loop_notes = cut_loops.notes_on_call(adapter, bound.operation.task, timed)
         return FirstCall(
             seconds=seconds + self._early_compile_s,
             import_s=import_s,
@@ -85,7 +87,7 @@ class CallSession:
             time_share=share,
             passes_share=passes_share,
             why_estimated=why_estimated if passes_share < 1 else None,
-            notes=[*adapter.remarks(), *precision_notes, *bound.operation.notes],
+            notes=[*adapter.remarks(), *precision_notes, *bound.operation.notes, *loop_notes],
             calls=calls,
             place=at_users_line(bound.operation.task.implementation.place),
             passes={name: count for name, count in passes.items() if count is not None},
