@@ -28,6 +28,10 @@ from gradmark.problems.dtypes import HALF
 from gradmark.results.record import notes
 
 MAX_POINTS = 3
+_UNJUDGED_RULE = (
+    "finite differences cannot decide here, and a hand-written derivative cannot confirm itself: "
+    "try inputs or a size at which the loss is smoother"
+)
 _OTHER_DRAWS = (
     "it is right in float64, but gives other values in float32, so it cannot be checked there. "
     "If it draws random numbers that depend on the dtype, draw them in the inputs function"
@@ -56,6 +60,9 @@ def first_check(cell: Checked, result: CheckResult) -> None:
     doubts += [notes.SAMPLED] * (bool(verdicts) and not timed.is_whole)
     doubts += [*timed.doubts, *result.doubts]
     result.level = "none" if not verdicts else "partial" if doubts else "full"
+    if verdicts and all(verdict.has_unjudged_rule for verdict in verdicts):
+        result.level, result.rel_error = "none", None
+        doubts = [notes.unchecked(_UNJUDGED_RULE)]
     result.notes += [note for verdict in verdicts for note in verdict.notes] + doubts
     if verdicts and verdicts[0].flat and not verdicts[0].doubtful:
         result.notes.append(

@@ -72,6 +72,15 @@ class ReferenceFunction:
     def may_sort_ties(self) -> bool:
         return suspects.may_sort_ties(self._adapter, self._operation.signature, self._point)
 
+    @cached_property
+    def has_own_rule(self) -> bool:
+        """Whether `derivative` runs a rule of the user's, and so is no independent judge."""
+        if self._adapter.settings.backend.mode != "reverse":  # then it ignores `xp`'s rules
+            return False
+        wide = self._point.widened()
+        with self._adapter.widening():
+            return bool(suspects.of_variant(self._adapter, self._operation.signature, wide).rules)
+
     def value(
         self, point: InputValues, stopper: Stopper | None = None, seed: int = 0
     ) -> NumpyArray:
@@ -107,9 +116,8 @@ class ReferenceFunction:
         try:
             adapter = self._adapter
             if adapter.settings.backend.mode != "reverse":
-                adapter = load_adapter(
-                    Settings(next(b for b in references_for(None) if b.mode == "reverse"))
-                )
+                backend = next(b for b in references_for(None) if b.mode == "reverse")
+                adapter = load_adapter(Settings(backend, reference=True))
             definition = (
                 restarting(adapter, self._definition) if self.is_random else self._definition
             )

@@ -97,7 +97,10 @@ class StepReference:
             return gradient
         state = self._judge_state(outcome.state or {}, tolerances)
         return replace(
-            state, notes=gradient.notes, doubts=[*self._doubts, *gradient.doubts, *state.doubts]
+            state,
+            has_unjudged_rule=gradient.has_unjudged_rule,
+            notes=gradient.notes,
+            doubts=[*self._doubts, *gradient.doubts, *state.doubts],
         )
 
     def _is_state(self, path: str, inputs: State) -> bool:
@@ -204,7 +207,9 @@ class StepReference:
         if not verdict.fault:
             flat = "its loss does not depend on wrt, so its gradient is not checked"
             doubts = reasons.doubts_of([verdict]) + [flat] * bool(verdict.flat)
-            return Verdict(notes=verdict.notes, doubts=doubts)
+            return Verdict(
+                has_unjudged_rule=verdict.has_unjudged_rule, notes=verdict.notes, doubts=doubts
+            )
         wide = point.widened()
         signature = make_operation(adapter, loss, wide, "value").signature
         rules = "".join(suspects.of_variant(adapter, signature, wide).rules[: reasons.MAX_NAMED])

@@ -61,6 +61,7 @@ class Verdict:
     by_ad: list[str] = field(default_factory=list)
     kinked: list[str] = field(default_factory=list)
     unjudged: list[str] = field(default_factory=list)
+    has_unjudged_rule: bool = False  # only a custom rule's own AD could have confirmed some array
     fingerprint: list[float] = field(default_factory=list)  # a few of the slopes that it claims
     value_moved: bool = False  # the true value is not the one at the timed inputs
     notes: list[str] = field(default_factory=list)
