@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from gradmark.backends import first_loss, tracing
+from gradmark.backends import custom_rules, first_loss, tracing
 from gradmark.backends.settings import Settings
 from gradmark.backends.xp import stop_gradient, transforms
 from gradmark.problems.definition import Function
@@ -231,6 +231,12 @@ class Adapter(ABC):
     def stopping(self, stopper: Stopper | None, variables: Arrays) -> AbstractContextManager[None]:
         """For the reference: within it, whatever stops a gradient goes through `stopper`."""
         return stop_gradient.stopping(self.xp, stopper)
+
+    def intercepting_rules(
+        self, interceptor: custom_rules.Interceptor
+    ) -> AbstractContextManager[None]:
+        """For the reference: within it, a call with a custom rule goes through `interceptor`."""
+        return custom_rules.intercepting_in_xp(self.xp, interceptor)
 
     def widening(self) -> AbstractContextManager[Any]:
         """For the reference: within it, a function that asks for a narrower float gets float64."""

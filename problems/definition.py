@@ -65,6 +65,7 @@ class Problem:
     own_dtypes: Mapping[str, str] = field(default_factory=dict)
     op: str = "gradient"
     batch: tuple[str, ...] = ()
+    surrogates: tuple[Any, ...] = ()  # custom rules, or their names
 
     def __post_init__(self) -> None:
         if not (
@@ -219,6 +220,7 @@ def problem(
     has_aux: bool | None = None,
     op: str = "gradient",
     batch: str | Sequence[str] = (),
+    surrogate: Any = (),
 ) -> Callable[[Function], Problem]:
     """Make a problem of `function(xp, ...)`.
 
@@ -230,7 +232,8 @@ def problem(
     check allows in the derivative, for one that comes from a solver. `has_aux` says whether the
     function returns (value, aux), where its result could also be a tree to differentiate whole.
     `op` is the operator to measure when none is chosen. `batch` names the inputs that hold one
-    example in each row, for the operator `per-example`.
+    example in each row, for the operator `per-example`. `surrogate` lists the custom rules, or
+    their names, that depart from the derivative on purpose, as a straight-through estimator does.
     """
     _require_the_right_call(inputs, wrt, has_aux)
     _require_one_of("op", op, [*OPERATORS])
@@ -250,9 +253,22 @@ def problem(
             tolerance=tolerance,
             op=op,
             batch=_names(batch),
+            surrogates=listed_rules(surrogate),
         )
 
     return decorate
+
+
+def listed_rules(given: Any) -> tuple[Any, ...]:
+    """One custom rule or its name, or several of them. `Rule.apply` stands for its class."""
+    rules = [*given] if isinstance(given, list | tuple | set) else [given]
+    for rule in rules:
+        if not (callable(rule) or (isinstance(rule, str) and rule)):
+            raise ProblemError(
+                f"surrogate has {rule!r:.80}: list each custom_vjp, custom_jvp or "
+                f"autograd.Function that departs from the derivative on purpose, or its name"
+            )
+    return tuple(rule.__self__ if inspect.ismethod(rule) else rule for rule in rules)
 
 
 def wrapping(function: Function, wrapper: Function) -> Function:

@@ -1,8 +1,8 @@
 """JAX returns before it has computed, on the CPU too, so every timed call waits."""
 
 import re
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, final
 
 import jax
@@ -22,6 +22,7 @@ from gradmark.backends.adapter import (
     Stopper,
     UnsupportedError,
 )
+from gradmark.backends.custom_rules import Interceptor, RuleHook
 from gradmark.backends.first_loss import Tally
 from gradmark.backends.jax import float64, steps, tracing, xp
 from gradmark.backends.jax.stop_gradient import StopGradientHook
@@ -62,6 +63,10 @@ class JaxAdapter(Adapter):
         self._compilations, self._compiling = 0, list[tuple[float, float]]()
         self._stops = StopGradientHook() if self.settings.reference else None
         self._gradients = steps.GradientHook() if self.settings.reference else None
+        self._rules = RuleHook()
+        if self.settings.reference:
+            for kind in (jax.custom_vjp, jax.custom_jvp):
+                setattr(kind, "__call__", self._rules.around(kind.__call__))  # noqa: B010
         if self.settings.stands_for:
             float64.stand_for(self.settings.stands_for)
         if self.settings.profiled:  # the user's line may lie far above a library's operation
@@ -207,6 +212,15 @@ class JaxAdapter(Adapter):
     def stopping(self, stopper: Stopper | None, variables: Arrays) -> AbstractContextManager[None]:
         assert self._stops
         return self._stops.through(stopper)
+
+    @contextmanager
+    def intercepting_rules(self, interceptor: Interceptor) -> Iterator[None]:
+        jax.clear_caches()  # or a jitted function would keep the calls that it was traced with
+        try:
+            with self._rules.through(interceptor):
+                yield
+        finally:
+            jax.clear_caches()
 
     def precision_of(self, f: Function, *arguments: Any) -> Precision:
         try:

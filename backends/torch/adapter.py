@@ -23,6 +23,7 @@ from gradmark.backends.adapter import (
     Stopper,
     UnsupportedError,
 )
+from gradmark.backends.custom_rules import Interceptor, RuleHook
 from gradmark.backends.first_loss import Tally
 from gradmark.backends.operators.step import StepRunner, StepSpec
 from gradmark.backends.torch import (
@@ -63,6 +64,10 @@ class TorchAdapter(Adapter):
         is_twin = self.settings.stands_for and self.settings.native and not self.settings.reference
         if is_twin and not self.settings.backend.compiled:
             precision.Widening().__enter__()  # type: ignore[no-untyped-call]
+        self._rules = RuleHook()
+        if self.settings.reference:
+            apply = self._rules.around(vars(torch.autograd.Function)["apply"].__func__)
+            setattr(torch.autograd.Function, "apply", classmethod(apply))  # noqa: B010
         return xp.make()
 
     def put(self, array: NumpyArray) -> Array:
@@ -249,6 +254,9 @@ class TorchAdapter(Adapter):
     def stopping(self, stopper: Stopper | None, variables: Arrays) -> Iterator[None]:
         with self.widening(), stop_gradient.stopping(stopper, variables):
             yield
+
+    def intercepting_rules(self, interceptor: Interceptor) -> AbstractContextManager[None]:
+        return self._rules.through(interceptor)
 
     @contextmanager
     def widening(self) -> Iterator[None]:

@@ -6,6 +6,9 @@ from collections.abc import Sequence
 from gradmark.checking.verdicts import Checked, Fault, Verdict
 
 MAX_NAMED = 3
+IF_ON_PURPOSE = (
+    "If it departs from the derivative on purpose, name it with surrogate=[...] or --surrogate NAME"
+)
 UNDECIDED = "finite differences cannot decide (an edge of the domain, chaos or round-off)"
 
 
@@ -27,7 +30,8 @@ def remedy(cell: Checked, fault: Fault) -> str:
     if cell.pattern_doubt and fault.kind == "derivative":
         return f". {cell.pattern_doubt}{solver}"
     if suspects and suspects.rules:
-        return f". Fix the hand-written derivative{''.join(suspects.rules[:MAX_NAMED])}{solver}"
+        places = "".join(suspects.rules[:MAX_NAMED])
+        return f". Fix the hand-written derivative{places}. {IF_ON_PURPOSE}{solver}"
     if suspects and suspects.fragile:
         name, place, when = suspects.fragile[0]
         return f". The likely cause is {name}{place}, whose derivative fails {when}{solver}"

@@ -17,7 +17,7 @@ from gradmark.backends.operators.draws import noticing_draws, restarting
 from gradmark.backends.operators.operation import Outcome
 from gradmark.backends.settings import Settings
 from gradmark.backends.tracing import Frames, stack
-from gradmark.checking import suspects
+from gradmark.checking import stand_ins, suspects
 from gradmark.checking.directions import rms
 from gradmark.checking.nearby import nudged
 from gradmark.errors import CellError
@@ -143,7 +143,7 @@ class ReferenceFunction:
 
         def record(value: Any, frames: Frames | None = None) -> Any:
             nonlocal by_a_library
-            by_a_library |= (is_librarys := bool(frames and is_called_by_a_library(frames)))
+            by_a_library |= (is_librarys := _is_a_librarys(frames))
             if hold_libraries or not is_librarys:
                 stopped.append(value)
                 places[at_users_line(frames or stack())] = None
@@ -182,7 +182,7 @@ class ReferenceFunction:
 
         def play(value: Any, frames: Frames | None = None) -> Any:
             nonlocal in_step
-            if not hold_libraries and frames and is_called_by_a_library(frames):
+            if not hold_libraries and _is_a_librarys(frames):
                 return value
             recorded = next(tape, None)
             in_step &= recorded is not None and np.shape(recorded) == np.shape(value)
@@ -190,6 +190,13 @@ class ReferenceFunction:
 
         value = self.value(point, play)
         return value if in_step else np.full_like(value, np.nan)
+
+
+def _is_a_librarys(frames: Frames | None) -> bool:
+    """A stand-in's stop is always held, even for a rule that a library calls."""
+    if not frames or any(file == stand_ins.__file__ for file, _ in frames):
+        return False
+    return is_called_by_a_library(frames)
 
 
 def _read_only(array: Any) -> Any:

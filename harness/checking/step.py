@@ -1,13 +1,15 @@
 """The reference of a training step: the state that the problem's own step reaches in float64."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from statistics import median
+from typing import Any
 
 import numpy as np
 
-from gradmark.backends.adapter import Adapter
+from gradmark.backends.adapter import Adapter, UnsupportedError
 from gradmark.backends.first_loss import Tally
 from gradmark.backends.operators import make_operation
 from gradmark.backends.operators.draws import noticing_draws, restarting
@@ -18,6 +20,7 @@ from gradmark.checking.comparison import Tolerances
 from gradmark.checking.directions import norm
 from gradmark.checking.reference import Reference
 from gradmark.checking.reference_function import ReferenceFunction
+from gradmark.checking.surrogates import Surrogates
 from gradmark.checking.verdicts import Fault, Verdict
 from gradmark.errors import CellError
 from gradmark.problems.definition import Implementation, Inputs
@@ -49,8 +52,10 @@ class StepReference:
         point: InputValues,
         make_inputs: Callable[[], Inputs] | None,
         budget_s: float,
+        surrogates: Sequence[Any] = (),
     ) -> None:
         """It takes the step, and raises whatever that raises."""
+        self._surrogates = surrogates
         self._adapter, self._definition, self._point = adapter, definition, point
         self._budget_s, self._gradients = budget_s, dict[str, Verdict]()
         wide = replace(point.widened(), is_random=True)
@@ -186,8 +191,20 @@ class StepReference:
     def _verdict_on_gradient(self, step: Implementation) -> Verdict:
         """Steps that agree may share a wrong rule, so the loss inside is checked like any other."""
         if step.name not in self._gradients:
-            self._gradients[step.name] = self._judge_gradient(loss_inside(self._adapter, step))
+            self._gradients[step.name] = self._judge_around_surrogates(
+                loss_inside(self._adapter, step)
+            )
         return self._gradients[step.name]
+
+    def _judge_around_surrogates(self, loss: Implementation) -> Verdict:
+        surrogates = None
+        if self._surrogates:
+            with suppress(UnsupportedError):  # it asks for no gradient
+                surrogates = Surrogates(self._surrogates, self._adapter, loss, self._point)
+        if not (surrogates and surrogates.names):
+            return self._judge_gradient(loss)
+        with surrogates.standing_in(self._adapter):
+            return replace(self._judge_gradient(loss), notes=[surrogates.note])
 
     def _judge_gradient(self, loss: Implementation) -> Verdict:
         adapter, point, outcome = self._adapter, self._point, None
@@ -213,7 +230,9 @@ class StepReference:
         wide = point.widened()
         signature = make_operation(adapter, loss, wide, "value").signature
         rules = "".join(suspects.of_variant(adapter, signature, wide).rules[: reasons.MAX_NAMED])
-        remedy = f". Fix the hand-written derivative{rules}, which it uses" if rules else ""
+        remedy = ""
+        if rules:
+            remedy = f". Fix the hand-written derivative{rules}. {reasons.IF_ON_PURPOSE}"
         fault = Fault(f"inside the step, {verdict.fault.text}{remedy}", has_cause=True)
         return Verdict(fault, error=verdict.error)
 

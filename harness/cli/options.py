@@ -68,6 +68,10 @@ def _given(
         str | None,
         option("--tolerance", "1e-4", "The relative error allowed in a derivative."),
     ] = None,
+    surrogate: Annotated[
+        list[str] | None,
+        option("--surrogate", "NAME", "A custom rule that departs from the derivative on purpose."),
+    ] = None,
     no_check: Annotated[
         bool, typer.Option("--no-check", help="Time without checking. Nothing is then ranked.")
     ] = False,
@@ -95,6 +99,7 @@ def _given(
         ("timeout", "--timeout", timeout, parsing.real_number),
         ("max_memory", "--max-memory", max_memory, parsing.byte_count),
         ("tolerance", "--tolerance", tolerance, parsing.real_number),
+        ("surrogates", "--surrogate", surrogate, parsing.comma_lists),
         ("check", "--no-check", no_check or None, lambda flag, given: False),
         ("quick", "--quick", quick or None, lambda flag, given: True),
     ]

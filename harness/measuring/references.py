@@ -45,6 +45,7 @@ class ReferenceHandle:
             budget_s,
             self.folder,
             families,
+            self._cell.selection.surrogates,
         )
         self.facts = InputFacts()
         self.too_large: str | None = None  # why no dense matrix could be held

@@ -1,6 +1,7 @@
 """A selection spelled as Python arguments, which mirror the command line's options."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack
 
@@ -8,8 +9,9 @@ from gradmark.errors import UsageError, unknown
 from gradmark.plan import parsing
 from gradmark.plan.selection import Selection
 from gradmark.problems import pickling
-from gradmark.problems.definition import Problem
+from gradmark.problems.definition import Problem, listed_rules
 from gradmark.problems.dtypes import DTYPES
+from gradmark.problems.errors import ProblemError
 
 T = TypeVar("T")
 Many: TypeAlias = T | Iterable[T]
@@ -33,6 +35,7 @@ class Options(TypedDict, total=False):
     max_memory: int | str
     check: bool
     tolerance: float | None
+    surrogate: Any  # custom rules, or their names
     quick: bool
 
 
@@ -46,6 +49,7 @@ def select(
     """The selection, and those of its problems that must be pickled for the workers."""
     fields: dict[str, Any] = {"problems": []}
     objects: list[Problem] = []
+    rules = _rules(options.pop("surrogate", ()))
     for each in _listed(problem):
         if isinstance(each, Problem):
             if any(other.name == each.name and other is not each for other in objects):
@@ -61,7 +65,28 @@ def select(
             )
     for name, value in {"backend": backend, **options}.items():
         fields[_NAMES.get(name, name)] = _read(name, value)
+    pickled = [each for each in objects if pickling.is_pickled(pickling.source_of(each))]
+    if len(pickled) < len(fields["problems"]):
+        fields["surrogates"] = [it if isinstance(it, str) else _name_of_rule(it) for it in rules]
+    elif rules:  # a rule travels with its problem, as two of them may have one name
+        objects = [replace(each, surrogates=(*each.surrogates, *rules)) for each in objects]
     return Selection(**fields), objects
+
+
+def _rules(given: Any) -> tuple[Any, ...]:
+    try:
+        return listed_rules(given)
+    except ProblemError as error:
+        raise UsageError(str(error)) from error
+
+
+def _name_of_rule(rule: Any) -> str:
+    name: str = getattr(rule, "__name__", "")
+    if not name.isidentifier():
+        raise UsageError(
+            f"surrogate has {rule!r:.80}, which has no name: give that of its variable"
+        )
+    return name
 
 
 def _read(name: str, value: Any) -> Any:

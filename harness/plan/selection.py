@@ -29,6 +29,7 @@ class Selection:
     max_memory: int | None = None
     check: bool = True
     tolerance: float | None = None
+    surrogates: list[str] = field(default_factory=list)  # the names of custom rules
     quick: bool = False
 
     def __post_init__(self) -> None:

@@ -102,6 +102,7 @@ class ReferenceSpec:
     budget_s: float  # for one verdict; past it, fewer differences are taken
     folder: Path  # for its points and the cells' results
     families: Sequence[str]  # the race's frameworks, which may run what NumPy cannot
+    surrogates: Sequence[str] = ()  # by name, beside the problem's own
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ import numpy as np
 
 from gradmark.backends.adapter import Adapter, UnsupportedError
 from gradmark.backends.catalogue import Backend, references_for
+from gradmark.backends.operators.operation import Outcome
 from gradmark.backends.settings import Settings
 from gradmark.checking.comparison import Tolerances
 from gradmark.checking.nearby import with_symmetric_tangent
@@ -19,6 +20,8 @@ from gradmark.checking.other_draws import differ_by_draws_alone
 from gradmark.checking.reference import Reference
 from gradmark.checking.reference_function import ReferenceFunction
 from gradmark.checking.step import StepReference
+from gradmark.checking.surrogate_reference import SurrogateReference
+from gradmark.checking.surrogates import Surrogates
 from gradmark.checking.verdicts import Verdict
 from gradmark.errors import CellError
 from gradmark.problems.definition import Implementation
@@ -55,6 +58,8 @@ class ReferenceSession:
         self._operator = OPERATORS[OPERATORS[it.op].called]
         self._slow_mark = spec.folder / "slow"
         self._own_references: dict[str, Reference | None] = {}
+        self._listed = [*self._problem.surrogates, *spec.surrogates]  # the surrogate rules
+        self._with_surrogates: dict[str, tuple[Surrogates, SurrogateReference | None]] = {}
 
     def make_inputs(self, kept_path: Path) -> InputFacts:
         """The timed point, as far as it can be made without evaluating the function."""
@@ -114,16 +119,72 @@ class ReferenceSession:
         tolerances = Tolerances(request.dtype, request.tolerance)
         if self._operator.is_step:
             return self._step.judge(outcome, tolerances, variant)
-        verdict = self._reference.judge(outcome, request.point, tolerances)
+        if self._listed and self._operator.order:
+            return self._judge_with_surrogates(outcome, request.point, tolerances, variant)
+        return self._judge(outcome, request.point, tolerances, variant)
+
+    def _judge(
+        self, outcome: Outcome, point: int, tolerances: Tolerances, variant: Implementation
+    ) -> Verdict:
+        verdict = self._reference.judge(outcome, point, tolerances)
         if verdict.fault and self._function.is_random and (own := self._own_reference(variant)):
-            verdict = own.judge(outcome, request.point, tolerances)
+            verdict = own.judge(outcome, point, tolerances)
             return replace(verdict, doubts=[_OWN_DRAWS.format(self._problem.definition.name)])
         return verdict
 
+    def _judge_with_surrogates(
+        self, outcome: Outcome, point: int, tolerances: Tolerances, variant: Implementation
+    ) -> Verdict:
+        """A variant sets its own standard only if the problem's own function has no surrogate."""
+        surrogates, reference = self._surrogates_of(self._problem.definition)
+        if reference is None:
+            verdict = self._judge(outcome, point, tolerances, variant)
+            if not verdict.fault or verdict.fault.kind != "derivative":
+                return verdict
+            if self._runs_like_the_definition(variant):
+                surrogates, reference = self._surrogates_of(variant)
+            if reference is None:
+                text = f"{verdict.fault.text}. {surrogates.none_is_called}"
+                return replace(verdict, fault=replace(verdict.fault, text=text))
+        value = self._reference.judge(Outcome(outcome.value), point, tolerances)
+        if value.fault and not value.fault.is_small:
+            return value
+        verdict = reference.judge(outcome, point, self._load(point), tolerances)
+        return replace(
+            verdict,
+            fault=verdict.fault or value.fault,
+            value_moved=value.value_moved,
+            notes=[*verdict.notes, *value.notes],
+        )
+
+    def _surrogates_of(
+        self, function: Implementation
+    ) -> tuple[Surrogates, SurrogateReference | None]:
+        if function.name not in self._with_surrogates:
+            timed, reference = self._load(0), None
+            adapters, budget_s = self._differentiating_adapters, self._spec.budget_s
+            surrogates = Surrogates(self._listed, adapters[0], function, timed)
+            if surrogates.names:
+                reference = SurrogateReference(
+                    surrogates, function, adapters, self._operator, timed, budget_s
+                )
+            self._with_surrogates[function.name] = surrogates, reference
+        return self._with_surrogates[function.name]
+
+    @cached_property
+    def _differentiating_adapters(self) -> tuple[Adapter, Adapter]:
+        """One for differences, where `xp`'s custom rules are ignored, and one that keeps them."""
+        if self._spec.problem.using:
+            return self._adapter, self._adapter
+        backend = next(each for each in references_for(None) if each.mode == "reverse")
+        return self._start(backend), start_adapter(Settings(backend))
+
+    def _runs_like_the_definition(self, variant: Implementation) -> bool:
+        return (variant.kind, variant.using) == ("variant", self._problem.definition.using)
+
     def _own_reference(self, variant: Implementation) -> Reference | None:
         """For a variant that is the same random function, but makes its draws in another way."""
-        definition = self._problem.definition
-        if variant is definition or (variant.kind, variant.using) != ("variant", definition.using):
+        if variant is self._problem.definition or not self._runs_like_the_definition(variant):
             return None
         if variant.name not in self._own_references:
             function = ReferenceFunction(self._adapter, variant, self._load(0))
@@ -149,9 +210,12 @@ class ReferenceSession:
     def _step(self) -> StepReference:
         spec, definition = self._spec, self._problem.definition
         make = inputs_maker(self._problem, spec.identity, spec.seed) if definition.using else None
-        return self._on_the_plainest(
-            lambda it: StepReference(it, definition, self._load(0), make, spec.budget_s)
-        )
+
+        def on(adapter: Adapter) -> StepReference:
+            timed = self._load(0)
+            return StepReference(adapter, definition, timed, make, spec.budget_s, self._listed)
+
+        return on(self._differentiating_adapters[1]) if self._listed else self._on_the_plainest(on)
 
     def _on_the_plainest(self, run: Callable[[Adapter], T]) -> T:
         """Of the backends that can run it. One that lacks a function passes it on."""

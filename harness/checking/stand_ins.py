@@ -1,0 +1,41 @@
+"""A smooth function in the place of a surrogate rule, on which AD and differences must agree."""
+
+import math
+from typing import Any
+
+from gradmark.problems.definition import Function
+from gradmark.problems.inputs import trees
+from gradmark.problems.types import Array, Namespace
+
+OFF_THE_KINKS = 0.999  # a rounded value often lies exactly on the edge of a clamp
+
+
+def stand_in(xp: Namespace, call: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """About the value of the call, which then moves in proportion to its arguments."""
+    given = trees.leaves((args, kwargs))
+    held = [xp.stop_gradient(leaf) if _is_float(leaf) else leaf for leaf in given]
+    changes = [leaf - still for leaf, still in zip(given, held, strict=True) if _is_float(leaf)]
+    held_args, held_kwargs = trees.rebuild((args, kwargs), held)
+
+    def moved(output: Any) -> Any:
+        if not _is_float(output):
+            return output
+        return OFF_THE_KINKS * output + sum(_spread(xp, each, output.shape) for each in changes)
+
+    return trees.map_leaves(moved, call(*held_args, **held_kwargs))
+
+
+def _spread(xp: Namespace, change: Array, shape: tuple[int, ...]) -> Any:
+    """Every entry of the change reaches an entry of the result, and the other way round."""
+    if tuple(change.shape) == tuple(shape):
+        return change
+    have, wanted = math.prod(change.shape), math.prod(shape)
+    if not (have and wanted):
+        return 0.0
+    places = xp.arange(max(have, wanted))
+    entries = xp.take(xp.reshape(change, (have,)), places % have, axis=0)
+    return xp.reshape(xp.scatter_add(xp.zeros(wanted), places % wanted, entries), tuple(shape))
+
+
+def _is_float(leaf: Any) -> bool:
+    return hasattr(leaf, "shape") and "float" in str(getattr(leaf, "dtype", ""))
