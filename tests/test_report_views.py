@@ -46,7 +46,7 @@ def test_a_hidden_backend_is_in_no_view_and_no_ratio_refers_to_it(browser, race)
         # 2 s of compiling ÷ 1 ms a call, and 1 s ÷ 4 ms
         assert [text for text in visible_texts(plot(page, "total")) if "overtakes" in text] == [
             "○ 2,000 calls: numba-rule overtakes jax-reverse",
-            "◯ 250 calls: jax-reverse overtakes torch-reverse",
+            "◯ 250 calls: jax-reverse overtakes torch-reverse (patched)",
         ]
         rings = plot(page, "trade-off").locator("g[data-of]:visible use[style*='--ink']")
         assert rings.count() == 2  # numba-rule beats jax-reverse on both
@@ -61,13 +61,13 @@ def test_a_hidden_backend_is_in_no_view_and_no_ratio_refers_to_it(browser, race)
         assert page.locator(".heat td:visible").all_inner_texts() == [
             "1.00×",
             "~0.000500×",
-            "3.00×",
+            "3.00×†",
         ]
         assert page.locator(".results tr:visible td:nth-child(5)").all_inner_texts()[:2] == [
             "1.00",
             "3.00",
         ]
-        assert "note torch-reverse: own" in page.inner_text(".remarks")
+        assert "note torch-reverse (patched): own" in page.inner_text(".remarks")
         assert rings.count() == 2
 
         svg = downloaded(page, plot(page, "total").get_by_text("Save SVG"))

@@ -15,7 +15,7 @@ from gradmark.reports.plots.groups import group_plots
 from gradmark.reports.plots.plot import Plot
 from gradmark.reports.plots.trends import history_plots, sweep_plots
 from gradmark.reports.text.labels import distinguishing, settings_of
-from gradmark.results.record.cell import FINDINGS, Cell, Identity, groups
+from gradmark.results.record.cell import FINDINGS, MEASURED, SKIPPED, Cell, Identity, groups
 from gradmark.results.record.run import Run
 from gradmark.results.statistics import history, scaling
 
@@ -25,8 +25,7 @@ _PLOTS: dict[str, Callable[[Any, str], list[Plot]]] = {  # of a section's subjec
     "sweep": sweep_plots,
     "history": history_plots,
 }
-
-
+_WORST_OUTCOME_FIRST = ("fail", "inconclusive", "pass")
 MAX_CARD_GROUPS = 24
 
 
@@ -39,8 +38,15 @@ class Card:
 
     @classmethod
     def of(cls, groups: Sequence[Section]) -> Self:
-        faults = [(it, cell) for it in groups for cell in it.subject if cell.status in FINDINGS]
+        faults = [(it, cell) for it in groups for cell in it.subject if _has_failed(cell)]
+        faults.sort(key=lambda fault: fault[1].status not in FINDINGS)
         return cls(sorted(groups, key=_weight, reverse=True)[:MAX_CARD_GROUPS], faults)
+
+    @property
+    def style(self) -> str:
+        if any(cell.status in FINDINGS for _, cell in self.faults):
+            return "fail"
+        return "inconclusive" if self.faults else ""
 
 
 @dataclass
@@ -82,7 +88,9 @@ class Contents:
                 self.bisections.append(self._placed(sections.of_bisection(run.bisection, run)))
             if run.original:
                 self.advice.append(self._placed(sections.of_advice(run, run.original.identity)))
+        self.gates.sort(key=lambda gate: _WORST_OUTCOME_FIRST.index(gate.subject.verdict))
         self.chapters = self._chapters()
+        self.handovers = history.handovers(self.runs) if len(runs) > 1 else []
         self.histories = [
             self._placed(sections.of_history(each), each.lines[0].cell)
             for each in (history.histories(self.runs) if len(runs) > 1 else [])
@@ -130,7 +138,7 @@ class Contents:
         rows = [
             (f"{chapter.name} {section.label}", row) for chapter, section, row in self.heat_rows
         ]
-        overview = [("", heat_map.heat_plot(rows, self.heat_backends))] if rows else []
+        overview = [("", plot) for plot in heat_map.heat_plots(rows, self.heat_backends)]
         return overview + [(each.title, plot) for each in self.sections for plot in each.plots]
 
     def _chapters(self) -> list[Chapter]:
@@ -173,6 +181,10 @@ class Contents:
         stem = f"{slug}-{kind}".strip("-")
         self._anchors[stem] += 1
         return f"{stem}-{self._anchors[stem]}"
+
+
+def _has_failed(cell: Cell) -> bool:
+    return cell.status not in (*MEASURED, *SKIPPED)
 
 
 def _weight(group: Section) -> tuple[bool, bool, float]:

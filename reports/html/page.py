@@ -10,7 +10,7 @@ import jinja2
 from markupsafe import Markup
 
 from gradmark.reports import conditions
-from gradmark.reports.html import downloads, sources
+from gradmark.reports.html import cards, downloads, sources
 from gradmark.reports.html.contents import Contents
 from gradmark.reports.html.sections import Section
 from gradmark.reports.plots import heat_map, palette
@@ -39,8 +39,8 @@ HEAT_STEPS = 20  # colours for each factor of ten, for the script
 _NOT_REPEATABLE = ("--out", "--resume")
 _SCRIPTS = ("state.js", "ranking.js", "sorting.js", "view.js", "saving.js", "page.js")
 _MODULES = (
-    *(advice, bisection, changes, conditions, downloads, environments, heat_map, history, labels),
-    *(palette, profiles, rows, sources, summary, sweeps, units),
+    *(advice, bisection, cards, changes, conditions, downloads, environments, heat_map, history),
+    *(labels, palette, profiles, rows, sources, summary, sweeps, units),
 )
 
 

@@ -9,7 +9,7 @@ from gradmark.reports.plots.plot import Plot
 from gradmark.reports.text import bisection, changes, rows, summary, sweeps, units
 from gradmark.reports.text import history as history_words
 from gradmark.reports.text.headings import full_heading
-from gradmark.reports.text.labels import cell_name, check_mark, variant_text
+from gradmark.reports.text.labels import cell_name, check_mark, patch_mark, variant_text
 from gradmark.results import exports
 from gradmark.results.record.bisection import Bisection
 from gradmark.results.record.cell import MEASURED, Cell, Identity
@@ -32,7 +32,7 @@ class Entry(NamedTuple):
 
     tag: str
     backend: str
-    words: str  # that the filter finds it by; in a group, its status and its check come first
+    words: str  # that the filter finds it by; in a group, it starts with its status and marks
     seconds: float | None = None
     interval: list[float] | None = None  # only if it is ranked
     name: str = ""
@@ -74,7 +74,8 @@ _DOWNLOADS = {
 def of_group(group: Sequence[Cell], run: Run) -> Section:
     entries = []
     for cell, place in rows.in_order(group):
-        words = [cell.status, check_mark(cell) or "-", variant_text(cell, group), *cell.patches]
+        marks = [check_mark(cell) or "-", patch_mark(cell) or "-"]
+        words = [cell.status, *marks, variant_text(cell, group, mark_patches=False), *cell.patches]
         entry = Entry(tag(cell), cell.identity.backend, " ".join(filter(None, words)))
         if cell.status in MEASURED and cell.time_s:
             entry = entry._replace(seconds=_rounded(cell.time_s))

@@ -168,6 +168,7 @@ def label_ends(ax: Axes, lines: Sequence[Line], height: float) -> None:
     """A legend beside the axes, in the order in which the lines end. Names never overlap."""
     to_share, gap = ax.transData + ax.transAxes.inverted(), 0.15 / height
     ends = [(float(to_share.transform((line.xs[-1], line.ys[-1]))[1]), line) for line in lines]
+    ends = [(1.0 if math.isnan(end) else end, line) for end, line in ends]
     lowest_free, step = 0.0, 0.12 / _width_inches(ax)
     ax.spines["right"].set_visible(True)  # or the legend's marks would pass for data
     for at, (end, line) in enumerate(sorted(ends, key=lambda each: each[0])):
@@ -180,3 +181,10 @@ def label_ends(ax: Axes, lines: Sequence[Line], height: float) -> None:
 
 def ring(ax: Axes, point: tuple[float, float], when: When, size: float, colour: str = INK) -> None:
     ax.plot(*point, "o", color=colour, fillstyle="none", markersize=size, gid=when.gid)
+
+
+def mark_top_edge(ax: Axes, xs: Sequence[float], cell: Cell) -> None:
+    """For the places at which a line has no value that could be drawn."""
+    if xs:
+        style = line_style(cell.identity) | {"markeredgecolor": BAD, "markersize": 7}
+        ax.plot(xs, [1] * len(xs), "^", transform=ax.get_xaxis_transform(), clip_on=False, **style)

@@ -51,6 +51,8 @@ def group_plots(group: Sequence[Cell], name: str) -> list[Plot]:
 def _timed_plots(cells: Sequence[Cell], group: Sequence[Cell], name: str) -> Iterator[Plot]:
     what = "the whole job's time" if cells[0].is_workload else "time a call"
     caption = f"{what.capitalize()}, with its 95% interval. The pale band holds 90% of the samples."
+    if (timed := sum(c.status in MEASURED and bool(c.time_s) for c in group)) > len(cells):
+        caption += f" The plots hold the first {len(cells)} of the {timed} timed cells."
     yield Plot(f"{name}-time", caption, partial(_times, cells, group, what), When(cells))
     places = ranking.rank(group)
     ranked = [place.cell for place in places]
@@ -59,7 +61,7 @@ def _timed_plots(cells: Sequence[Cell], group: Sequence[Cell], name: str) -> Ite
     elif len(places) > 1:
         caption = "Total time, compiling included. Rings mark where compiling has paid."
         yield Plot(f"{name}-total", caption, partial(totals, places, group), When(ranked))
-    if len(metered := [cell for cell in ranked if cell.peak_bytes][:MAX_POINTS]) > 1:
+    if len(metered := _for_trade_off(ranked)) > 1:
         caption = "Time against memory. Rings mark the cells that nothing beats on both."
         draw = partial(_trade_off, metered, group, what)
         yield Plot(f"{name}-trade-off", caption, draw, When(metered))
@@ -67,6 +69,13 @@ def _timed_plots(cells: Sequence[Cell], group: Sequence[Cell], name: str) -> Ite
         if having := [cell for cell in cells if getattr(cell, dots.field)]:
             caption, draw = f"{dots.axis_name.capitalize()}.", partial(_dots, cells, group, dots)
             yield Plot(f"{name}-{dots.slug}", caption, draw, When(having))
+
+
+def _for_trade_off(ranked: Sequence[Cell]) -> list[Cell]:
+    """If there are too many, those that another beats on both go first, however fast they are."""
+    metered = [cell for cell in ranked if cell.peak_bytes]
+    metered.sort(key=lambda cell: any(ranking.beats_on_both(other, cell) for other in ranked))
+    return metered[:MAX_POINTS]
 
 
 def _row_axes(cells: Sequence[Cell], group: Sequence[Cell], axis_name: str) -> Axes:
@@ -112,8 +121,9 @@ def _print_value(ax: Axes, row: int, cell: Cell, text: str) -> None:
 def _trade_off(cells: Sequence[Cell], group: Sequence[Cell], time_name: str) -> Axes:
     points = [Line(cell_name(c, group), c, [c.peak_bytes or 0], [c.time_s or 0]) for c in cells]
     ax = canvas.line_axes(points, time_name)
+    ranked = [place.cell for place in ranking.rank(group)]
     for point in points:
-        better = [other for other in cells if ranking.beats_on_both(other, point.cell)]
+        better = [other for other in ranked if ranking.beats_on_both(other, point.cell)]
         canvas.ring(ax, (point.xs[0], point.ys[0]), When([point.cell], unless=better), size=10)
     canvas.log_scale(ax, "x", [point.xs[0] for point in points], units.bytes_text, 2)
     ax.set_xlabel("peak memory")

@@ -12,7 +12,7 @@ from gradmark.reports.plots import canvas
 from gradmark.reports.plots.plot import Plot
 from gradmark.reports.text import units
 from gradmark.reports.text.labels import check_mark
-from gradmark.results.record.cell import MEASURED, Cell
+from gradmark.results.record.cell import MEASURED, SKIPPED, Cell
 from gradmark.results.statistics.ranking import rank
 
 COLUMN_INCHES = 0.8
@@ -47,7 +47,7 @@ def squares(group: Sequence[Cell]) -> dict[str, Square]:
         failures = list({cell.status: cell for cell in reversed(failures)}.values())
         passed = sorted((c for c in cells if c.status in MEASURED), key=lambda c: c.time_s or 0)
         if best := next((each for each in places if each.cell.identity.backend == backend), None):
-            text = units.short_times(best.slowdown) + "*" * (best.cell.check == "partial")
+            text = units.short_times(best.slowdown) + _signs(best.cell)
             found[backend] = Square(text, best.cell, best.slowdown, best.rank == 1, failures)
         elif passed and passed[0].is_unchecked:
             found[backend] = Square("unchecked", passed[0], failures=failures)
@@ -60,6 +60,11 @@ def squares(group: Sequence[Cell]) -> dict[str, Square]:
     return found
 
 
+def _signs(cell: Cell) -> str:
+    partial = "*" if cell.check == "partial" else ""
+    return f"{partial}†" if cell.patches else partial
+
+
 def colours(slowdown: float) -> tuple[str, str]:
     """The background, and a text colour that reads on it."""
     along = min(math.log10(slowdown) / DECADES, 1.0) * (len(_RAMP) - 1)
@@ -70,25 +75,31 @@ def colours(slowdown: float) -> tuple[str, str]:
     return f"#{bytes(mixed).hex()}", "#ffffff" if along < 0.55 else "#000000"
 
 
-def heat_plot(rows: Sequence[HeatRow], backends: Sequence[str]) -> Plot:
-    """As a picture. On the page it is a table, so that its squares can be links."""
+def heat_plots(rows: Sequence[HeatRow], backends: Sequence[str]) -> list[Plot]:
+    """As pictures. On the page it is a table, so that its squares can be links."""
     caption = (
         "Time ÷ the fastest of each row, coloured on a log scale. "
-        "~ marks an estimate, and * a partial check."
+        "~ marks an estimate, * a partial check, and † gradmark's patches."
     )
-    return Plot("heat-map", caption, partial(_heat_map, rows[:MAX_ROWS], backends))
+    plots = []
+    for number, start in enumerate(range(0, len(rows), MAX_ROWS), start=1):
+        name = "heat-map" if number == 1 else f"heat-map-{number}"
+        draw = partial(_heat_map, rows[start : start + MAX_ROWS], backends)
+        plots.append(Plot(name, caption, draw))
+    return plots
 
 
 def _heat_map(rows: Sequence[HeatRow], backends: Sequence[str]) -> Axes:
     labels = [canvas.shortened(label, 60) for label, _ in rows]
     left = canvas.label_inches(labels)
-    ax = canvas.axes(0.3 * len(rows), left, 0.1, width=left + 0.1 + COLUMN_INCHES * len(backends))
+    ax = canvas.axes(0.34 * len(rows), left, 0.1, width=left + 0.1 + COLUMN_INCHES * len(backends))
     for y, (_, squares) in enumerate(rows):
         for x, backend in enumerate(backends):
             if square := squares.get(backend):
                 fill, ink = square.colours or ("#ffffff", canvas.MUTED)
                 ax.add_patch(Rectangle((x - 0.48, y - 0.46), 0.96, 0.92, fc=fill, ec=canvas.GRID))
-                text = square.text or square.cell.status
+                failed = [cell.status for cell in square.failures if cell.status not in SKIPPED]
+                text = "\n".join([square.text, *failed][:2]).strip() or square.cell.status
                 ax.text(x, y, text, color=ink, ha="center", va="center", fontsize=8)
     ax.set(xlim=(-0.5, len(backends) - 0.5), ylim=(len(rows) - 0.5, -0.5), frame_on=False)
     ax.set_xticks(

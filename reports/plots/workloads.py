@@ -20,7 +20,8 @@ from gradmark.results.statistics.ranking import rank
 MAX_LINES = 16
 MAX_ARRAYS = 4
 MAX_LABELS = 20
-MAX_POINTS_PER_LINE = 500
+STRETCHES_PER_LINE = 250
+MAX_DRAWN = 1e300  # matplotlib overflows in placing the ticks for much more
 LABELS = "labels"  # the array that colours a scatter
 Values = NDArray[Any]
 
@@ -30,18 +31,18 @@ def workload_plots(group: Sequence[Cell], name: str) -> list[Plot]:
     cells = [place.cell for place in rank(group)][:MAX_LINES]
     if not cells:
         return []
-    caption = "Time since the job began. A jump is a compilation."
+    caption = "Time since the job began. A jump is a slow call, such as one that compiles."
     plots = [Plot(f"{name}-timeline", caption, partial(_timelines, cells, group), When(cells))]
     arrays = _arrays(cells[0])
     labels = arrays.pop(LABELS, None)
     for number, (title, values) in enumerate(list(arrays.items())[:MAX_ARRAYS], start=1):
         if values.ndim == 2 and values.shape[1] > 1 and len(values):
             fits = labels is not None and labels.shape == values.shape[:1]
-            caption = f"{title}, from {cell_name(cells[0], group)}{', by label' * fits}."
+            caption = _points_caption(f"{title}, from {cell_name(cells[0], group)}", values, fits)
             draw, shown = partial(_points, values, labels if fits else None), cells[:1]
         elif values.ndim == 1 and len(values) > 1:
-            caption, draw = f"{title}, step by step.", partial(_curves, title, cells, group)
-            shown = cells
+            caption = _curves_caption(title, cells, group)
+            draw, shown = partial(_curves, title, cells, group), cells
         else:
             continue
         plots.append(Plot(f"{name}-output-{number}", caption, draw, When(shown)))
@@ -68,20 +69,69 @@ def _timelines(cells: Sequence[Cell], group: Sequence[Cell]) -> Axes:
     return ax
 
 
+def _series(name: str, cell: Cell) -> Values:
+    """Empty if the cell has no such curve. What cannot be drawn is NaN."""
+    values = _arrays(cell).get(name)
+    if values is None or values.ndim != 1:
+        return np.empty(0)
+    values = values.astype(float)
+    return np.where(np.abs(values) <= MAX_DRAWN, values, np.nan)
+
+
+def _curves_caption(name: str, cells: Sequence[Cell], group: Sequence[Cell]) -> str:
+    caption = f"{name}, step by step."
+    missing = [(cell, np.flatnonzero(np.isnan(_series(name, cell)))) for cell in cells]
+    firsts = [(int(steps[0]) + 1, cell) for cell, steps in missing if len(steps)]
+    if firsts:
+        step, cell = min(firsts, key=lambda first: first[0])
+        caption += (
+            " Triangles on the top edge mark values that are NaN, infinite or too large to draw."
+            f" The first is at step {step:,}, in {cell_name(cell, group)}."
+        )
+    return caption
+
+
+def thinned(values: Values) -> NDArray[np.intp]:
+    """The places to draw: both ends, and in each short stretch the least, the most and a NaN."""
+    if len(values) <= 2 * STRETCHES_PER_LINE:
+        return np.arange(len(values))
+    kept = [0, len(values) - 1]
+    for stretch in np.array_split(np.arange(len(values)), STRETCHES_PER_LINE):
+        is_missing = np.isnan(values[stretch])
+        kept += [*stretch[is_missing][:1]]
+        if len(known := stretch[~is_missing]):
+            kept += [known[values[known].argmin()], known[values[known].argmax()]]
+    return np.unique(kept)
+
+
 def _curves(name: str, cells: Sequence[Cell], group: Sequence[Cell]) -> Axes:
     lines = []
     for cell in reversed(cells):  # so that the fastest is on top where they agree
-        if (values := _arrays(cell).get(name)) is not None and values.ndim == 1 and len(values):
-            steps = np.arange(len(values))[:: len(values) // MAX_POINTS_PER_LINE + 1]
+        if len(values := _series(name, cell)):
+            steps = thinned(values)
             lines.append(canvas.Line(cell_name(cell, group), cell, [*steps + 1], [*values[steps]]))
     height, right = max(2.3, 0.16 * len(lines)), canvas.legend_inches(lines)
     ax = canvas.axes(height, left=canvas.LEFT_INCHES, right=right)
     for line in lines:
-        ax.plot(line.xs, line.ys, linewidth=1.3, markersize=0, **canvas.cell_style(line.cell))
+        xs, ys = np.array(line.xs), np.array(line.ys)
+        is_missing = np.pad(np.isnan(ys), 1, constant_values=True)
+        is_alone = is_missing[:-2] & is_missing[2:]  # no line reaches it
+        style = canvas.cell_style(line.cell) | {"markersize": 2, "markevery": is_alone}
+        ax.plot(xs, ys, linewidth=1.3, **style)
+        canvas.mark_top_edge(ax, [*xs[np.isnan(ys)]], line.cell)
     ax.set(xlabel="step", ylabel=canvas.shortened(name), ylim=ax.get_ylim())
     ax.grid(True)
     canvas.label_ends(ax, lines, height)
     return ax
+
+
+def _points_caption(title: str, values: Values, has_labels: bool) -> str:
+    caption = f"{title}, by label." if has_labels else f"{title}."
+    if values.shape[1] > 2:
+        caption += f" The first two of its {values.shape[1]:,} columns are drawn."
+    if missing := int((~np.isfinite(values[:, :2])).any(axis=1).sum()):
+        caption += f" Points left out as NaN or infinite: {missing:,} of {len(values):,}."
+    return caption
 
 
 def _points(values: Values, labels: Values | None) -> Axes:

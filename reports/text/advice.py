@@ -31,6 +31,7 @@ class AdviceText:
     findings: list[str]
     items: list[Item]
     closing: list[str]
+    works: bool  # the cell as it is today
 
 
 def advice_text(run: Run) -> AdviceText | None:
@@ -38,13 +39,13 @@ def advice_text(run: Run) -> AdviceText | None:
     found, today = run.consultation, run.original
     if not (found and today):
         return None
-    closing = []
-    if today.status in MEASURED and not (found.findings or found.advice):
-        closing.append("Nothing found.")
+    works, closing = today.status in MEASURED, []
+    is_partial = found.untried or any(each.reason for each in found.tried)
+    end = ", but not every change could be tried." if is_partial else "."
+    if works and not (found.findings or found.advice):
+        closing.append(f"Nothing found{end}")
     elif not found.advice and found.tried:
-        closing.append(
-            "No change gained anything." if today.status in MEASURED else "No change fits."
-        )
+        closing.append(f"No change gained anything{end}" if works else "No change fits.")
     lists = {
         "Tried without gain": [each for each in found.tried if not each.reason],
         "No time for (raise --budget)": found.untried,
@@ -55,9 +56,8 @@ def advice_text(run: Run) -> AdviceText | None:
         Item(each.text, _figures(each, today), each.how, each.cell or today.identity)
         for each in found.advice
     ]
-    return AdviceText(
-        _title(today), [f"Why: {each.text}." for each in found.findings], items, closing
-    )
+    findings = [f"Why: {each.text}." for each in found.findings]
+    return AdviceText(_title(today), findings, items, closing, works)
 
 
 def pointer(group: list[Cell]) -> str | None:

@@ -1,113 +1,213 @@
 """The words for a history."""
 
-import shlex
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from enum import IntEnum
 
 from gradmark.reports.text import units
-from gradmark.reports.text.labels import cell_name
+from gradmark.reports.text.headings import full_heading
+from gradmark.reports.text.labels import STATE_WORDS, cell_name, estimate_mark
+from gradmark.reports.text.remedies import remedies
 from gradmark.reports.text.tables import Table
-from gradmark.results.record.cell import Cell, Identity
+from gradmark.results.record.cell import MEASURED, SKIPPED, Cell
 from gradmark.results.record.comparison import METRICS, Metric
 from gradmark.results.record.run import Run
-from gradmark.results.statistics.history import History, Line, Shift
+from gradmark.results.statistics.history import (
+    MIN_RUNS,
+    Handover,
+    History,
+    Line,
+    Spell,
+    state_of,
+)
+from gradmark.results.statistics.shifts import Doubt, Shift
 
 BUSY = "busy machine"
+MAX_VERSIONS = 3
+_NAMES: dict[Metric, str] = {"time": "time", "memory": "memory", "compile": "compile time"}
 _CHANGES: dict[Metric, tuple[str, str]] = {
     "time": ("take", "as long"),
     "memory": ("need", "the memory"),
     "compile": ("compile", "as long"),
 }
+_DOUBTS: dict[Doubt, str] = {
+    "noise": "but noise hides the answer",
+    "last run": "but that is its last run, and no later one confirms it",
+    "one run": "but the runs on both sides do not: that run was odd, or the change was undone",
+    "estimate": "but that rests on an estimate",
+    "meter": "but the two runs were not metered exactly alike",
+}
+
+
+class Concern(IntEnum):
+    """The worst first."""
+
+    FAILS = 0
+    WORSE = 1
+    PAST = 2  # it was worse, and no longer is
+    BETTER = 3
+    UNKNOWN = 4  # nothing is seen, but something could be hidden
 
 
 @dataclass(frozen=True)
 class Finding:
-    label: str  # change, or noise
+    label: str  # change, noise, unknown, or a state
     text: str
     cell: Cell
+    concern: Concern
+    size: float = 0.0  # of a change, as a logarithm
     remedies: Sequence[tuple[str, str]] = ()  # some words, and the command that they lead to
+
+    @property
+    def is_certain(self) -> bool:
+        return self.label not in ("noise", "unknown")
+
+    @property
+    def order(self) -> tuple[Concern, float]:
+        return self.concern, -self.size
 
 
 def findings(history: History) -> list[Finding]:
-    """The clear changes first, and of those the latest."""
-    shifts = [(line, shift) for line in history.lines for shift in line.shifts]
-    shifts.sort(key=lambda each: (not each[1].is_clear, -each[1].position))
-    found = [_shift(line, shift, history) for line, shift in shifts]
+    """The worst first. There are none only if the runs show that nothing changed."""
+    found: list[Finding] = []
     for line in history.lines:
-        if ratio := line.hidden_change:
-            text = (
-                f"The times of {name(line, history)} are too noisy to show a change of under "
-                f"{units.number_text(ratio, 2)}×{_busy_text(line)}."
-            )
-            found.append(Finding("noise", text, line.cell, _remedies(line, min(line.cells))))
-    return found
+        found += [_shift(line, shift, history) for shift in line.shifts]
+        found += [*_changes_of_state(line, history), *_unknowns(line, history)]
+    return sorted(found, key=lambda finding: finding.order)
+
+
+def steady_text(histories: Sequence[History]) -> str:
+    """For histories without findings: what they show to be steady, and how finely."""
+    lines = [line for history in histories for line in history.lines]
+    names = [_NAMES[metric] for metric in METRICS if all(_covers(it, metric) for it in lines)]
+    listed = " or ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+    blur = math.ceil(100 * (max(line.blur for line in lines) - 1))
+    return f"no change in {listed} stands out. Noise could hide one of about {blur}% in time."
+
+
+def handover_text(handover: Handover) -> str:
+    return (
+        f"No one machine measured {full_heading(handover.cell)} at both {handover.before.label} "
+        f"and {handover.after.label}, so a change between them would not show. "
+        "If the machines are alike, set GRADMARK_HOST to one name for all of them."
+    )
 
 
 def name(line: Line, history: History) -> str:
-    return cell_name(line.cell, [each.cell for each in history.lines])
+    return cell_name(line.cell, [each.cell for each in history.lines], mark_patches=False)
+
+
+def _covers(line: Line, metric: Metric) -> bool:
+    return line.figures(metric).keys() == line.figures("time").keys()
 
 
 def _shift(line: Line, shift: Shift, history: History) -> Finding:
     verb, what = _CHANGES[shift.metric]
-    change = f"{units.times_text(shift.ratio)} {what} from {history.runs[shift.position].label} on"
-    if shift.is_clear:
-        return Finding("change", f"{name(line, history)} {verb}s {change}.", line.cell)
-    doubt = f"but noise hides the answer{_busy_text(line)}"
-    text = f"{name(line, history)} may {verb} {change}, {doubt}."
-    before = max(at for at in line.cells if at < shift.position)
-    return Finding("noise", text, line.cell, _remedies(line, before))
+    change = f"{units.times_text(shift.ratio)} {what} {_when_text(shift, history)}"
+    is_alone = sum(each.metric == shift.metric for each in line.shifts) == 1
+    if not is_alone:  # each ratio is to the level just before it
+        figure = units.bytes_text if shift.metric == "memory" else units.seconds_text
+        change += f" ({figure(shift.before)} → {figure(shift.after)})"
+    before = max(at for at in line.figures(shift.metric) if at < shift.earliest)
+    cause = _cause_text(line, before, shift.latest)
+    concern = Concern.BETTER
+    if shift.ratio > 1:
+        concern = Concern.PAST if shift.is_undone else Concern.WORSE
+    size = abs(math.log(shift.ratio))
+    if shift.doubt is None:
+        text = f"{name(line, history)} {verb}s {change}.{cause}"
+        return Finding("change", text, line.cell, concern, size)
+    busy = "" if shift.metric == "memory" else _busy_text(line)
+    text = f"{name(line, history)} may {verb} {change}, {_DOUBTS[shift.doubt]}{busy}.{cause}"
+    ends = (min(line.cells), max(line.cells)) if is_alone else (before, shift.latest)
+    commands = [] if shift.is_undone else remedies(line, *ends, before)
+    return Finding("noise", text, line.cell, concern, size, commands)
+
+
+def _when_text(shift: Shift, history: History) -> str:
+    earliest, latest = (history.runs[at].label for at in (shift.earliest, shift.latest))
+    if shift.doubt in ("one run", "last run") and shift.has_one_place:
+        return f"at {latest}"
+    if not shift.has_one_place:
+        end = "" if shift.until is None else f", until {history.runs[shift.until].label}"
+        return f"after a change somewhere from {earliest} to {latest}{end}"
+    if shift.until is None:
+        return f"from {latest} on"
+    return f"from {latest} until {history.runs[shift.until].label}"
+
+
+def _cause_text(line: Line, before: int, after: int) -> str:
+    """What speaks against blaming a commit for a difference between those two runs."""
+    old, new = line.runs[before], line.runs[after]
+    text = ""
+    if old.git.get("commit") and old.label == new.label and not old.git.get("dirty"):
+        text = " The run before was of the same commit, so the cause lies elsewhere."
+    was, now = (
+        line.runs[at].environment_of(line.cells[at]).get("versions") or {} for at in (before, after)
+    )
+    updates = [f"{it} {was[it]} → {now[it]}" for it in was if it in now and was[it] != now[it]]
+    if len(updates) > MAX_VERSIONS:
+        updates[MAX_VERSIONS:] = [f"and {len(updates) - MAX_VERSIONS} more"]
+    return f"{text} Libraries changed too: {', '.join(updates)}." if updates else text
+
+
+def _changes_of_state(line: Line, history: History) -> Iterator[Finding]:
+    spells = line.spells
+    for number, spell in enumerate(spells):
+        is_last = spell is spells[-1]
+        if len(spells) == 1 or (spell.state == "ok" and (number == 0 or not is_last)):
+            continue
+        first = history.runs[spell.first].label
+        span = f"from {first} on"
+        if not is_last:
+            span = f"from {first} until {history.runs[spells[number + 1].first].label}"
+        text = (
+            f"{name(line, history)} {STATE_WORDS[spell.state]} {span}{_reason_text(line, spell)}."
+        )
+        if number:
+            text += _cause_text(line, spells[number - 1].last, spell.first)
+        label = "change" if spell.state == "ok" else spell.state
+        yield Finding(label, text, line.cell, _concern(spell, is_last))
+
+
+def _concern(spell: Spell, is_last: bool) -> Concern:
+    if spell.state == "ok":
+        return Concern.BETTER
+    if not is_last:
+        return Concern.PAST
+    return Concern.WORSE if spell.state in ("unchecked", "unavailable") else Concern.FAILS
+
+
+def _reason_text(line: Line, spell: Spell) -> str:
+    reason = line.cells[spell.first].reason
+    return f": {reason.rstrip('.')}" if reason and spell.state != "estimated" else ""
+
+
+def _unknowns(line: Line, history: History) -> Iterator[Finding]:
+    named, timed = name(line, history), len(line.figures("time"))
+    texts = []
+    if ratio := line.hidden_change:
+        text = (
+            f"The times of {named} are too noisy to show a change of under "
+            f"{units.number_text(ratio, 2)}×{_busy_text(line)}."
+        )
+        commands = remedies(line, min(line.cells), max(line.cells), min(line.cells))
+        yield Finding("noise", text, line.cell, Concern.UNKNOWN, math.log(ratio), commands)
+    if len(line.spells) == 1 and line.cell.status not in MEASURED:
+        texts.append(f"{named} {STATE_WORDS[line.cell.status]} in every run that has it.")
+    elif len(line.spells) == 1 and timed < MIN_RUNS and not line.shifts:
+        runs = "1 run" if timed == 1 else f"{timed} runs"
+        texts.append(f"{named} has a time in {runs}, too few to show that it is steady.")
+    last = history.runs[max(line.cells)]
+    if last.label != history.latest.label and line.cell.status not in SKIPPED:
+        texts.append(f"{named} was not measured after {last.label}.")
+    yield from (Finding("unknown", text, line.cell, Concern.UNKNOWN) for text in texts)
 
 
 def _busy_text(line: Line) -> str:
     busy = sum(cell.was_busy for cell in line.cells.values())
-    return f": the machine was busy in {busy} of {len(line.cells)} runs" * bool(busy)
-
-
-def _remedies(line: Line, before: int) -> list[tuple[str, str]]:
-    """`before` is the position of the last run before the change."""
-    runs = [line.runs[at] for at in (min(line.cells), before, max(line.cells))]
-    good, base, bad = (str(run.git.get("commit") or "")[:8] for run in runs)
-    if not (good and base and bad) or good == bad:
-        return []
-    it = line.cell.identity
-    selecting = _selecting_options(it, runs[-1])
-    bisect = shlex.join(["bench", "bisect", f"{good}..{bad}", *selecting])
-    if not _problem_file_differs(it.problem, runs[0], runs[-1]):
-        return [("To settle it:", bisect)]
-    gate = shlex.join(["bench", "gate", "--base", base, *selecting])
-    return [
-        ("The problem's own file has changed, so settle it with", gate),
-        ("A cause outside that file is found by", bisect),
-    ]
-
-
-def _problem_file_differs(name: str, old: Run, new: Run) -> bool:
-    """The first release stored no file's hash, but the source of each function."""
-    before, after = _described(name, old), _described(name, new)
-    hashes = {run.sources.get(after.get("source", "")) for run in (old, new)} - {None}
-    code = ([it.get("code") for it in each.get("implementations", [])] for each in (before, after))
-    return str(after.get("source")).endswith(".py") and (
-        len(hashes) > 1 or next(code) != next(code)
-    )
-
-
-def _described(name: str, run: Run) -> Mapping[str, Any]:
-    return next((each for each in run.problems if each.get("name") == name), {})
-
-
-def _selecting_options(it: Identity, run: Run) -> list[str]:
-    about = _described(it.problem, run)
-    source, declared = str(about.get("source", "")), about.get("parameters", {})
-    options = {"problem": f"{source}:{it.problem}" if source.endswith(".py") else it.problem}
-    options |= {"backend": it.backend, "variant": it.variant}
-    usual = {"op": about.get("op", "gradient"), "dtype": "float64", "threads": 1, "device": "cpu"}
-    options |= {key: str(getattr(it, key)) for key in usual if getattr(it, key) != usual[key]}
-    words = [word for key, value in options.items() for word in (f"--{key}", value)]
-    params = {k: v for k, v in it.params.items() if v != declared.get(k, {}).get("default")}
-    for flag, values in [("--param", params), ("--option", it.options)]:
-        words += [word for key, value in values.items() for word in (flag, f"{key}={value}")]
-    return words
+    return f": the machine was busy in {busy} of {len(line.cells)} runs" if busy else ""
 
 
 def table(history: History) -> Table:
@@ -132,16 +232,23 @@ def commit_texts(run: Run) -> list[str]:
 
 
 def marks(line: Line, position: int) -> list[str]:
-    shifts = [
-        f"{shift.metric} {'▲' if shift.ratio > 1 else '▼'}{'?' * (not shift.is_clear)}"
-        for shift in line.shifts
-        if shift.position == position
-    ]
-    return shifts + [BUSY] * line.cells[position].was_busy
+    cell = line.cells[position]
+    found = [_shift_mark(shift) for shift in line.shifts if shift.position == position]
+    if state_of(cell) in ("unchecked", "patched"):
+        found.append(state_of(cell))
+    return [*found, BUSY] if cell.was_busy else found
+
+
+def _shift_mark(shift: Shift) -> str:
+    arrow = "▲" if shift.ratio > 1 else "▼"
+    is_sure = shift.is_clear and shift.has_one_place
+    return f"{shift.metric} {arrow}" if is_sure else f"{shift.metric} {arrow}?"
 
 
 def _figure_texts(cell: Cell) -> list[str]:
-    assert cell.time_s
-    interval = " to ".join(map(units.seconds_text, cell.time_ci_s or []))
-    time = units.seconds_text(cell.time_s) + f" ({interval})" * bool(interval)
+    if cell.status not in MEASURED or not cell.time_s:
+        return [cell.status, units.MISSING, units.MISSING]
+    time = estimate_mark(cell) + units.seconds_text(cell.time_s)
+    if cell.time_ci_s:
+        time += f" ({' to '.join(map(units.seconds_text, cell.time_ci_s))})"
     return [time, units.bytes_text(cell.peak_bytes), units.seconds_text(cell.compile_s, 2)]

@@ -8,6 +8,19 @@ from gradmark.results.record.cell import MEASURED, Cell, Identity
 
 MAX_NAMED = 2  # more cells than this are counted instead
 _WAYS = ("order", "batching")  # the options whose values explain themselves
+STATE_WORDS = {
+    "ok": "works",
+    "estimated": "is too slow to run whole",
+    "unchecked": "is not checked",
+    "patched": "depends on gradmark's patches",
+    "wrong": "is wrong",
+    "timeout": "times out",
+    "oom": "runs out of memory",
+    "crashed": "crashes",
+    "error": "raises an error",
+    "unsupported": "is unsupported",
+    "unavailable": "is unavailable",
+}
 
 
 def plain(text: str) -> str:
@@ -32,7 +45,12 @@ def check_mark(cell: Cell) -> str:
     return marks.get(cell.check, "") * (cell.status in MEASURED)
 
 
-def variant_text(cell: Cell, group: Sequence[Cell]) -> str:
+def patch_mark(cell: Cell) -> str:
+    """For a result that the user's own program would not get."""
+    return "patched" if cell.patches and cell.status in MEASURED else ""
+
+
+def variant_text(cell: Cell, group: Sequence[Cell], mark_patches: bool = True) -> str:
     """The variant, with the options, and with any choice that differs within the group."""
     it = cell.identity
     chosen = {
@@ -45,14 +63,17 @@ def variant_text(cell: Cell, group: Sequence[Cell]) -> str:
     sparse = ["sparse"] * options.pop("sparse", False)
     with_ways = {each.identity.variant for each in group if each.identity.options.keys() & _WAYS}
     variant = "" if way and len(with_ways) == 1 else it.variant
-    return " ".join(filter(None, [variant, *way, *sparse, assignments_text(chosen | options)]))
+    mark = patch_mark(cell) if mark_patches and "patches" not in options else ""
+    words = [variant, *way, *sparse, assignments_text(chosen | options), mark]
+    return " ".join(filter(None, words))
 
 
-def cell_name(cell: Cell, group: Sequence[Cell]) -> str:
-    """The backend, and as much more as tells it from the rest of its group."""
+def cell_name(cell: Cell, group: Sequence[Cell], mark_patches: bool = True) -> str:
+    """The backend, and as much more as tells it from the rest of its group, and from a user's."""
     backend = cell.identity.backend
-    alone = sum(other.identity.backend == backend for other in group) == 1
-    return backend if alone else f"{backend} ({variant_text(cell, group)})"
+    if sum(other.identity.backend == backend for other in group) != 1:
+        return f"{backend} ({variant_text(cell, group, mark_patches)})"
+    return f"{backend} (patched)" if mark_patches and patch_mark(cell) else backend
 
 
 def distinguishing(traits: Sequence[Mapping[str, Any]]) -> list[str]:

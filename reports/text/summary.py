@@ -1,12 +1,20 @@
 """A group's answer, in a sentence or two."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
-from gradmark.reports.text.labels import MAX_NAMED, cell_name
+from gradmark.reports.text.labels import MAX_NAMED, cell_name, patch_mark
 from gradmark.reports.text.units import bytes_text, count_text, seconds_text, times_text
 from gradmark.results.record.cell import MEASURED, SKIPPED, Cell
-from gradmark.results.statistics.ranking import Place, break_even, leaner, memory_saved, rank
+from gradmark.results.statistics.ranking import (
+    Place,
+    break_even,
+    has_too_few_samples,
+    leaner,
+    memory_saved,
+    rank,
+)
 
 NOTICEABLE_S = 0.1
 NOTICEABLE_SLOWDOWN = 1.1
@@ -81,15 +89,38 @@ def _trade_offs(rankings: Sequence[Sequence[Place]], group: Sequence[Cell]) -> s
 
 
 def _doubts(rankings: Sequence[Sequence[Place]], group: Sequence[Cell]) -> str:
-    """On the winners that were only partly checked, and on the cells that were not at all."""
-    winners = (
+    """On the winners that are partly checked or patched, and on the cells that are not ranked."""
+    winners = [
         place.cell for places in rankings for place in places if place.rank == places[0].rank
-    )
+    ]
     partial = dict.fromkeys(cell_name(cell, group) for cell in winners if cell.check == "partial")
     text = f" The check of {' and '.join(partial)} is only partial." if partial else ""
     if count := sum(cell.is_unchecked for cell in group):
         text += f" {count} unchecked cell{'s are' if count > 1 else ' is'} not ranked."
-    return text
+    if any(map(patch_mark, winners)):
+        text += _without_patches(rankings[0], group)
+    return text + _unranked_rival(rankings[0][0], group)
+
+
+def _without_patches(places: Sequence[Place], group: Sequence[Cell]) -> str:
+    warning = " Your own program would not get a patched cell's result"
+    plain = next((place for place in places if not place.cell.patches), None)
+    if plain is None or plain is places[0]:
+        return f"{warning}."
+    name = cell_name(plain.cell, group)
+    return f"{warning}; without patches, the fastest is {name}, at {_time_text(plain)}."
+
+
+def _unranked_rival(fastest: Place, group: Sequence[Cell]) -> str:
+    rivals = [
+        cell
+        for cell in group
+        if cell.status == "ok" and not cell.is_unchecked and has_too_few_samples(cell)
+    ]
+    rival = min(rivals, key=lambda cell: cell.time_s or math.inf, default=None)
+    if rival is None or (rival.time_s or math.inf) >= fastest.seconds:
+        return ""
+    return f" {cell_name(rival, group)} may be faster, but has too few samples to be ranked."
 
 
 def _time_text(place: Place) -> str:

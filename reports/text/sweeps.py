@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from gradmark.reports.text import headings
-from gradmark.reports.text.labels import cell_name, variant_text
+from gradmark.reports.text.labels import STATE_WORDS, cell_name, variant_text
 from gradmark.reports.text.units import MISSING, number_text
 from gradmark.results.record.cell import Cell
 from gradmark.results.record.run import Run
 from gradmark.results.statistics import scaling
-from gradmark.results.statistics.scaling import Curve, Flip, Sweep
+from gradmark.results.statistics.scaling import Curve, Flip, Gap, Sweep
 
 MAX_HOSTS = 3
 MAX_SILENT_MARGIN = 0.1  # of an exponent
@@ -66,7 +66,7 @@ def rows(sweep: Sweep) -> list[list[str]]:
             _time_exponent(curve),
             _time_exponent(curve, largest=2),
             _exponent(curve.exponent(scaling.memory)),
-            str(len(curve.values(scaling.seconds))),
+            _fitted_sizes(curve, sweep),
         ]
         for curve in fitted(sweep)
     ]
@@ -79,16 +79,49 @@ def legend(sweep: Sweep) -> str:
 
 
 def flips_text(sweep: Sweep) -> str:
-    sentences = " ".join(flip_text(flip, sweep) for flip in sweep.flips)
-    return sentences or "The lead does not change hands over this range." * (len(sweep.curves) > 1)
+    if sweep.flips:
+        return " ".join(flip_text(flip, sweep) for flip in sweep.flips)
+    if len(sweep.curves) < 2:
+        return ""
+    contested = sweep.contested_sizes
+    if contested == sweep.sizes:
+        return "The lead does not change hands over this range."
+    if len(contested) < 2:
+        return "Too few cells are ranked to show whether the lead changes hands."
+    others = ", ".join(str(size) for size in sweep.sizes if size not in contested)
+    return (
+        f"The lead does not change hands, but no two cells are ranked at "
+        f"{sweep.parameter}={others}."
+    )
 
 
 def flip_text(flip: Flip, sweep: Sweep) -> str:
-    group = curve_cells(sweep)
-    return (
-        f"{'Among the AD backends, ' * flip.among_ad}{cell_name(flip.after, group)} overtakes "
-        f"{cell_name(flip.before, group)} near {sweep.parameter}={size_text(flip.size)}."
-    )
+    group, at = curve_cells(sweep), f"{sweep.parameter}={flip.size}"
+    old, new = (cell_name(cell, group) if cell else "" for cell in (flip.before, flip.after))
+    if not old:
+        text = f"{new} leads at {at}."
+    elif flip.gap is None:
+        text = f"{new} overtakes {old} near {sweep.parameter}={size_text(flip.size)}."
+    elif flip.gap.size < flip.size:
+        earlier = f"{sweep.parameter}={flip.gap.size}"
+        text = f"{new} takes the lead from {old} at {at}; it {_gap_text(flip.gap)} at {earlier}."
+    else:
+        outcome = f"{new} takes the lead" if new else "no cell is ranked"
+        text = f"{old} {_gap_text(flip.gap)} at {at}, where {outcome}."
+    return f"Among the AD backends, {text}" if flip.among_ad else text
+
+
+def _gap_text(gap: Gap) -> str:
+    if gap.cell is None:
+        return "was not run"
+    if gap.cell.status == "ok" and not gap.cell.is_unchecked:
+        return "has too few samples to be ranked"
+    return STATE_WORDS["unchecked" if gap.cell.is_unchecked else gap.cell.status]
+
+
+def _fitted_sizes(curve: Curve, sweep: Sweep) -> str:
+    count = len(curve.values(scaling.seconds))
+    return str(count) if count == len(sweep.sizes) else f"{count} of {len(sweep.sizes)}"
 
 
 def _time_exponent(curve: Curve, largest: int | None = None) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from gradmark.reports.text import units
 from gradmark.reports.text.labels import MAX_NAMED, assignments_text, cell_name, variant_text
 from gradmark.reports.text.tables import Table
-from gradmark.results.record.cell import Cell
+from gradmark.results.record.cell import SKIPPED, Cell
 from gradmark.results.statistics import workloads
 from gradmark.results.statistics.ranking import Place, rank
 
@@ -29,7 +29,9 @@ def _outputs(cells: Sequence[Cell], group: Sequence[Cell]) -> list[Table]:
         ]
         its = [cell.identity for cell in cells]
         if len(cells) > 1 and all(each == figures[0] for each in figures):
-            return Table("Outputs", headings, [["all cells", "", *figures[0]]], [its])
+            tried = sum(cell.status not in SKIPPED for cell in group)
+            whose = "all cells" if len(cells) == tried else "all ranked cells"
+            return Table("Outputs", headings, [[whose, "", *figures[0]]], [its])
         rows = [
             [cell.identity.backend, variant_text(cell, group), *each]
             for cell, each in zip(cells, figures, strict=True)

@@ -1,32 +1,32 @@
 """Many runs: each cell's figures by commit, a line for each machine, and where they changed."""
 
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
-from statistics import median
+from typing import Literal
 
 from gradmark.results.compare import matching
-from gradmark.results.compare.stored_runs import DRIFT
-from gradmark.results.compare.thresholds import DEFAULTS
-from gradmark.results.exports import timed_cells
-from gradmark.results.record.cell import Cell
+from gradmark.results.record.cell import MEASURED, SKIPPED, Cell, Status
 from gradmark.results.record.comparison import METRICS, Metric
 from gradmark.results.record.run import Run
-from gradmark.results.statistics.change_points import ChangePoint, change_points, separation
+from gradmark.results.statistics import shifts
 from gradmark.results.statistics.estimates import Estimate
+from gradmark.results.statistics.shifts import Shift
 
-MAX_INTERVAL = 1.3  # high ÷ low; times with wider intervals cannot show a change worth knowing of
+MIN_RUNS = 4  # fewer do not show how much the times scatter
+
+State = Literal[Status, "unchecked", "patched"]
 
 
 @dataclass(frozen=True)
-class Shift:
-    metric: Metric
-    position: int  # of the first run at the new level
-    ratio: float
-    is_clear: bool  # or noise may have made it
+class Spell:
+    """Consecutive runs in which a cell was in one state."""
+
+    state: State
+    first: int
+    last: int
 
 
 @dataclass(frozen=True)
@@ -41,51 +41,31 @@ class Line:
         return self.cells[max(self.cells)]
 
     def figures(self, metric: Metric) -> dict[int, Estimate]:
-        found = {at: _figure(cell, metric) for at, cell in self.cells.items()}
-        return {at: figure for at, figure in found.items() if figure}
+        return shifts.figures(self.cells, metric)
 
     @cached_property
     def shifts(self) -> list[Shift]:
-        return [
-            shift
-            for metric in METRICS
-            for shift in (self._memory_shifts() if metric == "memory" else self._shifts(metric))
-        ]
+        return [each for metric in METRICS for each in shifts.find(self.cells, self.runs, metric)]
+
+    @property
+    def spells(self) -> list[Spell]:
+        found = []
+        for state, alike in itertools.groupby(self.cells, lambda at: state_of(self.cells[at])):
+            positions = list(alike)
+            found.append(Spell(state, positions[0], positions[-1]))
+        return found
+
+    @property
+    def blur(self) -> float:
+        return shifts.blur(self.cells)
 
     @property
     def hidden_change(self) -> float | None:
         """The change in time that its noise would hide, if that is large and none is seen."""
-        width = median(each.high / each.low for each in self.figures("time").values())
-        is_seen = any(shift.metric == "time" for shift in self.shifts)
-        return width if width > MAX_INTERVAL and len(self.cells) > 1 and not is_seen else None
-
-    def _memory_shifts(self) -> Iterator[Shift]:
-        """Memory repeats exactly, so one run is enough, if it was metered as the one before."""
-
-        def meter(at: int) -> tuple[str | None, bool]:
-            counts_objects = bool(self.runs[at].header.get("counts_python_objects"))
-            return self.cells[at].memory_method, counts_objects
-
-        for (before, old), (at, new) in itertools.pairwise(self.figures("memory").items()):
-            is_alike = meter(before) == meter(at) and meter(at)[0] != "rss (coarse)"
-            if is_alike and _passes_threshold("memory", old.centre, new.centre):
-                yield Shift("memory", at, new.centre / old.centre, is_clear=True)
-
-    def _shifts(self, metric: Metric) -> Iterator[Shift]:
-        positions, figures = [*self.figures(metric)], [*self.figures(metric).values()]
-        if not figures:
-            return
-        values = [DEFAULTS[metric].resolved(each.centre) for each in figures]
-        lasting = change_points(values)
-        steps = lasting or [*filter(None, [separation(values) or _last_step(values, metric)])]
-        bounds = [0, *(step.position for step in steps), len(values)]
-        levels = [_level(figures[start:end]) for start, end in itertools.pairwise(bounds)]
-        for step, (old, new) in zip(steps, itertools.pairwise(levels), strict=True):
-            if _passes_threshold(metric, old.centre, new.centre):
-                is_apart = new.low > old.high or new.high < old.low
-                yield Shift(
-                    metric, positions[step.position], step.ratio, is_apart and bool(lasting)
-                )
+        is_seen = any(each.metric == "time" and each.doubt != "one run" for each in self.shifts)
+        if is_seen or len(self.figures("time")) < 2:
+            return None
+        return self.blur if self.blur > shifts.MAX_BLUR else None
 
 
 @dataclass(frozen=True)
@@ -95,6 +75,22 @@ class History:
     machine: str
     runs: list[Run]
     lines: list[Line]
+    latest: Run  # of its problem on that machine, which may lack this group
+
+
+@dataclass(frozen=True)
+class Handover:
+    """A group that no one machine measured both before and after some commit."""
+
+    cell: Cell
+    before: Run
+    after: Run
+
+
+def state_of(cell: Cell) -> State:
+    if cell.status in MEASURED and cell.patches and not cell.identity.options.get("patches"):
+        return "patched"
+    return "unchecked" if cell.is_unchecked else cell.status
 
 
 def in_order(runs: Sequence[Run]) -> list[Run]:
@@ -109,55 +105,64 @@ def in_order(runs: Sequence[Run]) -> list[Run]:
 
 def histories(runs: Sequence[Run]) -> list[History]:
     runs = in_order(runs)
-    defaults = matching.defaults_of(*(run.problems for run in runs))
     groups: dict[tuple[str, str], dict[str, dict[int, Cell]]] = {}
-    for number, run in enumerate(runs):
-        for cell in timed_cells(run):
-            # Filled in, so that a line goes on after its problem gains a parameter.
-            params = {**defaults.get(cell.identity.problem, {}), **cell.identity.params}
-            cell = replace(cell, identity=replace(cell.identity, params=params), side=None)
-            group = groups.setdefault((run.machine_of(cell), cell.group), {})
-            group.setdefault(cell.identity.key, {})[number] = cell
+    latest: dict[tuple[str, str], Run] = {}
+    for number, machine, cell in _cells(runs):
+        group = groups.setdefault((machine, cell.group), {})
+        group.setdefault(cell.identity.key, {})[number] = cell
+        latest[machine, cell.identity.problem] = runs[number]
 
     found = []
     for (machine, _), group in groups.items():
-        if any(len(cells) > 1 for cells in group.values()):
-            numbers = sorted({number for cells in group.values() for number in cells})
+        tried = [cells for cells in group.values() if _was_tried(cells)]
+        if any(len(cells) > 1 for cells in tried):
+            numbers = sorted({number for cells in tried for number in cells})
             own = [runs[number] for number in numbers]
             lines = [
                 Line({numbers.index(number): cell for number, cell in cells.items()}, own)
-                for cells in group.values()
+                for cells in tried
             ]
-            found.append(History(machine, own, lines))
+            problem = lines[0].cell.identity.problem
+            found.append(History(machine, own, lines, latest[machine, problem]))
     return found
 
 
-def _figure(cell: Cell, metric: Metric) -> Estimate | None:
-    """Memory and compile time have no interval of their own, so they get half the usual drift."""
-    if metric == "time":
-        assert cell.time_s
-        interval = cell.time_ci_s or [cell.time_s]
-        return Estimate(cell.time_s, interval[0], interval[-1])
-    if value := cell.peak_bytes if metric == "memory" else cell.compile_s:
-        return Estimate(value, value / math.sqrt(DRIFT[metric]), value * math.sqrt(DRIFT[metric]))
-    return None
+def handovers(runs: Sequence[Run]) -> list[Handover]:
+    """For each group, the last place at which its history breaks."""
+    runs = in_order(runs)
+    examples: dict[str, Cell] = {}
+    numbers: dict[str, dict[str, list[int]]] = {}  # by group, then by machine
+    first_with_label: dict[str, int] = {}
+    for number, machine, cell in _cells(runs):
+        examples[cell.group] = cell
+        commit = first_with_label.setdefault(runs[number].label, number)
+        numbers.setdefault(cell.group, {}).setdefault(machine, []).append(commit)
+
+    found = {}
+    for group, by_machine in numbers.items():
+        spans = [(min(each), max(each)) for each in by_machine.values()]
+        commits = sorted({commit for each in by_machine.values() for commit in each})
+        for before, after in itertools.pairwise(commits):
+            if not any(first <= before and after <= last for first, last in spans):
+                found[group] = Handover(examples[group], runs[before], runs[after])
+    return list(found.values())
 
 
-def _level(figures: Sequence[Estimate]) -> Estimate:
-    return Estimate(*map(median, zip(*((f.centre, f.low, f.high) for f in figures), strict=True)))
+def _cells(runs: Sequence[Run]) -> Iterator[tuple[int, str, Cell]]:
+    """Those of the timed runs, failed ones too, each with its run's position and its machine."""
+    defaults = matching.defaults_of(*(run.problems for run in runs))
+    for number, run in enumerate(runs):
+        # The other cells of `advise` are experiments, and their failures are nobody's fault.
+        cells = [run.original] if run.original else run.head_cells
+        for cell in cells if run.timed else []:
+            # Filled in, so that a line goes on after its problem gains a parameter.
+            params = {**defaults.get(cell.identity.problem, {}), **cell.identity.params}
+            filled = replace(cell, identity=replace(cell.identity, params=params), side=None)
+            yield number, run.machine_of(cell), filled
 
 
-def _last_step(values: Sequence[float], metric: Metric) -> ChangePoint | None:
-    """The latest run has none after it to bear it out, so it must stand far from all the others."""
-    if len(values) < 2:
-        return None
-    *earlier, last = values
-    is_far = max(last / max(earlier), min(earlier) / last) > DRIFT[metric]
-    return ChangePoint(len(earlier), last / median(earlier)) if is_far else None
-
-
-def _passes_threshold(metric: Metric, old: float, new: float) -> bool:
-    return max(old, new) / min(old, new) > DEFAULTS[metric].limit(min(old, new))
+def _was_tried(cells: dict[int, Cell]) -> bool:
+    return any(cell.status not in SKIPPED for cell in cells.values())
 
 
 def _moment(text: object) -> datetime | None:

@@ -4,7 +4,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean, linear_regression
 
@@ -22,7 +22,9 @@ class Curve:
 
     @property
     def cell(self) -> Cell:
-        return next(iter(self.points.values()))
+        """The one that stands for it: a patched one if there is any, so that its name says so."""
+        cells = list(self.points.values())
+        return next((cell for cell in cells if cell.patches), cells[0])
 
     @property
     def estimated(self) -> bool:
@@ -50,11 +52,26 @@ class Curve:
 
 
 @dataclass(frozen=True)
-class Flip:
+class Gap:
+    """A size at which a curve is not ranked."""
+
     size: float
-    before: Cell
-    after: Cell
+    cell: Cell | None  # None if it was not run there
+
+
+@dataclass(frozen=True)
+class Flip:
+    """The lead passes from one curve to another. None stands for no ranked cell at all."""
+
+    size: float
+    before: Cell | None
+    after: Cell | None
     among_ad: bool
+    gap: Gap | None = None  # if it is not that the two cross
+
+    @property
+    def cells(self) -> list[Cell]:
+        return [cell for cell in (self.before, self.after) if cell]
 
 
 @dataclass(frozen=True)
@@ -71,21 +88,46 @@ class Sweep:
     def flips(self) -> list[Flip]:
         automatic = [curve for curve in self.curves if curve.cell.mode != "rule"]
         overall = list(self._flips(self.curves, among_ad=False))
-        known = [(flip.before, flip.after) for flip in overall]
         among = self._flips(automatic, among_ad=True)
-        return overall + [flip for flip in among if (flip.before, flip.after) not in known]
+        return overall + [flip for flip in among if replace(flip, among_ad=False) not in overall]
+
+    @property
+    def contested_sizes(self) -> list[float]:
+        """Those at which at least two cells are ranked."""
+        return [size for size in self.sizes if len(_standings(self.curves, size)) > 1]
 
     def _flips(self, curves: Sequence[Curve], among_ad: bool) -> Iterator[Flip]:
-        """A leader stays until another is clearly faster, so that a tie flips nothing."""
+        """A leader stays until it drops out or another is clearly faster: a tie flips nothing."""
         leader: Curve | None = None
+        has_led, previous = False, self.sizes[0]
         for size in self.sizes:
-            owners = {id(curve.points[size]): curve for curve in curves if size in curve.points}
-            places = rank(curve.points[size] for curve in owners.values())
-            firsts = [owners[id(place.cell)] for place in places if place.rank == 1]
-            if firsts and not any(curve is leader for curve in firsts):
-                if leader and (crossing := _crossing(leader, firsts[0], size)):
-                    yield Flip(crossing, leader.cell, firsts[0].cell, among_ad)
-                leader = firsts[0]
+            standings = _standings(curves, size)
+            firsts = [curve for curve, number in standings if number == 1]
+            if not any(curve is leader for curve in firsts):
+                new = firsts[0] if firsts else None
+                if leader:
+                    yield _flip(leader, new, previous, size, among_ad)
+                elif new and has_led:
+                    yield Flip(size, None, new.cell, among_ad)
+                leader = new
+            has_led, previous = has_led or bool(firsts), size
+
+
+def _standings(curves: Sequence[Curve], size: float) -> list[tuple[Curve, int]]:
+    """The curves that are ranked at that size, fastest first, with their ranks."""
+    owners = {id(curve.points[size]): curve for curve in curves if size in curve.points}
+    places = rank(curve.points[size] for curve in owners.values())
+    return [(owners[id(place.cell)], place.rank) for place in places]
+
+
+def _flip(old: Curve, new: Curve | None, previous: float, size: float, among_ad: bool) -> Flip:
+    """`old` was first at the `previous` size, and `new` is at this one."""
+    if new is None or not _standings([old], size):
+        after = new.cell if new else None
+        return Flip(size, old.cell, after, among_ad, Gap(size, old.points.get(size)))
+    if not _standings([new], previous):
+        return Flip(size, old.cell, new.cell, among_ad, Gap(previous, new.points.get(previous)))
+    return Flip(_crossing(old, new, size) or previous, old.cell, new.cell, among_ad)
 
 
 def seconds(cell: Cell) -> float | None:

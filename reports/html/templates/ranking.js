@@ -55,7 +55,7 @@ function showHeat(row, places) {
     if (best) {
       const { entry, rank, slowdown } = best;
       const times = `${slowdown < 999.5 ? figure(slowdown) : compact(slowdown).replace("K", "k")}×`;
-      if (rank) text = times + (entry.isPartial ? "*" : "");
+      if (rank) text = times + (entry.isPartial ? "*" : "") + (entry.isPatched ? "†" : "");
       else if (entry.isUnchecked) text = "unchecked";
       else text = hasRanks ? `~${times}` : entry.status;
     }

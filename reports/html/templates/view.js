@@ -1,8 +1,8 @@
 // From the state to every part of the page. reports/conditions.py explains data-of, -needs and -unless.
 
 function readEntry([tag, backend, words, seconds, interval, name, figures]) {
-  const [status, check] = words.split(" ");
-  const marks = { isEstimate: status === "estimated", isPartial: check === "partial", isUnchecked: check === "unchecked" };
+  const [status, check, patch] = words.split(" ");
+  const marks = { isEstimate: status === "estimated", isPartial: check === "partial", isUnchecked: check === "unchecked", isPatched: patch === "patched" };
   return { tag, backend, words, seconds, interval, name, figures, status, ...marks };
 }
 
