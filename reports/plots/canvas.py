@@ -186,5 +186,5 @@ def ring(ax: Axes, point: tuple[float, float], when: When, size: float, colour: 
 def mark_top_edge(ax: Axes, xs: Sequence[float], cell: Cell) -> None:
     """For the places at which a line has no value that could be drawn."""
     if xs:
-        style = line_style(cell.identity) | {"markeredgecolor": BAD, "markersize": 7}
-        ax.plot(xs, [1] * len(xs), "^", transform=ax.get_xaxis_transform(), clip_on=False, **style)
+        style, edge = line_style(cell.identity), ax.get_xaxis_transform()
+        ax.plot(xs, [1] * len(xs), "^", ms=7, mec=BAD, transform=edge, clip_on=False, **style)

@@ -116,8 +116,8 @@ def _curves(name: str, cells: Sequence[Cell], group: Sequence[Cell]) -> Axes:
         xs, ys = np.array(line.xs), np.array(line.ys)
         is_missing = np.pad(np.isnan(ys), 1, constant_values=True)
         is_alone = is_missing[:-2] & is_missing[2:]  # no line reaches it
-        style = canvas.cell_style(line.cell) | {"markersize": 2, "markevery": is_alone}
-        ax.plot(xs, ys, linewidth=1.3, **style)
+        style = canvas.cell_style(line.cell)
+        ax.plot(xs, ys, linewidth=1.3, markersize=2, markevery=is_alone, **style)
         canvas.mark_top_edge(ax, [*xs[np.isnan(ys)]], line.cell)
     ax.set(xlabel="step", ylabel=canvas.shortened(name), ylim=ax.get_ylim())
     ax.grid(True)
