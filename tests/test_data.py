@@ -86,6 +86,13 @@ def test_the_label_and_text_are_set_aside(tmp_path, label):
         ("2019,2020\n1987,1991\n2001,2003\n", "line 1 could be a header"),
         ("length\n1,5\n2,25\n3,75\n", "line 2: '1,5' could be in one column"),
         ("1,5\n2,05\n3,75\n", "line 2: '2,05' could be in one column"),
+        ("NaN\n1.5\n2.5\n", "line 1 has 'NaN'"),
+        ("a\nNA\nNA\n1.5\n2.5\n3.5\n", "line 2 has 'NA'"),
+        ('a\n1.5\n""\n2.5\n', "line 3 has a missing value"),
+        ("a\n<0.1\n1.5\n2.5\n", "line 2 has '<0.1'"),
+        ("a,b\n#DIV/0!,5\n1,2\n3,4\n", "line 2 has '#DIV/0!'"),
+        ("a,b\nlost,5\n1,2\n3,4\n", "line 2 has 'lost'"),
+        ("who,a\nAnn,\nBo,1.5\nCy,2.5\n", "line 2 has '' for a"),
         ("", "no numbers"),
         ("a,b\n", "no numbers"),
         (b"\x00\x01\x02", "neither text nor"),
@@ -128,9 +135,115 @@ def test_a_declared_delimiter_settles_a_column_of_decimal_commas(tmp_path):
     assert (one.values.tolist(), two.values.tolist()) == ([[1.5], [2.25]], [[1, 5], [2, 25]])
 
 
-def test_two_columns_of_whole_numbers_are_read_with_a_warning(tmp_path):
-    with pytest.warns(UserWarning, match="if its commas are decimal"):
-        assert read_data(saved(tmp_path, "75,5\n60,8\n")).values.shape == (2, 2)
+WEIGHTS = [[75.5], [80.25], [66.1]]
+WITH_COMMAS = "75,5\n80,25\n66,1\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "columns"),
+    [
+        ("sep=;\n" + WITH_COMMAS, None),
+        ("sep=;\nweight, kg\n" + WITH_COMMAS, ["weight, kg"]),
+        ('"weight, kg"\n"75,5"\n"80,25"\n"66,1"\n', ["weight, kg"]),
+        ('"x"\n"1" 75.5\n"2" 80.25\n"3" 66.1\n', ["x"]),  # R's write.table, in four ways
+        ('"x"\n"7",75.5\n"2",80.25\n"9",66.1\n', ["x"]),
+        ('"x"\n"Ann Lee" 75,5\n"Bo" 80,25\n"Cy" 66,1\n', ["x"]),
+        ('"1" 75.5\n"2" 80.25\n"3" 66.1\n', None),
+        ('"","x"\n"1",75.5\n"2",80.25\n"3",66.1\n', ["x"]),  # R's write.csv
+        (",0\n0,75.5\n1,80.25\n2,66.1\n", ["0"]),  # a Series of pandas
+        ("\t0\nAnn\t75.5\nBo\t80.25\nCy\t66.1\n", ["0"]),
+        (",weight\n0,75.5\n1,80.25\n2,66.1\n", ["weight"]),
+        ("weight\nkg\n75.5\n80.25\n66.1\n", ["weight"]),
+        (",,weight,\n,,75.5,\n,,80.25,\n,,66.1,\n", ["weight"]),
+    ],
+)
+def test_one_column_stays_one(tmp_path, content, columns):
+    data = read_data(saved(tmp_path, content))
+    assert (data.values.tolist(), data.columns) == (WEIGHTS, columns)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (WITH_COMMAS, "line 1: '75,5' could be in one column .* sep=; .* sep=,"),
+        ("weight, kg\n" + WITH_COMMAS, "line 2: '75,5' could be in one column"),
+        ("weight,kg\n" + WITH_COMMAS, "line 2: '75,5' could be in one column"),
+        ("Gewicht, netto\n" + WITH_COMMAS, "line 2: '75,5' could be in one column"),
+        ("t, s\n" + WITH_COMMAS, "line 2: '75,5' could be in one column"),
+        ("80\n" + WITH_COMMAS, "could be in one column .* line 1 has 1 cell"),
+        ("80\n81\n82\n83\n75,5\n", "line 5 has 2 cells.* sep=;"),
+        ("75,5 kg\n80,25 kg\n", "could be in one column .* decimal points"),
+        ("Ann 75,5\nBo 80,25\n", "could be in one column .* decimal points"),
+        ("1,234.5\n2,500.0\n", "could be in one column .* thousands"),
+        ("1 234\n12 500\n", "could be in one column .* thousands"),
+        ("x\n1 75.5\n2 80.25\n", "line 1: 'x' could be a title .* row numbers"),
+        (" 0\n0 75.5\n1 80.25\n", "line 1: '0' could be a title .* row numbers"),
+        ("# weight, kg\n" + WITH_COMMAS, "line 2: '75,5' could be in one column"),
+        ("0\n75.5\n80.25\n", "line 1 could be a header .* pandas"),
+        ("0\n75\n80\n", "line 1 could be a header .* pandas"),
+        ("who,0\nAnn,75.5\nBo,80.25\n", "line 1 could be a header .* pandas"),
+        ("2019\n75.5\n80.25\n", "line 1 could be a header"),
+        ("a,b\n1.5,7\n" + "2.5,\n" * 9, "b is mostly empty, but line 2 has '7'"),
+        ("a,b,c\n" + "2.5,,1\n" * 300 + "1.5,7,1\n", "b is mostly empty, but line 302"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_a_file_that_has_two_readings_is_refused(tmp_path, content, message):
+    with pytest.raises(ValueError, match=message):
+        read_data(saved(tmp_path, content))
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        *(
+            (f"{above}\n75,5\n60,8\n", [[75, 5], [60, 8]])
+            for above in ("sep=,", "age,height", "x, y", "max,min", '"a b", "c"', "# age, height")
+        ),
+        ("75, 5\n60, 8\n", [[75, 5], [60, 8]]),
+        ("75,5\n60,-8\n", [[75, 5], [60, -8]]),
+        ("7,5\n" * 300 + "6.5,8\n", [[7, 5]] * 300 + [[6.5, 8]]),
+        ("0.125,1\n1.250,0\n", [[0.125, 1], [1.25, 0]]),
+        ("1,5 2,5\n3,5 4\n", [[1.5, 2.5], [3.5, 4]]),
+        ("1,5|2,5\n3,5|4\n", [[1.5, 2.5], [3.5, 4]]),
+        ("Our results\n1,75.5\n2,80.25\n", [[1, 75.5], [2, 80.25]]),
+        ("0\n0.5\n1\n", [[0], [0.5], [1]]),
+        ("0.0\n0.5\n", [[0], [0.5]]),
+        ('Our results\n""\n7\n8\n', [[7], [8]]),
+        ("count\n0\n75\n", [[0], [75]]),
+        ("2019\n1987\n", [[2019], [1987]]),
+    ],
+    ids=lambda each: str(each)[:20],
+)
+def test_a_file_that_has_one_reading_is_read(tmp_path, content, expected):
+    assert read_data(saved(tmp_path, content)).values.tolist() == expected
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "x,y,z\nm,kg,°C\n1.5,2,3\n4.5,5,6\n",
+        "x;y;z\n[m];;[1/s]\n1,5;2;3\n4,5;5;6\n",
+        "A title\nx,y,z\n,kg,\n1.5,2,3\n4.5,5,6\n",
+        "x,y,z\nm/s²,-,1\n1.5,2,3\n4.5,5,6\n",
+        "x,y,z\n-,-,-\n1.5,2,3\n4.5,5,6\n",
+        "x,y,z,remark\n1.5,2,3,\n4.5,5,6,\n",
+        "x,gap,y,z\n1.5,NA,2,3\n4.5,NA,5,6\n",
+        ",,,x,y,z\n,,,1.5,2,3\n,,,4.5,5,6\n",
+    ],
+)
+def test_units_and_empty_columns_are_set_aside(tmp_path, content):
+    with pytest.warns(UserWarning, match="holds units|as empty"):
+        data = read_data(saved(tmp_path, content), label="y")
+    assert (data.values.tolist(), data.labels.tolist()) == ([[1.5, 3], [4.5, 6]], [2, 5])
+    assert data.columns == ["x", "z"]
+
+
+def test_a_label_is_found_above_unknown_units_and_must_not_be_empty(tmp_path):
+    path = saved(tmp_path, "x,y,z\nfurlongs,stone,ells\n1.5,2,\n4.5,5,\n")
+    assert read_data(path, label="y").labels.tolist() == [2, 5]
+    with pytest.raises(ValueError, match="column 'z' is empty"):
+        read_data(path, label="z")
 
 
 def test_numpy_files(tmp_path):

@@ -7,19 +7,31 @@ from dataclasses import dataclass
 from gradmark.problems.inputs.data.rows import Row
 from gradmark.problems.inputs.data.table import DataError
 
-MISSING = {"", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none", "inf", "-inf", "infinity"}
+EMPTY = {"", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none"}
+MISSING = EMPTY | {"inf", "-inf", "infinity"}
 _SPACERS = str.maketrans({"\u2212": "-", **dict.fromkeys(" \u00a0\u202f\u2009'\u2019")})
+_SIGNS = str.maketrans("\u2212\uff0d\uff0e", "--.")  # a true minus, and full-width forms
+_FAILED = re.compile(r"#[A-Z/0]+[!?]|#?N/A|n/a|NA|NaN|nan|NULL|null|-?[iI]nf(inity)?")
 _LOOKS_NUMERIC = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
 _SPACED = re.compile(r"[-+\u2212]?\d{1,3}([ \u00a0\u202f\u2009'\u2019]\d{3})+([.,]\d+)?")
 
 
 def _bare(cell: str) -> str:
-    return cell.translate(_SPACERS) if _SPACED.fullmatch(cell) else cell.replace("\u2212", "-")
+    return cell.translate(_SPACERS) if _SPACED.fullmatch(cell) else cell.translate(_SIGNS)
 
 
 def looks_numeric(cell: str) -> bool:
     bare = _bare(cell)
     return bool(_LOOKS_NUMERIC.fullmatch(bare)) and any(each.reads(bare) for each in (POINT, COMMA))
+
+
+def is_failed_number(cell: str) -> bool:
+    """Such as NaN or a spreadsheet's #DIV/0!, which is no column's name."""
+    return bool(_FAILED.fullmatch(cell))
+
+
+def is_empty(cell: str) -> bool:
+    return cell.casefold() in EMPTY
 
 
 def is_missing(cell: str) -> bool:

@@ -2,13 +2,24 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from gradmark.problems.inputs.data.numbers import is_missing, looks_numeric
+from gradmark.problems.inputs.data.numbers import (
+    is_empty,
+    is_failed_number,
+    is_missing,
+    looks_numeric,
+)
 from gradmark.problems.inputs.data.rows import Row
 from gradmark.problems.inputs.data.table import DataError
+from gradmark.problems.inputs.data.units import is_unit
 
 _WHOLE = re.compile(r"[-+]?\d+")
+_YEAR = re.compile(r"(19|20)\d\d")
+_SPOILED_NUMBER = re.compile(
+    r"[<>~≈≤≥$€£] ?\d.*|(about |approx\.? |ca\. )\d.*|-?\d+([.,]\d|[*?]).*"
+)
+_ROW_NAME_OF_R = re.compile(r'"[^"]+"[^"]+')  # the name has quotes, and the number has none
 
 
 @dataclass(frozen=True)
@@ -18,6 +29,8 @@ class Shape:
     first_line: int
     header: Row | None
     stray_header: Row | None = None  # its names do not line up with the columns
+    second_header: Row | None = None  # units under the header, or more names above it
+    has_index: bool = False  # its first column only numbers the rows
 
     def name(self, column: int) -> str:
         return (self.header[column] if self.header else "") or f"column {column + 1}"
@@ -36,40 +49,124 @@ def shape_of(sample: list[Row], notes: list[str]) -> Shape:
         raise DataError("none of its columns holds only numbers: remove any units and symbols")
 
     is_data = [_is_data(row, numeric, width) for row in sample]
-    if len(sample) > 1 and sample[0].filled == 1 < width and not is_data[1]:
-        is_data[0] = False  # a title such as 2024
+    if len(sample) > 1 and sample[0].filled == 1 < width:
+        # Neither a title such as 2024, nor the name that pandas gives a Series
+        is_data[0] &= is_data[1] and not sample[0].text == sample[1][0] == "0"
     first = is_data.index(True) if any(is_data) else None
     if first is None:
         raise DataError(
             f"line {counted[0].line} mixes numbers and text: leave only numbers under the header"
         )
-    above = _uncommented(sample[first - 1], width) if first else None
-    if above is None or _is_title(above, width):
-        above = None
-        if _counts_its_columns(sample[first], numeric) and len(sample) > first + 1:
-            _require_unlike_the_data(sample[first], sample[first + 1 :], numeric)
-            above, first = sample[first], first + 1
-    if above and any(map(looks_numeric, above.cells)):
-        notes.append(f"line {above.line} is taken as the header, though it holds numbers")
-    if titles := first - bool(above):
-        notes.append(f"{titles} line{'s' * (titles > 1)} above the table set aside as a title")
-    if above and len(above.cells) == width - 1 and _are_row_names(sample[first:]):
-        above = Row(above.line, ["", *above.cells])  # as R writes it
-    if above and not above.filled <= width <= len(above.cells):
-        notes.append(f"line {above.line} does not have a name for each column, and is set aside")
-        return Shape(width, numeric, sample[first].line, None, above)
-    return Shape(width, numeric, sample[first].line, above)
+    shape = Shape(width, numeric, sample[first].line, None)
+    while first and _is_faulty_data(sample[first - 1], sample[: first - 1], shape):
+        first -= 1
+    shape = _with_header(shape, sample, first, notes)
+    body = [row for row in sample if row.line >= shape.first_line]
+    if shape.header:
+        is_unnamed = not shape.header[0] and bool(_WHOLE.fullmatch(body[0][0]))
+    else:
+        is_unnamed = width > 1 and _are_row_names(body) and _are_quoted_by_r(body)
+    return replace(shape, has_index=is_unnamed and numeric[0] == 0)
+
+
+def _is_faulty_data(row: Row, above: list[Row], shape: Shape) -> bool:
+    """A first row with a bad cell must be reported, and not be taken for a title or a header."""
+    cells = [row[at] for at in shape.numeric]
+    failed = [cell for cell in cells if is_failed_number(cell)]
+    if failed and all(cell in failed or looks_numeric(cell) for cell in cells):
+        return True
+    is_under_a_header = any(_names_the_numbers(each, shape) for each in above[-2:])
+    if not is_under_a_header or _holds_units(row) or row.text.startswith("# "):
+        return False
+    if all(map(is_missing, cells)):
+        return shape.numeric[0] > 0 and len(row.cells) >= shape.width
+    measured = [
+        it for it in cells if looks_numeric(it) and not re.fullmatch(r"[01]|(19|20)\d\d", it)
+    ]
+    return bool(measured) or any(map(_SPOILED_NUMBER.fullmatch, cells))
+
+
+def _with_header(shape: Shape, sample: list[Row], first: int, notes: list[str]) -> Shape:
+    """`first` is the position of the first row that looks like data."""
+    width, numeric = shape.width, shape.numeric
+    top, body = [_uncommented(row, width) for row in sample[:first]], sample[first:]
+    header = second = None
+    if len(top) > 1 and _names_the_numbers(top[-2], shape) and _holds_units(top[-1]):
+        second, header = top.pop(), top.pop()
+        notes.append(f"line {second.line} holds units, and is set aside")
+    elif top and _is_header(top[-1], shape, body):
+        header = top.pop()
+        second = top[-1] if top and _names_the_numbers(top[-1], shape) else None
+    elif len(body) > 1 and _numbers_its_columns(body[0], body[1:], numeric):
+        header, body = body[0], body[1:]
+    if header and any(map(looks_numeric, header.cells)):
+        notes.append(f"line {header.line} is taken as the header, though it holds numbers")
+    if top:
+        notes.append(
+            f"{len(top)} line{'s' if top[1:] else ''} above the table set aside as a title"
+        )
+    shape = replace(shape, first_line=body[0].line)
+    if header is None:
+        return shape
+    if len(header.cells) == width - 1 and _are_row_names(body):
+        header = replace(header, cells=["", *header.cells])  # as R writes it
+    if width < header.filled <= len(body[-1].cells):  # its last columns are empty
+        width = header.filled
+    if not header.filled <= width <= len(header.cells):
+        notes.append(f"line {header.line} does not have a name for each column, and is set aside")
+        return replace(shape, stray_header=header)
+    return replace(shape, width=width, header=header, second_header=second)
+
+
+def _is_header(row: Row, shape: Shape, body: list[Row]) -> bool:
+    """Rather than a title."""
+    if shape.width == 2 and len(row.cells) == 1 and _are_row_names(body):
+        return _is_one_name_from_r(row, body)
+    return _names_the_numbers(row, shape) or not _is_title(row, shape.width)
+
+
+def _names_the_numbers(row: Row, shape: Shape) -> bool:
+    """An index need have no name."""
+    named = [at for at in shape.numeric if at] or shape.numeric
+    is_title = row.filled == 1 < shape.width
+    return len(row.cells) >= shape.width and all(row[at] for at in named) and not is_title
+
+
+def _holds_units(row: Row) -> bool:
+    cells = [cell for cell in row.cells if not is_empty(cell) and cell != "1"]
+    return 2 * sum(map(is_unit, cells)) > len(cells) if cells else "-" in row.cells
+
+
+def _is_one_name_from_r(row: Row, body: list[Row]) -> bool:
+    """R puts no name over its row names, so the name of a single column looks like a title."""
+    if _are_quoted_by_r(body):
+        return True
+    start = 0 if body[0][0] == "0" else 1
+    is_counted = all(each[0] == str(at) for at, each in enumerate(body, start))
+    may_be_split = all(re.fullmatch(r"\d+,\d+", each.text) for each in body)  # refused later
+    if is_counted and re.fullmatch(r"0|[^\W\d][\w.]*", row.text) and not may_be_split:
+        raise DataError(
+            f"line {row.line}: {row.text!r} could be a title above two columns, or the name of "
+            f"one column beside the row numbers of R or pandas. Name both columns, or save one "
+            f"with row.names=FALSE or index=False"
+        )
+    return False
+
+
+def _are_quoted_by_r(body: list[Row]) -> bool:
+    return all(_ROW_NAME_OF_R.fullmatch(row.text) for row in body)
 
 
 def _uncommented(row: Row, width: int) -> Row:
     """NumPy starts a header with "# ", and leaves its names as they were typed."""
     first, *rest = row.cells
     if first == "#" and row.filled > width:
-        return Row(row.line, [name.removesuffix(",") for name in rest])
+        return replace(row, cells=[name.removesuffix(",") for name in rest])
     if not first.startswith("# "):
         return row
     words = first[2:].replace(",", " ").split()
-    return Row(row.line, words if not rest and len(words) == width else [first[2:].strip(), *rest])
+    is_split = not rest and len(words) == width
+    return replace(row, cells=words if is_split else [first[2:].strip(), *rest])
 
 
 def _are_row_names(body: list[Row]) -> bool:
@@ -79,24 +176,48 @@ def _are_row_names(body: list[Row]) -> bool:
     return (is_text or all(map(str.isdecimal, names))) and len(set(names)) == len(names)
 
 
-def _require_unlike_the_data(row: Row, body: list[Row], numeric: list[int]) -> None:
-    """A row of years or of 0, 1, 2 is a header only if no row of this table could look so."""
-    columns = [at for at in numeric if row[at]]
+def _numbers_its_columns(row: Row, body: list[Row], numeric: list[int]) -> bool:
+    """Whether it holds years, or the 0, 1, 2 of pandas, which leaves the cell over its index empty.
+
+    Such a row is a header only if no row of this table could look so.
+    """
+    columns = [at for at in numeric if at or row[at]]
+    names = [row[at] for at in columns]
+    if not (names and (names[0] == "0" or _YEAR.fullmatch(names[0]))):
+        return False
+    if names != [str(int(names[0]) + at) for at in range(len(names))]:
+        return False
     cells = [each[at] for each in body for at in columns]
-    if row[columns[0]] != "0":
-        is_header = not all(re.fullmatch(r"(19|20)\d\d", each[columns[0]]) for each in body)
-    else:
-        is_header = not row[0] or (len(columns) > 2 and not all(map(_WHOLE.fullmatch, cells)))
-    if not is_header:
-        raise DataError(
-            f"line {row.line} could be a header that numbers the columns, or the first row of "
-            f"data: put a line of names above the data, or save it as .npy"
-        )
+    if names[0] == "0" and not row[0] and any(each[0] for each in body):
+        return True
+    if len(names) > 1:
+        if names[0] == "0":
+            is_unlike_the_data = len(names) > 2 and not all(map(_WHOLE.fullmatch, cells))
+        else:
+            is_unlike_the_data = not all(_YEAR.fullmatch(each[columns[0]]) for each in body)
+        if is_unlike_the_data:
+            return True
+    elif row.filled > columns[0] + 1 or _fits_its_column(names[0], cells):
+        return False
+    raise DataError(
+        f"line {row.line} could be a header that numbers the columns, as pandas writes one, or "
+        f"the first row of data. If it is a header, write names in its place, and if it is data, "
+        f"put a line of names above it"
+    )
+
+
+def _fits_its_column(first: str, cells: list[str]) -> bool:
+    """Whether a lone 0 or year is surely one of the numbers under it."""
+    if first == "0":  # pandas writes all of a column's numbers with a fraction, or none
+        return len({bool(_WHOLE.fullmatch(cell)) for cell in cells}) > 1
+    return any(re.match(r"-?(\d{3}|\d[.,\s]\d{3}\b|.*e\+)", cell) for cell in cells)
 
 
 def _is_numeric(cells: list[str]) -> bool:
     present = [cell for cell in cells if not is_missing(cell)]
-    return 2 * sum(map(looks_numeric, present)) > len(present) or (not present and any(cells))
+    return 2 * sum(map(looks_numeric, present)) > len(present) or not (
+        present or all(map(is_empty, cells))
+    )
 
 
 def _is_data(row: Row, numeric: list[int], width: int) -> bool:
@@ -112,14 +233,3 @@ def _is_data(row: Row, numeric: list[int], width: int) -> bool:
 
 def _is_title(row: Row, width: int) -> bool:
     return 2 * sum(map(bool, row.cells)) <= width or (row.filled == 1 < width)
-
-
-def _counts_its_columns(row: Row, numeric: list[int]) -> bool:
-    """Years, or the 0, 1, 2 of pandas, which leaves the cell over its index empty."""
-    cells = [row[at] for at in numeric if at or row[at]]
-    start = int(cells[0]) if cells and re.fullmatch(r"0|(19|20)\d\d", cells[0]) else None
-    return (
-        start is not None
-        and len(cells) > 1
-        and cells == [*map(str, range(start, start + len(cells)))]
-    )

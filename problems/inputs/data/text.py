@@ -3,14 +3,22 @@
 import contextlib
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO
 
 import numpy as np
 
-from gradmark.problems.inputs.data.numbers import POINT, Spelling, is_missing, spelling_of
+from gradmark.problems.inputs.data.numbers import (
+    POINT,
+    Spelling,
+    is_empty,
+    is_missing,
+    looks_numeric,
+    spelling_of,
+)
 from gradmark.problems.inputs.data.rows import SNIFFED_ROWS, Row, Rows
 from gradmark.problems.inputs.data.shape import Shape, shape_of
+from gradmark.problems.inputs.data.split_numbers import could_be_one_number, require_true_columns
 from gradmark.problems.inputs.data.table import (
     MAX_NUMBERS,
     Data,
@@ -21,7 +29,6 @@ from gradmark.problems.inputs.data.table import (
 )
 from gradmark.problems.inputs.values import NumpyArray
 
-_DECIMAL_COMMA = re.compile(r"[-+]?\d+(\.\d{3})*(,\d+([eE][-+]?\d+)?)?")
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 
 
@@ -29,19 +36,24 @@ def read(file: IO[bytes], label: Label) -> Data:
     rows, notes = Rows(file), list[str]()
     sample = list(itertools.islice(rows, SNIFFED_ROWS))
     shape = shape_of(sample, notes)
-    if rows.delimiter == "," and not rows.declares_its_delimiter:
-        _doubt_decimal_commas(sample, shape, notes)
+
+    def body() -> Iterator[Row]:
+        return (row for row in rows if row.line >= shape.first_line)
+
+    require_true_columns(rows, body(), shape)
+    if shape.width == 1:
+        _require_no_empty_cell(rows, shape)
     names = [shape.header[at] for at in range(shape.width)] if shape.header else None
     if (stray := shape.stray_header) and not re.fullmatch(r"None|-?\d+", str(label)):
         raise DataError(
             f"line {stray.line} has {stray.filled} names for {shape.width} columns, so {label!r} "
             f"could be any of them: name every column, or give the label's position"
         )
-    labelled = None if label is None else label_column(label, shape.width, names)
-    columns = _columns(shape, sample, labelled, notes)
-
-    def body() -> Iterator[Row]:
-        return (row for row in rows if row.line >= shape.first_line)
+    labelled = None if label is None else _label_column(label, shape, names)
+    empty = _empty_columns(shape, body, labelled)
+    if labelled in empty:
+        raise DataError(f"its column {label!r} is empty: fill it in, or give another label")
+    columns = _columns(shape, empty, labelled, notes)
 
     spelling = spelling_of(body(), columns, rows.delimiter)
     values, labels = list[NumpyArray](), list[str]()
@@ -61,21 +73,45 @@ def read(file: IO[bytes], label: Label) -> Data:
     return Data(np.array(values), found, names and [names[at] for at in columns], notes)
 
 
-def _doubt_decimal_commas(sample: list[Row], shape: Shape, notes: list[str]) -> None:
-    """One column of them splits into two columns of whole numbers."""
-    above = [row for row in sample if row.line < shape.first_line][-1:]
-    body = [row for row in sample if row.line >= shape.first_line]
-    if shape.header or not all(_DECIMAL_COMMA.fullmatch(",".join(row.cells)) for row in body):
-        return
-    signs = [row for row in body if row[0] == "-0" or re.match(r"0\d|\d+[eE]", row[1])]
-    if shape.width != 2:
-        return
-    notes.append("it is read as two columns: if its commas are decimal, add a first line sep=;")
-    if signs or [len(row.cells) for row in above] == [1]:
-        row = (signs or body)[0]
+def _require_no_empty_cell(rows: Rows, shape: Shape) -> None:
+    header = shape.header
+    if header and " " in header.text:  # it may be a title, with a blank row under it
+        after = shape.first_line
+    else:
+        after = header.line if header else 0
+    if line := rows.first_empty_cell(after):
+        raise DataError(f"line {line} has a missing value: fill it in, or drop that row")
+
+
+def _label_column(label: str | int, shape: Shape, names: list[str] | None) -> int:
+    second = shape.second_header.cells[: shape.width] if shape.second_header else []
+    if names and isinstance(label, str) and not label.removeprefix("-").isdecimal():
+        is_named = label.casefold() in map(str.casefold, names)
+        if not is_named and second.count(label) == 1:
+            return second.index(label)
+    return label_column(label, shape.width, names)
+
+
+def _empty_columns(
+    shape: Shape, body: Callable[[], Iterator[Row]], labelled: int | None
+) -> list[int]:
+    """One that starts empty and then holds numbers has missing values, and is refused."""
+    empty = [at for at in range(shape.width) if at not in shape.numeric]
+    for row in body():
+        if not empty:
+            break
+        for at in [at for at in empty if not is_empty(row[at])]:
+            empty.remove(at)
+            if at != labelled and looks_numeric(row[at]):
+                _require_some_text(at, row, shape, body())
+    return empty
+
+
+def _require_some_text(column: int, example: Row, shape: Shape, body: Iterator[Row]) -> None:
+    if all(is_empty(row[column]) or looks_numeric(row[column]) for row in body):
         raise DataError(
-            f"line {row.line}: {','.join(row.cells)!r} could be in one column with decimal commas, "
-            f"or in two columns. Add a first line sep=; for one column, or sep=, for two"
+            f"{shape.name(column)} is mostly empty, but line {example.line} has "
+            f"{example[column]!r} in it: fill in its missing values, or remove the column"
         )
 
 
@@ -88,13 +124,14 @@ def _is_total(row: Row, above: list[NumpyArray], columns: list[int], spelling: S
     )
 
 
-def _columns(shape: Shape, sample: list[Row], labelled: int | None, notes: list[str]) -> list[int]:
-    body = [row for row in sample if row.line >= shape.first_line]
-    text = [at for at in range(shape.width) if at not in (*shape.numeric, labelled)]
-    if names := [shape.name(at) for at in text if any(row[at] for row in body)]:
-        notes.append(f"set aside as text: {', '.join(names)}")
+def _columns(shape: Shape, empty: list[int], labelled: int | None, notes: list[str]) -> list[int]:
+    text = [at for at in range(shape.width) if at not in (*shape.numeric, *empty, labelled)]
+    if text:
+        notes.append(f"set aside as text: {', '.join(map(shape.name, text))}")
+    if empty:
+        notes.append(f"set aside as empty: {', '.join(map(shape.name, empty))}")
     columns = [at for at in shape.numeric if at != labelled]
-    if shape.header and not shape.header[0] and columns[:1] == [0] and body[0][0].isdecimal():
+    if shape.has_index and labelled != 0:
         notes.append("the first column has no name, and is set aside as an index")
         columns.pop(0)
     return columns
@@ -102,9 +139,12 @@ def _columns(shape: Shape, sample: list[Row], labelled: int | None, notes: list[
 
 def _check_length(row: Row, shape: Shape) -> None:
     if len(row.cells) <= max(shape.numeric) or row.filled > shape.width:
+        remedy = "fix or remove it"
+        if shape.width == 1 and could_be_one_number(row):
+            remedy += ". If it is one number, add a first line sep=;"
         raise DataError(
             f"the row on line {row.line} has {row.filled} cells, and the others have "
-            f"{shape.width}: fix or remove it"
+            f"{shape.width}: {remedy}"
         )
 
 
