@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: run test test-slow lint types layers unit browser bytecode build/site
+.PHONY: run test test-slow test-newest lint types layers unit browser bytecode build/site
 
 run: bytecode
 	$(BIN)/bench run --problem trimap --backend all
@@ -34,6 +34,10 @@ browser: $(INSTALLED)
 # What takes minutes, and every script in benchmarks/ at a tiny size.
 test-slow: bytecode browser
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m slow
+
+# A short set on the newest Python and JAX, in an environment of its own.
+test-newest:
+	PYTHON=$(PYTHON) .ci/newest
 
 # mypy and import-linter cannot follow an editable install's folder mapping, so they get a built one.
 build/site: $(INSTALLED)

@@ -19,6 +19,7 @@ from gradmark.problems.errors import ProblemError
 from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.to_numpy import float_dtype, without_networks
 from gradmark.problems.models import SELF
+from gradmark.problems.torch_compiled import uncompiled
 
 Wrt = int | str | Sequence[int | str]
 
@@ -41,11 +42,11 @@ def problem_of(
     keep_dtypes: bool,
 ) -> GivenCall:
     """Without `wrt`, it is the model's parameters if `f` is a model, or else the first argument."""
-    functions = {name: _uncompiled(each) for name, each in _alternatives(f).items()}
+    functions = {name: uncompiled(each) for name, each in _alternatives(f).items()}
     for name, function in functions.items():
         _require_callable_with(name, function, args, kwargs)
     positions = _position_names(next(iter(functions.values())), len(args), kwargs)
-    inputs: Inputs = dict(zip(positions, map(_uncompiled, args), strict=True)) | dict(kwargs)
+    inputs: Inputs = dict(zip(positions, map(uncompiled, args), strict=True)) | dict(kwargs)
     model, calls = models.shared_model(functions)
     if model is not None:
         inputs[SELF] = model
@@ -116,17 +117,10 @@ def _alternatives(f: Any) -> dict[str, Function]:
 
 
 def _name_of(function: Any) -> str:
-    function = _uncompiled(function)
+    function = uncompiled(function)
     while isinstance(function, partial):
         function = function.func
     return str(getattr(function, "__name__", type(function).__name__))
-
-
-def _uncompiled(value: Any) -> Any:
-    """What `torch.compile` made cannot be sent to a worker, and a backend compiles it anew."""
-    if not callable(value):
-        return value
-    return getattr(value, "_orig_mod", getattr(value, "_torchdynamo_orig_callable", value))
 
 
 def _signature(function: Function) -> inspect.Signature | None:
@@ -190,7 +184,7 @@ def _by_name(
     call: Function, written: Function, positions: list[str], keywords: list[str], names: list[str]
 ) -> Function:
     """A function of the inputs by name, which shows the user's own name, source and line."""
-    leading = [SELF] * (SELF in names) + positions
+    leading = [SELF, *positions] if SELF in names else positions
 
     def function(**inputs: Any) -> Any:
         return call(

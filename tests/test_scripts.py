@@ -1,9 +1,12 @@
 """What a script or a notebook defines reaches the workers whole."""
 
+import functools
+
 import pytest
 import torch
 
 import gradmark
+from gradmark.problems.torch_compiled import is_compiled, uncompiled
 
 
 def lbfgs(model, x):
@@ -72,3 +75,21 @@ def test_a_layer_that_parameters_does_not_reach_is_refused(measure):
     model[0].extra = [torch.nn.Linear(3, 1)]
     with pytest.raises(gradmark.UsageError, match=r"leave out model\.0\.extra\[0\]\.weight"):
         measure(lambda model: model[0].weight.sum(), model, backend="torch-reverse")
+
+
+def test_only_the_compilers_own_wrapper_is_taken_off():
+    class Model(torch.nn.Linear):
+        @torch.compile
+        def loss(self, x):
+            return self(x).sum()
+
+    def square(x):
+        return x * x
+
+    model, compiled = Model(1, 1), torch.compile(square)
+    tenfold = functools.wraps(compiled)(lambda x: 10 * compiled(x))
+    quiet = torch.no_grad()(square)
+    assert [*map(uncompiled, (compiled, tenfold, quiet))] == [square, tenfold, quiet]
+    assert uncompiled(torch.compile(model)) is model
+    assert uncompiled(model.loss).__self__ is model
+    assert [is_compiled(each) for each in (model.loss, model.forward)] == [True, False]

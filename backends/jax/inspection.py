@@ -1,5 +1,6 @@
 """A JAX function's structure, from its jaxpr."""
 
+import os
 import sys
 from collections.abc import Iterator
 from functools import cached_property
@@ -14,6 +15,7 @@ from gradmark.backends.jax import jaxprs
 from gradmark.backends.tracing import Frames
 
 _MODULES = ("flax.linen", "flax.nnx", "equinox")
+_JAX_FOLDER = jax.__path__[0] + os.sep
 
 
 @final
@@ -105,7 +107,7 @@ def _made(jaxpr: Any, wanted: list[Any], outer: Frames) -> Iterator[Held]:
         if places and equation.primitive is primitives.jit_p:
             inner = equation.params["jaxpr"].jaxpr
             # JAX's own functions are cached, with the lines of whoever called them first.
-            if "/jax/_src/" not in (inner.debug_info.func_src_info or ""):
+            if _JAX_FOLDER not in (inner.debug_info.func_src_info or ""):
                 yield from _made(inner, [inner.outvars[at] for at in places], [*frames, *outer])
                 continue
         for at in places:

@@ -13,6 +13,7 @@ _ELEMENTWISE = """
     add add_any sub neg div rem max min clamp abs sign floor ceil round and or xor not eq ne lt le
     gt ge is_finite convert_element_type reduce_precision copy copy_p real imag conj complex
     shift_left shift_right_logical shift_right_arithmetic integer_pow stop_gradient name
+    fma fmuladd polynomial one_minus_square
 """.split()
 _MOVING = """
     reshape transpose squeeze expand_dims broadcast_in_dim slice rev concatenate pad split tile

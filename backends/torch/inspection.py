@@ -9,6 +9,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from gradmark.backends.inspection import Held, Inspector, Stack
+from gradmark.backends.torch import dynamo
 from gradmark.backends.torch.transforms import tracked
 from gradmark.backends.tracing import Frames, stack
 
@@ -51,7 +52,7 @@ class TorchInspector(Inspector):
         return (held for address, (_, held) in found.items() if address not in inputs)
 
     def graph_breaks(self) -> Iterator[tuple[Frames, str]]:
-        utilities = sys.modules.get("torch._dynamo.utils")
+        utilities = dynamo.utilities()
         for each in utilities.graph_break_reasons if utilities else ():
             frames = [(frame.filename, frame.lineno) for frame in reversed(each.user_stack)]
             reason = each.reason.partition("\n")[0]
