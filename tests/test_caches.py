@@ -53,6 +53,26 @@ def test_the_time_and_the_memory_are_those_of_a_call_at_new_inputs(project, dtyp
         assert "each timed call has new ones" in " ".join(cell["notes"])
 
 
+@pytest.mark.slow
+def test_a_slow_call_is_not_timed_on_its_warm_start(project):
+    variant = """
+        import time
+        from autograd.tracer import getval
+        seen = set()
+
+        @squares.variant(using="autograd")
+        def solves(x):
+            key = str(getval(x))
+            time.sleep(0.31 if key in seen else 0.9)
+            seen.add(key)
+            return x @ x
+        """
+    project.write("p.py", SQUARES, variant)
+    run = "run --problem p.py --backend autograd-reverse --variant solves --quick"
+    [cell] = project.cells(run)
+    assert cell["time_s"] >= 0.9
+
+
 def test_a_variant_with_a_slow_first_call_is_not_timed_on_its_cache(project):
     variant = """
         import time

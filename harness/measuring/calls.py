@@ -67,12 +67,11 @@ def _check_and_warm_up(handle: CellHandle, reference: ReferenceHandle) -> list[S
 
 def _warm_up(handle: CellHandle, timed: Timed, max_seconds: float | None = None) -> float:
     """Returns about how long a call takes."""
-    warm_up, planned = messages.WarmUp(timed, handle.config.warm_up_s), handle.planned
+    warm_up = messages.WarmUp(timed, handle.config.warm_up_s)
     call_s = handle.ask(warm_up, max_seconds)
-    is_spared = call_s > handle.config.max_passes_s and not planned.is_rule
-    if is_spared or planned.operator.is_step:  # a step's state is put back before every call
+    if handle.planned.operator.is_step:  # its state is put back before every call
         return call_s
-    if not handle.ask(messages.AlternateIfNeeded(timed), max_seconds):
+    if not handle.ask(messages.AlternateIfNeeded(timed, call_s), max_seconds):
         return call_s
     if timed == "cell":
         handle.note("it is far quicker at inputs that it has seen, so each timed call has new ones")

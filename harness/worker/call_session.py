@@ -132,13 +132,13 @@ class CallSession:
         with self._timed_call(timed) as call:
             return timing.warm_up(call, seconds)
 
-    def alternate_if_needed(self, timed: Timed) -> bool:
+    def alternate_if_needed(self, timed: Timed, repeat_s: float) -> bool:
         bound = self.examiners[timed].bound
         # A sparse matrix may need another colouring at the second point.
         count = 1 if bound.operation.task.options.get("sparse") else 2
         paths = [point_path(self._folder, number) for number in range(count)]
         call = AlternatingCall(bound, [pickle_files.load(it) for it in paths if it.exists()])
-        if call.is_quicker_when_repeated():
+        if call.is_quicker_when_repeated(repeat_s):
             self._alternating[timed] = call
         return timed in self._alternating
 

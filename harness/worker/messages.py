@@ -232,10 +232,11 @@ class AlternateIfNeeded(Request[bool]):
     """If it is far quicker at inputs that it has just seen, it gets new ones from now on."""
 
     timed: Timed
+    repeat_s: float  # about how long a call takes at inputs that it has just seen
     stage = "its warm-up"
 
     def answer(self, worker: "Worker") -> bool:
-        return worker.call.alternate_if_needed(self.timed)
+        return worker.call.alternate_if_needed(self.timed, self.repeat_s)
 
 
 @dataclass(frozen=True)

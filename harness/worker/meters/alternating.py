@@ -15,6 +15,7 @@ from gradmark.problems.inputs.values import InputValues
 
 TRIALS = 12
 MAX_MISSES = 2  # of the trials, so many may be disturbed
+TRIALS_OF_A_LONG_CALL = 3  # of which none may miss
 SPEED_UP = 1.5
 LONG_CALL_S = 0.05  # a disturbance seldom hides a speed-up of a call so long
 MAX_SHRINKING = {"float64": 1e-3, "float32": 1e-3, "float16": 0.02, "bfloat16": 0.1}
@@ -48,25 +49,29 @@ class AlternatingCall(StatefulCall):
         finally:
             self._bound.move_to(self._points[0])
 
-    def is_quicker_when_repeated(self) -> bool:
+    def is_quicker_when_repeated(self, repeat_s: float) -> bool:
         """Whether, time after time, a call at new inputs takes far longer than the next there."""
         with self.moving():
             try:
-                return self._wins_the_trials()
+                if repeat_s < LONG_CALL_S:
+                    return self._wins(TRIALS, MAX_MISSES)
+                # One call clears most code, so that a slow cell keeps its time for the samples.
+                is_suspect = self._seconds_at(next(self._count)) > SPEED_UP * repeat_s
+                return is_suspect and self._wins(TRIALS_OF_A_LONG_CALL, max_misses=0)
             except (ArithmeticError, AssertionError, RuntimeError, ValueError):
                 return False  # those inputs are off its domain
 
-    def _wins_the_trials(self) -> bool:
+    def _wins(self, trials: int, max_misses: int) -> bool:
         adapter = self._bound.operation.adapter
         news, repeats, misses, compiled = [], [], 0, adapter.compilations()
-        for number in itertools.islice(self._count, TRIALS):
+        for number in itertools.islice(self._count, trials):
             news.append(self._seconds_at(number))
             repeats.append(self._seconds_at(number))
             if adapter.compilations() > compiled:  # a compiler's cache is no cache of answers
                 return False
             if news[-1] < SPEED_UP * repeats[-1]:
                 misses += 1
-            if misses > (MAX_MISSES if repeats[-1] < LONG_CALL_S else 0):
+            if misses > max_misses:
                 return False
         return min(news) > SPEED_UP * min(repeats)
 
