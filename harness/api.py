@@ -19,6 +19,7 @@ from gradmark.plan import api_arguments, parsing
 from gradmark.problems.definition import Problem
 from gradmark.problems.errors import ProblemError
 from gradmark.problems.pickling import PICKLE_FOLDER
+from gradmark.problems.torch_compiled import is_compiled
 from gradmark.reports.html.fragment import run_fragment
 from gradmark.reports.text.columns import WIDTH
 from gradmark.reports.text.progress import Observer, ProgressBar
@@ -130,7 +131,7 @@ def advise(
     _require_a_users_process()
     with _as_usage_error():
         if args or kwargs or not isinstance(f, Problem | str | Path):
-            if any(hasattr(it, "_torchdynamo_orig_callable") for it in (f, *args)):
+            if any(map(is_compiled, (f, *args))):
                 options = {"backend": "torch-compile"} | options
             call, options = _call_and_options(
                 f, args, wrt, kwargs, has_aux, batch, options, ["backend"]

@@ -1,4 +1,7 @@
-"""What a release has offered keeps working. Add to these lists and records; never take away."""
+"""What the manual shows keeps working, and every release's records open whole.
+
+A name leaves these lists only together with an upgrade step in CHANGELOG.md. A record never leaves.
+"""
 
 import inspect
 import json
@@ -16,7 +19,7 @@ from gradmark.problems.definition import Problem
 RECORDS = sorted((REPOSITORY / "tests/records").glob("*.jsonl"))
 
 ARGUMENTS = {
-    gradmark.problem: "inputs wrt sizes choices name using tolerance has_aux op batch",
+    gradmark.problem: "inputs wrt sizes choices name using tolerance has_aux op batch surrogate",
     gradmark.measure: "f args wrt kwargs has_aux batch",
     gradmark.advise: "f args wrt kwargs has_aux batch budget out progress",
     gradmark.run: "problem backend out progress scheduler client",
@@ -41,7 +44,7 @@ NAMES = """
     problem read_data run measure advise
 """
 SELECTING = "problem backend variant op size param option dtype threads device seed env timeout"
-SELECTING += " max-memory out json tolerance no-check quick"
+SELECTING += " max-memory out json tolerance no-check quick surrogate"
 FLAGS = {
     **dict.fromkeys(["run", "check", "profile"], f"{SELECTING} resume scheduler"),
     "gate": f"{SELECTING} base base-python base-env threshold budget strict markdown junit"
@@ -89,7 +92,7 @@ def test_the_python_names_and_arguments():
         promised = arguments.split()
         assert list(inspect.signature(function).parameters)[: len(promised)] == promised
     keywords = "variant op size params options dtype threads device seed env timeout max_memory"
-    keywords += " tolerance check quick"
+    keywords += " tolerance check quick surrogate"
     assert set(keywords.split()) <= Options.__annotations__.keys()
 
 
