@@ -75,10 +75,12 @@ def read(file: IO[bytes], label: Label) -> Data:
 
 def _require_no_empty_cell(rows: Rows, shape: Shape) -> None:
     header = shape.header
-    if header and " " in header.text:  # it may be a title, with a blank row under it
+    if not header:
+        after = 0
+    elif " " in header.text:  # it may be a title, with a blank row under it
         after = shape.first_line
     else:
-        after = header.line if header else 0
+        after = header.line
     if line := rows.first_empty_cell(after):
         raise DataError(f"line {line} has a missing value: fill it in, or drop that row")
 
