@@ -133,8 +133,9 @@ def _with_keys(flatten: Any, node: Any) -> Any:
                 return list(zip(keys, children, strict=True)), static
     if hasattr(node, "tree_flatten_with_keys"):
         return node.tree_flatten_with_keys()
-    keys = fitting[0][1] if fitting else map(_tools().FlattenedIndexKey, range(len(children)))
-    return list(zip(keys, children, strict=True)), static
+    if fitting:
+        return list(zip(fitting[0][1], children, strict=True)), static
+    return [(_tools().FlattenedIndexKey(at), child) for at, child in enumerate(children)], static
 
 
 def _own_fields(kind: type) -> dict[str, dict[str, Any]]:

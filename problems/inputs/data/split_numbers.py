@@ -20,13 +20,15 @@ def require_true_columns(rows: Rows, body: Iterable[Row], shape: Shape) -> None:
         return
     if shape.header and _names_two_columns(shape.header, rows.delimiter):
         return
-    split = whole = None
+    split: Row | None = None
+    whole: Row | None = None
     for row in body:
         if len(row.cells) == 1:
             whole = whole or row
         elif could_be_one_number(row):
-            is_telling = split and row[1].startswith("0") and not split[1].startswith("0")
-            split = row if is_telling else split or row  # as 2,05 is
+            # The message quotes the most telling row, which is one such as 2,05.
+            if not split or (row[1].startswith("0") and not split[1].startswith("0")):
+                split = row
         else:
             return
     if split is None:
