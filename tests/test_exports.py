@@ -87,3 +87,13 @@ def test_compare_on_two_real_runs(project):
     [cell] = project.cells("compare a.jsonl b.jsonl", 1)
     assert (cell["verdict"], cell["memory"]["ratio"]) == ("regressed", pytest.approx(1.2, abs=0.01))
     assert "Pass: 1 unchanged." in project.bench("compare a.jsonl a.jsonl").stdout
+
+
+def test_a_report_replaces_its_own_page_but_not_another_tools(stored):
+    page = stored.folder / "report.html"
+    page.write_text("<title>Test results</title>")
+    assert "not gradmark's" in stored.refusal("report r.jsonl")
+    assert page.read_text() == "<title>Test results</title>"
+    stored.bench("report r.jsonl --out report.html")
+    stored.bench("report r.jsonl")
+    assert "Test results" not in page.read_text()

@@ -262,7 +262,7 @@ def report(
         list[Path] | None,
         typer.Argument(help="Runs, gates or folders of them. Default: the latest."),
     ] = None,
-    out: Annotated[Path, option("--out", "FILE", "Default: report.html.")] = Path("report.html"),
+    out: Annotated[Path | None, option("--out", "FILE", "Default: report.html.")] = None,
     plots: Annotated[
         Path | None, option("--plots", "DIR", "Also save every plot there, as PNG and SVG.")
     ] = None,
