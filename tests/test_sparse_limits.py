@@ -1,5 +1,18 @@
 """Patterns that depend on values, in ways that are easy to miss."""
 
+import numpy as np
+import pytest
+from support import in_a_fresh_process
+
+from gradmark.backends.adapter import UnsupportedError, load_adapter
+from gradmark.backends.catalogue import BACKENDS
+from gradmark.backends.operators import make_operation
+from gradmark.backends.operators.bound_call import BoundCall
+from gradmark.backends.settings import Settings
+from gradmark.problems.definition import Implementation
+from gradmark.problems.inputs.values import InputValues
+from gradmark.problems.operators import OPERATORS
+
 PROBLEMS = """
 import gradmark, numpy as np, torch
 
@@ -38,8 +51,128 @@ def test_pytorch_finds_a_pattern_for_all_values_or_says_that_it_cannot(project):
     assert (cells["idle_loop"]["nonzeros"], cells["one_row"]["nonzeros"]) == (6 * 3, 2)
 
 
-def test_autograd_says_that_its_pattern_is_sampled(project):
-    project.write("p.py", PROBLEMS)
-    options = "--backend autograd-reverse --option sparse=true"
-    [cell] = project.cells(f"check --problem p.py:idle_loop {options}")
-    assert any("may lack a branch" in note for note in cell["notes"])
+# Each is x alone for x and c below 1,000, and can take in x's neighbour above that.
+FAR = 1e3
+MAY_BE_REFUSED = None
+
+
+def in_a_rule(xp, x, c):
+    same = xp.custom_vjp(lambda y: (y * 1, y > FAR))
+    same.defvjp(lambda y: ((y * 1, y > FAR), None), lambda _, g: (g[0],))
+    y, is_far = same(x)
+    return y + xp.roll(y, 1) if xp.any(is_far) else y
+
+
+def portable():
+    """With the number of entries in each row of the true pattern."""
+
+    def both(xp, x):
+        return x + xp.roll(x, 1)
+
+    def closing_over_data(xp, x, c):
+        return xp.checkpoint(lambda y: xp.where(c > FAR, both(xp, y), y))(x)
+
+    return {
+        "where": (lambda xp, x, c: xp.where((x > FAR) & ~(c < 0), both(xp, x), x), 2),
+        "maximum": (lambda xp, x, c: x + xp.maximum(xp.roll(x, 1) - FAR, 0), 2),
+        "clip": (lambda xp, x, c: x + xp.clip(xp.roll(x, 1), FAR, 2 * FAR), 2),
+        "mask": (lambda xp, x, c: x + xp.astype(c > FAR, x.dtype) * xp.roll(x, 1), 2),
+        "floor": (lambda xp, x, c: x + xp.floor(x / FAR) * xp.roll(x, 1), 2),
+        "checkpoint": (closing_over_data, 2),
+        "loop": (
+            lambda xp, x, c: xp.while_loop(lambda s: s[0] > FAR, lambda s: both(xp, s), x, 2),
+            3,
+        ),
+        "if": (lambda xp, x, c: both(xp, x) if xp.max(x) > FAR else x * 1, MAY_BE_REFUSED),
+        "if on data": (lambda xp, x, c: both(xp, x) if c[0] > FAR else x * 1, MAY_BE_REFUSED),
+        "if stopped": (
+            lambda xp, x, c: both(xp, x) if xp.stop_gradient(x)[0] > FAR else x * 1,
+            MAY_BE_REFUSED,
+        ),
+        "if on a rule's result": (in_a_rule, MAY_BE_REFUSED),
+        "float": (lambda xp, x, c: x + (float(c[0]) > FAR) * xp.roll(x, 1), MAY_BE_REFUSED),
+        "max": (lambda xp, x, c: x + max(c[0] - FAR, 0.0) * xp.roll(x, 1), MAY_BE_REFUSED),
+        "while": (
+            lambda xp, x, c: xp.while_loop(lambda s: s[0] > FAR, lambda s: both(xp, s), x * 1),
+            MAY_BE_REFUSED,
+        ),
+        "count": (lambda xp, x, c: x + xp.sum(x[x > FAR]), MAY_BE_REFUSED),
+        "index": (lambda xp, x, c: x[xp.arange(6) - xp.astype(c > FAR, xp.int64)], MAY_BE_REFUSED),
+        "list": (lambda xp, x, c: x + xp.asarray([c[0] > FAR]) * xp.roll(x, 1), MAY_BE_REFUSED),
+    }
+
+
+def autograd_code():
+    import autograd.numpy as anp
+    from autograd.tracer import getval
+
+    def assigned(x, c):
+        weights = np.zeros(6)
+        weights[:] = c > FAR
+        return x + weights * anp.roll(x, 1)
+
+    return {
+        "ufunc": (lambda x, c: x + np.heaviside(c - FAR, 0) * anp.roll(x, 1), 2),
+        "function": (lambda x, c: x + (np.cumsum(c) > FAR) * anp.roll(x, 1), 2),
+        "getval": (
+            lambda x, c: x + anp.roll(x, 1) if getval(x)[0] > FAR else x * 1,
+            MAY_BE_REFUSED,
+        ),
+        "cast": (
+            lambda x, c: x + anp.roll(x, 1) if anp.int64(x[0]) > FAR else x * 1,
+            MAY_BE_REFUSED,
+        ),
+        "shift": (lambda x, c: x + anp.roll(x, anp.sum(c > FAR)), MAY_BE_REFUSED),
+        "asarray": (
+            lambda x, c: x + anp.roll(x, 1) if np.asarray(c)[0] > FAR else x,
+            MAY_BE_REFUSED,
+        ),
+        "assigned": (assigned, MAY_BE_REFUSED),
+    }
+
+
+def torch_code():
+    import torch
+
+    return {
+        "tensor": (lambda x, c: x + torch.tensor([c[0] // FAR]) * x.roll(1), MAY_BE_REFUSED),
+        "new_tensor": (lambda x, c: x + x.new_tensor([c[0] // FAR]) * x.roll(1), MAY_BE_REFUSED),
+        "item": (lambda x, c: x + (c[0].item() > FAR) * x.roll(1), MAY_BE_REFUSED),
+    }
+
+
+def patterns(backend):
+    """By name: the entries in the pattern's emptiest row or the refusal, and the true count."""
+    adapter, found = load_adapter(Settings(BACKENDS[backend])), {}
+    family = BACKENDS[backend].family.name
+    own = {"autograd": autograd_code, "torch": torch_code, "jax": dict}[family]
+    x, c = np.random.default_rng(0).uniform(1, 2, (2, 6))
+    point = InputValues({"x": x, "c": c}, ("x",)).cast("float64")
+    point = point.seeded(OPERATORS["jacobian"], (6,), 0)
+    for using, cases in [(None, portable()), (family, own())]:
+        for name, (f, entries) in cases.items():
+            if f is in_a_rule and backend.endswith("forward"):
+                continue
+            definition = Implementation("f", f, "variant", using)
+            try:
+                operation = make_operation(adapter, definition, point, "jacobian", {"sparse": True})
+            except UnsupportedError as error:
+                found[name] = str(error), entries
+                continue
+            operation.complete()
+            matrix = operation.read(BoundCall(operation, point).call()).matrix
+            found[name] = int(np.diff(matrix.indptr).min()), entries
+    return found
+
+
+@pytest.mark.parametrize(
+    "backend", ["autograd-reverse", "autograd-forward", "torch-reverse", "jax-forward"]
+)
+def test_a_branch_that_no_input_takes_is_in_the_pattern_or_refused(backend):
+    for name, (got, entries) in in_a_fresh_process(patterns, backend).items():
+        if entries is not MAY_BE_REFUSED:
+            assert got == entries, name
+        elif isinstance(got, str):
+            assert "depends on the inputs' values" in got and "@problem.sparsity" in got, name
+        else:
+            assert got >= 2, name

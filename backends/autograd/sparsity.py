@@ -1,20 +1,19 @@
 """Follows a seed through autograd's primitives, as one more kind of trace.
 
-Its comparisons and indices are plain NumPy's, so nothing shows whether they depend on values. Every
-`where` is taken to, and the pattern must come out the same at some other values.
+The float inputs are in that trace too, so it shows which conditions and indices depend on them.
 """
 
-import contextlib
-import warnings
 from collections.abc import Callable
 from typing import Any
 
+import autograd.numpy as anp
 import numpy as np
 from autograd import core
 from autograd.numpy.numpy_vjps import nograd_functions
 from autograd.tracer import Node, isbox, new_box, register_notrace, trace_stack
 
-from gradmark.backends.adapter import Arrays
+from gradmark.backends.adapter import Arrays, UnsupportedError
+from gradmark.backends.autograd import transforms, varying
 from gradmark.backends.sparsity.dependence import (
     CONSTANT,
     Dependence,
@@ -26,13 +25,12 @@ from gradmark.backends.sparsity.dependence import (
 from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.values import NumpyArray, is_float
 
-OTHER_SCALES = (1.0, 0.25, 4.0)
 _MOVING = """
     reshape ravel transpose swapaxes moveaxis rollaxis squeeze expand_dims broadcast_to roll flipud
     fliplr rot90 tile repeat diag diagonal make_diagonal tril triu pad split array_split vsplit
     hsplit dsplit atleast_1d atleast_2d atleast_3d __getitem__ container_take fftshift ifftshift
 """.split()
-_SAME = "_astype real imag nan_to_num real_if_close copy covector scalar_mul".split()
+_SAME = "astype _astype real imag nan_to_num real_if_close copy covector scalar_mul".split()
 _CONTRACTING = """
     sum mean trace dot matmul tensordot einsum inner outer kron dot_adjoint_0 dot_adjoint_1
     tensordot_adjoint_0 tensordot_adjoint_1
@@ -42,33 +40,40 @@ _JOINING = {
     "make_sequence": 1,
     "array_from_args": 2,
 }  # from this argument on
+_OF_FORM = anp.size, anp.isscalar, anp.zeros_like, anp.ones_like, anp.empty_like
+# The shapes of their results depend on their arguments' values.
+_SHAPING = """
+    nonzero flatnonzero argwhere extract compress trim_zeros arange unique unique_values
+    unique_counts unique_inverse unique_all intersect1d setdiff1d setxor1d union1d roots
+""".split()
+# These take a first argument of booleans or integers as numbers, and not as a shape or an index.
+_COUNTING = """
+    all any max min amax amin prod cumsum argmax argmin argsort count_nonzero full_like
+""".split()
 
 
 def follow(
     sets: Dependence, one_pass: Callable[..., Arrays], seed: NumpyArray, arrays: Arrays
 ) -> list[Labels]:
-    def at(given: Arrays) -> list[Labels]:
-        with trace_stack.new_trace() as trace:
-            results = one_pass(new_box(seed, trace, _Node.new_root(sets)), *given)
-        return [each._node.labels if isbox(each) else _constant(each) for each in results]
+    try:
+        with varying.boxes_for(_Node), trace_stack.new_trace() as trace:
+            given = [
+                new_box(each, trace, _Node.new_root(sets, None)) if is_float(each) else each
+                for each in arrays
+            ]
+            results = one_pass(new_box(seed, trace, _Node.new_root(sets, sets.seed)), *given)
+            return [_labels_of(each) for each in results]
+    except UnsupportedError:
+        raise
+    except Exception as error:
+        one_pass(seed, *arrays)  # which raises, if the fault is the function's own
+        how = f"it uses them in a way that autograd cannot follow ({type(error).__name__}: {error})"
+        raise depends_on_values(how) from error
 
-    sets.is_sampled = True
-    found, rng = at(arrays), np.random.default_rng(0)
-    pattern = sets.pattern(found)
-    for scale in OTHER_SCALES:
-        other = pattern
-        shuffled = [
-            scale * rng.permuted(x, axis=None) if is_float(x) and x.ndim else x for x in arrays
-        ]
-        # Those values may be off the function's domain.
-        with (
-            contextlib.suppress(ArithmeticError, ValueError),
-            warnings.catch_warnings(action="ignore"),
-        ):
-            other = sets.pattern(at(tuple(shuffled)))
-        if other.shape != pattern.shape or (other != pattern).nnz:
-            raise depends_on_values("other values gave another")
-    return found
+
+def _labels_of(result: Any) -> Labels:
+    labels = result._node.labels if isbox(result) else None
+    return filled(anp.shape(result), CONSTANT) if labels is None else labels
 
 
 def _constant(value: Any) -> Any:
@@ -76,19 +81,43 @@ def _constant(value: Any) -> Any:
 
 
 class _Node(Node):  # type: ignore[misc]
+    """Its labels are None if its value varies with the float inputs, but not with the seed."""
+
     def __init__(
         self, value: Any, fun: Any, args: Any, kwargs: Any, argnums: Any, parents: Any
     ) -> None:
         self.sets: Dependence = parents[0].sets
-        given = {at: parent.labels for at, parent in zip(argnums, parents, strict=True)}
-        self.labels = _labels_after(self.sets, fun, list(args), kwargs, given, value)
+        pairs = zip(argnums, parents, strict=True)
+        given = {at: parent.labels for at, parent in pairs if parent.labels is not None}
+        if any(_decides_structure(fun, args, at, has_seed=bool(given)) for at in argnums):
+            raise depends_on_values(f"they decide an index or a shape in {fun.__name__}")
+        self.labels = None
+        if given and fun not in nograd_functions:
+            self.labels = _labels_after(self.sets, fun, list(args), kwargs, given, value)
 
-    def initialize_root(self, sets: Dependence) -> None:
-        self.sets, self.labels = sets, sets.seed
+    def initialize_root(self, sets: Dependence, labels: Labels | None) -> None:
+        self.sets, self.labels = sets, labels
 
 
-for _function in nograd_functions:
+for _function in (*_OF_FORM, transforms.by_rule):
     register_notrace(_Node, _function)
+
+
+def _decides_structure(fun: Any, args: Any, at: int, has_seed: bool) -> bool:
+    """Whether that argument, which varies, can move the seed's entries or change a shape."""
+    name, argument = fun.__name__, args[at]
+    if name in _SHAPING or (name == "where" and len(args) == 1):
+        return True
+    is_number = isinstance(argument, np.ndarray | np.generic | int)
+    kind = np.asarray(argument).dtype.kind if is_number else "f"
+    if kind in "fc" or isinstance(fun.fun, np.ufunc):
+        return False
+    if name in ("where", "clip", *_JOINING, *_CONTRACTING, "_array_from_scalar_or_array"):
+        return False
+    if at == 0:
+        return name not in (*_MOVING, *_SAME, *_COUNTING)
+    is_look_up = name in ("__getitem__", "take", "untake", "scatter_add") and kind != "b"
+    return has_seed or not is_look_up
 
 
 def _labels_after(

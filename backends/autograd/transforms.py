@@ -1,23 +1,50 @@
-"""`xp.checkpoint` and `xp.custom_vjp` on autograd: each is a primitive with a rule of its own."""
+"""`xp`'s transforms on autograd. `checkpoint` and `custom_vjp` are primitives with a rule each."""
 
 from collections.abc import Callable
 from typing import Any
 
 import autograd
 import numpy as np
-from autograd.extend import JVPNode, defjvp_argnums, defvjp_argnums, primitive, vspace
+from autograd.extend import JVPNode, VJPNode, defjvp_argnums, defvjp_argnums, primitive, vspace
 from autograd.tracer import isbox
 
 from gradmark.backends.adapter import UnsupportedError
+from gradmark.backends.xp import transforms
 from gradmark.backends.xp.transforms import Ruled
 from gradmark.problems.definition import Function
 from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.trees import Tree
+from gradmark.problems.types import Namespace
 
 
 def boxed(result: Any) -> Any:
     """autograd follows a tuple only if it made the tuple itself."""
     return autograd.builtins.tuple(result) if isinstance(result, tuple) else result
+
+
+def is_differentiated(leaf: Any) -> bool:
+    """The search for a sparsity pattern has boxes too, below those of the derivatives."""
+    return bool(isbox(leaf)) and isinstance(leaf._node, VJPNode | JVPNode)
+
+
+def stop_gradient(tree: Tree) -> Tree:
+    def stopped(leaf: Any) -> Any:
+        while is_differentiated(leaf):
+            leaf = leaf._value
+        return leaf
+
+    return trees.map_leaves(stopped, stopped(tree))
+
+
+def while_loop(
+    xp: Namespace, cond: Function, body: Function, init: Tree, max_steps: int | None = None
+) -> Tree:
+    try:
+        return transforms.while_loop(xp, cond, body, init, max_steps)
+    except UnsupportedError:  # a search for a pattern may not ask about values
+        if max_steps is None:
+            raise
+        return transforms.masked_while_loop(xp, xp.scan, cond, body, init, max_steps)
 
 
 class _Opaque:
@@ -29,7 +56,7 @@ class _Opaque:
     def outputs(self, leaves: list[Any]) -> Any:
         value, self.residuals = self._run(leaves)
         outputs, self.nest = trees.leaves(value), trees.builder(value)
-        if any(map(isbox, outputs)):
+        if any(map(is_differentiated, outputs)):
             raise UnsupportedError(
                 f"autograd cannot see a traced array that a function under xp.{self._name} closes "
                 f"over: pass it as an argument"
@@ -51,14 +78,14 @@ class _Opaque:
 
 
 def _is_float(leaf: Any) -> bool:
-    return np.asarray(leaf).dtype.kind in "fc"
+    return (leaf if isbox(leaf) else np.asarray(leaf)).dtype.kind in "fc"
 
 
 def _outputs(call: _Opaque, rule: Any, *leaves: Any) -> Any:
     return call.outputs(list(leaves))
 
 
-_checkpointed, _ruled = primitive(_outputs), primitive(lambda *args: _outputs(*args))
+_checkpointed, by_rule = primitive(_outputs), primitive(lambda *args: _outputs(*args))
 _FIRST_LEAF = 2
 
 
@@ -67,9 +94,11 @@ def checkpoint(f: Function) -> Function:
 
     def checkpointed(*args: Any) -> Tree:
         leaves, nest = trees.leaves(args), trees.builder(args)
-        traced = [leaf for leaf in leaves if isbox(leaf)]
+        traced = [leaf for leaf in leaves if is_differentiated(leaf)]
         if not traced or any(isinstance(leaf._node, JVPNode) for leaf in traced):
             return f(*args)  # forward mode keeps nothing anyway
+        if any(map(isbox, stop_gradient(leaves))):
+            return f(*args)  # a search for a pattern must see inside
 
         def flat(leaves: list[Any]) -> Tree:
             return f(*nest(iter(leaves)))
@@ -104,16 +133,18 @@ def _push(argnums: tuple[int, ...], tangents: Any, ans: Any, args: tuple[Any, ..
 
 
 def attach(ruled: Ruled, leaves: list[Any]) -> Tree:
-    if not any(map(isbox, leaves)):
+    if not any(map(is_differentiated, leaves)):
         return ruled.value(leaves)
-    call = _Opaque("custom_vjp", ruled.forward)
-    return call.unpacked(_ruled(call, ruled, *leaves))
+    # A primitive would hide its inside from the search for a pattern.
+    call = _Opaque("custom_vjp", lambda _: ruled.forward(stop_gradient(leaves)))
+    return call.unpacked(by_rule(call, ruled, *leaves))
 
 
-def _by_rule(argnums: tuple[int, ...], ans: Any, args: tuple[Any, ...], _: Any) -> Function:
+def _pull_by_rule(argnums: tuple[int, ...], ans: Any, args: tuple[Any, ...], _: Any) -> Function:
     call, ruled, *leaves = args
     # Under another derivative, the residuals must be traced too.
-    residuals = ruled.forward(leaves)[1] if any(map(isbox, leaves)) else call.residuals
+    is_nested = any(map(is_differentiated, leaves))
+    residuals = ruled.forward(leaves)[1] if is_nested else call.residuals
 
     def pull_back(cotangent: Any) -> list[Any]:
         pulled = [None] * _FIRST_LEAF + ruled.backward(residuals, call.unpacked(cotangent))
@@ -128,5 +159,5 @@ def _no_forward_rule(*_: Any) -> Any:
 
 defvjp_argnums(_checkpointed, _recompute)
 defjvp_argnums(_checkpointed, _push)
-defvjp_argnums(_ruled, _by_rule)
-defjvp_argnums(_ruled, _no_forward_rule)
+defvjp_argnums(by_rule, _pull_by_rule)
+defjvp_argnums(by_rule, _no_forward_rule)

@@ -8,7 +8,7 @@ import autograd.numpy as anp
 import numpy as np
 from autograd.extend import defjvp, defvjp, primitive
 from autograd.scipy import special
-from autograd.tracer import getval, isbox
+from autograd.tracer import isbox
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from gradmark.backends.autograd import transforms
@@ -16,7 +16,6 @@ from gradmark.backends.autograd.rules import add_forward_rules
 from gradmark.backends.numpy import xp as numpy_xp
 from gradmark.backends.xp import names, namespace
 from gradmark.backends.xp.transforms import CustomVjp
-from gradmark.problems.inputs import trees
 from gradmark.problems.types import Array
 
 # autograd has these, but cannot differentiate them in every mode.
@@ -67,7 +66,7 @@ def flip(m: Array, axis: Any = None) -> Array:
 
 def sort(a: Array, axis: int | None = -1) -> Array:
     a, axis = (anp.ravel(a), 0) if axis is None else (a, axis)
-    return take_along_axis(a, np.argsort(getval(a), axis), axis)
+    return take_along_axis(a, anp.argsort(a, axis), axis)
 
 
 def clip(a: Array, min: Array = None, max: Array = None) -> Array:
@@ -180,8 +179,10 @@ def make(dtype: str) -> namespace.Xp:
         "positive": lambda x: x,
         "where": _broadcasting(anp.where),
         "checkpoint": transforms.checkpoint,
-        "stop_gradient": lambda x: trees.map_leaves(getval, getval(x)),
+        "stop_gradient": transforms.stop_gradient,
         "custom_vjp": partial(CustomVjp, transforms.attach),
     }
     add_forward_rules()
-    return namespace.make_xp("autograd", members=numpy_xp.in_dtype(members, dtype))
+    xp = namespace.make_xp("autograd", members=numpy_xp.in_dtype(members, dtype))
+    vars(xp).update(while_loop=partial(transforms.while_loop, xp))
+    return xp

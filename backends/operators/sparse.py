@@ -23,7 +23,6 @@ from gradmark.problems.inputs.values import SEED, InputValues, NumpyArray, is_ar
 from gradmark.problems.types import Array
 
 Part = tuple[NumpyArray, NumpyArray | slice]  # from where in a chunk's result, to where in the CSR
-SAMPLED = "its pattern may lack a branch or an index that none of four sets of values led to"
 
 
 @final
@@ -74,10 +73,9 @@ class SparseMatrix(ByPasses):
 
         arrays = *arguments.variables, *arguments.constants
         pattern = sets.pattern(adapter.follow_seed(sets, one_pass, seed, arrays))
-        notes = [SAMPLED] * sets.is_sampled
         if names := ", ".join(sorted(sets.unknown)):
-            notes.append(f"its pattern may have needless entries, as {names} is taken to be dense")
-        self.notes = tuple(notes)
+            note = f"its pattern may have needless entries, as {names} is taken to be dense"
+            self.notes = (note,)
         return colouring.as_pattern(pattern.T if self._by_rows else pattern)
 
     def _structure(self, point: InputValues) -> str:

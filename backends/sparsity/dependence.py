@@ -57,7 +57,6 @@ class Dependence:
     def __init__(self, size: int) -> None:
         self.seed: Labels = np.arange(VARYING + 1, VARYING + 1 + size, dtype=np.int32)
         self.unknown: set[str] = set()  # the operations that had no rule
-        self.is_sampled = False  # whether it was only tried at some values
         self._size, self._count = size, size + 2
         self._starts = np.concatenate([[0, 0], np.arange(size + 1)]).astype(np.int32)
         self._members = np.arange(size, dtype=np.int32)

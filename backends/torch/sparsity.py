@@ -33,8 +33,11 @@ _IGNORE_VALUES = """
     empty_like zeros_like ones_like full_like new_empty new_empty_strided new_zeros new_ones
     new_full _new_zeros_with_same_feature_meta zero _has_same_storage_numel is_same_size
 """.split()
-_ASK_ABOUT_VALUES = "_local_scalar_dense is_nonzero equal allclose nonzero masked_select".split()
+_ASK_ABOUT_VALUES = """
+    _local_scalar_dense is_nonzero equal allclose nonzero masked_select repeat_interleave bincount
+""".split()
 _LEAVING = Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.__dlpack__
+_FROM_LISTS = torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor, Tensor.new
 
 
 def follow(
@@ -59,6 +62,11 @@ class _Leaving(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _LEAVING and not self._following.read(args[0]).is_constant:
             raise depends_on_values(f"it takes them out of PyTorch with {func.__name__}")
+        if func in _FROM_LISTS:
+            given = *args, *(kwargs or {}).values()
+            listed = _tensors([each for each in given if isinstance(each, list | tuple)])
+            if not all(self._following.read(each).is_constant for each in listed):
+                raise depends_on_values(f"it copies them out of a list with {func.__name__}")
         return func(*args, **(kwargs or {}))
 
 
@@ -106,6 +114,8 @@ class _Following(TorchDispatchMode):
         varies = is_random or not all(each.is_constant for each in traced.values())
         if varies and (name in _ASK_ABOUT_VALUES or "unique" in name):
             raise depends_on_values(f"it asks for them with {func.overloadpacket}")
+        if name == "index" and not all(traced[id(it)].is_constant for it in _masks(args[1])):
+            raise depends_on_values("it indexes with a mask that they decide")
         has_seed = any(each.has_seed for each in traced.values())
         rule = rule_for(func, name) if has_seed else None
         if has_seed and not rule and (parts := self._in_parts(func, args, kwargs)) is not None:
@@ -132,6 +142,10 @@ class _Following(TorchDispatchMode):
 
 def _tensors(tree: Any) -> list[Tensor]:
     return [each for each in trees.leaves(tree) if isinstance(each, Tensor)]
+
+
+def _masks(indices: Any) -> list[Tensor]:
+    return [each for each in _tensors(indices) if each.dtype == torch.bool]
 
 
 def _stored_count(tensor: Tensor) -> int:
