@@ -1,6 +1,7 @@
 """One side's source tree in a gate, as the driver tells it to a worker."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 
@@ -11,6 +12,8 @@ class SourceTree:
     other_root: str
     import_roots: list[str]
     packages: list[str]  # the project's own, which must come from `root`
+    # Parameters' values that are paths, each with the one that leads to this side's own file
+    renamed: Mapping[str, str] = field(default_factory=dict)
 
     def owner(self, file: str) -> str | None:
         """The root that holds a file. One may lie in the other; installed libraries have none."""

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import distributed
 import pytest
-from repositories import GATE, KERNEL, LENIENT, make_repository
+from repositories import GATE, KERNEL, LENIENT, commit, make_repository
+from repositories import PROBLEM as PLAIN_PROBLEM
 from support import SQUARES, make_cell, wait_until
 
 import gradmark
@@ -89,7 +90,7 @@ def cluster(tmp_path_factory):
 
 
 def test_a_sweep_survives_a_workers_death_and_a_stop(project, cluster, tmp_path_factory):
-    project.write("pyproject.toml")
+    project.write("pyproject.toml", '[tool.gradmark]\nfiles = ["bench/*.txt", "data"]')
     project.write("bench/p.py", PROBLEM)
     project.write("bench/neighbour.py", "FACTOR = 2")
     project.write("bench/beside.txt", "3")
@@ -132,6 +133,14 @@ def test_a_sweep_survives_a_workers_death_and_a_stop(project, cluster, tmp_path_
 
 def test_a_gate_keeps_both_sides_of_a_cell_on_one_host(project, cluster):
     make_repository(project, "src/mylib")
+    project.write(".gitignore", "*.txt")
+    reading = "def inputs(rng, n=50, data=str(Path(__file__).with_name('data.txt'))):\n"
+    reading += "    assert [*Path(__file__).parents[1].rglob('*.txt')] == [Path(data)]"
+    source = PLAIN_PROBLEM.replace("def inputs(rng, n=50):", reading)
+    project.write("benchmarks/p.py", "from pathlib import Path", source)
+    commit(project)
+    project.write("benchmarks/data.txt")
+    project.write("benchmarks/private.txt")
     project.write("src/mylib/kernel.py", KERNEL.format("np.ones(len(x) << 14)"))
     for host in "ab":
         cluster.add_worker(host)

@@ -24,8 +24,6 @@ from repositories import (
 )
 from support import Project
 
-from gradmark.gate.git import link_ignored_data
-
 
 @pytest.fixture
 def repository(project):
@@ -66,6 +64,7 @@ def test_a_slowdown_fails_and_the_checkout_is_untouched(repository, tmp_path_fac
 
 def test_the_same_code_passes_with_a_new_parameter_and_ignored_data(repository):
     repository.write(".gitignore", "data/\n_version.py")
+    repository.write("pyproject.toml", '[tool.gradmark]\nfiles = ["data", "*/_version.py"]')
     repository.write("mylib/_version.py", "")
     repository.write("mylib/__init__.py", "from . import _version")
     repository.write("tests/numpy/__init__.py", "")
@@ -77,6 +76,7 @@ def test_the_same_code_passes_with_a_new_parameter_and_ignored_data(repository):
     found = repository.json(f"{GATE},numba-rule --base HEAD {LENIENT} --strict")
     [cell] = found["cells"]
     assert (found["verdict"], cell["reason"]) == ("pass", None)
+    assert found["lent"] == ["data", "mylib/_version.py"]
     assert cell["time"]["ci"][0] <= cell["time"]["ratio"] <= cell["time"]["ci"][1]
     assert [each["backend"] for each in found["skipped"]] == ["numba-rule"]
 
@@ -146,12 +146,12 @@ def test_broken_new_and_removed_cells_against_a_folder(project):
 
 
 def test_a_base_that_cannot_run_is_not_taken_for_a_new_cell(repository):
-    repository.write("benchmarks/p.py", "open('untracked.csv')\n" + PROBLEM)
+    repository.write("benchmarks/p.py", "1 / 0\n" + PROBLEM)
     commit(repository)
-    repository.write("untracked.csv", "")
+    repository.write("benchmarks/p.py", PROBLEM)
     [cell] = repository.cells(f"{GATE} --base HEAD", 1)
-    assert cell["verdict"] == "inconclusive"
-    assert "untracked.csv" in cell["reason"]
+    assert (cell["verdict"], cell["too_uncertain"]) == ("inconclusive", True)
+    assert "ZeroDivisionError" in cell["reason"]
 
 
 def test_a_gate_that_compared_nothing_never_passes(repository):
@@ -226,16 +226,6 @@ def test_a_package_deep_in_a_monorepo_beats_its_installed_copy(project, tmp_path
     (site.parent / "sitecustomize.py").write_text(f"import sys; sys.path.append({str(site)!r})")
     [cell] = project.cells(f"{GATE} --base HEAD {LENIENT} --env PYTHONPATH={site.parent}", 1)
     assert cell["memory"]["verdict"] == "regressed"
-
-
-def test_the_base_gets_the_data_in_an_ignored_folder_but_not_its_code(repository, tmp_path_factory):
-    repository.write(".gitignore", "build")
-    (repository.folder / "build").symlink_to(tmp_path_factory.mktemp("scratch"))
-    for name in ("table.csv", "lib/libfast.so.1", "lib/weights.bin", "generated.py", "tool"):
-        repository.write(f"build/{name}", "#!/bin/sh").chmod(0o755)
-    base = tmp_path_factory.mktemp("base").resolve()
-    link_ignored_data(repository.folder, base)
-    assert sorted(path.name for path in everything_in(base)) == ["table.csv", "weights.bin"]
 
 
 def test_a_base_that_loads_the_heads_shared_library_stops_the_gate(repository):

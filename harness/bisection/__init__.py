@@ -76,7 +76,7 @@ def run_bisection(
         sources = pool.sources.relative_to(Path.cwd())
         chain, revisions = (
             history.chain(options.good, options.bad),
-            Revisions(history, pool, selection),
+            Revisions(history, pool, selection, observer.inform),
         )
         problems = revisions.pairing(chain[0], chain[-1]).problems
         policy = load_policy(Path.cwd(), [each.name for each in problems], options.threshold)

@@ -1,11 +1,12 @@
 """The working tree's files that every commit is given. The code under test must not be one."""
 
 import ast
-import contextlib
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from gradmark.gate import git
+from gradmark.plan.missing_files import nodes_of
+from gradmark.plan.named_files import is_code
+from gradmark.processes import git
 
 
 def benchmark_files(problem: Path, parameters: Collection[str], good: set[Path]) -> list[Path]:
@@ -21,13 +22,13 @@ def benchmark_files(problem: Path, parameters: Collection[str], good: set[Path])
     }
     found, texts = [problem], [*parameters]
     for script in found:
-        for node in _nodes(script):
+        for node in nodes_of(script):
             found += [modules.pop(name) for name in _imported(node) if name in modules]
             if isinstance(node, ast.Constant) and isinstance(node.value, str):
                 texts.append(node.value)
     names = {part for text in texts for part in Path(text).parts}
     data = (file for file in new if names & set(file.relative_to(problem.parent).parts))
-    found += [file for file in data if not git.is_code(file)]
+    found += [file for file in data if not is_code(file)]
     return [file for file in dict.fromkeys(found) if file.is_file()]
 
 
@@ -36,11 +37,6 @@ def _has_moved(module: Path, good: set[Path]) -> bool:
     places = (Path(module.name), Path(module.stem, "__init__.py"))
     roots = (root for folder in module.parents for root in (folder, folder / "src"))
     return any(root / place in good for root in roots for place in places)
-
-
-def _nodes(script: Path) -> Iterator[ast.AST]:
-    with contextlib.suppress(OSError, SyntaxError, ValueError):  # loading it will say why
-        yield from ast.walk(ast.parse(script.read_bytes()))
 
 
 def _imported(node: ast.AST) -> Iterator[str]:

@@ -8,12 +8,12 @@ from pathlib import Path
 from gradmark.bisection.benchmark_files import benchmark_files
 from gradmark.bisection.search import Chain
 from gradmark.errors import UsageError
-from gradmark.gate import git
+from gradmark.gate.lending import make_folder
 from gradmark.gate.sides import Side, copy_commit, problem_file, side_in
 from gradmark.plan.selection import Selection
+from gradmark.processes import git
 from gradmark.reports.text.bisection import short
-
-MAX_NAMED = 8
+from gradmark.reports.text.changes import listed
 
 
 class Commits:
@@ -54,7 +54,8 @@ class Commits:
         copy_commit(self._repository, revision, root := self._scratch / revision[:12])
         for file in self._lent:
             self._lend(file, root)
-        return side_in(root, self._repository, self._selection, f"commit {short(revision)}")
+        title = f"commit {short(revision)}"
+        return side_in(root, self._repository, self._selection, title, self._scratch)
 
     def _commit(self, ref: str) -> str:
         if commit := git.commit_of(self._repository, ref):
@@ -68,17 +69,10 @@ class Commits:
         found = (benchmark_files(file, values, in_good) for file in self._problem_files)
         self._lent = list(dict.fromkeys(file for files in found for file in files))
         if names := [os.path.relpath(file) for file in self._lent]:
-            more = f" and {len(names) - MAX_NAMED} more" * (len(names) > MAX_NAMED)
-            self._say(f"Every commit gets today's {', '.join(names[:MAX_NAMED])}{more}.")
+            self._say(f"Every commit gets today's {listed(names)}.")
 
     def _lend(self, file: Path, root: Path) -> None:
         target = root / file.relative_to(self._repository)
-        # The commit may have a link that leads out of its copy, or a file in a folder's place.
-        has_place = target.parent.resolve().is_relative_to(root) and not target.is_dir()
-        if has_place and not any(each.is_file() for each in target.parents):
-            target.parent.mkdir(parents=True, exist_ok=True)
+        if make_folder(target.parent, root) and not target.is_dir():
             target.unlink(missing_ok=True)
-            if file.suffix == ".py":  # a link would count as the working tree's code
-                shutil.copyfile(file, target)
-            else:
-                target.symlink_to(file)
+            shutil.copy2(file, target)

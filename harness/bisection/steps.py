@@ -14,6 +14,7 @@ from gradmark.measuring.config import MeasureConfig
 from gradmark.plan.selection import Selection
 from gradmark.processes.pool import WorkerPool
 from gradmark.reports.text.bisection import short
+from gradmark.reports.text.changes import listed
 from gradmark.results.compare.thresholds import Policy
 from gradmark.results.record.bisection import Role, State, Step
 from gradmark.results.record.cell import Identity
@@ -23,8 +24,11 @@ from gradmark.results.record.comparison import Comparison
 class Revisions:
     """Each is fetched once, and its problems are loaded once."""
 
-    def __init__(self, history: History, pool: WorkerPool, selection: Selection) -> None:
-        self.history, self.pool, self._selection = history, pool, selection
+    def __init__(
+        self, history: History, pool: WorkerPool, selection: Selection, say: Callable[[str], None]
+    ) -> None:
+        self.history, self.pool, self._selection, self._say = history, pool, selection, say
+        self._lent: set[str] = set()
         self.sides: dict[str, Side] = {}
         self._loaded: dict[str, Loaded] = {}
 
@@ -32,9 +36,16 @@ class Revisions:
         """Raises a LoadError if one cannot be had, or neither can be loaded."""
         if new := [each for each in (base, head) if each not in self._loaded]:
             self.sides |= {it: self.history.side(it) for it in new if it not in self.sides}
-            loaded = load_sides(self.pool, [self.sides[each] for each in new])
-            self._loaded |= zip(new, loaded, strict=True)
+            ready = load_sides(self.pool, [self.sides[each] for each in new], self._selection)
+            for revision, (side, loaded) in zip(new, ready, strict=True):
+                self.sides[revision], self._loaded[revision] = side, loaded
+                self._tell_of_loan(side)
         return pair_up(self._loaded[base], self._loaded[head], self._selection)
+
+    def _tell_of_loan(self, side: Side) -> None:
+        if side.loan and (names := [it for it in side.loan.lent if it not in self._lent]):
+            self._lent.update(names)
+            self._say(f"A commit that lacks it gets a copy of today's {listed(names)}.")
 
 
 class Steps:
@@ -94,11 +105,19 @@ class Steps:
                 return goal.state(comparison) == "undecided"
             return cell.undecided and not Goal.of(comparison)
 
-        environments = [self._revisions.sides[each].environment for each in (base, head)]
+        sides = [self._revisions.sides[each] for each in (base, head)]
+        environments = [side.environment for side in sides]
         cell = CellComparison(self._revisions.pool, self._config, environments, planned)
         deadline = time.monotonic() + self._budget_s
-        while is_open(cell.run_batch(progress)) and cell.has_time(deadline):
-            pass
+        with sides[0].explaining_refusals(), sides[1].explaining_refusals():
+            while is_open(cell.run_batch(progress)) and cell.has_time(deadline):
+                pass
+        for side, result in zip(sides, cell.replicates.sides, strict=True):
+            if result and result.status in ("error", "crashed"):
+                side.require_files_of(result.reason or "")
+        good = cell.replicates.sides[0]
+        if role == "ends" and sides[0].loan and good and good.status in ("error", "crashed"):
+            sides[0].loan.require_files_in_source(sides[0].name, f"it failed: {good.reason}")
         return cell.settle(progress if role == "confirm" else None).comparison
 
     def _add(

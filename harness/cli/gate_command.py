@@ -8,10 +8,10 @@ from pathlib import Path
 from gradmark.cli import display
 from gradmark.cli.options import Given, selection_of
 from gradmark.errors import UsageError
-from gradmark.gate import git
 from gradmark.gate.config import load_policy
 from gradmark.gate.run import GateOptions, run_gate
 from gradmark.measuring.config import MeasureConfig
+from gradmark.processes import git
 from gradmark.reports.text import changes
 from gradmark.reports.text.annotations import annotations
 from gradmark.reports.text.junit import findings_junit

@@ -57,11 +57,8 @@ class Dispatcher(Generic[T]):
 
     def run(self, numbers: Iterable[int]) -> None:
         self._waiting += numbers
-        if left := self._spec.bundle.left_behind:
-            self._warn(
-                f"{len(left):,} files, such as {left[0]}, are not sent to the workers: "
-                f"name one in a --param if the problem reads it"
-            )
+        for warning in self._spec.bundle.warnings:
+            self._warn(warning)
         try:
             while self._waiting or self._running:
                 self._workers.refresh()
@@ -104,8 +101,8 @@ class Dispatcher(Generic[T]):
     def _collect(self, running: _RunningJob) -> None:
         try:
             result = running.future.result(timeout=10)
-        except UsageError:
-            raise
+        except UsageError as error:
+            raise UsageError(self._spec.bundle.explained(str(error))) from None
         except (Exception, CancelledError) as error:  # noqa: BLE001 - a full disk, or a restart
             self._workers.forget(running.address)
             self._retry(running, f"failed ({error!r:.200})")

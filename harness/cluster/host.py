@@ -22,6 +22,7 @@ from gradmark.processes.cores import machine_lock
 from gradmark.processes.environment import WorkerEnvironment
 from gradmark.processes.launcher import Launcher
 from gradmark.processes.pool import WorkerPool
+from gradmark.source_tree import SourceTree
 
 
 @dataclass(frozen=True)
@@ -80,9 +81,7 @@ def _mirrored(environment: WorkerEnvironment, spec: RunSpec, files: Path) -> Wor
     (folder := mirrored(files, environment.folder)).mkdir(parents=True, exist_ok=True)
     if tree := environment.tree:
         roots = [*map(here, tree.import_roots)]
-        tree = replace(
-            tree, root=here(tree.root), other_root=here(tree.other_root), import_roots=roots
-        )
+        tree = SourceTree(tree.side, here(tree.root), here(tree.other_root), roots, tree.packages)
     python = sys.executable if environment.python == spec.python else environment.python
     paths = [*map(here, spec.bundle.import_paths)]
     return WorkerEnvironment(python, folder, environment.env, tree, paths)
@@ -102,7 +101,10 @@ def turn(token: str) -> Iterator[tuple[HostState, WorkerPool]]:
             raise UsageError("the run ended while this waited for its turn")
         for name, contents in state.spec.pickled.items():
             (pool.scratch / name).write_bytes(contents)
-        yield state, pool
+        try:
+            yield state, pool
+        except UsageError as error:
+            raise UsageError(state.as_on_client(str(error))) from None
 
 
 def close_run(token: str) -> None:

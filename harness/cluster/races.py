@@ -46,6 +46,8 @@ class RaceJobs:
         return _Task(token, race, self._bundle.named_paths(race))
 
     def finish(self, number: int, environments: Environments, result: list[Cell]) -> None:
+        for cell in result:
+            self._bundle.explain(cell)
         self._recorder.finish(number, environments[0], result)
 
     def crashed(self, number: int, reason: str) -> list[Cell]:

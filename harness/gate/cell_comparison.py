@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from gradmark.gate.attribution import attributed
-from gradmark.gate.pairing import PlannedComparison, has_two_sides
+from gradmark.gate.pairing import PlannedComparison, as_on_side, has_two_sides
 from gradmark.measuring import measure
 from gradmark.measuring.config import MeasureConfig
 from gradmark.measuring.race import Progress
 from gradmark.measuring.references import References
+from gradmark.plan.planning import PlannedCell
 from gradmark.processes.environment import WorkerEnvironment
 from gradmark.processes.pool import WorkerPool
 from gradmark.results.compare import sequential, verdicts
@@ -69,12 +70,12 @@ class CellComparison:
         present = [(side, cell) for side, cell in enumerate(self.pair) if cell]
         results = [planned.cell() for _, planned in present]
         if self.pair[1]:
-            entries = [(self._environments[side], planned) for side, planned in present] * count
+            entries = [self._entry(side, planned) for side, planned in present] * count
             config = replace(self._config, timed=timed)
             results = measure(entries, self._pool, config, progress, references=self._references)
         batch: tuple[list[Cell], list[Cell]] = [], []
-        for (side, _), cell in zip(present * count, results, strict=True):
-            batch[side].append(replace(cell, side=SIDES[side]))
+        for (side, planned), cell in zip(present * count, results, strict=True):
+            batch[side].append(replace(cell, side=SIDES[side], identity=planned.identity))
         self.replicates.batches.append(batch)
         self.comparison = self.replicates.compare(self._thresholds, self._cells)
         self._seconds_per_process = (time.monotonic() - started) / count
@@ -87,9 +88,12 @@ class CellComparison:
         assert comparison
         verdicts.explain_undecided(comparison, self._what_would_decide)
         if progress and base and head and comparison.verdict == "regressed":
-            entries = list(zip(self._environments, (base, head), strict=True))
+            entries = [self._entry(0, base), self._entry(1, head)]
             comparison = attributed(comparison, entries, self._pool, self._config, progress)
         return Settled(comparison, self.replicates.sides)
+
+    def _entry(self, side: int, cell: PlannedCell) -> tuple[WorkerEnvironment, PlannedCell]:
+        return self._environments[side], as_on_side(cell, self._environments[side])
 
     def _what_would_decide(self, change: Change) -> str:
         assert self.comparison

@@ -1,7 +1,6 @@
 """Thresholds from `[tool.gradmark]` in the user's pyproject.toml."""
 
 import re
-import tomllib
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,6 +9,7 @@ from typing import Any
 
 from gradmark.backends.catalogue import BACKENDS
 from gradmark.errors import UsageError, unknown
+from gradmark.plan.named_files import FILES_KEY, project_file, project_settings
 from gradmark.plan.parsing import byte_count, duration, percentage
 from gradmark.plan.planning import selected_backends
 from gradmark.problems.catalogue import BUILT_IN
@@ -43,12 +43,11 @@ class _Setting:
 
 def load_policy(folder: Path, problems: Collection[str], time_threshold: str | None) -> Policy:
     """The most specific setting wins, and `--threshold` beats them all."""
-    files = (each / "pyproject.toml" for each in (folder, *folder.parents))
     settings: list[_Setting] = []
-    if path := next((file for file in files if file.is_file()), None):
+    if path := project_file(folder):
+        table = project_settings(path)
         try:
-            tools = tomllib.loads(path.read_text(encoding="utf-8-sig")).get("tool", {})
-            settings += _settings(tools.get("gradmark", {}), "tool.gradmark", None, None)
+            settings += _settings(table, "tool.gradmark", None, None)
             _check_problems({each.problem for each in settings}, problems, path.parent)
         except (ValueError, OSError) as error:
             raise UsageError(f"{path}: {error}") from None
@@ -73,12 +72,15 @@ def _settings(
     table: Any, where: str, problem: str | None, backend: str | None
 ) -> Iterator[_Setting]:
     nested = [] if backend else ["backends"] if problem else ["problems", "backends"]
+    others = [] if problem or backend else [FILES_KEY]
     for key, value in _table(table, where).items():
+        if key in others:
+            continue
         if key in _KEYS:
             metric, field, read = _KEYS[key]
             yield _Setting(problem, backend, metric, field, read(f"{where}.{key}", str(value)))
         elif key not in nested:
-            raise unknown(f"key in [{where}],", key, [*_KEYS, *nested])
+            raise unknown(f"key in [{where}],", key, [*_KEYS, *nested, *others])
         else:
             for name, inner in _table(value, f"{where}.{key}").items():
                 if key == "backends":

@@ -1,7 +1,7 @@
 """A gate's cells as jobs for a cluster. Both sides of a cell stay on one host to the end."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -9,15 +9,18 @@ from typing import Any, TypeVar
 from gradmark.cluster import host
 from gradmark.cluster.dispatch import Dispatcher
 from gradmark.cluster.file_bundle import FileBundle
+from gradmark.cluster.project import Project
 from gradmark.cluster.worker_registry import Environments
 from gradmark.errors import UsageError
 from gradmark.gate.cell_comparison import Settled
-from gradmark.gate.pairing import PlannedComparison, latest
+from gradmark.gate.pairing import Pair, PlannedComparison, as_on_side, latest
 from gradmark.gate.settling import settle
+from gradmark.gate.sides import Side
 from gradmark.measuring.config import MeasureConfig
+from gradmark.plan import named_files
 from gradmark.plan.selection import Selection
 from gradmark.problems.catalogue import BUILT_IN
-from gradmark.processes.environment import WorkerEnvironment
+from gradmark.processes import git
 from gradmark.reports.text.progress import Observer
 from gradmark.results.record.cell import Cell
 from gradmark.results.record.comparison import Comparison, LineChange, OperationChange
@@ -34,7 +37,12 @@ class _Task:
 
     def __call__(self) -> Settled:
         with host.turn(self.token) as (state, pool):
-            base, head = (cell and state.moved(cell, self.paths) for cell in self.planned.pair)
+            base, head = (
+                cell and state.moved(as_on_side(cell, environment), self.paths)
+                for cell, environment in zip(
+                    self.planned.pair, state.spec.environments, strict=True
+                )
+            )
             moved = [replace(self.planned, pair=(base, head))]
             deadline = time.monotonic() + self.budget_s
             [done] = settle(
@@ -60,6 +68,31 @@ class _Task:
         return Settled(comparison, (side(0), side(1)))
 
 
+def projects_of(sides: tuple[Side, Side], pairs: Sequence[Pair]) -> list[Project]:
+    """The head's, and then the base's."""
+    old, new = (
+        [as_on_side(cell, side.environment) for pair in pairs if (cell := pair[at])]
+        for at, side in enumerate(sides)
+    )
+    (base, head), configured = sides, named_files.configured_paths(Path.cwd().resolve())
+    if not (base.loan and (tree := base.environment.tree)):
+        return [Project(head.environment.folder, [*old, *new], configured)]
+
+    def in_base(paths: Iterable[Path]) -> list[Path]:
+        places = (named_files.within(Path(tree.other_root), path) for path in paths)
+        return [tree.root / place for place in places if place]
+
+    # A commit's copy has only what is tracked or named. A user's folder may have anything.
+    if base.loan.is_ours:
+        tracked = [*Path(tree.root).rglob("*")]
+    else:
+        tracked = in_base(git.tracked_files(Path(tree.other_root)))
+    return [
+        Project(head.environment.folder, new, configured, head.environment.tree),
+        Project(base.environment.folder, old, in_base(configured), tree, tracked),
+    ]
+
+
 class GateJobs:
     remedy = "run the gate again"
 
@@ -74,6 +107,7 @@ class GateJobs:
         self._planned, self._budget_s, self._record = planned, budget_s, record
         self.observer = observer
         self._cells = [cell for each in planned for cell in each.pair if cell]
+        self._bundle = FileBundle(str(Path.cwd()))
         self._paths: dict[str, str] = {}
         self._done = 0
 
@@ -82,18 +116,20 @@ class GateJobs:
         client: Any,
         selection: Selection,
         config: MeasureConfig,
-        environments: Sequence[WorkerEnvironment],
+        sides: tuple[Side, Side],
+        imported: Iterable[str],
         ours: Mapping[str, Any],
     ) -> None:
-        trees = [Path(each.tree.root) for each in environments if each.tree]
-        if trees and any(cell.problem.source in BUILT_IN for cell in self._cells):
+        environments = [side.environment for side in sides]
+        if environments[0].tree and any(cell.problem.source in BUILT_IN for cell in self._cells):
             raise UsageError(
                 "a host would run its own copy of a built-in problem on both sides: with --base, "
                 "name a file of yours, or leave out --scheduler"
             )
-        bundle = FileBundle.pack(Path.cwd(), self._cells, trees)
-        self._paths = bundle.named_paths(self._cells)
-        spec = host.RunSpec(selection, config, environments, bundle, forks=False)
+        projects = projects_of(sides, [each.pair for each in self._planned])
+        self._bundle = FileBundle.of(Path.cwd(), projects, imported)
+        self._paths = self._bundle.named_paths(cell for each in projects for cell in each.cells)
+        spec = host.RunSpec(selection, config, environments, self._bundle, forks=False)
         Dispatcher(client, spec, ours, self).run(range(len(self._planned)))
 
     def task(self, number: int, token: str, host_name: str) -> Callable[[], Settled]:
@@ -104,6 +140,9 @@ class GateJobs:
 
     def finish(self, number: int, environments: Environments, result: Settled) -> None:
         self._done += 1
+        found = result.comparison
+        if found.reason and found.head_status in ("error", "crashed"):
+            found.reason = self._bundle.explained(found.reason)
         self._record(result, environments)
 
     def crashed(self, number: int, reason: str) -> Settled:

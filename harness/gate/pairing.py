@@ -1,16 +1,18 @@
 """Each side's own plan, and which cell of the base meets which of the head."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 from gradmark.errors import LoadError, MissingError
 from gradmark.gate.sides import Side
 from gradmark.measuring.discovery import discover
-from gradmark.plan import planning
+from gradmark.plan import parameters, planning
+from gradmark.plan.named_files import parameter_texts
 from gradmark.plan.planning import PlannedCell
 from gradmark.plan.selection import Selection
 from gradmark.problems.description import Description
+from gradmark.processes.environment import WorkerEnvironment
 from gradmark.processes.pool import WorkerPool
 from gradmark.results.compare import matching
 from gradmark.results.compare.thresholds import Policy, Thresholds
@@ -46,9 +48,52 @@ def has_two_sides(pair: Pair) -> bool:
     return all(each and not each.refusal for each in pair)
 
 
-def load_sides(pool: WorkerPool, sides: Sequence[Side]) -> list[Loaded]:
+def as_on_side(cell: PlannedCell, environment: WorkerEnvironment) -> PlannedCell:
+    """With the paths among its parameters leading to that side's own files."""
+    renamed: Mapping[Any, str] = environment.tree.renamed if environment.tree else {}
+    params = {name: renamed.get(value, value) for name, value in cell.identity.params.items()}
+    return replace(cell, identity=replace(cell.identity, params=params))
+
+
+def load_sides(
+    pool: WorkerPool, sides: Sequence[Side], selection: Selection
+) -> list[tuple[Side, Loaded]]:
+    """Each side, once it has been lent the files that its parameters name, and its problems."""
     with pool.threads(len(sides)) as threads:
-        return list(threads.map(lambda side: [_load(pool, side, n) for n in side.problems], sides))
+        loaded = list(threads.map(lambda side: _load_all(pool, side), sides))
+    everyones = [problem for each in loaded for problems, _ in each for problem in problems]
+    return [
+        _with_its_files(pool, side, own, everyones, selection)
+        for side, own in zip(sides, loaded, strict=True)
+    ]
+
+
+def _with_its_files(
+    pool: WorkerPool, side: Side, loaded: Loaded, others: list[Description], selection: Selection
+) -> tuple[Side, Loaded]:
+    if not (side.loan and side.environment.tree):
+        return side, loaded
+    if _errors(loaded):  # it may read a default's file as it is imported
+        lent_before = len(side.loan.lent)
+        side.loan.lend_named(_parameter_texts(others, selection))
+        if len(side.loan.lent) > lent_before:
+            loaded = _load_all(pool, side)
+    for error in _errors(loaded):
+        side.require_files_of(error)
+    own = [problem for problems, _ in loaded for problem in problems]
+    side.loan.lend_named(_parameter_texts(own, selection))
+    tree = replace(side.environment.tree, renamed=dict(side.loan.renamed))
+    return replace(side, environment=replace(side.environment, tree=tree)), loaded
+
+
+def _errors(loaded: Loaded) -> list[str]:
+    return [str(error) for _, error in loaded if error and not isinstance(error, MissingError)]
+
+
+def _parameter_texts(problems: Sequence[Description], selection: Selection) -> Iterator[str]:
+    for problem in problems:
+        for params in parameters.grid(problem, selection):
+            yield from parameter_texts(problem, params)
 
 
 def pair_up(base: Loaded, head: Loaded, selection: Selection) -> Pairing:
@@ -81,11 +126,16 @@ def pair_up(base: Loaded, head: Loaded, selection: Selection) -> Pairing:
     return Pairing(list((old | new).values()), pairs)
 
 
+def _load_all(pool: WorkerPool, side: Side) -> Loaded:
+    return [_load(pool, side, name) for name in side.problems]
+
+
 def _load(pool: WorkerPool, side: Side, name: str) -> tuple[list[Description], LoadError | None]:
     try:
-        return discover(pool, side.environment, [name]), None
+        problems = discover(pool, side.environment, [name])
     except LoadError as error:
         return [], error
+    return [*map(side.loan.with_common_paths, problems)] if side.loan else problems, None
 
 
 def _cells(problems: dict[str, Description], selection: Selection) -> Sequence[PlannedCell]:

@@ -1,6 +1,7 @@
 """A gate from end to end: two sides → pairs of cells → batches until decided → record."""
 
 import math
+import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -15,7 +16,7 @@ from gradmark.gate.cell_comparison import Settled
 from gradmark.gate.config import load_policy
 from gradmark.gate.pairing import PlannedComparison, has_two_sides, load_sides, pair_up
 from gradmark.gate.settling import settle
-from gradmark.gate.sides import Base, make_sides
+from gradmark.gate.sides import Base, Side, make_sides
 from gradmark.measuring import Setup
 from gradmark.measuring.config import MeasureConfig
 from gradmark.measuring.discovery import environment_records
@@ -23,7 +24,9 @@ from gradmark.plan import planning
 from gradmark.plan.selection import Selection
 from gradmark.processes.launcher import Launcher
 from gradmark.processes.pool import WorkerPool
+from gradmark.reports.text.changes import listed
 from gradmark.reports.text.progress import Observer
+from gradmark.results.compare import verdicts
 from gradmark.results.record import store
 from gradmark.results.record.environments import differences
 from gradmark.results.record.run import Run
@@ -72,10 +75,10 @@ def run_gate(
         pool_of_new_interpreters(selection, config) as pool,
         connected(options.scheduler) as client,
     ):
-        base, head = sides = make_sides(options.base, selection, pool.scratch)
-        environments = [side.environment for side in sides]
-        here = environment_records(pool, environments, selection.devices)
-        old, new = load_sides(pool, sides)
+        sides = make_sides(options.base, selection, pool.scratch)
+        here = environment_records(pool, [side.environment for side in sides], selection.devices)
+        (base, old), (head, new) = load_sides(pool, sides, selection)
+        environments = [base.environment, head.environment]
         pairing = pair_up(old, new, selection)
         names = [each.name for each in pairing.problems]
         policy = load_policy(Path.cwd(), names, options.threshold)
@@ -88,13 +91,18 @@ def run_gate(
             "base": base.title,
             "head": head.title,
             "differences": differences(*here),
+            "lent": base.loan.lent if base.loan else [],
             "strict": options.strict,
             "budget_s": budget,
             "comparisons": len(planned),
         }
-        with closing(store.Writer.create(out or store.new_path(), header)) as writer:
+        with (
+            closing(store.Writer.create(out or store.new_path(), header)) as writer,
+            base.explaining_refusals(),
+        ):
 
             def record(settled: Settled, where: Sequence[Mapping[str, Any]]) -> None:
+                _require_files(base, settled)
                 writer.append(*_lines(settled, where, writer.run))
 
             observer.opened(writer.run)
@@ -102,11 +110,35 @@ def run_gate(
                 from gradmark.gate.on_cluster import GateJobs
 
                 jobs = GateJobs(planned, budget / max(1, two_sided), record, observer)
-                jobs.run(client, selection, config, environments, here[-1])
+                imported = pool.sources.relative_to(Path.cwd())
+                jobs.run(client, selection, config, (base, head), imported, here[-1])
             else:
                 for each in settle(planned, environments, pool, config, started + budget, observer):
                     record(each, here)
+            _warn_of_files(base, observer)
             return writer.run
+
+
+def _require_files(base: Side, settled: Settled) -> None:
+    """A base that only lacks a file must give no verdict."""
+    old, new = settled.sides
+    if not (base.loan and old and new):
+        return
+    if old.status in ("error", "crashed"):
+        base.require_files_of(old.reason or "")
+        if new.status != old.status:
+            base.loan.require_files_in_source(base.name, f"it failed: {old.reason}")
+    elif verdicts.do_other_work(old, new):
+        base.loan.require_files_in_source(base.name, "the sides differ in their inputs or values.")
+
+
+def _warn_of_files(base: Side, observer: Observer) -> None:
+    """It may have fallen back on something else, without a sign."""
+    if base.loan and (paths := base.loan.mentioned_and_lacking()):
+        names = listed([os.path.relpath(path) for path in paths])
+        observer.warn(
+            f"the base ran without {names}, which its source mentions. {base.loan.remedy(paths[0])}"
+        )
 
 
 def _lines(
@@ -118,6 +150,6 @@ def _lines(
             recording.place(side, len(run.comparisons), environment)
             yield from store.lines_of(side)
     found = settled.comparison
-    places = [*found.named_lines, *places_in(found.reason or "") * found.fails()]
+    places = [*found.named_lines, *(places_in(found.reason or "") if found.fails() else [])]
     yield from recording.excerpt_lines(places, run)
     yield {"kind": "comparison", **found.to_json()}

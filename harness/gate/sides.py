@@ -4,15 +4,18 @@ import os
 import re
 import shutil
 import sys
+import tempfile
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import filterfalse
 from pathlib import Path
 
 from gradmark.errors import UsageError
-from gradmark.gate import git
+from gradmark.gate.lending import Loan, confine_links, make_folder
 from gradmark.plan.selection import Selection
 from gradmark.problems.loading import PROJECT_MARKERS, import_roots
+from gradmark.processes import git
 from gradmark.processes.environment import WorkerEnvironment
 from gradmark.reports.text.labels import assignments_text
 from gradmark.source_tree import SourceTree
@@ -38,6 +41,20 @@ class Side:
     title: str
     environment: WorkerEnvironment
     problems: list[str]  # as this side spells them
+    loan: Loan | None = None  # unless it runs in the working tree
+
+    @property
+    def name(self) -> str:
+        """For messages, such as "the base"."""
+        return self.environment.tree.side if self.environment.tree else self.title
+
+    def require_files_of(self, error: str) -> None:
+        """Stops if its error is about a file that only the working tree has."""
+        if self.loan and self.environment.tree:
+            self.loan.require_files_of(self.name, error, self.environment.tree.import_roots)
+
+    def explaining_refusals(self) -> AbstractContextManager[None]:
+        return self.loan.explaining_refusals(self.name) if self.loan else nullcontext()
 
 
 def make_sides(base: Base, selection: Selection, scratch: Path) -> tuple[Side, Side]:
@@ -49,31 +66,45 @@ def make_sides(base: Base, selection: Selection, scratch: Path) -> tuple[Side, S
     if base.tree:
         here = Path.cwd().resolve()
         head_root, base_root, title = _roots(base.tree, here, scratch.resolve() / "base")
-        old = replace(side_in(base_root, head_root, selection, "the base"), title=title)
+        old = replace(side_in(base_root, head_root, selection, "the base", scratch), title=title)
         roots = _import_roots(selection.problems, here, head_root)
         tree = _Checkout(head_root, head_root).tree("the head", base_root, roots)
         new = replace(new, environment=replace(new.environment, tree=tree))
     title = " with ".join(filter(None, [old.title, base.python, assignments_text(base.env)]))
     python, env = _interpreter(base.python), {**selection.env, **base.env}
     return (
-        Side(title, replace(old.environment, python=python, env=env), old.problems),
+        replace(old, title=title, environment=replace(old.environment, python=python, env=env)),
         replace(new, title="the working tree"),
     )
 
 
-def side_in(root: Path, working_root: Path, selection: Selection, title: str) -> Side:
-    """One that runs the code under `root`, wherever the working tree's would have run."""
-    here, checkout = Path.cwd().resolve(), _Checkout(root, working_root)
+def side_in(
+    root: Path, working_root: Path, selection: Selection, title: str, scratch: Path
+) -> Side:
+    """One that runs the code under `root`, wherever the working tree's would have run.
+
+    It is lent what pyproject.toml and `--param` name. What a default names must wait for loading.
+    """
+    here, checkout, scratch = Path.cwd().resolve(), _Checkout(root, working_root), scratch.resolve()
+    scripts = [file for name in selection.problems if (file := problem_file(name, here))]
+    aside = Path(tempfile.mkdtemp(prefix="lent-", dir=scratch))
+    loan = Loan(root, working_root, scripts, aside, is_ours=root.is_relative_to(scratch))
+    loan.lend_configured()
+    loan.lend_named(str(value) for values in selection.params.values() for value in values)
+    loan.require_problem_files(title)
     tree = checkout.tree(title, working_root, _import_roots(selection.problems, here, working_root))
     environment = WorkerEnvironment(folder=checkout.own(here), env=selection.env, tree=tree)
-    return Side(title, environment, [checkout.problem(each, here) for each in selection.problems])
+    problems = [checkout.problem(each, here) for each in selection.problems]
+    return Side(title, environment, problems, loan)
 
 
 def copy_commit(repository: Path, commit: str, target: Path) -> None:
-    """With the data that git ignores, and a folder to stand for the current one."""
+    """With no link that leads out of it, and with a folder to stand for the current one."""
     git.export(repository, commit, target)
-    git.link_ignored_data(repository, target)
-    (target / Path.cwd().resolve().relative_to(repository)).mkdir(parents=True, exist_ok=True)
+    confine_links(target, repository)
+    here = Path.cwd().resolve().relative_to(repository)
+    if not make_folder(target / here, target):
+        raise UsageError(f"{here} is no folder in {commit[:8]}: run this from {repository}")
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
-"""A commit's files in a folder of their own. The user's checkout, index and stash are only read."""
+"""What git knows, and a commit's files in a folder of their own.
+
+The user's checkout, index and stash are only read.
+"""
 
 import os
-import re
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -11,8 +12,6 @@ from gradmark.errors import UsageError, unknown
 _SUBMODULE = "160000"
 # A shallow clone follows one branch alone, so a plain fetch brings no other.
 _EVERY_BRANCH = "'+refs/heads/*:refs/remotes/origin/*'"
-_VERSION_FILES = ("_version.py", "version.py", "__version__.py")  # as setuptools-scm writes
-_CODE = re.compile(r"(\.(py[cdo]?|pth|egg-info|so(\.\d+)*|dylib|dll|a|o|ptx|cubin)|^__pycache__)$")
 
 
 def _run(
@@ -81,7 +80,7 @@ def chain(repository: Path, first: str, last: str) -> list[str]:
     """
     listing = _git(repository, "rev-list", "--ancestry-path", "--parents", f"{first}..{last}", "--")
     between = {commit: rest for commit, *rest in map(str.split, (listing or "").splitlines())}
-    found = [last] * bool(between)
+    found = [last] if between else []
     while found and found[-1] != first:
         found.append(next(each for each in between[found[-1]] if each in between or each == first))
     return found[::-1]
@@ -91,6 +90,16 @@ def working_files(folder: Path) -> list[Path]:
     """Those under it that git tracks, or could."""
     listing = _git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
     return [folder / entry for entry in _entries(listing)]
+
+
+def tracked_files(folder: Path) -> list[Path]:
+    """Those under it, and in its submodules. Outside a repository there are none."""
+    listing = _git(folder, "ls-files", "-z", "--cached", "--recurse-submodules")
+    return [folder / entry for entry in _entries(listing)]
+
+
+def is_ignored(file: Path) -> bool:
+    return _git(file.parent, "check-ignore", "--quiet", "--", f"./{file.name}") is not None
 
 
 def files_of(repository: Path, commit: str) -> set[Path]:
@@ -129,41 +138,3 @@ def export(repository: Path, commit: str, target: Path) -> None:
         mode, _, pinned = about.split()
         if mode == _SUBMODULE and (repository / path / ".git").exists():
             export(repository / path, pinned, target / path)
-
-
-def link_ignored_data(repository: Path, target: Path) -> None:
-    """Both sides need the data sets and version files that git ignores. No other code is linked."""
-    listing = _git(repository, "ls-files", "-z", "-o", "-i", "--exclude-standard", "--directory")
-    for entry in map(Path, _entries(listing)):
-        link = target / entry
-        has_place = link.parent.is_dir() and link.parent.resolve().is_relative_to(target)
-        if has_place and not os.path.lexists(link):
-            _link_data(repository / entry, link, (repository,))
-
-
-def _link_data(source: Path, link: Path, above: tuple[Path, ...]) -> None:
-    """A folder that holds code, such as build/, is linked file by file."""
-    is_environment = (source / "pyvenv.cfg").exists() or (source / "conda-meta").exists()
-    if source.name in _VERSION_FILES:
-        shutil.copyfile(source, link)
-    elif is_code(source) or is_environment or source.resolve() in above:  # a link may form a loop
-        return
-    elif source.is_dir() and _may_hold_code(source):
-        link.mkdir()
-        for each in source.iterdir():
-            _link_data(each, link / each.name, (*above, source.resolve()))
-    else:
-        link.symlink_to(source)
-
-
-def _may_hold_code(folder: Path) -> bool:
-    return any(is_code(each) or (each.is_symlink() and each.is_dir()) for each in folder.rglob("*"))
-
-
-def is_code(path: Path) -> bool:
-    if _CODE.search(path.name):
-        return True
-    if path.suffix or not (path.is_file() and os.access(path, os.X_OK)):
-        return False
-    with path.open("rb") as file:  # on some disks, every file is marked as a program
-        return file.read(4).startswith((b"\x7fELF", b"#!", b"\xcf\xfa\xed\xfe"))

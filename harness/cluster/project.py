@@ -1,0 +1,116 @@
+"""Which of a project's files are named, imported or tracked."""
+
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gradmark.cluster.imported_files import imported_by_functions, with_their_imports
+from gradmark.plan import missing_files, named_files
+from gradmark.plan.named_files import located, real, within
+from gradmark.plan.planning import PlannedCell
+from gradmark.problems.catalogue import BUILT_IN
+from gradmark.problems.loading import import_roots
+from gradmark.problems.pickling import is_pickled
+from gradmark.processes import git
+from gradmark.source_tree import SourceTree
+
+
+@dataclass(frozen=True)
+class Project:
+    """Where some cells run, and the files that they have there. A gate has one for each side."""
+
+    folder: Path
+    cells: Sequence[PlannedCell]
+    configured: Sequence[Path]
+    tree: SourceTree | None = None
+    as_if_tracked: Sequence[Path] = ()  # for a tree that git does not know
+
+    @property
+    def scripts(self) -> list[Path]:
+        sources = {cell.problem.source for cell in self.cells} - set(BUILT_IN)
+        return [located(self.folder, each) for each in sorted(sources) if not is_pickled(each)]
+
+    @property
+    def callers_folders(self) -> list[Path]:
+        """A problem from Python may refer to modules beside its script or notebook."""
+        if not any(is_pickled(cell.problem.source) for cell in self.cells):
+            return []
+        return [self.folder, *(script.parent for script in _running_script())]
+
+    @property
+    def homes(self) -> list[Path]:
+        return [*dict.fromkeys([*(each.parent for each in self.scripts), *self.callers_folders])]
+
+    @property
+    def folders(self) -> list[Path]:
+        """From which a relative path may start."""
+        return [*dict.fromkeys([self.folder, *self.homes, *self.roots])]
+
+    @property
+    def roots(self) -> list[Path]:
+        if self.tree:
+            return [Path(self.tree.root)]
+        return [*dict.fromkeys(import_roots(home)[-1] for home in self.homes)]
+
+    @property
+    def import_roots(self) -> list[Path]:
+        own = [*map(Path, self.tree.import_roots)] if self.tree else []
+        return [*self.homes, *own, *(root for home in self.homes for root in import_roots(home))]
+
+    def named_by_parameters(self) -> list[Path]:
+        """A folder outside the project is taken to be on a shared disk."""
+        texts = {
+            text
+            for cell in self.cells
+            for text in named_files.parameter_texts(cell.problem, cell.identity.params)
+        }
+        return [
+            path
+            for path in named_files.paths_named(sorted(texts), self.folders)
+            if path.is_file() or any(within(real(root), path) for root in self.roots)
+        ]
+
+    def imported(self, loaded: Sequence[Path]) -> list[Path]:
+        files = [*self.scripts, *loaded]
+        if self.callers_folders:
+            problems = {cell.problem.name: cell.problem for cell in self.cells}.values()
+            sources: list[str | bytes] = [script.read_bytes() for script in _running_script()]
+            sources += [it.code for each in problems for it in each.implementations if it.code]
+            for source in sources:
+                files += imported_by_functions(source, self.import_roots)
+        return with_their_imports(filter(Path.is_file, files), self.import_roots)
+
+    def tracked(self) -> list[Path]:
+        """Code first, then what the problem mentions. Hidden files go only if it does."""
+        mentioned = missing_files.in_source(self.scripts, self.folders)
+        found = [
+            *self.as_if_tracked,
+            *(it for root in self.roots for it in git.tracked_files(root)),
+        ]
+        files = {
+            file
+            for file in found
+            for root in self.roots
+            if file.is_relative_to(root) and not _is_hidden(file.relative_to(root))
+        }
+        for file in filter(Path.is_file, mentioned):
+            if file in found or file in git.tracked_files(file.parent):
+                files.add(file)
+
+        def order(file: Path) -> tuple[bool, bool, bool, int]:
+            is_near = any(map(file.is_relative_to, self.homes))
+            return file.suffix != ".py", file not in mentioned, not is_near, file.lstat().st_size
+
+        return sorted(filter(os.path.lexists, sorted(files)), key=order)
+
+
+def _running_script() -> list[Path]:
+    script = Path(sys.argv[0]).absolute()
+    is_users = script.suffix == ".py" and "site-packages" not in script.parts
+    return [script] if is_users and script.is_file() else []
+
+
+def _is_hidden(place: Path) -> bool:
+    return any(part.startswith(".") for part in place.parts)

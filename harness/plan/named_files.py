@@ -1,0 +1,129 @@
+"""The files that a user names for a problem: by a parameter, or by `files` in pyproject.toml.
+
+Of the files that git does not track, only these go to a gate's base or to a cluster.
+"""
+
+import ast
+import glob
+import os
+import re
+import tomllib
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from gradmark.errors import UsageError
+from gradmark.problems.description import Description
+
+FILES_KEY = "files"
+_CODE = re.compile(r"\.(py[cdo]?|pth|egg-info|so(\.\d+)*|dylib|dll|a|o|ptx|cubin)$")
+_PROGRAM_STARTS = (b"\x7fELF", b"#!", b"\xcf\xfa\xed\xfe")
+_NEVER_THE_PROBLEMS = (".git", ".gradmark", "__pycache__")
+
+
+def project_file(folder: Path) -> Path | None:
+    files = (each / "pyproject.toml" for each in (folder, *folder.parents))
+    return next((file for file in files if file.is_file()), None)
+
+
+def project_settings(file: Path) -> dict[str, Any]:
+    """Its `[tool.gradmark]`."""
+    try:
+        tools = tomllib.loads(file.read_text(encoding="utf-8-sig")).get("tool", {})
+    except (ValueError, OSError) as error:
+        raise UsageError(f"{file}: {error}") from None
+    if not isinstance(table := tools.get("gradmark", {}), dict):
+        raise UsageError(f"{file}: tool.gradmark must be a table, such as [tool.gradmark]")
+    return table
+
+
+def configured_paths(folder: Path) -> list[Path]:
+    """The files and folders that `files` names. An entry need not exist in every checkout."""
+    if not (file := project_file(folder)):
+        return []
+    entries = project_settings(file).get(FILES_KEY, [])
+    if not (isinstance(entries, list) and all(isinstance(it, str) and it for it in entries)):
+        raise UsageError(
+            f'{file}: tool.gradmark.{FILES_KEY} must be a list of paths, such as ["data/x.npy"]'
+        )
+    paths = []
+    for entry in entries:
+        if os.path.lexists(located(file.parent, entry)):  # its name may hold a [ or a *
+            matches = [entry]
+        else:
+            matches = glob.glob(entry, root_dir=file.parent, recursive=True)  # noqa: PTH207 - it may be absolute
+        paths += [located(file.parent, each) for each in sorted(matches)]
+    return [path for path in paths if "__pycache__" not in path.parts]
+
+
+def parameter_texts(problem: Description, params: Mapping[str, Any]) -> Iterator[str]:
+    """Those that may be paths. A `Path` or a tuple has travelled as its repr."""
+    for name, value in params.items():
+        if isinstance(value, str):
+            yield value
+            if name in problem.parameters and problem.parameters[name].type != "str":
+                yield from _strings_in(value)
+
+
+def _strings_in(expression: str) -> list[str]:
+    try:
+        nodes = ast.walk(ast.parse(expression, mode="eval"))
+    except (SyntaxError, ValueError):
+        return []
+    return [it.value for it in nodes if isinstance(it, ast.Constant) and isinstance(it.value, str)]
+
+
+def paths_named(texts: Iterable[str], folders: Collection[Path]) -> list[Path]:
+    """Those that exist, from any of the folders. A text such as "." does not name the project."""
+    paths = dict.fromkeys(located(folder, text) for text in texts for folder in folders)
+    return [
+        path
+        for path in paths
+        if exists(path) and not any(real(folder).is_relative_to(real(path)) for folder in folders)
+    ]
+
+
+def files_in(path: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """The file itself, or a folder's files. Links are followed, unless they lead back up."""
+    if path.is_file():
+        yield path
+    elif path.is_dir() and not _is_an_environment(path):
+        if any(each.is_relative_to(real(path)) for each in above):
+            return
+        for each in sorted(path.iterdir()):
+            if each.name not in _NEVER_THE_PROBLEMS:
+                yield from files_in(each, (*above, real(path), path))
+
+
+def _is_an_environment(folder: Path) -> bool:
+    return any(exists(folder / mark) for mark in ("pyvenv.cfg", "conda-meta"))
+
+
+def is_code(path: Path) -> bool:
+    if _CODE.search(path.name):
+        return True
+    if path.suffix or not (path.is_file() and os.access(path, os.X_OK)):
+        return False
+    with path.open("rb") as file:  # on some disks, every file is marked as a program
+        return file.read(4).startswith(_PROGRAM_STARTS)
+
+
+def located(folder: Path, text: str) -> Path:
+    return Path(os.path.normpath(folder / os.path.expanduser(text)))  # noqa: PTH111 - it keeps a bad ~name
+
+
+def exists(path: Path) -> bool:
+    return os.path.exists(path)  # noqa: PTH110 - any text may be tried, however long
+
+
+def real(path: Path) -> Path:
+    """Unlike `resolve`, it takes a loop of links."""
+    return Path(os.path.realpath(path))
+
+
+def within(root: Path, path: Path) -> Path | None:
+    """Its place under `root`, which is resolved, by whatever links it gets there."""
+    for start in reversed([path, *path.parents]):
+        if real(start).is_relative_to(root):
+            return real(start).relative_to(root) / path.relative_to(start)
+    return None
