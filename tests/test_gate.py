@@ -187,7 +187,7 @@ def test_one_more_compilation_fails_and_other_values_are_named(project):
     assert cell["compile"]["verdict"] == "regressed"
     assert "2 compilations, and made 1" in cell["reason"]
     assert "compute different values" in cell["reason"]
-    assert found["differences"] == ["MORE: none → 1"]
+    assert found["differences"] == ["MORE: none → ***"]
 
 
 def test_the_base_can_be_an_interpreter_with_nothing_but_numpy(repository, tmp_path_factory):
