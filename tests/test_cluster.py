@@ -175,6 +175,34 @@ def test_a_client_takes_a_problem_from_python_and_unlike_hosts_are_named(project
     assert cluster.client.status == "running"
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux names its kernel's boot")
+def test_containers_on_one_node_take_turns(project, cluster):
+    diary = project.folder / "diary"
+    inputs = f"""
+        import time, gradmark
+
+        def inputs(rng, n=1):
+            with open({str(diary)!r}, "a") as diary:
+                print(n, file=diary, flush=True)
+                time.sleep(0.3)
+                print(n, file=diary)
+            return {{"x": rng.normal(size=n)}}
+
+        loss = gradmark.problem(inputs, wrt="x", name="loss")(lambda xp, x: xp.sum(x * x))
+        """
+    project.write("p.py", inputs)
+    for name in "ab":
+        renaming = f"import platform; platform.node = lambda: {name!r}"
+        site = project.write(f"{name}/sitecustomize.py", renaming).parent
+        cluster.add_worker("", PYTHONPATH=str(site))
+    cluster.client.wait_for_workers(2, timeout=60)
+    sweep = f"--param n=1,2 --scheduler {cluster.address}"
+    project.bench(f"check --problem p.py --backend autograd-reverse {sweep}")
+    sizes = diary.read_text().split()
+    assert set(sizes) == {"1", "2"}
+    assert sizes == sorted(sizes, key=sizes.index)
+
+
 def test_curves_join_like_hosts_by_name_and_never_unlike_ones():
     places = [(1, "a", "x"), (2, "b", "x"), (4, "c", "y")]
     cells = [make_cell(time_s=n, params={"n": n}, host=h, likeness=like) for n, h, like in places]

@@ -50,7 +50,7 @@ class Dispatcher(Generic[T]):
     ) -> None:
         self._client, self._spec, self._jobs, self._warn = client, spec, jobs, jobs.observer.warn
         self._workers = WorkerRegistry(client, spec, ours, self._warn)
-        self._running: dict[str, _RunningJob] = {}  # by host
+        self._running: dict[str, _RunningJob] = {}  # by machine
         self._waiting: deque[int] = deque()
         self._finished = threading.Event()
         self._tries: Counter[int] = Counter()
@@ -76,12 +76,13 @@ class Dispatcher(Generic[T]):
 
     def _launch(self) -> None:
         for address, environments in self._workers.environments.items():
-            if self._waiting and (name := environments[-1]["host"]) not in self._running:
-                number = self._waiting.popleft()
+            machine = self._workers.machines[address]
+            if self._waiting and machine not in self._running:
+                number, name = self._waiting.popleft(), environments[-1]["host"]
                 task = self._jobs.task(number, self._workers.token(address), name)
                 future = self._client.submit(task, workers=[address], pure=False)
                 future.add_done_callback(lambda _: self._finished.set())
-                self._running[name] = _RunningJob(number, address, environments, future)
+                self._running[machine] = _RunningJob(number, address, environments, future)
 
     def _wait(self) -> None:
         if self._running:
@@ -89,14 +90,14 @@ class Dispatcher(Generic[T]):
             self._finished.clear()
 
     def _collect_finished(self) -> None:
-        for name, running in list(self._running.items()):
+        for machine, running in list(self._running.items()):
             if running.address not in self._workers.environments:
                 self._retry(running, "is gone")
             elif running.future.done():
                 self._collect(running)
             else:
                 continue
-            del self._running[name]
+            del self._running[machine]
 
     def _collect(self, running: _RunningJob) -> None:
         try:

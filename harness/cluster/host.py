@@ -1,6 +1,7 @@
 """What runs on a Dask worker. The measuring is done, as ever, by processes of its own."""
 
 import asyncio
+import os
 import shutil
 import sys
 import tempfile
@@ -56,7 +57,15 @@ class HostState:
         return text and text.replace(str(self.root / "files"), "")
 
 
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _states: dict[str, HostState] = {}  # by a token for each run and worker
+
+
+def machine_key() -> str:
+    """Equal for workers that would disturb each other. A node's containers share its kernel."""
+    if os.environ.get("GRADMARK_HOST") or not os.access(_BOOT_ID, os.R_OK):
+        return machine.host_name()
+    return _BOOT_ID.read_text().strip()
 
 
 async def open_run(token: str, spec: RunSpec, dask_worker: Any) -> list[dict[str, Any]]:

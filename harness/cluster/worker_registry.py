@@ -22,6 +22,7 @@ class WorkerRegistry:
         self._refused: dict[str, str] = {}
         self._said: set[str] = set()
         self.environments: dict[str, Environments] = {}  # of the live workers, by address
+        self.machines: dict[str, str] = {}  # a key for each one's machine, by address
 
     def token(self, address: str) -> str:
         return f"{self._run} {address}"
@@ -46,6 +47,7 @@ class WorkerRegistry:
             version = self._ask(address, eval, "__import__('gradmark').__version__")
             if version != __version__:
                 raise ImportError(f"it has gradmark {version}")
+            self.machines[address] = self._ask(address, host.machine_key)
             described = self._ask(address, host.open_run, self.token(address), self._spec)
         except Exception as error:  # noqa: BLE001 - whatever it raised there, the others may do
             if address in self._client.nthreads():
