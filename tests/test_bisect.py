@@ -11,7 +11,9 @@ from support import make_cell, wait_until
 from gradmark.bisection.benchmark_files import benchmark_files
 from gradmark.bisection.goal import Goal
 from gradmark.bisection.search import Bracket, Search
+from gradmark.reports.text.bisection import conclusions
 from gradmark.results.compare.thresholds import DEFAULTS
+from gradmark.results.record.bisection import Bisection, Step, Suspects
 from gradmark.results.record.comparison import Change, Comparison
 
 BISECT = "bisect --problem benchmarks/p.py --backend numpy-rule --threshold 300%"
@@ -72,6 +74,17 @@ def test_a_timeout_is_slow_and_an_interval_over_the_threshold_is_undecided():
     assert slower.state(timed("inconclusive", 1.02, [0.9, 1.15])) == "undecided"
     assert faster.state(timed("unchanged", 0.96, [0.9, 1.02])) == "undecided"
     assert faster.state(timed("unchanged", 0.99, [0.97, 1.01])) == "same"
+
+
+def test_one_cells_culprit_does_not_hide_that_another_is_undecided():
+    found, noisy = (make_cell(name).identity for name in ("jax-reverse", "torch-reverse"))
+    steps = [
+        Step("ends", "a", "b", "", "changed", "time", Comparison(found, "regressed")),
+        Step("ends", "a", "b", "", "undecided", "time", Comparison(noisy, "inconclusive", "noise")),
+    ]
+    suspects = [Suspects(found, "regressed", "a", ["b"], ["a change"], True)]
+    _, doubt = conclusions(Bisection("a", "b", None, steps, suspects))
+    assert doubt.headline.endswith("torch-reverse may change between the two ends.")
 
 
 def test_a_small_change_halves_the_threshold_and_another_compilation_does_not():

@@ -79,11 +79,13 @@ def conclusions(bisection: Bisection) -> list[Conclusion]:
     names = cell_names(bisection)
     found = [_conclusion(each, bisection, names[each.cell]) for each in bisection.found]
     for step in bisection.steps:
-        if step.role == "rest" and step.state == "undecided":
-            doubt = f"{names[step.comparison.identity]} may change again after {short(step.base)}."
-            found.append(
-                Conclusion(doubt, [f"{step.comparison.reason}."], [], [step.comparison.identity])
+        if step.role in ("ends", "rest") and step.state == "undecided":
+            cell = step.comparison.identity
+            when = (
+                "between the two ends" if step.role == "ends" else f"again after {short(step.base)}"
             )
+            doubt = f"{names[cell]} may change {when}."
+            found.append(Conclusion(doubt, [f"{step.comparison.reason}."], [], [cell]))
     return found
 
 
