@@ -1,6 +1,6 @@
 """One side's source tree in a gate, as the driver tells it to a worker."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,6 +14,8 @@ class SourceTree:
     packages: list[str]  # the project's own, which must come from `root`
     # Parameters' values that are paths, each with the one that leads to this side's own file
     renamed: Mapping[str, str] = field(default_factory=dict)
+    # If `other_root` is the working tree, the files and folders that git ignores in it
+    ignored: Sequence[str] | None = None
 
     def owner(self, file: str) -> str | None:
         """The root that holds a file. One may lie in the other; installed libraries have none."""

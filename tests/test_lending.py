@@ -193,11 +193,13 @@ def test_a_base_that_overwrites_its_files_meets_the_head_and_harms_nothing(repos
     ("line", "entry"),
     [
         ("gradmark.read_data('/'.join(['data', 'x' + '.csv']))", "data/x.csv"),
-        ("n = 40 + len([*Path('data').iterdir()] if Path('data').exists() else [])", "data"),
+        ("n = 40 + len([*Path('data').glob('*.csv')])", "data"),
+        ("(HERE.parent / 'data' / ('x' + '.csv')).is_file()", "data/x.csv"),
     ],
 )
 def test_a_base_that_misses_a_file_stops_the_gate(repository, line, entry):
     repository.write("benchmarks/p.py", with_inputs("", line))
+    git(repository, "add", "--force", repository.write("data/.gitkeep"))
     commit(repository)
     repository.write("data/x.csv", "1,2\n3,4\n")
     said = " ".join(repository.refusal(f"{GATE} --base HEAD --budget 0").split())

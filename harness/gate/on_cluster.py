@@ -21,6 +21,7 @@ from gradmark.plan import named_files
 from gradmark.plan.selection import Selection
 from gradmark.problems.catalogue import BUILT_IN
 from gradmark.processes import git
+from gradmark.processes.environment import WorkerEnvironment
 from gradmark.reports.text.progress import Observer
 from gradmark.results.record.cell import Cell
 from gradmark.results.record.comparison import Comparison, LineChange, OperationChange
@@ -93,6 +94,11 @@ def projects_of(sides: tuple[Side, Side], pairs: Sequence[Pair]) -> list[Project
     ]
 
 
+def _for_hosts(environment: WorkerEnvironment) -> WorkerEnvironment:
+    """Not even the names of the ignored files are sent."""
+    return replace(environment, tree=environment.tree and replace(environment.tree, ignored=None))
+
+
 class GateJobs:
     remedy = "run the gate again"
 
@@ -120,7 +126,7 @@ class GateJobs:
         imported: Iterable[str],
         ours: Mapping[str, Any],
     ) -> None:
-        environments = [side.environment for side in sides]
+        environments = [_for_hosts(side.environment) for side in sides]
         if environments[0].tree and any(cell.problem.source in BUILT_IN for cell in self._cells):
             raise UsageError(
                 "a host would run its own copy of a built-in problem on both sides: with --base, "

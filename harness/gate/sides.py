@@ -93,6 +93,8 @@ def side_in(
     loan.lend_named(str(value) for values in selection.params.values() for value in values)
     loan.require_problem_files(title)
     tree = checkout.tree(title, working_root, _import_roots(selection.problems, here, working_root))
+    ignored = [str(path.relative_to(working_root)) for path in git.ignored_paths(working_root)]
+    tree = replace(tree, ignored=ignored)
     environment = WorkerEnvironment(folder=checkout.own(here), env=selection.env, tree=tree)
     problems = [checkout.problem(each, here) for each in selection.problems]
     return Side(title, environment, problems, loan)

@@ -98,6 +98,17 @@ def tracked_files(folder: Path) -> list[Path]:
     return [folder / entry for entry in _entries(listing)]
 
 
+def ignored_paths(folder: Path) -> list[Path]:
+    """Those under it, and in its submodules. A folder stands for all that it holds."""
+    listing = _git(folder, "ls-files", "-z", "-o", "-i", "--exclude-standard", "--directory")
+    found = [folder / entry for entry in _entries(listing)]
+    for entry in _entries(_git(folder, "ls-files", "-z", "--stage")):
+        about, _, path = entry.partition("\t")
+        if about.startswith(_SUBMODULE) and (folder / path / ".git").exists():
+            found += ignored_paths(folder / path)
+    return found
+
+
 def is_ignored(file: Path) -> bool:
     return _git(file.parent, "check-ignore", "--quiet", "--", f"./{file.name}") is not None
 

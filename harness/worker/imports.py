@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib.machinery import ModuleSpec
 from importlib.util import spec_from_file_location
 from pathlib import Path
@@ -14,6 +14,7 @@ from typing import Any
 from gradmark.errors import UsageError
 from gradmark.problems.catalogue import PACKAGES
 from gradmark.source_tree import SourceTree
+from gradmark.worker.file_watch import FileWatch
 
 
 class OwnImports:
@@ -26,6 +27,7 @@ class OwnImports:
         self._tree = tree
         self._executed: set[str] = set()
         self._seen = set(sys.modules)
+        self._files: FileWatch | None = None
         sys.dont_write_bytecode = True
         # The standard library stays first, or a file called types.py would break everything.
         library = [at + 1 for at, path in enumerate(sys.path) if path.endswith("lib-dynload")]
@@ -42,6 +44,8 @@ class OwnImports:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
+        if self._files:
+            self._files.note_import(name, path)
         if _is_harness(name) or (
             path and not name.startswith("gradmark.") and not self._mentions_other(path)
         ):
@@ -64,7 +68,10 @@ class OwnImports:
         """Refuses, after a step that imports, if any code came from the wrong place."""
         if audit:  # the hook is for good, and has a cost, so it is not for a worker that is timed
             sys.addaudithook(self._audit)
-        yield
+            if not self._files and self._tree.ignored is not None:
+                self._files = FileWatch(self._tree, self._tree.ignored)
+        with self._files.watching() if self._files else nullcontext():
+            yield
         self._verify(self._tree)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
