@@ -5,23 +5,25 @@ as a large one, and a group that is not confirmed is split.
 """
 
 import math
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from gradmark.checking import causes, kinks
+from gradmark.checking import causes, kinks, plateaus
+from gradmark.checking.budget import Budget
 from gradmark.checking.check_point import AD_DOUBT, CheckPoint
 from gradmark.checking.claims import Claim
 from gradmark.checking.comparison import Comparison, Tolerances
-from gradmark.checking.differences import DECISIVE_DOUBT
+from gradmark.checking.differences import DECISIVE_DOUBT, Slopes
 from gradmark.checking.directions import Scale, real_entries, rms
+from gradmark.checking.gradient_changes import GradientChanges
 from gradmark.checking.reasons import listed
 from gradmark.checking.verdicts import DERIVATIVE_TOLERANCE, Fault
 
 BAND = 1e4  # arrays whose slopes differ by more than this are never in one group
 SMALL_VALUES = 0.1  # a step in proportion to smaller values may change nothing
+ROUGH_MISS = 100  # times the uncertainty; second differences across kinks are off by less
 
 Group = list[int]  # of variables, the largest slopes first
 
@@ -36,18 +38,23 @@ class ArraysVerdict:
     by_ad: Group = field(default_factory=list)
     kinked: Group = field(default_factory=list)
     unjudged: Group = field(default_factory=list)
+    unjudged_rule: Group = field(default_factory=list)  # where a custom rule could be far off
 
 
 class ArrayJudge:
     def __init__(
-        self, point: CheckPoint, claim: Claim, tolerances: Tolerances, budget_s: float
+        self,
+        point: CheckPoint,
+        claim: Claim,
+        tolerances: Tolerances,
+        budget: Budget,
+        changes: GradientChanges | None = None,
     ) -> None:
+        """The `changes` take the place of second differences."""
         self._point, self._claim, self._tolerances = point, claim, tolerances
         self._variables = claim.variables
         self._norms = {at: claim.size(at) for at in self._variables}
-        # A search for a fault's array gets the whole budget, and one for certainty a part of it.
-        self._deadline = time.monotonic() + budget_s
-        self._doubts_deadline = time.monotonic() + budget_s / 4
+        self._budget, self._changes = budget, changes
         self._found = ArraysVerdict()
 
     def judge(self) -> ArraysVerdict:
@@ -58,12 +65,13 @@ class ArrayJudge:
                 self._judge(band)
         found.by_ad = [at for at in found.by_ad if at not in confirmed]
         found.unjudged = [at for at in found.unjudged if at not in confirmed]
+        found.unjudged_rule = [at for at in found.unjudged_rule if at not in confirmed]
         return found
 
     def _judge_entrywise(self, variable: int) -> bool:
         """Whether steps in proportion to each entry confirm them all."""
         point = self._point
-        if variable not in self._variables or time.monotonic() > self._doubts_deadline:
+        if variable not in self._variables or not self._budget.allows_doubts:
             return False
         comparison = self._compare([variable], "entrywise")
         if not (comparison and comparison.slopes.decisive) or point.function.assumes_symmetry(
@@ -77,7 +85,21 @@ class ArrayJudge:
     def _fails(self, group: Group, comparison: Comparison) -> bool:
         if not comparison.fails or self._is_too_coarse(group, comparison):
             return False
-        return not self._has_no_second_derivative()
+        if self._has_no_second_derivative():
+            return False
+        return not self._may_have_crossed_kinks(group, comparison)
+
+    def _may_have_crossed_kinks(self, group: Group, comparison: Comparison) -> bool:
+        """Second differences can then look settled, and yet be far from the derivative."""
+        point, slopes = self._point, comparison.slopes
+        if point.operator.order == 1 or self._changes or slopes.flat:
+            return False
+        if not point.is_rough:
+            return not point.holds_at_short_steps(comparison.directions, slopes, comparison.miss)
+        if comparison.miss > ROUGH_MISS * slopes.uncertainty:
+            return False
+        by_ad = self._compare(group, "rms", by_ad=True)
+        return by_ad is not None and by_ad.confirms
 
     def _has_no_second_derivative(self) -> bool:
         return self._point.operator.order == 2 and self._point.is_at_a_kink
@@ -96,7 +118,7 @@ class ArrayJudge:
             found.flat &= comparison.slopes.flat
             return
         fails = comparison and self._fails(group, comparison)
-        in_time = time.monotonic() < (self._deadline if fails else self._doubts_deadline)
+        in_time = self._budget.left if fails else self._budget.allows_doubts
         all_off_alike = comparison and fails and causes.factor(comparison)
         if len(group) > 1 and in_time and not all_off_alike:
             for half in (group[: len(group) // 2], group[len(group) // 2 :]):
@@ -109,8 +131,7 @@ class ArrayJudge:
         elif comparison and (comparison.slopes.kinked or self._has_no_second_derivative()):
             self._judge_kinks(group)
         else:
-            is_confirmed = comparison and comparison.confirms and not comparison.slopes.flat
-            self._judge_by_ad(group, bool(is_confirmed))
+            self._judge_undecided(group, comparison)
 
     def _needs_ad_too(self, group: Group, comparison: Comparison) -> bool:
         """Second differences across kinks settle coarsely, and a zero may be a lack of digits."""
@@ -126,6 +147,21 @@ class ArrayJudge:
             return False
         by_ad = self._compare(group, "rms", by_ad=True)
         return by_ad is None or by_ad.slopes.size > comparison.resolution
+
+    def _judge_undecided(self, group: Group, comparison: Comparison | None) -> None:
+        point, found = self._point, self._found
+        is_confirmed = bool(comparison and comparison.confirms and not comparison.slopes.flat)
+        if not point.function.has_own_rule:
+            self._judge_by_ad(group, is_confirmed)
+        elif not is_confirmed:
+            found.unjudged += group
+            if not (comparison and comparison.rules_out_a_gross_error):
+                found.unjudged_rule += group
+        for variable in group:
+            if found.fault or variable not in found.unjudged:
+                continue
+            if plateaus.claims_a_slope_on_one(point, self._claim, variable):
+                found.fault = Fault(f"{self._subject([variable])} {causes.FLAT}", "derivative")
 
     def _judge_by_ad(self, group: Group, is_confirmed: bool) -> None:
         """Where differences have `is_confirmed` it coarsely, this only looks for a finer fault."""
@@ -145,7 +181,7 @@ class ArrayJudge:
         found = self._found
         found.kinked += group
         if len(group) == 1 and not self._claim.entries and self._point.operator.order == 1:
-            violation = kinks.violation(self._point, self._claim, group[0], self._doubts_deadline)
+            violation = kinks.violation(self._point, self._claim, group[0], self._budget)
             if violation:
                 fault = Fault(f"{self._subject(group)} {violation.text}", "derivative")
                 found.fault = fault if violation.is_gross else None
@@ -173,7 +209,7 @@ class ArrayJudge:
                 return unit if unit and unit.slopes.decisive else first
             if first.slopes.flat or first.slopes.kinked or first.slopes.doubt < enough:
                 return self._if_symmetric(group, first)
-        if not first or (time.monotonic() < self._doubts_deadline and not point.is_rough):
+        if not first or (self._budget.allows_doubts and not point.is_rough):
             if all(point.variables[at].all() for at in group):  # or the zeros would not move
                 tried.append(self._compare(group, "entrywise"))
             tried.append(self._compare(group, "unit"))
@@ -218,12 +254,13 @@ class ArrayJudge:
             for at in sorted(group)
         }
         directions = point.directions(weights, scale, claim)
-        key = point.key(weights, scale, claim)
-        slopes = (
-            point.slopes_by_ad(directions)
-            if by_ad
-            else point.slopes(directions, self._deadline, key)
-        )
+        slopes: Slopes | None
+        if by_ad:
+            slopes = point.slopes_by_ad(directions)
+        elif self._changes:
+            slopes = self._changes.slopes(directions)
+        else:
+            slopes = point.slopes(directions, self._budget, point.key(weights, scale, claim))
         if slopes is None:
             return None
         true = claim.covered(slopes.values)

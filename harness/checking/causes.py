@@ -14,13 +14,14 @@ from gradmark.problems.dtypes import HALF
 from gradmark.problems.inputs.values import NumpyArray
 
 TRANSPOSED = "is the transpose of the true one"
+FLAT = "is not zero, but the loss is flat there"
 EXPLAINED = 1e-3  # a cause must account for all but this share of the miss
 
 
 def fault(subject: str, comparison: Comparison, cause: str | None, error: float) -> Fault:
     """`error` is relative to the whole derivative."""
     if (own := comparison.error) is None:
-        return Fault(f"{subject} is not zero, but the loss is flat there", "derivative", error)
+        return Fault(f"{subject} {FLAT}", "derivative", error)
     tolerances = comparison.tolerances
     tolerance = tolerances.derivative if error > tolerances.derivative else tolerances.part
     how = f": it {cause}" if cause else f" (the tolerance is {tolerance:g})" * (own > tolerance)

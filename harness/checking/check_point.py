@@ -1,15 +1,16 @@
 """The reference function near one set of inputs. Slopes are found when asked for, and kept."""
 
 import math
-import time
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from gradmark.backends.operators.operation import Outcome
 from gradmark.checking import differences, directions
+from gradmark.checking.budget import Budget
 from gradmark.checking.claims import Claim
 from gradmark.checking.differences import (
     DECISIVE_DOUBT,
@@ -17,13 +18,15 @@ from gradmark.checking.differences import (
     LONG_STEP,
     SHORT_STEP,
     Effort,
+    Line,
     Slopes,
 )
 from gradmark.checking.directions import Direction, Scale, real_entries, rms
+from gradmark.checking.gradient_changes import GradientChanges
 from gradmark.checking.nearby import nudged
 from gradmark.checking.reference_function import ReferenceFunction
 from gradmark.problems.inputs.values import InputValues, NumpyArray
-from gradmark.problems.operators import Operator
+from gradmark.problems.operators import OPERATORS, Operator
 
 QUICK_S = 0.005  # up to this time an evaluation, there are eight directions
 SLOW_S = 0.05  # from this time on there are two, and the steps start short
@@ -31,8 +34,22 @@ SLOW_GOAL = {"float64": 1e-8, "float32": 1e-5}  # a tenth of the tolerance
 AD_DOUBT = 1e-5  # a loss that defeats differences is often single precision inside
 MAX_BY_AD = 1 << 26  # entries of a dense Jacobian
 NOISE_STEP = 3e-7  # a few units in float32's last place
+SHARP_DOUBT = 1e-7  # second differences that cross kinks are not so precise
+# What an evaluation costs beside the function's own time
+OVERHEAD_S = 2e-4
+OVERHEAD_PER_ENTRY_S = 5e-9
 
 Weights = Mapping[int, float]  # by variable
+
+
+class _Kept(NamedTuple):
+    slopes: Slopes | None
+    left: int  # of the budget, when the search began
+    cost: int
+
+    def serves(self, budget: Budget) -> bool:
+        """Whether a search within that budget would take the very same steps."""
+        return self.left == budget.left or self.cost < min(self.left, budget.left)
 
 
 class CheckPoint:
@@ -54,7 +71,19 @@ class CheckPoint:
         seconds = function.seconds * operator.order
         self.is_slow = seconds > SLOW_S
         self.count = 2 if self.is_slow else 8 if seconds < QUICK_S and is_timed else 3
-        self._found: dict[Hashable, Slopes | None] = {}
+        self._hold_libraries = hold_libraries
+        entries = sum(each.size for each in self._start)
+        self._evaluation_s = function.seconds + OVERHEAD_S + OVERHEAD_PER_ENTRY_S * entries
+        self._kept: dict[Hashable, _Kept] = {}
+
+    def budget(self, seconds: float) -> Budget:
+        return Budget(math.ceil(seconds / self._evaluation_s))
+
+    @cached_property
+    def of_gradient(self) -> "CheckPoint":
+        return CheckPoint(
+            self.function, OPERATORS["gradient"], self.point, False, self._hold_libraries
+        )
 
     @cached_property
     def without_libraries_stops(self) -> "CheckPoint":
@@ -63,7 +92,7 @@ class CheckPoint:
     @cached_property
     def is_at_a_kink(self) -> bool:
         """Of the function itself, whatever the operator."""
-        effort = Effort(SHORT_STEP, deadline=time.monotonic())
+        effort = Effort(SHORT_STEP, evaluations=0)
         slopes = differences.find_slopes(self._value_along, self.everywhere(), 1, 0.0, effort)
         return slopes is not None and bool(rms(slopes.jump) > 10 * slopes.error)
 
@@ -105,36 +134,99 @@ class CheckPoint:
         weights = {at: 1.0 for at, each in enumerate(self._start) if each.size}
         return self.directions(weights, "rms", None)
 
-    def slopes(
-        self, along: Sequence[Direction], deadline: float, key: Hashable = None
-    ) -> Slopes | None:
-        """With a `key`, they serve the next cell too."""
-        if key is not None and key in self._found:
-            return self._found[key]
-        effort, found = Effort(deadline=deadline), None
-        if self.is_slow and self.operator.order == 1:
-            effort = replace(effort, goal=SLOW_GOAL[self._start[0].dtype.name])
-            found = self._find(along, replace(effort, first_step=SHORT_STEP))
-        if not found or (_needs_longer_steps(found) and time.monotonic() < deadline):
-            found = differences.best([*filter(None, [found, self._find(along, effort)])])
-        self._found[key] = found
-        return found
+    def slopes(self, along: Sequence[Direction], budget: Budget, key: Hashable) -> Slopes | None:
+        """They are kept under the `key`, for the next cell."""
+
+        def search() -> Slopes | None:
+            effort, found = Effort(), None
+            if self.is_slow and self.operator.order == 1:
+                effort = Effort(goal=SLOW_GOAL[self._start[0].dtype.name])
+                found = self._find(along, replace(effort, first_step=SHORT_STEP), budget)
+            if not found or (_needs_longer_steps(found) and budget.left):
+                longer = self._find(along, effort, budget)
+                found = differences.best([*filter(None, [found, longer])])
+            return found
+
+        return self._kept_or_found(key, budget, search)
 
     def key(self, weights: Weights, scale: Scale, claim: Claim) -> Hashable:
         return scale, *weights.items(), *(each.tobytes() for each in claim.entries or [])
 
-    def value_slopes(self, deadline: float) -> Slopes | None:
+    def value_slopes(self, budget: Budget) -> Slopes | None:
         """The function's own first derivatives, whatever the operator."""
-        if "value" not in self._found:
-            effort = Effort(SHORT_STEP if self.is_slow else LONG_STEP, DECISIVE_DOUBT, deadline)
-            self._found["value"] = differences.find_slopes(
-                self._value_along, self.everywhere(), 1, rms(self.value), effort
-            )
-        return self._found["value"]
 
-    def one_sided(self, direction: Direction) -> Slopes | None:
+        def search() -> Slopes | None:
+            effort = Effort(SHORT_STEP if self.is_slow else LONG_STEP, DECISIVE_DOUBT, budget.left)
+            line = _charging(self._value_along, budget, 1)
+            return differences.find_slopes(line, self.everywhere(), 1, rms(self.value), effort)
+
+        return self._kept_or_found("value", budget, search)
+
+    def _kept_or_found(
+        self, key: Hashable, budget: Budget, search: Callable[[], Slopes | None]
+    ) -> Slopes | None:
+        kept = self._kept.get(key)
+        if kept and kept.serves(budget):
+            budget.spent += kept.cost
+            return kept.slopes
+        left, spent = budget.left, budget.spent
+        slopes = search()
+        self._kept[key] = _Kept(slopes, left, budget.spent - spent)
+        return slopes
+
+    def one_sided(self, direction: Direction, budget: Budget) -> Slopes | None:
         """In few evaluations, for a search for a kink."""
-        return self._find([direction], Effort(SHORT_STEP / 10, 1e-5, time.monotonic()))
+        return self._find([direction], Effort(SHORT_STEP / 10, 1e-5, evaluations=0), budget)
+
+    def is_level(self, direction: Direction, step: float) -> bool:
+        """Whether so long a step, to either side, leaves every bit of the value as it is."""
+        here = self.value.ravel()
+        return all(np.array_equal(self._at((direction, h)), here) for h in (step, -step))
+
+    def holds_at_short_steps(self, along: Sequence[Direction], found: Slopes, miss: float) -> bool:
+        """Whether second differences stay the same down to where round-off would hide the miss.
+
+        Those that have settled on the average over many kinks do not.
+        """
+        noise = max(found.noise, EPSILON * found.height)
+        step = min(math.sqrt(1e3 * noise / miss), LONG_STEP / differences.SHRINK)
+
+        def at(h: float) -> NumpyArray:
+            return np.array([self._line(v, h) - self._line(v, -h) for v in along]) / (2 * h)
+
+        extrapolated = (4 * at(step) - at(2 * step)) / 3
+        return rms(extrapolated - found.values) < miss / 30
+
+    def gradient_changes(self, budget: Budget) -> GradientChanges | None:
+        """For a second derivative, if they are more precise than second differences."""
+        along = self.everywhere()[:2]
+        plain = self.slopes(along, budget, "second differences")
+        if plain and (plain.flat or plain.doubt < SHARP_DOUBT):
+            return None
+        if (changes := self._gradient_changes) is None:
+            return None
+        slopes = changes.slopes(along)
+        if not (slopes.decisive or slopes.flat):
+            return None
+        if plain and plain.uncertainty < slopes.uncertainty:
+            return None
+        if self.nearby.evaluate != self.function.value:
+            # What the function stops moves in these differences, which is harmless if AD agrees.
+            by_ad = self.slopes_by_ad(along)
+            if not by_ad or rms(by_ad.values - slopes.values) > 3 * slopes.uncertainty:
+                return None
+        return changes
+
+    @cached_property
+    def _gradient_changes(self) -> GradientChanges | None:
+        def gradient(step: float) -> list[NumpyArray] | None:
+            moved = self.point.widened()
+            for x, tangent in zip(moved.variables, self.point.seeds, strict=True):
+                x += step * self.tangent_length * tangent.astype(x.dtype)
+            outcome = self.function.derivative(moved, "gradient")
+            return [real_entries(each).copy() for each in outcome.numbers] if outcome else None
+
+        return GradientChanges.find(gradient, rms(self.value))
 
     def slopes_by_ad(self, along: Sequence[Direction]) -> Slopes | None:
         """The last resort. The derivative must hold still under rounding, which chaos does not."""
@@ -171,9 +263,11 @@ class CheckPoint:
         floor = max(1e3 * EPSILON * rms(values), 2e-9 * change / (7 * NOISE_STEP))
         return noise > floor or not change
 
-    def _find(self, along: Sequence[Direction], effort: Effort) -> Slopes | None:
-        height = rms(self._differenced(self.value))
-        return differences.find_slopes(self._line, along, self.operator.order, height, effort)
+    def _find(self, along: Sequence[Direction], effort: Effort, budget: Budget) -> Slopes | None:
+        height, order = rms(self._differenced(self.value)), self.operator.order
+        effort = replace(effort, evaluations=min(effort.evaluations, budget.left))
+        line = _charging(self._line, budget, order)
+        return differences.find_slopes(line, along, order, height, effort)
 
     def _line(self, direction: Direction, step: float) -> NumpyArray:
         if self.operator.order < 2:
@@ -208,6 +302,15 @@ class CheckPoint:
             return flat
         cotangent = self.point.seeds[0].ravel()
         return np.atleast_1d(cotangent @ flat / directions.norm(cotangent))
+
+
+def _charging(line: Line, budget: Budget, evaluations: int) -> Line:
+    def charged(direction: Direction, step: float) -> NumpyArray:
+        if direction:
+            budget.spent += evaluations
+        return line(direction, step)
+
+    return charged
 
 
 def _needs_longer_steps(found: Slopes) -> bool:

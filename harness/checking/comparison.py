@@ -17,6 +17,7 @@ HALF_PART_TOLERANCE = {"float16": 0.05, "bfloat16": 0.15}
 # Far below the true ones, which with the margins of the wider dtypes would excuse any error.
 HALF_EPSILON = {"float16": 1.2e-5, "bfloat16": 1e-4}
 MARGIN = 10
+GROSS_ERROR = 0.5
 
 
 @dataclass(frozen=True)
@@ -103,3 +104,11 @@ class Comparison:
             return self.miss <= max(self.negligible, self.tolerances.round_off(self.slopes))
         is_sharp = self.resolution < self.tolerances.max_resolution * self.weakest
         return self.miss <= self.allowed and is_sharp
+
+    @property
+    def rules_out_a_gross_error(self) -> bool:
+        """Such as a sign or a factor of two, in any array."""
+        if self.slopes.flat:
+            return rms(self.claimed) <= self.negligible
+        at_worst = self.miss + self.slopes.uncertainty
+        return self.slopes.doubt <= MAX_USABLE_DOUBT and at_worst < GROSS_ERROR * self.weakest

@@ -1,7 +1,6 @@
 """Directional derivatives by central differences, with how far they can be trusted."""
 
 import math
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -30,7 +29,7 @@ Line = Callable[[Direction, float], NumpyArray]
 class Effort:
     first_step: float = LONG_STEP
     goal: float = CONVERGED  # the relative error at which to stop
-    deadline: float = math.inf  # past it, only the steps that any estimate needs are taken
+    evaluations: float = math.inf  # past so many, only the steps that any estimate needs are taken
 
 
 @dataclass(frozen=True)
@@ -110,13 +109,14 @@ def find_slopes(
     entries = sum(len(piece.values) for piece in directions[-1])
     tried: list[Slopes] = []
     outputs: Outputs | None = None
-    noise = math.inf
+    noise, spent = math.inf, 0
     for step in effort.first_step / float(SHRINK) ** np.arange(MAX_STEPS):
         centre = f([], step)
         up, down = (np.array([f(each, h) for each in directions]) for h in (step, -step))
+        spent += 2 * order * len(directions)
         if not all(np.isfinite(each).all() for each in (up, down, centre)):
             slope.row, kink.row = [], []
-            if time.monotonic() > effort.deadline:
+            if spent > effort.evaluations:
                 break
             continue
         height = height if tried else max(height, rms(up))
@@ -139,7 +139,7 @@ def find_slopes(
         settled &= outputs is None or len(tried) >= STEPS_FOR_OUTPUTS
         if settled or _is_only_getting_worse(tried):
             break
-        if time.monotonic() > effort.deadline and (len(tried) > 2 or tried[-1].decisive):
+        if spent > effort.evaluations and (len(tried) > 2 or tried[-1].decisive):
             break
     if (found := best(tried)) is None:
         return None

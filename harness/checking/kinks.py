@@ -5,13 +5,13 @@ derivative can lie outside them. So single entries are held to their slopes exac
 directions only beyond what such a mixture could explain.
 """
 
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from gradmark.backends.operators.operation import dense
+from gradmark.checking.budget import Budget
 from gradmark.checking.check_point import CheckPoint
 from gradmark.checking.claims import Claim
 from gradmark.checking.comparison import MARGIN, PART_TOLERANCE
@@ -32,13 +32,13 @@ class Violation:
     is_gross: bool = False
 
 
-def violation(point: CheckPoint, claim: Claim, variable: int, deadline: float) -> Violation | None:
+def violation(point: CheckPoint, claim: Claim, variable: int, budget: Budget) -> Violation | None:
     x = point.variables[variable]
     # A tie in a sort, and a weight matrix of zeros, put kinks of both signs on single entries.
     if point.function.may_sort_ties or (x.ndim > 1 and not x.any() and claim.size(variable) == 0):
         return None
-    return _at_single_entries(point, claim, variable, deadline) or _along_itself(
-        point, claim, variable
+    return _at_single_entries(point, claim, variable, budget) or _along_itself(
+        point, claim, variable, budget
     )
 
 
@@ -55,11 +55,11 @@ def outside(claimed: float, middle: float, jump: float, where: str) -> str:
 
 
 def _at_single_entries(
-    point: CheckPoint, claim: Claim, variable: int, deadline: float
+    point: CheckPoint, claim: Claim, variable: int, budget: Budget
 ) -> Violation | None:
     size, first = point.sizes[variable], None
     excesses, gaps = [], []
-    for entry, slopes in _kinked_entries(point, variable, deadline):
+    for entry, slopes in _kinked_entries(point, variable, budget):
         claimed = claim.along(_moving(variable, np.array([entry]), size, np.ones(1)))
         middle, jump = claim.covered(slopes.values[0]), claim.covered(slopes.jump[0])
         beyond = excess(claimed, middle, jump, slopes.error) * (np.abs(jump) > slopes.error)
@@ -75,30 +75,33 @@ def _at_single_entries(
 
 
 def _kinked_entries(
-    point: CheckPoint, variable: int, deadline: float
+    point: CheckPoint, variable: int, budget: Budget
 ) -> Iterator[tuple[int, Slopes]]:
     """A sample of them, each found by bisection."""
     rng, size = generator(variable), point.sizes[variable]
     waiting = rng.permutation(real_entries(point.variables[variable]).size)
 
     def is_kinked(entries: NumpyArray) -> bool:
-        slopes = point.one_sided(_moving(variable, entries, size, rng.normal(size=len(entries))))
+        direction = _moving(variable, entries, size, rng.normal(size=len(entries)))
+        slopes = point.one_sided(direction, budget)
         return slopes is not None and rms(slopes.jump) > MARGIN * slopes.error
 
     for _ in range(SAMPLED_ENTRIES):
         start, end = 0, len(waiting)
-        while end - start > 1 and time.monotonic() < deadline:
+        while end - start > 1 and budget.allows_doubts:
             middle = (start + end) // 2
             start, end = (start, middle) if is_kinked(waiting[start:middle]) else (middle, end)
         if end - start != 1:
             return
-        slopes = point.one_sided(_moving(variable, waiting[start:end], size, np.ones(1)))
+        slopes = point.one_sided(_moving(variable, waiting[start:end], size, np.ones(1)), budget)
         if slopes and slopes.kinked:
             yield int(waiting[start]), slopes
         waiting = waiting[end:]
 
 
-def _along_itself(point: CheckPoint, claim: Claim, variable: int) -> Violation | None:
+def _along_itself(
+    point: CheckPoint, claim: Claim, variable: int, budget: Budget
+) -> Violation | None:
     """A gradient that gives every winner of a tie the full slope is right entry by entry."""
     if claim.output_count > 1 or not (row := dense(claim.blocks[variable])[0]).any():
         return None
@@ -106,9 +109,8 @@ def _along_itself(point: CheckPoint, claim: Claim, variable: int) -> Violation |
     everywhere, rng = np.arange(len(gradient)), generator(variable)
 
     def probe(values: NumpyArray) -> tuple[Direction, Slopes | None]:
-        return (direction := _moving(variable, everywhere, size, values)), point.one_sided(
-            direction
-        )
+        direction = _moving(variable, everywhere, size, values)
+        return direction, point.one_sided(direction, budget)
 
     claims = []
     for direction, slopes in map(probe, (gradient, np.abs(gradient))):
