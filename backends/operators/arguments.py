@@ -1,6 +1,5 @@
 """From a point's inputs to the arguments of a user's function, on a backend."""
 
-import inspect
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -16,6 +15,7 @@ from gradmark.problems.dtypes import HALF
 from gradmark.problems.errors import ProblemError
 from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.values import SEED, InputValues, NumpyArray, is_array, is_float
+from gradmark.problems.signatures import signature
 
 
 @dataclass(frozen=True)
@@ -167,7 +167,7 @@ class Signature:
 
     def direct_call(self, inputs: Inputs) -> Call:
         """The function with its arguments in place, and nothing of ours left to run."""
-        bound = inspect.signature(self.function).bind(**inputs)
+        bound = signature(self.function).bind(**inputs)
         return partial(self.function, *bound.args, **bound.kwargs)
 
     def inputs(self, variables: Arrays, constants: Arrays) -> Inputs:
