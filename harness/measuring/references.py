@@ -114,17 +114,21 @@ class ReferenceHandle:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def _key(self, point: int, variant: str, dtype: str) -> Hashable:
-        """Equal results share a verdict, but a step's also depends on the gradient inside it."""
-        return point, dtype, variant if self._cell.operator.is_step else None
+        """A verdict also depends on the variant's own draws, surrogates and inner gradient."""
+        return point, dtype, variant
 
     def _consult(self, request: Request[R]) -> R:
-        """A reference that has failed once is not asked again."""
-        if not self._failure:
-            try:
-                return self._ask(request)
-            except CellError as error:
+        """An error in judging one result costs no other cell its check. The others are final."""
+        if self._failure:
+            raise NoReferenceError(self._failure)
+        try:
+            return self._ask(request)
+        except CellError as error:
+            if isinstance(request, messages.Judge) and error.status != "timeout":
+                self.end_worker()
+            else:
                 self._failure = _cause(error)
-        raise NoReferenceError(self._failure)
+            raise NoReferenceError(_cause(error)) from error
 
     def _ask(self, request: Request[R]) -> R:
         timeout_s = self._pool.limits.timeout_s + self._config.loading_s
