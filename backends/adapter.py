@@ -3,7 +3,7 @@
 import copy
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,7 +16,7 @@ from gradmark.backends.settings import Settings
 from gradmark.backends.xp import stop_gradient, transforms
 from gradmark.problems.definition import Function
 from gradmark.problems.errors import ProblemError
-from gradmark.problems.generators import seed_globals
+from gradmark.problems.generators import plain_states, seed_globals
 from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.values import NumpyArray
 from gradmark.problems.types import Array, Namespace
@@ -256,6 +256,18 @@ class Adapter(ABC):
 
     def restart_draws(self, seed: int = 0) -> None:
         seed_globals(seed)
+
+    def draws_since_restart(self) -> Hashable:
+        """It is equal after two calls that drew the same held numbers."""
+        return plain_states()
+
+    def compiling_around_draws(self) -> Self | None:
+        """If `compiler_draws`: a twin whose compiled calls restart draws that can be held."""
+        return None
+
+    def call_without_renormalising(self, call: Call) -> bool:
+        """Whether the call would otherwise have shortened an embedding's rows in place."""
+        return False
 
     def uncompiled(self) -> Self:
         twin, backend = copy.copy(self), replace(self.settings.backend, compiled=False)

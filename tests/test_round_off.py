@@ -104,3 +104,14 @@ def test_a_rule_that_loses_digits_which_the_own_function_keeps_is_wrong(project)
     [cell] = project.cells(command, 1)
     assert "It is right in float64" in cell["reason"]
     assert project.cells(f"{command} --tolerance 0.01")[0]["check"] == "full"
+
+
+def test_another_value_in_float32_alone_is_wrong_if_the_own_function_has_the_right_one(project):
+    source = """
+    @sound.variant(using="torch")
+    def drops_entries(x):
+        return (x**3)[20 * (x.dtype == torch.float32) :].sum() / len(x)
+    """
+    project.write("p.py", HALF, source)
+    found = statuses(project, "p.py:sound --variant drops_entries --dtype float32")
+    assert found == {"drops_entries": "wrong"}

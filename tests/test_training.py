@@ -94,6 +94,10 @@ def test_draws_are_held_for_the_check_in_every_dtype_and_mode(project):
         return ((x * w + 0.1 * torch.randn_like(x)) * kept).square().mean()
 
     @f.variant(using="torch")
+    def detached(w, x):
+        return other_draws((w + w.detach()) / 2, x)
+
+    @f.variant(using="torch")
     def other_rate(w, x):
         return (x * w * (torch.rand_like(x) > 0.6)).square().mean()
 
@@ -106,7 +110,7 @@ def test_draws_are_held_for_the_check_in_every_dtype_and_mode(project):
     assert verdicts(cells) == {
         "f": ("ok", "full"),
         "other_draws": ("ok", "partial"),
-        **dict.fromkeys(["planted", "other_rate", "scaled"], ("wrong", "full")),
+        **dict.fromkeys(["planted", "detached", "other_rate", "scaled"], ("wrong", "full")),
     }
     assert "2 times the true one" in cells["planted"]["reason"]
     command = "check --problem p.py --variant f --backend torch-reverse,torch-forward"

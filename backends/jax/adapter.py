@@ -24,7 +24,7 @@ from gradmark.backends.adapter import (
 )
 from gradmark.backends.custom_rules import Interceptor, RuleHook
 from gradmark.backends.first_loss import Tally
-from gradmark.backends.jax import float64, steps, tracing, xp
+from gradmark.backends.jax import float64, implicit_draws, steps, tracing, xp
 from gradmark.backends.jax.stop_gradient import StopGradientHook
 from gradmark.backends.tracing import Locate, Span, Watcher
 from gradmark.problems.definition import Function
@@ -69,6 +69,8 @@ class JaxAdapter(Adapter):
                 setattr(kind, "__call__", self._rules.around(kind.__call__))  # noqa: B010
         if self.settings.stands_for:
             float64.stand_for(self.settings.stands_for)
+        if self.settings.reference:
+            implicit_draws.hold_quantiles()
         if self.settings.profiled:  # the user's line may lie far above a library's operation
             jax.config.update("jax_traceback_in_locations_limit", -1)
         jax.monitoring.register_event_time_span_listener(self._count)

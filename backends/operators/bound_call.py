@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from gradmark.backends.adapter import Call, Precision
@@ -17,6 +18,7 @@ class BoundCall:
         self.operation = operation
         self.dtype = operation.adapter.settings.dtype
         self._point = point.cast(self.dtype)
+        self._only_renormalises: bool | None = None  # unknown until a call changes its inputs
         self.rebind()
 
     def rebind(self) -> None:
@@ -46,6 +48,8 @@ class BoundCall:
 
     def reset_state(self, original: InputValues) -> None:
         """A network's state moves with every call, and the reference saw it as it began."""
+        if self._only_renormalises:
+            self.move_to(original)
         for name in (network.state_name for network in original.networks.values()):
             for key, array in original.inputs[name].items():
                 if is_array(array):
@@ -54,8 +58,24 @@ class BoundCall:
             self.rebind()
 
     def has_changed(self, original: InputValues) -> bool:
-        """Whether a call has written into its inputs."""
-        return self.operation.signature.changed(self._arguments, original)
+        """Whether a call has written into its inputs, other than by an embedding's `max_norm`."""
+        if not self.operation.signature.changed(self._arguments, original):
+            return False
+        if self._only_renormalises is None:
+            self._only_renormalises = self._is_pure_without_renormalising(original)
+        return not self._only_renormalises
+
+    def _is_pure_without_renormalising(self, original: InputValues) -> bool:
+        adapter, signature = self.operation.adapter, self.operation.signature
+        copy = signature.put(original.cast(self.dtype))
+        call = partial(signature.as_written(), tuple(map(adapter.track, copy.variables)))
+        try:
+            was_left_out = adapter.call_without_renormalising(partial(call, copy.constants))
+        except Exception:  # noqa: BLE001 - then nothing excuses the change
+            return False
+        finally:
+            self.call = self.bind()  # a network has been filled with other arrays
+        return was_left_out and not signature.changed(copy, original)
 
     @contextmanager
     def spare_arguments(self) -> Iterator[Arguments]:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from gradmark.backends.adapter import Adapter, Call
+from gradmark.backends.operators.bound_call import BoundCall
 from gradmark.backends.operators.operation import Operation
 from gradmark.problems.definition import Implementation, wrapping
 from gradmark.problems.generators import plain_states
@@ -35,3 +36,28 @@ def with_fixed_draws(operation: Operation, point: InputValues) -> Operation:
         task, implementation=restarting(adapter, task.implementation), has_fixed_draws=True
     )
     return type(operation)(adapter, task, point)
+
+
+def compiled_with_fixed_draws(
+    operation: Operation, plain: BoundCall, point: InputValues
+) -> BoundCall | None:
+    """A second compilation, which leaves the draws to the framework, where they can be held.
+
+    None unless it draws the very numbers of `plain`, which is the uncompiled one with fixed draws.
+    """
+    adapter, uncompiled = operation.adapter.compiling_around_draws(), plain.operation.adapter
+    if adapter is None:
+        return None
+    task, compilations = replace(operation.task, has_fixed_draws=True), adapter.compilations()
+    try:
+        with adapter.holding_draws():
+            compiled = BoundCall(type(operation)(adapter, task, point), point)
+            compiled.call()
+        drawn = adapter.draws_since_restart()
+    except Exception:  # noqa: BLE001 - the timed one did compile, so this is no fault of the cell's
+        return None
+    with uncompiled.holding_draws():
+        plain.rebind()  # a pullback draws as it is bound
+        plain.call()
+    is_alike = drawn == uncompiled.draws_since_restart()
+    return compiled if is_alike and adapter.compilations() > compilations else None

@@ -1,12 +1,13 @@
 """PyTorch. Reverse mode is `torch.autograd.grad`, which accepts more code than `torch.func.vjp`."""
 
+import copy
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
-from typing import Any, final
+from typing import Any, Self, final
 
 import numpy as np
 import torch
@@ -31,6 +32,7 @@ from gradmark.backends.torch import (
     limits,
     precision,
     promotion,
+    renormalising,
     steps,
     stop_gradient,
     tracing,
@@ -50,6 +52,7 @@ from gradmark.problems.types import Array, Namespace
 @final
 class TorchAdapter(Adapter):
     compiler_draws = True
+    _compiles_around_draws = False
 
     def set_up(self) -> Namespace:
         torch.set_num_threads(self.settings.threads)
@@ -163,6 +166,16 @@ class TorchAdapter(Adapter):
             from gradmark.backends.torch import inductor_patches
 
             inductor_patches.apply()
+
+        if self._compiles_around_draws:
+            options: dict[str, Any] = {"fallback_random": True}
+            compiled = torch.compile(f, dynamic=self.settings.dynamic, options=options)
+
+            def restarting(*args: Any, **kwargs: Any) -> Any:
+                self.restart_draws()
+                return compiled(*args, **kwargs)
+
+            return restarting
 
         def counted(*arguments: Any) -> Any:
             if not torch.compiler.is_compiling():
@@ -282,7 +295,23 @@ class TorchAdapter(Adapter):
 
     def restart_draws(self, seed: int = 0) -> None:
         super().restart_draws(seed)
-        self._holding.own_generators.clear()
+        self._holding.restart()
+
+    def draws_since_restart(self) -> Hashable:
+        state = torch.get_rng_state().numpy().tobytes()
+        return super().draws_since_restart(), state, frozenset(self._holding.drawn)
+
+    def compiling_around_draws(self) -> Self | None:
+        if not draws.CAN_HOLD_IN_COMPILED_CODE:
+            return None
+        twin = copy.copy(self)
+        twin._compiles_around_draws, twin._holding = True, draws.HoldingInCompiledCode()
+        return twin
+
+    def call_without_renormalising(self, call: Call) -> bool:
+        with renormalising.LeavingOut() as mode:
+            call()
+        return bool(mode.has_left_out)
 
     def until_first_gradient(self) -> AbstractContextManager[Any]:
         return steps.UntilFirstGradient()

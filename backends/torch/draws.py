@@ -12,6 +12,8 @@ _SAMPLERS = """
     rand randn rand_like randn_like normal uniform exponential cauchy log_normal geometric bernoulli
     native_dropout poisson multinomial binomial _standard_gamma _sample_dirichlet
 """.split()
+_KEEPING_STRIDES = ("rand_like", "randn_like", "native_dropout")  # compiled code relies on that
+FINGERPRINT = 256  # entries; so many tell two masks apart even if few are dropped
 
 
 class Noticing(TorchFunctionMode):
@@ -36,6 +38,11 @@ class Holding(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.own_generators: dict[int, Any] = {}  # each is seeded when it is first met
+        self.drawn: set[tuple[float, ...]] = set()  # the size and the start of each draw
+
+    def restart(self) -> None:
+        self.own_generators.clear()
+        self.drawn.clear()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = func.__name__.partition(".")[0], dict(kwargs or {})
@@ -51,13 +58,33 @@ class Holding(TorchDispatchMode):
         if any(each.name == "dtype" for each in func._schema.arguments):
             kwargs |= {"dtype": torch.float64, "device": torch.device("cpu")}
         drawn = func(*map(_in_float64, args), **kwargs)
+        numbers = (drawn[-1] if name == "native_dropout" else drawn).detach().flatten()
+        self.drawn.add((len(numbers), *numbers[:FINGERPRINT].tolist()))
         if name in ("rand", "rand_like"):  # rounding must not reach 1
             drawn.clamp_(max=1 - torch.finfo(dtype).eps / 2)
         if name.endswith("_"):
             return args[0].copy_(drawn)
-        return trees.map_leaves(
-            lambda it: it.to(device, dtype if it.is_floating_point() else it.dtype), drawn
-        )
+
+        def converted(it: Any) -> Any:
+            it = it.to(device, dtype if it.is_floating_point() else it.dtype)
+            if like is None or name not in _KEEPING_STRIDES:
+                return it
+            layout = kwargs.get("memory_format") or torch.preserve_format
+            kept = torch.empty_like(like, dtype=it.dtype, device=device, memory_format=layout)
+            return kept.copy_(it)
+
+        return trees.map_leaves(converted, drawn)
+
+
+class HoldingInCompiledCode(Holding):
+    """Under any other mode, `torch.compile` runs its function uncompiled."""
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True
+
+
+CAN_HOLD_IN_COMPILED_CODE = torch.__version__ >= "2.8"
 
 
 def _in_float64(value: Any) -> Any:

@@ -8,6 +8,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from gradmark.backends.adapter import Arrays, Stopper
+from gradmark.backends.torch import implicit_draws, renormalising
 from gradmark.backends.tracing import stack
 from gradmark.problems.inputs import trees
 
@@ -20,9 +21,19 @@ class _StopGradientHook(TorchFunctionMode):
         self._stopper = stopper
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
+        kwargs = kwargs or {}
+        if func in implicit_draws.SAMPLERS and args and _is_tracked(args[0]):
+            if func is torch._standard_gamma and not torch.is_grad_enabled():
+                return func(self._stopper(args[0].detach().clone()), *args[1:], **kwargs)
+            return implicit_draws.draw(func, self._stopper, *args, **kwargs)
+        if renormalising.renormalises(func, kwargs) and _is_tracked(args[1]):
+            renormalising.shorten_by_held_amounts(self._stopper, args[0], args[1], kwargs)
+            kwargs = kwargs | {"max_norm": None}
+        result = func(*args, **kwargs)
+        if func is torch.Tensor.detach and _is_in_a_gamma_draw():
+            return result
         if func is torch.nn.functional.embedding and _is_tracked(result):
-            return self._embedding(result, *args, **(kwargs or {}))
+            return self._embedding(result, *args, **kwargs)
         if func in (torch.tensor, torch.as_tensor) and args and isinstance(args[0], list | tuple):
             return result  # it loses its elements' gradients too, but nobody means it to
         # Forward-mode AD is off only inside an autograd.Function, which has a rule of its own.
@@ -60,6 +71,11 @@ class _StopGradientHook(TorchFunctionMode):
         if isinstance(value, torch.Tensor) and value.is_floating_point() and not _is_tracked(value):
             return self._stopper(value.clone()).clone()  # the caller may write into it
         return self._stopper(value) if isinstance(value, float) else value
+
+
+def _is_in_a_gamma_draw() -> bool:
+    """It detaches its result only to keep that above zero."""
+    return any(file == torch.distributions.gamma.__file__ for file, _ in stack())
 
 
 def _is_tracked(value: Any) -> bool:

@@ -42,10 +42,15 @@ def first_check(cell: Checked, result: CheckResult) -> None:
     """Raises a CellError unless the cell passes."""
     calls, verdicts = cell.first_calls(), list[Verdict]()
     timed = calls[-1]
+    if timed.timed_fault and timed.timed_fault.error > (cell.tolerance or 0.0):
+        result.rel_error, result.level = timed.timed_error, "full"
+        raise _wrong(cell, timed.timed_fault)
     try:
         for call in calls:
             verdicts[:] = [_settle(cell, call, result, "", is_first=call is calls[0])]
-        result.rel_error, result.fingerprint = verdicts[0].error, verdicts[0].fingerprint
+        result.rel_error = _error_to_record(timed, verdicts[0])
+        result.fingerprint = verdicts[0].fingerprint
+        result.has_slopes = verdicts[0].error is not None
         result.is_kinked = bool(verdicts[0].kinked)
         while len(verdicts) < 2 or (len(verdicts) < MAX_POINTS and always_doubtful(verdicts)):
             if not (other := cell.call(len(verdicts))):
@@ -127,11 +132,18 @@ def _settle(
         if not fault.has_cause and cell.is_right_in_float64():
             fault = replace(fault, text=f"{fault.text}. {only_in_this_dtype(cell)}", kind="other")
     elif is_another_value and cell.is_native and cell.is_right_in_float64():
-        raise CellError("unsupported", _OTHER_DRAWS)
+        if cell.verdict_on_definition(call.point) is None:
+            raise CellError("unsupported", _OTHER_DRAWS)
+        fault = replace(fault, text=f"{fault.text}. {only_in_this_dtype(cell)}", kind="other")
     if is_first and _is_right_now(cell, call):
         when = "on its first call alone, "
-    result.rel_error, result.level = verdict.error, "full"
+    result.rel_error, result.level = _error_to_record(call, verdict), "full"
     raise _wrong(cell, replace(fault, text=when + fault.text))
+
+
+def _error_to_record(call: CallSummary, verdict: Verdict) -> float | None:
+    """It is that of the timed callable, or none."""
+    return call.timed_error if call.is_of_a_stand_in else verdict.error
 
 
 def _is_round_off(cell: Checked, point: int, verdict: Verdict, result: CheckResult) -> bool:

@@ -36,6 +36,10 @@ class Reference:
         _require_sound(function.first_value, self._points[0].value)
         self._others = self._other_points(timed, reseeded)
 
+    @property
+    def stops_a_gradient(self) -> bool:
+        return self._points[0].nearby.stops_a_gradient
+
     def inputs(self, number: int) -> InputValues | None:
         """None if the function's domain has no room for so many points."""
         while len(self._points) <= number:

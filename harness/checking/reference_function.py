@@ -36,6 +36,7 @@ class Nearby:
     value: NumpyArray  # at the point itself
     notes: list[str] = field(default_factory=list)
     holds_a_librarys_stop: bool = False
+    stops_a_gradient: bool = False  # so that the derivative is not the full one
 
 
 class ReferenceFunction:
@@ -139,6 +140,7 @@ class ReferenceFunction:
         """
         stopped: list[Any] = []
         places: dict[str, None] = {}
+        draws: dict[str, None] = {}
         by_a_library = False
 
         def record(value: Any, frames: Frames | None = None) -> Any:
@@ -146,7 +148,9 @@ class ReferenceFunction:
             by_a_library |= (is_librarys := _is_a_librarys(frames))
             if hold_libraries or not is_librarys:
                 stopped.append(value)
-                places[at_users_line(frames or stack())] = None
+                where = [*(frames or stack())]
+                is_a_draw = any(file.endswith("implicit_draws.py") for file, _ in where)
+                (draws if is_a_draw else places)[at_users_line(where)] = None
             return value
 
         centre = self.value(base, record)
@@ -157,10 +161,14 @@ class ReferenceFunction:
             return Nearby(self.value, centre)
         replaying, notes = partial(self._replaying, stopped, hold_libraries), []
         with contextlib.suppress(Exception):
-            if _differ(self.value, replaying, base, centre):
+            if places and _differ(self.value, replaying, base, centre):
                 where = "".join([*places][:MAX_PLACES])
                 notes = [f"it stops a gradient{where}, so this is not the full derivative"]
-        return Nearby(replaying, centre, notes, by_a_library and bool(notes))
+        stops = bool(notes)
+        if draws:
+            where = "".join([*draws][:MAX_PLACES])
+            notes.append(f"the slope of a rejection sampler's draw{where} is taken as given")
+        return Nearby(replaying, centre, notes, by_a_library and stops, stops)
 
     def _holding(self, adapter: Adapter) -> contextlib.AbstractContextManager[Any]:
         return adapter.holding_draws() if self.is_random else contextlib.nullcontext()

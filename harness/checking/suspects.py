@@ -23,7 +23,6 @@ FRAGILE = {
     "svd": "at repeated or zero singular values",
     **dict.fromkeys(["qr", "pinv", "lstsq"], "where the matrix loses rank"),
     "ctc_loss": "unless its input comes from log_softmax",
-    "_standard_gamma": "to match any one draw, as it is right only on average",
 }
 
 

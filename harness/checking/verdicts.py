@@ -44,6 +44,10 @@ class CallSummary:
     is_whole: bool = True  # an estimate computes only some entries
     notes: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)  # notes that keep its check from being full
+    # A compiler's draws cannot be held, so the result is that of another callable than the timed.
+    is_of_a_stand_in: bool = False
+    timed_error: float | None = None  # then, of the timed one against the slopes of its own value
+    timed_fault: Fault | None = None
     file: str = ""  # where the result is, unless an equal one has been judged
 
 
@@ -88,6 +92,7 @@ class CheckResult:
     derivative_norm: float | None = None
     rel_error: float | None = None
     fingerprint: list[float] = field(default_factory=list)
+    has_slopes: bool = False  # the fingerprint is more than the round-off of a derivative of zero
     is_kinked: bool = False
     has_round_off: bool = False
     doubts: list[str] = field(default_factory=list)

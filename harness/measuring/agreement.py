@@ -80,7 +80,7 @@ def _difference(
 def _slopes_differ(one: CellHandle, other: CellHandle, tolerance: float) -> bool:
     """A slower function has fewer directions, but they are the same ones."""
     pairs = list(zip(one.check.fingerprint, other.check.fingerprint, strict=False))
-    if not pairs or one.check.rel_error is None or other.check.rel_error is None:
+    if not (pairs and one.check.has_slopes and other.check.has_slopes):
         return False  # a derivative of zero is all round-off
     ours, theirs = zip(*pairs, strict=True)
     return math.dist(ours, theirs) > tolerance * max(math.hypot(*ours), math.hypot(*theirs))

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from gradmark.backends.operators.bound_call import BoundCall
-from gradmark.backends.operators.draws import with_fixed_draws
-from gradmark.checking import call_check, other_draws, suspects
+from gradmark.backends.operators.draws import compiled_with_fixed_draws, with_fixed_draws
+from gradmark.checking import call_check, own_slopes, suspects
 from gradmark.checking.nan_source import name_nan_source
 from gradmark.checking.verdicts import CallSummary, Fault, Suspects
 from gradmark.problems.dtypes import FULL
@@ -18,23 +18,23 @@ from gradmark.problems.inputs.values import InputValues
 from gradmark.worker import pickle_files
 from gradmark.worker.messages import point_path
 
-_COMPILER_DRAWS = (
-    "the compiler draws random numbers of its own, so the full check is of the uncompiled function"
-)
+_COMPILER_DRAWS = "the compiler draws random numbers of its own, so the full check is of {}"
 _DRAWS_ONCE = "it draws from NumPy or Python only while it is compiled, so no draw is timed"
 
 
 class Examiner:
     def __init__(self, bound: BoundCall, folder: Path) -> None:
         self.bound, self._folder = bound, folder
+        # The function alone only serves as a yardstick, which is not worth a second compilation.
+        self._may_compile_again = bound.operation.task.operator.name != "value"
 
     def call_at(self, number: int, judged: Container[str]) -> CallSummary:
         """A result whose digest is among the `judged` is not saved."""
         if self.bound.has_changed(timed := self._point(0)):  # moving would undo that
             return CallSummary(number, fault=Fault(call_check.CHANGES_INPUTS))
-        adapter = self.bound.operation.adapter
-        with adapter.holding_draws() if timed.is_random else nullcontext():
-            bound = self._with_fixed_draws() if timed.is_random else self.bound
+        bound = self._fixed if timed.is_random else self.bound
+        with bound.operation.adapter.holding_draws() if timed.is_random else nullcontext():
+            self._catch_up(bound)
             if number == 0:
                 bound.reset_state(timed)
                 return self._examine(bound, bound.call(), 0, judged)
@@ -53,15 +53,18 @@ class Examiner:
     def with_compilers_draws(self, call: CallSummary, precision: str) -> CallSummary:
         """With what compiling does to a random function's draws."""
         operation, timed = self.bound.operation, self._point(0)
-        if not (timed.is_random and operation.adapter.settings.backend.compiled):
+        if not self._is_compiled_and_random:
             return call
         if not operation.adapter.compiler_draws:
             return replace(call, notes=[*call.notes, _DRAWS_ONCE])
         if operation.task.operator.name == "gradient" and precision in FULL and not call.fault:
-            call = replace(
-                call, fault=other_draws.fault_of_compiled(self.bound, self._fixed, timed)
-            )
-        return replace(call, doubts=[_COMPILER_DRAWS])
+            error, fault = own_slopes.compare(self.bound, self._plain, timed)
+            call = replace(call, timed_error=error, timed_fault=fault)
+        if call.fault:
+            return call
+        if self._fixed is self._plain:
+            return replace(call, doubts=[_COMPILER_DRAWS.format("the uncompiled function")])
+        return replace(call, doubts=[_COMPILER_DRAWS.format("a second compilation without them")])
 
     def suspects(self, not_finite: bool) -> Suspects:
         if not_finite and (source := name_nan_source(self.bound)):
@@ -76,20 +79,36 @@ class Examiner:
         if kind := self.bound.finish_on_the_clock(result):
             note = f"it returns a {kind}, which may be lazy, so converting that is timed too"
             call = replace(call, notes=[*call.notes, note])
+        if self._is_compiled_and_random and self.bound.operation.adapter.compiler_draws:
+            call = replace(call, is_of_a_stand_in=True)
         if call.fault or call.digest in judged:
             return call
         pickle_files.save(path := self._folder / f"result-{secrets.token_hex(8)}", outcome)
         return replace(call, file=str(path))
 
     @cached_property
-    def _fixed(self) -> BoundCall:
-        return BoundCall(with_fixed_draws(self.bound.operation, self._point(0)), self._point(0))
+    def _is_compiled_and_random(self) -> bool:
+        return self.bound.operation.adapter.settings.backend.compiled and self._point(0).is_random
 
-    def _with_fixed_draws(self) -> BoundCall:
-        if self._fixed.operation.share < self.bound.operation.share:
-            self._fixed.operation.complete()
-            self._fixed.rebind()
-        return self._fixed
+    @cached_property
+    def _plain(self) -> BoundCall:
+        operation = self.bound.operation
+        with operation.adapter.holding_draws():
+            return BoundCall(with_fixed_draws(operation, self._point(0)), self._point(0))
+
+    @cached_property
+    def _fixed(self) -> BoundCall:
+        """The nearest thing to the timed callable that has the reference's draws."""
+        operation = self.bound.operation
+        if self._is_compiled_and_random and self._may_compile_again:
+            return compiled_with_fixed_draws(operation, self._plain, self._point(0)) or self._plain
+        return self._plain
+
+    def _catch_up(self, bound: BoundCall) -> None:
+        """With the timed callable, which may have gone from an estimate to all the passes."""
+        if bound.operation.share < self.bound.operation.share:
+            bound.operation.complete()
+            bound.rebind()
 
     def _point(self, number: int) -> InputValues:
         """Mapped each time, since all the workers of a race are alive at once."""

@@ -22,7 +22,7 @@ from gradmark.checking.reference_function import ReferenceFunction
 from gradmark.checking.step import StepReference
 from gradmark.checking.surrogate_reference import SurrogateReference
 from gradmark.checking.surrogates import Surrogates
-from gradmark.checking.verdicts import Verdict
+from gradmark.checking.verdicts import Fault, Verdict
 from gradmark.errors import CellError
 from gradmark.problems.definition import Implementation
 from gradmark.problems.description import real_parameters
@@ -43,6 +43,7 @@ _OWN_DRAWS = (
     "it draws other random numbers than {}, so its derivative is checked against its own "
     "function, and its value only on average"
 )
+_OWN_STOP = "it stops a gradient, and {} does not: remove the stop, or make it a problem of its own"
 
 
 class ReferenceSession:
@@ -128,8 +129,11 @@ class ReferenceSession:
     ) -> Verdict:
         verdict = self._reference.judge(outcome, point, tolerances)
         if verdict.fault and self._function.is_random and (own := self._own_reference(variant)):
-            verdict = own.judge(outcome, point, tolerances)
-            return replace(verdict, doubts=[_OWN_DRAWS.format(self._problem.definition.name)])
+            verdict, name = own.judge(outcome, point, tolerances), self._problem.definition.name
+            stops_more = own.stops_a_gradient and not self._reference.stops_a_gradient
+            if stops_more and self._operator.order:
+                return replace(verdict, fault=verdict.fault or Fault(_OWN_STOP.format(name)))
+            return replace(verdict, doubts=[_OWN_DRAWS.format(name)])
         return verdict
 
     def _judge_with_surrogates(
