@@ -4,7 +4,7 @@ import dataclasses
 import pickle
 import subprocess
 import sys
-from collections import UserDict, deque
+from collections import UserDict, deque, namedtuple
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -188,3 +188,23 @@ def test_a_scripts_own_pytrees_and_custom_rules(tmp_path):
         [sys.executable, "train.py"], cwd=tmp_path, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
+
+
+def test_a_registered_subclass_of_a_container_has_the_leaves_that_it_names(measure):
+    class Table(dict):
+        pass
+
+    class Pair(namedtuple("Pair", "w scale")):
+        pass
+
+    register = jax.tree_util.register_pytree_node
+    register(Table, lambda it: ([it["w"]], it["scale"]), lambda s, w: Table(w=w[0], scale=s))
+    register(Pair, lambda it: ([it.w], it.scale), lambda s, w: Pair(w[0], s))
+
+    def loss(p):
+        table, pair = p
+        return table["scale"] * (table["w"] ** 2).sum() + pair.scale * (pair.w**2).sum()
+
+    p = Table(w=jax.numpy.array([3.0]), scale=1.0), Pair(jax.numpy.array([2.0]), 2.0)
+    [cell] = measure(loss, p, backend="jax-reverse", quick=True).values()
+    assert (cell.status, cell.derivative_norm) == ("ok", pytest.approx(10))  # of 6 and 8

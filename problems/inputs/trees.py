@@ -1,7 +1,8 @@
 """Trees: values nested in dicts, lists, tuples and JAX's own pytrees. Anything else is a leaf."""
 
+import operator
 import sys
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -19,11 +20,11 @@ def leaves(tree: Tree) -> list[Any]:
 
 def leaves_like(model: Tree, tree: Tree) -> list[Any]:
     """What `tree` has where `model` has its leaves, in `model`'s order."""
-    if isinstance(model, dict):
+    if _is_plain(model, dict):
         if not isinstance(tree, dict) or tree.keys() != model.keys():
             raise StructureError(f"expected a dict with the keys {list(model)}")
         return [leaf for key in model for leaf in leaves_like(model[key], tree[key])]
-    if isinstance(model, list | tuple):
+    if _is_plain(model, list | tuple):
         if not isinstance(tree, list | tuple) or len(tree) != len(model):
             raise StructureError(f"expected a sequence of {len(model)}")
         return [leaf for pair in zip(model, tree, strict=True) for leaf in leaves_like(*pair)]
@@ -37,7 +38,7 @@ def leaves_like(model: Tree, tree: Tree) -> list[Any]:
 
 def with_paths(path: str, tree: Tree) -> Iterator[tuple[str, Any]]:
     """Each leaf, with the Python expression that reaches it from `path`."""
-    if isinstance(tree, dict | list | tuple):
+    if _is_plain(tree, dict | list | tuple):
         for key, child in tree.items() if isinstance(tree, dict) else enumerate(tree):
             yield from with_paths(f"{path}[{key!r}]", child)
     elif pytree_node(tree):
@@ -50,12 +51,12 @@ def with_paths(path: str, tree: Tree) -> Iterator[tuple[str, Any]]:
 
 def builder(model: Tree) -> Builder:
     """A function that nests a stream of leaves like `model`; quick enough for a timed call."""
-    if isinstance(model, dict):
+    if _is_plain(model, dict):
         named = [(key, builder(child)) for key, child in model.items()]
         if isinstance(model, OrderedDict):
             return lambda stream: OrderedDict((key, build(stream)) for key, build in named)
         return lambda stream: {key: build(stream) for key, build in named}
-    if isinstance(model, list | tuple):
+    if _is_plain(model, list | tuple):
         parts = [builder(child) for child in model]
         collect = getattr(type(model), "_make", type(model))  # a named tuple has _make
         return lambda stream: collect([build(stream) for build in parts])
@@ -71,6 +72,20 @@ def rebuild(model: Tree, new_leaves: Sequence[Any]) -> Tree:
 
 def map_leaves(function: Callable[[Any], Any], tree: Tree) -> Tree:
     return rebuild(tree, [function(leaf) for leaf in leaves(tree)])
+
+
+def _is_plain(value: Any, container: Any) -> bool:
+    """A subclass of a container may be registered with JAX, and then that names its children."""
+    if not isinstance(value, container):
+        return False
+    if type(value) in (dict, list, tuple, OrderedDict, defaultdict):
+        return True
+    if not (node := pytree_node(value)):
+        return True
+    children, _ = node
+    is_named_tuple = isinstance(value, tuple) and hasattr(value, "_fields")
+    has_them_all = len(children) == len(value) and all(map(operator.is_, children, value))
+    return is_named_tuple and has_them_all
 
 
 def pytree_node(value: Any) -> tuple[list[Any], Callable[[list[Any]], Tree]] | None:
