@@ -183,6 +183,13 @@ def test_one_column_stays_one(tmp_path, content, columns):
         ("0\n75\n80\n", "line 1 could be a header .* pandas"),
         ("who,0\nAnn,75.5\nBo,80.25\n", "line 1 could be a header .* pandas"),
         ("2019\n75.5\n80.25\n", "line 1 could be a header"),
+        ("1,2,3\n" + "6.64,5.66,2.39\n" * 3, "line 1 could be a header"),
+        ("400,450,7\n" + "6.64,5.66,1\n" * 4, "line 1 could be a header"),
+        ("2\n" + "2.51\n4.37\n" * 4, "line 1 could be a header"),
+        ("sep=;\n7,109\n6,880\n", "'7,109' could be a decimal or a number in the thousands"),
+        ("Survey results\n34 170 65\n28 182 80\n45 165 59\n", "line 1: .* could be a title"),
+        ("4.O2\n1.1\n2.2\n", "line 1 has '4.O2'"),
+        ("b\n4.O2\n1.1\n2.2\n", "line 2 has '4.O2'"),
         ("a,b\n1.5,7\n" + "2.5,\n" * 9, "b is mostly empty, but line 2 has '7'"),
         ("a,b,c\n" + "2.5,,1\n" * 300 + "1.5,7,1\n", "b is mostly empty, but line 302"),
     ],
@@ -212,6 +219,13 @@ def test_a_file_that_has_two_readings_is_refused(tmp_path, content, message):
         ('Our results\n""\n7\n8\n', [[7], [8]]),
         ("count\n0\n75\n", [[0], [75]]),
         ("2019\n1987\n", [[2019], [1987]]),
+        ("1,0,0\n" + "0.9,0.1,0.2\n" * 4, [[1, 0, 0]] + [[0.9, 0.1, 0.2]] * 4),
+        ("3\n" + "2.5\n4.5\n" * 4, [[3]] + [[2.5], [4.5]] * 4),
+        (",1,3\n0,6.5,5.5\n1,2.5,3.5\n", [[6.5, 5.5], [2.5, 3.5]]),
+        ("Unnamed: 0,a\n0,6.5\n1,2.5\n", [[6.5], [2.5]]),
+        (",,a,b,c\n0,0,6.5,1,2\n0,1,2.5,3,4\n", [[6.5, 1, 2], [2.5, 3, 4]]),
+        ("kind,x,y\na,1,2\nb,3,4\nAll,4,6\n", [[1, 2], [3, 4]]),
+        ("# a b\n1.5 2.5\n3.5 4.5\n# end\n", [[1.5, 2.5], [3.5, 4.5]]),
     ],
     ids=lambda each: str(each)[:20],
 )
@@ -244,6 +258,12 @@ def test_a_label_is_found_above_unknown_units_and_must_not_be_empty(tmp_path):
     assert read_data(path, label="y").labels.tolist() == [2, 5]
     with pytest.raises(ValueError, match="column 'z' is empty"):
         read_data(path, label="z")
+
+
+def test_a_row_that_may_be_all_missing_is_not_dropped_in_silence(tmp_path):
+    with pytest.warns(UserWarning, match="rows without numbers .* line 3"):
+        data = read_data(saved(tmp_path, "a,b\n1.5,2\n,\n3.5,4\n"))
+    assert data.values.tolist() == [[1.5, 2], [3.5, 4]]
 
 
 def test_numpy_files(tmp_path):

@@ -12,6 +12,7 @@ MISSING = EMPTY | {"inf", "-inf", "infinity"}
 _SPACERS = str.maketrans({"\u2212": "-", **dict.fromkeys(" \u00a0\u202f\u2009'\u2019")})
 _SIGNS = str.maketrans("\u2212\uff0d\uff0e", "--.")  # a true minus, and full-width forms
 _FAILED = re.compile(r"#[A-Z/0]+[!?]|#?N/A|n/a|NA|NaN|nan|NULL|null|-?[iI]nf(inity)?")
+_MISTYPED = re.compile(r"(?=.*[OolI])-?\d[\dOolI]*[.,][\dOolI]+")  # as 4.O2 is
 _LOOKS_NUMERIC = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
 _SPACED = re.compile(r"[-+\u2212]?\d{1,3}([ \u00a0\u202f\u2009'\u2019]\d{3})+([.,]\d+)?")
 
@@ -27,7 +28,11 @@ def looks_numeric(cell: str) -> bool:
 
 def is_failed_number(cell: str) -> bool:
     """Such as NaN or a spreadsheet's #DIV/0!, which is no column's name."""
-    return bool(_FAILED.fullmatch(cell))
+    return bool(_FAILED.fullmatch(cell) or _MISTYPED.fullmatch(cell))
+
+
+def is_whole(cell: str) -> bool:
+    return bool(re.fullmatch(r"[-+]?\d+", cell))
 
 
 def is_empty(cell: str) -> bool:
@@ -68,7 +73,9 @@ POINT, COMMA = Spelling.of(".", ","), Spelling.of(",", ".")
 def spelling_of(rows: Iterable[Row], columns: list[int], delimiter: str) -> Spelling:
     """By the first cell that can be read in only one way."""
     doubtful: dict[str, tuple[int, str]] = {}
+    uses_semicolons = False
     for row in rows:
+        uses_semicolons |= delimiter == ";" and len(row.cells) > 1
         for cell in (row[column] for column in columns):
             if "." in cell or "," in cell:
                 readers = [each for each in (POINT, COMMA) if each.reads(cell)]
@@ -76,7 +83,7 @@ def spelling_of(rows: Iterable[Row], columns: list[int], delimiter: str) -> Spel
                     return readers[0]
                 if readers:
                     doubtful.setdefault("," if "," in cell else ".", (row.line, cell))
-    if set(doubtful) == {","} and delimiter == ";":
+    if set(doubtful) == {","} and uses_semicolons:  # as is done where the comma is decimal
         return COMMA
     if "," in doubtful or (doubtful and delimiter == ";"):
         line, cell = next(iter(doubtful.values()))

@@ -4,21 +4,22 @@ import re
 from collections import Counter
 from dataclasses import dataclass, replace
 
+from gradmark.problems.inputs.data.numbered_header import numbers_its_columns
 from gradmark.problems.inputs.data.numbers import (
     is_empty,
     is_failed_number,
     is_missing,
+    is_whole,
     looks_numeric,
 )
 from gradmark.problems.inputs.data.rows import Row
 from gradmark.problems.inputs.data.table import DataError
 from gradmark.problems.inputs.data.units import is_unit
 
-_WHOLE = re.compile(r"[-+]?\d+")
-_YEAR = re.compile(r"(19|20)\d\d")
 _SPOILED_NUMBER = re.compile(
     r"[<>~≈≤≥$€£] ?\d.*|(about |approx\.? |ca\. )\d.*|-?\d+([.,]\d|[*?]).*"
 )
+_NO_NAME = re.compile(r"|Unnamed: 0(\.\d+)?")  # pandas calls an index that it has read back so
 _ROW_NAME_OF_R = re.compile(r'"[^"]+"[^"]+')  # the name has quotes, and the number has none
 
 
@@ -30,10 +31,14 @@ class Shape:
     header: Row | None
     stray_header: Row | None = None  # its names do not line up with the columns
     second_header: Row | None = None  # units under the header, or more names above it
-    has_index: bool = False  # its first column only numbers the rows
+    index_width: int = 0  # so many columns at its left only name or number the rows
 
     def name(self, column: int) -> str:
         return (self.header[column] if self.header else "") or f"column {column + 1}"
+
+    def has_in_its_body(self, row: Row) -> bool:
+        is_comment = row.text.startswith("# ") and self.numeric[0] == 0  # as NumPy's footer is
+        return row.line >= self.first_line and not is_comment
 
 
 def shape_of(sample: list[Row], notes: list[str]) -> Shape:
@@ -61,12 +66,19 @@ def shape_of(sample: list[Row], notes: list[str]) -> Shape:
     while first and _is_faulty_data(sample[first - 1], sample[: first - 1], shape):
         first -= 1
     shape = _with_header(shape, sample, first, notes)
-    body = [row for row in sample if row.line >= shape.first_line]
-    if shape.header:
-        is_unnamed = not shape.header[0] and bool(_WHOLE.fullmatch(body[0][0]))
-    else:
-        is_unnamed = width > 1 and _are_row_names(body) and _are_quoted_by_r(body)
-    return replace(shape, has_index=is_unnamed and numeric[0] == 0)
+    body = [*filter(shape.has_in_its_body, sample)]
+    return replace(shape, index_width=_index_width(shape, body))
+
+
+def _index_width(shape: Shape, body: list[Row]) -> int:
+    if not shape.header:
+        return int(shape.width > 1 and _are_row_names(body) and _are_quoted_by_r(body))
+    for at in range(shape.width):
+        holds_numbers = at in shape.numeric and not is_whole(body[0][at])
+        is_blank = not any(row[at] for row in body)
+        if holds_numbers or is_blank or not _NO_NAME.fullmatch(shape.header[at]):
+            return at
+    return 1 if shape.width > 1 else 0
 
 
 def _is_faulty_data(row: Row, above: list[Row], shape: Shape) -> bool:
@@ -97,7 +109,7 @@ def _with_header(shape: Shape, sample: list[Row], first: int, notes: list[str]) 
     elif top and _is_header(top[-1], shape, body):
         header = top.pop()
         second = top[-1] if top and _names_the_numbers(top[-1], shape) else None
-    elif len(body) > 1 and _numbers_its_columns(body[0], body[1:], numeric):
+    elif len(body) > 1 and numbers_its_columns(body[0], body[1:], numeric):
         header, body = body[0], body[1:]
     if header and any(map(looks_numeric, header.cells)):
         notes.append(f"line {header.line} is taken as the header, though it holds numbers")
@@ -109,6 +121,7 @@ def _with_header(shape: Shape, sample: list[Row], first: int, notes: list[str]) 
     if header is None:
         return shape
     if len(header.cells) == width - 1 and _are_row_names(body):
+        _require_an_index(header, body)
         header = replace(header, cells=["", *header.cells])  # as R writes it
     if width < header.filled <= len(body[-1].cells):  # its last columns are empty
         width = header.filled
@@ -153,6 +166,18 @@ def _is_one_name_from_r(row: Row, body: list[Row]) -> bool:
     return False
 
 
+def _require_an_index(header: Row, body: list[Row]) -> None:
+    """Under a header that is one name short, whole numbers in no order may as well be data."""
+    if not body[0][0].isdecimal() or _are_quoted_by_r(body) or header.text.startswith('"'):
+        return
+    numbers = [int(row[0]) for row in body]
+    if numbers != sorted(numbers):
+        raise DataError(
+            f"line {header.line}: {header.text!r} could be a title, or the names of all the "
+            f"columns but a first one of row numbers. Name every column, or remove the title"
+        )
+
+
 def _are_quoted_by_r(body: list[Row]) -> bool:
     return all(_ROW_NAME_OF_R.fullmatch(row.text) for row in body)
 
@@ -174,43 +199,6 @@ def _are_row_names(body: list[Row]) -> bool:
     names = [row[0] for row in body]
     is_text = not any(map(looks_numeric, names))
     return (is_text or all(map(str.isdecimal, names))) and len(set(names)) == len(names)
-
-
-def _numbers_its_columns(row: Row, body: list[Row], numeric: list[int]) -> bool:
-    """Whether it holds years, or the 0, 1, 2 of pandas, which leaves the cell over its index empty.
-
-    Such a row is a header only if no row of this table could look so.
-    """
-    columns = [at for at in numeric if at or row[at]]
-    names = [row[at] for at in columns]
-    if not (names and (names[0] == "0" or _YEAR.fullmatch(names[0]))):
-        return False
-    if names != [str(int(names[0]) + at) for at in range(len(names))]:
-        return False
-    cells = [each[at] for each in body for at in columns]
-    if names[0] == "0" and not row[0] and any(each[0] for each in body):
-        return True
-    if len(names) > 1:
-        if names[0] == "0":
-            is_unlike_the_data = len(names) > 2 and not all(map(_WHOLE.fullmatch, cells))
-        else:
-            is_unlike_the_data = not all(_YEAR.fullmatch(each[columns[0]]) for each in body)
-        if is_unlike_the_data:
-            return True
-    elif row.filled > columns[0] + 1 or _fits_its_column(names[0], cells):
-        return False
-    raise DataError(
-        f"line {row.line} could be a header that numbers the columns, as pandas writes one, or "
-        f"the first row of data. If it is a header, write names in its place, and if it is data, "
-        f"put a line of names above it"
-    )
-
-
-def _fits_its_column(first: str, cells: list[str]) -> bool:
-    """Whether a lone 0 or year is surely one of the numbers under it."""
-    if first == "0":  # pandas writes all of a column's numbers with a fraction, or none
-        return len({bool(_WHOLE.fullmatch(cell)) for cell in cells}) > 1
-    return any(re.match(r"-?(\d{3}|\d[.,\s]\d{3}\b|.*e\+)", cell) for cell in cells)
 
 
 def _is_numeric(cells: list[str]) -> bool:

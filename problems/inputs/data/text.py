@@ -29,7 +29,7 @@ from gradmark.problems.inputs.data.table import (
 )
 from gradmark.problems.inputs.values import NumpyArray
 
-_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|all", re.IGNORECASE)
 
 
 def read(file: IO[bytes], label: Label) -> Data:
@@ -38,7 +38,7 @@ def read(file: IO[bytes], label: Label) -> Data:
     shape = shape_of(sample, notes)
 
     def body() -> Iterator[Row]:
-        return (row for row in rows if row.line >= shape.first_line)
+        return filter(shape.has_in_its_body, rows)
 
     require_true_columns(rows, body(), shape)
     if shape.width == 1:
@@ -56,17 +56,21 @@ def read(file: IO[bytes], label: Label) -> Data:
     columns = _columns(shape, empty, labelled, notes)
 
     spelling = spelling_of(body(), columns, rows.delimiter)
-    values, labels = list[NumpyArray](), list[str]()
+    values, labels, gaps = list[NumpyArray](), list[str](), list[int]()
     for row, following in itertools.pairwise(itertools.chain(body(), [None])):
         assert row
         if following is None and values and _is_total(row, values, columns, spelling):
             notes.append(f"line {row.line} is a total, and is set aside")
             break
         _check_length(row, shape)
+        if following and following.line > row.line + 1 + following.text.count("\n"):
+            gaps.append(row.line + 1)
         values.append(_numbers(row, columns, spelling, shape))
         labels.append("" if labelled is None else row[labelled])
         if len(values) * len(columns) > MAX_NUMBERS:
             raise too_large("more numbers than that")
+    if gaps:  # pandas writes a row of missing values just as a spreadsheet writes a blank one
+        notes.append(f"rows without numbers are left out of the table, from line {gaps[0]} on")
     found = None if labelled is None else np.array(labels)
     if labelled in shape.numeric and all(map(spelling.reads, labels)):
         found = np.array([*map(spelling.number, labels)])
@@ -133,10 +137,12 @@ def _columns(shape: Shape, empty: list[int], labelled: int | None, notes: list[s
     if empty:
         notes.append(f"set aside as empty: {', '.join(map(shape.name, empty))}")
     columns = [at for at in shape.numeric if at != labelled]
-    if shape.has_index and labelled != 0:
+    index = [at for at in columns if at < shape.index_width]
+    if index == [0]:
         notes.append("the first column has no name, and is set aside as an index")
-        columns.pop(0)
-    return columns
+    elif index:
+        notes.append(f"the first {shape.index_width} columns are set aside as an unnamed index")
+    return [at for at in columns if at not in index]
 
 
 def _check_length(row: Row, shape: Shape) -> None:
