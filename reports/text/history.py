@@ -52,7 +52,7 @@ class Concern(IntEnum):
 
 @dataclass(frozen=True)
 class Finding:
-    label: str  # change, noise, unknown, or a state
+    label: str  # change, doubtful, unknown, or a state
     text: str
     cell: Cell
     concern: Concern
@@ -61,7 +61,7 @@ class Finding:
 
     @property
     def is_certain(self) -> bool:
-        return self.label not in ("noise", "unknown")
+        return self.label not in ("doubtful", "unknown")
 
     @property
     def order(self) -> tuple[Concern, float]:
@@ -83,7 +83,8 @@ def steady_text(histories: Sequence[History]) -> str:
     names = [_NAMES[metric] for metric in METRICS if all(_covers(it, metric) for it in lines)]
     listed = " or ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
     blur = math.ceil(100 * (max(line.blur for line in lines) - 1))
-    return f"no change in {listed} stands out. Noise could hide one of about {blur}% in time."
+    hidden = f"Noise could hide a lasting one of about {blur}% in time."
+    return f"no change in {listed} stands out. {hidden}"
 
 
 def handover_text(handover: Handover) -> str:
@@ -122,7 +123,7 @@ def _shift(line: Line, shift: Shift, history: History) -> Finding:
     text = f"{name(line, history)} may {verb} {change}, {_DOUBTS[shift.doubt]}{busy}.{cause}"
     ends = (min(line.cells), max(line.cells)) if is_alone else (before, shift.latest)
     commands = [] if shift.is_undone else remedies(line, *ends, before)
-    return Finding("noise", text, line.cell, concern, size, commands)
+    return Finding("doubtful", text, line.cell, concern, size, commands)
 
 
 def _when_text(shift: Shift, history: History) -> str:
@@ -193,7 +194,7 @@ def _unknowns(line: Line, history: History) -> Iterator[Finding]:
             f"{units.number_text(ratio, 2)}×{_busy_text(line)}."
         )
         commands = remedies(line, min(line.cells), max(line.cells), min(line.cells))
-        yield Finding("noise", text, line.cell, Concern.UNKNOWN, math.log(ratio), commands)
+        yield Finding("doubtful", text, line.cell, Concern.UNKNOWN, math.log(ratio), commands)
     if len(line.spells) == 1 and line.cell.status not in MEASURED:
         texts.append(f"{named} {STATE_WORDS[line.cell.status]} in every run that has it.")
     elif len(line.spells) == 1 and timed < MIN_RUNS and not line.shifts:
