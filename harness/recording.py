@@ -20,7 +20,7 @@ from gradmark.reports.text.progress import Observer
 from gradmark.results.record import environments, store
 from gradmark.results.record.cell import Cell, Identity
 from gradmark.results.record.details import Excerpt
-from gradmark.results.record.redaction import HIDDEN, Redactor, public_variables
+from gradmark.results.record.redaction import HIDDEN, Redactor, public_params, public_variables
 from gradmark.results.record.run import Run
 from gradmark.source_lines import frame_of, places_in
 
@@ -33,6 +33,7 @@ MAX_EXCERPTS = 40  # for each of a cell's tables
 def header(
     command: Sequence[str], kind: Kind, selection: Selection, problems: Sequence[Description]
 ) -> dict[str, Any]:
+    _require_distinct_when_hidden(selection.params)
     if not selection.ops and len(usual := {problem.op for problem in problems}) == 1:
         selection = replace(selection, ops=[*usual])
     return {
@@ -47,6 +48,16 @@ def header(
         "selection": asdict(selection),
         "problems": [problem.to_json() for problem in problems],
     }
+
+
+def _require_distinct_when_hidden(params: Mapping[str, Sequence[Any]]) -> None:
+    """Otherwise the record would hold two groups as one."""
+    for name, public in public_params(params).items():
+        if len({*map(str, public)}) < len({*map(str, params[name])}):
+            raise UsageError(
+                f"some values of {name} differ only in a login or a token, which a record does not "
+                f"hold: sweep over plain names, and pass the secrets with --env"
+            )
 
 
 def stored_selection(stored: Run, given: Mapping[str, Any]) -> Selection:

@@ -24,7 +24,7 @@ from gradmark.recording import Kind, Recorder, header, stored_selection
 from gradmark.reports.text.progress import Observer
 from gradmark.results.record import store
 from gradmark.results.record.cell import Cell, Identity
-from gradmark.results.record.redaction import Redactor
+from gradmark.results.record.redaction import Redactor, public_params
 from gradmark.results.record.run import Run
 
 
@@ -115,12 +115,16 @@ def resume(request: RunRequest, stored: Run, observer: Observer) -> Run:
         unfinished = {
             number: race
             for number, race in enumerate(races)
-            if any(cell.identity not in finished for cell in race)
+            if any(_as_stored(cell.identity) not in finished for cell in race)
         }
-        again = {cell.identity for race in unfinished.values() for cell in race}
+        again = {_as_stored(cell.identity) for race in unfinished.values() for cell in race}
         writer = store.Writer.reopen(stored.path, lambda c: c.identity in again, run.selection.env)
         with closing(writer):
             return run.run_races(unfinished, writer, observer)
+
+
+def _as_stored(identity: Identity) -> Identity:
+    return replace(identity, params=public_params(identity.params))
 
 
 def selection_to_resume(stored: Run, given: Mapping[str, Any], kind: Kind) -> Selection:

@@ -63,6 +63,7 @@ def drop_cells(path):
                 "such as tcp://HOST:8786, and more",
                 "tcp://[::1]:8786",
                 "https://host:8080/@me/a?id=3#top",
+                "https://host/a?key=train",
                 "lambda x:x@w",
                 "loss.py:12",
             )
@@ -213,3 +214,39 @@ def test_an_indexs_password_reaches_uv_but_not_its_command_line(monkeypatch):
     command, env = calls[-1]
     assert SECRET not in shlex.join(command) + str(raised.value) + program.index
     assert env["UV_INDEX_URL"] == env["UV_EXTRA_INDEX_URL"] == env["UV_FIND_LINKS"] == url
+
+
+def test_a_value_is_hidden_however_a_message_quotes_it(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["train.py", "--api-key", f"a{SECRET}", "--name", "baseline1"])
+    long = "".join(f"{SECRET}{at}" for at in range(30))
+    given = {"JWT": long, "AUTH": f"Bearer b{SECRET}", "ODD": f"c\\{SECRET}", "DIR": "/data/run1"}
+    redactor = Redactor([*given.items()])
+    quoted = [long[:200], long[-50:], f"b{SECRET}", repr(given["ODD"]), f"a{SECRET}"]
+    assert redactor.text(" ".join(quoted)) == "$JWT $JWT $AUTH '$ODD' ***"
+    assert redactor.text("baseline1 in /data/run2") == "baseline1 in /data/run2"
+
+
+def test_an_old_record_loses_an_inherited_token_that_a_reason_quotes():
+    redactor = Redactor.of_run({"command": ["python", "train.py", f"--token=a{SECRET}"]})
+    redactor.line({"kind": "environment", "settings": {"JAX_MY_KEY": f"b{SECRET}"}})
+    cell = redactor.line({"kind": "cell", "reason": f"refused a{SECRET} and b{SECRET}"})
+    assert cell["reason"] == "refused *** and $JAX_MY_KEY"
+
+
+def test_a_hidden_part_of_a_parameter_neither_merges_cells_nor_repeats_them(project):
+    project.write(
+        "p.py",
+        """
+        import gradmark
+
+        @gradmark.problem(lambda rng, url="": {"x": rng.normal(size=3)}, wrt="x")
+        def squares(xp, x):
+            return x @ x
+        """,
+    )
+    one = f"--param url=https://me:{SECRET}@host/a"
+    assert "differ only in a login" in project.refusal(f"{CHECK} {one},https://you:pw@host/a")
+    project.bench(f"{CHECK} {one} --out r.jsonl")
+    before = project.lines("r.jsonl")
+    project.bench(f"check --resume r.jsonl {one}")
+    assert project.lines("r.jsonl") == before

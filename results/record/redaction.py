@@ -4,8 +4,10 @@ Every line passes through a `Redactor` as it is written, and again as it is read
 record may hold anything. Pages, exports and JSON are made from what has been read.
 """
 
+import itertools
 import os
 import re
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, Self
@@ -31,6 +33,7 @@ _LOGIN = re.compile(
 _BARE_LOGIN = re.compile(r"(^|=)[\w.-]+:(?!//)[^\s/]+(?=@[\w.-]+(?:[:/]|$))")
 _URL_FIELD = re.compile(r"""(?<=[?&;#])([\w.-]+)=([^&;#,'")]+)""")
 _SECRET_FIELD = re.compile(r"token|key|sig|secret|pass|pwd|auth|cred|session|code|jwt|sas", re.I)
+_PLAIN_FIELD = re.compile(r"(key|code|session)=([a-z]{1,8}|\d{1,3})")  # such as key=train
 _RANDOM = re.compile(r"(?=.*\d)(?=.*[a-zA-Z])[\w%+=-]{20,}")
 
 _SECRET_NAME = (
@@ -41,6 +44,9 @@ _ASSIGNED = r"""["']?\]?\s*[:=]\s*["']"""  # as in a = "…", {"a": "…"} and d
 _SECRET_IN_CODE = re.compile(rf"""({_SECRET_NAME}{_ASSIGNED})[^\s"'<\[{{$]{{6,}}(?=["'])""", re.I)
 # Such a value is no secret, and would be found in sentences that have nothing to do with it.
 _COMMON_VALUE = re.compile(r".{0,5}|[a-z]{1,8}|[\d.]{1,8}|b?float\d+|/+", re.DOTALL)
+_TOKEN_CHARACTER = r"[\w+/=.-]"
+_TOKEN = re.compile(rf"(?=.*\d)(?=.*[a-zA-Z])(?![/.]){_TOKEN_CHARACTER}{{8,}}")
+_END_LENGTH = 12  # so much of either end tells a token that a message has cut short
 _DIFFERENCE = re.compile(r"([^\s:]+): (.*) → (.*)", re.DOTALL)
 
 
@@ -57,7 +63,9 @@ def _public_url(url: re.Match[str]) -> str:
     def public_field(field: re.Match[str]) -> str:
         name, value = field.groups()
         is_secret = _SECRET_FIELD.search(name) or _RANDOM.fullmatch(value)
-        return f"{name}={HIDDEN}" if is_secret else field[0]
+        return (
+            f"{name}={HIDDEN}" if is_secret and not _PLAIN_FIELD.fullmatch(field[0]) else field[0]
+        )
 
     return _URL_FIELD.sub(public_field, _LOGIN.sub(HIDDEN, url[0]))
 
@@ -71,6 +79,10 @@ def public_variables(variables: Mapping[str, Any]) -> dict[str, str]:
     return {name: public_value(name, str(value)) for name, value in variables.items()}
 
 
+def public_params(params: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: _each_without_passwords(value) for name, value in params.items()}
+
+
 class Redactor:
     def __init__(self, variables: Sequence[tuple[str, str]] = ()) -> None:
         """`variables` are the names and values that were given to a run, on either side.
@@ -82,32 +94,38 @@ class Redactor:
             for name, value in variables
             if name not in KNOWN_SETTINGS and value not in ("", HIDDEN)
         ]
-        inherited = [each for each in os.environ.items() if _SECRET_VARIABLE.fullmatch(each[0])]
-        self._names = {
-            value: name
-            for name, value in inherited + self._given
-            if not _COMMON_VALUE.fullmatch(value)
-        }
-        self._names |= {
-            value: name
-            for name, value in self._given
-            if _SECRET_VARIABLE.fullmatch(name) and len(value) > 3
-        }
-        longest_first = sorted(self._names, key=len, reverse=True)
-        self._values = re.compile("|".join(map(re.escape, longest_first)))
+        self._stand_ins: dict[str, str] = {}  # by pattern
+        self._values: re.Pattern[str] | None = None
         self._string = cache(self._uncached_string)  # a large record repeats itself
+        self._watch_for([*_secret_variables(os.environ), *_secret_arguments(sys.argv)])
+        self._watch_for([(f"${name}", value) for name, value in self._given])
+
+    def _watch_for(self, secrets: Sequence[tuple[str, str]]) -> None:
+        """Each is what to show, and the value that it stands for."""
+        for stand_in, value in secrets:
+            is_named_secret = _SECRET_VARIABLE.fullmatch(stand_in) and len(value) > 3
+            is_given = (stand_in.removeprefix("$"), value) in self._given
+            if (is_named_secret and is_given) or not _COMMON_VALUE.fullmatch(value):
+                self._stand_ins |= dict.fromkeys(_quotations(value), stand_in)
+        self._stand_ins = dict(sorted(self._stand_ins.items(), key=lambda it: -len(it[0])))
+        if self._stand_ins:
+            self._values = re.compile("|".join(f"({pattern})" for pattern in self._stand_ins))
+        self._string.cache_clear()
 
     @classmethod
     def of_run(cls, header: Mapping[str, Any], env: Mapping[str, str] | None = None) -> Self:
         """`env` has the values that a header no longer holds."""
         stored = header.get("selection", {}).get("env", {})
         typed = _typed_variables(header.get("command", []))
-        return cls([*stored.items(), *typed, *(env or {}).items()])
+        redactor = cls([*stored.items(), *typed, *(env or {}).items()])
+        redactor._watch_for([*_secret_arguments(header.get("command", []))])
+        return redactor
 
     def text(self, text: str) -> str:
         """For a message, or for code. A variable's value is replaced by `$NAME`."""
-        if self._names:
-            text = self._values.sub(lambda found: f"${self._names[found[0]]}", text)
+        if self._values:
+            stand_ins = [*self._stand_ins.values()]
+            text = self._values.sub(lambda found: stand_ins[(found.lastindex or 1) - 1], text)
         for name, value in self._given:
             assignment = rf"""(\b{re.escape(name)}{_ASSIGNED}){re.escape(value)}(?=["'])"""
             text = re.sub(assignment, rf"\1{HIDDEN}", text)
@@ -118,6 +136,7 @@ class Redactor:
         if line["kind"] == "run":
             line = self._header(line)
         elif line["kind"] == "environment" and "settings" in line:
+            self._watch_for([*_secret_variables(dict(line["settings"]))])  # an older record's
             line = {**line, "settings": public_variables(dict(line["settings"]))}
         elif line["kind"] == "artifact":  # its data is large, and is no text
             return {**self.data({**line, "data": ""}), "data": line["data"]}
@@ -168,6 +187,31 @@ class Redactor:
             return text
         old, new = (each if each == "none" else public_value(name, each) for each in values)
         return f"{name}: {old} → {new}"
+
+
+def _secret_variables(variables: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    for name, value in variables.items():
+        if _SECRET_VARIABLE.fullmatch(name):
+            yield f"${name}", str(value)
+
+
+def _secret_arguments(command: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """The values of a script's options such as --token."""
+    for word, following in itertools.pairwise([*command, ""]):
+        flag, _, value = word.partition("=")
+        if flag.startswith("-") and _SECRET_VARIABLE.fullmatch(flag.replace("-", "_")):
+            yield HIDDEN, value or following
+
+
+def _quotations(value: str) -> Iterator[str]:
+    """Patterns for a value as a message may hold it: whole, escaped, or one token of it."""
+    yield from map(re.escape, (value, repr(value)[1:-1]))
+    for token in filter(_TOKEN.fullmatch, value.split()):
+        yield re.escape(token)
+        if len(token) > 2 * _END_LENGTH and token.count("/") < len(token) / 16:  # and is no path
+            start, end = re.escape(token[:_END_LENGTH]), re.escape(token[-_END_LENGTH:])
+            yield f"{start}{_TOKEN_CHARACTER}*"
+            yield f"(?<!{_TOKEN_CHARACTER}){_TOKEN_CHARACTER}*{end}"
 
 
 def _each_without_passwords(data: Any) -> Any:
