@@ -1,5 +1,6 @@
 """`bench derive` from end to end: write a rule's file, then check and time that very file."""
 
+import hashlib
 import tempfile
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -23,16 +24,41 @@ from gradmark.worker.derived_rule import with_rule
 
 problem = with_rule(*{arguments!a})
 """
+_FIRST_WORDS = b'"""Written by `bench derive`'
+_SEAL = (
+    "\n\n# `bench derive` replaces this file only while all of the above has this SHA-256:\n# {}\n"
+)
 
 
 @dataclass(frozen=True)
 class Derived:
-    text: str
+    contents: bytes
     run: Run
 
     @property
     def cell(self) -> Cell:
         return next(cell for cell in self.run.cells if cell.identity.variant == DERIVED)
+
+
+def sealed(contents: bytes) -> bytes:
+    return contents + _SEAL.format(hashlib.sha256(contents).hexdigest()).encode()
+
+
+def require_replaceable(path: Path) -> None:
+    """Only a file that is empty, or exactly as it was derived, holds nobody's work."""
+    if path.is_dir():
+        raise UsageError(f"{path} exists, and is no derived rule: give another --out")
+    try:
+        contents = path.read_bytes() if path.is_file() else b""
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}. Give another --out") from None
+    if not contents or contents == sealed(contents[: -len(sealed(b""))]):
+        return
+    if not contents.startswith(_FIRST_WORDS):
+        raise UsageError(f"{path} exists, and is no derived rule: give another --out")
+    raise UsageError(
+        f"{path} may have been edited since it was derived: delete it, or give another --out"
+    )
 
 
 def derive(selection: Selection, target: str, setup: Setup, observer: Observer) -> Derived:
@@ -66,7 +92,7 @@ def derive(selection: Selection, target: str, setup: Setup, observer: Observer) 
             is_wanted=lambda it: (it.backend, it.variant) in wanted,
         )
         run = runs.start(request, ["bench", "derive"], Path(folder, "run.jsonl"), observer)
-        return Derived(rule.read_text("utf-8"), run)
+        return Derived(sealed(rule.read_bytes()), run)
 
 
 def _write_rule(selection: Selection, target: str, setup: Setup, path: Path) -> PlannedCell:

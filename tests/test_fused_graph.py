@@ -86,7 +86,7 @@ def test_random_losses_compiled(seed):
 
 def test_every_function_that_it_has_matches_numpy():
     supported = set()
-    for case in (each for each in CASES if "custom_vjp" not in each.expression):  # it ignores rules
+    for case in CASES:
         given = expected.inputs(case)
         floats = [name for name in given if name in FLOATS]
 
@@ -103,7 +103,7 @@ def test_every_function_that_it_has_matches_numpy():
         assert_close(found, wanted, 1e-6, case.expression)
         supported.add(case.subject)
     promised = {*names.UNARY, *names.BINARY, *names.SPECIAL} - {"imag", "angle", "real", "conj"}
-    promised |= {*"where take sum mean max einsum matmul linalg.norm vmap".split()}
+    promised |= {*"where take sum mean max einsum matmul linalg.norm vmap custom_vjp".split()}
     assert promised <= supported
 
 
@@ -187,9 +187,8 @@ def test_equal_expressions_are_one_node():
 
 def test_every_operation_has_its_function_in_a_kernel():
     defined = fused(lambda xp, x: xp.sum(x)).generate([np.ones(3)]).names
-    assert [name for name, it in OPERATIONS.items() if not it.symbol and name not in defined] == [
-        "stop_gradient"
-    ]
+    missing = [name for name, it in OPERATIONS.items() if not it.symbol and name not in defined]
+    assert missing == ["ruled", "stop_gradient"]  # which only steer the gradient
 
 
 @pytest.mark.parametrize(
@@ -219,7 +218,7 @@ def test_integers_stay_exact_in_float32():
     value, gradient = compiled(fused(loss, dtype="float32"), [np.ones(100, np.float32), times])
     assert (value, gradient.tolist()) == (4950 + times.sum() % 7, [*range(100)])
     with pytest.raises(UnsupportedError, match="unsigned"):
-        fused(lambda xp, x, i: xp.sum(x[i - 1]))(np.ones(3), np.zeros(3, np.uint8))
+        fused(lambda xp, x, i: xp.sum(x[i - 1]))(np.ones(3), np.zeros(3, np.uint64))
 
 
 def test_jaxs_usual_spellings():

@@ -20,6 +20,18 @@ from gradmark.problems.inputs import trees
 from gradmark.problems.types import Namespace
 
 
+def fused_objective(
+    objective: Objective, variables: int, with_gradient: bool, dtype: str, is_jax: bool
+) -> Fused:
+    """Whatever the objective returns is computed. Its first leaf is the value."""
+
+    def outputs(*arrays: Any) -> list[Any]:
+        leaves = trees.leaves(objective(arrays[:variables], arrays[variables:]))
+        return [leaf for leaf in leaves if leaf is not None]
+
+    return Fused(outputs, variables if with_gradient else 0, dtype, is_jax)
+
+
 @final
 class FusedAdapter(Adapter):
     def set_up(self) -> Namespace:
@@ -39,17 +51,12 @@ class FusedAdapter(Adapter):
     def job_xp(self) -> Namespace:
         return self.xp if self.settings.native else numpy_xp.make(self.settings.dtype)
 
-    def fuse(self, objective: Objective, variables: int, with_gradient: bool = True) -> Fused:
-        """Whatever the objective returns is computed. Its first leaf is the value."""
-
-        def outputs(*arrays: Any) -> list[Any]:
-            leaves = trees.leaves(objective(arrays[:variables], arrays[variables:]))
-            return [leaf for leaf in leaves if leaf is not None]
-
-        self._functions.append(
-            Fused(outputs, variables * with_gradient, self.settings.dtype, self.settings.native)
+    def _fuse(self, objective: Objective, variables: int, with_gradient: bool) -> Fused:
+        function = fused_objective(
+            objective, variables, with_gradient, self.settings.dtype, self.settings.native
         )
-        return self._functions[-1]
+        self._functions.append(function)
+        return function
 
     def gradient_with_aux(self, objective: Objective) -> Binder:
         return self._binder(objective, with_gradient=True)
@@ -62,7 +69,7 @@ class FusedAdapter(Adapter):
 
         def bind(variables: Arrays, constants: Arrays) -> Call:
             nonlocal fused
-            function = fused = fused or self.fuse(objective, len(variables), with_gradient)
+            function = fused = fused or self._fuse(objective, len(variables), with_gradient)
             arrays, evaluate = (*variables, *constants), None
 
             def call() -> Any:

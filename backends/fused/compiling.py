@@ -5,13 +5,13 @@ import itertools
 import linecache
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from gradmark.backends.adapter import MalformedResultError, UnsupportedError
-from gradmark.backends.fused import lengths, program, runtime, tensors
+from gradmark.backends.fused import dtypes, guarding, lengths, program, runtime, tensors
 from gradmark.backends.fused.source import source_of
 from gradmark.backends.fused.tensors import Tensor
 from gradmark.problems.definition import Function
@@ -60,36 +60,65 @@ class Fused:
     def __call__(self, *arrays: Any) -> Any:
         return self.generate(arrays).names["evaluate"](*arrays)
 
-    def generate(self, arrays: Sequence[Any], paths: Sequence[str] = ()) -> Generated:
-        shapes, dtypes = [tuple(it.shape) for it in arrays], [np.dtype(it.dtype) for it in arrays]
-        if (key := (*shapes, *dtypes)) in self._by_shapes:
+    def generate(self, arrays: Sequence[Any]) -> Generated:
+        """A kernel for these arrays. An earlier one is used if their trace is the same as its."""
+        shapes, kinds = [tuple(it.shape) for it in arrays], [np.dtype(it.dtype) for it in arrays]
+        if (key := (*shapes, *kinds)) in self._by_shapes:
             return self._by_shapes[key]
+        outputs = self.trace(arrays)
+        found = next(
+            (
+                it
+                for it in self.generated
+                if it.trace.fits(shapes, outputs, it.program.requirements)
+            ),
+            None,
+        )
+        if found is None:
+            paths = [f"array {at}" for at in range(len(arrays))]
+            round_off = ROUND_OFF[self._dtype if self._is_jax else "float64"]
+            trace = lengths.generalise(partial(self._trace, arrays), shapes, outputs, round_off)
+            found = self._built(trace, paths, kinds)
+            self.generated.append(found)
+        self._by_shapes[key] = found
+        return found
 
-        def trace(shapes: lengths.Shapes) -> list[Tensor]:
-            given = [*map(tensors.argument, itertools.count(), shapes, dtypes)]
-            if not self._is_jax:
-                return [*map(tensors.as_tensor, self._f(*given))]
-            from gradmark.backends.fused import jaxpr
+    def for_a_file(self, arrays: Sequence[Any], paths: Sequence[str]) -> Generated:
+        """A kernel that is right at other lengths or raises, with no trace to compare it to."""
+        shapes = [tuple(it.shape) for it in arrays]
+        proposal = lengths.FreeLengths(partial(self._trace, arrays), shapes, self.trace(arrays))
+        with dtypes.tracing_in(self._dtype):
+            given = self._arguments(arrays, shapes)
+            trace = guarding.guarded(self._f, given, proposal, self._is_jax)
+        return self._built(trace, paths, [np.dtype(it.dtype) for it in arrays])
 
-            return jaxpr.trace(self._f, given, dtypes)
-
+    def trace(self, arrays: Sequence[Any]) -> list[Tensor]:
         try:
-            outputs = trace(shapes)
+            return self._trace(arrays, [tuple(it.shape) for it in arrays])
         except (UnsupportedError, MalformedResultError, ProblemError, IndexError, MemoryError):
             raise
         except Exception as error:  # noqa: BLE001 - tensors do less than arrays, so it may be right
             cause = f"{type(error).__name__}: {''.join(str(error).strip().splitlines()[:1])}"
             refusal = f"numba-fused cannot trace this ({cause}): use another backend"
             raise UnsupportedError(refusal).with_traceback(error.__traceback__) from None
-        found = next((it for it in self.generated if it.trace.fits(shapes, outputs)), None)
-        if found is None:
-            general = lengths.generalise(
-                trace, shapes, outputs, ROUND_OFF[self._dtype if self._is_jax else "float64"]
-            )
-            paths = paths or [f"array {at}" for at in range(len(arrays))]
-            found = Generated(
-                general, program.build(general, self._variables), paths, dtypes, self._dtype
-            )
-            self.generated.append(found)
-        self._by_shapes[key] = found
-        return found
+
+    def _arguments(self, arrays: Sequence[Any], shapes: lengths.Shapes) -> list[Tensor]:
+        return [
+            tensors.argument(at, shape, array.dtype, at < self._variables)
+            for at, (array, shape) in enumerate(zip(arrays, shapes, strict=True))
+        ]
+
+    def _trace(self, arrays: Sequence[Any], shapes: lengths.Shapes) -> list[Tensor]:
+        with dtypes.tracing_in(self._dtype):
+            given = self._arguments(arrays, shapes)
+            if not self._is_jax:
+                return [*map(tensors.as_tensor, self._f(*given))]
+            from gradmark.backends.fused import jaxpr
+
+            return jaxpr.trace(self._f, given)
+
+    def _built(
+        self, trace: lengths.GeneralTrace, paths: Sequence[str], kinds: Sequence[Any]
+    ) -> Generated:
+        built = program.build(trace, self._variables, self._dtype)
+        return Generated(trace, built, paths, kinds, self._dtype)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gradmark.backends.fused import graph
 from gradmark.backends.fused.graph import Node, Shape, apply, constant
@@ -41,6 +41,7 @@ RULES: dict[str, Rule] = {
     "add": lambda g, y, a, b: [g, g],
     "subtract": lambda g, y, a, b: [g, -g],
     "multiply": lambda g, y, a, b: [g * b, g * a],
+    "fma": lambda g, y, a, b, c: [g * b, g * a, g],
     "negative": lambda g, y, x: [-g],
     "divide": lambda g, y, a, b: [g / b, -(g / b * y)],
     "where": lambda g, y, test, a, b: [g, g, g],
@@ -49,8 +50,11 @@ RULES: dict[str, Rule] = {
     "absolute": lambda g, y, x: [_signed(g, x)],
     "sqrt": lambda g, y, x: [g * 0.5 / y],
     "exp": lambda g, y, x: [g * y],
+    "exp2": lambda g, y, x: [g * (y * math.log(2))],
     "expm1": lambda g, y, x: [g * apply("exp", x)],
     "log": lambda g, y, x: [g / x],
+    "log2": lambda g, y, x: [g / x * (1 / math.log(2))],
+    "log10": lambda g, y, x: [g / x * (1 / math.log(10))],
     "log1p": lambda g, y, x: [g / (x + 1)],
     "tanh": lambda g, y, x: [g * ((1 - y) * (y + 1))],
     "expit": lambda g, y, x: [g * (y * (1 - y))],
@@ -67,6 +71,8 @@ RULES: dict[str, Rule] = {
     "arccosh": lambda g, y, x: [g / _sqrt(x * x - 1)],
     "arctanh": lambda g, y, x: [g / (1 - x * x)],
     "power": _power,
+    "fmod": lambda g, y, a, b: [g, -g * apply("trunc", a / b)],
+    "to_single": lambda g, y, x: [g],
     "erf": lambda g, y, x: [g * _bell(x)],
     "erfc": lambda g, y, x: [-g * _bell(x)],
     "gammaln": lambda g, y, x: [g * digamma(apply, x)],
@@ -77,7 +83,7 @@ _SELECTED: dict[str, Callable[..., Sequence[Node | None]]] = {
     "maximum": lambda y, a, b: [_not_less(a, b), _not_less(b, a)],
     "minimum": lambda y, a, b: [_not_less(b, a), _not_less(a, b)],
 }
-_CARRIERS = {*RULES, "load", "table", "write", "sum", "max", "min"}
+_CARRIERS = {*RULES, "ruled", "load", "table", "write", "sum", "max", "min"}
 
 
 class Cotangent(NamedTuple):
@@ -107,7 +113,8 @@ def gradients(loss: Node, variables: Mapping[Node, Shape], order: LoopOrder) -> 
     """A table for each variable. `loss` has no free axis."""
     nodes, moving = graph.in_order([loss]), set(variables)
     for node in nodes:
-        if node.op in _CARRIERS and node.kind == "float" and not moving.isdisjoint(node.args):
+        carriers = node.args[1:] if node.op == "ruled" else node.args
+        if node.op in _CARRIERS and node.kind == "float" and not moving.isdisjoint(carriers):
             moving.add(node)
     cotangents = {loss: Cotangent(constant(1, "float"))} if loss in moving else {}
     writes: dict[Node, list[Node]] = {}
@@ -138,7 +145,9 @@ def gradients(loss: Node, variables: Mapping[Node, Shape], order: LoopOrder) -> 
 
 def _pulled(node: Node, cotangent: Cotangent) -> Iterator[tuple[Node, Cotangent]]:
     g, x = cotangent.value, node.args[0]
-    if node.op == "sum":
+    if node.op == "ruled":
+        yield node.args[1], cotangent
+    elif node.op == "sum":
         # A product's loop is the innermost and the dearest, so it is spared the test.
         yield x, Cotangent(cotangent.whole()) if x.op == "multiply" else cotangent
     elif node.op in ("max", "min"):
@@ -148,10 +157,11 @@ def _pulled(node: Node, cotangent: Cotangent) -> Iterator[tuple[Node, Cotangent]
     elif node.op == "multiply" and x is node.args[1]:
         yield x, Cotangent(g * 2 * x, cotangent.test)
     else:
-        tests: Any = _SELECTED[node.op](node, *node.args) if node.op in _SELECTED else [None] * 2
-        for each, value, test in zip(
-            node.args, RULES[node.op](g, node, *node.args), tests, strict=False
-        ):
+        tests: Sequence[Node | None] = [None] * len(node.args)
+        if node.op in _SELECTED:
+            tests = _SELECTED[node.op](node, *node.args)
+        values = RULES[node.op](g, node, *node.args)
+        for each, value, test in zip(node.args, values, tests, strict=True):
             yield each, Cotangent(value, cotangent.test).where(test)
 
 

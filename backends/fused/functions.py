@@ -1,15 +1,15 @@
 """`xp`'s functions that are made of several of the graph's operations."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from gradmark.backends.fused import special, tensors
+from gradmark.backends.fused import dtypes, rules, special, tensors
 from gradmark.backends.fused.indexing import transpose
-from gradmark.backends.fused.tensors import Tensor, apply, as_tensor, convert, reduce
+from gradmark.backends.fused.tensors import Tensor, along, apply, as_tensor, cast, convert, reduce
 
 MAX_MULTIPLIED_POWER = 16
 where = partial(apply, "where")
@@ -17,26 +17,87 @@ where = partial(apply, "where")
 
 def power(base: Any, exponent: Any) -> Any:
     x, y = as_tensor(base), as_tensor(exponent)
-    n = y.detail[0] if y.op == "constant" else math.nan
-    x = convert(x, "float") if y.kind == "float" else x
-    if not (abs(n) <= MAX_MULTIPLIED_POWER and n % 1 == 0) and abs(n) != 0.5:
+    n = math.nan if tensors.number_in(y) is None else y.detail[0]
+    x = cast(x, tensors.common_dtype(x, y))
+    if x.kind != "float" and not n >= 0:
+        tensors.refuse("an integer to a negative or varying integer power, unless one is a float")
+    is_multiplied = abs(n) <= MAX_MULTIPLIED_POWER and n % 1 == 0
+    if x.kind == "float" and not is_multiplied and abs(n) != 0.5:
         return apply("power", x, y)
+    if n == -0.5:
+        return 1 / apply("sqrt", x)
     if n < 0:
-        return 1 / power(x, -n)
+        return power(1 / x, -n)  # the positive power could overflow where this does not
+    if n == 0:
+        return tensors.broadcast_to(cast(1, x.dtype), x.shape)
     if n <= 1:
-        return x if n == 1 else apply("sqrt", x) if n else where(x == x, 1, convert(1, x.kind))
+        return x if n == 1 else apply("sqrt", x)
     half = power(x, n // 2)
     return half * half * x if n % 2 else half * half
 
 
 def sign(x: Any) -> Tensor:
-    return where(x > 0, 1, where(x < 0, -1, apply("stop_gradient", x) if x.kind == "float" else x))
+    x = as_tensor(x)
+    rest = apply("stop_gradient", x) if x.kind == "float" else x
+    if x.dtype.kind == "u":
+        return where(x > 0, 1, rest)
+    return where(x > 0, 1, where(x < 0, -1, rest))
+
+
+def _truncated_remainder(a: Any, b: Any) -> tuple[Tensor, Tensor]:
+    """C's, which is exact, and whether it has another sign than the divisor."""
+    rest = apply("fmod", a, b)
+    return rest, (rest != 0) & ((rest < 0) != apply("less", b, 0))
 
 
 def floor_divide(a: Any, b: Any) -> Tensor:
-    if "float" in (as_tensor(a).kind, as_tensor(b).kind):
-        return apply("floor", apply("divide", a, b))
-    return apply("quotient", a, b)
+    if tensors.common_dtype(a, b).kind != "f":
+        return apply("quotient", a, b)
+    rest, is_over = _truncated_remainder(a, b)
+    nearly_whole, plain = (a - rest) / b, apply("floor", apply("divide", a, b))
+    whole = apply("rint", where(is_over, nearly_whole - 1, nearly_whole))
+    return where(apply("equal", b, 0) | ((plain == 0) & (whole == 0)), plain, whole)
+
+
+def remainder(a: Any, b: Any) -> Tensor:
+    if tensors.common_dtype(a, b).kind != "f":
+        return where(apply("equal", b, 0), 0, a - b * floor_divide(a, b))
+    rest, is_over = _truncated_remainder(a, b)
+    zero = where(apply("less", b, 0), cast(-0.0, rest.dtype), 0.0)
+    value = where(rest == 0, zero, where(is_over, rest + b, rest))
+    return rules.ruled(value, a - b * floor_divide(a, b))
+
+
+def to_whole(op: str, x: Any) -> Tensor:
+    return apply(op, x) if as_tensor(x).kind == "float" else as_tensor(x)
+
+
+def rounded(x: Any, decimals: int = 0) -> Any:
+    if decimals >= 0 and as_tensor(x).kind != "float":
+        return x
+    scale = 10.0 ** abs(decimals)
+    if decimals >= 0:
+        return apply("rint", x * scale) / scale
+    return cast(apply("rint", x / scale) * scale, as_tensor(x).dtype)
+
+
+def reciprocal(x: Any) -> Any:
+    if as_tensor(x).kind != "float":
+        tensors.refuse("the reciprocal of integers")
+    return 1 / x
+
+
+def logit(x: Any) -> Any:
+    """Near a half, the ratio would lose the digits of a small result."""
+    ratio = apply("log", x / (1 - x))
+    is_central = abs(x - 0.5) < 0.2
+    value = where(is_central, apply("log1p", (2 * x - 1) / (1 - x)), ratio)
+    return rules.ruled(value, x / rules.held(x * (1 - x)))
+
+
+def xlogy(x: Any, y: Any) -> Any:
+    product = x * apply("log", where(apply("equal", x, 0) & apply("equal", y, 0), 1.0, y))
+    return rules.ruled(where(apply("equal", x, 0) & apply("equal", y, y), 0, product), product)
 
 
 def logaddexp(a: Any, b: Any) -> Any:
@@ -67,8 +128,8 @@ def log_softmax(x: Any, axis: Any = None) -> Any:
     return shifted - apply("log", reduce("sum", apply("exp", shifted), axis, keepdims=True))
 
 
-def _count(x: Tensor, axis: Any) -> int:
-    return int(math.prod(x.shape[at] for at in tensors.axes_of(axis, x.ndim)))
+def _count(x: Tensor, axis: Any) -> Any:
+    return math.prod(x.shape[at] for at in tensors.axes_of(axis, x.ndim))
 
 
 def mean(a: Tensor, axis: Any = None, keepdims: bool = False) -> Any:
@@ -79,10 +140,12 @@ def var(
     a: Tensor, axis: Any = None, ddof: int = 0, keepdims: bool = False, correction: int = 0
 ) -> Any:
     squares = power(a - mean(a, axis, keepdims=True), 2)
-    return reduce("sum", squares, axis, keepdims) / (_count(a, axis) - ddof - correction)
+    return reduce("sum", squares, axis, keepdims) / max(_count(a, axis) - ddof - correction, 0)
 
 
 def prod(a: Tensor, axis: Any = None, keepdims: bool = False) -> Any:
+    if a.kind != "float":
+        a = cast(a, dtypes.UINT64 if a.dtype.kind == "u" else dtypes.INT64)
     for at in sorted(tensors.axes_of(axis, a.ndim), reverse=True):
         rows = tensors.unstack(a, at)
         a = math.prod(rows[1:], start=rows[0])
@@ -91,21 +154,25 @@ def prod(a: Tensor, axis: Any = None, keepdims: bool = False) -> Any:
 
 
 def norm(x: Tensor, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    x = convert(x, "float")
     if ord in (None, "fro"):
         return apply("sqrt", reduce("sum", x * x, axis, keepdims))
     if len(tensors.axes_of(axis, x.ndim)) != 1:
         tensors.refuse(f"the matrix norm of order {ord}")
     if ord in (math.inf, -math.inf):
         return reduce("max" if ord > 0 else "min", abs(x), axis, keepdims)
+    if ord == 0:
+        return reduce("sum", cast(x != 0, x.dtype), axis, keepdims)
     return power(reduce("sum", power(abs(x), ord), axis, keepdims), 1 / ord)
 
 
 def arg_extreme(op: str, a: Tensor, axis: int | None = None, keepdims: bool = False) -> Tensor:
     x = a.flatten() if axis is None else a
-    [along] = tensors.axes_of(axis or 0, x.ndim)
-    places = tensors.placed(tensors.iota(x.shape[along]), x.shape, [along])
-    is_winner = (x == reduce(op, x, along, keepdims=True)) | (x != x)
-    return reduce("min", where(is_winner, places, x.shape[along] - 1), along, keepdims)
+    [at] = tensors.axes_of(axis or 0, x.ndim)
+    places = tensors.placed(tensors.iota(x.shape[at]), x.shape, [at])
+    is_winner = (x == reduce(op, x, at, keepdims=True)) | (x != x)
+    found = reduce("min", where(is_winner, places, x.shape[at] - 1), at, keepdims)
+    return found.reshape([1] * a.ndim) if keepdims and axis is None else found
 
 
 def clip(a: Any, min: Any = None, max: Any = None) -> Any:
@@ -114,9 +181,15 @@ def clip(a: Any, min: Any = None, max: Any = None) -> Any:
 
 
 def expand_dims(a: Any, axis: Any) -> Tensor:
-    return tensors.reshape(
-        a, np.expand_dims(np.broadcast_to(False, as_tensor(a).shape), axis).shape
-    )
+    x = as_tensor(a)
+    ndim = x.ndim + (len(axis) if isinstance(axis, Sequence) else 1)
+    new, lengths = tensors.axes_of(axis, ndim), iter(x.shape)
+    return x.reshape([1 if at in new else next(lengths) for at in range(ndim)])
+
+
+def squeeze(a: Tensor, axis: Any = None) -> Tensor:
+    gone = [at for at in tensors.axes_of(axis, a.ndim) if axis is not None or a.shape[at] == 1]
+    return a.reshape([length for at, length in enumerate(a.shape) if at not in gone])
 
 
 def moveaxis(a: Tensor, source: Any, destination: Any) -> Tensor:
@@ -124,13 +197,9 @@ def moveaxis(a: Tensor, source: Any, destination: Any) -> Tensor:
     return transpose(a, np.moveaxis(np.empty(range(a.ndim)), source, destination).shape)
 
 
-def _along(a: Tensor, axis: int, part: slice) -> Tensor:
-    return a[(*[slice(None)] * (axis % a.ndim), part)]
-
-
 def flip(m: Tensor, axis: Any = None) -> Tensor:
     for at in tensors.axes_of(axis, m.ndim):
-        m = _along(m, at, slice(None, None, -1))
+        m = along(m, at, slice(None, None, -1))
     return m
 
 
@@ -139,13 +208,14 @@ def roll(a: Tensor, shift: int, axis: int | None = None) -> Tensor:
         return roll(a.flatten(), shift).reshape(a.shape)
     cut = -shift % (a.shape[axis or 0] or 1)
     return tensors.concatenate(
-        [_along(a, axis or 0, it) for it in (slice(cut, None), slice(cut))], axis or 0
+        [along(a, axis or 0, it) for it in (slice(cut, None), slice(cut))], axis or 0
     )
 
 
 def diff(a: Tensor, n: int = 1, axis: int = -1) -> Tensor:
+    gap = "not_equal" if a.kind == "bool" else "subtract"
     for _ in range(n):
-        a = _along(a, axis, slice(1, None)) - _along(a, axis, slice(-1))
+        a = apply(gap, along(a, axis, slice(1, None)), along(a, axis, slice(-1)))
     return a
 
 
@@ -170,6 +240,11 @@ COMPOSED: dict[str, Callable[..., Any]] = {
             power,
             sign,
             floor_divide,
+            remainder,
+            reciprocal,
+            logit,
+            xlogy,
+            squeeze,
             logaddexp,
             logsumexp,
             softmax,
@@ -188,15 +263,10 @@ COMPOSED: dict[str, Callable[..., Any]] = {
     **{op: partial(reduce, op) for op in ("sum", "max", "min")},
     **dict.fromkeys(["positive", "real", "conj"], as_tensor),
     "abs": partial(apply, "absolute"),
-    "round": lambda x, decimals=0: apply("rint", x * 10.0**decimals) / 10.0**decimals,
-    "reciprocal": lambda x: 1 / x,
+    **{op: partial(to_whole, op) for op in ("floor", "ceil", "trunc")},
+    "round": rounded,
     "square": lambda x: x * x,
-    "exp2": lambda x: apply("exp", x * math.log(2)),
-    "log2": lambda x: apply("log", x) * (1 / math.log(2)),
-    "log10": lambda x: apply("log", x) * (1 / math.log(10)),
-    "logit": lambda x: apply("log", x / (1 - x)),
     "digamma": partial(special.digamma, apply),
-    "remainder": lambda a, b: a - b * floor_divide(a, b),
     "greater": lambda a, b: apply("less", b, a),
     "greater_equal": lambda a, b: apply("less_equal", b, a),
     "isnan": lambda x: x != x,
@@ -213,7 +283,6 @@ COMPOSED: dict[str, Callable[..., Any]] = {
     "argmin": partial(arg_extreme, "min"),
     "linalg.norm": norm,
     "ravel": lambda a: a.flatten(),
-    "squeeze": lambda a, axis=None: a.reshape(np.broadcast_to(False, a.shape).squeeze(axis).shape),
     "swapaxes": lambda a, axis1, axis2: transpose(
         a, np.empty(range(a.ndim)).swapaxes(axis1, axis2).shape
     ),
@@ -221,7 +290,7 @@ COMPOSED: dict[str, Callable[..., Any]] = {
         [expand_dims(x, axis) for x in arrays], axis
     ),
     "outer": lambda a, b: tensors.reshape(a, (-1, 1)) * tensors.reshape(b, -1),
-    "tril": lambda m, k=0: where(above_diagonal(*m.shape[-2:]) <= k, m, convert(0, m.kind)),
-    "triu": lambda m, k=0: where(above_diagonal(*m.shape[-2:]) >= k, m, convert(0, m.kind)),
-    "astype": tensors.astype,
+    "tril": lambda m, k=0: where(above_diagonal(*m.shape[-2:]) <= k, m, cast(0, m.dtype)),
+    "triu": lambda m, k=0: where(above_diagonal(*m.shape[-2:]) >= k, m, cast(0, m.dtype)),
+    "astype": cast,
 }

@@ -162,7 +162,7 @@ def _constancy(node: Node) -> int:
 
 
 def _simplified(op: str, a: Node, *rest: Node) -> Node | None:
-    if op == "to_int" and a.kind == "int":
+    if op == f"to_{a.kind}":
         return a
     if op == "negative":
         return a.args[0] if a.op == "negative" else None
@@ -175,7 +175,7 @@ def _simplified(op: str, a: Node, *rest: Node) -> Node | None:
         return a
     if op == "subtract" and b.number is not None:
         return a + -b
-    if op in ("add", "multiply") and a.op == op and None not in (a.args[1].number, b.number):
+    if op in ("add", "multiply") and a.op == op and _can_be_joined(op, a.args[1], b):
         return apply(op, a.args[0], apply(op, a.args[1], b))
     if op in ("add", "subtract") and b.op == "negative":
         return apply("add" if op == "subtract" else "subtract", a, b.args[0])
@@ -188,6 +188,30 @@ def _simplified(op: str, a: Node, *rest: Node) -> Node | None:
     if op == "multiply" and b.op == "negative":
         return -(a * b.args[0])
     return None
+
+
+def _can_be_joined(op: str, one: Node, other: Node) -> bool:
+    """Whether applying two constants at once gives the very same number as one after the other."""
+    if one.number is None or other.number is None:
+        return False
+    is_exact = op == "multiply" and bool({abs(one.number), abs(other.number)} & {0.5, 1, 2})
+    return one.kind == "int" or is_exact
+
+
+def without_rules(roots: Sequence[Node]) -> list[Node]:
+    """Once the gradient is known, only the value of a `ruled` node is needed."""
+    made: dict[Node, Node] = {}
+    for node in in_order(roots):
+        args = [made[each] for each in node.args]
+        if args == [*node.args] and node.op != "ruled":
+            made[node] = node
+        elif node.op in OPERATIONS:
+            made[node] = args[0] if node.op == "ruled" else apply(node.op, *args)
+        elif node.op in REDUCTIONS:
+            made[node] = reduce(node.op, node.detail, *args)
+        else:
+            made[node] = _node(node.op, args, node.kind, node.detail)
+    return [made[each] for each in roots]
 
 
 def flat_index(shape: Shape, indices: Sequence[Node]) -> Node:

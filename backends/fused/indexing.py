@@ -1,7 +1,6 @@
 """NumPy's subscripts, `take` and products, as views, gathers and sums of tensors."""
 
 import math
-import operator
 import string
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from gradmark.backends.adapter import UnsupportedError
-from gradmark.backends.fused import tensors
+from gradmark.backends.fused import symbolic, tensors
+from gradmark.backends.fused.symbolic import Length, agree, value_of
 from gradmark.backends.fused.tensors import Cut, Tensor, as_tensor, iota, placed
 
 MAX_PRODUCT_SIDE = 64  # a matrix product that is longer in all three ways is best left to BLAS
@@ -33,13 +33,15 @@ def subscript(value: Any, key: Any) -> Tensor:
             continue
         length = x.shape[len(cuts)]
         if isinstance(each, slice):
-            span = range(*each.indices(length))
-            cuts.append((len(shape), span.start, span.step))
-            shape.append(len(span))
+            start, step, count = symbolic.span(each, length)
+            cuts.append((len(shape), start, step))
+            shape.append(count)
             continue
         first = len(shape) if first is None else first
-        if isinstance(each, int | np.integer) and not isinstance(each, bool):
-            cuts.append((None, range(length)[operator.index(each)], 1))
+        if isinstance(each, int | np.integer | Length) and not isinstance(each, bool):
+            if not -length <= (index := symbolic.as_index(each)) < length:
+                raise IndexError(f"the index {index} is out of range for a length of {length}")
+            cuts.append((None, index + length if index < 0 else index, 1))
         else:
             arrays[len(shape)] = as_tensor(each)
             cuts.append((len(shape), 0, 1))
@@ -50,7 +52,7 @@ def subscript(value: Any, key: Any) -> Tensor:
 
 def _gathered(x: Tensor, arrays: dict[int, Tensor], first: int) -> Tensor:
     """The indices' common shape goes before the `first` of the other axes."""
-    common = np.broadcast_shapes(*(each.shape for each in arrays.values()))
+    common = symbolic.broadcast_shapes(*(each.shape for each in arrays.values()))
     others = [axis for axis in range(x.ndim) if axis not in arrays]
     lengths = [x.shape[axis] for axis in others]
     shape, end = (*lengths[:first], *common, *lengths[first:]), first + len(common)
@@ -69,7 +71,7 @@ def take(a: Any, indices: Any, axis: int | None = None) -> Tensor:
 def take_along_axis(arr: Any, indices: Any, axis: int = -1) -> Tensor:
     x, index = as_tensor(arr), as_tensor(indices)
     [along] = tensors.axes_of(axis, x.ndim)
-    shape = np.broadcast_shapes(index.shape, (*x.shape[:along], 1, *x.shape[along + 1 :]))
+    shape = symbolic.broadcast_shapes(index.shape, (*x.shape[:along], 1, *x.shape[along + 1 :]))
     all_ = [
         placed(iota(length), shape, [at]) if at != along else tensors.broadcast_to(index, shape)
         for at, length in enumerate(x.shape)
@@ -89,7 +91,10 @@ def contract(
     """As `einsum`, from the left, with any objects for labels."""
     arrays, lengths = [*map(as_tensor, operands)], dict[Any, int]()
     for x, own in zip(arrays, labels, strict=True):
-        lengths |= {it: n for it, n in zip(own, x.shape, strict=True) if lengths.get(it, 1) == 1}
+        pairs = zip(own, x.shape, strict=True)
+        lengths |= {it: n for it, n in pairs if agree(lengths.get(it, 1), 1)}
+    dtype = tensors.common_dtype(*arrays)
+    arrays = [tensors.cast(x, dtype) for x in arrays]
 
     def over(x: Tensor, own: Sequence[Any], all_: Sequence[Any]) -> Tensor:
         return placed(x, [lengths[it] for it in all_], [*map(all_.index, own)])
@@ -102,11 +107,11 @@ def contract(
         result = over(result, own, all_)
         if at:
             sides = {*own} - {*labels[at]}, {*labels[at]} - {*own}, {*own} & {*labels[at]} - needed
-            _refuse_if_large([math.prod(lengths[it] for it in side) for side in sides])
+            _refuse_if_large([math.prod(value_of(lengths[it]) for it in side) for side in sides])
             result = result * over(arrays[at], labels[at], all_)
         result = tensors.reduce("sum", result, [*map(all_.index, summed)]) if summed else result
         own = [it for it in all_ if it in needed]
-    return over(result, own, [*kept])
+    return tensors.cast(over(result, own, [*kept]), dtype)
 
 
 def _refuse_if_large(sides: list[int]) -> None:

@@ -249,10 +249,8 @@ class KernelWriter:
         op, vector = storage.node.op, body.vector
         is_across = vector is not None and vector.axis is storage.node.detail
         has_tail = is_across and op == "sum" and bool(vector and vector.start)
-        value, name = (
-            self._without_tail(source) if has_tail else body.text(source).within(6),
-            self._accumulators.get(storage),
-        )
+        value = self._without_tail(task) if has_tail else body.text(source).within(6)
+        name = self._accumulators.get(storage)
         if storage.accumulator == "memory":
             self._put(
                 self._place(storage),
@@ -271,12 +269,17 @@ class KernelWriter:
         else:
             body.line(f"{name} = {REDUCTIONS[op]}({name}, {value})")
 
-    def _without_tail(self, node: Node) -> str:
-        """Lanes past the end repeat the first, so one factor of zero is enough to drop them."""
+    def _without_tail(self, task: Task) -> str:
+        """Lanes past the end repeat the first, so one factor of zero is enough to drop them.
+
+        That saves work in a matrix product's inner loop. It turns an infinite entry into a NaN.
+        """
+        node = task.source
         if (
             node.op == "multiply"
             and node not in self._body.stored
             and all(map(self._body.is_vector, node.args))
+            and (task.storage.accumulator == "lanes" or node.args[0].free != node.args[1].free)
         ):
             outer, inner = sorted(
                 node.args, key=lambda each: len(self.program.order.nest(each.free))

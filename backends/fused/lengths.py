@@ -1,7 +1,8 @@
 """Keeps the long axes' lengths out of a kernel, so that it serves any number of rows.
 
 A loss may use `len(x)` as a plain number. So it is traced at several lengths, and each number in
-the trace that changes is replaced by a formula that gives it every time.
+the trace that changes is replaced by a formula that gives it every time. At a new shape, the
+formulas are used only if a new trace bears them out.
 """
 
 import itertools
@@ -9,9 +10,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from gradmark.backends.fused import formulas, graph, tensors
 from gradmark.backends.fused.formulas import Lengths
 from gradmark.backends.fused.graph import Shape, Symbol
+from gradmark.backends.fused.symbolic import Length
 from gradmark.backends.fused.tensors import Tensor
 
 MAX_OPERATIONS = 3000
@@ -20,6 +24,7 @@ MAX_LENGTHS = 8
 MAX_SEPARATED = 5  # of more axes than this with one length, none is tried apart from the others
 MAX_STEP = 9  # a loss may allow only every nth length
 EMPTY_STAND_IN = 12
+SINGLE_ROUND_OFF = 6e-8
 
 Shapes = Sequence[tuple[int, ...]]
 Trace = Callable[[Shapes], list[Tensor]]
@@ -44,7 +49,7 @@ class _Flat:
         structure: list[Any] = [
             (
                 x.op,
-                x.kind,
+                x.dtype,
                 [places[id(it)] for it in x.args],
                 _with_numbers((x.shape, x.detail), numbers.append),
             )
@@ -62,7 +67,7 @@ class GeneralTrace:
     numbers: list[Any]
     tolerance: float
 
-    def fits(self, shapes: Shapes, outputs: Sequence[Tensor]) -> bool:
+    def fits(self, shapes: Shapes, outputs: Sequence[Tensor], requirements: Sequence[str]) -> bool:
         """Whether the trace at other shapes is this one. The loss may branch on a length."""
         flat, lengths = _Flat.of(outputs), dict[str, int]()
         for ours, theirs in zip(
@@ -72,7 +77,7 @@ class GeneralTrace:
                 lengths.setdefault(ours.text, theirs) if isinstance(ours, Symbol) else ours
             ) != theirs:
                 return False
-        if not all(formulas.gives(each, lengths, True, 0.0) for each in self.requirements):
+        if not all(formulas.gives(each, lengths, True, 0.0) for each in requirements):
             return False
         return flat.structure == self.structure and all(
             formulas.gives(ours.text, lengths, theirs, self.tolerance)
@@ -82,42 +87,68 @@ class GeneralTrace:
         )
 
 
-def generalise(
-    trace: Trace, shapes: Shapes, outputs: list[Tensor], tolerance: float
-) -> GeneralTrace:
-    """`outputs` is the trace at `shapes`. `tolerance` is the round-off of a constant in it."""
-    base = _Flat.of(outputs)
+class FreeLengths:
+    """Which axes can grow, and in what steps, while only the numbers in a trace change."""
 
-    def numbers_at(lengths: Mapping[Group, int]) -> list[Any] | None:
-        other = [[*shape] for shape in shapes]
+    def __init__(self, trace: Trace, shapes: Shapes, outputs: list[Tensor]) -> None:
+        """`outputs` is the trace at `shapes`."""
+        self._trace, self._shapes, self.base = trace, shapes, _Flat.of(outputs)
+        found = _free_groups(shapes, lambda group: self.numbers_at({group: self.times(group, 2)}))
+        self.doubled = dict(itertools.islice(found, MAX_LENGTHS))  # the numbers at twice the length
+        self.steps = {group: self._least_step(group) for group in self.doubled}
+
+    @property
+    def names(self) -> dict[Group, str]:
+        return {group: f"n{at}" for at, group in enumerate(self.doubled)}
+
+    @property
+    def shapes(self) -> list[Shape]:
+        """Of the arguments, with a Symbol for each length that can change."""
+        symbols = {
+            place: Symbol(name, self.length_of(group))
+            for group, name in self.names.items()
+            for place in group
+        }
+        return [
+            tuple(symbols.get((at, axis), n) for axis, n in enumerate(shape))
+            for at, shape in enumerate(self._shapes)
+        ]
+
+    def numbers_at(self, lengths: Mapping[Group, int]) -> list[Any] | None:
+        other = [[*shape] for shape in self._shapes]
         for group, length in lengths.items():
             for argument, axis in group:
                 other[argument][axis] = length
         try:
-            flat = _Flat.of(trace([*map(tuple, other)]))
+            flat = _Flat.of(self._trace([*map(tuple, other)]))
         except Exception:  # noqa: BLE001 - those axes cannot change so
             return None
-        return flat.numbers if flat.structure == base.structure else None
+        return flat.numbers if flat.structure == self.base.structure else None
 
-    def length_of(group: Group) -> int:
-        return shapes[group[0][0]][group[0][1]]
+    def length_of(self, group: Group) -> int:
+        argument, axis = group[0]
+        return self._shapes[argument][axis]
 
-    def times(group: Group, factor: int) -> int:
+    def times(self, group: Group, factor: int) -> int:
         """A multiple keeps any divisibility that a reshape relies on."""
-        return (length_of(group) or EMPTY_STAND_IN) * factor
+        return (self.length_of(group) or EMPTY_STAND_IN) * factor
 
-    def least_step(group: Group) -> int:
-        steps = (
-            it for it in range(1, MAX_STEP) if numbers_at({group: times(group, 1) + it}) is not None
-        )
-        return next(steps, times(group, 1))
+    def _least_step(self, group: Group) -> int:
+        for step in range(1, MAX_STEP):
+            if self.numbers_at({group: self.times(group, 1) + step}) is not None:
+                return step
+        return self.times(group, 1)
 
-    found = _free_groups(shapes, lambda group: numbers_at({group: times(group, 2)}))
-    doubled = dict(itertools.islice(found, MAX_LENGTHS))
-    steps = {group: least_step(group) for group in doubled}
+
+def generalise(
+    trace: Trace, shapes: Shapes, outputs: list[Tensor], tolerance: float
+) -> GeneralTrace:
+    """`outputs` is the trace at `shapes`. `tolerance` is the round-off of a constant in it."""
+    free = FreeLengths(trace, shapes, outputs)
+    base, steps, times = free.base, free.steps, free.times
     while True:
-        names = {group: f"n{at}" for at, group in enumerate(doubled)}
-        start = {group: length_of(group) for group in names}
+        names = free.names
+        start = {group: free.length_of(group) for group in names}
         # Every remainder matters, as in x[::2]; and the groups must not grow alike.
         together = [
             {it: times(it, first + step * at) + count * steps[it] for at, it in enumerate(names)}
@@ -126,23 +157,48 @@ def generalise(
             )
         ]
         points = [start, *(start | {it: times(it, 2)} for it in names), *together]
-        columns = [base.numbers, *doubled.values(), *map(numbers_at, together)]
+        columns = [base.numbers, *free.doubled.values(), *map(free.numbers_at, together)]
         named = [{names[group]: n for group, n in point.items()} for point in points]
         numbers, stuck = _fitted(named, columns, tolerance)
         if not stuck:
             break
-        del doubled[next(it for it in names if names[it] == stuck)]  # which is then compiled in
-    symbols = {at: Symbol(names[group], start[group]) for group in names for at in group}
+        del free.doubled[next(it for it in names if names[it] == stuck)]  # it is then compiled in
     requirements = [
         f"{names[it]} % {steps[it]} == {start[it] % steps[it]}" for it in names if steps[it] > 1
     ]
-    general = [
-        tuple(symbols.get((at, axis), n) for axis, n in enumerate(it))
-        for at, it in enumerate(shapes)
-    ]
-    return GeneralTrace(
-        _rebuilt(base, numbers, outputs), general, requirements, base.structure, numbers, tolerance
+    rebuilt = _rebuilt(base, numbers, outputs)
+    return GeneralTrace(rebuilt, free.shapes, requirements, base.structure, numbers, tolerance)
+
+
+def with_symbols(outputs: Sequence[Tensor], shapes: Shapes, guards: list[str]) -> GeneralTrace:
+    """Of a trace that holds Lengths, whose formulas are known."""
+
+    def symbol(number: Any) -> Any:
+        return Symbol(number.text, number.value) if isinstance(number, Length) else number
+
+    flat = _Flat.of(outputs)
+    numbers = [*map(symbol, flat.numbers)]
+    general = [tuple(map(symbol, shape)) for shape in shapes]
+    rebuilt = _rebuilt(flat, numbers, outputs)
+    return GeneralTrace(rebuilt, general, guards, flat.structure, numbers, 0.0)
+
+
+def are_alike(one: Sequence[Tensor], other: Sequence[Tensor]) -> bool:
+    """Whether two traces are the same, but for their dtypes and what those round away."""
+    ours, theirs = (
+        [x for x in _Flat.of(each).tensors if x.op not in ("to_int", "to_float")]
+        for each in (one, other)
     )
+    return len(ours) == len(theirs) and all(map(_is_like, ours, theirs))
+
+
+def _is_like(x: Tensor, y: Tensor) -> bool:
+    if (x.op, x.shape) != (y.op, y.shape):
+        return False
+    if x.op not in ("constant", "captured"):
+        return x.detail == y.detail
+    values = [each.detail[0] if each.op == "constant" else each.array for each in (x, y)]
+    return bool(np.allclose(values[0], values[1], rtol=SINGLE_ROUND_OFF, atol=0, equal_nan=True))
 
 
 def _fitted(
@@ -198,7 +254,7 @@ def _free_groups(
 def _with_numbers(value: Any, replacement: Callable[[Any], Any]) -> Any:
     if isinstance(value, tuple):
         return tuple(_with_numbers(each, replacement) for each in value)
-    return replacement(value) if type(value) in (int, float) else value
+    return replacement(value) if type(value) in (int, float, Length) else value
 
 
 def _rebuilt(flat: _Flat, numbers: Sequence[Any], outputs: Sequence[Tensor]) -> list[Tensor]:

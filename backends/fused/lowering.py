@@ -6,9 +6,12 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from gradmark.backends.fused import graph
+import numpy as np
+
+from gradmark.backends.fused import dtypes, graph
+from gradmark.backends.fused.dtypes import DType
 from gradmark.backends.fused.graph import Node, Shape, Size, Symbol, apply, constant, traced
-from gradmark.backends.fused.operations import OPERATIONS, REDUCTIONS, Kind, identity
+from gradmark.backends.fused.operations import ARITHMETIC, OPERATIONS, REDUCTIONS, Kind, identity
 from gradmark.backends.fused.tensors import Tensor
 
 MAX_SELECTED = 128  # from a row so short, an entry is picked by a masked sum, which vectorises
@@ -18,12 +21,14 @@ Rows = tuple[tuple[Tensor, Node], ...]  # the position in each enclosing `vmap`
 
 
 class Lowering:
-    def __init__(self, arguments: int, max_unrolled: int, max_table: int) -> None:
+    def __init__(self, arguments: int, max_unrolled: int, max_table: int, real: DType) -> None:
+        self._real = real  # what the kernel computes its floats in
         self.captured: list[Tensor] = []  # they follow the arguments
         self.requirements: dict[str, None] = {}  # on the lengths, for a slice to lie in its array
         self._arguments, self._max_unrolled, self._max_table = arguments, max_unrolled, max_table
         self._entries: dict[Any, Node] = {}
         self._merged: dict[tuple[Shape, Node], Indices] = {}
+        self._in_range: set[tuple[Node, Size]] = set()  # indices, each with its array's length
         self._open_rows: dict[int, frozenset[int]] = {}
 
     def table(self, x: Tensor) -> Node:
@@ -37,11 +42,57 @@ class Lowering:
         key = id(x), indices, tuple((id(row), index) for row, index in rows)
         if key not in self._entries:
             if x.op in OPERATIONS:
-                self._entries[key] = apply(x.op, *(self.at(it, indices, rows) for it in x.args))
+                node = apply(x.op, *(self.at(it, indices, rows) for it in x.args))
             else:
                 lower = getattr(self, "_reduction" if x.op in REDUCTIONS else f"_{x.op}")
-                self._entries[key] = lower(x, indices, rows)
+                node = lower(x, indices, rows)
+            self._entries[key] = self._narrowed(x, node)
         return self._entries[key]
+
+    def _narrowed(self, x: Tensor, node: Node) -> Node:
+        """As it would be in the tensor's dtype, which may be narrower than the kernel's."""
+        if x.dtype == dtypes.FLOAT32:
+            is_literal = x.op == "constant" and x.array is None and not x.is_weak
+            is_computed = x.op in OPERATIONS or x.op in ("sum", "argument") or is_literal
+            is_folded = node.number is not None and x.op != "constant"
+            is_rounded = is_computed and (is_folded or self._real != x.dtype)
+            return apply("to_single", node) if is_rounded else node
+        if x.kind != "int" or x.dtype.itemsize == 8:
+            return node
+        is_counter = node.op == "axis" and x.dtype.itemsize == 4
+        is_cut = x.op == "to_int" and not np.can_cast(x.args[0].dtype, x.dtype)
+        if is_counter or not (is_cut or x.op in ARITHMETIC):
+            return node
+        limits = np.iinfo(x.dtype)
+        return apply("wrapped", node, limits.min, limits.max - limits.min)
+
+    def _strict_index(self, x: Tensor, indices: Indices, rows: Rows) -> Node:
+        """One that does not count from the end: JAX has seen to that, where it is meant to."""
+        index, length = self.at(x.args[0], indices, rows), constant(x.detail[0])
+        if index.op == "where":
+            test, shifted, plain = index.args
+            shifted = _unwrapped(shifted)
+            is_shifted = shifted.op == "add" and shifted.args[0] is plain
+            is_by_length = is_shifted and _unwrapped(shifted.args[1]) is length
+            if is_by_length and test is apply("less", plain, 0):
+                return plain  # a gather counts from the end by itself, and more quickly
+        if line := _line(index):
+            axis, step, start = line
+            if step > 0 and start >= 0:
+                return self._sliced(axis, step, start, x.detail[0])
+        if index.number is not None and index.number >= 0:
+            return index
+        return apply("where", apply("less", index, 0), length, index)
+
+    def _sliced(self, axis: Node, step: int, start: int, length: Size) -> Node:
+        """JAX slices a symbolic length with a gather. Its indices need no check one by one."""
+        index = axis * step + start
+        if start + step * (traced(axis.length) - 1) < traced(length):
+            self._in_range.add((index, length))
+            is_whole = index is axis and axis.length == length
+            if not is_whole and Symbol in (type(axis.length), type(length)):
+                self.requirements[f"{start} + {step} * ({axis.length} - 1) < {length}"] = None
+        return index
 
     def _constant(self, x: Tensor, indices: Indices, rows: Rows) -> Node:
         return constant(x.detail[0], x.kind)
@@ -86,14 +137,19 @@ class Lowering:
 
     def _reshape(self, x: Tensor, indices: Indices, rows: Rows) -> Node:
         [source], inner = x.args, list[Node]()
-        sizes = [" * ".join(map(str, each.shape)) or "1" for each in (x, source)]
-        self.requirements |= {" == ".join(sizes): None} if "n" in "".join(sizes) else {}
+        self._require_same_size(x.shape, source.shape)
         if source.op in ("argument", "captured"):
             return graph.load(self._array(source), x.shape, indices)
         for ours, theirs in _matching_axes(x.shape, source.shape):
+            self._require_same_size(x.shape[ours], source.shape[theirs])
             flat, lengths = graph.flat_index(x.shape[ours], indices[ours]), source.shape[theirs]
             inner += self._merged.get((lengths, flat)) or _unravelled(flat, lengths)
         return self.at(source, tuple(inner), rows)
+
+    def _require_same_size(self, *shapes: Shape) -> None:
+        if any(isinstance(length, Symbol) for shape in shapes for length in shape):
+            sizes = [" * ".join(map(str, shape)) or "1" for shape in shapes]
+            self.requirements[" == ".join(sizes)] = None
 
     def _concatenate(self, x: Tensor, indices: Indices, rows: Rows) -> Node:
         [axis], result = x.detail, None
@@ -156,10 +212,8 @@ class Lowering:
 
     def _gather(self, x: Tensor, indices: Indices, rows: Rows) -> Node:
         source, *given = x.args
-        found = tuple(
-            _position(self.at(it, indices, rows), n)
-            for it, n in zip(given, source.shape, strict=True)
-        )
+        pairs = zip((self.at(it, indices, rows) for it in given), source.shape, strict=True)
+        found = tuple(it if (it, n) in self._in_range else _position(it, n) for it, n in pairs)
         picked = [
             at
             for at, each in enumerate(found)
@@ -214,13 +268,27 @@ def _is_stored(x: Tensor) -> bool:
     return not x.args
 
 
+def _unwrapped(node: Node) -> Node:
+    """For a length or an index into one, which fit in 32 bits."""
+    return node.args[0] if node.op == "wrapped" and node.args[2].number == 2**32 - 1 else node
+
+
+def _line(index: Node) -> tuple[Node, int, int] | None:
+    """The axis, the step and the start, if it is `axis * step + start`."""
+    index = _unwrapped(index)
+    if index.op == "axis":
+        return index, 1, 0
+    if index.op not in ("add", "multiply") or (number := index.args[1].number) is None:
+        return None
+    if not (line := _line(index.args[0])):
+        return None
+    axis, step, start = line
+    return (
+        (axis, step, start + number) if index.op == "add" else (axis, step * number, start * number)
+    )
+
+
 def _position(index: Node, length: Size) -> Node:
-    if (
-        index.op == "where"
-    ):  # JAX has wrapped a negative index already, and twice would hide a fault
-        test, wrapped, plain = index.args
-        if test is apply("less", plain, 0) and wrapped is plain + constant(length):
-            index = plain
     if index.op == "axis" and index.length == length:
         return index
     if index.number is not None and isinstance(length, int) and -length <= index.number < length:

@@ -1,13 +1,14 @@
 """The element-wise operations of the graph. Their derivatives are in `differentiation.py`."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any, Literal
 
 import numpy as np
 
 Kind = Literal["bool", "int", "float"]
-KINDS: tuple[Kind, ...] = ("bool", "int", "float")  # each converts to those after it
 LIBRARY_COST = 30  # a call of the C library's, which does not vectorise
 
 
@@ -31,20 +32,30 @@ def _special(name: str) -> Callable[..., Any]:
     return evaluate
 
 
+def _fused_multiply_add(a: Any, b: Any, c: Any) -> Any:
+    def exactly(a: float, b: float, c: float) -> float:
+        plain = a * b + c
+        return float(Fraction(a) * Fraction(b) + Fraction(c)) if math.isfinite(plain) else plain
+
+    return np.vectorize(exactly, [float])(a, b, c)
+
+
 def _position(index: Any, length: Any) -> Any:
     if np.any((index < -length) | (index >= length)):
         raise IndexError("an index is out of range")
     return np.where(index < 0, index + length, index)
 
 
+_POLYNOMIALS = "exp exp2 expm1 log log2 log1p tanh"
 _FROM_THE_LIBRARY = (
-    "sin cos tan arcsin arccos arctan arctan2 sinh cosh arcsinh arccosh arctanh power"
+    "sin cos tan arcsin arccos arctan arctan2 sinh cosh arcsinh arccosh arctanh power log10 fmod"
 )
 
 OPERATIONS = {
     "add": Operation(np.add, None, symbol="+"),
     "subtract": Operation(np.subtract, None, symbol="-"),
     "multiply": Operation(np.multiply, None, symbol="*"),
+    "fma": Operation(_fused_multiply_add),
     "negative": Operation(np.negative, None),
     "divide": Operation(np.divide, cost=4, symbol="/"),
     "quotient": Operation(np.floor_divide, "int", cost=LIBRARY_COST),
@@ -61,18 +72,23 @@ OPERATIONS = {
     "absolute": Operation(np.abs, None),
     **{name: Operation(getattr(np, name)) for name in ("floor", "ceil", "trunc", "rint")},
     "sqrt": Operation(np.sqrt, cost=4),
-    **{name: Operation(getattr(np, name), cost=15) for name in "exp expm1 log log1p tanh".split()},
+    **{name: Operation(getattr(np, name), cost=15) for name in _POLYNOMIALS.split()},
     "expit": Operation(_special("expit"), cost=20),
     **{name: Operation(getattr(np, name), cost=LIBRARY_COST) for name in _FROM_THE_LIBRARY.split()},
     **{name: Operation(_special(name), cost=LIBRARY_COST) for name in ("erf", "erfc", "gammaln")},
     "to_float": Operation(lambda x: np.asarray(x, float), None, "float"),
     "to_int": Operation(lambda x: np.asarray(x).astype(np.int64), None, "int"),
+    "to_single": Operation(lambda x: np.asarray(x, np.float32).astype(float)),
+    "wrapped": Operation(lambda x, least, mask: (np.subtract(x, least) & mask) + least, "int"),
+    "ruled": Operation(lambda value, linear: value, cost=0),  # see `rules.py`
     "stop_gradient": Operation(lambda x: x, cost=0),
     "position": Operation(_position, "int"),  # of an index, which may be negative or out of range
 }
+# Those that can overflow an integer
+ARITHMETIC = {"add", "subtract", "multiply", "negative", "absolute", "quotient", "sum"}
 REDUCTIONS = {"sum": "add", "max": "maximum", "min": "minimum"}
 
 
 def identity(reduction: str, kind: Kind) -> float:
-    largest = np.inf if kind == "float" else 2**63 - 1
-    return {"sum": type(largest)(0), "max": -largest, "min": largest}[reduction]
+    zero, least, largest = (0.0, -np.inf, np.inf) if kind == "float" else (0, -(2**63), 2**63 - 1)
+    return {"sum": zero, "max": least, "min": largest}[reduction]

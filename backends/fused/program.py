@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gradmark.backends.fused import graph, tensors
+import numpy as np
+
+from gradmark.backends.fused import dtypes, graph, tensors
 from gradmark.backends.fused.differentiation import gradients
 from gradmark.backends.fused.graph import Node, Shape, traced
 from gradmark.backends.fused.lengths import GeneralTrace
@@ -27,23 +29,27 @@ class Program:
     order: LoopOrder
     requirements: list[str]  # on the lengths
     max_buffer: int
+    real: dtypes.DType  # the widest of its floats, which it computes all of them in
 
     @property
     def tables(self) -> list[Node]:
         return [*self.outputs, *self.gradients]
 
 
-def build(trace: GeneralTrace, variables: int) -> Program:
+def build(trace: GeneralTrace, variables: int, dtype: str) -> Program:
     """With the gradient for so many of the first arguments."""
+    traced_tensors: Any = graph.in_order(trace.outputs)  # type: ignore[arg-type]
+    is_widened = any(x.dtype == dtypes.FLOAT64 for x in traced_tensors)
+    real = dtypes.FLOAT64 if is_widened else np.dtype(dtype)
     largest = max((math.prod(map(traced, shape)) for shape in trace.shapes), default=0)
     max_buffer = max(LARGE_BUFFER, 16 * largest)
     for max_unrolled in (MAX_UNROLLED, 1):
-        lowering = Lowering(len(trace.shapes), max_unrolled, max_buffer)
+        lowering = Lowering(len(trace.shapes), max_unrolled, max_buffer, real)
         try:
             outputs = [*map(lowering.table, trace.outputs)]
         except RecursionError:
             tensors.refuse("so long a chain of operations, as from an unrolled loop")
-        if (count := len(graph.in_order(outputs))) <= MAX_UNROLLED_NODES:
+        if (count := len(graph.in_order(graph.without_rules(outputs)))) <= MAX_UNROLLED_NODES:
             break
     if count > MAX_NODES:
         tensors.refuse(f"a loss whose rows take {count:,} operations")
@@ -55,11 +61,12 @@ def build(trace: GeneralTrace, variables: int) -> Program:
     return Program(
         trace.shapes,
         captured,
-        outputs,
-        found,
+        graph.without_rules(outputs),
+        graph.without_rules(found),
         order,
         [*trace.requirements, *lowering.requirements],
         max_buffer,
+        real,
     )
 
 

@@ -39,15 +39,15 @@ def source_of(program: Program, paths: Sequence[str], dtypes: Sequence[Any], dty
         tables.setdefault(table, f"output_{at}" if at else "value")
     for name, table in zip(names, program.gradients, strict=False):
         tables.setdefault(table, f"{name}gradient")
-    writer = KernelWriter(program, [*names, *captured], tables, np.dtype(dtype).itemsize)
+    writer = KernelWriter(program, [*names, *captured], tables, program.real.itemsize)
     kernels = writer.write()
     # A maximum's cotangent goes to the entries that equal it, so they must always round alike.
     has_ties = any(
-        node.op == "equal" and node.args[1].op in ("max", "min")
+        node.op in ("equal", "not_equal") and any(it.op in ("max", "min") for it in node.args)
         for node in graph.in_order(program.tables)
     )
     head = [
-        f"real = np.{dtype}",
+        f"real = np.{program.real}",
         "# A kernel allocates nothing, so it needs no reference counts.",
         f"kernel = numba.njit(fastmath={'False' if has_ties else {'contract'}}, {_OPTIONS})",
     ]
@@ -55,10 +55,12 @@ def source_of(program: Program, paths: Sequence[str], dtypes: Sequence[Any], dty
     sources |= {
         name: (f"CAPTURED[{at}]", program.captured[at].dtype) for at, name in enumerate(captured)
     }
-    results = (
+    results = [
         _results(program.outputs, (), tables),
         _results(program.gradients, program.outputs, tables),
-    )
+    ]
+    if program.real != dtype:  # the loss casts to float64
+        results = [f"[as_floats(each, np.{dtype}) for each in {it}]" for it in results]
     body = [
         *(f"{name} = {_converted(*source)}" for name, source in sources.items()),
         *_checks(program, names, paths),
@@ -82,18 +84,23 @@ def _shape_text(shape: Shape) -> str:
 
 def _checks(program: Program, names: Sequence[str], paths: Sequence[str]) -> Iterator[str]:
     """A kernel trusts these, and checks only the indices that it reads."""
-    lengths: dict[str, str] = {}
-    for name, shape in zip(names, program.shapes, strict=True):
+    lengths, places = dict[str, str](), dict[str, str]()
+    for name, path, shape in zip(names, paths, program.shapes, strict=True):
         for axis, length in enumerate(shape):
             if isinstance(length, Symbol):
                 lengths.setdefault(length.text, f"length_of({name}, {axis})")
+                places.setdefault(length.text, f"{path}.shape[{axis}]")
     yield from (f"{name} = {code}" for name, code in sorted(lengths.items()))
     for name, path, shape in zip(names, paths, program.shapes, strict=True):
         yield f"if {name}.shape != {_shape_text(shape)}:"
         yield f"    raise wrong_shape({path!a}, {name}, {_shape_text(shape)})"
-    for requirement in program.requirements:
+    for requirement in dict.fromkeys(program.requirements):
+        if re.fullmatch(r"n\d+ >= 0", requirement):
+            continue
+        names_in_it = dict.fromkeys(re.findall(r"\bn\d+\b", requirement))
+        meanings = ", ".join(f"{name} is {places[name]}" for name in names_in_it)
         yield f"if not ({requirement}):"
-        yield '    raise ValueError("these lengths do not suit a slice or a reshape in the loss")'
+        yield f"    raise wrong_lengths({requirement!a}, {meanings!a})"
 
 
 def _allocation(buffer: Buffer) -> str:

@@ -2,29 +2,29 @@
 
 import hashlib
 import math
-import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 import numpy as np
 
 from gradmark.backends.adapter import UnsupportedError
-from gradmark.backends.fused.operations import KINDS, OPERATIONS, Kind
+from gradmark.backends.fused import dtypes, symbolic
+from gradmark.backends.fused.dtypes import DType
+from gradmark.backends.fused.operations import ARITHMETIC, OPERATIONS, Kind
+from gradmark.backends.fused.symbolic import Length, agree, value_of
 
 MAX_UNSTACKED = 64
-_DTYPES = {"bool": np.dtype(bool), "int": np.dtype(np.int64), "float": np.dtype(np.float64)}
+REFUSAL, REMEDY = "numba-fused cannot fuse ", ": write it another way, or use another backend"
 _METHODS = """
     sum mean max min var std prod all any argmax argmin astype clip dot ravel squeeze swapaxes take
 """.split()
 # Of a view, for each axis of its source: the view's axis that runs along it, a start and a step.
-Cut = tuple[int | None, int, int]
+Cut = tuple[int | None, Any, int]
 
 
 def refuse(what: str) -> NoReturn:
-    raise UnsupportedError(
-        f"numba-fused cannot fuse {what}: write it another way, or use another backend"
-    )
+    raise UnsupportedError(f"{REFUSAL}{what}{REMEDY}")
 
 
 def _xp() -> Any:
@@ -45,15 +45,23 @@ def _operator(name: str, reflected: bool = False) -> Callable[..., "Tensor"]:
 class Tensor:
     """`op` is an element-wise operation, a reduction, or the name of the function that made it.
 
-    Its shape and `detail` hold ints, until `lengths.py` puts a Symbol for each that can change.
+    Its shape and `detail` hold ints or Lengths, until a Symbol is put for each that can change.
     """
 
     op: str
     args: tuple["Tensor", ...]
     shape: tuple[Any, ...]
-    kind: Kind
+    dtype: DType
     detail: tuple[Any, ...] = ()
-    array: Any = None  # if it was captured
+    array: Any = None  # if it was captured from NumPy
+    is_weak: bool = False  # a Python number, which takes the dtype of the array beside it
+    is_variable: bool = False  # an argument whose gradient is wanted
+    moves: bool = field(init=False)  # whether a gradient passes through it
+
+    def __post_init__(self) -> None:
+        carriers = {"stop_gradient": (), "ruled": self.args[1:]}.get(self.op, self.args)
+        moves = self.is_variable or any(each.moves for each in carriers)
+        object.__setattr__(self, "moves", moves and self.kind == "float")
 
     __array_ufunc__ = None  # so that NumPy's operators defer to these
     __hash__ = object.__hash__
@@ -81,13 +89,12 @@ class Tensor:
         return len(self.shape)
 
     @property
-    def size(self) -> int:
-        return int(math.prod(self.shape))
+    def size(self) -> Any:
+        return math.prod(self.shape)
 
     @property
-    def dtype(self) -> np.dtype[Any]:
-        """Its kind's widest. A kernel has one dtype for all its floats."""
-        return _DTYPES[self.kind]
+    def kind(self) -> Kind:
+        return dtypes.kind_of(self.dtype)
 
     def reshape(self, *shape: Any) -> "Tensor":
         return reshape(self, shape[0] if len(shape) == 1 else shape)
@@ -122,11 +129,11 @@ class Tensor:
         refuse("an assignment into an array")
 
 
-def kind_of(dtype: Any) -> Kind:
-    dtype = np.dtype(dtype)
-    if dtype.kind not in "biuf" or dtype == np.float16:
-        refuse(f"{dtype} numbers")
-    return KINDS["bif".index(dtype.kind.replace("u", "i"))]
+def checked(dtype: Any) -> DType:
+    found: DType = np.dtype(dtype)
+    if not dtypes.is_supported(found):
+        refuse(f"{found} numbers")
+    return found
 
 
 def as_tensor(value: Any) -> Tensor:
@@ -135,106 +142,138 @@ def as_tensor(value: Any) -> Tensor:
     if isinstance(value, list | tuple) and holds_a_tensor(value):
         stacked: Tensor = _xp().stack(value)
         return stacked
-    array = np.array(value, order="C")
+    array = np.array(value_of(value), order="C")
+    dtype = dtypes.unwidened(checked(array.dtype))
+    if dtype == dtypes.UINT64 and array.size and array.max() >= 2**63:
+        refuse("integers of over 63 bits")
     if not array.shape:
-        return Tensor("constant", (), (), kind_of(array.dtype), (array.item(),))
+        number = value if isinstance(value, Length) else array.item()
+        is_weak = type(value) in (bool, int, float, Length)
+        return Tensor("constant", (), (), dtype, (number,), None if is_weak else array, is_weak)
     if array.dtype.kind == "i" and len(array) > 1 and np.array_equal(array, np.arange(array.size)):
-        return iota(array.size)  # which need not be compiled in
+        return cast(iota(array.size), dtype)  # which need not be compiled in
     digest = hashlib.sha256(array.tobytes()).hexdigest()
-    return Tensor("captured", (), array.shape, kind_of(array.dtype), (digest,), array)
+    return Tensor("captured", (), array.shape, dtype, (digest,), array)
 
 
 def holds_a_tensor(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return any(map(holds_a_tensor, value))
-    return isinstance(value, Tensor)
+    return isinstance(value, Tensor | Length)
 
 
-def argument(position: int, shape: Sequence[int], dtype: Any) -> Tensor:
-    return Tensor("argument", (), tuple(shape), kind_of(dtype), (position, _wraps(dtype)))
+def argument(position: int, shape: Sequence[Any], dtype: Any, is_variable: bool) -> Tensor:
+    dtype = checked(dtype)
+    dtype = dtypes.default_for("float") if dtype.kind == "f" else dtype
+    return Tensor("argument", (), tuple(shape), dtype, (position,), is_variable=is_variable)
 
 
-def _wraps(dtype: Any) -> bool:
-    """Whether ordinary arithmetic can overflow it. A kernel's integers all have 64 bits."""
-    return np.dtype(dtype).kind == "u" or np.dtype(dtype) in (np.int8, np.int16)
+def iota(length: Any) -> Tensor:
+    return Tensor("iota", (), (max(length, 0),), dtypes.INT64)
 
 
-def _may_wrap(x: Tensor) -> bool:
-    while x.op in ("view", "reshape", "gather"):
-        x = x.args[0]
-    return x.op == "argument" and x.detail[1]
+def cast(value: Any, dtype: Any) -> Tensor:
+    """As NumPy's `astype`."""
+    x, dtype = as_tensor(value), checked(dtype)
+    if (number := number_in(x)) is not None and x.dtype != dtype:
+        if dtype.kind == "f" and (x.is_weak or x.kind != "float"):
+            return Tensor("constant", (), (), dtype, (float(number),))
+        if dtype.kind in "iu" and x.kind != "float" and _fits(number, dtype):
+            return Tensor("constant", (), (), dtype, (int(number),))
+    if x.dtype == dtype:
+        return replace(x, is_weak=False) if x.is_weak else x
+    if dtype == dtypes.BOOL:
+        return apply("not_equal", x, 0)
+    if dtype == dtypes.UINT64 and x.dtype.kind not in "bu":
+        refuse("a cast to uint64")
+    if x.kind == "float" and dtype.kind in "iu" and dtype.itemsize < 8 and dtype != np.uint32:
+        # C leaves a float that is out of range undefined. This is what x86 makes of it.
+        x = apply("where", abs(x) < 2.0**31, cast(x, dtypes.INT64), -(2**31))
+    return Tensor(f"to_{dtypes.kind_of(dtype)}", (x,), x.shape, dtype)
 
 
-def astype(value: Any, dtype: Any) -> Tensor:
-    x, kind = as_tensor(value), kind_of(dtype)
-    if x.kind == kind == "int" and _may_wrap(x) and not _wraps(dtype):
-        return Tensor("to_int", (x,), x.shape, kind)
-    return convert(x, kind)
+def _fits(number: int, dtype: DType) -> bool:
+    return np.iinfo(dtype).min <= number <= np.iinfo(dtype).max
 
 
-def iota(length: int) -> Tensor:
-    return Tensor("iota", (), (max(0, int(length)),), "int")
+def number_in(x: Tensor) -> Any:
+    """Of a constant that does not depend on a length; otherwise None."""
+    return x.detail[0] if x.op == "constant" and not isinstance(x.detail[0], Length) else None
 
 
 def convert(value: Any, kind: Kind) -> Tensor:
     x = as_tensor(value)
-    if x.kind == kind:
-        return x
-    if x.op == "constant":
-        return as_tensor(_DTYPES[kind].type(x.detail[0]))
-    return apply("not_equal", x, 0) if kind == "bool" else Tensor(f"to_{kind}", (x,), x.shape, kind)
+    return x if x.kind == kind else cast(x, dtypes.default_for(kind))
+
+
+def common_dtype(*values: Any) -> DType:
+    given = [*map(as_tensor, values)]
+    strong, weak = ([x.dtype for x in given if x.is_weak == it] for it in (False, True))
+    return dtypes.promoted(strong, weak)
 
 
 def apply(op: str, *values: Any) -> Tensor:
     operation, given = OPERATIONS[op], [*map(as_tensor, values)]
     tests = [convert(given.pop(0), "bool")] if op == "where" else []
-    kind = operation.takes or max(["int", *(each.kind for each in given)], key=KINDS.index)
-    args = [*tests, *(convert(each, kind) for each in given)]
-    if op in ("add", "subtract", "multiply", "negative") and kind == "int":
-        arrays = [each for each in given if each.op != "constant"]
-        if arrays and all(map(_may_wrap, arrays)):
-            refuse("arithmetic on unsigned or narrow integers, unless they are cast to int64")
-    shape = np.broadcast_shapes(*(each.shape for each in args))
+    dtype = common = common_dtype(*given)
+    if operation.takes and operation.takes != dtypes.kind_of(common):
+        dtype = dtypes.default_for(operation.takes)
+    elif not operation.takes and common.kind != "f" and (operation.gives or common.kind == "b"):
+        dtype = dtypes.INT64  # which compares any of the others exactly
+    if dtype == dtypes.UINT64 and op in ARITHMETIC:
+        refuse("arithmetic on unsigned integers of 64 bits, unless they are cast to int64")
+    args = [*tests, *(cast(each, dtype) for each in given)]
+    shape = symbolic.broadcast_shapes(*(each.shape for each in args))
     spread = tuple(broadcast_to(each, shape) for each in args)
-    result = Tensor(op, spread, shape, operation.gives or args[-1].kind)
+    gives = dtypes.default_for(operation.gives) if operation.gives else dtype
+    result = Tensor(op, spread, shape, gives)
     keeps_bool = op in ("where", "maximum", "minimum", "add", "multiply", "absolute")
-    return (
-        convert(result, "bool") if keeps_bool and all(x.kind == "bool" for x in given) else result
-    )
+    return convert(result, "bool") if keeps_bool and common == dtypes.BOOL else result
 
 
-def view(x: Tensor, shape: Sequence[int], cuts: Sequence[Cut]) -> Tensor:
+def view(x: Tensor, shape: Sequence[Any], cuts: Sequence[Cut]) -> Tensor:
     plain = tuple(
-        (axis if axis is None else int(axis), int(start), int(step)) for axis, start, step in cuts
+        (axis if axis is None else int(axis), symbolic.as_index(start), int(step))
+        for axis, start, step in cuts
     )
-    return Tensor("view", (x,), as_shape(shape), x.kind, plain)
+    return Tensor("view", (x,), as_shape(shape), x.dtype, plain)
 
 
-def placed(x: Tensor, shape: Sequence[int], axes: Sequence[int]) -> Tensor:
+def placed(x: Tensor, shape: Sequence[Any], axes: Sequence[int]) -> Tensor:
     """Broadcast to `shape`, with its own axes at those places. A repeated place is a diagonal."""
-    if any(length not in (1, shape[axis]) for length, axis in zip(x.shape, axes, strict=True)):
+    pairs = [*zip(x.shape, axes, strict=True)]
+    if not all(agree(length, 1) or length == shape[axis] for length, axis in pairs):
         raise ValueError(f"an array of shape {x.shape} cannot be broadcast to {tuple(shape)}")
-    return view(
-        x, shape, [(None if n == 1 else axis, 0, 1) for n, axis in zip(x.shape, axes, strict=True)]
-    )
+    return view(x, shape, [(None if agree(length, 1) else axis, 0, 1) for length, axis in pairs])
 
 
 def broadcast_to(value: Any, shape: Any) -> Tensor:
     x, shape = as_tensor(value), as_shape(shape)
-    return x if x.shape == shape else placed(x, shape, range(len(shape) - x.ndim, len(shape)))
+    if symbolic.shapes_agree(x.shape, shape):
+        return x
+    return placed(x, shape, range(len(shape) - x.ndim, len(shape)))
 
 
-def as_shape(shape: Any) -> tuple[int, ...]:
-    return tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
+def as_shape(shape: Any) -> tuple[Any, ...]:
+    is_sequence = isinstance(shape, Sequence) or np.ndim(value_of(shape)) > 0
+    return tuple(map(symbolic.as_index, shape if is_sequence else [shape]))
 
 
 def reshape(value: Any, shape: Any) -> Tensor:
-    x = as_tensor(value)
-    shape = np.broadcast_to(False, x.shape).reshape(shape).shape  # NumPy's rules, and no memory
-    if [n for n in shape if n != 1] != [n for n in x.shape if n != 1]:
-        return Tensor("reshape", (x,), shape, x.kind)
-    axes = iter(at for at, n in enumerate(shape) if n != 1)
-    return view(x, shape, [(None if n == 1 else next(axes), 0, 1) for n in x.shape])
+    x, shape = as_tensor(value), as_shape(shape)
+    if len(known := [n for n in shape if n >= 0]) == len(shape) - 1:
+        shape = tuple(n if n >= 0 else x.size // math.prod(known) for n in shape)
+    if len(known) < len(shape) - 1 or math.prod(shape) != x.size:
+        raise ValueError(f"an array of shape {x.shape} cannot be reshaped to {shape}")
+    ours, theirs = ([n for n in each if not agree(n, 1)] for each in (shape, x.shape))
+    if not symbolic.shapes_agree(ours, theirs):
+        return Tensor("reshape", (x,), shape, x.dtype)
+    axes = iter(at for at, n in enumerate(shape) if not agree(n, 1))
+    return view(x, shape, [(None if agree(n, 1) else next(axes), 0, 1) for n in x.shape])
+
+
+def along(x: Tensor, axis: int, part: slice | int) -> Tensor:
+    return x[(*[slice(None)] * (axis % x.ndim), part)]
 
 
 def axes_of(axis: Any, ndim: int) -> tuple[int, ...]:
@@ -245,32 +284,47 @@ def reduce(op: str, value: Any, axis: Any = None, keepdims: bool = False) -> Ten
     x = as_tensor(value)
     axes = tuple(sorted(axes_of(axis, x.ndim)))
     shape = tuple(n for at, n in enumerate(x.shape) if at not in axes)
-    kind: Kind = "float" if x.kind == "float" else "int"
-    result = Tensor(op, (convert(x, kind),), shape, kind, axes)
+    if op != "sum" and any(x.shape[at] == 0 for at in axes):
+        raise ValueError(f"an empty axis has no {op}")
+    if op == "sum" and x.kind == "int":
+        x = cast(x, dtypes.UINT64 if x.dtype.kind == "u" else dtypes.INT64)
+    terms = convert(x, "int") if x.kind == "bool" else x
+    result = Tensor(op, (terms,), shape, terms.dtype, axes)
     if keepdims:
         result = reshape(result, [1 if at in axes else n for at, n in enumerate(x.shape)])
-    return convert(result, "int" if op == "sum" and x.kind == "bool" else x.kind)
+    return result if op == "sum" else convert(result, x.kind)
 
 
 def gather(x: Tensor, indices: Sequence[Tensor]) -> Tensor:
     """An index for each axis, all of the result's shape."""
     if any(index.kind != "int" for index in indices):
         refuse("an index that is not of integers, such as a mask")
-    return Tensor("gather", (x, *indices), indices[0].shape, x.kind)
+    return Tensor("gather", (x, *indices), indices[0].shape, x.dtype)
 
 
 def concatenate(arrays: Any, axis: int | None = 0) -> Tensor:
     parts = [as_tensor(each) if axis is not None else reshape(each, -1) for each in arrays]
-    [axis], kind = axes_of(axis or 0, parts[0].ndim), max((x.kind for x in parts), key=KINDS.index)
-    if len({(x.shape[:axis], x.shape[axis + 1 :]) for x in parts}) > 1:
+    [axis], dtype = axes_of(axis or 0, parts[0].ndim), common_dtype(*parts)
+    others = [(x.shape[:axis], x.shape[axis + 1 :]) for x in parts]
+    if any(each != others[0] for each in others):
         raise ValueError(f"arrays of shapes {[x.shape for x in parts]} cannot be joined")
     shape = (*parts[0].shape[:axis], sum(x.shape[axis] for x in parts), *parts[0].shape[axis + 1 :])
-    parts = [convert(x, kind) for x in parts if x.shape[axis]] or parts[:1]
-    return Tensor("concatenate", tuple(parts), shape, kind, (axis,))
+    parts = [cast(x, dtype) for x in parts if x.shape[axis]] or parts[:1]
+    return Tensor("concatenate", tuple(parts), shape, dtype, (axis,))
+
+
+def padded(x: Tensor, value: Any, axis: int, before: Any, after: Any) -> Tensor:
+    if not (before or after):
+        return x
+    first, last = (
+        broadcast_to(cast(value, x.dtype), (*x.shape[:axis], count, *x.shape[axis + 1 :]))
+        for count in (before, after)
+    )
+    return concatenate([first, x, last], axis)
 
 
 def unstack(value: Any, axis: int = 0) -> tuple[Tensor, ...]:
     x = as_tensor(value)
     if (length := x.shape[axis]) > MAX_UNSTACKED:
-        refuse(f"a Python loop over {length:,} rows")
-    return tuple(x[(*[slice(None)] * (axis % x.ndim), at)] for at in range(length))
+        refuse(f"a Python loop over {value_of(length):,} rows")
+    return tuple(along(x, axis, at) for at in range(length))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.backends.fused import functions, indexing, tensors
+from gradmark.backends.fused import dtypes, functions, indexing, rules, symbolic, tensors
 from gradmark.backends.fused.operations import OPERATIONS
 from gradmark.backends.fused.tensors import Tensor, as_tensor
 from gradmark.backends.numpy import xp as numpy_xp
@@ -22,19 +22,20 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: int = 0) -> Function:
     """`f` is traced once, on a row whose position stays open."""
 
     def mapped(*args: Any) -> Any:
-        row, lengths = Tensor("row", (), (), "int"), set()
+        row, lengths = Tensor("row", (), (), dtypes.INT64), []
 
         def row_of(leaf: Any, axis: int | None) -> Any:
             if axis is None:
                 return leaf
-            lengths.add(leaf.shape[axis])
+            lengths.append(leaf.shape[axis])
             return indexing.take(leaf, row, axis)
 
         def stacked(leaf: Any) -> Any:
-            [length], x = lengths, as_tensor(leaf)
-            return functions.moveaxis(
-                Tensor("vmap", (x, row), (length, *x.shape), x.kind), 0, out_axes
-            )
+            if any(each != lengths[0] for each in lengths):
+                raise ValueError(f"xp.vmap is given axes of the lengths {lengths}")
+            x = as_tensor(leaf)
+            rows = Tensor("vmap", (x, row), (lengths[0], *x.shape), x.dtype)
+            return functions.moveaxis(rows, 0, out_axes)
 
         rows = map(row_of, trees.leaves(args), transforms.axes_of_leaves(in_axes, args))
         return trees.map_leaves(stacked, f(*trees.rebuild(args, [*rows])))
@@ -56,12 +57,14 @@ def full(shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
 
 
 def asarray(value: Any, dtype: Any = None) -> Tensor:
-    return as_tensor(value) if dtype is None else tensors.convert(value, tensors.kind_of(dtype))
+    return tensors.cast(value, as_tensor(value).dtype if dtype is None else dtype)
 
 
 def arange(*span: Any, dtype: Any = None) -> Tensor:
     start, stop, step = (0, *span, 1) if len(span) == 1 else (*span, 1)[:3]
-    return asarray(tensors.iota(math.ceil((stop - start) / step)) * step + start, dtype)
+    is_whole = all(isinstance(symbolic.value_of(it), int) for it in (start, stop, step))
+    count = -((start - stop) // step) if is_whole else math.ceil((stop - start) / step)
+    return asarray(tensors.iota(count) * step + start, dtype)
 
 
 def _stop_gradient(leaf: Any) -> Any:
@@ -97,20 +100,21 @@ def _make() -> namespace.Xp:
     members = {name: _or_numpy(each, plain.get(name)) for name, each in members.items()}
     members |= {
         "full": full,
-        "zeros": lambda shape, dtype=float: full(shape, 0, dtype),
-        "ones": lambda shape, dtype=float: full(shape, 1, dtype),
+        "zeros": lambda shape, dtype=None: full(shape, 0.0, dtype),
+        "ones": lambda shape, dtype=None: full(shape, 1.0, dtype),
         "full_like": lambda a, fill_value, dtype=None: full(a.shape, fill_value, dtype or a.dtype),
         "zeros_like": lambda a, dtype=None: full(a.shape, 0, dtype or a.dtype),
         "ones_like": lambda a, dtype=None: full(a.shape, 1, dtype or a.dtype),
-        "eye": lambda N, M=None, k=0, dtype=float: asarray(
-            functions.above_diagonal(N, N if M is None else M) == k, dtype
+        "eye": lambda N, M=None, k=0, dtype=None: asarray(
+            functions.above_diagonal(N, N if M is None else M) == k,
+            dtype or dtypes.default_for("float"),
         ),
         "arange": arange,
         "linspace": np.linspace,
         "vmap": vmap,
         "while_loop": while_loop,
         "checkpoint": lambda f: f,
-        "custom_vjp": partial(transforms.CustomVjp, transforms.Ruled.value),
+        "custom_vjp": rules.custom_vjp,
         "stop_gradient": partial(trees.map_leaves, _stop_gradient),
     }
     return namespace.make_xp(

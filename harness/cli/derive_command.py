@@ -14,7 +14,6 @@ from gradmark.reports.text.units import times_text
 from gradmark.results.record.cell import Cell
 from gradmark.results.statistics.ranking import overlap, rank
 
-FIRST_WORDS = b'"""Written by `bench derive`'
 _NOT_FOR_DERIVE = {
     "ops": "--op",
     "options": "--option",
@@ -28,15 +27,13 @@ def derive(given: Given, out: Path, target: str, as_json: bool, setup: Setup) ->
         raise UsageError(
             f"a derived rule is a checked gradient on the CPU: leave out {_NOT_FOR_DERIVE[name]}"
         )
-    if out.is_dir() or (
-        out.is_file() and out.stat().st_size and not out.read_bytes().startswith(FIRST_WORDS)
-    ):
-        raise UsageError(f"{out} exists, and is no derived rule: give another --out")
+    deriving.require_replaceable(out)
     with ProgressBar() as bar:
         derived = deriving.derive(selection_of(given), target, setup, bar)
     cell, cells = derived.cell, derived.run.cells
     if is_checked := cell.status == "ok" and not cell.is_unchecked:
-        display.write_file(out, derived.text)
+        deriving.require_replaceable(out)  # again, since the check takes a while
+        display.write_file(out, derived.contents)
     if as_json:
         display.print_json(derived.run.to_json())
     else:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from gradmark.backends.adapter import Adapter
-from gradmark.backends.operators.arguments import Signature
 from gradmark.problems.definition import Implementation, Problem
 from gradmark.problems.description import real_parameters
 from gradmark.problems.frameworks import with_inferred_frameworks
@@ -17,21 +16,15 @@ from gradmark.worker.messages import DERIVED, WriteRule
 
 
 def write_rule(adapter: Adapter, request: WriteRule) -> None:
-    from gradmark.backends.fused.adapter import FusedAdapter  # it needs Numba
-    from gradmark.backends.fused.rule_file import rule_file
+    from gradmark.backends.fused.deriving import derived_text  # it needs Numba
 
-    assert isinstance(adapter, FusedAdapter)
     it, problem = request.identity, load_described(request.problem)
     params, kept = real_parameters(problem, it.params), request.path.with_suffix(".inputs")
     made = InputSet.make_or_load(problem, params, request.seed, kept, keep=False)
     point = for_calls(problem, made.point, it.dtype)
-    signature = Signature(adapter, problem.implementation(it.variant), point)
-    arguments = signature.put(point)
-    fused = adapter.fuse(signature.objective(), len(arguments.variables))
-    generated = fused.generate(
-        [*arguments.variables, *arguments.constants], signature.paths(point.inputs)
-    )
-    request.path.write_text(rule_file(generated, point, signature.wanted, request.target), "utf-8")
+    implementation = problem.implementation(it.variant)
+    text = derived_text(adapter, implementation, point, [*made.point.inputs], request.target)
+    request.path.write_text(text, "utf-8")
 
 
 def with_rule(source: str, name: str, variant: str, path: str, target: str) -> Problem:

@@ -2,3 +2,4 @@
 so they import only NumPy, Numba with its llvmlite, and each other."""
 
 MODULES = ("vectors", "memory", "gathering", "elementwise", "launching")
+FOR_A_FILE = (*MODULES, "inputs")

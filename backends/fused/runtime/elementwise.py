@@ -61,7 +61,7 @@ sin, cos, tan, sinh, cosh, erf, erfc = map(
 )
 arcsin, arccos, arctan, arctan2 = map(_from_the_library, "asin acos atan atan2".split())
 arcsinh, arccosh, arctanh = map(_from_the_library, "asinh acosh atanh".split())
-power, gammaln = map(_from_the_library, ["pow", "lgamma"])
+power, gammaln, log10, fmod = map(_from_the_library, ["pow", "lgamma", "log10", "fmod"])
 
 
 @primitive(
@@ -83,9 +83,28 @@ def to_float(x: Any, like: Any) -> Any:
 
 @primitive(lambda x: type_of(types.int64, lanes_of(x)))
 def to_int(x: Any) -> Any:
-    return (
-        (absolute(x) < 2.0**62).where(x, 0.0).to(types.int64) if x.is_float else x.to(types.int64)
-    )
+    """As on x86, a float that does not fit becomes the least integer."""
+    fitting = (absolute(x) < 2.0**63).where(x, -(2.0**63)) if x.is_float else x
+    return fitting.to(types.int64)
+
+
+@_of_numbers
+def fma(*given: Any) -> Any:
+    """a·b + c, rounded once."""
+    kind = common_type(*(each.type for each in given))
+    a, b, c = (each.to(kind) for each in given)
+    return a.made(a.call(f"llvm.fma.{a.suffix}", a.llvm.type, a.llvm, b.llvm, c.llvm))
+
+
+@_of_numbers
+def to_single(x: Any) -> Any:
+    return x.to(types.float32).to(x.dtype)
+
+
+@_of_numbers
+def wrapped(x: Any, least: Any, mask: Any) -> Any:
+    """Into a narrower integer's range."""
+    return ((x - least) & mask) + least
 
 
 @_of_numbers
@@ -118,19 +137,29 @@ def quotient(a: Any, b: Any) -> Any:
     return is_trivial.where(a * b, is_above.where(truncated - 1, truncated))
 
 
-@_of_numbers
-def exp(x: Any) -> Any:
+def _exponential(x: Any, is_binary: bool) -> Any:
     """2ᵏ·exp(rest), to about an ulp. What would be subnormal becomes zero."""
     whole, fraction, top = _FORMATS[x.dtype.bitwidth]
+    unit = 1.0 if is_binary else math.log(2)
     # Adding this rounds to the whole number k, and leaves the exponent of 2ᵏ⁻¹ in the low bits.
     shifter = 1.5 * 2.0**fraction + top - 1
-    capped = (x > (top + 1.2) * math.log(2)).where((top + 1.2) * math.log(2), x)
-    shifted = capped * (1 / math.log(2)) + shifter
+    capped = (x > (top + 1.2) * unit).where((top + 1.2) * unit, x)
+    shifted = capped * (1 / unit) + shifter
     k = shifted - shifter
-    rest = capped - k * _LN2_HIGH - k * _LN2_LOW
+    rest = (capped - k) * math.log(2) if is_binary else capped - k * _LN2_HIGH - k * _LN2_LOW
     series = _polynomial(rest, [2 / math.factorial(n) for n in range(8 if fraction < 32 else 14)])
     scale = _on_bits("shl", shifted.bits_as(whole), fraction).bits_as(x.dtype)
-    return (x < (1.6 - top) * math.log(2)).where(0.0, series * scale)
+    return (x < (1.6 - top) * unit).where(0.0, series * scale)
+
+
+@_of_numbers
+def exp(x: Any) -> Any:
+    return _exponential(x, is_binary=False)
+
+
+@_of_numbers
+def exp2(x: Any) -> Any:
+    return _exponential(x, is_binary=True)
 
 
 @_of_numbers
@@ -141,8 +170,7 @@ def expm1(x: Any) -> Any:
     )
 
 
-@_of_numbers
-def log(x: Any) -> Any:
+def _logarithm(x: Any, is_binary: bool) -> Any:
     """k·log(2) + log(m), with m within √2 of 1."""
     whole, fraction, top = _FORMATS[x.dtype.bitwidth]
     is_subnormal = x < 2.0 ** (1 - top)
@@ -151,9 +179,20 @@ def log(x: Any) -> Any:
     m = _on_bits("sub", bits, _on_bits("shl", exponent, fraction)).bits_as(x.dtype)
     k, s = exponent.to(types.int32).to(x.dtype), (m - 1.0) / (m + 1.0)
     series = _polynomial(s * s, [2 / (2 * n + 1) for n in range(5 if fraction < 32 else 11)])
-    value = is_subnormal.where(k - fraction, k) * math.log(2) + s * series
+    k = is_subnormal.where(k - fraction, k)
+    value = k + s * series * (1 / math.log(2)) if is_binary else k * math.log(2) + s * series
     edge = (x == 0.0).where(-math.inf, (x < 0.0).where(math.nan, x))
     return ((x > 0.0) & (x < math.inf)).where(value, edge)
+
+
+@_of_numbers
+def log(x: Any) -> Any:
+    return _logarithm(x, is_binary=False)
+
+
+@_of_numbers
+def log2(x: Any) -> Any:
+    return _logarithm(x, is_binary=True)
 
 
 @_of_numbers
@@ -167,7 +206,7 @@ def log1p(x: Any) -> Any:
 def tanh(x: Any) -> Any:
     grown = expm1(_fabs(x) * -2.0)
     size = grown / (grown + 2.0)
-    return (x < 0.0).where(size, -size)
+    return (x == 0.0).where(x, (x < 0.0).where(size, -size))
 
 
 @_of_numbers

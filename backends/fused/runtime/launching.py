@@ -27,6 +27,8 @@ def as_integers(array: Any) -> Any:
         raise TypeError(
             f"an input is {array.dtype}, where the loss was traced with integers or booleans"
         )
+    if array.dtype == np.uint64 and array.size and array.max() >= 2**63:
+        raise ValueError("an input holds integers of over 63 bits, which a kernel cannot")
     return array.view(np.uint8) if array.dtype.kind == "b" else array
 
 
@@ -37,7 +39,15 @@ def length_of(array: Any, axis: int) -> int:
 def wrong_shape(name: str, array: Any, shape: tuple[int, ...]) -> ValueError:
     return ValueError(
         f"{name} has the shape {array.shape}, and should have {shape}: the rows' widths are "
-        f"compiled in, and lengths that the loss pairs up must be equal"
+        f"compiled in, as is a length that the loss needs as a plain number, and lengths that "
+        f"it pairs up must be equal"
+    )
+
+
+def wrong_lengths(requirement: str, meanings: str) -> ValueError:
+    return ValueError(
+        f"the loss does something else at these lengths, so derive the rule again for them: "
+        f"this one needs {requirement}, where {meanings}"
     )
 
 

@@ -235,7 +235,7 @@ def largest(value: Any) -> Any:
 
 @primitive(dtype_of)
 def smallest(value: Any) -> Any:
-    return -largest(-value)
+    return _collapsed(value, lambda a, b: ((a < b) | (a != a)).where(a, b), value.lane(0))
 
 
 @primitive(lambda array, at, size, sums, lanes: _literal(lanes) and types.none)

@@ -1,0 +1,173 @@
+"""A file from `bench derive` gives the loss's own answer, or raises."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from generated import DERIVE, by_jax, derived_file, kernel_of_a_file
+
+LENGTHS = (1, 40, 41, 300, 1000, 1001, 20_000)
+# Each loss, and lengths that its file must take when it is derived at 1000. It may refuse others.
+OF_A_LENGTH = {
+    "xp.sum(x**2) / min(len(x), 100)": (300, 20_000),
+    "xp.sum(x**2) / max(x.shape[0], 256)": (300, 20_000),
+    "xp.mean(x**2) if len(x) > 500 else xp.sum(x**2)": (1001, 20_000),
+    "xp.sum(x**2) * (2 if len(x) == 41 else 3)": (40, 20_000),
+    "xp.sum(x**2) * {300: 2}.get(len(x), 1)": (),
+    "xp.sum(x**2) / math.ceil(len(x) / 8192)": (),
+    "xp.sum(x**2) / round(len(x) / 700 + 1)": (),
+    "xp.mean(x[:100] ** 2) + xp.sum(x[-100:] ** 3)": (300, 20_000),
+    "xp.sum(x[: len(x) // 3] ** 2)": (40, 41, 20_000),
+    "xp.sum(x[int(0.8 * len(x)) :] ** 2)": (),
+    "xp.sum((x[1:] - x[:-1]) ** 2) * np.log(len(x)) / math.sqrt(x.size)": (40, 41, 20_000),
+    "xp.sum(x**2) * len(x) ** -0.3": (1, 40, 20_000),
+    "xp.var(x[::2]) + xp.sum(x * xp.arange(len(x)))": (40, 41, 20_000),
+}
+
+
+@pytest.mark.parametrize("written_in", ["xp", "jax"])
+@pytest.mark.parametrize("expression", OF_A_LENGTH)
+def test_another_length_is_right_or_refused(expression, written_in):
+    loss = eval(f"lambda xp, x: {expression}", {"math": math, "np": np})
+    kernel, taken = kernel_of_a_file(loss, np.ones(1000), written_in=written_in), set()
+    for length in LENGTHS:
+        x, direction = np.random.default_rng(length).normal(size=(2, length))
+        try:
+            value, gradient = kernel(x)
+        except ValueError:
+            continue
+        taken.add(length)
+        slope = (loss(np, x + 1e-5 * direction) - loss(np, x - 1e-5 * direction)) / 2e-5
+        assert value == pytest.approx(loss(np, x), rel=1e-10), length
+        assert gradient @ direction == pytest.approx(slope, rel=1e-5, abs=1e-8), length
+    assert taken >= {1000, *OF_A_LENGTH[expression]}
+
+
+@pytest.mark.parametrize("written_in", ["xp", "jax"])
+def test_lengths_that_are_equal_by_chance_may_part(written_in):
+    def loss(xp, x, i):
+        return xp.mean(x[i] ** 2) + xp.mean(x) * len(i)
+
+    rng = np.random.default_rng(0)
+    kernel = kernel_of_a_file(loss, np.ones((50, 2)), np.arange(50), written_in=written_in)
+    arrays = rng.normal(size=(9, 2)), rng.integers(-9, 9, 70)
+    for ours, theirs in zip(kernel(*arrays), by_jax(loss, *arrays), strict=True):
+        np.testing.assert_allclose(ours, theirs)
+
+
+NETWORK = """
+def inputs(rng, n=50):
+    model = {"layers": [rng.normal(size=(2, 2))], "bias": rng.normal(size=2)}
+    data = {"x": rng.normal(size=(n, 2)), "i": rng.integers(0, n, 20, dtype="int32")}
+    return {"model": model, **data, "scale": 2.0, "weights": None}
+
+@gradmark.problem(inputs, wrt="model")
+def network(xp, model, x, i, scale, weights):
+    h = x[i] + model["bias"] + model.get("shift", 0)
+    for each in model["layers"]:
+        h = xp.tanh(h @ each)
+    return scale * xp.sum(h if weights is None else weights * h) / max(len(x), 3)
+"""
+X, MODEL = np.arange(6).reshape(3, 2) / 5, {"layers": [np.eye(2)], "bias": np.zeros(2)}
+USUAL = {"model": MODEL, "x": X, "i": np.array([0, 2]), "scale": 2.0, "weights": None}
+VALUE = 2 * np.tanh(X[[0, 2]]).sum() / 3
+SLOPE_OF_THE_BIAS = 2 * (np.cosh(X[[0, 2]]) ** -2).sum(0) / 3
+
+
+@pytest.fixture(scope="module")
+def for_torch(shared_project):
+    return derived_file(shared_project, NETWORK, "--for torch")
+
+
+@pytest.fixture(scope="module")
+def for_jax(shared_project):
+    return derived_file(shared_project, NETWORK, "--for jax")
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"model": MODEL | {"layers": [np.eye(2)] * 2}}, "layers"),
+        ({"model": MODEL | {"shift": np.ones(2)}}, "keys"),
+        ({"model": MODEL | {"bias": np.zeros(3)}}, "shape"),
+        ({"i": np.array([True, False, True])}, "bool"),
+        ({"i": np.array([0.0, 2.0])}, "float64"),
+        ({"i": np.array([0, 2**40])}, "int32"),
+        ({"x": X + 1j}, "complex"),
+        ({"x": np.ma.masked_less(X, 0.5)}, "MaskedArray"),
+        ({"x": X[:2], "i": np.array([0])}, "lengths"),
+        ({"scale": 3.0}, "scale"),
+        ({"weights": 0.0}, "weights"),
+        ({"weight": np.ones(2)}, "weight"),
+    ],
+)
+def test_inputs_of_another_kind_are_refused(for_jax, change, words):
+    assert for_jax["value_and_grad"](**USUAL)[0] == pytest.approx(VALUE)
+    with pytest.raises(ValueError, match=words):
+        for_jax["value_and_grad"](**USUAL | change)
+
+
+def test_the_wrapper_for_jax_needs_no_x64(for_jax):
+    def loss(bias, **others):
+        return for_jax["loss"](**USUAL | {"model": MODEL | {"bias": bias}} | others)
+
+    with jax.enable_x64(False):
+        gradient = jax.jit(jax.grad(loss))(jnp.zeros(2))
+        assert gradient.dtype == np.float32
+        np.testing.assert_allclose(gradient, SLOPE_OF_THE_BIAS, rtol=1e-6)
+        with pytest.raises(ValueError, match=r"scale = 2 is compiled in"):
+            jax.grad(lambda scale: loss(jnp.zeros(2), scale=scale))(2.0)
+        with pytest.raises(ValueError, match="only for model"):
+            jax.grad(lambda x: loss(jnp.zeros(2), x=x))(jnp.asarray(X))
+
+
+def test_the_wrapper_for_torch_loses_no_gradient_and_needs_none(for_torch):
+    import torch
+
+    bias, x = torch.zeros(2, requires_grad=True), torch.nn.Parameter(torch.tensor(X))
+    usual = USUAL | {"model": MODEL | {"bias": bias}}
+    for_torch["loss"](**usual).backward()
+    np.testing.assert_allclose(bias.grad, SLOPE_OF_THE_BIAS, rtol=1e-6)
+    for mode in (torch.no_grad, torch.inference_mode):
+        with mode():
+            assert for_torch["loss"](**usual | {"x": x}).item() == pytest.approx(VALUE)
+    with pytest.raises(ValueError, match="only for model"):
+        for_torch["loss"](**usual | {"x": x})
+    with pytest.raises(ValueError, match="scale = 2 is compiled in"):
+        for_torch["loss"](**usual | {"scale": torch.nn.Parameter(torch.tensor(2.0))})
+
+
+def test_a_loss_that_minds_the_dtype_or_the_order_of_keys_refuses_another(project):
+    source = """
+    import numpy as np
+
+    @gradmark.problem(lambda rng: {"p": {"a": rng.random(9), "b": rng.random(9)}}, wrt="p")
+    def loss(xp, p):
+        first, second = p.values()
+        eps = 1e-7 if "32" in str(first.dtype) else 1e-16
+        return xp.sum(xp.log(first + eps) * second)
+    """
+    rule, ones = derived_file(project, source)["value_and_grad"], np.ones(3)
+    assert rule(p={"a": 0 * ones, "b": ones})[0] == pytest.approx(3 * math.log(1e-16))
+    with pytest.raises(ValueError, match="in turn"):
+        rule(p={"b": ones, "a": ones})
+    with pytest.raises(ValueError, match="float32"):
+        rule(p={"a": ones.astype(np.float32), "b": ones})
+
+
+def test_only_a_file_that_is_as_it_was_derived_is_replaced(project):
+    source = """
+    @gradmark.problem(lambda rng: {"x": rng.normal(size=9)}, wrt="x")
+    def loss(xp, x):
+        return xp.sum(x**POWER)
+    """
+    for power in (2, 3):
+        rule = derived_file(project, source.replace("POWER", str(power)))
+        assert rule["value_and_grad"](x=np.full(1, 2.0))[0] == 2**power
+    written = (path := project.folder / "rule.py").read_text()
+    for edited in (written + "\nmine = 1\n", written.replace("\nimport ", "\nimport os, ", 1)):
+        path.write_text(edited)
+        assert "edited" in project.refusal(DERIVE)
+        assert path.read_text() == edited
