@@ -2,7 +2,6 @@
 
 import copy
 import re
-import sys
 import warnings
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -29,6 +28,7 @@ from gradmark.backends.first_loss import Tally
 from gradmark.backends.operators.step import StepRunner, StepSpec
 from gradmark.backends.torch import (
     draws,
+    dynamo,
     limits,
     precision,
     promotion,
@@ -190,7 +190,7 @@ class TorchAdapter(Adapter):
         return int(_dynamo_counter("stats").get("unique_graphs", 0))
 
     def compile_seconds(self) -> float:
-        utilities = sys.modules.get("torch._dynamo.utils")
+        utilities = dynamo.utilities()
         return float(utilities.calculate_time_spent()["total_wall_time"]) if utilities else 0.0
 
     def patches(self, is_native: bool) -> dict[str, str]:
@@ -377,5 +377,5 @@ def _start_cuda(dtype: str) -> None:
 
 def _dynamo_counter(name: str) -> Any:
     """Read without importing the compiler, which takes a second."""
-    utils = sys.modules.get("torch._dynamo.utils")
+    utils = dynamo.utilities()
     return utils.counters[name] if utils else {}
