@@ -49,6 +49,19 @@ def test_an_embedding_may_shorten_its_rows(project, param):
     assert_only_the_planted_fault_is_wrong(project.cells(command, 1))
 
 
+def test_an_embedding_that_is_looked_up_twice_has_a_second_derivative(project):
+    source = """
+    @gradmark.problem(lambda rng: {"w": torch.randn(8, 5)}, wrt="w")
+    def f(w):
+        first = nn.functional.embedding(torch.arange(4), w, max_norm=1.0)
+        second = nn.functional.embedding(torch.arange(4, 8), w, max_norm=1.0)
+        return (first * second).sin().sum()
+    """
+    project.write("p.py", TORCH, source)
+    for cell in project.cells("check --problem p.py --op hvp --backend torch-reverse"):
+        assert (cell["status"], cell["check"]) == ("ok", "full"), cell["reason"]
+
+
 def test_shortened_rows_excuse_no_other_change_of_an_input(project):
     source = """
     @f.variant

@@ -31,9 +31,14 @@ def needs_func() -> bool:
 def tracked(arrays: Arrays) -> Arrays:
     """Each as a node of its own, so that an inner derivative is not confused with an outer one."""
     return tuple(
-        array.view_as(array) if is_followed(array) else torch.nn.Parameter(array)
+        _alias(array) if is_followed(array) else torch.nn.Parameter(array)
         for array in arrays  # a network expects that class
     )
+
+
+def _alias(array: Tensor) -> Any:
+    """A view would get a new node, and lose its earlier uses, when `max_norm` writes into it."""
+    return torch.ops.aten._unsafe_view.default(array, array.shape)
 
 
 def is_followed(array: Tensor) -> bool:
