@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradmark.backends.torch import reductions, transforms
+from gradmark.backends.torch import loops, reductions, transforms
 from gradmark.backends.torch.promotion import in_one_dtype, promoting
 from gradmark.backends.xp import names, namespace
 from gradmark.problems.definition import Function
@@ -215,6 +215,8 @@ def make() -> namespace.Xp:
     members |= _RESPELLED | reductions.MEMBERS | transforms.MEMBERS
     xp = namespace.make_xp("PyTorch", members=members)
     vars(xp).update(
-        scan=partial(transforms.scan, xp), while_loop=partial(transforms.while_loop, xp)
+        scan=partial(transforms.scan, xp),
+        while_loop=partial(loops.while_loop, xp),
+        call_if_any=loops.call_if_any,
     )
     return xp
