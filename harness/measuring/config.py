@@ -51,7 +51,6 @@ class MeasureConfig:
     # Workloads
     jobs: int = 3  # how often a short one is run
     max_repeated_job_s: float = 10.0
-    job_memory_s: float = 3.0  # the meter is slow, so it sees only the start of a longer job
 
     def quick(self) -> Self:
         """Fewer samples, and no figure but the cell's own. The check stays as it is."""

@@ -14,6 +14,7 @@ from gradmark.measuring.cell_handle import CellHandle
 from gradmark.measuring.checks import CheckedCell, check, check_again, make_first_call
 from gradmark.measuring.race import Race
 from gradmark.measuring.references import ReferenceHandle
+from gradmark.protocol import R, Request
 from gradmark.reports.text.units import seconds_text
 from gradmark.results.record.cell import Cell
 from gradmark.results.statistics import estimates
@@ -28,6 +29,32 @@ class _Jobs:
     timings: list[JobTiming]
     outputs: JobOutputs
     peak: PeakMemory
+
+
+class _Reruns:
+    """Further runs of a job in its worker, off the clock. One that fails costs only its answer.
+
+    Together they may take what is left of the cell's timeout, but they are not charged to it.
+    """
+
+    def __init__(self, handle: CellHandle, timing: JobTiming) -> None:
+        self._handle, self._running_s = handle, timing.seconds - timing.compile_s
+        self._deadline = min(time.monotonic() + handle.seconds_left, handle.planned.deadline)
+        self._failure: str | None = None
+        flag = "--budget" if self._deadline == handle.planned.deadline else "--timeout"
+        self._no_time = f"another run of the job does not fit in the time left: raise {flag}"
+
+    def ask(self, request: Request[R], otherwise: str) -> R | None:
+        """Without an answer, the cell gets a note that begins with `otherwise`."""
+        seconds_left = self._deadline - time.monotonic()
+        if not self._failure and seconds_left > self._running_s:
+            try:
+                return self._handle.ask(request, seconds_left)
+            except CellError as error:
+                failed = f"another run of the job failed: {error.reason}"
+                self._failure = self._no_time if error.status == "timeout" else failed
+        self._handle.note(f"{otherwise}, as {self._failure or self._no_time}")
+        return None
 
 
 def measure_workloads(race: Race) -> dict[CellHandle, Cell]:
@@ -83,8 +110,12 @@ def _first_job(race: Race, handle: CellHandle, call_s: float, others_calls: list
     outputs, peak = handle.ask(messages.GetJobOutputs()), PeakMemory()
     handle.note(*outputs.notes)
     _check_last_call(race, handle)
-    if race.config.timed and handle.seconds_left > 10 + 10 * call_s:  # or the meter could time out
-        peak = handle.ask(messages.MeasureJobMemory(race.config.job_memory_s))
+    reruns = _Reruns(handle, timing)
+    if timing.has_bounded_loop:
+        doubt = "it is not known whether its loops converge within max_steps after its first call"
+        handle.note(*reruns.ask(messages.WatchJobLoops(), doubt) or [])
+    if race.config.timed:
+        peak = reruns.ask(messages.MeasureJobMemory(), "its memory is not measured") or peak
         handle.note(*peak.notes)
     handle.close()
     return _Jobs([timing], outputs, peak)
@@ -108,12 +139,16 @@ def _run_job_with_modules_or_dicts(race: Race, handle: CellHandle) -> JobTiming:
     handle.start(for_job=True)
     race.pin_for_timing(handle)
     try:
-        return _run_job(race, handle)
+        timing = _run_job(race, handle)
     except CellError as error:
         if error.reason == reason:
             raise
         both = f"{reason}. Given a dict of the module's parameters instead: {error.reason}"
         raise CellError(error.status, both) from error
+    handle.note(
+        f"the job got a dict of the module's parameters, as it fails with a module: {reason}"
+    )
+    return timing
 
 
 def _check_last_call(race: Race, handle: CellHandle) -> None:

@@ -19,6 +19,7 @@ from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.to_numpy import is_key, without_networks
 from gradmark.problems.inputs.values import InputValues, dtype_for, is_array
 from gradmark.worker.call_log import ArgumentSpec, CallLog, Form
+from gradmark.worker.job_modules import JobModules
 
 
 class JobGradient:
@@ -32,49 +33,67 @@ class JobGradient:
     ) -> None:
         """`modules` names the networks that the job gets whole, and not as their parameters."""
         self.adapter, self.point = adapter, point
-        self._modules = {name: point.networks[name] for name in modules}
+        self._modules = JobModules({name: point.networks[name] for name in modules})
         self._implementation, self._options = implementation, options
-        self._names = [*dict.fromkeys([*point.wrt, *wanted_inputs(implementation, point)])]
+        wanted = [*point.wrt, *wanted_inputs(implementation, point)]
+        states = [point.networks[name].state_name for name in modules if name in wanted]
+        self._names = [*dict.fromkeys([*wanted, *states])]
         self._operations: dict[Any, Operation] = {}
         self._inputs: Inputs = {}
         self._last: tuple[Operation, Inputs] | None = None
         self.call_log = CallLog(adapter.compilations)
+        self.unchecked_calls = 0
+
+    def on(self, adapter: Adapter) -> "JobGradient":
+        """A new one, which has compiled nothing."""
+        return JobGradient(
+            adapter, self._implementation, self.point, self._options, [*self._modules.networks]
+        )
 
     def fresh_inputs(self) -> Inputs:
         """For a job to begin with: on the backend, and its own to write into."""
+        self._inputs, inputs = self._placed_inputs(), self._placed_inputs()
+        return inputs | self._modules.make(inputs)
+
+    def _placed_inputs(self) -> Inputs:
         own = self.point.cast(self.adapter.settings.dtype).inputs
-        inputs: Inputs = trees.map_leaves(self._placed, own)
-        self.adapter.wait(inputs)
-        self._inputs = inputs
-        return inputs | {
-            name: network.trainable(inputs[name], inputs[network.state_name])
-            for name, network in self._modules.items()
-        }
+        inputs: Inputs = self.adapter.wait(trees.map_leaves(self._placed, own))
+        return inputs
 
     def checked(self, **given: Any) -> tuple[Any, Any]:
-        """Inputs that are not given stay the problem's."""
-        return self._call(given, check=True)
+        """Inputs that are not given stay the problem's, but a module is always the job's own."""
+        self.adapter.wait(given)
+        self.call_log.pause()
+        result = self._call(given, check=True)
+        self.call_log.resume()
+        return result
 
     def unchecked(self, **given: Any) -> tuple[Any, Any]:
+        """It keeps no log, which would grow with the calls and count as the job's memory."""
+        self.unchecked_calls += 1
         return self._call(given, check=False)
 
     def last_call(self) -> tuple[Operation, InputValues]:
         assert self._last
         operation, given = self._last
         moved = trees.map_leaves(self.to_numpy, given)
-        point = replace(self.point, inputs=self.point.inputs | moved)
-        return operation, point
+        return operation, self._point_at(moved)
+
+    def _point_at(self, inputs: Inputs) -> InputValues:
+        networks = {**self.point.networks, **self._modules.networks}
+        return replace(self.point, inputs=self.point.inputs | inputs, networks=networks)
 
     def _call(self, given: Inputs, check: bool) -> tuple[Any, Any]:
-        self.adapter.wait(given)
-        self.call_log.pause()
-        given = without_networks(given)
+        modules = self._modules.take(given)
+        given = without_networks(modules) | without_networks(given)
         inputs = self._inputs | {name: self._like_input(name, tree) for name, tree in given.items()}
         named = (pair for name in self._names for pair in trees.with_paths(name, inputs[name]))
         form = {path: ArgumentSpec.of(leaf) for path, leaf in named}
         operation = self._operation(form, inputs)
         arguments = operation.signature.take(inputs)
-        result = self.call_log.time(operation.bind(arguments), form)
+        with self._modules.advancing(modules, operation, arguments):
+            call = operation.bind(arguments)
+            result = self.call_log.time(call, form) if check else call()
         if check:
             self._last = operation, {name: inputs[name] for name in given}
             if fault := fault_in_job_call(operation.read(result), arguments.variables):
@@ -85,13 +104,12 @@ class JobGradient:
         gradient = trees.map_leaves(lambda leaf: next(arrays) if _is_float(leaf) else None, wrt)
         gradient = self._like_modules(gradient, inputs)
         self.adapter.wait((value, gradient))
-        self.call_log.resume()
         return value, gradient
 
     def _like_modules(self, gradient: trees.Tree, inputs: Inputs) -> trees.Tree:
-        wrt = self.point.wrt
+        wrt, networks = self.point.wrt, self._modules.networks
         parts = [
-            it.as_gradient(part, inputs[it.state_name]) if (it := self._modules.get(name)) else part
+            it.as_gradient(part, inputs[it.state_name]) if (it := networks.get(name)) else part
             for name, part in zip(wrt, gradient if len(wrt) > 1 else [gradient], strict=True)
         ]
         return tuple(parts) if len(wrt) > 1 else parts[0]
@@ -140,12 +158,13 @@ class JobGradient:
 
     def _operation(self, form: Form, inputs: Inputs) -> Operation:
         """One for each set of static values, so that the framework's own cache meets new shapes."""
-        statics = tuple((path, None if it.is_array else it.key) for path, it in form.items())
+        values = tuple((path, None if it.is_array else it.key) for path, it in form.items())
+        statics = values, tuple(map(id, self._modules.networks.values()))
         shapes = tuple(it.key for it in form.values())
         found = self._operations.get(statics) or self._operations.get((statics, shapes))
         if not found:
             as_numpy = trees.map_leaves(self.to_numpy, {name: inputs[name] for name in self._names})
-            point = replace(self.point, inputs=self.point.inputs | as_numpy)
+            point = self._point_at(as_numpy)
             found = make_operation(
                 self.adapter, self._implementation, point, "gradient", self._options
             )

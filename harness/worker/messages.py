@@ -305,10 +305,15 @@ class SaveLastCall(Request[None]):
         worker.workload.save_last_call(self.folder)
 
 
-@dataclass(frozen=True)
+class WatchJobLoops(Request[list[str]]):
+    stage = "watching its loops"
+
+    def answer(self, worker: "Worker") -> list[str]:
+        return worker.workload.watch_loops()
+
+
 class MeasureJobMemory(Request[PeakMemory]):
-    max_seconds: float  # the meter is slow, so a longer job is stopped early
     stage = "measuring its memory"
 
     def answer(self, worker: "Worker") -> PeakMemory:
-        return worker.workload.measure_memory(self.max_seconds)
+        return worker.workload.measure_memory()

@@ -88,6 +88,7 @@ class JobTiming:
     compilations: list[Compilation]
     timeline: list[list[float]]
     notes: list[str] = field(default_factory=list)
+    has_bounded_loop: bool = False  # an xp.while_loop with max_steps
 
 
 @dataclass(frozen=True)

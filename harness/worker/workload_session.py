@@ -1,8 +1,6 @@
 """The worker's side of a workload: one whole job, and what it returns."""
 
-import contextlib
 import math
-import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.backends.adapter import Call
+from gradmark.backends.adapter import Adapter, Call
 from gradmark.backends.operators.arguments import wanted_inputs
 from gradmark.backends.operators.bound_call import BoundCall
+from gradmark.backends.xp import transforms
 from gradmark.errors import CellError
 from gradmark.problems.definition import Function, Implementation
 from gradmark.problems.errors import ProblemError
@@ -21,7 +20,7 @@ from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.values import NumpyArray
 from gradmark.problems.loading import load_described
 from gradmark.results.record.details import Artifact
-from gradmark.worker import pickle_files
+from gradmark.worker import cut_loops, pickle_files
 from gradmark.worker.examiner import Examiner
 from gradmark.worker.framework import Framework, freeze_heap
 from gradmark.worker.inputs import for_calls
@@ -31,10 +30,6 @@ from gradmark.worker.meters import memory
 from gradmark.worker.replies import JobOutputs, JobTiming, PeakMemory
 
 MAX_ARRAY_BYTES = 32 << 20
-
-
-class _StopJob(BaseException):
-    """Ends a job whose memory has been metered for long enough, whatever it catches."""
 
 
 class WorkloadSession:
@@ -48,7 +43,8 @@ class WorkloadSession:
         adapter.adopt_constants()
         point = pickle_files.load(request.inputs_path).point.cast(it.dtype)
         implementation = self._problem.implementation(it.variant)
-        family, using = adapter.settings.backend.family.name, self._problem.definition.using
+        backend, using = adapter.settings.backend, self._problem.definition.using
+        family = using if using in (backend.reads or ()) else backend.family.name
         modules = [
             name
             for name, network in point.networks.items()
@@ -63,7 +59,7 @@ class WorkloadSession:
         """In a process that has compiled nothing of the problem's."""
         early_compiles, log = self._framework.compilations, self._gradient.call_log
         freeze_heap()
-        job = self._bind(self._gradient.checked)
+        job = self._bind(self._gradient, self._gradient.checked)
         log.resume()
         self._returned = self._adapter.wait(job())
         log.pause()
@@ -76,6 +72,7 @@ class WorkloadSession:
             compile_s=timing.compile_s + self._early_compile_s,
             compiles=timing.compiles + early_compiles,
             notes=self._adapter.remarks(),
+            has_bounded_loop=transforms.has_met_bounded_loop,
         )
 
     def outputs(self) -> JobOutputs:
@@ -107,32 +104,35 @@ class WorkloadSession:
         pickle_files.save(point_path(folder, 0), point)
         self.examiners["cell"] = Examiner(BoundCall(operation, point), folder)
 
-    def measure_memory(self, max_seconds: float) -> PeakMemory:
-        """By running the job again."""
-        deadline, log = time.monotonic() + max_seconds, self._gradient.call_log
-        earlier_calls, notes = log.calls, ["its memory is that of the job's first seconds"]
+    def watch_loops(self) -> list[str]:
+        """By running the job again, since a loop may fall short in any one call."""
 
-        def until_the_deadline(**given: Any) -> Any:
-            if time.monotonic() > deadline and log.calls > earlier_calls:
-                raise _StopJob
-            return self._gradient.unchecked(**given)
+        def run(adapter: Adapter) -> None:
+            gradient = self._gradient.on(adapter)
+            adapter.wait(self._bind(gradient, gradient.unchecked)())
 
-        job = self._bind(until_the_deadline)
+        return cut_loops.notes_on(self._adapter, run)
 
-        def metered() -> None:
-            with contextlib.suppress(_StopJob):
-                self._adapter.wait(job())
-                notes.clear()
+    def measure_memory(self) -> PeakMemory:
+        """By running the whole job again."""
+        gradient = self._gradient
+        job = self._bind(gradient, gradient.unchecked)
+        peak = memory.peak(self._adapter, lambda: self._adapter.wait(job()), 1, self._folder)
+        if peak.size is not None and gradient.unchecked_calls < gradient.call_log.calls:
+            raise CellError(
+                "error",
+                f"it made only {gradient.unchecked_calls:,} of its {gradient.call_log.calls:,} "
+                f"calls: make the job do the same each time that it is run",
+            )
+        return peak
 
-        peak = memory.peak(self._adapter, metered, 1, self._folder)
-        return replace(peak, notes=[*peak.notes, *notes])
-
-    def _bind(self, value_and_grad: Function) -> Call:
+    def _bind(self, gradient: JobGradient, value_and_grad: Function) -> Call:
         workload = self._problem.hooks["workload"]
         seed_globals(0)
-        offered = self._gradient.fresh_inputs() | {"value_and_grad": value_and_grad}
-        wanted = wanted_inputs(workload, replace(self._gradient.point, inputs=offered))
-        return partial(workload.function, self._adapter.job_xp, **{n: offered[n] for n in wanted})
+        offered = gradient.fresh_inputs() | {"value_and_grad": value_and_grad}
+        wanted = wanted_inputs(workload, replace(gradient.point, inputs=offered))
+        given = {name: offered[name] for name in wanted}
+        return partial(workload.function, gradient.adapter.job_xp, **given)
 
     def _as_arrays(self, hook: Implementation, result: Any) -> dict[str, NumpyArray]:
         if not isinstance(result, dict):
