@@ -77,6 +77,14 @@ class UseSourceTree(Request[None]):
 
 
 @dataclass(frozen=True)
+class WatchUnsentFiles(Request[None]):
+    paths: list[str]
+
+    def answer(self, worker: "Worker") -> None:
+        worker.watch_unsent_files(self.paths)
+
+
+@dataclass(frozen=True)
 class Preload(Request[float]):
     """Import these, for all the processes that will be forked. The reply is the seconds taken."""
 

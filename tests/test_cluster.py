@@ -203,6 +203,31 @@ def test_containers_on_one_node_take_turns(project, cluster):
     assert sizes == sorted(sizes, key=sizes.index)
 
 
+def test_a_problem_does_not_fall_back_for_want_of_a_file_that_was_not_sent(project, cluster):
+    project.write(
+        "p.py",
+        """
+        import os, gradmark
+
+        def inputs(rng):
+            size = int(open("size.txt").read()) if os.path.exists("size.txt") else 1
+            return {"x": rng.normal(size=size)}
+
+        loss = gradmark.problem(inputs, wrt="x", name="loss")(lambda xp, x: xp.sum(x))
+        """,
+    )
+    project.write("size.txt", "9")
+    cluster.add_worker("a")
+    command = f"check --problem p.py --backend autograd-reverse --scheduler {cluster.address}"
+    [cell] = project.cells(command, 1)
+    assert cell["status"] == "error"
+    assert 'files = ["size.txt"]' in cell["reason"]
+
+    project.write("pyproject.toml", '[tool.gradmark]\nfiles = ["size.txt"]')
+    [cell] = project.cells(command)
+    assert cell["derivative_norm"] == pytest.approx(3)
+
+
 def test_curves_join_like_hosts_by_name_and_never_unlike_ones():
     places = [(1, "a", "x"), (2, "b", "x"), (4, "c", "y")]
     cells = [make_cell(time_s=n, params={"n": n}, host=h, likeness=like) for n, h, like in places]

@@ -1,5 +1,7 @@
 """A base that misses an ignored file without an error, or reaches into the working tree."""
 
+from pathlib import Path
+
 import pytest
 from repositories import QUICK, commit, make_repository
 
@@ -10,6 +12,7 @@ from gradmark.gate.run import pool_of_new_interpreters
 from gradmark.gate.sides import Base, make_sides
 from gradmark.measuring.config import MeasureConfig
 from gradmark.plan.selection import Selection
+from gradmark.worker.withheld_files import UnsentFiles
 
 
 @pytest.fixture
@@ -82,3 +85,9 @@ def test_a_base_may_build_its_own_files_and_read_what_is_the_same(project, load_
             from . import newer
         """
     assert load_base(harmless) == (["loss"], None)
+
+
+def test_a_host_does_not_miss_the_bytecode_in_a_folder_that_was_not_sent_whole():
+    unsent = UnsentFiles(["/host/src"])
+    paths = ["/host/src", "/host/src/a.npy", "/host/src/__pycache__/a.pyc", "/host/src2"]
+    assert [unsent.withholds(Path(path)) for path in paths] == [True, True, False, False]

@@ -93,7 +93,8 @@ def _mirrored(environment: WorkerEnvironment, spec: RunSpec, files: Path) -> Wor
         tree = SourceTree(tree.side, here(tree.root), here(tree.other_root), roots, tree.packages)
     python = sys.executable if environment.python == spec.python else environment.python
     paths = [*map(here, spec.bundle.import_paths)]
-    return WorkerEnvironment(python, folder, environment.env, tree, paths)
+    unsent = [here(str(path)) for path in spec.bundle.mentioned]
+    return WorkerEnvironment(python, folder, environment.env, tree, paths, unsent)
 
 
 @contextmanager

@@ -34,6 +34,7 @@ class WorkerEnvironment:
     env: Mapping[str, str] = field(default_factory=dict)  # an empty value unsets its variable
     tree: SourceTree | None = None  # in a gate, the only tree whose code it may import
     import_paths: Sequence[str] = ()
+    unsent: Sequence[str] = ()  # on a cluster's host, the files that it must not go on without
 
     def variables(
         self, scratch: Path, backend: Backend | None = None, threads: int = 1, device: str = "cpu"

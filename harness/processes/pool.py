@@ -14,7 +14,7 @@ from gradmark.processes.cores import Cores, usable_cores
 from gradmark.processes.launcher import SERVER_LIMITS, Launcher, WorkerSpec
 from gradmark.processes.source_files import SourceFiles
 from gradmark.processes.worker_process import Limits, WorkerProcess
-from gradmark.protocol import UseSourceTree
+from gradmark.protocol import UseSourceTree, WatchUnsentFiles
 
 
 class WorkerPool:
@@ -44,6 +44,8 @@ class WorkerPool:
             raise CellError("error", "the run was stopped")
         if tree := spec.environment.tree:
             worker.ask(UseSourceTree(tree), SERVER_LIMITS.timeout_s)
+        if unsent := spec.environment.unsent:
+            worker.ask(WatchUnsentFiles(list(unsent)), SERVER_LIMITS.timeout_s)
         return worker
 
     def helper_worker(self, spec: WorkerSpec, capped: bool = True) -> "closing[WorkerProcess]":

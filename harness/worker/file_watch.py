@@ -1,14 +1,12 @@
-"""In a gate's base, sees what loading a problem and making its inputs want of the working tree.
+"""Sees which files are wanted while a problem is loaded and its inputs are made.
 
-A base that falls back on something else for want of an ignored file, or that reaches the head's
-files by an absolute path, would be measured on other work than its own without any error.
+A problem that falls back on something else for want of a file, or a gate's base that reaches the
+head's files by an absolute path, would be measured on other work than its own without any error.
 """
 
-import filecmp
 import functools
 import os
 import sys
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.machinery import all_suffixes
@@ -16,8 +14,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from gradmark.errors import UsageError
-from gradmark.problems.loading import PROJECT_MARKERS
-from gradmark.source_tree import SourceTree
+from gradmark.worker.withheld_files import UnsentFiles, WorkingTree
 
 Use = Literal["seek", "read", "write"]
 
@@ -27,23 +24,21 @@ _CHANGES = {"os.remove": 1, "os.rename": 2, "os.truncate": 1, "shutil.rmtree": 1
 _LISTINGS = ("os.listdir", "os.scandir")
 # These raise no audit event.
 _QUESTIONS = {os.path: ("exists", "isfile", "isdir"), Path: ("exists", "is_file", "is_dir")}
-_TOOLS_OWN = {".git", ".gradmark", ".cache", "__pycache__", *PROJECT_MARKERS}
 _VERSION_MODULES = ("_version", "version", "__version__")  # a fallback for one changes no work
 
 
 class FileWatch:
-    """It stays installed, and has a cost, so it is not for a worker that is timed."""
-
-    def __init__(self, tree: SourceTree, ignored: Sequence[str]) -> None:
-        self._tree, self._root, self._working_root = tree, Path(tree.root), Path(tree.other_root)
-        self._ignored = set(map(Path, ignored))
-        self._sought: set[Path] = set()  # places in the tree
+    def __init__(self, withheld: WorkingTree | UnsentFiles) -> None:
+        self._withheld = withheld
+        self._sought: set[Path] = set()
         self._written: set[Path] = set()
         self._modules: dict[str, list[str]] = {}  # each with the folders that were searched
         self._refusal: UsageError | None = None
-        self._is_watching = False
-        shared = (Path(it).resolve() for it in (sys.prefix, sys.base_prefix, tempfile.gettempdir()))
-        self._shared = [it for it in shared if self._working_root in it.parents]
+        self._is_installed = self._is_watching = False
+
+    def _install(self) -> None:
+        """It is for good, and has a cost, so a worker that is timed must not watch."""
+        self._is_installed = True
         sys.addaudithook(self._audit)
         for owner, names in _QUESTIONS.items():
             for name in names:
@@ -52,6 +47,8 @@ class FileWatch:
     @contextmanager
     def watching(self) -> Iterator[None]:
         """A file that the step has made for itself by its end was not missed."""
+        if not self._is_installed:
+            self._install()
         self._is_watching = True
         try:
             yield
@@ -59,13 +56,13 @@ class FileWatch:
             self._is_watching = False
             if self._refusal:  # whatever the user's code has made of it
                 raise self._refusal
-        for place in sorted({*self._sought, *self._absent_modules()} - self._written):
-            if self._is_withheld(place):
-                raise FileNotFoundError(f"it looked for '{self._root / place}', and found none")
+        for path in sorted({*self._sought, *self._absent_modules()} - self._written):
+            if self._withheld.withholds(path) and not path.exists():
+                raise FileNotFoundError(f"it looked for '{path}', and found none")
 
-    def note_import(self, name: str, folders: Sequence[str] | None) -> None:
+    def note_import(self, name: str, folders: Sequence[str]) -> None:
         if self._is_watching:
-            self._modules[name] = list(folders or self._tree.import_roots)
+            self._modules[name] = list(folders)
 
     def _absent_modules(self) -> Iterator[Path]:
         for name, folders in self._modules.items():
@@ -73,13 +70,7 @@ class FileWatch:
             if name in sys.modules or stem in _VERSION_MODULES:
                 continue
             files = [f"{stem}/__init__.py", *(stem + suffix for suffix in all_suffixes())]
-            paths = (Path(folder, file) for folder in folders for file in files)
-            yield from (it.relative_to(self._root) for it in paths if it.is_relative_to(self._root))
-
-    def _is_withheld(self, place: Path) -> bool:
-        if _belongs_to_a_tool(place) or self._ignored.isdisjoint([place, *place.parents]):
-            return False
-        return (self._working_root / place).exists() and not (self._root / place).exists()
+            yield from (Path(folder, file) for folder in folders for file in files)
 
     def _noting(self, question: Callable[..., bool]) -> Callable[..., bool]:
         @functools.wraps(question)
@@ -106,42 +97,15 @@ class FileWatch:
         self._is_watching = False  # what follows uses files too
         try:
             self._judge(Path(os.path.realpath(os.fsdecode(given))), use)
-        except UsageError:
-            raise
         except (OSError, ValueError):  # it is no path, as the call itself will say
             pass
         finally:
             self._is_watching = True
+        if self._refusal and use == "write":  # a read does no harm, and is refused at the end
+            raise self._refusal
 
     def _judge(self, path: Path, use: Use) -> None:
-        if not (path.is_relative_to(self._root) or path.is_relative_to(self._working_root)):
-            return
-        owner = self._tree.owner(str(path))
-        if owner == self._tree.root:
-            places = self._written if use == "write" else self._sought
-            places.add(path.relative_to(self._root))
-        elif owner and use != "seek" and not any(map(path.is_relative_to, self._shared)):
-            self._guard(path, is_writing=use == "write")
-
-    def _guard(self, path: Path, is_writing: bool) -> None:
-        """It may read the working tree's file only where its own is the same."""
-        place = path.relative_to(self._working_root)
-        if _belongs_to_a_tool(place):
-            return
-        own = self._root / place
-        if not is_writing:
-            is_data = path.is_file() and path.suffix != ".py"  # code is verified apart
-            if not is_data or (own.is_file() and filecmp.cmp(own, path)):
-                return
-        remedy = "Pass the path as a parameter, or make it from __file__"
-        if not (is_writing or own.exists()):
-            remedy += ". If both sides may read it, name it in `files` under [tool.gradmark]"
-        self._refusal = UsageError(
-            f"{self._tree.side} tried to {'change' if is_writing else 'read'} {path}, which is the "
-            f"working tree's file. {remedy}"
-        )
-        raise self._refusal
-
-
-def _belongs_to_a_tool(place: Path) -> bool:
-    return any(part in _TOOLS_OWN or part.endswith(".egg-info") for part in place.parts)
+        paths = self._written if use == "write" else self._sought
+        paths.add(path)
+        if use != "seek" and not self._refusal:
+            self._refusal = self._withheld.refusal(path, is_writing=use == "write")

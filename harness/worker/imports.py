@@ -15,6 +15,7 @@ from gradmark.errors import UsageError
 from gradmark.problems.catalogue import PACKAGES
 from gradmark.source_tree import SourceTree
 from gradmark.worker.file_watch import FileWatch
+from gradmark.worker.withheld_files import WorkingTree
 
 
 class OwnImports:
@@ -27,7 +28,7 @@ class OwnImports:
         self._tree = tree
         self._executed: set[str] = set()
         self._seen = set(sys.modules)
-        self._files: FileWatch | None = None
+        self._files = None if tree.ignored is None else FileWatch(WorkingTree(tree, tree.ignored))
         sys.dont_write_bytecode = True
         # The standard library stays first, or a file called types.py would break everything.
         library = [at + 1 for at, path in enumerate(sys.path) if path.endswith("lib-dynload")]
@@ -45,7 +46,7 @@ class OwnImports:
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         if self._files:
-            self._files.note_import(name, path)
+            self._files.note_import(name, path or self._tree.import_roots)
         if _is_harness(name) or (
             path and not name.startswith("gradmark.") and not self._mentions_other(path)
         ):
@@ -68,9 +69,7 @@ class OwnImports:
         """Refuses, after a step that imports, if any code came from the wrong place."""
         if audit:  # the hook is for good, and has a cost, so it is not for a worker that is timed
             sys.addaudithook(self._audit)
-            if not self._files and self._tree.ignored is not None:
-                self._files = FileWatch(self._tree, self._tree.ignored)
-        with self._files.watching() if self._files else nullcontext():
+        with self._files.watching() if audit and self._files else nullcontext():
             yield
         self._verify(self._tree)
 

@@ -1,7 +1,8 @@
 """A worker's loop, and the state that its requests build up: a framework, then one session."""
 
 import time
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from multiprocessing.connection import Connection
 
 from gradmark.backends.settings import Settings
@@ -12,11 +13,13 @@ from gradmark.source_tree import SourceTree
 from gradmark.worker import derived_rule, describe, faults, messages
 from gradmark.worker.call_session import CallSession
 from gradmark.worker.examiner import Examiner
+from gradmark.worker.file_watch import FileWatch
 from gradmark.worker.forking import Forked, Forking
 from gradmark.worker.framework import Framework
 from gradmark.worker.imports import OwnImports
 from gradmark.worker.meters import roofline
 from gradmark.worker.reference_session import ReferenceSession
+from gradmark.worker.withheld_files import UnsentFiles
 from gradmark.worker.workload_session import WorkloadSession
 
 
@@ -48,13 +51,22 @@ class Worker:
         self.forking = Forking(connection)
         self.framework: Framework | None = None
         self._imports: OwnImports | None = None
+        self._unsent: FileWatch | None = None
         self._session: CallSession | WorkloadSession | ReferenceSession | None = None
 
     def use_source_tree(self, tree: SourceTree) -> None:
         self._imports = OwnImports(tree)
 
-    def verified_imports(self, audit: bool = False) -> AbstractContextManager[None]:
-        return self._imports.verified(audit) if self._imports else nullcontext()
+    def watch_unsent_files(self, paths: Sequence[str]) -> None:
+        self._unsent = FileWatch(UnsentFiles(paths))
+
+    @contextmanager
+    def verified_imports(self, audit: bool = False) -> Iterator[None]:
+        with (
+            self._imports.verified(audit) if self._imports else nullcontext(),
+            self._unsent.watching() if audit and self._unsent else nullcontext(),
+        ):
+            yield
 
     def start_framework(self, settings: Settings) -> float:
         started = time.perf_counter()

@@ -1,0 +1,69 @@
+"""The user's files that a gate's base, or a cluster's host, has not been given."""
+
+import filecmp
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from gradmark.errors import UsageError
+from gradmark.problems.loading import PROJECT_MARKERS
+from gradmark.source_tree import SourceTree
+
+_TOOLS_OWN = {".git", ".gradmark", ".cache", "__pycache__", *PROJECT_MARKERS}
+
+
+class WorkingTree:
+    """The head's files, as a base sees them."""
+
+    def __init__(self, tree: SourceTree, ignored: Sequence[str]) -> None:
+        self._tree, self._root, self._working_root = tree, Path(tree.root), Path(tree.other_root)
+        self._ignored = set(map(Path, ignored))
+        shared = (Path(it).resolve() for it in (sys.prefix, sys.base_prefix, tempfile.gettempdir()))
+        self._shared = [it for it in shared if self._working_root in it.parents]
+
+    def withholds(self, path: Path) -> bool:
+        if not path.is_relative_to(self._root):
+            return False
+        place = path.relative_to(self._root)
+        if _belongs_to_a_tool(place) or self._ignored.isdisjoint([place, *place.parents]):
+            return False
+        return (self._working_root / place).exists()
+
+    def refusal(self, path: Path, is_writing: bool) -> UsageError | None:
+        """The base may read the working tree's file only where its own is the same."""
+        if not (path.is_relative_to(self._working_root) and self._tree.is_foreign(str(path))):
+            return None
+        place = path.relative_to(self._working_root)
+        if _belongs_to_a_tool(place) or any(map(path.is_relative_to, self._shared)):
+            return None
+        own = self._root / place
+        if not is_writing:
+            is_data = path.is_file() and path.suffix != ".py"  # code is verified apart
+            if not is_data or (own.is_file() and filecmp.cmp(own, path)):
+                return None
+        remedy = "Pass the path as a parameter, or make it from __file__"
+        if not (is_writing or own.exists()):
+            remedy += ". If both sides may read it, name it in `files` under [tool.gradmark]"
+        return UsageError(
+            f"{self._tree.side} tried to {'change' if is_writing else 'read'} {path}, which is the "
+            f"working tree's file. {remedy}"
+        )
+
+
+class UnsentFiles:
+    """The files and folders that a problem's source mentions, where they would be on this host."""
+
+    def __init__(self, paths: Sequence[str]) -> None:
+        self._paths = paths
+
+    def withholds(self, path: Path) -> bool:
+        places = (path.relative_to(each) for each in self._paths if path.is_relative_to(each))
+        return not all(map(_belongs_to_a_tool, places))
+
+    def refusal(self, path: Path, is_writing: bool) -> None:
+        """Whatever is on a host may be used."""
+
+
+def _belongs_to_a_tool(place: Path) -> bool:
+    return any(part in _TOOLS_OWN or part.endswith(".egg-info") for part in place.parts)
