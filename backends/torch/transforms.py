@@ -1,7 +1,5 @@
 """`xp`'s transforms on PyTorch, which has two machineries: `torch.autograd` and `torch.func`."""
 
-import re
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,7 +9,6 @@ import torch.utils.checkpoint
 from torch import Tensor
 
 from gradmark.backends.adapter import Arrays, UnsupportedError
-from gradmark.backends.torch.limits import BATCH_OF_CONDITIONS
 from gradmark.backends.xp import transforms
 from gradmark.backends.xp.transforms import Ruled
 from gradmark.problems.definition import Function
@@ -19,7 +16,6 @@ from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.trees import Tree
 from gradmark.problems.types import Namespace
 
-MAX_UNROLLED_STEPS = 8
 _NOTHING = "no output"
 
 
@@ -114,25 +110,6 @@ def scan(
     return carry, None if isinstance(ys, dict) and _NOTHING in ys else ys
 
 
-def while_loop(
-    xp: Namespace, cond: Function, body: Function, init: Tree, max_steps: int | None = None
-) -> Tree:
-    """Python's loop stops in time, but cannot be compiled whole or have a batch of conditions."""
-    if max_steps is not None and torch.compiler.is_compiling():
-        # torch's scan can fail on a state with an integer in it, so a short loop is written out.
-        run = partial(transforms.scan, xp) if max_steps <= MAX_UNROLLED_STEPS else xp.scan
-        return transforms.masked_while_loop(xp, run, cond, body, init, max_steps)
-    try:
-        return transforms.while_loop(xp, cond, body, init, max_steps)
-    except RuntimeError as error:
-        if max_steps is None or not re.search(BATCH_OF_CONDITIONS, str(error)):
-            raise
-    except UnsupportedError:  # a search for a pattern may not ask about values either
-        if max_steps is None:
-            raise
-    return transforms.masked_while_loop(xp, xp.scan, cond, body, init, max_steps)
-
-
 def _allow_scalar_outputs() -> None:
     """Inductor reads a scan's counter as a scalar. Only this graph may, as the setting for all
     would change what becomes of users' own `item` calls."""
@@ -143,12 +120,6 @@ def _allow_scalar_outputs() -> None:
 
 # As torch.compiler.assume_constant_result does, which would import the compiler for eager cells.
 vars(_allow_scalar_outputs)["_dynamo_marked_constant"] = True
-vars(transforms.meet_bounded_loop)["_dynamo_marked_constant"] = True
-
-
-def call_if_any(flags: Tensor, action: Callable[[], None]) -> None:
-    if torch.func.debug_unwrap(flags).any():  # which has all the rows of a vmap
-        action()
 
 
 class _Custom(torch.autograd.Function):
@@ -202,6 +173,9 @@ def attach(ruled: Ruled, leaves: list[Any]) -> Tree:
     if torch._C._are_functorch_transforms_active():
         value = _CustomUnderFunc.apply(ruled, *map(torch.as_tensor, leaves))
     elif any(isinstance(leaf, Tensor) and leaf.requires_grad for leaf in leaves):
+        # A masked loop's guard sees the arguments of torch's functions, but not those of `apply`.
+        if torch.compiler.is_compiling():
+            leaves = [leaf.clone() if isinstance(leaf, Tensor) else leaf for leaf in leaves]
         value = _Custom.apply(ruled, *leaves)
     else:
         return ruled.value(leaves)
@@ -217,7 +191,6 @@ MEMBERS: dict[str, Any] = {
         f, tuple(in_axes) if isinstance(in_axes, list) else in_axes, out_axes
     ),
     "checkpoint": checkpoint,
-    "call_if_any": call_if_any,
     "stop_gradient": lambda x: trees.map_leaves(_detached, x),
     "custom_vjp": partial(transforms.CustomVjp, attach),
 }
