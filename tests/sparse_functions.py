@@ -57,6 +57,10 @@ SUPERSET = {
     "argmax": lambda xp, x, c: xp.take(x, xp.argmax(x)) * x,
     "index from the data": lambda xp, x, c: xp.take(x, xp.argsort(c), axis=0),
     "solve": lambda xp, x, c: xp.linalg.solve(xp.reshape(x[:9], (3, 3)) + 9 * xp.eye(3), x[9:]),
+    "slogdet": lambda xp, x, c: (
+        xp.linalg.slogdet(xp.reshape(x[:9], (3, 3)) + 19 * xp.eye(3))[1] * x[9:]
+    ),
+    "look-up": lambda xp, x, c: x * xp.take(c, xp.astype(9 * xp.sin(x) ** 2, xp.int64), axis=0),
     "prod": lambda xp, x, c: xp.prod(xp.reshape(x, (4, 3)), axis=1),
     "loop": lambda xp, x, c: xp.while_loop(
         lambda s: xp.sum(s * s) > 9, lambda s: (s + xp.roll(s, 1)) / 4, x, 4

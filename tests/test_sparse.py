@@ -101,6 +101,7 @@ def test_a_pattern_found_among_zeros_holds_at_other_values(backend):
             assert "depends on the inputs' values" in results, name
         else:
             assert_right(name, results, name in EXACT)
+    assert not any(isinstance(found[name], str) for name in ("slogdet", "look-up", "loop"))
     if not backend.startswith("autograd"):
         assert found["constant matrix"][0][0].nnz == 2 * N - 1
         assert found["sort"][0][0].nnz == 4 * 9

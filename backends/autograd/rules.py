@@ -13,6 +13,7 @@ from gradmark.problems.definition import Function
 from gradmark.problems.types import Array
 
 linalg = anp.linalg
+_SlogdetResult = type(linalg.slogdet(anp.eye(1)))
 
 
 def _transposed(a: Array) -> Array:
@@ -47,7 +48,7 @@ _RULES: dict[Any, list[Function]] = {
     linalg.inv: [lambda g, ans, a: -anp.matmul(anp.matmul(ans, g), ans)],
     linalg.cholesky: [_cholesky],
     linalg.det: [lambda g, ans, a: ans * _log_determinant(g, a)],
-    linalg.slogdet: [lambda g, ans, a: type(ans)(0 * ans[0], _log_determinant(g, a))],
+    linalg.slogdet: [lambda g, ans, a: _SlogdetResult(0 * ans[0], _log_determinant(g, a))],
 }
 _LINEAR = [getattr(anp.fft, n) for n in "fft ifft rfft irfft fftn ifftn fftshift ifftshift".split()]
 used: set[str] = set()  # the functions whose added rule has run

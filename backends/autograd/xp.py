@@ -46,6 +46,8 @@ def _broadcasting(function: Any) -> Any:
 
 
 def take(a: Array, indices: Array, axis: int | None = None) -> Array:
+    if isbox(indices) and not transforms.is_differentiated(a):  # in a search for a pattern
+        return anp.take(a, indices, axis)
     if not isbox(a):
         return np.take(a, indices, axis)
     if axis is None:
@@ -76,11 +78,16 @@ def clip(a: Array, min: Array = None, max: Array = None) -> Array:
     return a if max is None else anp.minimum(a, max)
 
 
+def astype(x: Array, dtype: Any) -> Array:
+    """autograd would try to differentiate a cast to integers."""
+    return (x if np.dtype(dtype).kind in "fc" else transforms.stop_gradient(x)).astype(dtype)
+
+
 def asarray(a: Any, dtype: Any = None) -> Array:
     if isinstance(a, list | tuple):
         a = anp.array(a)
     if isbox(a):
-        return a if dtype is None else a.astype(dtype)
+        return a if dtype is None else astype(a, dtype)
     return np.asarray(a, dtype)
 
 
@@ -174,7 +181,7 @@ def make(dtype: str) -> namespace.Xp:
     members |= {
         "asarray": asarray,
         "array": asarray,
-        "astype": lambda x, dtype: x.astype(dtype),
+        "astype": astype,
         "linalg.norm": norm,
         "positive": lambda x: x,
         "where": _broadcasting(anp.where),
