@@ -146,6 +146,7 @@ def test_a_pytorch_step_with_its_optimiser(project):
 
 def test_every_call_starts_from_the_same_state(measure, tmp_path):
     model = torch.nn.Linear(3, 1)
+    torch.nn.init.constant_(model.bias, 0.25)  # the check's nudge must not change its digits
     optimiser, before = torch.optim.SGD(model.parameters(), 0.1, 0.9), copy.deepcopy(model)
 
     def step(model, x):
