@@ -192,7 +192,7 @@ class CheckPoint:
         step = min(math.sqrt(1e3 * noise / miss), LONG_STEP / differences.SHRINK)
 
         def at(h: float) -> NumpyArray:
-            return np.array([self._line(v, h) - self._line(v, -h) for v in along]) / (2 * h)
+            return np.array([(self._line(v, h) - self._line(v, -h)) / (2 * h) for v in along])
 
         extrapolated = (4 * at(step) - at(2 * step)) / 3
         return rms(extrapolated - found.values) < miss / 30
