@@ -1,6 +1,7 @@
 """A file from `bench derive` gives the loss's own answer, or raises."""
 
 import math
+import runpy
 
 import jax
 import jax.numpy as jnp
@@ -171,3 +172,25 @@ def test_only_a_file_that_is_as_it_was_derived_is_replaced(project):
         path.write_text(edited)
         assert "edited" in project.refusal(DERIVE)
         assert path.read_text() == edited
+
+
+def test_a_pytree_class_of_jaxs_keeps_its_settings(project):
+    source = """
+    import dataclasses, jax
+
+    @jax.tree_util.register_dataclass
+    @dataclasses.dataclass
+    class Layer:
+        w: jax.Array
+        power: int = dataclasses.field(metadata={"static": True})
+
+    @gradmark.problem(lambda rng: {"layer": Layer(rng.random(9), 2)}, wrt="layer")
+    def loss(layer):
+        return jax.numpy.sum(layer.w**layer.power)
+    """
+    rule = derived_file(project, source)["value_and_grad"]
+    layer = runpy.run_path(str(project.folder / "p.py"))["Layer"]
+    value, gradient = rule(layer=layer(np.arange(3.0), 2))
+    assert (value, gradient.w.tolist()) == (5, [0, 2, 4])
+    with pytest.raises(ValueError, match="settings"):
+        rule(layer=layer(np.arange(3.0), 3))

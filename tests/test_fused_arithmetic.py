@@ -73,6 +73,13 @@ def test_jaxs_casts_saturate():
     assert_as_the_framework(expressions, *pairs(FLOATS, "float64"), "jax")
 
 
+@pytest.mark.parametrize(("dtype", "whole"), [("float32", "int32"), ("float64", "int64")])
+def test_jaxs_casts_of_bits(dtype, whole):
+    cut = f"lax.bitcast_convert_type(lax.bitcast_convert_type(A, '{whole}') & -4096, '{dtype}')"
+    expressions = [f"a - {cut.replace('A', 'a')}", cut.replace("A", "a[2]")]
+    assert_as_the_framework(expressions, *pairs(FLOATS[2:-3], dtype), "jax", dtype)
+
+
 def test_casts_of_xp_cut_and_round():
     x = np.array([0.1, -2.7, 3.9, 16_777_217.0, 0.0])
     expressions = [f"xp.astype(a, xp.{kind})" for kind in ("int32", "int64", "bool", "float32")]
@@ -143,6 +150,11 @@ def test_jaxs_modes_for_an_index_out_of_range():
     )
 
 
+def test_digamma_has_no_value_at_a_negative_integer():
+    [found] = values([lambda xp, x: xp.digamma(x)], np.array([-3.0, 1.0]))
+    np.testing.assert_allclose(found, [np.nan, -np.euler_gamma])
+
+
 def test_an_infinite_term_near_the_end_of_a_sum_stays_infinite():
     logs = np.zeros(65)
     logs[-1] = -np.inf
@@ -159,7 +171,7 @@ NEWER = {
 @pytest.mark.parametrize(
     "function",
     [
-        *(jnp.log2, jnp.log10, jnp.exp2, jnp.arccos, jnp.sinc, jax.nn.gelu),
+        *(jnp.log2, jnp.log10, jnp.exp2, jnp.arccos, jnp.sinc, jax.scipy.special.ndtr),
         *(
             pytest.param(each, marks=pytest.mark.skipif(name not in dir(lax), reason="older JAX"))
             for name, each in NEWER.items()

@@ -181,7 +181,8 @@ class Body:
             )
         if node.op == "power" and is_fraction(node.args[1]):
             return Text(f"exp(log({codes[0]}) * {codes[1]})")
-        codes += [self.number("0.0")] * (node.op == "to_float")  # which tells its dtype
+        if node.kind == "float" and node.args[-1].kind != "float":
+            codes.append(self.number("0.0"))  # which tells the result's dtype
         return Text(f"{node.op}({', '.join(codes)})")
 
     def _constant(self, node: Node, is_bare: bool) -> Text:

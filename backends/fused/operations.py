@@ -40,6 +40,10 @@ def _fused_multiply_add(a: Any, b: Any, c: Any) -> Any:
     return np.vectorize(exactly, [float])(a, b, c)
 
 
+def _reinterpreting(given: type[Any], result: type[Any]) -> Callable[..., Any]:
+    return lambda x: np.asarray(x).astype(given).view(result)
+
+
 def _position(index: Any, length: Any) -> Any:
     if np.any((index < -length) | (index >= length)):
         raise IndexError("an index is out of range")
@@ -79,6 +83,11 @@ OPERATIONS = {
     "to_float": Operation(lambda x: np.asarray(x, float), None, "float"),
     "to_int": Operation(lambda x: np.asarray(x).astype(np.int64), None, "int"),
     "to_single": Operation(lambda x: np.asarray(x, np.float32).astype(float)),
+    "bits_of_single": Operation(_reinterpreting(np.float32, np.int32), "float", "int"),
+    "bits_of_double": Operation(_reinterpreting(np.float64, np.int64), "float", "int"),
+    "single_of_bits": Operation(_reinterpreting(np.int32, np.float32), "int", "float"),
+    "double_of_bits": Operation(_reinterpreting(np.int64, np.float64), "int", "float"),
+    "masked": Operation(np.bitwise_and, "int", symbol="&"),
     "wrapped": Operation(lambda x, least, mask: (np.subtract(x, least) & mask) + least, "int"),
     "ruled": Operation(lambda value, linear: value, cost=0),  # see `rules.py`
     "stop_gradient": Operation(lambda x: x, cost=0),

@@ -35,11 +35,16 @@ _RENAMED = {
     "eq": "equal",
     "ne": "not_equal",
     "is_finite": "isfinite",
-    "and": "bitwise_and",
     "or": "bitwise_or",
     "xor": "bitwise_xor",
     "not": "invert",
     **dict.fromkeys(["copy", "copy_p", "name", "real", "conj"], "positive"),
+}
+_BIT_CASTS = {
+    ("float32", "int32"): "bits_of_single",
+    ("float64", "int64"): "bits_of_double",
+    ("int32", "float32"): "single_of_bits",
+    ("int64", "float64"): "double_of_bits",
 }
 _REDUCTIONS = {"sum": "sum", "max": "max", "min": "min", "prod": "prod", "and": "all", "or": "any"}
 
@@ -67,6 +72,13 @@ def _convert(x: Tensor, out_dtype: Any, **_: Any) -> Tensor:
     limits, whole = np.iinfo(dtype), cast(where(x == x, x, 0), dtypes.INT64)
     saturated = where(x >= float(limits.max + 1), limits.max, whole)
     return cast(where(x <= float(limits.min), limits.min, saturated), dtype)
+
+
+def _reinterpret(x: Tensor, out_dtype: Any, **_: Any) -> Tensor:
+    """Newer JAX splits a float in two by its bits, as in `ndtr`."""
+    if (op := _BIT_CASTS.get((x.dtype.name, out_dtype.name))) is None:
+        tensors.refuse(f"JAX's bitcast_convert_type from {x.dtype} to {out_dtype}")
+    return Tensor(op, (x,), x.shape, out_dtype)
 
 
 def _absolute(x: Any, **_: Any) -> Tensor:
@@ -231,6 +243,8 @@ _RULES: dict[str, Callable[..., Any]] = {
     "select_n": _select,
     "clamp": _clamp,
     "convert_element_type": _convert,
+    "bitcast_convert_type": _reinterpret,
+    "and": lambda a, b, **_: apply("logical_and" if a.kind == "bool" else "masked", a, b),
     "argmax": lambda x, axes, **_: XP.argmax(x, *axes),
     "argmin": lambda x, axes, **_: XP.argmin(x, *axes),
     "iota": lambda dtype, dimension, out, **_: XP.astype(

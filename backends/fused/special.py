@@ -20,6 +20,7 @@ def digamma(apply: Callable[..., Any], x: Any) -> Any:
     for step in range(SHIFT):
         value = value - apply("divide", 1.0, z + step)
     angle = apply("where", is_reflected, x - apply("rint", x), 0.25) * math.pi
+    angle = apply("where", apply("equal", angle, 0.0), math.nan, angle)  # a pole has no sign
     return apply(
         "where", is_reflected, value - apply("divide", math.pi, apply("tan", angle)), value
     )

@@ -101,6 +101,26 @@ def to_single(x: Any) -> Any:
     return x.to(types.float32).to(x.dtype)
 
 
+@primitive(lambda x: type_of(types.int64, lanes_of(x)))
+def bits_of_single(x: Any) -> Any:
+    return x.to(types.float32).bits_as(types.int32).to(types.int64)
+
+
+@primitive(lambda x: type_of(types.int64, lanes_of(x)))
+def bits_of_double(x: Any) -> Any:
+    return x.to(types.float64).bits_as(types.int64)
+
+
+@primitive(lambda x, like: type_of(like, lanes_of(x)))
+def single_of_bits(x: Any, like: Any) -> Any:
+    return x.to(types.int32).bits_as(types.float32).to(like.dtype)
+
+
+@primitive(lambda x, like: type_of(like, lanes_of(x)))
+def double_of_bits(x: Any, like: Any) -> Any:
+    return x.to(types.int64).bits_as(types.float64).to(like.dtype)
+
+
 @_of_numbers
 def wrapped(x: Any, least: Any, mask: Any) -> Any:
     """Into a narrower integer's range."""
