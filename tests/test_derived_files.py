@@ -174,7 +174,7 @@ def test_only_a_file_that_is_as_it_was_derived_is_replaced(project):
         assert path.read_text() == edited
 
 
-def test_a_pytree_class_of_jaxs_keeps_its_settings(project):
+def test_the_settings_of_a_pytree_class_and_a_function_are_compiled_in(project):
     source = """
     import dataclasses, jax
 
@@ -184,13 +184,18 @@ def test_a_pytree_class_of_jaxs_keeps_its_settings(project):
         w: jax.Array
         power: int = dataclasses.field(metadata={"static": True})
 
-    @gradmark.problem(lambda rng: {"layer": Layer(rng.random(9), 2)}, wrt="layer")
-    def loss(layer):
-        return jax.numpy.sum(layer.w**layer.power)
+    def inputs(rng):
+        return {"layer": Layer(rng.random(9), 2), "activation": jax.nn.relu}
+
+    @gradmark.problem(inputs, wrt="layer")
+    def loss(layer, activation):
+        return jax.numpy.sum(activation(layer.w) ** layer.power)
     """
     rule = derived_file(project, source)["value_and_grad"]
     layer = runpy.run_path(str(project.folder / "p.py"))["Layer"]
-    value, gradient = rule(layer=layer(np.arange(3.0), 2))
+    value, gradient = rule(layer=layer(np.arange(3.0), 2), activation=jax.nn.relu)
     assert (value, gradient.w.tolist()) == (5, [0, 2, 4])
     with pytest.raises(ValueError, match="settings"):
         rule(layer=layer(np.arange(3.0), 3))
+    with pytest.raises(ValueError, match="activation"):
+        rule(layer=layer(np.arange(3.0), 2), activation=jnp.tanh)

@@ -3,7 +3,7 @@
 import hashlib
 import inspect
 import sys
-import types
+from types import CodeType, FunctionType, MethodType, ModuleType  # a file also has Numba's `types`
 from typing import Any
 
 import numpy as np
@@ -33,15 +33,15 @@ def _parts(value: Any) -> str | list[Any]:
         return [*value.items()]
     if isinstance(value, set | frozenset):
         return sorted(map(description, value))
-    if isinstance(value, types.CodeType):
+    if isinstance(value, CodeType):
         return [value.co_code, value.co_consts, value.co_names]
-    if isinstance(value, types.MethodType):
+    if isinstance(value, MethodType):
         return [value.__func__, value.__self__]
-    if isinstance(value, types.ModuleType | np.ufunc):
+    if isinstance(value, ModuleType | np.ufunc):
         return value.__name__
     if callable(value) and hasattr(value, "__qualname__"):
         function = inspect.unwrap(value)
-        if "<" not in value.__qualname__ or not isinstance(function, types.FunctionType):
+        if "<" not in value.__qualname__ or not isinstance(function, FunctionType):
             return str(value.__qualname__)
         cells = [cell.cell_contents for cell in function.__closure__ or ()]
         others = [each for each in cells if each is not value]
