@@ -158,6 +158,32 @@ def test_a_loss_that_minds_the_dtype_or_the_order_of_keys_refuses_another(projec
         rule(p={"a": ones.astype(np.float32), "b": ones})
 
 
+def test_dicts_whose_values_are_paired_up_keep_their_order(project):
+    source = """
+    def inputs(rng):
+        return {name: {key: rng.random(9) for key in "ab"} for name in ("p", "prior")}
+
+    @gradmark.problem(inputs, wrt="p")
+    def loss(xp, p, prior):
+        return sum(xp.sum(a * b) for a, b in zip(p.values(), prior.values()))
+    """
+    rule, p = derived_file(project, source)["value_and_grad"], {"a": np.ones(1), "b": np.zeros(1)}
+    assert rule(p=p, prior=p)[0] == 1
+    with pytest.raises(ValueError, match="in turn"):
+        rule(p=p, prior={"b": p["b"], "a": p["a"]})
+
+
+def test_a_penalty_on_every_parameter_takes_the_keys_as_jax_sorts_them(project):
+    source = """
+    @gradmark.problem(lambda rng: {"p": {key: rng.random(9) for key in "wab"}}, wrt="p")
+    def loss(xp, p):
+        return xp.sum(p["w"]) + sum(xp.sum(each**2) for each in p.values())
+    """
+    loss = derived_file(project, source, "--for jax")["loss"]
+    gradient = jax.grad(lambda p: loss(p=p))(dict.fromkeys("wab", jnp.ones(1)))
+    assert jax.tree.map(lambda each: each.item(), gradient) == {"w": 3, "a": 2, "b": 2}
+
+
 def test_only_a_file_that_is_as_it_was_derived_is_replaced(project):
     source = """
     @gradmark.problem(lambda rng: {"x": rng.normal(size=9)}, wrt="x")

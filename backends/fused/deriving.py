@@ -1,12 +1,13 @@
 """From a problem's function to the text of its derived file."""
 
-from collections.abc import Callable, Sequence
+import copy
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
 from gradmark.backends.adapter import Adapter, Objective
-from gradmark.backends.fused import lengths
+from gradmark.backends.fused import comparing
 from gradmark.backends.fused.adapter import fused_objective
 from gradmark.backends.fused.entry_points import Interface
 from gradmark.backends.fused.rule_file import rule_file
@@ -14,6 +15,14 @@ from gradmark.backends.operators.arguments import Signature
 from gradmark.problems.definition import Implementation
 from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.values import InputValues
+
+Place = tuple[Any, ...]  # the keys that lead to a part of the inputs
+Reorder = Callable[[list[Any]], list[Any]]
+# A swap and a rotation, of which every other order can be made.
+_REORDERINGS: list[Reorder] = [
+    lambda keys: [keys[1], keys[0], *keys[2:]],
+    lambda keys: [*keys[1:], keys[0]],
+]
 
 
 def derived_text(
@@ -34,30 +43,33 @@ def derived_text(
     # Only the values are compared: JAX's own rules may differ by dtype, and mean the same.
     usual = fuse(signature.objective(), with_gradient=False, dtype=dtype).trace(arrays)
 
-    def differs(objective: Objective, dtype: str) -> bool:
+    def differs(objective: Objective, dtype: str, are_equal: Callable[..., bool]) -> bool:
         try:
             with _precision(dtype, is_jax):
                 other = fuse(objective, with_gradient=False, dtype=dtype).trace(arrays)
         except Exception:  # noqa: BLE001 - which is a difference
             return True
-        return not lengths.are_alike(usual, other)
+        return not are_equal(usual, other)
 
-    def with_keys(reorder: Callable[[list[Any]], list[Any]]) -> Objective:
+    def with_another_order(place: Place, reorder: Reorder) -> Objective:
         other = Signature(adapter, implementation, point)
-        other.function = lambda **inputs: signature.function(
-            **{name: _reordered(tree, reorder) for name, tree in inputs.items()}
-        )
+        other.function = lambda **inputs: signature.function(**_reordered(inputs, place, reorder))
         return other.objective()
 
-    orders = [with_keys(lambda keys: keys[::-1]), with_keys(lambda keys: keys[1:] + keys[:1])]
+    # One dict at a time, since a loss may pair up the values of two.
+    dicts = [it for name in signature.wanted for it in _dicts_in(point.inputs[name], (name,))]
+    orders = (with_another_order(place, reorder) for place in dicts for reorder in _REORDERINGS)
+    other_dtype = "float32" if dtype == "float64" else "float64"
     interface = Interface(
         taken=signature.wanted,
         ignored=names,
         defaults={
             it.name: it.default for it in implementation.arguments if it.default is not it.empty
         },
-        minds_order=any(differs(each, dtype) for each in orders),
-        minds_floats=differs(signature.objective(), "float32" if dtype == "float64" else "float64"),
+        minds_order=any(differs(each, dtype, comparing.are_equal_but_for_order) for each in orders),
+        minds_floats=differs(
+            signature.objective(), other_dtype, comparing.are_equal_but_for_dtypes
+        ),
     )
     return rule_file(generated, point, interface, target)
 
@@ -71,10 +83,19 @@ def _precision(dtype: str, is_jax: bool) -> AbstractContextManager[Any]:
     return context
 
 
-def _reordered(tree: trees.Tree, reorder: Callable[[list[Any]], list[Any]]) -> trees.Tree:
+def _dicts_in(tree: trees.Tree, place: Place) -> Iterator[Place]:
+    if isinstance(tree, dict) and len(tree) > 1:
+        yield place
+    if isinstance(tree, dict | list | tuple):
+        for key, child in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            yield from _dicts_in(child, (*place, key))
+
+
+def _reordered(tree: trees.Tree, place: Place, reorder: Reorder) -> trees.Tree:
+    if not place:
+        return type(tree)((key, tree[key]) for key in reorder([*tree]))
+    children = copy.copy(tree) if isinstance(tree, dict) else [*tree]
+    children[place[0]] = _reordered(tree[place[0]], place[1:], reorder)
     if isinstance(tree, dict):
-        return type(tree)((key, _reordered(tree[key], reorder)) for key in reorder([*tree]))
-    if isinstance(tree, list | tuple):
-        collect = getattr(type(tree), "_make", type(tree))  # a named tuple has _make
-        return collect([_reordered(each, reorder) for each in tree])
-    return tree
+        return children
+    return getattr(type(tree), "_make", type(tree))(children)  # a named tuple has _make

@@ -10,8 +10,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from gradmark.backends.fused import formulas, graph, tensors
 from gradmark.backends.fused.formulas import Lengths
 from gradmark.backends.fused.graph import Shape, Symbol
@@ -24,7 +22,6 @@ MAX_LENGTHS = 8
 MAX_SEPARATED = 5  # of more axes than this with one length, none is tried apart from the others
 MAX_STEP = 9  # a loss may allow only every nth length
 EMPTY_STAND_IN = 12
-SINGLE_ROUND_OFF = 6e-8
 
 Shapes = Sequence[tuple[int, ...]]
 Trace = Callable[[Shapes], list[Tensor]]
@@ -181,24 +178,6 @@ def with_symbols(outputs: Sequence[Tensor], shapes: Shapes, guards: list[str]) -
     general = [tuple(map(symbol, shape)) for shape in shapes]
     rebuilt = _rebuilt(flat, numbers, outputs)
     return GeneralTrace(rebuilt, general, guards, flat.structure, numbers, 0.0)
-
-
-def are_alike(one: Sequence[Tensor], other: Sequence[Tensor]) -> bool:
-    """Whether two traces are the same, but for their dtypes and what those round away."""
-    ours, theirs = (
-        [x for x in _Flat.of(each).tensors if x.op not in ("to_int", "to_float")]
-        for each in (one, other)
-    )
-    return len(ours) == len(theirs) and all(map(_is_like, ours, theirs))
-
-
-def _is_like(x: Tensor, y: Tensor) -> bool:
-    if (x.op, x.shape) != (y.op, y.shape):
-        return False
-    if x.op not in ("constant", "captured"):
-        return x.detail == y.detail
-    values = [each.detail[0] if each.op == "constant" else each.array for each in (x, y)]
-    return bool(np.allclose(values[0], values[1], rtol=SINGLE_ROUND_OFF, atol=0, equal_nan=True))
 
 
 def _fitted(
