@@ -1,5 +1,6 @@
 """PyTorch's random draws: whether a function makes any, and how they are held for its check."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ _SAMPLERS = """
     native_dropout poisson multinomial binomial _standard_gamma _sample_dirichlet
 """.split()
 _KEEPING_STRIDES = ("rand_like", "randn_like", "native_dropout")  # compiled code relies on that
+_MOVING_WITH_PARAMETERS = ("normal", "_standard_gamma", "_sample_dirichlet")
 FINGERPRINT = 256  # entries; so many tell two masks apart even if few are dropped
 
 
@@ -38,7 +40,7 @@ class Holding(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.own_generators: dict[int, Any] = {}  # each is seeded when it is first met
-        self.drawn: set[tuple[float, ...]] = set()  # the size and the start of each draw
+        self.drawn: set[Hashable] = set()  # a fingerprint of each draw
 
     def restart(self) -> None:
         self.own_generators.clear()
@@ -58,8 +60,7 @@ class Holding(TorchDispatchMode):
         if any(each.name == "dtype" for each in func._schema.arguments):
             kwargs |= {"dtype": torch.float64, "device": torch.device("cpu")}
         drawn = func(*map(_in_float64, args), **kwargs)
-        numbers = (drawn[-1] if name == "native_dropout" else drawn).detach().flatten()
-        self.drawn.add((len(numbers), *numbers[:FINGERPRINT].tolist()))
+        self.drawn.add(_fingerprint(name, drawn))
         if name in ("rand", "rand_like"):  # rounding must not reach 1
             drawn.clamp_(max=1 - torch.finfo(dtype).eps / 2)
         if name.endswith("_"):
@@ -85,6 +86,13 @@ class HoldingInCompiledCode(Holding):
 
 
 CAN_HOLD_IN_COMPILED_CODE = torch.__version__ >= "2.8"
+
+
+def _fingerprint(name: str, drawn: Any) -> Hashable:
+    numbers = (drawn[-1] if name == "native_dropout" else drawn).detach().flatten()
+    if (name := name.removesuffix("_")) in _MOVING_WITH_PARAMETERS:  # which a compiler rounds
+        return name, len(numbers), torch.get_rng_state().numpy().tobytes()
+    return len(numbers), *numbers[:FINGERPRINT].tolist()
 
 
 def _in_float64(value: Any) -> Any:
