@@ -223,5 +223,8 @@ def test_the_settings_of_a_pytree_class_and_a_function_are_compiled_in(project):
     assert (value, gradient.w.tolist()) == (5, [0, 2, 4])
     with pytest.raises(ValueError, match="settings"):
         rule(layer=layer(np.arange(3.0), 3))
-    with pytest.raises(ValueError, match="activation"):
-        rule(layer=layer(np.arange(3.0), 2), activation=jnp.tanh)
+    namesake = {}
+    exec("def relu(x): return abs(x)", namesake)
+    for other in (jnp.tanh, namesake["relu"]):
+        with pytest.raises(ValueError, match="activation"):
+            rule(layer=layer(np.arange(3.0), 2), activation=other)

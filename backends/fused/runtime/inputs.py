@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import sys
+from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType  # a file also has Numba's `types`
 from typing import Any
 
@@ -42,7 +43,7 @@ def _parts(value: Any) -> str | list[Any]:
     if callable(value) and hasattr(value, "__qualname__"):
         function = inspect.unwrap(value)
         if "<" not in value.__qualname__ or not isinstance(function, FunctionType):
-            return str(value.__qualname__)
+            return f"{value.__qualname__} of {_home(value)}"
         cells = [cell.cell_contents for cell in function.__closure__ or ()]
         others = [each for each in cells if each is not value]
         return [function.__code__, function.__defaults__, function.__kwdefaults__, others]
@@ -50,6 +51,13 @@ def _parts(value: Any) -> str | list[Any]:
     if isinstance(reduced, str):
         return reduced
     return [[*each] if hasattr(each, "__next__") else each for each in reduced]
+
+
+def _home(function: Any) -> str:
+    """The name of its file, since its module has another name when that is run as a script."""
+    module = getattr(function, "__module__", None) or ""
+    file = getattr(sys.modules.get(module), "__file__", None)
+    return Path(file).name if file else module
 
 
 def flattened(node: Any) -> Any:
