@@ -40,6 +40,8 @@ def _parts(value: Any) -> str | list[Any]:
         return [value.__func__, value.__self__]
     if isinstance(value, ModuleType | np.ufunc):
         return value.__name__
+    if isinstance(value, type):  # its fields and settings are compared beside it
+        return value.__qualname__
     if callable(value) and hasattr(value, "__qualname__"):
         function = inspect.unwrap(value)
         if "<" not in value.__qualname__ or not isinstance(function, FunctionType):
