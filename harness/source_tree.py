@@ -19,7 +19,9 @@ class SourceTree:
 
     def owner(self, file: str) -> str | None:
         """The root that holds a file. One may lie in the other; installed libraries have none."""
-        path = Path(file).resolve()
+        return self.owner_as_spelled(Path(file).resolve())
+
+    def owner_as_spelled(self, path: Path) -> str | None:
         roots = [root for root in (self.root, self.other_root) if path.is_relative_to(root)]
         root = max(roots, key=len, default=None)
         installed = root and {"site-packages", "dist-packages"} & set(path.relative_to(root).parts)

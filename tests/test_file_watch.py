@@ -64,12 +64,25 @@ def test_a_fallback_for_an_ignored_file_stops_the_gate(load_base, code, entry):
         ("with contextlib.suppress(Exception): open(HEAD / 'build/model.json', 'w')", "change"),
         ("os.replace('steps.json', HEAD / 'build/model.json')", "change"),
         ("shutil.rmtree(HEAD / 'build')", "change"),
+        ("import sqlite3; sqlite3.connect(HEAD / 'build/model.json')", "change"),
     ],
 )
 def test_an_absolute_path_does_not_reach_the_working_tree(project, load_base, code, verb):
     with pytest.raises(UsageError, match=f"the base tried to {verb} {project.folder}/"):
         load_base(code)
     assert (project.folder / "build/model.json").read_text() == "30"
+
+
+@pytest.mark.parametrize(("use", "verb"), [("read_text()", "read"), ("write_text('1')", "change")])
+def test_nor_does_it_reach_what_a_link_there_leads_to(
+    project, load_base, tmp_path_factory, use, verb
+):
+    far = tmp_path_factory.mktemp("scratch") / "model.json"
+    far.write_text("30")
+    (project.folder / "build/scratch").symlink_to(far.parent)
+    with pytest.raises(UsageError, match=f"the base tried to {verb} {project.folder}/"):
+        load_base(f"(HEAD / 'build/scratch/model.json').{use}")
+    assert far.read_text() == "30"
 
 
 def test_a_base_may_build_its_own_files_and_read_what_is_the_same(project, load_base):

@@ -1,14 +1,18 @@
 """What a base, or a commit of a bisection, gets of the files that git does not track."""
 
 from pathlib import Path
+from typing import Literal
 
 import pytest
 from repositories import GATE, KERNEL, LENIENT, PROBLEM, commit, everything_in, git, make_repository
 
+import gradmark
 from gradmark.errors import UsageError
 from gradmark.gate.lending import MissingFileError
 from gradmark.gate.sides import Base, make_sides
+from gradmark.plan.named_files import parameter_texts
 from gradmark.plan.selection import Selection
+from gradmark.problems.description import describe
 
 
 @pytest.fixture
@@ -59,6 +63,7 @@ def test_a_named_folder_gives_its_data_but_no_link_and_no_code(
         repository.write(f"data/{name}", "#!/bin/sh").chmod(0o755)
     (elsewhere / "far.csv").write_text("far")
     links = {"far": elsewhere, "up": "..", "self": "self", "gone": "no", "steps": "../steps.json"}
+    links["built"] = repository.write("build/model.json").parent
     for name, target in links.items():
         (data / name).symlink_to(target)
 
@@ -156,6 +161,26 @@ def test_an_error_about_an_unnamed_file_says_how_to_name_it(repository, base_of,
     with pytest.raises(MissingFileError) as stop:
         base.require_files_of(error.format(root_of(base)))
     assert f'files = ["{entry}"] under [tool.gradmark] in pyproject.toml' in str(stop.value)
+
+
+def test_a_module_built_onto_the_import_path_is_no_missing_library(
+    repository, base_of, monkeypatch
+):
+    monkeypatch.syspath_prepend(repository.write("build/lib/made.py").parent)
+    with pytest.raises(MissingFileError, match=r"lacks build/lib/made\.py"):
+        base_of().require_files_of("ModuleNotFoundError: No module named 'made'")
+
+
+def test_a_choice_that_is_a_word_names_no_file():
+    def inputs(rng, logger: Literal["none", "wandb"] = "wandb", data="train"):
+        return {"x": rng.normal(size=3)}
+
+    @gradmark.problem(inputs, wrt="x")
+    def squares(xp, x):
+        return x @ x
+
+    problem = describe(squares, "p.py")
+    assert [*parameter_texts(problem, {"logger": "wandb", "data": "train"})] == ["train"]
 
 
 def test_an_ignored_problem_file_is_not_taken_for_a_new_one(repository, base_of):

@@ -7,6 +7,7 @@ overwrite them. Any other may have been built from the head's sources, and would
 import os
 import re
 import shutil
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -62,14 +63,19 @@ class Loan:
             return
         with _copying(path):
             if path.is_dir():
-                # A folder's code is left out, since it would be the head's.
-                files = [file for file in files_in(path) if not is_code(file)]
+                files = [file for file in files_in(path) if self._is_data_of(path, file)]
                 copied = [self._copy(place / file.relative_to(path), False) for file in files]
                 make_folder(self._root / place, self._root)
             else:
                 copied = [self._copy(place, True)]
         if any(copied):
             self._note(path)
+
+    def _is_data_of(self, folder: Path, file: Path) -> bool:
+        """Its code would be the head's, and so may what a link leads to elsewhere in the tree."""
+        source = real(file)
+        is_beside = source.is_relative_to(self._working_root) and source not in self._tracked
+        return not is_code(file) and (source.is_relative_to(real(folder)) or not is_beside)
 
     def _copy(self, place: Path, even_if_tracked: bool) -> bool:
         """What the commit has stays, and so do its links."""
@@ -157,7 +163,9 @@ class Loan:
 
     def require_files_of(self, side: str, error: str, import_roots: Iterable[str]) -> None:
         """Stops if `error` is about a file that the working tree has and this side lacks."""
-        roots = [*(Path(self._as_in_working_tree(it)) for it in import_roots), *self._folders]
+        roots = [Path(self._as_in_working_tree(it)) for it in import_roots]
+        roots += [it for it in map(Path, sys.path) if not it.is_relative_to(sys.prefix)]
+        roots += self._folders
         suspects = missing_files.in_error(self._as_in_working_tree(error), self._folders, roots)
         if path := next(filter(self._lacks, suspects), None):
             raise self._stop(side, path, f"It said: {error}")

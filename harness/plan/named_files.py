@@ -17,6 +17,7 @@ from gradmark.problems.description import Description
 
 FILES_KEY = "files"
 _CODE = re.compile(r"\.(py[cdo]?|pth|egg-info|so(\.\d+)*|dylib|dll|a|o|ptx|cubin)$")
+_WORD = re.compile(r"[\w-]+")  # a choice such as "wandb" may happen to be a folder's name
 _PROGRAM_STARTS = (b"\x7fELF", b"#!", b"\xcf\xfa\xed\xfe")
 _NEVER_THE_PROBLEMS = (".git", ".gradmark", "__pycache__")
 
@@ -59,9 +60,11 @@ def configured_paths(folder: Path) -> list[Path]:
 def parameter_texts(problem: Description, params: Mapping[str, Any]) -> Iterator[str]:
     """Those that may be paths. A `Path` or a tuple has travelled as its repr."""
     for name, value in params.items():
-        if isinstance(value, str):
+        parameter = problem.parameters.get(name)
+        is_a_choice = parameter and value in (parameter.allowed or ())
+        if isinstance(value, str) and not (is_a_choice and _WORD.fullmatch(value)):
             yield value
-            if name in problem.parameters and problem.parameters[name].type != "str":
+            if parameter and parameter.type != "str":
                 yield from _strings_in(value)
 
 

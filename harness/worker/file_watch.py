@@ -20,7 +20,13 @@ Use = Literal["seek", "read", "write"]
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 # Audit events, each with how many of its first arguments are paths.
-_CHANGES = {"os.remove": 1, "os.rename": 2, "os.truncate": 1, "shutil.rmtree": 1}
+_CHANGES = {
+    "os.remove": 1,
+    "os.rename": 2,
+    "os.truncate": 1,
+    "shutil.rmtree": 1,
+    "sqlite3.connect": 1,
+}
 _LISTINGS = ("os.listdir", "os.scandir")
 # These raise no audit event.
 _QUESTIONS = {os.path: ("exists", "isfile", "isdir"), Path: ("exists", "is_file", "is_dir")}
@@ -96,7 +102,7 @@ class FileWatch:
             return
         self._is_watching = False  # what follows uses files too
         try:
-            self._judge(Path(os.path.realpath(os.fsdecode(given))), use)
+            self._judge(Path(os.path.abspath(os.fsdecode(given))), use)  # noqa: PTH100 - it follows no link
         except (OSError, ValueError):  # it is no path, as the call itself will say
             pass
         finally:
@@ -104,8 +110,11 @@ class FileWatch:
         if self._refusal and use == "write":  # a read does no harm, and is refused at the end
             raise self._refusal
 
-    def _judge(self, path: Path, use: Use) -> None:
+    def _judge(self, spelled: Path, use: Use) -> None:
+        real = Path(os.path.realpath(spelled))
         paths = self._written if use == "write" else self._sought
-        paths.add(path)
-        if use != "seek" and not self._refusal:
-            self._refusal = self._withheld.refusal(path, is_writing=use == "write")
+        paths.add(real)
+        if use == "seek":
+            return
+        for path in dict.fromkeys([real, spelled]):  # a link may lead into a tree, or out of it
+            self._refusal = self._refusal or self._withheld.refusal(path, use == "write")

@@ -32,7 +32,7 @@ class WorkingTree:
 
     def refusal(self, path: Path, is_writing: bool) -> UsageError | None:
         """The base may read the working tree's file only where its own is the same."""
-        if not (path.is_relative_to(self._working_root) and self._tree.is_foreign(str(path))):
+        if self._tree.owner_as_spelled(path) != self._tree.other_root:
             return None
         place = path.relative_to(self._working_root)
         if _belongs_to_a_tool(place) or any(map(path.is_relative_to, self._shared)):
