@@ -89,3 +89,19 @@ def test_a_variant_with_a_slow_first_call_is_not_timed_on_its_cache(project):
     [cell] = project.cells("run --problem p.py --backend torch-reverse --variant prepares")
     assert cell["time_s"] >= 0.02
     assert cell["value_time_s"] >= 0.02
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_a_cache_with_a_loose_key_is_wrong(project, dtype):
+    loose = """
+        kept = {}
+
+        @squares.rule(using="numpy")
+        def tolerant(x):
+            if not np.allclose(kept.get("x", np.inf), x, rtol=0.01):
+                kept.update(x=x.copy(), answer=(x @ x, 2 * x))
+            return kept["answer"]
+        """
+    project.write("p.py", SQUARES, loose)
+    [cell] = project.cells(f"check --problem p.py --backend numpy-rule --dtype {dtype}", 1)
+    assert "the same answer at nearby inputs" in cell["reason"]

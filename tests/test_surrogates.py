@@ -178,3 +178,78 @@ def test_a_step_may_have_a_named_rule(measure):
 def test_what_is_no_rule_is_refused():
     with pytest.raises(gradmark.UsageError, match="surrogate has True"):
         gradmark.run("gemm", surrogate=True)
+
+
+SPIKES = """
+import torch, gradmark
+
+class Spike(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return (x > 0).to(x.dtype)
+
+    @staticmethod
+    def backward(ctx, through):
+        return through
+
+class Tanh(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x.tanh()
+
+    @staticmethod
+    def backward(ctx, g):
+        return FACTOR * g / ctx.saved_tensors[0].cosh() ** 2
+
+spike = Spike.apply
+problem = gradmark.problem(lambda rng: {"x": rng.normal(size=(4, 6))}, wrt="x", surrogate="spike")
+
+@problem
+def at_kinks_and_ties(x):
+    spikes = spike(Tanh.apply(x))
+    return spikes.abs().sum() + torch.nn.functional.max_pool1d(spikes, 2).sum()
+
+@problem
+def only_takes_bits(x):
+    return torch.distributions.Bernoulli(logits=Tanh.apply(x)).log_prob(spike(x)).sum()
+"""
+
+
+def test_a_kink_after_a_surrogate_hides_no_fault(project):
+    command = "check --problem p.py:at_kinks_and_ties --backend torch-reverse"
+    project.write("p.py", "FACTOR = 1", SPIKES)
+    assert project.cells(command)[0]["check"] == "full"
+    project.write("p.py", "FACTOR = 1.1", SPIKES)
+    reason = project.cells(command, 1)[0]["reason"]
+    assert "def backward(ctx, g)" in reason
+    assert "through" not in reason
+
+
+def test_a_rule_is_unchecked_if_no_stand_in_can_be_put_beside_it(project):
+    project.write("p.py", "FACTOR = -2", SPIKES)
+    [cell] = project.cells("check --problem p.py:only_takes_bits --backend torch-reverse", 1)
+    assert cell["check"] == "none"
+
+
+def test_a_librarys_rule_is_named_by_what_the_user_calls(project):
+    source = """
+        import equinox as eqx, jax.numpy as jnp, optax, gradmark
+
+        @eqx.filter_custom_vjp
+        def rounded(x):
+            return jnp.round(x)
+
+        rounded.def_fwd(lambda perturbed, x: (jnp.round(x), None))
+        rounded.def_bwd(lambda kept, g, perturbed, x: g)
+
+        def inputs(rng):
+            return {"x": np.array([1.4, 2.2])}
+
+        @gradmark.problem(inputs, wrt="x", surrogate=["rounded", optax.scale_gradient])
+        def f(x):
+            return jnp.sum(rounded(optax.scale_gradient(2 * x, -0.5)) ** 2)
+        """
+    project.write("p.py", "import numpy as np", source)
+    [cell] = project.cells("check --problem p.py --backend jax-reverse")
+    assert (cell["check"], cell["derivative_norm"]) == ("full", pytest.approx(10))  # of -6 and -8

@@ -16,6 +16,7 @@ from gradmark.checking.reasons import (
 )
 from gradmark.checking.verdicts import (
     DERIVATIVE_TOLERANCE,
+    NEAR_POINT,
     CallSummary,
     Checked,
     CheckResult,
@@ -52,6 +53,8 @@ def first_check(cell: Checked, result: CheckResult) -> None:
         result.fingerprint = verdicts[0].fingerprint
         result.has_slopes = verdicts[0].error is not None
         result.is_kinked = bool(verdicts[0].kinked)
+        if cell.is_rule:
+            _require_no_stale_answer_nearby(cell, timed, result)
         while len(verdicts) < 2 or (len(verdicts) < MAX_POINTS and always_doubtful(verdicts)):
             if not (other := cell.call(len(verdicts))):
                 break
@@ -73,6 +76,13 @@ def first_check(cell: Checked, result: CheckResult) -> None:
         result.notes.append(
             "the derivative at the timed inputs is zero, as far as float64 can tell"
         )
+
+
+def _require_no_stale_answer_nearby(cell: Checked, timed: CallSummary, result: CheckResult) -> None:
+    """A cache whose key is rounded, or has a tolerance, is right at inputs that are far away."""
+    near = cell.call(NEAR_POINT)
+    if near and near.digest == timed.digest:
+        _settle(cell, near, result, "it gives the same answer at nearby inputs, and there ")
 
 
 def later_check(cell: Checked, result: CheckResult, when: str) -> Verdict | None:

@@ -38,7 +38,8 @@ def remedy(cell: Checked, fault: Fault) -> str:
     if suspects and fault.kind == "derivative":
         return (
             f". No derivative is hand-written here{cell.place}, so look for a value that leaves "
-            f"the framework and comes back, or for a branch taken at these very inputs{solver}"
+            f"the framework and comes back, for a branch taken at these very inputs, or for a "
+            f"library's function that departs on purpose, which surrogate= can name{solver}"
         )
     return cell.place + solver
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -12,12 +13,13 @@ from gradmark.checking.directions import rms
 from gradmark.checking.judge import judge, summed_up
 from gradmark.checking.nearby import NUDGE, nudged, other_than
 from gradmark.checking.reference_function import ReferenceFunction
-from gradmark.checking.verdicts import Verdict
+from gradmark.checking.verdicts import NEAR_POINT, Verdict
 from gradmark.errors import CellError
 from gradmark.problems.inputs.values import InputValues, NumpyArray
 from gradmark.problems.operators import Operator
 
 REPEATABLE = 1e-6
+NEAR = {"float64": 1e-5, "float32": 1e-3}  # a stale answer is then just outside the tolerance
 
 
 class Reference:
@@ -42,15 +44,21 @@ class Reference:
 
     def inputs(self, number: int) -> InputValues | None:
         """None if the function's domain has no room for so many points."""
+        point = self._point(number)
+        return point.point if point else None
+
+    def _point(self, number: int) -> CheckPoint | None:
+        if number == NEAR_POINT:
+            return self._near_point
         while len(self._points) <= number:
             if (point := next(self._others, None)) is None:
                 return None
             self._points.append(point)
-        return self._points[number].point
+        return self._points[number]
 
     def judge(self, outcome: Outcome, number: int, tolerances: Tolerances) -> Verdict:
-        self.inputs(number)
-        point, timed = self._points[number], self._points[0]
+        point, timed = self._point(number), self._points[0]
+        assert point
         verdict = judge(outcome, point, tolerances, self._budget_s)
         notes = point.nearby.notes
         if point.nearby.holds_a_librarys_stop and (verdict.fault or verdict.doubtful):
@@ -71,15 +79,25 @@ class Reference:
             inputs = nudged(timed, amount) if amount else other_than(timed, reseeded())
             if timed.dtype and timed.has_half_floats:  # or the cell would see other numbers
                 inputs = inputs.cast(timed.dtype)
-            try:
-                with np.errstate(all="ignore"):
-                    point = CheckPoint(self._function, self._operator, inputs, is_timed=False)
-            except MemoryError:
-                raise
-            except Exception:  # noqa: BLE001 - it ran at the timed point, so this is off its domain
-                continue
-            if np.isfinite(point.value).all() and point.value.size == self._points[0].value.size:
+            if point := self._in_the_domain(inputs):
                 yield point
+
+    @cached_property
+    def _near_point(self) -> CheckPoint | None:
+        timed = self._points[0].point
+        amount = NEAR.get(timed.dtype or "float64")
+        return self._in_the_domain(nudged(timed, amount)) if amount else None
+
+    def _in_the_domain(self, inputs: InputValues) -> CheckPoint | None:
+        try:
+            with np.errstate(all="ignore"):
+                point = CheckPoint(self._function, self._operator, inputs, is_timed=False)
+        except MemoryError:
+            raise
+        except Exception:  # noqa: BLE001 - it ran at the timed point, so this is off its domain
+            return None
+        is_alike = point.value.size == self._points[0].value.size
+        return point if is_alike and np.isfinite(point.value).all() else None
 
 
 def _require_sound(value: NumpyArray, again: NumpyArray) -> None:

@@ -76,11 +76,15 @@ class ReferenceFunction:
     @cached_property
     def has_own_rule(self) -> bool:
         """Whether `derivative` runs a rule of the user's, and so is no independent judge."""
+        return bool(self.own_rules())
+
+    def own_rules(self) -> list[str]:
+        """The places of the user's rules that `derivative` runs."""
         if self._adapter.settings.backend.mode != "reverse":  # then it ignores `xp`'s rules
-            return False
+            return []
         wide = self._point.widened()
         with self._adapter.widening():
-            return bool(suspects.of_variant(self._adapter, self._operation.signature, wide).rules)
+            return suspects.of_variant(self._adapter, self._operation.signature, wide).rules
 
     def value(
         self, point: InputValues, stopper: Stopper | None = None, seed: int = 0

@@ -7,7 +7,8 @@ from gradmark.problems.definition import Function
 from gradmark.problems.inputs import trees
 from gradmark.problems.types import Array, Namespace
 
-OFF_THE_KINKS = 0.999  # a rounded value often lies exactly on the edge of a clamp
+# Rounded values tie with each other, and lie on the kinks of abs, relu or a clamp.
+USUAL_SHIFT, SHIFT_SPREAD = 0.03, 0.02
 
 
 def stand_in(xp: Namespace, call: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -20,9 +21,23 @@ def stand_in(xp: Namespace, call: Function, args: tuple[Any, ...], kwargs: dict[
     def moved(output: Any) -> Any:
         if not _is_float(output):
             return output
-        return OFF_THE_KINKS * output + sum(_spread(xp, each, output.shape) for each in changes)
+        shifted = _off_the_kinks(xp, output, [*filter(_is_float, held)])
+        return shifted + sum(_spread(xp, each, output.shape) for each in changes)
 
     return trees.map_leaves(moved, call(*held_args, **held_kwargs))
+
+
+def _off_the_kinks(xp: Namespace, output: Array, arguments: list[Array]) -> Any:
+    """Each entry shrinks by a share of its own, and a zero rises."""
+    if not (size := math.prod(output.shape)):
+        return output
+    # With the arguments in it, the shares differ from one call to the next too.
+    phase = xp.reshape(xp.arange(size), tuple(output.shape))
+    phase = phase + sum(_spread(xp, 100 * each, output.shape) for each in arguments)
+    share = USUAL_SHIFT + SHIFT_SPREAD * xp.sin(phase)
+    largest = xp.max(xp.abs(output))
+    scale = xp.where(largest > 0, largest, 1.0)
+    return xp.where(output == 0, share * scale, (1 - share) * output)
 
 
 def _spread(xp: Namespace, change: Array, shape: tuple[int, ...]) -> Any:

@@ -59,8 +59,10 @@ class SurrogateReference:
         verdict = _compare(outcome, *self._meant[number], tolerances)
         if around.fault and verdict.fault:  # it may be right where the own function is not
             raise CellError("error", f"in the problem's own function, {around.fault.text}")
-        if around.fault or verdict.fault:
-            return around if around.fault else verdict
+        if around.fault:
+            return around
+        if verdict.fault:
+            return replace(verdict, meant_rules=around.meant_rules)
         errors = [each for each in (verdict.error, around.error) if each is not None]
         return replace(around, error=max(errors, default=None), notes=[self._surrogates.note])
 
@@ -72,20 +74,26 @@ class SurrogateReference:
         return point, point.claim_of(outcome)
 
     def _judge_around(self, tolerance: float | None) -> Verdict:
-        operator = _in_reverse(self._operator)
+        operator, every_rule = _in_reverse(self._operator), self._with_rules.own_rules()
         with self._surrogates.standing_in(*self._adapters):
             outcome = self._with_rules.derivative(self._timed.widened(), operator.name)
             if outcome is None:
-                return Verdict(doubts=["what lies around its surrogate rules could not be checked"])
+                doubt = "what lies around its surrogate rules could not be checked"
+                return Verdict(doubts=[doubt], has_unjudged_rule=self._surrogates.has_other_rules)
+            other_rules = self._with_rules.own_rules()
             function = ReferenceFunction(self._adapters[0], self._definition, self._timed)
             reference = Reference(function, operator, self._timed, lambda: None, self._budget_s)
             verdict = reference.judge(outcome, 0, Tolerances("float64", tolerance))
+        meant = [place for place in every_rule if place not in other_rules]
         if fault := verdict.fault:
             text = f"apart from its surrogate rules, {fault.text}"
-            return Verdict(replace(fault, text=text, has_cause=True), error=verdict.error)
+            fault = replace(fault, text=text, has_cause=True)
+            return Verdict(fault, error=verdict.error, meant_rules=meant)
         return Verdict(
             error=verdict.error,
+            kink_fault=verdict.kink_fault,
             has_unjudged_rule=verdict.has_unjudged_rule,
+            meant_rules=meant,
             doubts=reasons.doubts_of([verdict]),
         )
 

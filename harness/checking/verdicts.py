@@ -11,6 +11,7 @@ DERIVATIVE_TOLERANCE = {"float64": 1e-7, "float32": 1e-4, "float16": 0.01, "bflo
 SMALL_ERROR = 0.01  # up to this, a float32 cell's error may be round-off
 # And up to this in 16 bits, or after an optimiser that divides a gradient by its own size.
 COARSE_ERROR = 0.35
+NEAR_POINT = -1  # the number of the inputs that hardly differ from the timed ones
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,7 @@ class Verdict:
     kinked: list[str] = field(default_factory=list)
     unjudged: list[str] = field(default_factory=list)
     has_unjudged_rule: bool = False  # only a custom rule's own AD could have confirmed some array
+    meant_rules: list[str] = field(default_factory=list)  # where the surrogates' derivatives are
     fingerprint: list[float] = field(default_factory=list)  # a few of the slopes that it claims
     value_moved: bool = False  # the true value is not the one at the timed inputs
     notes: list[str] = field(default_factory=list)

@@ -39,6 +39,7 @@ class CheckedCell:
         self.is_compiled = planned.backend.compiled
         self.dtype, self.tolerance = handle.precision, planned.tolerance
         self._is_right_in_float64: bool | None = None
+        self._meant_rules: set[str] = set()
         self.place = handle.first_call.place if handle.first_call else ""
         self.pattern_doubt = None
         if planned.identity.options.get("sparse"):
@@ -60,7 +61,9 @@ class CheckedCell:
         return self._handle.ask(messages.CallAt(self._timed, point, judged), self._max_seconds)
 
     def judge(self, call: CallSummary) -> Verdict:
-        return self._reference.judge(call, self._handle.identity.variant, self.dtype)
+        verdict = self._reference.judge(call, self._handle.identity.variant, self.dtype)
+        self._meant_rules.update(verdict.meant_rules)
+        return verdict
 
     def suspects(self, not_finite: bool) -> Suspects | None:
         config, first = self._handle.config, self._handle.first_call
@@ -68,11 +71,12 @@ class CheckedCell:
             first.seconds if first else 0
         )
         try:
-            return self._handle.ask(messages.FindSuspects(not_finite), allowed)
+            found = self._handle.ask(messages.FindSuspects(not_finite), allowed)
         except CellError:
             if not_finite:
                 self._handle.note("the search for the first NaN gave up: try a smaller problem")
             return None
+        return replace(found, rules=[it for it in found.rules if it not in self._meant_rules])
 
     def is_right_in_float64(self) -> bool:
         if self._is_right_in_float64 is None:
