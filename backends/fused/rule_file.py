@@ -12,8 +12,8 @@ MAX_CAPTURED = 100_000  # numbers
 _DOCSTRING = """\
 \"\"\"Written by `bench derive`: a fused kernel for the value and the gradient of one loss.
 
-`value_and_grad(**inputs)` takes the loss's inputs by name. The number of rows may change from call
-to call. Inputs that it was not made for raise a ValueError.
+`value_and_grad(**inputs)` takes the loss's inputs by name. Their lengths may change from call to
+call, where the loss's code allows it. Inputs that it was not made for raise a ValueError.
 The first call compiles, and NUMBA_NUM_THREADS limits the threads.{}
 \"\"\"
 """
