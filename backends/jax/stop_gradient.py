@@ -1,5 +1,6 @@
 """Lets the reference hear, and replace, what `jax.lax.stop_gradient` stops."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -25,6 +26,10 @@ class StopGradientHook:
     @contextmanager
     def through(self, stopper: Stopper | None) -> Iterator[None]:
         self._stopper = stopper
+        if optax_utils := sys.modules.get("optax._src.utils"):
+            vars(optax_utils)["_scale_gradient"] = partial(
+                self._scale_gradient, optax_utils.__file__
+            )
         try:
             yield
         finally:
@@ -36,6 +41,13 @@ class StopGradientHook:
         if any(file.endswith("custom_derivatives.py") for file, _ in frames):
             return stopped
         return jax.tree.map(partial(self._stop_leaf, frames), stopped)
+
+    def _scale_gradient(self, optax_file: str | None, inputs: Any, scale: Any) -> Any:
+        """In the place of the rule behind `optax.scale_gradient`. The stop is its caller's."""
+        frames = [frame for frame in stack() if frame[0] != optax_file]
+        held = jax.tree.map(partial(self._stop_leaf, frames), _real_stop_gradient(inputs))
+        share = _real_stop_gradient(scale)
+        return jax.tree.map(lambda x, still: still + share * (x - still), inputs, held)
 
     def _stop_leaf(self, frames: Frames, leaf: Any) -> Any:
         if not (isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jnp.inexact)):

@@ -49,6 +49,9 @@ class Widening(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if name.startswith("_amp_"):
             return _with_narrow_scalars(func, args, kwargs or {})
+        if re.match("_?fake_quantize|fused_moving_avg_obs_fake_quant", name):
+            self.has_widened = True
+            return _quantized_in_float32(func, args, kwargs or {})
         if func in _CASTS:
             func, self.has_widened = torch.Tensor.double, True
         # A view reinterprets bits, and a change in place must reach the tensor itself.
@@ -84,6 +87,22 @@ def _with_narrow_scalars(func: Any, args: Any, kwargs: Any) -> Any:
     for at in wide:
         args[at].copy_(narrow[at])
     return result
+
+
+def _quantized_in_float32(func: Any, args: Any, kwargs: Any) -> Any:
+    """Fake quantisation insists on float32. The kind with an observer updates its arguments."""
+
+    def narrowed(each: Any) -> Any:
+        is_wide = isinstance(each, torch.Tensor) and each.dtype == torch.float64
+        return each.to(torch.float32) if is_wide else each
+
+    narrow_args, narrow_kwargs = trees.map_leaves(narrowed, (args, kwargs))
+    result = func(*narrow_args, **narrow_kwargs)
+    if func is torch.fused_moving_avg_obs_fake_quant:
+        for wide, narrow in zip(args[1:], narrow_args[1:], strict=True):
+            if wide is not narrow:
+                wide.data = narrow.to(torch.float64)
+    return result.to(torch.float64)
 
 
 class Noticing(TorchFunctionMode):

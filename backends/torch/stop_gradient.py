@@ -1,16 +1,20 @@
 """Lets the reference hear, and replace, what `detach`, `no_grad` and their like stop."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch.nn.utils import parametrizations
 from torch.overrides import TorchFunctionMode
 
 from gradmark.backends.adapter import Arrays, Stopper
-from gradmark.backends.torch import implicit_draws, renormalising
+from gradmark.backends.torch import built_in_stops, implicit_draws, renormalising
 from gradmark.backends.tracing import stack
 from gradmark.problems.inputs import trees
+
+_IN_PLACE = re.compile(r"(?!detach_|requires_grad_|t_|transpose_)[a-z]\w*_|__setitem__")
 
 
 class _StopGradientHook(TorchFunctionMode):
@@ -29,8 +33,15 @@ class _StopGradientHook(TorchFunctionMode):
         if renormalising.renormalises(func, kwargs) and _is_tracked(args[1]):
             renormalising.shorten_by_held_amounts(self._stopper, args[0], args[1], kwargs)
             kwargs = kwargs | {"max_norm": None}
+        if func in built_in_stops.FORMS and _is_recorded(args, kwargs):
+            return built_in_stops.FORMS[func](self._stopper, *args, **kwargs)
+        if _writes_off_the_tape(func, args):
+            return self._holding_the_change(func, args, kwargs)
         result = func(*args, **kwargs)
-        if func is torch.Tensor.detach and _is_in_a_gamma_draw():
+        if func is torch.Tensor.int and _is_in(parametrizations.__file__):
+            return self._stopper(result)  # `orthogonal` stops the gradient of its signs by a cast
+        # A gamma draw detaches its result only to keep that above zero.
+        if func is torch.Tensor.detach and _is_in(torch.distributions.gamma.__file__):
             return result
         if func is torch.nn.functional.embedding and _is_tracked(result):
             return self._embedding(result, *args, **kwargs)
@@ -46,6 +57,15 @@ class _StopGradientHook(TorchFunctionMode):
             if type(result) in (tuple, list)
             else self._heard(result)
         )
+
+    def _holding_the_change(self, func: Any, args: Any, kwargs: Any) -> Any:
+        """The gradient passes straight through what is written under `no_grad`."""
+        target, before = args[0], args[0].detach().clone()
+        result = func(*args, **kwargs)
+        if target.shape == before.shape:
+            change = self._stopper(target.detach() - before)
+            target.copy_(torch.where(before.isfinite(), before + change, target))
+        return result
 
     def _embedding(
         self,
@@ -73,9 +93,25 @@ class _StopGradientHook(TorchFunctionMode):
         return self._stopper(value) if isinstance(value, float) else value
 
 
-def _is_in_a_gamma_draw() -> bool:
-    """It detaches its result only to keep that above zero."""
-    return any(file == torch.distributions.gamma.__file__ for file, _ in stack())
+def _is_in(source_file: str) -> bool:
+    return any(file == source_file for file, _ in stack())
+
+
+def _is_recorded(args: Any, kwargs: Any) -> bool:
+    """Whether autograd follows an operation on these."""
+    return torch.is_grad_enabled() and any(map(_is_tracked, trees.leaves([args, kwargs])))
+
+
+def _writes_off_the_tape(func: Any, args: Any) -> bool:
+    """Into an intermediate result, under `no_grad`, and outside any autograd.Function."""
+    if torch.is_grad_enabled() or not torch._C._is_fwd_grad_enabled():
+        return False
+    if not (args and isinstance(args[0], torch.Tensor) and args[0].is_floating_point()):
+        return False
+    if not _IN_PLACE.fullmatch(getattr(func, "__name__", "")):
+        return False
+    whole = args[0] if args[0]._base is None else args[0]._base
+    return whole.grad_fn is not None
 
 
 def _is_tracked(value: Any) -> bool:
