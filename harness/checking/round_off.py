@@ -1,6 +1,13 @@
 """Tells round-off from a mistake. Only what the problem's own function suffers is excused."""
 
-from gradmark.checking.verdicts import DERIVATIVE_TOLERANCE, Checked, Fault, Verdict
+from gradmark.checking.verdicts import (
+    DERIVATIVE_TOLERANCE,
+    WHOLE_UPDATE,
+    Checked,
+    Drift,
+    Fault,
+    Verdict,
+)
 
 # Two sound ways to compute a thing round differently, so one may be so many times further off.
 SMALL_ERROR_MARGIN = 10
@@ -32,11 +39,25 @@ def own_function_suffers_it(cell: Checked, point: int, verdict: Verdict) -> bool
         return False
     margin = SMALL_ERROR_MARGIN if fault.is_small else LARGE_ERROR_MARGIN
     if fault.kind == "state":
+        tolerance = cell.tolerance or DERIVATIVE_TOLERANCE[cell.dtype]
         return all(
+            _drifts_alike(verdict.drifts[path], own, path, tolerance) for path in fault.drifting
+        ) and all(
             verdict.array_errors[path] <= margin * own.array_errors.get(path, 0.0)
             for path in fault.arrays
         )
     return fault.error <= margin * _comparable_error(own, fault, cell.dtype)
+
+
+def _drifts_alike(drift: Drift, own: Verdict, path: str, tolerance: float) -> bool:
+    standard = own.drifts.get(path, Drift())
+    # An own step that never computes in 16 bits cannot say how much noise they bring.
+    if own.drifts and drift.scatter > max(tolerance, LARGE_ERROR_MARGIN * standard.error):
+        return False
+    # The errors in one array often have one source, so they may all lean the same way.
+    slack = tolerance if path == WHOLE_UPDATE else tolerance + standard.error
+    low, high = sorted([0.0, LARGE_ERROR_MARGIN * standard.bias])
+    return not drift.is_significant or low - slack <= drift.bias <= high + slack
 
 
 def _comparable_error(own: Verdict, fault: Fault, dtype: str) -> float:

@@ -15,16 +15,16 @@ from gradmark.backends.operators import make_operation
 from gradmark.backends.operators.draws import noticing_draws, restarting
 from gradmark.backends.operators.operation import Outcome
 from gradmark.backends.operators.step import RESULT, UNLISTED, by_path, loss_inside, prepared
-from gradmark.checking import reasons, suspects
+from gradmark.checking import reasons, step_drift, suspects
 from gradmark.checking.comparison import Tolerances
 from gradmark.checking.directions import norm
 from gradmark.checking.reference import Reference
 from gradmark.checking.reference_function import ReferenceFunction
 from gradmark.checking.surrogates import Surrogates
-from gradmark.checking.verdicts import Fault, Verdict
+from gradmark.checking.verdicts import WHOLE_UPDATE, Drift, Fault, Verdict
 from gradmark.errors import CellError
 from gradmark.problems.definition import Implementation, Inputs
-from gradmark.problems.dtypes import least_precise
+from gradmark.problems.dtypes import HALF, least_precise
 from gradmark.problems.inputs.values import InputValues, NumpyArray, is_float
 from gradmark.problems.operators import OPERATORS
 
@@ -58,20 +58,8 @@ class StepReference:
         self._surrogates = surrogates
         self._adapter, self._definition, self._point = adapter, definition, point
         self._budget_s, self._gradients = budget_s, dict[str, Verdict]()
-        wide = replace(point.widened(), is_random=True)
-        step = make_operation(
-            adapter, restarting(adapter, definition), wide, "step", {}, make_inputs
-        )
-        call = step.bind(step.signature.put(wide))
-
-        def take(tally: Tally) -> tuple[State, bool]:
-            with adapter.widening(), adapter.holding_draws():
-                ready = prepared(call)
-                adapter.restart_draws()
-                with adapter.counting_gradients(tally):
-                    result, has_drawn = noticing_draws(adapter, ready)
-            return step.read(result).state or {}, has_drawn
-
+        self._make_inputs, self._in_float64 = make_inputs, dict[tuple[str, float], Verdict]()
+        take = self._taker(definition)
         self._after, self.is_random = take(tally := Tally())
         inputs = {path: leaf for path, leaf in by_path(point.inputs).items() if is_float(leaf)}
         self._before = {path: _origin(path, array, inputs) for path, array in self._after.items()}
@@ -101,12 +89,49 @@ class StepReference:
         if gradient.fault:
             return gradient
         state = self._judge_state(outcome.state or {}, tolerances)
+        if is_ours and step.name != self._definition.name and tolerances.dtype in HALF:
+            exact = self._verdict_in_float64(step, tolerances.given)
+            if exact.fault:
+                fault = Fault(f"even in float64, {exact.fault.text}", has_cause=True)
+                return Verdict(fault, error=state.error)
         return replace(
             state,
             has_unjudged_rule=gradient.has_unjudged_rule,
             notes=gradient.notes,
             doubts=[*self._doubts, *gradient.doubts, *state.doubts],
         )
+
+    def _taker(self, step: Implementation) -> Callable[[Tally], tuple[State, bool]]:
+        """It takes the step in float64, and gives the new state and whether anything was drawn."""
+        adapter, wide = self._adapter, replace(self._point.widened(), is_random=True)
+        operation = make_operation(
+            adapter, restarting(adapter, step), wide, "step", {}, self._make_inputs
+        )
+        call = operation.bind(operation.signature.put(wide))
+
+        def take(tally: Tally) -> tuple[State, bool]:
+            with adapter.widening(), adapter.holding_draws():
+                ready = prepared(call)
+                adapter.restart_draws()
+                with adapter.counting_gradients(tally):
+                    result, has_drawn = noticing_draws(adapter, ready)
+            return operation.read(result).state or {}, has_drawn
+
+        return take
+
+    def _verdict_in_float64(self, variant: Implementation, given: float | None) -> Verdict:
+        """There, no round-off hides a mistake. Its constants may still be of float32."""
+        key = variant.name, given or 0.0
+        if key not in self._in_float64:
+            try:
+                state, _ = self._taker(variant)(Tally())
+            except MemoryError:
+                raise
+            except Exception:  # noqa: BLE001 - it may be written for 16 bits alone
+                self._in_float64[key] = Verdict()
+            else:
+                self._in_float64[key] = self._judge_state(state, Tolerances("float32", given))
+        return self._in_float64[key]
 
     def _is_state(self, path: str, inputs: State) -> bool:
         """What a step returns is a metric, unless it is shaped like an input."""
@@ -138,6 +163,7 @@ class StepReference:
         usual = median(size / self._after[path].size ** 0.5 for path, size in changed.items())
         whole, errors = math.hypot(*changed.values()), dict[str, float]()
         faults: dict[str, Fault] = {}
+        sums: dict[str, step_drift.Sums] = {}
         # A variant may update in place what the definition returns anew.
         replaced = {id(self._before[path]) for path in changed}
         for path, got in claimed.items():
@@ -160,17 +186,25 @@ class StepReference:
                 return Verdict(Fault("after the step, its state is NaN or infinite"))
             miss = _distance(found, true)
             errors[path] = miss / whole
+            if update and tolerances.dtype in HALF:
+                sums[path] = step_drift.sums_of(found, true, self._before[path], stored)
             if miss > tolerance * update + rounding * _distance(true, 0):
                 faults[path] = self._fault(path, found, miss, miss / whole)
                 if faults[path].kind != "state":
                     return Verdict(faults[path], error=miss / update)
         error = math.hypot(*errors.values())
+        drifts = _drifts(sums)
+        verdict = Verdict(error=error, array_errors=errors, drifts=drifts)
+        drifting = tuple(path for path, it in drifts.items() if it.exceeds(tolerances.derivative))
         if faults:
             worst = max(faults.values(), key=lambda fault: fault.error)
-            return Verdict(replace(worst, arrays=(*faults,)), error=error, array_errors=errors)
+            return replace(verdict, fault=replace(worst, arrays=(*faults,), drifting=drifting))
+        if drifting:
+            text = _drift_text(drifting[0], drifts[drifting[0]], tolerances.derivative)
+            verdict = replace(verdict, fault=Fault(text, "state", error, drifting=drifting))
         lost = rounding * math.hypot(*(_distance(self._after[path], 0) for path in changed))
         doubt = f"the update is so small that {stored} rounds much of it away"
-        return Verdict(error=error, array_errors=errors, doubts=[doubt] if lost > whole / 2 else [])
+        return replace(verdict, doubts=[doubt] if lost > whole / 2 else [])
 
     def _fault(self, path: str, got: NumpyArray, miss: float, error: float) -> Fault:
         true, before, size = self._after[path], self._before[path], self._updates[path]
@@ -235,6 +269,22 @@ class StepReference:
             remedy = f". Fix the hand-written derivative{rules}. {reasons.IF_ON_PURPOSE}"
         fault = Fault(f"inside the step, {verdict.fault.text}{remedy}", has_cause=True)
         return Verdict(fault, error=verdict.error)
+
+
+def _drifts(sums: Mapping[str, step_drift.Sums]) -> dict[str, Drift]:
+    """The whole comes first. An optimiser's state has other units, so it is no part of that."""
+    moved = {path: each for path, each in sums.items() if each.update}
+    parameters = [each for path, each in moved.items() if not _is_optimisers(path)]
+    whole = {WHOLE_UPDATE: step_drift.drift_of_whole(parameters)} if parameters else {}
+    return whole | {path: step_drift.drift_of_array(each) for path, each in moved.items()}
+
+
+def _drift_text(path: str, drift: Drift, tolerance: float) -> str:
+    if drift.is_biased(tolerance):
+        how = f"about {1 + drift.bias:.3g} times as large"
+    else:
+        how = f"off by {drift.error:.2g} of its size"
+    return f"the update of {path} is {how}, against the problem's own step"
 
 
 def _is_optimisers(path: str) -> bool:

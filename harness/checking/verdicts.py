@@ -12,6 +12,7 @@ SMALL_ERROR = 0.01  # up to this, a float32 cell's error may be round-off
 # And up to this in 16 bits, or after an optimiser that divides a gradient by its own size.
 COARSE_ERROR = 0.35
 NEAR_POINT = -1  # the number of the inputs that hardly differ from the timed ones
+WHOLE_UPDATE = "the parameters"  # in the place of a path, for all of a step's arrays together
 
 
 @dataclass(frozen=True)
@@ -22,15 +23,34 @@ class Fault:
     solver_error: float | None = None  # if it is small enough to come from an iterative solver
     has_cause: bool = False  # such as a factor or a sign, which round-off does not bring about
     arrays: tuple[str, ...] = ()  # of a step's state, the paths of all that are off
+    drifting: tuple[str, ...] = ()  # and of those whose `Drift` exceeds the tolerance
 
     @property
     def is_small(self) -> bool:
         return self.error < SMALL_ERROR
 
     def may_be_round_off(self, dtype: str) -> bool:
+        if self.drifting and not self.arrays:  # however small the update, rounding can do as much
+            return True
         if dtype in HALF or (self.kind == "state" and dtype != "float64"):
             return self.error < COARSE_ERROR and not self.has_cause
         return self.is_small and dtype != "float64"
+
+
+@dataclass(frozen=True)
+class Drift:
+    """Of a 16-bit step from the true one as it would be stored, relative to the true update."""
+
+    bias: float = 0.0  # 0.1 for an update that is 1.1 times as large
+    is_significant: bool = False  # noise does not explain the bias
+    error: float = 0.0
+    scatter: float = 0.0  # of the whole: the error that neither storing nor a few entries explain
+
+    def is_biased(self, tolerance: float) -> bool:
+        return self.is_significant and abs(self.bias) > tolerance
+
+    def exceeds(self, tolerance: float) -> bool:
+        return self.is_biased(tolerance) or self.scatter > tolerance
 
 
 @dataclass(frozen=True)
@@ -60,6 +80,7 @@ class Verdict:
     kink_fault: Fault | None = None  # it counts only against a derivative that is hand-written
     error: float | None = None
     array_errors: dict[str, float] = field(default_factory=dict)  # of a step's state, by path
+    drifts: dict[str, Drift] = field(default_factory=dict)  # likewise, in 16 bits
     arrays: int = 0
     flat: bool = False
     # The names of the arrays that finite differences did not confirm
