@@ -104,6 +104,11 @@ def _straight_through(hold: Hold, x: Any, value: Any) -> Any:
     return x + hold((value - x).detach())
 
 
+_QUANTIZERS = (
+    torch.fake_quantize_per_tensor_affine,
+    torch.fake_quantize_per_channel_affine,
+    torch.fused_moving_avg_obs_fake_quant,
+)
 FORMS: dict[Any, Callable[..., Any]] = {
     functional.gumbel_softmax: _gumbel_softmax,
     functional.gaussian_nll_loss: _gaussian_nll_loss,
@@ -111,11 +116,5 @@ FORMS: dict[Any, Callable[..., Any]] = {
     torch.normal: _normal,
     torch._fake_quantize_learnable_per_tensor_affine: _learnable_per_tensor,
     torch._fake_quantize_learnable_per_channel_affine: _learnable_per_channel,
-} | {
-    quantize: partial(_fake_quantize, quantize)
-    for quantize in (
-        torch.fake_quantize_per_tensor_affine,
-        torch.fake_quantize_per_channel_affine,
-        torch.fused_moving_avg_obs_fake_quant,
-    )
+    **{quantize: partial(_fake_quantize, quantize) for quantize in _QUANTIZERS},
 }

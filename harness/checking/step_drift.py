@@ -14,6 +14,7 @@ from gradmark.checking.verdicts import Drift
 from gradmark.problems.inputs.values import NumpyArray
 
 BFLOAT16_DIGITS = 8
+BFLOAT16_EPSILON = 2.0 ** (1 - BFLOAT16_DIGITS)
 # By how many standard errors a bias must stand out. Of many arrays, one sooner does by chance.
 WHOLE_SIGNIFICANCE = 3
 ARRAY_SIGNIFICANCE = 5
@@ -40,10 +41,10 @@ def sums_of(got: NumpyArray, true: NumpyArray, before: NumpyArray, stored: str) 
     update, spacing = true - before, 0.0
     if np.array_equal(got, _rounded(got, stored)):
         true = _rounded(true, stored)
-        spacing = 2.0 ** (1 - BFLOAT16_DIGITS) if stored == "bfloat16" else np.finfo(stored).eps
+        spacing = BFLOAT16_EPSILON if stored == "bfloat16" else float(np.finfo(stored).eps)
     miss = got - true
     products = miss * update
-    excess = np.maximum(np.abs(miss) - float(spacing) * np.abs(true), 0)
+    excess = np.maximum(np.abs(miss) - spacing * np.abs(true), 0)
     kept = excess.size - max(MIN_OUTLIERS, int(OUTLIER_SHARE * excess.size))
     usual = np.partition(excess, kept)[:kept] if kept > 0 else excess[:0]
     return Sums(
