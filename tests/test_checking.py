@@ -80,7 +80,7 @@ def gradient_alone(x, index):
 def goes_bad(x, index):
     calls.append(1)
     value, gradient = right(x, index)
-    return value, gradient * (1 if len(calls) < 100 else 2)
+    return value, gradient * (1 if len(calls) < 12 else 2)  # the slowest machine makes more
 """
 
 REASONS = {

@@ -16,6 +16,8 @@ def claims_a_slope_on_one(point: CheckPoint, claim: Claim, variable: int) -> boo
     """Whether some entry leaves the value as it is, where its claimed slope would have moved it."""
     if point.operator.order != 1 or claim.entries or point.function.assumes_symmetry(variable):
         return False
+    if point.nearby.holds_a_librarys_stop:  # then it may be flat only because that is held
+        return False
     block = claim.blocks[variable]
     steepness = np.ravel(dense(abs(block).max(axis=0)))
     x = real_entries(point.variables[variable])
