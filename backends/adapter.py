@@ -3,7 +3,7 @@
 import copy
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,6 +14,7 @@ import numpy as np
 from gradmark.backends import custom_rules, first_loss, tracing
 from gradmark.backends.settings import Settings
 from gradmark.backends.xp import stop_gradient, transforms
+from gradmark.compiler.errors import UnsupportedError as UnsupportedError
 from gradmark.problems.definition import Function
 from gradmark.problems.errors import ProblemError
 from gradmark.problems.generators import plain_states, seed_globals
@@ -34,12 +35,6 @@ Binder = Callable[..., Call]
 # Is given each value whose gradient is stopped, and replaces it. It also gets the stack, if the
 # stop may be a library's own, which a derivative rule of that library could make up for.
 Stopper = Callable[..., Any]
-
-
-class UnsupportedError(Exception):
-    """The backend cannot do this. The message says what, and what to do instead."""
-
-    frames: Sequence[tuple[str, int]] = ()  # where, innermost first, if its traceback cannot tell
 
 
 class NoDeviceError(Exception):

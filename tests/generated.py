@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gradmark.backends.fused.compiling import Fused
 from gradmark.backends.fused.xp import XP
 from gradmark.backends.jax import xp as jax_xp
+from gradmark.compiler.compiling import Fused
 
 
 def _fused(f, variables, dtype, written_in):

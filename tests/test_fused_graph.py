@@ -13,13 +13,13 @@ from random_losses import VARIABLES, random_inputs, random_loss
 from gradmark import UnsupportedError
 from gradmark.backends.conformance import expected
 from gradmark.backends.conformance.cases import CASES, FLOATS
-from gradmark.backends.fused import graph
-from gradmark.backends.fused.compiling import Fused
-from gradmark.backends.fused.interpreter import interpret
-from gradmark.backends.fused.operations import OPERATIONS
 from gradmark.backends.fused.xp import XP
 from gradmark.backends.jax import xp as jax_xp
 from gradmark.backends.xp import names
+from gradmark.compiler.arrays.operations import OPERATIONS
+from gradmark.compiler.compiling import Fused
+from gradmark.compiler.expressions import graph
+from gradmark.compiler.expressions.interpreter import interpret
 
 JAX = jax_xp.make("float64")
 # Rows, and the two short axes: empty, one row, a ragged block; written out, one vector, and wide.

@@ -9,12 +9,12 @@ import numba
 import numpy as np
 
 from gradmark.backends.adapter import Adapter, Arrays, Binder, Call, Objective
-from gradmark.backends.fused import tensors
-from gradmark.backends.fused.compiling import Fused
-from gradmark.backends.fused.runtime import elementwise, gathering, launching  # noqa: F401 - before a fork
 from gradmark.backends.fused.xp import XP
 from gradmark.backends.numpy import xp as numpy_xp
 from gradmark.backends.tracing import Locate, Span
+from gradmark.compiler.arrays import tensors
+from gradmark.compiler.compiling import Fused
+from gradmark.compiler.old.runtime import elementwise, gathering, launching  # noqa: F401 - before a fork
 from gradmark.problems.definition import Function
 from gradmark.problems.inputs import trees
 from gradmark.problems.types import Namespace

@@ -7,11 +7,11 @@ from functools import partial
 from typing import Any
 
 from gradmark.backends.adapter import Adapter, Objective
-from gradmark.backends.fused import comparing
 from gradmark.backends.fused.adapter import fused_objective
 from gradmark.backends.fused.entry_points import Interface
 from gradmark.backends.fused.rule_file import rule_file
 from gradmark.backends.operators.arguments import Signature
+from gradmark.compiler.arrays import comparing
 from gradmark.problems.definition import Implementation
 from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.values import InputValues

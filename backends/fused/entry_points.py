@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gradmark.backends.fused import graph, tensors
-from gradmark.backends.fused.compiling import Generated
-from gradmark.backends.fused.graph import Node
-from gradmark.backends.fused.operations import ARITHMETIC
-from gradmark.backends.fused.runtime import inputs as checks
+from gradmark.compiler.arrays import tensors
+from gradmark.compiler.arrays.operations import ARITHMETIC
+from gradmark.compiler.compiling import Generated
+from gradmark.compiler.expressions import graph
+from gradmark.compiler.expressions.graph import Node
+from gradmark.compiler.old.runtime import inputs as checks
 from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.values import InputValues, is_array, is_float
 

@@ -3,9 +3,10 @@
 import ast
 from importlib import resources
 
-from gradmark.backends.fused import runtime, tensors
-from gradmark.backends.fused.compiling import Generated
 from gradmark.backends.fused.entry_points import Interface, entry_points, literal
+from gradmark.compiler.arrays import tensors
+from gradmark.compiler.compiling import Generated
+from gradmark.compiler.old import runtime
 from gradmark.problems.inputs.values import InputValues
 
 MAX_CAPTURED = 100_000  # numbers

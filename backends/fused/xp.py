@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.backends.fused import dtypes, functions, indexing, rules, symbolic, tensors
-from gradmark.backends.fused.operations import OPERATIONS
-from gradmark.backends.fused.tensors import Tensor, as_tensor
 from gradmark.backends.numpy import xp as numpy_xp
 from gradmark.backends.xp import names, namespace, transforms
+from gradmark.compiler.arrays import dtypes, functions, indexing, rules, symbolic, tensors
+from gradmark.compiler.arrays.operations import OPERATIONS
+from gradmark.compiler.arrays.tensors import Tensor, as_tensor
 from gradmark.problems.definition import Function
 from gradmark.problems.inputs import trees
 

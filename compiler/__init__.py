@@ -1,0 +1,1 @@
+"""The compiler of gradients. It imports nothing else of gradmark's."""

@@ -1,0 +1,1 @@
+"""The array program: a function as the user wrote it."""

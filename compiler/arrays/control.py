@@ -1,0 +1,92 @@
+"""Loops and branches.
+
+A body is traced once, on tensors that stand for any step: its `step`, which counts from zero, and
+a `state` for each array that it carries. It reads the step's row of an array as `x[step]`, and may
+use any tensor from outside.
+
+    step                                  a number, which stands for its loop
+    state    (step,)                      `detail` is its position among the loop's states
+    entered  (step, x)                    x, for work that must not be done unless the step is taken
+    scan     (step, count, *first, *next) the states before the first step, and after each
+    while    (step, test, *first, *next)  the test comes before each step
+    final    (loop,)                      the state at the position `detail`, after the last step
+    stacked  (scan, y)                    a row of y for each step, and zeros in any further rows
+    cond     (index, *steps)              a step for each branch, of which one is taken
+    chosen   (cond, *ys)                  the y of the branch that was taken
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gradmark.compiler.arrays import dtypes, symbolic
+from gradmark.compiler.arrays.tensors import Tensor, as_tensor, cast
+
+Tensors = Sequence[Tensor]
+
+
+def scan(
+    body: Callable[[Tensor, Tensors], tuple[Sequence[Any], Sequence[Any]]],
+    first: Tensors,
+    length: Any,
+    count: Tensor | None = None,
+) -> tuple[list[Tensor], list[Tensor]]:
+    """The final states, and the stacked results. `body(step, states)` gives both for one step.
+
+    It takes `length` steps. With a `count`, it takes that many, which must be no more.
+    """
+    step, states = _opened(first)
+    following, results = body(step, states)
+    steps = cast(length if count is None else count, dtypes.INT64)
+    loop = Tensor("scan", (step, steps, *first, *_like(following, first)), (), dtypes.INT64)
+    rows = map(as_tensor, results)
+    stacked = [Tensor("stacked", (loop, y), (length, *y.shape), y.dtype) for y in rows]
+    return _finals(loop, first), stacked
+
+
+def while_loop(
+    test: Callable[[Tensor, Tensors], Any],
+    body: Callable[[Tensor, Tensors], Sequence[Any]],
+    first: Tensors,
+) -> list[Tensor]:
+    """The final states. Both functions are given the step and the states."""
+    step, states = _opened(first)
+    goes_on = cast(test(step, states), dtypes.BOOL).reshape(())
+    following = _like(body(step, states), first)
+    return _finals(Tensor("while", (step, goes_on, *first, *following), (), dtypes.INT64), first)
+
+
+def cond(
+    index: Tensor, branches: Sequence[Callable[[Tensors], Sequence[Any]]], operands: Tensors
+) -> list[Tensor]:
+    """The results of the branch at the index, which must be in range."""
+    steps = [Tensor("step", (), (), dtypes.INT64) for _ in branches]
+    results = [
+        [*map(as_tensor, branch([entered(step, x) for x in operands]))]
+        for step, branch in zip(steps, branches, strict=True)
+    ]
+    choice = Tensor("cond", (cast(index, dtypes.INT64), *steps), (), dtypes.INT64)
+    return [
+        Tensor("chosen", (choice, *_like(ys, [ys[0]] * len(ys))), ys[0].shape, ys[0].dtype)
+        for ys in zip(*results, strict=True)
+    ]
+
+
+def entered(step: Tensor, x: Tensor) -> Tensor:
+    return x if x.op == "constant" else Tensor("entered", (step, x), x.shape, x.dtype)
+
+
+def _opened(first: Tensors) -> tuple[Tensor, list[Tensor]]:
+    step = Tensor("step", (), (), dtypes.INT64)
+    return step, [Tensor("state", (step,), x.shape, x.dtype, (at,)) for at, x in enumerate(first)]
+
+
+def _like(values: Sequence[Any], models: Tensors) -> list[Tensor]:
+    found = [cast(value, x.dtype) for value, x in zip(values, models, strict=True)]
+    for y, x in zip(found, models, strict=True):
+        if not symbolic.shapes_agree(y.shape, x.shape):
+            raise ValueError(f"a loop or a branch gives the shape {y.shape} in place of {x.shape}")
+    return found
+
+
+def _finals(loop: Tensor, first: Tensors) -> list[Tensor]:
+    return [Tensor("final", (loop,), x.shape, x.dtype, (at,)) for at, x in enumerate(first)]

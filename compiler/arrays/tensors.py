@@ -1,0 +1,333 @@
+"""The arrays that a loss is traced with. They hold no numbers, only how they were made."""
+
+import hashlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from gradmark.compiler.arrays import dtypes, symbolic
+from gradmark.compiler.arrays.dtypes import DType
+from gradmark.compiler.arrays.operations import ARITHMETIC, OPERATIONS, Kind
+from gradmark.compiler.arrays.symbolic import Length, agree, value_of
+from gradmark.compiler.errors import UnsupportedError
+
+MAX_UNSTACKED = 64
+REFUSAL, REMEDY = "numba-fused cannot fuse ", ": write it another way, or use another backend"
+_METHODS = """
+    sum mean max min var std prod all any argmax argmin astype clip dot ravel squeeze swapaxes take
+""".split()
+# Of a view, for each axis of its source: the view's axis that runs along it, a start and a step.
+Cut = tuple[int | None, Any, int]
+
+
+def refuse(what: str) -> NoReturn:
+    raise UnsupportedError(f"{REFUSAL}{what}{REMEDY}")
+
+
+def _xp() -> Any:
+    from gradmark.backends.fused import xp  # which is made of tensors
+
+    return xp.XP
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[..., "Tensor"]:
+    def method(*operands: Any) -> "Tensor":
+        result: Tensor = getattr(_xp(), name)(*(operands[::-1] if reflected else operands))
+        return result
+
+    return method
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tensor:
+    """`op` is an element-wise operation, a reduction, or the name of the function that made it.
+
+    Its shape and `detail` hold ints or Lengths, until a Symbol is put for each that can change.
+    """
+
+    op: str
+    args: tuple["Tensor", ...]
+    shape: tuple[Any, ...]
+    dtype: DType
+    detail: tuple[Any, ...] = ()
+    array: Any = None  # if it was captured from NumPy
+    is_weak: bool = False  # a Python number, which takes the dtype of the array beside it
+    is_variable: bool = False  # an argument whose gradient is wanted
+    line: tuple[str, int] | None = None  # of the user's code
+    moves: bool = field(init=False)  # whether a gradient passes through it
+
+    def __post_init__(self) -> None:
+        carriers = {"stop_gradient": (), "ruled": self.args[1:]}.get(self.op, self.args)
+        # What a loop will put into its state is not known while its body is traced.
+        is_source = self.is_variable or self.op in ("state", "final")
+        moves = is_source or any(each.moves for each in carriers)
+        object.__setattr__(self, "moves", moves and self.kind == "float")
+
+    __array_ufunc__ = None  # so that NumPy's operators defer to these
+    __hash__ = object.__hash__
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", True)
+    __mod__, __rmod__ = _operator("remainder"), _operator("remainder", True)
+    __pow__, __rpow__ = _operator("power"), _operator("power", True)
+    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", True)
+    __and__ = __rand__ = _operator("bitwise_and")
+    __or__ = __ror__ = _operator("bitwise_or")
+    __xor__ = __rxor__ = _operator("bitwise_xor")
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]
+    __neg__, __pos__ = _operator("negative"), _operator("positive")
+    __abs__, __invert__ = _operator("abs"), _operator("invert")
+    __getitem__ = _operator("subscript")
+    T, mT = property(_operator("transpose")), property(_operator("matrix_transpose"))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Any:
+        return math.prod(self.shape)
+
+    @property
+    def kind(self) -> Kind:
+        return dtypes.kind_of(self.dtype)
+
+    def reshape(self, *shape: Any) -> "Tensor":
+        return reshape(self, shape[0] if len(shape) == 1 else shape)
+
+    def flatten(self) -> "Tensor":
+        return reshape(self, -1)
+
+    def transpose(self, *axes: Any) -> Any:
+        return _xp().transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _METHODS:
+            return lambda *args, **kwargs: getattr(_xp(), name)(self, *args, **kwargs)
+        if not name.startswith("_") and (name == "at" or hasattr(np.ndarray, name)):
+            refuse(f"an array's .{name}")
+        raise AttributeError(f"an array has no {name}")
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return int(self.shape[0])
+
+    def __iter__(self) -> Iterator["Tensor"]:
+        return iter(unstack(self))
+
+    def _as_a_number(self, *_: Any, **__: Any) -> NoReturn:
+        refuse("code that needs an array's numbers, as `if`, float() and NumPy's functions do")
+
+    __bool__ = __float__ = __int__ = __index__ = __array__ = _as_a_number
+
+    def __setitem__(self, *_: Any) -> NoReturn:
+        refuse("an assignment into an array")
+
+
+def checked(dtype: Any) -> DType:
+    found: DType = np.dtype(dtype)
+    if not dtypes.is_supported(found):
+        refuse(f"{found} numbers")
+    return found
+
+
+def as_tensor(value: Any) -> Tensor:
+    if isinstance(value, Tensor):
+        return value
+    if isinstance(value, list | tuple) and holds_a_tensor(value):
+        stacked: Tensor = _xp().stack(value)
+        return stacked
+    array = np.array(value_of(value), order="C")
+    dtype = dtypes.unwidened(checked(array.dtype))
+    if dtype == dtypes.UINT64 and array.size and array.max() >= 2**63:
+        refuse("integers of over 63 bits")
+    if not array.shape:
+        number = value if isinstance(value, Length) else array.item()
+        is_weak = type(value) in (bool, int, float, Length)
+        return Tensor("constant", (), (), dtype, (number,), None if is_weak else array, is_weak)
+    if array.dtype.kind == "i" and len(array) > 1 and np.array_equal(array, np.arange(array.size)):
+        return cast(iota(array.size), dtype)  # which need not be compiled in
+    digest = hashlib.sha256(array.tobytes()).hexdigest()
+    return Tensor("captured", (), array.shape, dtype, (digest,), array)
+
+
+def holds_a_tensor(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(holds_a_tensor, value))
+    return isinstance(value, Tensor | Length)
+
+
+def argument(position: int, shape: Sequence[Any], dtype: Any, is_variable: bool) -> Tensor:
+    dtype = checked(dtype)
+    dtype = dtypes.default_for("float") if dtype.kind == "f" else dtype
+    return Tensor("argument", (), tuple(shape), dtype, (position,), is_variable=is_variable)
+
+
+def iota(length: Any) -> Tensor:
+    return Tensor("iota", (), (max(length, 0),), dtypes.INT64)
+
+
+def cast(value: Any, dtype: Any) -> Tensor:
+    """As NumPy's `astype`."""
+    x, dtype = as_tensor(value), checked(dtype)
+    if (number := number_in(x)) is not None and x.dtype != dtype:
+        if dtype.kind == "f" and (x.is_weak or x.kind != "float"):
+            return Tensor("constant", (), (), dtype, (float(number),))
+        if dtype.kind in "iu" and x.kind != "float" and _fits(number, dtype):
+            return Tensor("constant", (), (), dtype, (int(number),))
+    if x.dtype == dtype:
+        return replace(x, is_weak=False) if x.is_weak else x
+    if dtype == dtypes.BOOL:
+        return apply("not_equal", x, 0)
+    if dtype == dtypes.UINT64 and x.dtype.kind not in "bu":
+        refuse("a cast to uint64")
+    if x.kind == "float" and dtype.kind in "iu" and dtype.itemsize < 8 and dtype != np.uint32:
+        # C leaves a float that is out of range undefined. This is what x86 makes of it.
+        x = apply("where", abs(x) < 2.0**31, cast(x, dtypes.INT64), -(2**31))
+    return Tensor(f"to_{dtypes.kind_of(dtype)}", (x,), x.shape, dtype)
+
+
+def _fits(number: int, dtype: DType) -> bool:
+    return np.iinfo(dtype).min <= number <= np.iinfo(dtype).max
+
+
+def number_in(x: Tensor) -> Any:
+    """Of a constant that does not depend on a length; otherwise None."""
+    return x.detail[0] if x.op == "constant" and not isinstance(x.detail[0], Length) else None
+
+
+def convert(value: Any, kind: Kind) -> Tensor:
+    x = as_tensor(value)
+    return x if x.kind == kind else cast(x, dtypes.default_for(kind))
+
+
+def common_dtype(*values: Any) -> DType:
+    given = [*map(as_tensor, values)]
+    strong, weak = ([x.dtype for x in given if x.is_weak == it] for it in (False, True))
+    return dtypes.promoted(strong, weak)
+
+
+def apply(op: str, *values: Any) -> Tensor:
+    operation, given = OPERATIONS[op], [*map(as_tensor, values)]
+    tests = [convert(given.pop(0), "bool")] if op in ("where", "select") else []
+    dtype = common = common_dtype(*given)
+    if operation.takes and operation.takes != dtypes.kind_of(common):
+        dtype = dtypes.default_for(operation.takes)
+    elif not operation.takes and common.kind != "f" and (operation.gives or common.kind == "b"):
+        dtype = dtypes.INT64  # which compares any of the others exactly
+    if dtype == dtypes.UINT64 and op in ARITHMETIC:
+        refuse("arithmetic on unsigned integers of 64 bits, unless they are cast to int64")
+    args = [*tests, *(cast(each, dtype) for each in given)]
+    shape = symbolic.broadcast_shapes(*(each.shape for each in args))
+    spread = tuple(broadcast_to(each, shape) for each in args)
+    gives = dtypes.default_for(operation.gives) if operation.gives else dtype
+    result = Tensor(op, spread, shape, gives)
+    keeps_bool = op in ("where", "select", "maximum", "minimum", "add", "multiply", "absolute")
+    return convert(result, "bool") if keeps_bool and common == dtypes.BOOL else result
+
+
+def view(x: Tensor, shape: Sequence[Any], cuts: Sequence[Cut]) -> Tensor:
+    plain = tuple(
+        (axis if axis is None else int(axis), symbolic.as_index(start), int(step))
+        for axis, start, step in cuts
+    )
+    return Tensor("view", (x,), as_shape(shape), x.dtype, plain)
+
+
+def placed(x: Tensor, shape: Sequence[Any], axes: Sequence[int]) -> Tensor:
+    """Broadcast to `shape`, with its own axes at those places. A repeated place is a diagonal."""
+    pairs = [*zip(x.shape, axes, strict=True)]
+    if not all(agree(length, 1) or length == shape[axis] for length, axis in pairs):
+        raise ValueError(f"an array of shape {x.shape} cannot be broadcast to {tuple(shape)}")
+    return view(x, shape, [(None if agree(length, 1) else axis, 0, 1) for length, axis in pairs])
+
+
+def broadcast_to(value: Any, shape: Any) -> Tensor:
+    x, shape = as_tensor(value), as_shape(shape)
+    if symbolic.shapes_agree(x.shape, shape):
+        return x
+    return placed(x, shape, range(len(shape) - x.ndim, len(shape)))
+
+
+def as_shape(shape: Any) -> tuple[Any, ...]:
+    is_sequence = isinstance(shape, Sequence) or np.ndim(value_of(shape)) > 0
+    return tuple(map(symbolic.as_index, shape if is_sequence else [shape]))
+
+
+def reshape(value: Any, shape: Any) -> Tensor:
+    x, shape = as_tensor(value), as_shape(shape)
+    if len(known := [n for n in shape if n >= 0]) == len(shape) - 1:
+        shape = tuple(n if n >= 0 else x.size // math.prod(known) for n in shape)
+    if len(known) < len(shape) - 1 or math.prod(shape) != x.size:
+        raise ValueError(f"an array of shape {x.shape} cannot be reshaped to {shape}")
+    ours, theirs = ([n for n in each if not agree(n, 1)] for each in (shape, x.shape))
+    if not symbolic.shapes_agree(ours, theirs):
+        return Tensor("reshape", (x,), shape, x.dtype)
+    axes = iter(at for at, n in enumerate(shape) if not agree(n, 1))
+    return view(x, shape, [(None if agree(n, 1) else next(axes), 0, 1) for n in x.shape])
+
+
+def along(x: Tensor, axis: int, part: slice | int) -> Tensor:
+    return x[(*[slice(None)] * (axis % x.ndim), part)]
+
+
+def axes_of(axis: Any, ndim: int) -> tuple[int, ...]:
+    return np.lib.array_utils.normalize_axis_tuple(range(ndim) if axis is None else axis, ndim)
+
+
+def reduce(op: str, value: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
+    x = as_tensor(value)
+    axes = tuple(sorted(axes_of(axis, x.ndim)))
+    shape = tuple(n for at, n in enumerate(x.shape) if at not in axes)
+    if op != "sum" and any(x.shape[at] == 0 for at in axes):
+        raise ValueError(f"an empty axis has no {op}")
+    if op == "sum" and x.kind == "int":
+        x = cast(x, dtypes.UINT64 if x.dtype.kind == "u" else dtypes.INT64)
+    terms = convert(x, "int") if x.kind == "bool" else x
+    result = Tensor(op, (terms,), shape, terms.dtype, axes)
+    if keepdims:
+        result = reshape(result, [1 if at in axes else n for at, n in enumerate(x.shape)])
+    return result if op == "sum" else convert(result, x.kind)
+
+
+def gather(x: Tensor, indices: Sequence[Tensor]) -> Tensor:
+    """An index for each axis, all of the result's shape."""
+    if any(index.kind != "int" for index in indices):
+        refuse("an index that is not of integers, such as a mask")
+    return Tensor("gather", (x, *indices), indices[0].shape, x.dtype)
+
+
+def concatenate(arrays: Any, axis: int | None = 0) -> Tensor:
+    parts = [as_tensor(each) if axis is not None else reshape(each, -1) for each in arrays]
+    [axis], dtype = axes_of(axis or 0, parts[0].ndim), common_dtype(*parts)
+    others = [(x.shape[:axis], x.shape[axis + 1 :]) for x in parts]
+    if any(each != others[0] for each in others):
+        raise ValueError(f"arrays of shapes {[x.shape for x in parts]} cannot be joined")
+    shape = (*parts[0].shape[:axis], sum(x.shape[axis] for x in parts), *parts[0].shape[axis + 1 :])
+    parts = [cast(x, dtype) for x in parts if x.shape[axis]] or parts[:1]
+    return Tensor("concatenate", tuple(parts), shape, dtype, (axis,))
+
+
+def padded(x: Tensor, value: Any, axis: int, before: Any, after: Any) -> Tensor:
+    if not (before or after):
+        return x
+    first, last = (
+        broadcast_to(cast(value, x.dtype), (*x.shape[:axis], count, *x.shape[axis + 1 :]))
+        for count in (before, after)
+    )
+    return concatenate([first, x, last], axis)
+
+
+def unstack(value: Any, axis: int = 0) -> tuple[Tensor, ...]:
+    x = as_tensor(value)
+    if (length := x.shape[axis]) > MAX_UNSTACKED:
+        refuse(f"a Python loop over {value_of(length):,} rows")
+    return tuple(along(x, axis, at) for at in range(length))

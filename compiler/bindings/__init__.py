@@ -1,0 +1,1 @@
+"""A compiled program as a function of a framework's arrays."""

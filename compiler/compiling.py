@@ -1,0 +1,131 @@
+"""A function of arrays, traced and compiled as it meets new shapes."""
+
+import importlib
+import itertools
+import linecache
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from gradmark.backends.adapter import MalformedResultError, UnsupportedError
+from gradmark.compiler.arrays import dtypes, tensors
+from gradmark.compiler.arrays.tensors import Tensor
+from gradmark.compiler.expressions import program
+from gradmark.compiler.lengths import generalising, guarding
+from gradmark.compiler.old import runtime
+from gradmark.compiler.old.source import source_of
+from gradmark.problems.definition import Function
+from gradmark.problems.errors import ProblemError
+
+ROUND_OFF = {"float32": 5e-7, "float64": 1e-13}  # of a constant that the loss makes of a length
+Evaluate = Callable[..., tuple[list[Any], list[Any]]]  # of the arrays: the outputs and gradients
+_modules = itertools.count()
+
+
+@dataclass
+class Generated:
+    trace: generalising.GeneralTrace
+    program: program.Program
+    paths: Sequence[str]
+    dtypes: Sequence[Any]
+    dtype: str
+
+    @cached_property
+    def source(self) -> str:
+        return source_of(self.program, self.paths, self.dtypes, self.dtype)
+
+    @cached_property
+    def names(self) -> dict[str, Any]:
+        """What its source defines."""
+        names: dict[str, Any] = {}
+        for module in runtime.MODULES:
+            names |= vars(importlib.import_module(f"{runtime.__name__}.{module}"))
+        names |= {"__name__": __name__, "CAPTURED": self.program.captured}
+        file = f"<fused {next(_modules)}>"
+        linecache.cache[file] = len(self.source), None, self.source.splitlines(True), file
+        exec(compile(self.source, file, "exec"), names)
+        return names
+
+
+class Fused:
+    def __init__(self, f: Function, variables: int, dtype: str, is_jax: bool = False) -> None:
+        """`f` takes arrays, and returns a list with the value first.
+
+        The gradient is for so many of the first arrays. Unless it `is_jax`, it gets tensors.
+        """
+        self._f, self._variables, self._dtype, self._is_jax = f, variables, dtype, is_jax
+        self.generated: list[Generated] = []
+        self._by_shapes: dict[Any, Generated] = {}
+
+    def __call__(self, *arrays: Any) -> Any:
+        return self.generate(arrays).names["evaluate"](*arrays)
+
+    def generate(self, arrays: Sequence[Any]) -> Generated:
+        """A kernel for these arrays. An earlier one is used if their trace is the same as its."""
+        shapes, kinds = [tuple(it.shape) for it in arrays], [np.dtype(it.dtype) for it in arrays]
+        if (key := (*shapes, *kinds)) in self._by_shapes:
+            return self._by_shapes[key]
+        outputs = self.trace(arrays)
+        found = next(
+            (
+                it
+                for it in self.generated
+                if it.trace.fits(shapes, outputs, it.program.requirements)
+            ),
+            None,
+        )
+        if found is None:
+            paths = [f"array {at}" for at in range(len(arrays))]
+            round_off = ROUND_OFF[self._dtype if self._is_jax else "float64"]
+            trace = generalising.generalise(
+                partial(self._trace, arrays), shapes, outputs, round_off
+            )
+            found = self._built(trace, paths, kinds)
+            self.generated.append(found)
+        self._by_shapes[key] = found
+        return found
+
+    def for_a_file(self, arrays: Sequence[Any], paths: Sequence[str]) -> Generated:
+        """A kernel that is right at other lengths or raises, with no trace to compare it to."""
+        shapes = [tuple(it.shape) for it in arrays]
+        proposal = generalising.FreeLengths(
+            partial(self._trace, arrays), shapes, self.trace(arrays)
+        )
+        with dtypes.tracing_in(self._dtype):
+            given = self._arguments(arrays, shapes)
+            trace = guarding.guarded(self._f, given, proposal, self._is_jax)
+        return self._built(trace, paths, [np.dtype(it.dtype) for it in arrays])
+
+    def trace(self, arrays: Sequence[Any]) -> list[Tensor]:
+        try:
+            return self._trace(arrays, [tuple(it.shape) for it in arrays])
+        except (UnsupportedError, MalformedResultError, ProblemError, IndexError, MemoryError):
+            raise
+        except Exception as error:  # noqa: BLE001 - tensors do less than arrays, so it may be right
+            cause = f"{type(error).__name__}: {''.join(str(error).strip().splitlines()[:1])}"
+            refusal = f"numba-fused cannot trace this ({cause}): use another backend"
+            raise UnsupportedError(refusal).with_traceback(error.__traceback__) from None
+
+    def _arguments(self, arrays: Sequence[Any], shapes: generalising.Shapes) -> list[Tensor]:
+        return [
+            tensors.argument(at, shape, array.dtype, at < self._variables)
+            for at, (array, shape) in enumerate(zip(arrays, shapes, strict=True))
+        ]
+
+    def _trace(self, arrays: Sequence[Any], shapes: generalising.Shapes) -> list[Tensor]:
+        with dtypes.tracing_in(self._dtype):
+            given = self._arguments(arrays, shapes)
+            if not self._is_jax:
+                return [*map(tensors.as_tensor, self._f(*given))]
+            from gradmark.compiler.frontends.jax import jaxpr
+
+            return jaxpr.trace(self._f, given)
+
+    def _built(
+        self, trace: generalising.GeneralTrace, paths: Sequence[str], kinds: Sequence[Any]
+    ) -> Generated:
+        built = program.build(trace, self._variables, self._dtype)
+        return Generated(trace, built, paths, kinds, self._dtype)

@@ -1,0 +1,1 @@
+"""From a framework's function to an array program."""

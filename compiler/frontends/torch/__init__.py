@@ -1,0 +1,1 @@
+"""From a PyTorch function or module to an array program."""

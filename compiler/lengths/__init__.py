@@ -1,0 +1,1 @@
+"""Keeping the lengths of long axes out of a kernel."""

@@ -1,0 +1,248 @@
+"""Keeps the long axes' lengths out of a kernel, so that it serves any number of rows.
+
+A loss may use `len(x)` as a plain number. So it is traced at several lengths, and each number in
+the trace that changes is replaced by a formula that gives it every time. At a new shape, the
+formulas are used only if a new trace bears them out.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gradmark.compiler.arrays import tensors
+from gradmark.compiler.arrays.symbolic import Length
+from gradmark.compiler.arrays.tensors import Tensor
+from gradmark.compiler.expressions import graph
+from gradmark.compiler.expressions.graph import Shape, Symbol
+from gradmark.compiler.lengths import formulas
+from gradmark.compiler.lengths.formulas import Lengths
+
+MAX_OPERATIONS = 3000
+MAX_WIDTH = 256  # an axis after the first that is no longer is compiled in
+MAX_LENGTHS = 8
+MAX_SEPARATED = 5  # of more axes than this with one length, none is tried apart from the others
+MAX_STEP = 9  # a loss may allow only every nth length
+EMPTY_STAND_IN = 12
+
+Shapes = Sequence[tuple[int, ...]]
+Trace = Callable[[Shapes], list[Tensor]]
+Place = tuple[int, int]  # an argument and one of its axes
+Group = tuple[Place, ...]  # axes that always have one length
+
+
+@dataclass(frozen=True)
+class _Flat:
+    """A trace, as its numbers and all the rest."""
+
+    tensors: list[Tensor]
+    structure: list[Any]
+    numbers: list[Any]
+
+    @classmethod
+    def of(cls, outputs: Sequence[Tensor]) -> "_Flat":
+        found: Any = graph.in_order(outputs)  # type: ignore[arg-type]
+        if len(found) > MAX_OPERATIONS:
+            tensors.refuse(f"{len(found):,} operations, as from an unrolled loop")
+        places, numbers = {id(each): at for at, each in enumerate(found)}, list[Any]()
+        structure: list[Any] = [
+            (
+                x.op,
+                x.dtype,
+                [places[id(it)] for it in x.args],
+                _with_numbers((x.shape, x.detail), numbers.append),
+            )
+            for x in found
+        ]
+        return cls(found, [*structure, [places[id(each)] for each in outputs]], numbers)
+
+
+@dataclass(frozen=True)
+class GeneralTrace:
+    outputs: list[Tensor]
+    shapes: list[Shape]  # of the arguments
+    requirements: list[str]  # on the lengths
+    structure: list[Any]
+    numbers: list[Any]
+    tolerance: float
+
+    def fits(self, shapes: Shapes, outputs: Sequence[Tensor], requirements: Sequence[str]) -> bool:
+        """Whether the trace at other shapes is this one. The loss may branch on a length."""
+        flat, lengths = _Flat.of(outputs), dict[str, int]()
+        for ours, theirs in zip(
+            itertools.chain(*self.shapes), itertools.chain(*shapes), strict=False
+        ):
+            if (
+                lengths.setdefault(ours.text, theirs) if isinstance(ours, Symbol) else ours
+            ) != theirs:
+                return False
+        if not all(formulas.gives(each, lengths, True, 0.0) for each in requirements):
+            return False
+        return flat.structure == self.structure and all(
+            formulas.gives(ours.text, lengths, theirs, self.tolerance)
+            if isinstance(ours, Symbol)
+            else repr(ours) == repr(theirs)
+            for ours, theirs in zip(self.numbers, flat.numbers, strict=True)
+        )
+
+
+class FreeLengths:
+    """Which axes can grow, and in what steps, while only the numbers in a trace change."""
+
+    def __init__(self, trace: Trace, shapes: Shapes, outputs: list[Tensor]) -> None:
+        """`outputs` is the trace at `shapes`."""
+        self._trace, self._shapes, self.base = trace, shapes, _Flat.of(outputs)
+        found = _free_groups(shapes, lambda group: self.numbers_at({group: self.times(group, 2)}))
+        self.doubled = dict(itertools.islice(found, MAX_LENGTHS))  # the numbers at twice the length
+        self.steps = {group: self._least_step(group) for group in self.doubled}
+
+    @property
+    def names(self) -> dict[Group, str]:
+        return {group: f"n{at}" for at, group in enumerate(self.doubled)}
+
+    @property
+    def shapes(self) -> list[Shape]:
+        """Of the arguments, with a Symbol for each length that can change."""
+        symbols = {
+            place: Symbol(name, self.length_of(group))
+            for group, name in self.names.items()
+            for place in group
+        }
+        return [
+            tuple(symbols.get((at, axis), n) for axis, n in enumerate(shape))
+            for at, shape in enumerate(self._shapes)
+        ]
+
+    def numbers_at(self, lengths: Mapping[Group, int]) -> list[Any] | None:
+        other = [[*shape] for shape in self._shapes]
+        for group, length in lengths.items():
+            for argument, axis in group:
+                other[argument][axis] = length
+        try:
+            flat = _Flat.of(self._trace([*map(tuple, other)]))
+        except Exception:  # noqa: BLE001 - those axes cannot change so
+            return None
+        return flat.numbers if flat.structure == self.base.structure else None
+
+    def length_of(self, group: Group) -> int:
+        argument, axis = group[0]
+        return self._shapes[argument][axis]
+
+    def times(self, group: Group, factor: int) -> int:
+        """A multiple keeps any divisibility that a reshape relies on."""
+        return (self.length_of(group) or EMPTY_STAND_IN) * factor
+
+    def _least_step(self, group: Group) -> int:
+        for step in range(1, MAX_STEP):
+            if self.numbers_at({group: self.times(group, 1) + step}) is not None:
+                return step
+        return self.times(group, 1)
+
+
+def generalise(
+    trace: Trace, shapes: Shapes, outputs: list[Tensor], tolerance: float
+) -> GeneralTrace:
+    """`outputs` is the trace at `shapes`. `tolerance` is the round-off of a constant in it."""
+    free = FreeLengths(trace, shapes, outputs)
+    base, steps, times = free.base, free.steps, free.times
+    while True:
+        names = free.names
+        start = {group: free.length_of(group) for group in names}
+        # Every remainder matters, as in x[::2]; and the groups must not grow alike.
+        together = [
+            {it: times(it, first + step * at) + count * steps[it] for at, it in enumerate(names)}
+            for first, step, count in (
+                [(1, 0, 1), (1, 1, 2), (3, 1, 3), (7, 4, 0)] if names else []
+            )
+        ]
+        points = [start, *(start | {it: times(it, 2)} for it in names), *together]
+        columns = [base.numbers, *free.doubled.values(), *map(free.numbers_at, together)]
+        named = [{names[group]: n for group, n in point.items()} for point in points]
+        numbers, stuck = _fitted(named, columns, tolerance)
+        if not stuck:
+            break
+        del free.doubled[next(it for it in names if names[it] == stuck)]  # it is then compiled in
+    requirements = [
+        f"{names[it]} % {steps[it]} == {start[it] % steps[it]}" for it in names if steps[it] > 1
+    ]
+    rebuilt = _rebuilt(base, numbers, outputs)
+    return GeneralTrace(rebuilt, free.shapes, requirements, base.structure, numbers, tolerance)
+
+
+def with_symbols(outputs: Sequence[Tensor], shapes: Shapes, guards: list[str]) -> GeneralTrace:
+    """Of a trace that holds Lengths, whose formulas are known."""
+
+    def symbol(number: Any) -> Any:
+        return Symbol(number.text, number.value) if isinstance(number, Length) else number
+
+    flat = _Flat.of(outputs)
+    numbers = [*map(symbol, flat.numbers)]
+    general = [tuple(map(symbol, shape)) for shape in shapes]
+    rebuilt = _rebuilt(flat, numbers, outputs)
+    return GeneralTrace(rebuilt, general, guards, flat.structure, numbers, 0.0)
+
+
+def _fitted(
+    points: Sequence[Lengths], columns: Sequence[list[Any] | None], tolerance: float
+) -> tuple[list[Any], str | None]:
+    """The trace's numbers, or else a length that some number has no formula of.
+
+    After the first point, one follows for each length, in which that alone has changed.
+    """
+    names, numbers, counts = [*points[0]], list[Any](), dict[str, None]()
+    if None in columns:
+        return [], names[-1]
+    for values in zip(*filter(None, columns), strict=True):
+        texts = [*map(repr, values)]
+        moving = [
+            name for name, it in zip(names, texts[1:], strict=False) if it != texts[0]
+        ] or names
+        if len({*texts}) == 1:
+            numbers.append(values[0])
+        elif text := formulas.fit(moving, [*counts], points, values, tolerance):
+            numbers.append(Symbol(text, values[0]))
+            counts |= {text: None} if "//" in text else {}
+        else:
+            return [], moving[-1]
+    return numbers, None
+
+
+def _free_groups(
+    shapes: Shapes, numbers_at: Callable[[Group], list[Any] | None]
+) -> Iterator[tuple[Group, list[Any]]]:
+    """The smallest sets of axes that can grow together, the longest first."""
+    by_length: dict[int, list[Place]] = {}
+    for argument, shape in enumerate(shapes):
+        for axis, length in enumerate(shape):
+            if length > MAX_WIDTH or (axis == 0 and length != 1):
+                by_length.setdefault(length, []).append((argument, axis))
+    for _, places in sorted(by_length.items(), reverse=True):
+        while places:
+            first, *rest = places
+            counts = range(len(places)) if len(places) <= MAX_SEPARATED else [len(rest)]
+            tried = ((first, *it) for count in counts for it in itertools.combinations(rest, count))
+            group, numbers = next(
+                ((it, found) for it in tried if (found := numbers_at(it)) is not None),
+                ((first,), None),
+            )
+            if numbers is not None:
+                yield group, numbers
+            places = (
+                [each for each in rest if each not in group] if len(places) <= MAX_SEPARATED else []
+            )
+
+
+def _with_numbers(value: Any, replacement: Callable[[Any], Any]) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_with_numbers(each, replacement) for each in value)
+    return replacement(value) if type(value) in (int, float, Length) else value
+
+
+def _rebuilt(flat: _Flat, numbers: Sequence[Any], outputs: Sequence[Tensor]) -> list[Tensor]:
+    stream, made = iter(numbers), dict[int, Tensor]()
+    for x in flat.tensors:
+        shape, detail = _with_numbers((x.shape, x.detail), lambda _: next(stream))
+        made[id(x)] = replace(
+            x, args=tuple(made[id(it)] for it in x.args), shape=shape, detail=detail
+        )
+    return [made[id(each)] for each in outputs]

@@ -1,0 +1,1 @@
+"""The loop program: loops, loads, stores and arithmetic on numbers or vectors."""

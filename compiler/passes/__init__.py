@@ -1,0 +1,1 @@
+"""The steps from an array program to a loop program."""
