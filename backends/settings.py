@@ -17,8 +17,13 @@ class Settings:
     whole_job: bool = False  # shapes may change, so compiling again is no fault
     profiled: bool = False
     keeps_colouring: bool = False  # a sparse cell's record is to have it whole
-    native: bool = False  # the cell's function is the framework's own code, and takes no `xp`
+    using: str | None = None  # the framework that the cell's function is written for
     autocast: str | None = None
     # This float64 worker is the judge of a cell of that dtype: it draws the same random numbers,
     # and has float64 wherever the function asks for a 16-bit float.
     stands_for: str | None = None
+
+    @property
+    def native(self) -> bool:
+        """Whether the cell's function is a framework's own code, and takes no `xp`."""
+        return self.using is not None

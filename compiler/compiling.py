@@ -51,12 +51,12 @@ class Generated:
 
 
 class Fused:
-    def __init__(self, f: Function, variables: int, dtype: str, is_jax: bool = False) -> None:
+    def __init__(self, f: Function, variables: int, dtype: str, front_end: str = "xp") -> None:
         """`f` takes arrays, and returns a list with the value first.
 
-        The gradient is for so many of the first arrays. Unless it `is_jax`, it gets tensors.
+        The gradient is for so many of the first arrays. `front_end` is xp, jax or torch.
         """
-        self._f, self._variables, self._dtype, self._is_jax = f, variables, dtype, is_jax
+        self._f, self._variables, self._dtype, self._front_end = f, variables, dtype, front_end
         self.generated: list[Generated] = []
         self._by_shapes: dict[Any, Generated] = {}
 
@@ -79,7 +79,7 @@ class Fused:
         )
         if found is None:
             paths = [f"array {at}" for at in range(len(arrays))]
-            round_off = ROUND_OFF[self._dtype if self._is_jax else "float64"]
+            round_off = ROUND_OFF["float64" if self._front_end == "xp" else self._dtype]
             trace = generalising.generalise(
                 partial(self._trace, arrays), shapes, outputs, round_off
             )
@@ -96,7 +96,7 @@ class Fused:
         )
         with dtypes.tracing_in(self._dtype):
             given = self._arguments(arrays, shapes)
-            trace = guarding.guarded(self._f, given, proposal, self._is_jax)
+            trace = guarding.guarded(self._f, given, proposal, self._front_end)
         return self._built(trace, paths, [np.dtype(it.dtype) for it in arrays])
 
     def trace(self, arrays: Sequence[Any]) -> list[Tensor]:
@@ -118,11 +118,11 @@ class Fused:
     def _trace(self, arrays: Sequence[Any], shapes: generalising.Shapes) -> list[Tensor]:
         with dtypes.tracing_in(self._dtype):
             given = self._arguments(arrays, shapes)
-            if not self._is_jax:
-                return [*map(tensors.as_tensor, self._f(*given))]
-            from gradmark.compiler.frontends.jax import jaxpr
+            if self._front_end == "jax":
+                from gradmark.compiler.frontends.jax import jaxpr
 
-            return jaxpr.trace(self._f, given)
+                return jaxpr.trace(self._f, given)
+            return [*map(tensors.as_tensor, self._f(*given))]
 
     def _built(
         self, trace: generalising.GeneralTrace, paths: Sequence[str], kinds: Sequence[Any]

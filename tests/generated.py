@@ -14,7 +14,7 @@ from gradmark.compiler.compiling import Fused
 
 def _fused(f, variables, dtype, written_in):
     xp = jax_xp.make(dtype) if written_in == "jax" else XP
-    return Fused(lambda *arrays: f(xp, *arrays), variables, dtype, written_in == "jax")
+    return Fused(lambda *arrays: f(xp, *arrays), variables, dtype, written_in)
 
 
 def values(functions, *arrays, dtype="float64", written_in="xp"):

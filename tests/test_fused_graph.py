@@ -33,7 +33,8 @@ def in_float64():
 
 
 def fused(loss, variables=1, dtype="float64", as_jax=False):
-    return Fused(lambda *arrays: [loss(JAX if as_jax else XP, *arrays)], variables, dtype, as_jax)
+    xp, front_end = (JAX, "jax") if as_jax else (XP, "xp")
+    return Fused(lambda *arrays: [loss(xp, *arrays)], variables, dtype, front_end)
 
 
 def interpreted(function, arrays):

@@ -21,7 +21,7 @@ from gradmark.problems.types import Namespace
 
 
 def fused_objective(
-    objective: Objective, variables: int, with_gradient: bool, dtype: str, is_jax: bool
+    objective: Objective, variables: int, with_gradient: bool, dtype: str, front_end: str
 ) -> Fused:
     """Whatever the objective returns is computed. Its first leaf is the value."""
 
@@ -29,7 +29,7 @@ def fused_objective(
         leaves = trees.leaves(objective(arrays[:variables], arrays[variables:]))
         return [leaf for leaf in leaves if leaf is not None]
 
-    return Fused(outputs, variables if with_gradient else 0, dtype, is_jax)
+    return Fused(outputs, variables if with_gradient else 0, dtype, front_end)
 
 
 @final
@@ -53,7 +53,7 @@ class FusedAdapter(Adapter):
 
     def _fuse(self, objective: Objective, variables: int, with_gradient: bool) -> Fused:
         function = fused_objective(
-            objective, variables, with_gradient, self.settings.dtype, self.settings.native
+            objective, variables, with_gradient, self.settings.dtype, self.settings.using or "xp"
         )
         self._functions.append(function)
         return function

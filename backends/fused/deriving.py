@@ -33,11 +33,11 @@ def derived_text(
     target: str,
 ) -> str:
     """`names` are all of the problem's inputs, and `target` is numpy, torch or jax."""
-    dtype, is_jax = adapter.settings.dtype, adapter.settings.native
+    dtype, front_end = adapter.settings.dtype, adapter.settings.using or "xp"
     signature = Signature(adapter, implementation, point)
     arguments = signature.put(point)
     arrays = [*arguments.variables, *arguments.constants]
-    fuse = partial(fused_objective, variables=len(arguments.variables), is_jax=is_jax)
+    fuse = partial(fused_objective, variables=len(arguments.variables), front_end=front_end)
     fused = fuse(signature.objective(), with_gradient=True, dtype=dtype)
     generated = fused.for_a_file(arrays, signature.paths(point.inputs))
     # Only the values are compared: JAX's own rules may differ by dtype, and mean the same.
@@ -45,7 +45,7 @@ def derived_text(
 
     def differs(objective: Objective, dtype: str, are_equal: Callable[..., bool]) -> bool:
         try:
-            with _precision(dtype, is_jax):
+            with _precision(dtype, front_end):
                 other = fuse(objective, with_gradient=False, dtype=dtype).trace(arrays)
         except Exception:  # noqa: BLE001 - which is a difference
             return True
@@ -74,8 +74,8 @@ def derived_text(
     return rule_file(generated, point, interface, target)
 
 
-def _precision(dtype: str, is_jax: bool) -> AbstractContextManager[Any]:
-    if not is_jax:
+def _precision(dtype: str, front_end: str) -> AbstractContextManager[Any]:
+    if front_end != "jax":
         return nullcontext()
     import jax
 

@@ -31,7 +31,7 @@ _QUESTIONS: dict[str, Function] = {
 
 
 def guarded(
-    f: Function, arguments: Sequence[Tensor], proposal: FreeLengths, is_jax: bool
+    f: Function, arguments: Sequence[Tensor], proposal: FreeLengths, front_end: str
 ) -> GeneralTrace:
     """`proposal` says which axes may change, and which of them change together.
 
@@ -41,10 +41,10 @@ def guarded(
     all_but_one = [[it for it in symbols if it != each] for each in symbols]
     for free in filter(None, [[*symbols], *all_but_one]):
         try:
-            return _traced(f, arguments, proposal, free, is_jax)
+            return _traced(f, arguments, proposal, free, front_end)
         except Exception:  # noqa: BLE001 - it ran with plain lengths, so it needs them
             continue
-    return _traced(f, arguments, proposal, [], is_jax)
+    return _traced(f, arguments, proposal, [], front_end)
 
 
 def _traced(
@@ -52,7 +52,7 @@ def _traced(
     arguments: Sequence[Tensor],
     proposal: FreeLengths,
     free: Sequence[Symbol],
-    is_jax: bool,
+    front_end: str,
 ) -> GeneralTrace:
     guards: Guards = {}
     known = {it.text: Length(it.text, it.value, guards) for it in free}
@@ -60,7 +60,7 @@ def _traced(
         replace(x, shape=tuple(known.get(str(it), n) for it, n in zip(shape, x.shape, strict=True)))
         for x, shape in zip(arguments, proposal.shapes, strict=True)
     ]
-    if is_jax:
+    if front_end == "jax":
         steps = {name: proposal.steps[group] for group, name in proposal.names.items()}
         outputs = _traced_by_jax(f, given, known, steps)
     else:

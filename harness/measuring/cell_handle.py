@@ -93,7 +93,7 @@ class CellHandle:
             whole_job=for_job,
             profiled=self.config.profiled,
             keeps_colouring=self.config.keeps_colouring,
-            native=self.planned.is_native,
+            using=self.planned.using,
             autocast=it.options.get("autocast"),
             stands_for=self.stands_for,
         )
