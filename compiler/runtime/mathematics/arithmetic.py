@@ -1,0 +1,91 @@
+"""The operations that take a few instructions: choices, rounding, integers and conversions."""
+
+from typing import Any
+
+import numpy as np
+
+from gradmark.compiler.runtime.values import Value, alike
+
+
+def where(test: Value, chosen: Any, other: Any) -> Value:
+    return test.where(chosen, other)
+
+
+def maximum(a: Any, b: Any) -> Value:
+    """NaN if either is."""
+    a, b = alike(a, b)
+    larger = (a > b).where(a, b)
+    return (a != a).where(a, larger) if a.is_float else larger
+
+
+def minimum(a: Any, b: Any) -> Value:
+    """NaN if either is."""
+    a, b = alike(a, b)
+    smaller = (a < b).where(a, b)
+    return (a != a).where(a, smaller) if a.is_float else smaller
+
+
+def fma(a: Any, b: Any, c: Any) -> Value:
+    """a·b + c, rounded once."""
+    first, *others = alike(a, b, c)
+    return first.intrinsic("fma", *others)
+
+
+def sqrt(x: Value) -> Value:
+    return x.intrinsic("sqrt")
+
+
+def floor(x: Value) -> Value:
+    return x.intrinsic("floor")
+
+
+def ceil(x: Value) -> Value:
+    return x.intrinsic("ceil")
+
+
+def trunc(x: Value) -> Value:
+    return x.intrinsic("trunc")
+
+
+def rint(x: Value) -> Value:
+    return x.intrinsic("rint")
+
+
+def quotient(a: Any, b: Any) -> Value:
+    """Of integers, rounded down. As in NumPy, dividing by zero gives zero."""
+    a, b = alike(a, b)
+    is_trivial = (b == 0) | (b == -1)  # either could trap
+    truncated = a / is_trivial.where(1, b)
+    is_above = (truncated * b != a) & ((a < 0) != (b < 0))
+    return is_trivial.where(a * b, is_above.where(truncated - 1, truncated))
+
+
+def wrapped(x: Value, least: Any, mask: Any) -> Value:
+    """Into a narrower integer's range."""
+    return ((x - least) & mask) + least
+
+
+def to_int(x: Value) -> Value:
+    """As on x86, a float that does not fit becomes the least integer."""
+    fitting = (abs(x) < 2.0**63).where(x, -(2.0**63)) if x.is_float else x
+    return fitting.to(np.int64)
+
+
+def to_single(x: Value) -> Value:
+    return x.to(np.float32).to(x.dtype)
+
+
+def bits_of_single(x: Value) -> Value:
+    return x.to(np.float32).bits_as(np.int32).to(np.int64)
+
+
+def bits_of_double(x: Value) -> Value:
+    return x.to(np.float64).bits_as(np.int64)
+
+
+def single_of_bits(x: Value) -> Value:
+    return x.to(np.int32).bits_as(np.float32)
+
+
+def double_of_bits(x: Value) -> Value:
+    return x.to(np.int64).bits_as(np.float64)
