@@ -6,8 +6,8 @@ from typing import Any
 
 from gradmark.compiler.arrays import tensors
 from gradmark.compiler.arrays.operations import ARITHMETIC
+from gradmark.compiler.arrays.walking import in_order
 from gradmark.compiler.compiling import Generated
-from gradmark.compiler.expressions import graph
 from gradmark.compiler.expressions.graph import Node
 from gradmark.compiler.old.runtime import inputs as checks
 from gradmark.problems.inputs import trees
@@ -71,7 +71,7 @@ def _computed_with(generated: Generated) -> set[int]:
     """The arguments whose integers go into arithmetic, where their dtype decides what wraps."""
     sources: dict[Node, set[int]] = {}
     found = set[int]()
-    for node in graph.in_order(generated.program.tables):
+    for node in in_order(generated.program.tables):
         if node.op == "input":
             is_argument = node.kind == "int" and node.detail < len(generated.paths)
             sources[node] = {node.detail} if is_argument else set()

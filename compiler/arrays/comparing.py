@@ -6,14 +6,10 @@ from typing import Any
 import numpy as np
 
 from gradmark.compiler.arrays.tensors import Tensor
-from gradmark.compiler.expressions import graph
+from gradmark.compiler.arrays.walking import in_order
 
 SINGLE_ROUND_OFF = 6e-8
 MAX_TERMS = 1000  # adding a sum to itself doubles them
-
-
-def _in_order(outputs: Sequence[Tensor]) -> list[Tensor]:
-    return graph.in_order(outputs)  # type: ignore[arg-type, return-value]
 
 
 def are_equal_but_for_order(one: Sequence[Tensor], other: Sequence[Tensor]) -> bool:
@@ -22,10 +18,10 @@ def are_equal_but_for_order(one: Sequence[Tensor], other: Sequence[Tensor]) -> b
 
     def numbered(outputs: Sequence[Tensor]) -> list[int]:
         number_of, terms = dict[Tensor, int](), dict[Tensor, list[int]]()
-        rows = list[Tensor]()  # of each `vmap`, which differ by nothing but their identity
-        for x in _in_order(outputs):
+        rows = list[Tensor]()  # and steps, which differ by nothing but their identity
+        for x in in_order(outputs):
             operands = [number_of[each] for each in x.args]
-            if x.op == "row":
+            if x.op in ("row", "step"):
                 rows.append(x)
                 operands = [len(rows)]
             elif x.op == "add" and x.kind == "float":
@@ -42,7 +38,7 @@ def are_equal_but_for_order(one: Sequence[Tensor], other: Sequence[Tensor]) -> b
 def are_equal_but_for_dtypes(one: Sequence[Tensor], other: Sequence[Tensor]) -> bool:
     """And for what those round away."""
     ours, theirs = (
-        [x for x in _in_order(each) if x.op not in ("to_int", "to_float")] for each in (one, other)
+        [x for x in in_order(each) if x.op not in ("to_int", "to_float")] for each in (one, other)
     )
     return len(ours) == len(theirs) and all(map(_is_like, ours, theirs))
 

@@ -13,6 +13,9 @@ use any tensor from outside.
     stacked  (scan, y)                    a row of y for each step, and zeros in any further rows
     cond     (index, *steps)              a step for each branch, of which one is taken
     chosen   (cond, *ys)                  the y of the branch that was taken
+
+A scan's `detail` is its length, which its count never exceeds. A tensor's `open_steps` tell which
+bodies it lies in.
 """
 
 from collections.abc import Callable, Sequence
@@ -37,7 +40,8 @@ def scan(
     step, states = _opened(first)
     following, results = body(step, states)
     steps = cast(length if count is None else count, dtypes.INT64)
-    loop = Tensor("scan", (step, steps, *first, *_like(following, first)), (), dtypes.INT64)
+    args = step, steps, *first, *_like(following, first)
+    loop = Tensor("scan", args, (), dtypes.INT64, (length,))
     rows = map(as_tensor, results)
     stacked = [Tensor("stacked", (loop, y), (length, *y.shape), y.dtype) for y in rows]
     return _finals(loop, first), stacked

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 from gradmark.backends.xp import transforms
 from gradmark.compiler.arrays import indexing, symbolic, tensors
 from gradmark.compiler.arrays.tensors import Tensor, apply, as_tensor
-from gradmark.compiler.expressions import graph
+from gradmark.compiler.arrays.walking import in_order
 from gradmark.problems.definition import Function
 from gradmark.problems.inputs import trees
 
@@ -118,7 +118,7 @@ def _linear_part(
 ) -> dict[Tensor, None]:
     """The tensors that depend on the placeholders, each after its arguments."""
     linear = dict.fromkeys(each for each in placeholders if each.kind == "float")
-    found: Any = graph.in_order(results)  # type: ignore[arg-type]
+    found = in_order(results)
     for x in found:
         if not (places := [at for at, each in enumerate(x.args) if each in linear]):
             continue

@@ -21,6 +21,7 @@ _METHODS = """
 """.split()
 # Of a view, for each axis of its source: the view's axis that runs along it, a start and a step.
 Cut = tuple[int | None, Any, int]
+_NO_STEPS: frozenset["Tensor"] = frozenset()
 
 
 def refuse(what: str) -> NoReturn:
@@ -58,6 +59,8 @@ class Tensor:
     is_variable: bool = False  # an argument whose gradient is wanted
     line: tuple[str, int] | None = None  # of the user's code
     moves: bool = field(init=False)  # whether a gradient passes through it
+    # The `step` of each loop or branch, and the `row` of each vmap, that it changes with.
+    open_steps: frozenset["Tensor"] = field(init=False)
 
     def __post_init__(self) -> None:
         carriers = {"stop_gradient": (), "ruled": self.args[1:]}.get(self.op, self.args)
@@ -65,6 +68,7 @@ class Tensor:
         is_source = self.is_variable or self.op in ("state", "final")
         moves = is_source or any(each.moves for each in carriers)
         object.__setattr__(self, "moves", moves and self.kind == "float")
+        object.__setattr__(self, "open_steps", _open_steps(self))
 
     __array_ufunc__ = None  # so that NumPy's operators defer to these
     __hash__ = object.__hash__
@@ -130,6 +134,29 @@ class Tensor:
 
     def __setitem__(self, *_: Any) -> NoReturn:
         refuse("an assignment into an array")
+
+
+def closed_steps(x: Tensor) -> tuple[Tensor, ...]:
+    """The steps or the row that its arguments may change with, although it does not."""
+    if x.op in ("scan", "while"):
+        return x.args[:1]
+    if x.op in ("cond", "vmap"):
+        return x.args[1:]
+    if x.op in ("stacked", "chosen"):
+        return closed_steps(x.args[0])
+    return ()
+
+
+def _open_steps(x: Tensor) -> frozenset[Tensor]:
+    if x.op in ("step", "row"):
+        return frozenset([x])
+    found = _NO_STEPS
+    for each in x.args:
+        if each.open_steps is not found and each.open_steps:
+            found = found | each.open_steps if found else each.open_steps
+    if found and (closed := closed_steps(x)):
+        return found.difference(closed)
+    return found
 
 
 def checked(dtype: Any) -> DType:

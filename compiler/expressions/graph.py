@@ -13,25 +13,8 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from gradmark.compiler.arrays.operations import OPERATIONS, REDUCTIONS, Kind
-
-
-@dataclass(frozen=True)
-class Symbol:
-    """A number that depends on the long axes' lengths."""
-
-    text: str  # in Python, of the lengths n0, n1, ...
-    value: Any  # at the lengths that were traced
-
-    def __str__(self) -> str:
-        return self.text
-
-
-Size = int | Symbol
-Shape = tuple[Size, ...]
-
-
-def traced(number: Any) -> Any:
-    return number.value if isinstance(number, Symbol) else number
+from gradmark.compiler.arrays.sizes import Shape, Size, Symbol, traced
+from gradmark.compiler.arrays.walking import in_order
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -241,16 +224,3 @@ def is_strided(access: Node, axis: Node | None) -> bool:
 
 def size_of(axes: Iterable[Node]) -> int:
     return math.prod(max(1, traced(axis.length)) for axis in axes)
-
-
-def in_order(roots: Iterable[Node]) -> list[Node]:
-    """All that they depend on, each after its arguments."""
-    found: dict[Node, None] = {}
-    waiting = [(root, False) for root in roots][::-1]
-    while waiting:
-        node, is_expanded = waiting.pop()
-        if is_expanded:
-            found[node] = None
-        elif node not in found:
-            waiting += [(node, True), *((each, False) for each in reversed(node.args))]
-    return list(found)

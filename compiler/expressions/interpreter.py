@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from gradmark.compiler.arrays.operations import OPERATIONS, REDUCTIONS, identity
-from gradmark.compiler.expressions import graph
-from gradmark.compiler.expressions.graph import Node, traced
+from gradmark.compiler.arrays.sizes import traced
+from gradmark.compiler.arrays.walking import in_order
+from gradmark.compiler.expressions.graph import Node
 
 
 def interpret(tables: Sequence[Node], arrays: Sequence[Any]) -> list[Any]:
     """At the lengths that were traced. Each of the graph's axes is one of NumPy's."""
-    nodes = graph.in_order(tables)
+    nodes = in_order(tables)
     axes = [node for node in nodes if node.op == "axis"]
     values: dict[Node, Any] = {}
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from gradmark.compiler.arrays.operations import REDUCTIONS
+from gradmark.compiler.arrays.walking import in_order
 from gradmark.compiler.expressions import graph
 from gradmark.compiler.expressions.graph import Node
 
@@ -14,7 +15,7 @@ SMALL_BUFFER = 64  # numbers; saving so few is not worth reading an array agains
 class LoopOrder:
     def __init__(self, roots: Sequence[Node]) -> None:
         """A reduction that loops outside its free axes needs a buffer as large as they are."""
-        nodes = graph.in_order(roots)
+        nodes = in_order(roots)
         waiting = [node for node in nodes if node.op == "axis"]
         reductions = [node for node in nodes if node.op in REDUCTIONS]
         loads = [node for node in nodes if node.op == "load"]

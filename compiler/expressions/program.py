@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from gradmark.compiler.arrays import dtypes, tensors
+from gradmark.compiler.arrays.sizes import Shape, traced
+from gradmark.compiler.arrays.walking import in_order
 from gradmark.compiler.expressions import graph
-from gradmark.compiler.expressions.graph import Node, Shape, traced
+from gradmark.compiler.expressions.graph import Node
 from gradmark.compiler.expressions.loop_order import LoopOrder
 from gradmark.compiler.lengths.generalising import GeneralTrace
 from gradmark.compiler.passes.differentiation import gradients
@@ -39,7 +41,7 @@ class Program:
 
 def build(trace: GeneralTrace, variables: int, dtype: str) -> Program:
     """With the gradient for so many of the first arguments."""
-    traced_tensors: Any = graph.in_order(trace.outputs)  # type: ignore[arg-type]
+    traced_tensors = in_order(trace.outputs)
     is_widened = any(x.dtype == dtypes.FLOAT64 for x in traced_tensors)
     real = dtypes.FLOAT64 if is_widened else np.dtype(dtype)
     largest = max((math.prod(map(traced, shape)) for shape in trace.shapes), default=0)
@@ -50,7 +52,7 @@ def build(trace: GeneralTrace, variables: int, dtype: str) -> Program:
             outputs = [*map(lowering.table, trace.outputs)]
         except RecursionError:
             tensors.refuse("so long a chain of operations, as from an unrolled loop")
-        if (count := len(graph.in_order(graph.without_rules(outputs)))) <= MAX_UNROLLED_NODES:
+        if (count := len(in_order(graph.without_rules(outputs)))) <= MAX_UNROLLED_NODES:
             break
     if count > MAX_NODES:
         tensors.refuse(f"a loss whose rows take {count:,} operations")

@@ -2,7 +2,8 @@
 
 import math
 
-from gradmark.compiler.expressions.graph import Node, traced
+from gradmark.compiler.arrays.sizes import traced
+from gradmark.compiler.expressions.graph import Node
 from gradmark.compiler.passes.scheduling import Loop, Task
 
 

@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gradmark.compiler.arrays import tensors
+from gradmark.compiler.arrays.sizes import Shape, Symbol
 from gradmark.compiler.arrays.symbolic import Length
 from gradmark.compiler.arrays.tensors import Tensor
-from gradmark.compiler.expressions import graph
-from gradmark.compiler.expressions.graph import Shape, Symbol
+from gradmark.compiler.arrays.walking import in_order
 from gradmark.compiler.lengths import formulas
 from gradmark.compiler.lengths.formulas import Lengths
 
@@ -41,7 +41,7 @@ class _Flat:
 
     @classmethod
     def of(cls, outputs: Sequence[Tensor]) -> "_Flat":
-        found: Any = graph.in_order(outputs)  # type: ignore[arg-type]
+        found = in_order(outputs)
         if len(found) > MAX_OPERATIONS:
             tensors.refuse(f"{len(found):,} operations, as from an unrolled loop")
         places, numbers = {id(each): at for at, each in enumerate(found)}, list[Any]()

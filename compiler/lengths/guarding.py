@@ -14,9 +14,9 @@ import numpy as np
 
 from gradmark.backends.fused.xp import XP
 from gradmark.compiler.arrays import symbolic, tensors
+from gradmark.compiler.arrays.sizes import Symbol
 from gradmark.compiler.arrays.symbolic import Guards, Length
 from gradmark.compiler.arrays.tensors import Tensor
-from gradmark.compiler.expressions.graph import Symbol
 from gradmark.compiler.lengths import generalising
 from gradmark.compiler.lengths.generalising import FreeLengths, GeneralTrace
 from gradmark.problems.definition import Function

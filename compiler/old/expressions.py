@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gradmark.compiler.arrays.operations import OPERATIONS
+from gradmark.compiler.arrays.sizes import Shape, Symbol
 from gradmark.compiler.expressions import graph
-from gradmark.compiler.expressions.graph import Node, Shape, Symbol, constant
+from gradmark.compiler.expressions.graph import Node, constant
 from gradmark.compiler.passes.vectorising import is_fraction
 
 MAX_INLINED = 36  # characters

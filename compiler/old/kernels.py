@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from gradmark.compiler.arrays.operations import REDUCTIONS, Kind, identity
+from gradmark.compiler.arrays.sizes import Shape, Symbol
+from gradmark.compiler.arrays.walking import in_order
 from gradmark.compiler.expressions import graph
-from gradmark.compiler.expressions.graph import Node, Shape, Symbol, constant
+from gradmark.compiler.expressions.graph import Node, constant
 from gradmark.compiler.expressions.loop_order import Nest
 from gradmark.compiler.expressions.program import Program
 from gradmark.compiler.expressions.tables import is_apart, is_covered
@@ -59,9 +61,7 @@ class KernelWriter:
     def write(self) -> list[Kernel]:
         self._vectors = Vectoriser(self.program.tables, self.program.order, self.itemsize)
         steps = Scheduler(self.program, self._vectors).schedule()
-        self._uses = Counter(
-            each for node in graph.in_order(self.program.tables) for each in node.args
-        )
+        self._uses = Counter(each for node in in_order(self.program.tables) for each in node.args)
         self._places: dict[Storage, Place | str] = {}
         self._accumulators: dict[Storage, str] = {}
         self._ready: dict[Node, Place | str] = {}

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from gradmark.compiler.arrays.sizes import Shape, Symbol
+from gradmark.compiler.arrays.walking import in_order
 from gradmark.compiler.expressions import graph
-from gradmark.compiler.expressions.graph import Node, Shape, Symbol
+from gradmark.compiler.expressions.graph import Node
 from gradmark.compiler.expressions.program import Program
 from gradmark.compiler.old.kernels import Buffer, Kernel, KernelWriter
 
@@ -44,7 +46,7 @@ def source_of(program: Program, paths: Sequence[str], dtypes: Sequence[Any], dty
     # A maximum's cotangent goes to the entries that equal it, so they must always round alike.
     has_ties = any(
         node.op in ("equal", "not_equal") and any(it.op in ("max", "min") for it in node.args)
-        for node in graph.in_order(program.tables)
+        for node in in_order(program.tables)
     )
     head = [
         f"real = np.{program.real}",

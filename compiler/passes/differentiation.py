@@ -4,9 +4,11 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from gradmark.compiler.arrays.sizes import Shape
 from gradmark.compiler.arrays.special import digamma
+from gradmark.compiler.arrays.walking import in_order
 from gradmark.compiler.expressions import graph
-from gradmark.compiler.expressions.graph import Node, Shape, apply, constant
+from gradmark.compiler.expressions.graph import Node, apply, constant
 from gradmark.compiler.expressions.loop_order import LoopOrder
 
 # Is given the cotangent, the result and the arguments, and gives each argument's cotangent.
@@ -116,7 +118,7 @@ class Cotangent(NamedTuple):
 
 def gradients(loss: Node, variables: Mapping[Node, Shape], order: LoopOrder) -> list[Node]:
     """A table for each variable. `loss` has no free axis."""
-    nodes, moving = graph.in_order([loss]), set(variables)
+    nodes, moving = in_order([loss]), set(variables)
     for node in nodes:
         carriers = node.args[1:] if node.op == "ruled" else node.args
         if node.op in _CARRIERS and node.kind == "float" and not moving.isdisjoint(carriers):

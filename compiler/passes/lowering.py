@@ -11,9 +11,10 @@ import numpy as np
 from gradmark.compiler.arrays import dtypes
 from gradmark.compiler.arrays.dtypes import DType
 from gradmark.compiler.arrays.operations import ARITHMETIC, OPERATIONS, REDUCTIONS, Kind, identity
+from gradmark.compiler.arrays.sizes import Shape, Size, Symbol, traced
 from gradmark.compiler.arrays.tensors import Tensor
 from gradmark.compiler.expressions import graph
-from gradmark.compiler.expressions.graph import Node, Shape, Size, Symbol, apply, constant, traced
+from gradmark.compiler.expressions.graph import Node, apply, constant
 
 MAX_SELECTED = 128  # from a row so short, an entry is picked by a masked sum, which vectorises
 

@@ -11,8 +11,10 @@ from typing import Literal
 
 from gradmark.compiler.arrays import tensors
 from gradmark.compiler.arrays.operations import REDUCTIONS
+from gradmark.compiler.arrays.sizes import Symbol
+from gradmark.compiler.arrays.walking import in_order
 from gradmark.compiler.expressions import graph
-from gradmark.compiler.expressions.graph import Node, Symbol
+from gradmark.compiler.expressions.graph import Node
 from gradmark.compiler.expressions.loop_order import Nest
 from gradmark.compiler.expressions.program import Program
 from gradmark.compiler.passes.vectorising import MAX_LANE_SUMS, Vectoriser, cost_of, is_transposed
@@ -229,7 +231,7 @@ class Scheduler:
             return True
         if node.op != "load" or graph.is_strided(node, self._vectors.axis_in(user)):
             return False
-        looked_up = (it for it in graph.in_order(node.args[1:]) if it.op == "load")
+        looked_up = (it for it in in_order(node.args[1:]) if it.op == "load")
         return all(self._nest(it.free) == user[: len(it.free)] for it in looked_up)
 
     def _storage(self, node: Node, outer: Nest, user: Nest, is_copy: bool = False) -> Storage:

@@ -4,8 +4,10 @@ import math
 from collections.abc import Sequence
 
 from gradmark.compiler.arrays.operations import LIBRARY_COST, OPERATIONS, REDUCTIONS
+from gradmark.compiler.arrays.sizes import traced
+from gradmark.compiler.arrays.walking import in_order
 from gradmark.compiler.expressions import graph
-from gradmark.compiler.expressions.graph import Node, traced
+from gradmark.compiler.expressions.graph import Node
 from gradmark.compiler.expressions.loop_order import LoopOrder, Nest
 
 REGISTER_BYTES = 32
@@ -24,7 +26,7 @@ class Vectoriser:
 
     def __init__(self, roots: Sequence[Node], order: LoopOrder, itemsize: int) -> None:
         self.register_lanes = REGISTER_BYTES // itemsize
-        nodes = (each for each in graph.in_order(roots) if each.op != "axis")
+        nodes = (each for each in in_order(roots) if each.op != "axis")
         self._chosen = set(self._best((), [(each, order.nest(each.space)) for each in nodes])[1])
 
     def axis_in(self, nest: Nest) -> Node | None:
