@@ -10,7 +10,7 @@ from gradmark.backends.jax import jaxprs
 from gradmark.compiler.arrays import rules, tensors
 from gradmark.compiler.arrays.tensors import Tensor, as_tensor
 from gradmark.compiler.errors import UnsupportedError
-from gradmark.compiler.frontends.jax import primitives
+from gradmark.compiler.frontends.jax import loops, primitives
 from gradmark.problems.definition import Function
 
 _CALLS = "jit pjit closed_call core_call eval_jaxpr checkpoint remat remat2".split()
@@ -66,8 +66,12 @@ class Reader:
             return self._with_rule(equation, args)
         if name in _CALLS or name in _RULED_CALLS:
             return self._evaluate(options["jaxpr" if "jaxpr" in options else "call_jaxpr"], args)
-        if name == "cond" and (branch := tensors.number_in(args[0])) is not None:
-            return self._evaluate(options["branches"][branch], args[1:])
+        if name == "scan":
+            return loops.scan(self._evaluate, equation, args, self._with_lengths(options["length"]))
+        if name == "while":
+            return loops.while_loop(self._evaluate, equation, args)
+        if name == "cond":
+            return loops.cond(self._evaluate, equation, args)
         result = equation.outvars[0].aval
         options = options | {"out": result.shape, "out_dtype": result.dtype}
         options = {key: self._with_lengths(value) for key, value in options.items()}

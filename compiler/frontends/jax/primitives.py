@@ -2,7 +2,6 @@
 
 import functools
 import math
-import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,8 +11,8 @@ import numpy as np
 from gradmark.backends.fused.xp import XP
 from gradmark.compiler.arrays import dtypes, functions, indexing, rules, tensors
 from gradmark.compiler.arrays.functions import where
-from gradmark.compiler.arrays.symbolic import agree
 from gradmark.compiler.arrays.tensors import Tensor, apply, as_tensor, cast, iota, placed
+from gradmark.compiler.frontends.jax import ranges, slicing
 
 _SAME_NAME = """
     add sign exp exp2 expm1 log log2 log1p sqrt square tanh floor ceil sin cos tan sinh cosh asin
@@ -28,7 +27,6 @@ _RENAMED = {
     "min": "minimum",
     "logistic": "expit",
     "lgamma": "gammaln",
-    "lt": "less",
     "le": "less_equal",
     "gt": "greater",
     "ge": "greater_equal",
@@ -126,7 +124,16 @@ def _remainder(a: Any, b: Any, **_: Any) -> Any:
     return apply("fmod", a, b) if a.kind == "float" else a - b * _divide(a, b)
 
 
+def _less(a: Tensor, b: Tensor, out: Any, **_: Any) -> Tensor:
+    """JAX asks whether each index is negative, which is often known."""
+    known = ranges.is_less(a, b)
+    return apply("less", a, b) if known is None else tensors.broadcast_to(known, out)
+
+
 def _select(which: Any, *cases: Tensor, **_: Any) -> Any:
+    known = ranges.uniform_number(which)
+    if known is not None and not any(case.moves for case in cases):
+        return cases[min(max(int(known), 0), len(cases) - 1)]
     result = cases[0]
     for at, case in enumerate(cases[1:], 1):
         result = XP.where(which if which.kind == "bool" else which == at, case, result)
@@ -148,66 +155,6 @@ def _dot(a: Tensor, b: Tensor, dimension_numbers: Any, out_dtype: Any, **_: Any)
     return indexing.contract([cast(a, out_dtype), cast(b, out_dtype)], labels, kept)
 
 
-def _gather(
-    x: Tensor,
-    starts: Tensor,
-    dimension_numbers: Any,
-    slice_sizes: Any,
-    mode: Any,
-    fill_value: Any,
-    out: Any,
-    **_: Any,
-) -> Tensor:
-    numbers = dimension_numbers
-    rows = [at for at in range(len(out)) if at not in numbers.offset_dims]
-    batch = dict(
-        zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True)
-    )
-    offsets, indices, tests = iter(numbers.offset_dims), [], []
-    for axis, length in enumerate(x.shape):
-        parts = []
-        if axis in numbers.start_index_map:
-            start: Any = starts[..., numbers.start_index_map.index(axis)]
-            start, last = cast(start, dtypes.INT64), length - slice_sizes[axis]
-            if mode == jax.lax.GatherScatterMode.FILL_OR_DROP:
-                tests.append(placed((start >= 0) & (start <= last), out, rows))
-            if mode in (jax.lax.GatherScatterMode.CLIP, jax.lax.GatherScatterMode.FILL_OR_DROP):
-                start = functions.clip(start, 0, last)
-            parts.append(placed(start, out, rows))
-        if axis in batch:
-            parts.append(placed(iota(length), out, [rows[batch[axis]]]))
-        elif axis not in numbers.collapsed_slice_dims:
-            offset = next(offsets)
-            if not (parts and agree(slice_sizes[axis], 1)):
-                parts.append(placed(iota(slice_sizes[axis]), out, [offset]))
-        index = sum(parts[1:], parts[0]) if parts else tensors.broadcast_to(0, out)
-        indices.append(_strict(index, length))
-    found = tensors.gather(x, indices)
-    if not tests:
-        return found
-    return where(functools.reduce(operator.and_, tests), found, cast(fill_value, x.dtype))
-
-
-def _strict(index: Tensor, length: Any) -> Tensor:
-    return Tensor("strict_index", (index,), index.shape, dtypes.INT64, (length,))
-
-
-def _dynamic_slice(x: Tensor, *starts: Tensor, out: Any, **_: Any) -> Tensor:
-    """A slice that would stick out is moved inside."""
-    indices = [
-        functions.clip(cast(start, dtypes.INT64), 0, x.shape[at] - out[at])
-        + placed(iota(out[at]), out, [at])
-        for at, start in enumerate(starts)
-    ]
-    return tensors.gather(x, indices)
-
-
-def _slice(x: Tensor, start_indices: Any, strides: Any, out: Any, **_: Any) -> Tensor:
-    return tensors.view(
-        x, out, [*zip(range(x.ndim), start_indices, strides or [1] * x.ndim, strict=True)]
-    )
-
-
 def _pad(x: Tensor, value: Tensor, padding_config: Any, **_: Any) -> Tensor:
     for axis, (before, after, between) in enumerate(padding_config):
         if between or before < 0 or after < 0:
@@ -225,6 +172,7 @@ def _reshape(x: Tensor, out: Any, dimensions: Any = None, **_: Any) -> Tensor:
 
 
 _RULES: dict[str, Callable[..., Any]] = {
+    "lt": _less,
     "div": _divide,
     "platform_index": _platform,
     "rem": _remainder,
@@ -257,9 +205,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "squeeze": lambda x, out, **_: x.reshape(out),
     "transpose": lambda x, permutation, **_: indexing.transpose(x, permutation),
     "rev": lambda x, dimensions, **_: functions.flip(x, dimensions),
-    "slice": _slice,
-    "dynamic_slice": _dynamic_slice,
-    "gather": _gather,
+    **slicing.RULES,
     "concatenate": lambda *parts, dimension, **_: tensors.concatenate(parts, dimension),
     "stack": lambda *parts, axis, **_: XP.stack(parts, axis),
     "unstack": lambda x, axis, **_: tensors.unstack(x, axis),

@@ -1,0 +1,85 @@
+"""JAX's `scan`, `while` and `cond`, whose bodies are jaxprs."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from jax.extend import core
+
+from gradmark.backends.jax import jaxprs
+from gradmark.compiler.arrays import control, dtypes, functions, indexing, tensors
+from gradmark.compiler.arrays.symbolic import agree
+from gradmark.compiler.arrays.tensors import Tensor, cast, iota
+from gradmark.compiler.frontends.jax import ranges
+
+Evaluate = Callable[[Any, Sequence[Tensor]], list[Tensor]]  # a jaxpr, at its arguments
+
+
+def scan(evaluate: Evaluate, equation: Any, args: list[Tensor], length: Any) -> list[Tensor]:
+    body, is_reversed = equation.params["jaxpr"], equation.params["reverse"]
+    fixed, carried = jaxprs.scan_counts(equation)
+    constants, first, xs = args[:fixed], args[fixed : fixed + carried], args[fixed + carried :]
+    strides = _counters(jaxprs.opened(body)[0], fixed, carried)
+    others = [at for at in range(carried) if at not in strides]
+    if is_reversed:
+        xs = [functions.flip(x, 0) for x in xs]
+
+    def carry_after(count: Any, states: Sequence[Tensor]) -> list[Tensor]:
+        carry = dict(zip(others, states, strict=True))
+        for at, stride in strides.items():
+            carry[at] = cast(cast(first[at], dtypes.INT64) + count * stride, first[at].dtype)
+        return [carry[at] for at in range(carried)]
+
+    def take_step(step: Tensor, states: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        count = indexing.take(iota(length), step, 0)  # the same number, with a known range
+        rows = [indexing.take(x, step, 0) for x in xs]
+        results = evaluate(body, [*constants, *carry_after(count, states), *rows])
+        return [results[at] for at in others], results[carried:]
+
+    finals, ys = control.scan(take_step, [first[at] for at in others], length)
+    if is_reversed:
+        ys = [functions.flip(y, 0) for y in ys]
+    if agree(length, 0):
+        return [*first, *(tensors.broadcast_to(cast(0, y.dtype), y.shape) for y in ys)]
+    return [*carry_after(length, finals), *ys]
+
+
+def _counters(body: Any, fixed: int, carried: int) -> dict[int, int]:
+    """The stride of each carried integer that only counts, as that of `fori_loop` does.
+
+    They are computed from the step, so they need not be stored.
+    """
+    makers = {id(each.outvars[0]): each for each in body.eqns if each.primitive.name == "add"}
+    strides = {}
+    for at in range(carried):
+        before, maker = body.invars[fixed + at], makers.get(id(body.outvars[at]))
+        if maker is not None and maker.invars[0] is before:
+            stride = maker.invars[1]
+            if isinstance(stride, core.Literal) and stride.aval.dtype.kind == "i":
+                strides[at] = int(stride.val)
+    return strides
+
+
+def while_loop(evaluate: Evaluate, equation: Any, args: list[Tensor]) -> list[Tensor]:
+    options = equation.params
+    body_start = options["cond_nconsts"]
+    carry_start = body_start + options["body_nconsts"]
+    of_test, of_body = args[:body_start], args[body_start:carry_start]
+    return control.while_loop(
+        lambda step, states: evaluate(options["cond_jaxpr"], [*of_test, *states])[0],
+        lambda step, states: evaluate(options["body_jaxpr"], [*of_body, *states]),
+        args[carry_start:],
+    )
+
+
+def cond(evaluate: Evaluate, equation: Any, args: list[Tensor]) -> list[Tensor]:
+    index, *operands = args
+    branches = [partial(evaluate, each) for each in equation.params["branches"]]
+    last = len(branches) - 1
+    known = ranges.uniform_number(index)
+    if known is not None:
+        return branches[known if 0 <= known <= last else last](operands)
+    is_from_a_test = index.op == "to_int" and index.args[0].kind == "bool"
+    if not is_from_a_test:  # XLA takes the last branch for an index that is out of range
+        index = functions.where((index >= 0) & (index <= last), index, last)
+    return control.cond(index, branches, operands)

@@ -1,0 +1,290 @@
+"""JAX's slices, gathers and scatters, which move a window at each of some starts.
+
+A window that would stick out of its array is moved inside, or is dropped, as the mode says.
+"""
+
+import functools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from jax.lax import GatherScatterMode as Mode
+
+from gradmark.compiler.arrays import control, dtypes, indexing, rules, tensors, updates
+from gradmark.compiler.arrays.symbolic import Length, agree
+from gradmark.compiler.arrays.tensors import Tensor, apply, as_tensor, cast, iota, placed
+from gradmark.compiler.frontends.jax import ranges
+
+Combine = Callable[[Tensor, Tensor], Tensor]  # the old entries and the updates, to the new entries
+
+
+@dataclass(frozen=True)
+class Windows:
+    """One window into an array for each row of start indices."""
+
+    starts: Mapping[int, Tensor]  # for some axes of the array, moved inside, of the rows' shape
+    is_inside: Tensor | None  # for each row, whether it was inside as given; None if all are
+    sizes: Sequence[Any]  # of a window, along each axis of the array
+    offsets: Mapping[int, int]  # for the axes that a window keeps, their axes in `shape`
+    shape: Sequence[Any]  # of all the windows together
+
+    @property
+    def rows(self) -> list[int]:
+        """The axes of `shape` that tell one window from another."""
+        return [at for at in range(len(self.shape)) if at not in self.offsets.values()]
+
+    @property
+    def is_kept(self) -> Tensor | None:
+        """As `is_inside`, for each entry of each window."""
+        return None if self.is_inside is None else placed(self.is_inside, self.shape, self.rows)
+
+    def indices(self, x: Tensor) -> list[Tensor]:
+        found = []
+        for axis, length in enumerate(x.shape):
+            parts = []
+            if axis in self.starts:
+                parts.append(placed(self.starts[axis], self.shape, self.rows))
+            if axis in self.offsets and not (parts and agree(self.sizes[axis], 1)):
+                parts.append(placed(iota(self.sizes[axis]), self.shape, [self.offsets[axis]]))
+            index = sum(parts[1:], parts[0]) if parts else tensors.broadcast_to(0, self.shape)
+            if isinstance(length, Length) and self.is_inside is None:
+                # JAX slices a symbolic length with a gather, which lowering looks for in this form.
+                index = Tensor("strict_index", (index,), index.shape, dtypes.INT64, (length,))
+            found.append(index)
+        return found
+
+
+def _windows(
+    x: Tensor,
+    given: Tensor,
+    indexed: Sequence[int],
+    batched: Mapping[int, int],
+    sizes: Sequence[Any],
+    offsets: Mapping[int, int],
+    shape: Sequence[Any],
+) -> Windows:
+    """The last axis of `given` has a start for each of the `indexed` axes.
+
+    Each `batched` axis runs along with one of the other axes of `given`.
+    """
+    starts, tests = {}, []
+    for at, axis in enumerate(indexed):
+        starts[axis], test = _moved_inside(_column(given, at), x.shape[axis] - sizes[axis])
+        if test is not None:
+            tests.append(test)
+    for axis, row_axis in batched.items():
+        starts[axis] = placed(iota(x.shape[axis]), given.shape[:-1], [row_axis])
+    is_inside = functools.reduce(operator.and_, tests) if tests else None
+    return Windows(starts, is_inside, sizes, offsets, shape)
+
+
+def _column(x: Tensor, at: int) -> Tensor:
+    """`x[..., at]`, without the columns that JAX joined it to."""
+    if x.op == "concatenate" and x.detail == (x.ndim - 1,) and len(x.args) == x.shape[-1]:
+        return tensors.along(x.args[at], -1, 0)
+    if x.op == "captured":
+        return as_tensor(x.array[..., at])
+    return tensors.along(x, -1, at)
+
+
+def _moved_inside(start: Tensor, last: Any) -> tuple[Tensor, Tensor | None]:
+    """The start, clamped. Unless it is known to be in range, also whether it was."""
+    if ranges.lies_within(start, 0, last):
+        return cast(start, dtypes.INT64), None
+    start = _widened(start)
+    inside = apply("minimum", apply("maximum", start, 0), last)
+    return inside, inside == start
+
+
+def _widened(index: Tensor) -> Tensor:
+    """As int64. JAX's `where(i < 0, i + n, i)` cannot overflow, so it need not be made to wrap."""
+    if index.op == "view":
+        return tensors.view(_widened(index.args[0]), index.shape, index.detail)
+    if index.op == "where":
+        test, shifted, plain = index.args
+        is_negative = test.op == "less" and ranges.uniform_number(test.args[1]) == 0
+        if is_negative and shifted.op == "add" and shifted.args[0] is plain:
+            wide, length = cast(plain, dtypes.INT64), shifted.args[1]
+            is_of_plain = _uncast(test.args[0]) is _uncast(plain)
+            if is_of_plain and ranges.lies_within(length, 0, 2**31):
+                return apply("where", wide < 0, wide + cast(length, dtypes.INT64), wide)
+    return cast(index, dtypes.INT64)
+
+
+def _uncast(x: Tensor) -> Tensor:
+    is_widened = x.op == "to_int" and x.dtype == dtypes.INT64 and x.args[0].kind == "int"
+    return x.args[0] if is_widened else x
+
+
+def _kept_axes(x: Tensor, gone: Sequence[int], places: Sequence[int]) -> dict[int, int]:
+    return dict(zip([at for at in range(x.ndim) if at not in gone], places, strict=True))
+
+
+def _gather(
+    x: Tensor,
+    given: Tensor,
+    dimension_numbers: Any,
+    slice_sizes: Any,
+    mode: Any,
+    fill_value: Any,
+    out: Any,
+    **_: Any,
+) -> Tensor:
+    numbers = dimension_numbers
+    batched = dict(
+        zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True)
+    )
+    offsets = _kept_axes(x, [*numbers.collapsed_slice_dims, *batched], numbers.offset_dims)
+    windows = _windows(x, given, numbers.start_index_map, batched, slice_sizes, offsets, out)
+    found = tensors.gather(x, windows.indices(x)) if x.shape else tensors.broadcast_to(x, out)
+    is_kept = windows.is_kept
+    if is_kept is None or mode == Mode.CLIP:
+        return found
+    if mode == Mode.FILL_OR_DROP:
+        return apply("where", is_kept, found, cast(fill_value, x.dtype))
+    # As in `x[i]`, the value is that of the nearest window, but the gradient is dropped.
+    return rules.ruled(found, apply("where", is_kept, found, 0)) if found.moves else found
+
+
+def _window_at(x: Tensor, starts: Sequence[Tensor], shape: Sequence[Any]) -> Tensor:
+    cuts: list[tensors.Cut] = []
+    for axis, start in enumerate(starts):
+        known = ranges.range_of(start)
+        if known is None or not agree(known.least, known.greatest):
+            break
+        cuts.append((axis, known.least, 1))
+    else:
+        return tensors.view(x, shape, cuts)
+    offsets = {axis: axis for axis in range(x.ndim)}
+    moved = {axis: it for axis, it in enumerate(starts) if ranges.uniform_number(it) != 0}
+    return tensors.gather(x, Windows(moved, None, shape, offsets, shape).indices(x))
+
+
+def _starts_inside(x: Tensor, starts: Sequence[Tensor], shape: Sequence[Any]) -> list[Tensor]:
+    return [
+        as_tensor(0) if agree(length, size) else _moved_inside(start, length - size)[0]
+        for start, length, size in zip(starts, x.shape, shape, strict=True)
+    ]
+
+
+def _dynamic_slice(x: Tensor, *starts: Tensor, out: Any, **_: Any) -> Tensor:
+    return _window_at(x, _starts_inside(x, starts, out), out)
+
+
+def _dynamic_update_slice(x: Tensor, window: Tensor, *starts: Tensor, **_: Any) -> Tensor:
+    return updates.update_slice(x, window, _starts_inside(x, starts, window.shape))
+
+
+def _scattered(x: Tensor, given: Tensor, values: Tensor, numbers: Any) -> tuple[Windows, Tensor]:
+    """The windows, and the values with the rows' axes first: that is XLA's order of writing."""
+    batched = dict(
+        zip(numbers.operand_batching_dims, numbers.scatter_indices_batching_dims, strict=True)
+    )
+    rows = [at for at in range(values.ndim) if at not in numbers.update_window_dims]
+    values = indexing.transpose(values, [*rows, *numbers.update_window_dims])
+    gone = [*numbers.inserted_window_dims, *batched]
+    offsets = _kept_axes(x, gone, range(len(rows), values.ndim))
+    sizes = [values.shape[offsets[axis]] if axis in offsets else 1 for axis in range(x.ndim)]
+    indexed = numbers.scatter_dims_to_operand_dims
+    return _windows(x, given, indexed, batched, sizes, offsets, values.shape), values
+
+
+def _update_window(
+    x: Tensor, windows: Windows, values: Tensor, combine: Combine, row: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """With the one window that `row` picks. Only it is touched, so a loop can do this in place."""
+    starts = [
+        row(windows.starts[axis]).reshape(()) if axis in windows.starts else as_tensor(0)
+        for axis in range(x.ndim)
+    ]
+    old = _window_at(x, starts, windows.sizes)
+    new = combine(old, row(values).reshape(windows.sizes))
+    if windows.is_inside is not None:
+        new = apply("where", row(windows.is_inside).reshape(()), new, old)
+    return updates.update_slice(x, new, starts)
+
+
+def _update_in_turn(x: Tensor, windows: Windows, values: Tensor, combine: Combine) -> Tensor:
+    """For the ways of combining that the compiler has no scatter for."""
+    ndim = len(windows.rows)
+    count = functools.reduce(operator.mul, values.shape[:ndim], 1)
+
+    def body(step: Tensor, states: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        def row(each: Tensor) -> Tensor:
+            return indexing.take(each.reshape(count, *each.shape[ndim:]), step, 0)
+
+        return [_update_window(states[0], windows, values, combine, row)], []
+
+    return control.scan(body, [x], count)[0][0]
+
+
+def _at_once(how: Any, x: Tensor, windows: Windows, values: Tensor) -> Tensor:
+    is_kept = True if windows.is_kept is None else windows.is_kept
+    return updates.scatter(how, x, windows.indices(x), values, is_kept)
+
+
+def _scatter(how: str) -> Callable[..., Tensor]:
+    def scatter(
+        x: Tensor, given: Tensor, values: Tensor, dimension_numbers: Any, mode: Any, **options: Any
+    ) -> Tensor:
+        if how == "set" and options["update_jaxpr"] is not None:
+            tensors.refuse("JAX's .at[].apply")
+        if agree(x.size, 0) or agree(values.size, 0):
+            return x
+        windows, values = _scattered(x, given, values, dimension_numbers)
+        if mode == Mode.CLIP:
+            windows = Windows(windows.starts, None, windows.sizes, windows.offsets, windows.shape)
+        combine = _COMBINATIONS[how]
+        if all(agree(values.shape[axis], 1) for axis in windows.rows):
+            return _update_window(x, windows, values, combine, lambda each: each)
+        if how in ("set", "add"):
+            return _at_once(how, x, windows, values)
+        if how == "subtract":
+            return _at_once("add", x, windows, -values)
+        if how == "multiply":
+            return _update_in_turn(x, windows, values, combine)
+        return _extremes(x, windows, values, combine)
+
+    return scatter
+
+
+def _extremes(x: Tensor, windows: Windows, values: Tensor, combine: Combine) -> Tensor:
+    """All that tie for an entry, the old one included, share its gradient equally."""
+    result: Tensor = rules.held(
+        _update_in_turn(rules.held(x), windows, rules.held(values), combine)
+    )
+    if not (x.moves or values.moves):
+        return result
+    zeros = tensors.broadcast_to(cast(0, x.dtype), x.shape)
+    wins = cast(values == tensors.gather(result, windows.indices(x)), x.dtype)
+    is_touched = _at_once("add", zeros, windows, tensors.broadcast_to(1, values.shape)) > 0
+    stays = cast((x == result) | ~is_touched, x.dtype)
+    winners = _at_once("add", stays, windows, wins)
+    total = _at_once("add", x * stays, windows, values * wins)
+    return rules.ruled(result, total / apply("maximum", winners, 1))
+
+
+def _slice(x: Tensor, start_indices: Any, strides: Any, out: Any, **_: Any) -> Tensor:
+    cuts = zip(range(x.ndim), start_indices, strides or [1] * x.ndim, strict=True)
+    return tensors.view(x, out, [*cuts])
+
+
+_COMBINATIONS: dict[str, Combine] = {
+    "set": lambda old, new: new,
+    **{op: functools.partial(apply, op) for op in ("add", "subtract", "multiply")},
+    **{op: functools.partial(apply, op) for op in ("minimum", "maximum")},
+}
+
+RULES: dict[str, Callable[..., Any]] = {
+    "slice": _slice,
+    "dynamic_slice": _dynamic_slice,
+    "dynamic_update_slice": _dynamic_update_slice,
+    "gather": _gather,
+    "scatter": _scatter("set"),
+    "scatter-add": _scatter("add"),
+    "scatter-sub": _scatter("subtract"),
+    "scatter-mul": _scatter("multiply"),
+    "scatter-min": _scatter("minimum"),
+    "scatter-max": _scatter("maximum"),
+}
