@@ -91,30 +91,10 @@ def _column(x: Tensor, at: int) -> Tensor:
 def _moved_inside(start: Tensor, last: Any) -> tuple[Tensor, Tensor | None]:
     """The start, clamped. Unless it is known to be in range, also whether it was."""
     if ranges.lies_within(start, 0, last):
-        return cast(start, dtypes.INT64), None
-    start = _widened(start)
+        return ranges.widened(start), None
+    start = ranges.widened(start)
     inside = apply("minimum", apply("maximum", start, 0), last)
     return inside, inside == start
-
-
-def _widened(index: Tensor) -> Tensor:
-    """As int64. JAX's `where(i < 0, i + n, i)` cannot overflow, so it need not be made to wrap."""
-    if index.op == "view":
-        return tensors.view(_widened(index.args[0]), index.shape, index.detail)
-    if index.op == "where":
-        test, shifted, plain = index.args
-        is_negative = test.op == "less" and ranges.uniform_number(test.args[1]) == 0
-        if is_negative and shifted.op == "add" and shifted.args[0] is plain:
-            wide, length = cast(plain, dtypes.INT64), shifted.args[1]
-            is_of_plain = _uncast(test.args[0]) is _uncast(plain)
-            if is_of_plain and ranges.lies_within(length, 0, 2**31):
-                return apply("where", wide < 0, wide + cast(length, dtypes.INT64), wide)
-    return cast(index, dtypes.INT64)
-
-
-def _uncast(x: Tensor) -> Tensor:
-    is_widened = x.op == "to_int" and x.dtype == dtypes.INT64 and x.args[0].kind == "int"
-    return x.args[0] if is_widened else x
 
 
 def _kept_axes(x: Tensor, gone: Sequence[int], places: Sequence[int]) -> dict[int, int]:
