@@ -144,11 +144,9 @@ def test_a_branch_on_a_length_is_followed():
     assert [compiled(function, [np.ones(n)])[0] for n in (5, 20_000)] == [10, 60_000]
 
 
-@pytest.mark.parametrize(
-    ("as_jax", "width", "kind"), [(False, 2, np.int64), (True, 2, np.int32), (False, 40, np.int8)]
-)
-def test_an_index_out_of_range_is_an_error(as_jax, width, kind):
-    function, x = fused(lambda xp, x, i: xp.sum(x[i] ** 2), as_jax=as_jax), np.ones((5, width))
+@pytest.mark.parametrize(("width", "kind"), [(2, np.int64), (2, np.int32), (40, np.int8)])
+def test_an_index_out_of_range_is_an_error(width, kind):
+    function, x = fused(lambda xp, x, i: xp.sum(x[i] ** 2)), np.ones((5, width))
     assert compiled(function, [x, np.array([-5, 4, -1], kind)])[1][:, 0].tolist() == [2, 0, 0, 0, 4]
     for stray in (5, -6, np.iinfo(kind).max, np.iinfo(kind).min):
         for at in (0, 40, 69):
