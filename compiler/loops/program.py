@@ -2,15 +2,17 @@
 
 A value is a number or a vector of `lanes` numbers, and is given once, by an instruction or a
 loop. It can be used from there to the end of the enclosing block. Only variables and arrays change.
-An operand that is a plain Python value is known when compiling.
+An operand that is a plain Python value is known when compiling. A plain int is an int64.
 
 Element-wise operations are those of `arrays/operations.py`. Their operands have one dtype, apart
 from the test of `where` and the operand of a conversion. A number stands for a vector of its
-copies. Values are bool, int64, float32 or float64. An array may also be of narrower integers.
+copies. Values are bool, int64, float32 or float64. An array may also be of other integers.
+What is put into an array or a variable has the dtype that reading it gives.
 
 In the others, `at` counts numbers from an array's start, and nothing checks it. A `count` says how
-many rows are left, and is None if the vector is always full. Lanes beyond it are read as copies of
-the first, so that they hold nothing that a real row would not, and they are never written.
+many rows are left, which is at least one, and is None if the vector is always full. Lanes beyond it
+are read as copies of the first, so that they hold nothing that a real row would not, and they are
+never written. `signatures.py` has the operands' types.
 
     convert(x, dtype)                   from any dtype to a float's; it stands for `to_float` too
     spread(x, lanes)
@@ -26,9 +28,9 @@ the first, so that they hold nothing that a real row would not, and they are nev
 
     allocate(dtype, size) -> Array      with anything in it, until the end of the block
     fill(array, size, x)
-    copy(array, source, size)
+    copy(array, source, size)           it converts between floats, and between integers
     load(array, at, lanes, count)       a number if lanes is 0; any integer is read as int64
-    store(array, at, x, count)
+    store(array, at, x, count)          a number fills one entry
     add_to(array, at, x, count)
 
     gather(array, start, rows, stride, width) -> a vector for each of a row's `width` entries
@@ -152,6 +154,7 @@ class Program:
     outputs: Sequence[Parameter]  # what the function returns, and then the gradients
     scalars: Sequence[str]  # a formula of the lengths for each
     requirements: Sequence[str]  # on the lengths
+    may_contract: bool = False  # whether a product and the sum that uses it may round as one
 
 
 def statements(block: Block) -> Iterator[Statement]:
@@ -162,3 +165,21 @@ def statements(block: Block) -> Iterator[Statement]:
             yield from statements(statement.head)
         if not isinstance(statement, Instruction):
             yield from statements(statement.body)
+
+
+def leaves(operands: Sequence[Any]) -> Iterator[Any]:
+    """An instruction's operands, with those inside tuples."""
+    for operand in operands:
+        if isinstance(operand, tuple):
+            yield from leaves(operand)
+        else:
+            yield operand
+
+
+def functions(main: Function) -> list[Function]:
+    """It and all that it calls, each after those that it calls."""
+    found: dict[Function, None] = {}
+    for statement in statements(main.body):
+        if isinstance(statement, Instruction) and statement.op in ("call", "in_parts"):
+            found |= dict.fromkeys(functions(statement.operands[0]))
+    return [*found, main]
