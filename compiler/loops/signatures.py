@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradmark.compiler.arrays.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
-from gradmark.compiler.arrays.operations import OPERATIONS
+from gradmark.compiler.arrays.operations import ARITHMETIC, OPERATIONS
 from gradmark.compiler.loops.program import Array, Function, Value, Variable
 
 VALUE_DTYPES = (BOOL, INT64, FLOAT32, FLOAT64)
@@ -70,6 +70,7 @@ def _element_wise(op: str, types: list[Type]) -> Type:
     require(len(dtypes) == 1, "its operands should have one dtype")
     dtype, lanes = dtypes.pop(), max(widths, default=0)
     require(dtype in _DTYPES_OF[operation.takes], f"it does not take {dtype}")
+    require(dtype != BOOL or op not in ARITHMETIC, "it does not take bool")
     if operation.gives == "float":
         return Type(None, lanes)
     return Type(dtype if operation.gives is None else _DTYPES_OF[operation.gives][0], lanes)

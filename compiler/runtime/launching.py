@@ -1,0 +1,228 @@
+"""A kernel as a function of NumPy's arrays: it checks them, makes the outputs, and calls."""
+
+import ctypes
+import math
+import re
+import struct
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property, lru_cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+
+from gradmark.compiler.runtime.building import (
+    ADDRESS,
+    CACHE_LINE,
+    ENTRY,
+    LONG,
+    Status,
+    module_of,
+)
+from gradmark.compiler.runtime.linking import Library, object_code_of
+from gradmark.compiler.runtime.values import WORD
+
+MIN_ALIGNED = 2048  # numbers; for a smaller array, aligning takes longer than it saves
+MAX_PLANS = 64  # one for each of the latest sets of shapes
+_FAILURES = {
+    Status.STRAY_INDEX: (
+        IndexError,
+        "an index is out of range, which is an error even in a row that is masked out",
+    ),
+    Status.NO_MEMORY: (MemoryError, "there is not enough memory for a kernel's own arrays"),
+    Status.TOO_LARGE_FOR_BLAS: (ValueError, "BLAS takes no matrix with 2³¹ rows or columns"),
+}
+
+
+class Port(NamedTuple):
+    """An input or an output. A length is an int, or a formula of the lengths n0, n1, ..."""
+
+    path: str
+    dtype: Any
+    shape: tuple[int | str, ...]
+
+
+class Kernel:
+    """Call it with the inputs, for the list of the outputs. The first call compiles.
+
+    `main` builds the code. It takes the inputs, the constants, the outputs and the scalars, each
+    of which has a dtype and a formula of the lengths.
+    """
+
+    def __init__(
+        self,
+        main: Callable[..., Any],
+        inputs: Sequence[Port],
+        constants: Sequence[Any],
+        outputs: Sequence[Port],
+        scalars: Sequence[tuple[Any, str]],
+        requirements: Sequence[str],
+        may_contract: bool,
+    ) -> None:
+        self._main, self._may_contract = main, may_contract
+        self._inputs, self._outputs, self._scalars = inputs, outputs, scalars
+        self._constants = [np.asarray(each, order="C") for each in constants]
+        self._requirements = requirements
+        self._dtypes = [np.dtype(each.dtype) for each in inputs]
+        # An array of one of these is taken as it is. Those of uint64 are checked at each call.
+        self._trusted = [None if each == np.uint64 else each for each in self._dtypes]
+        self._plan = lru_cache(MAX_PLANS)(self._plan_for)
+
+    def module(self) -> Any:
+        arrays = [each.dtype for each in (*self._inputs, *self._constants, *self._outputs)]
+        scalars = [dtype for dtype, _ in self._scalars]
+        return module_of(self._main, arrays, scalars, self._may_contract)
+
+    @cached_property
+    def object_code(self) -> bytes:
+        return object_code_of(self.module())
+
+    @cached_property
+    def entry(self) -> tuple[int, Library]:
+        """The address of the function that `module_of` describes, and what keeps it in memory."""
+        library = Library(self.object_code)
+        return library.address_of(ENTRY), library
+
+    def __call__(self, *given: Any, threads: int | None = None) -> list[Any]:
+        arrays = [
+            np.asarray(array, None, "C")
+            if type(array) is np.ndarray and array.dtype is trusted
+            else _converted(array, dtype)
+            for array, dtype, trusted in zip(given, self._dtypes, self._trusted, strict=True)
+        ]
+        scalars, makers = self._plan(*[each.shape for each in arrays])
+        outputs = [make() for make in makers]
+        entry = self.entry  # which must outlive the call
+        everything = (*arrays, *self._constants, *outputs)
+        status = _launcher()[0](everything, entry[0], scalars, threads or _allowed_threads())
+        if status:
+            error, message = _FAILURES[status]
+            raise error(message)
+        return outputs
+
+    def _plan_for(self, *shapes: tuple[int, ...]) -> tuple[bytes, list[Callable[[], Any]]]:
+        """The scalars as the entry takes them, and a function that makes each output."""
+        lengths = self._checked_lengths(shapes)
+        scalars = b"".join(
+            struct.pack("d" if np.dtype(dtype).kind == "f" else "q", _evaluated(formula, lengths))
+            for dtype, formula in self._scalars
+        )
+        makers: list[Callable[[], Any]] = []
+        for output in self._outputs:
+            shape = tuple(_evaluated(each, lengths) for each in output.shape)
+            make = np.empty if math.prod(shape) < MIN_ALIGNED else _aligned_array
+            makers.append(partial(make, shape, np.dtype(output.dtype)))
+        return scalars, makers
+
+    def _checked_lengths(self, shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
+        """A kernel trusts these checks, and checks only the indices that it reads."""
+        lengths, places = dict[str, int](), dict[str, str]()
+        for port, shape in zip(self._inputs, shapes, strict=True):
+            for axis, length in enumerate(port.shape):
+                if isinstance(length, str) and length.isidentifier() and length not in lengths:
+                    lengths[length] = shape[axis] if axis < len(shape) else 0
+                    places[length] = f"{port.path}.shape[{axis}]"
+        for port, shape in zip(self._inputs, shapes, strict=True):
+            wanted = tuple(_evaluated(each, lengths) for each in port.shape)
+            if shape != wanted:
+                raise ValueError(
+                    f"{port.path} has the shape {shape}, and should have {wanted}: the rows' "
+                    f"widths are compiled in, as is a length that the loss needs as a plain "
+                    f"number, and lengths that it pairs up must be equal"
+                )
+        for requirement in self._requirements:
+            if not _evaluated(requirement, lengths):
+                names = dict.fromkeys(re.findall(r"\bn\d+\b", requirement))
+                meanings = ", ".join(f"{name} is {places[name]}" for name in names)
+                raise ValueError(
+                    f"the loss does something else at these lengths, so derive the rule again "
+                    f"for them: this one needs {requirement}, where {meanings}"
+                )
+        return lengths
+
+
+def _evaluated(formula: int | str, lengths: dict[str, int]) -> Any:
+    if not isinstance(formula, str):
+        return formula
+    try:
+        return eval(_compiled(formula), {"math": math}, lengths)
+    except (ArithmeticError, ValueError):  # such as 1 / n0 with no rows, which is then infinite
+        with np.errstate(all="ignore"):
+            as_numpy = {name: np.int64(length) for name, length in lengths.items()}
+            return eval(_compiled(formula), {"math": np}, as_numpy)
+
+
+@cache
+def _compiled(formula: str) -> Any:
+    return compile(formula, "<a formula of the lengths>", "eval")
+
+
+def _converted(given: Any, dtype: np.dtype[Any]) -> Any:
+    if dtype.kind == "f":
+        return as_floats(given, dtype)
+    array = np.asarray(given)
+    if array.dtype.kind not in "iub":
+        raise TypeError(
+            f"an input is {array.dtype}, where the loss was traced with integers or booleans"
+        )
+    if array.size and (array.dtype == np.uint64 or not np.can_cast(array.dtype, dtype)):
+        least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        if int(array.max()) >= 2**63:
+            raise ValueError("an input holds integers of over 63 bits, which a kernel cannot")
+        if int(array.min()) < least or int(array.max()) > most:
+            raise ValueError(f"an input has integers that do not fit in {dtype}, as it was traced")
+    return np.asarray(array, dtype, "C")
+
+
+def as_floats(array: Any, dtype: Any) -> Any:
+    return np.asarray(array, dtype, "C")
+
+
+def _aligned_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+    spare = np.empty(math.prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
+    gap = -ctypes.addressof(ctypes.c_char.from_buffer(spare)) % CACHE_LINE
+    return np.ndarray(shape, dtype, spare, gap)
+
+
+def _allowed_threads() -> int:
+    import numba  # only here, as a caller that names its threads need not wait for it
+
+    threads: int = numba.config.NUMBA_NUM_THREADS
+    return threads
+
+
+@cache
+def _launcher() -> tuple[Callable[..., int], Library]:
+    """Calls an entry with a tuple of arrays, and without the GIL.
+
+    Asking Python for an array's address takes a microsecond, so this reads the objects itself.
+    A tuple's length and an array's address each follow the object's header, in the C API.
+    """
+    module = ir.Module()
+    entry_type = ir.FunctionType(WORD, [ADDRESS, ADDRESS, LONG])
+    signature = ir.FunctionType(WORD, [ADDRESS, entry_type.as_pointer(), ADDRESS, LONG])
+    function = ir.Function(module, signature, "launch")
+    arrays, entry, scalars, threads = function.args
+    before, body, after = (function.append_basic_block() for _ in range(3))
+    builder = ir.IRBuilder(before)
+
+    def field(holder: Any, offset: int) -> Any:
+        return builder.gep(holder, [LONG(offset)], source_etype=ir.IntType(8))
+
+    count = builder.load(field(arrays, object.__basicsize__), typ=LONG)
+    items, addresses = field(arrays, tuple.__basicsize__), builder.alloca(LONG, count)
+    builder.cbranch(builder.icmp_signed(">", count, LONG(0)), body, after)
+    builder.position_at_end(body)
+    at = builder.phi(LONG)
+    array = builder.load(builder.gep(items, [at], source_etype=ADDRESS), typ=ADDRESS)
+    address = builder.load(field(array, object.__basicsize__), typ=LONG)
+    builder.store(address, builder.gep(addresses, [at], source_etype=LONG))
+    following = builder.add(at, LONG(1))
+    at.add_incoming(LONG(0), before)
+    at.add_incoming(following, body)
+    builder.cbranch(builder.icmp_signed("<", following, count), body, after)
+    builder.position_at_end(after)
+    builder.ret(builder.call(entry, [addresses, scalars, threads]))
+    library = Library(object_code_of(module))
+    parameters = ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int64
+    return ctypes.CFUNCTYPE(ctypes.c_int32, *parameters)(library.address_of("launch")), library

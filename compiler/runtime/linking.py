@@ -1,0 +1,109 @@
+"""From an LLVM module to object code for this processor, and from that to a function's address.
+
+Object code holds no address of this process's, so another process can load it.
+"""
+
+import ctypes
+import importlib
+import re
+from collections import Counter
+from functools import cache
+from typing import Any
+
+from llvmlite import binding, ir
+
+from gradmark.compiler.runtime.linear_algebra import FROM_SCIPY
+
+MAX_INLINED = 4000  # instructions that copies of mathematical functions may add to a module
+
+
+def _target_machine() -> Any:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    target = binding.Target.from_triple(binding.get_process_triple())
+    return target.create_target_machine(*processor(), opt=2, reloc="pic", codemodel="small")
+
+
+@cache
+def processor() -> tuple[str, str]:
+    """Its name and its features, on which object code depends."""
+    try:
+        features = binding.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot list them on every system
+        features = ""
+    return binding.get_host_cpu_name(), features
+
+
+def object_code_of(module: Any) -> bytes:
+    machine = _target_machine()
+    code: bytes = machine.emit_object(_optimised(module, machine))
+    return code
+
+
+def assembly_of(module: Any) -> str:
+    machine = _target_machine()
+    text: str = machine.emit_assembly(_optimised(module, machine))
+    return text
+
+
+def _optimised(module: Any, machine: Any) -> Any:
+    """Only a few passes: the compiler has already shared, hoisted and vectorised."""
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    _choose_what_to_inline(module)
+    parsed = binding.parse_assembly(str(module), binding.create_context())
+    passes = binding.create_new_module_pass_manager()
+    passes.add_always_inliner_pass()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(parsed, binding.create_pass_builder(machine, binding.PipelineTuningOptions(1)))
+    return parsed
+
+
+def _choose_what_to_inline(module: Any) -> None:
+    """Of the mathematical functions, first those whose copies add the least code."""
+    calls = Counter(
+        instruction.callee
+        for function in module.functions
+        for block in function.blocks
+        for instruction in block.instructions
+        if isinstance(instruction, ir.CallInstr) and instruction.callee.calling_convention
+    )
+    added = {
+        function: count * sum(len(block.instructions) for block in function.blocks)
+        for function, count in calls.items()
+        if "noinline" not in function.attributes
+    }
+    room = MAX_INLINED
+    for function in sorted(added, key=added.__getitem__):
+        room -= added[function]
+        if room >= 0:
+            function.attributes.add("alwaysinline")
+
+
+class Library:
+    """Object code in memory, for as long as this is kept."""
+
+    def __init__(self, code: bytes) -> None:
+        for name in ("PyMem_RawMalloc", "PyMem_RawFree"):
+            binding.add_symbol(name, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value)
+        for routine in {*re.findall(f"{FROM_SCIPY}([a-z]+)".encode(), code)}:
+            binding.add_symbol(FROM_SCIPY + routine.decode(), _scipy_routine(routine.decode()))
+        machine, empty = _target_machine(), binding.parse_assembly("", binding.create_context())
+        empty.triple = machine.triple
+        # That memory manager keeps code beside its constants, as the small code model needs.
+        self._engine = binding.create_mcjit_compiler(empty, machine, use_lmm=True)
+        self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+
+    def address_of(self, name: str) -> int:
+        return int(self._engine.get_function_address(name))
+
+
+def _scipy_routine(name: str) -> int:
+    library = "lapack" if name.endswith("trf") else "blas"
+    capsule = importlib.import_module(f"scipy.linalg.cython_{library}").__pyx_capi__[name]
+    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
+    pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    signature = name_of(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
+    return int(pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, signature))
