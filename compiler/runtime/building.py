@@ -282,7 +282,9 @@ def module_of(
             arguments.append(Pointer(unpacked(entry.args[0], at, ADDRESS), np.dtype(dtype)))
         for at, dtype in enumerate(scalars):
             wide = np.float64 if np.dtype(dtype).kind == "f" else np.int64
-            arguments.append(from_llvm(unpacked(entry.args[1], at, llvm_type(wide)), wide).to(dtype))
+            arguments.append(
+                from_llvm(unpacked(entry.args[1], at, llvm_type(wide)), wide).to(dtype)
+            )
         call(main, *arguments)
     return module
 

@@ -14,12 +14,11 @@ from llvmlite import ir
 from gradmark.compiler.runtime.building import (
     ADDRESS,
     CACHE_LINE,
-    ENTRY,
     LONG,
     Status,
     module_of,
 )
-from gradmark.compiler.runtime.linking import Library, object_code_of
+from gradmark.compiler.runtime.linking import NativeFunction, object_code_of
 from gradmark.compiler.runtime.values import WORD
 
 MIN_ALIGNED = 2048  # numbers; for a smaller array, aligning takes longer than it saves
@@ -78,10 +77,9 @@ class Kernel:
         return object_code_of(self.module())
 
     @cached_property
-    def entry(self) -> tuple[int, Library]:
-        """The address of the function that `module_of` describes, and what keeps it in memory."""
-        library = Library(self.object_code)
-        return library.address_of(ENTRY), library
+    def entry(self) -> NativeFunction:
+        """The one that `module_of` describes."""
+        return NativeFunction(self.object_code)
 
     def __call__(self, *given: Any, threads: int | None = None) -> list[Any]:
         arrays = [
@@ -94,7 +92,7 @@ class Kernel:
         outputs = [make() for make in makers]
         entry = self.entry  # which must outlive the call
         everything = (*arrays, *self._constants, *outputs)
-        status = _launcher()[0](everything, entry[0], scalars, threads or _allowed_threads())
+        status = _launcher()[0](everything, entry.address, scalars, threads or _allowed_threads())
         if status:
             error, message = _FAILURES[status]
             raise error(message)
@@ -192,7 +190,7 @@ def _allowed_threads() -> int:
 
 
 @cache
-def _launcher() -> tuple[Callable[..., int], Library]:
+def _launcher() -> tuple[Callable[..., int], NativeFunction]:
     """Calls an entry with a tuple of arrays, and without the GIL.
 
     Asking Python for an array's address takes a microsecond, so this reads the objects itself.
@@ -223,6 +221,6 @@ def _launcher() -> tuple[Callable[..., int], Library]:
     builder.cbranch(builder.icmp_signed("<", following, count), body, after)
     builder.position_at_end(after)
     builder.ret(builder.call(entry, [addresses, scalars, threads]))
-    library = Library(object_code_of(module))
+    launch = NativeFunction(object_code_of(module), "launch")
     parameters = ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int64
-    return ctypes.CFUNCTYPE(ctypes.c_int32, *parameters)(library.address_of("launch")), library
+    return ctypes.CFUNCTYPE(ctypes.c_int32, *parameters)(launch.address), launch

@@ -5,16 +5,21 @@ Object code holds no address of this process's, so another process can load it.
 
 import ctypes
 import importlib
+import itertools
 import re
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 from llvmlite import binding, ir
 
+from gradmark.compiler.runtime.building import ENTRY
 from gradmark.compiler.runtime.linear_algebra import FROM_SCIPY
 
 MAX_INLINED = 4000  # instructions that copies of mathematical functions may add to a module
+_library_numbers = itertools.count()
 
 
 def _target_machine() -> Any:
@@ -36,28 +41,29 @@ def processor() -> tuple[str, str]:
 
 def object_code_of(module: Any) -> bytes:
     machine = _target_machine()
-    code: bytes = machine.emit_object(_optimised(module, machine))
-    return code
+    with _optimised(module, machine) as optimised:
+        return bytes(machine.emit_object(optimised))
 
 
 def assembly_of(module: Any) -> str:
     machine = _target_machine()
-    text: str = machine.emit_assembly(_optimised(module, machine))
-    return text
+    with _optimised(module, machine) as optimised:
+        return str(machine.emit_assembly(optimised))
 
 
-def _optimised(module: Any, machine: Any) -> Any:
+@contextmanager
+def _optimised(module: Any, machine: Any) -> Iterator[Any]:
     """Only a few passes: the compiler has already shared, hoisted and vectorised."""
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     _choose_what_to_inline(module)
-    parsed = binding.parse_assembly(str(module), binding.create_context())
-    passes = binding.create_new_module_pass_manager()
-    passes.add_always_inliner_pass()
-    passes.add_sroa_pass()
-    passes.add_instruction_combine_pass()
-    passes.add_simplify_cfg_pass()
-    passes.run(parsed, binding.create_pass_builder(machine, binding.PipelineTuningOptions(1)))
-    return parsed
+    with binding.create_context() as context, binding.parse_assembly(str(module), context) as it:
+        passes = binding.create_new_module_pass_manager()
+        passes.add_always_inliner_pass()
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        passes.run(it, binding.create_pass_builder(machine, binding.PipelineTuningOptions(1)))
+        yield it
 
 
 def _choose_what_to_inline(module: Any) -> None:
@@ -67,7 +73,7 @@ def _choose_what_to_inline(module: Any) -> None:
         for function in module.functions
         for block in function.blocks
         for instruction in block.instructions
-        if isinstance(instruction, ir.CallInstr) and instruction.callee.calling_convention
+        if isinstance(instruction, ir.CallInstr) and instruction.cconv == "fastcc"
     )
     added = {
         function: count * sum(len(block.instructions) for block in function.blocks)
@@ -81,23 +87,25 @@ def _choose_what_to_inline(module: Any) -> None:
             function.attributes.add("alwaysinline")
 
 
-class Library:
-    """Object code in memory, for as long as this is kept."""
+class NativeFunction:
+    """Object code in memory. The address of its function holds for as long as this is kept."""
 
-    def __init__(self, code: bytes) -> None:
-        for name in ("PyMem_RawMalloc", "PyMem_RawFree"):
-            binding.add_symbol(name, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value)
+    def __init__(self, code: bytes, name: str = ENTRY) -> None:
+        library = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for symbol in ("PyMem_RawMalloc", "PyMem_RawFree"):
+            library.import_symbol(
+                symbol, ctypes.cast(ctypes.pythonapi[symbol], ctypes.c_void_p).value
+            )
         for routine in {*re.findall(f"{FROM_SCIPY}([a-z]+)".encode(), code)}:
-            binding.add_symbol(FROM_SCIPY + routine.decode(), _scipy_routine(routine.decode()))
-        machine, empty = _target_machine(), binding.parse_assembly("", binding.create_context())
-        empty.triple = machine.triple
-        # That memory manager keeps code beside its constants, as the small code model needs.
-        self._engine = binding.create_mcjit_compiler(empty, machine, use_lmm=True)
-        self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
-        self._engine.finalize_object()
+            library.import_symbol(FROM_SCIPY + routine.decode(), _scipy_routine(routine.decode()))
+        self._library = library.export_symbol(name).link(_linker(), str(next(_library_numbers)))
+        self.address: int = self._library[name]
 
-    def address_of(self, name: str) -> int:
-        return int(self._engine.get_function_address(name))
+
+@cache
+def _linker() -> Any:
+    """JITLink keeps code beside its constants, as the small code model needs."""
+    return binding.create_lljit_compiler(_target_machine(), use_jit_link=True)
 
 
 def _scipy_routine(name: str) -> int:
