@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gradmark.compiler.loops.program import Program
+from gradmark.compiler.loops.program import Program, complaints
 from gradmark.compiler.runtime.launching import Kernel, Port
 from gradmark.compiler.targets.machine_code import builder_of
 
@@ -21,5 +21,6 @@ def bind(program: Program, paths: Sequence[str]) -> Kernel:
         [Port(each.array.name, each.array.dtype, each.shape) for each in program.outputs],
         [(each.dtype, formula) for each, formula in zip(scalars, program.scalars, strict=True)],
         program.requirements,
+        complaints(program),
         program.may_contract,
     )

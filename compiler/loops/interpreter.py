@@ -154,6 +154,11 @@ def _total(x: Any) -> Any:
     return _fold(np.concatenate([x, spare]), 1)[0]
 
 
+def _require(test: bool, message: str) -> None:
+    if not test:
+        raise ValueError(message)
+
+
 def _load(array: Memory, at: int, lanes: int, count: int | None) -> Any:
     return array.read(_lane_numbers(at, lanes, count) if lanes else at)
 
@@ -194,6 +199,7 @@ _MEANINGS: dict[str, Any] = {
     "total": _total,
     "largest": np.max,
     "smallest": np.min,
+    "require": _require,
     "allocate": Memory,
     "fill": lambda array, size, x: array.write(np.arange(size), x),
     "copy": Memory.copy,

@@ -90,4 +90,4 @@ class Printer:
             return operand.name
         if isinstance(operand, tuple):
             return f"({', '.join(map(self._operand, operand))})"
-        return str(operand)
+        return repr(operand) if isinstance(operand, str) else str(operand)

@@ -21,6 +21,7 @@ never written. `signatures.py` has the operands' types.
     fold(x, lanes)                      a shorter vector with the same total, in powers of two
     total(x), largest(x), smallest(x)   of a vector's lanes, which are any number
     position(index, length)             a negative index counts from the end; a stray one fails
+    require(test, message)              the call ends with a ValueError unless the test holds
 
     variable(x) -> Variable             of x's type
     read(variable)
@@ -183,3 +184,10 @@ def functions(main: Function) -> list[Function]:
         if isinstance(statement, Instruction) and statement.op in ("call", "in_parts"):
             found |= dict.fromkeys(functions(statement.operands[0]))
     return [*found, main]
+
+
+def complaints(program: Program) -> list[str]:
+    """The messages of its `require` instructions."""
+    everything = (each for it in functions(program.main) for each in statements(it.body))
+    checks = [it for it in everything if isinstance(it, Instruction) and it.op == "require"]
+    return [*dict.fromkeys(each.operands[1] for each in checks)]

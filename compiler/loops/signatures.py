@@ -109,6 +109,7 @@ _KINDS: dict[str, Callable[[Any], Any]] = {
     "value": _value,
     "number": lambda it: require(not _value(it).lanes, "a vector stands where a number should"),
     "vector": lambda it: require(_value(it).lanes, "a number stands where a vector should"),
+    "test": lambda it: require(type_of(it) == Type(BOOL), "a test should be one bool"),
     "integer": _integer,
     "count": _count,
     "rows": _rows,
@@ -119,6 +120,7 @@ _KINDS: dict[str, Callable[[Any], Any]] = {
     "variable": _is(Variable, "a variable"),
     "function": _is(Function, "a function"),
     "flag": _is(bool, "True or False"),
+    "text": _is(str, "a str"),
     "tuple": _is(tuple, "a tuple"),
     "dtype": _is(np.dtype, "a dtype"),
 }
@@ -199,6 +201,7 @@ _SIGNATURES: dict[str, tuple[str, Callable[..., list[Type] | None]]] = {
     "largest": _OF_A_VECTOR,
     "smallest": _OF_A_VECTOR,
     "position": ("value integer", _position),
+    "require": ("test text", lambda test, message: None),
     "variable": ("value", lambda x: [type_of(x)._replace(holder=Variable)]),
     "read": ("variable", lambda variable: [Type(variable.dtype, variable.lanes)]),
     "assign": ("variable value", lambda variable, x: _fits(x, variable.dtype, variable.lanes)),

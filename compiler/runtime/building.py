@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
@@ -34,6 +34,7 @@ class Status(IntEnum):
     STRAY_INDEX = 1
     NO_MEMORY = 2
     TOO_LARGE_FOR_BLAS = 3
+    FIRST_COMPLAINT = 4  # each message of `require` has a status of its own, from here on
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,12 +53,20 @@ class Pointer:
         return Pointer(frame().builder.gep(self.llvm, [offset], source_etype=element), self.dtype)
 
 
+@dataclass
+class Unit:
+    """What a module's functions share."""
+
+    may_contract: bool
+    complaints: Sequence[str]
+    functions: dict[Any, Any] = field(default_factory=dict)  # by what built them
+
+
 class Frame:
     """One function, while it is being built."""
 
-    def __init__(self, function: Any, may_contract: bool, built: dict[Any, Any]) -> None:
-        self.function, self.may_contract = function, may_contract
-        self.built = built  # the module's functions, by what built them
+    def __init__(self, function: Any, unit: Unit) -> None:
+        self.function, self.unit = function, unit
         self.stack_bytes = 0
         self.on_exit: list[Callable[[], Any]] = []
         self.temporaries: dict[Any, Pointer] = {}
@@ -65,7 +74,7 @@ class Frame:
         self._start = function.append_basic_block()
         self._exit = function.append_basic_block()
         self._status = ir.IRBuilder(self._exit).phi(WORD)
-        self.builder = (ContractingBuilder if may_contract else ir.IRBuilder)(self._start)
+        self.builder = (ContractingBuilder if unit.may_contract else ir.IRBuilder)(self._start)
         self.threads = Value(self.builder, function.args[-1], np.dtype(np.int64))
 
     def slot(self, kind: Any, count: int = 1, alignment: int | None = None) -> Any:
@@ -136,6 +145,11 @@ def external(name: str, returns: Any, *arguments: Any) -> Any:
 
 def fail_if(test: Value, status: Status) -> None:
     frame().fail_if(test.llvm, WORD(status.value))
+
+
+def require(test: Operand, message: str) -> None:
+    status = Status.FIRST_COMPLAINT + frame().unit.complaints.index(message)
+    frame().fail_if((~as_value(test)).llvm, WORD(status))
 
 
 def pass_on(status: Any) -> None:
@@ -233,16 +247,16 @@ def function_for(build: Callable[..., Any], arguments: Sequence[Value | Pointer]
     """The LLVM function for arguments like these. Its last parameter is the number of threads."""
     caller, kinds = frame(), [each.llvm.type for each in arguments]
     key = (build, *map(str, kinds), *(each.dtype for each in arguments))
-    if key not in caller.built:
+    if key not in caller.unit.functions:
         module = caller.function.module
         signature = ir.FunctionType(WORD, [*kinds, LONG])
         function = ir.Function(module, signature, module.get_unique_name("part"))
         function.linkage = "internal"
         function.attributes.add("nounwind")
-        with _building(Frame(function, caller.may_contract, caller.built)):
+        with _building(Frame(function, caller.unit)):
             build(*map(_parameter_like, arguments, function.args))
-        caller.built[key] = function
-    return caller.built[key]
+        caller.unit.functions[key] = function
+    return caller.unit.functions[key]
 
 
 def _parameter_like(argument: Value | Pointer, llvm: Any) -> Value | Pointer:
@@ -260,7 +274,7 @@ def call(build: Callable[..., Any], *operands: Operand | Pointer) -> None:
 
 
 def module_of(
-    main: Callable[..., Any], arrays: Sequence[Any], scalars: Sequence[Any], may_contract: bool
+    main: Callable[..., Any], arrays: Sequence[Any], scalars: Sequence[Any], unit: Unit
 ) -> Any:
     """`main` takes arrays and then scalars of these dtypes. The module has one public function:
 
@@ -271,7 +285,7 @@ def module_of(
     module = ir.Module()
     entry = ir.Function(module, ir.FunctionType(WORD, [ADDRESS, ADDRESS, LONG]), ENTRY)
     entry.attributes.add("nounwind")
-    with _building(Frame(entry, may_contract, {})) as built:
+    with _building(Frame(entry, unit)) as built:
 
         def unpacked(table: Any, at: int, kind: Any) -> Any:
             place = built.builder.gep(table, [LONG(at)], source_etype=kind)

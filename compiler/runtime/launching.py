@@ -16,6 +16,7 @@ from gradmark.compiler.runtime.building import (
     CACHE_LINE,
     LONG,
     Status,
+    Unit,
     module_of,
 )
 from gradmark.compiler.runtime.linking import NativeFunction, object_code_of
@@ -45,7 +46,7 @@ class Kernel:
     """Call it with the inputs, for the list of the outputs. The first call compiles.
 
     `main` builds the code. It takes the inputs, the constants, the outputs and the scalars, each
-    of which has a dtype and a formula of the lengths.
+    of which has a dtype and a formula of the lengths. `complaints` are its messages for `require`.
     """
 
     def __init__(
@@ -56,12 +57,13 @@ class Kernel:
         outputs: Sequence[Port],
         scalars: Sequence[tuple[Any, str]],
         requirements: Sequence[str],
+        complaints: Sequence[str],
         may_contract: bool,
     ) -> None:
         self._main, self._may_contract = main, may_contract
         self._inputs, self._outputs, self._scalars = inputs, outputs, scalars
         self._constants = [np.asarray(each, order="C") for each in constants]
-        self._requirements = requirements
+        self._requirements, self._complaints = requirements, complaints
         self._dtypes = [np.dtype(each.dtype) for each in inputs]
         # An array of one of these is taken as it is. Those of uint64 are checked at each call.
         self._trusted = [None if each == np.uint64 else each for each in self._dtypes]
@@ -70,7 +72,7 @@ class Kernel:
     def module(self) -> Any:
         arrays = [each.dtype for each in (*self._inputs, *self._constants, *self._outputs)]
         scalars = [dtype for dtype, _ in self._scalars]
-        return module_of(self._main, arrays, scalars, self._may_contract)
+        return module_of(self._main, arrays, scalars, Unit(self._may_contract, self._complaints))
 
     @cached_property
     def object_code(self) -> bytes:
@@ -94,9 +96,14 @@ class Kernel:
         everything = (*arrays, *self._constants, *outputs)
         status = _launcher()[0](everything, entry.address, scalars, threads or _allowed_threads())
         if status:
-            error, message = _FAILURES[status]
-            raise error(message)
+            raise self.error_for(status)
         return outputs
+
+    def error_for(self, status: int) -> Exception:
+        if status >= Status.FIRST_COMPLAINT:
+            return ValueError(self._complaints[status - Status.FIRST_COMPLAINT])
+        error, message = _FAILURES[Status(status)]
+        return error(message)
 
     def _plan_for(self, *shapes: tuple[int, ...]) -> tuple[bytes, list[Callable[[], Any]]]:
         """The scalars as the entry takes them, and a function that makes each output."""

@@ -37,6 +37,7 @@ INSTRUCTIONS: dict[str, Callable[..., Any]] = {
     "largest": lanes.largest,
     "smallest": lanes.smallest,
     "position": gathering.position,
+    "require": building.require,
     "variable": building.variable,
     "read": building.read,
     "assign": building.assign,

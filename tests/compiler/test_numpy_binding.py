@@ -154,6 +154,18 @@ def test_other_inputs_are_refused(kernel, x, i, error, words):
         kernel(x, i)
 
 
+def test_each_requirement_on_values_has_its_own_message():
+    w = Writer()
+    x = w.load(w.input(np.zeros(1)), 0, 0, None)
+    w.require(w.less(x, np.float64(1)), "too large")
+    w.call(w.function(lambda x: w.require(w.less(np.float64(-1), x), "too small"), x), x)
+    for run in (w.kernel(), lambda x: interpret(w.program(), x)):
+        assert run(np.zeros(1)) == []
+        for given, words in [(2.0, "too large"), (-2.0, "too small")]:
+            with pytest.raises(ValueError, match=words):
+                run(np.array([given]))
+
+
 def test_a_formula_may_divide_by_no_rows():
     w = Writer()
     w.input(np.zeros(1), ("n0",))
