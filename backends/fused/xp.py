@@ -1,7 +1,6 @@
-"""The `xp` that traces a loss into tensors."""
+"""The `xp` that traces a loss into tensors: the compiler's functions, and transforms of trees."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,62 +8,129 @@ import numpy as np
 
 from gradmark.backends.numpy import xp as numpy_xp
 from gradmark.backends.xp import names, namespace, transforms
-from gradmark.compiler.arrays import dtypes, functions, indexing, rules, symbolic, tensors
-from gradmark.compiler.arrays.operations import OPERATIONS
+from gradmark.compiler.arrays import batching, control, functions, indexing, rules, tensors
+from gradmark.compiler.arrays.control import Tensors
 from gradmark.compiler.arrays.tensors import Tensor, as_tensor
+from gradmark.compiler.frontends import xp as front_end
 from gradmark.problems.definition import Function
 from gradmark.problems.inputs import trees
+from gradmark.problems.inputs.trees import Tree
 
-MAX_LOOP_STEPS = 32
+
+def _arrays(tree: Tree, model: Tree) -> list[Tensor]:
+    """Its leaves in the model's order, without those that are None."""
+    return [as_tensor(leaf) for leaf in trees.leaves_like(model, tree) if leaf is not None]
+
+
+def _like(model: Tree, arrays: Tensors) -> Tree:
+    stream = iter(arrays)
+    return trees.map_leaves(lambda leaf: None if leaf is None else next(stream), model)
 
 
 def vmap(f: Function, in_axes: Any = 0, out_axes: int = 0) -> Function:
-    """`f` is traced once, on a row whose position stays open."""
+    def mapped(*args: Any) -> Tree:
+        given = zip(trees.leaves(args), transforms.axes_of_leaves(in_axes, args), strict=True)
+        pairs = [(leaf, None if leaf is None else axis) for leaf, axis in given]
+        lengths = [leaf.shape[axis] for leaf, axis in pairs if axis is not None]
+        result: Tree = None
 
-    def mapped(*args: Any) -> Any:
-        row, lengths = Tensor("row", (), (), dtypes.INT64), []
+        def body(row: Tensor) -> Tensors:
+            nonlocal result
+            rows = [x if axis is None else indexing.take(x, row, axis) for x, axis in pairs]
+            result = f(*trees.rebuild(args, rows))
+            return _arrays(result, result)
 
-        def row_of(leaf: Any, axis: int | None) -> Any:
-            if axis is None:
-                return leaf
-            lengths.append(leaf.shape[axis])
-            return indexing.take(leaf, row, axis)
-
-        def stacked(leaf: Any) -> Any:
-            if any(each != lengths[0] for each in lengths):
-                raise ValueError(f"xp.vmap is given axes of the lengths {lengths}")
-            x = as_tensor(leaf)
-            rows = Tensor("vmap", (x, row), (lengths[0], *x.shape), x.dtype)
-            return functions.moveaxis(rows, 0, out_axes)
-
-        rows = map(row_of, trees.leaves(args), transforms.axes_of_leaves(in_axes, args))
-        return trees.map_leaves(stacked, f(*trees.rebuild(args, [*rows])))
+        stacked = batching.vmap(body, _common_length("vmap", lengths))
+        return _like(result, [functions.moveaxis(x, 0, out_axes) for x in stacked])
 
     return mapped
 
 
-def while_loop(cond: Function, body: Function, init: Any, max_steps: int | None = None) -> Any:
-    """Every step is written out."""
-    if max_steps is None or max_steps > MAX_LOOP_STEPS:
-        tensors.refuse(f"xp.while_loop without a max_steps of {MAX_LOOP_STEPS} or less")
-    return transforms.masked_while_loop(
-        XP, partial(transforms.scan, XP), cond, body, init, max_steps
+def _common_length(transform: str, lengths: Sequence[Any]) -> Any:
+    if any(each != lengths[0] for each in lengths):
+        raise ValueError(f"xp.{transform} is given axes of the lengths {lengths}")
+    return lengths[0]
+
+
+class _NarrowStateError(Exception):
+    """A loop's body has given a wider dtype than the state started with, as in `0 + x`."""
+
+    def __init__(self, widened: Tensors) -> None:
+        self.widened = widened
+
+
+def _following(state: Tree, init: Tree, first: Tensors) -> Tensors:
+    following = _arrays(state, init)
+    wide = [*map(tensors.common_dtype, first, following)]
+    if wide != [x.dtype for x in first]:
+        raise _NarrowStateError([*map(tensors.cast, first, wide)])
+    return following
+
+
+def _with_wide_states(loop: Callable[[Tensors], Any], init: Tree) -> Any:
+    first: Tensors = [tensors.cast(x, x.dtype) for x in _arrays(init, init)]
+    while True:
+        try:
+            return loop(first)
+        except _NarrowStateError as error:
+            first = error.widened
+
+
+def scan(
+    f: Function, init: Tree, xs: Tree = None, length: Any = None, reverse: bool = False
+) -> tuple[Tree, Tree]:
+    def in_steps_order(arrays: Tensors) -> Tensors:
+        return [functions.flip(x, 0) for x in arrays] if reverse else arrays
+
+    columns = in_steps_order(_arrays(xs, xs))
+    lengths = [x.shape[0] for x in columns] or [transforms.scan_length(None, length)]
+    y: Tree = None
+
+    def body(first: Tensors, step: Tensor, states: Tensors) -> tuple[Tensors, Tensors]:
+        nonlocal y
+        state, y = f(_like(init, states), _like(xs, [x[step] for x in columns]))
+        return _following(state, init, first), _arrays(y, y)
+
+    count = _common_length("scan", lengths)
+    finals, stacked = _with_wide_states(
+        lambda first: control.scan(partial(body, first), first, count), init
     )
+    return _like(init, finals), _like(y, in_steps_order(stacked))
 
 
-def full(shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
-    return tensors.broadcast_to(asarray(fill_value, dtype), shape)
+def while_loop(cond: Function, body: Function, init: Tree, max_steps: int | None = None) -> Tree:
+    transforms.require_step_count(max_steps)
+
+    def test(step: Tensor, states: Tensors) -> Any:
+        goes_on = cond(_like(init, states))
+        if max_steps is None:
+            return goes_on
+        return tensors.apply("logical_and", goes_on, step < max_steps)
+
+    def loop(first: Tensors) -> Tensors:
+        return control.while_loop(
+            test, lambda _, states: _following(body(_like(init, states)), init, first), first
+        )
+
+    return _like(init, _with_wide_states(loop, init))
 
 
-def asarray(value: Any, dtype: Any = None) -> Tensor:
-    return tensors.cast(value, as_tensor(value).dtype if dtype is None else dtype)
+def custom_vjp(fun: Function, nondiff_argnums: Sequence[int] = ()) -> transforms.CustomVjp:
+    name = getattr(fun, "__name__", "an xp.custom_vjp")
+    return transforms.CustomVjp(partial(_attach, name), fun, nondiff_argnums)
 
 
-def arange(*span: Any, dtype: Any = None) -> Tensor:
-    start, stop, step = (0, *span, 1) if len(span) == 1 else (*span, 1)[:3]
-    is_whole = all(isinstance(symbolic.value_of(it), int) for it in (start, stop, step))
-    count = -((start - stop) // step) if is_whole else math.ceil((stop - start) / step)
-    return asarray(tensors.iota(count) * step + start, dtype)
+def _attach(name: str, call: transforms.Ruled, leaves: list[Any]) -> Tree:
+    if not any(map(rules.moves, leaves)):
+        return call.value(leaves)
+    result, residuals = call.forward([*map(rules.held, leaves)])
+    values = _arrays(result, result)
+    placeholders = [rules.placeholder(each.shape, each.dtype) for each in values]
+    pairs = zip(call.backward(residuals, _like(result, placeholders)), leaves, strict=True)
+    pulled = [(as_tensor(it), leaf) for it, leaf in pairs if it is not None and rules.moves(leaf)]
+    if any(map(rules.moves, [*values, *(it for it, _ in pulled)])):
+        rules.refuse(name, "which uses a variable that is not among its arguments")
+    return _like(result, rules.from_cotangents(name, values, placeholders, pulled))
 
 
 def _stop_gradient(leaf: Any) -> Any:
@@ -83,38 +149,18 @@ def _or_numpy(traced: Function, plain: Function | None) -> Function:
     return either
 
 
-def _refusing(name: str) -> Function:
-    return lambda *args, **kwargs: tensors.refuse(f"xp.{name}")
-
-
 def _make() -> namespace.Xp:
-    members: dict[str, Any] = {name: partial(tensors.apply, name) for name in OPERATIONS}
-    own: Sequence[Function] = (
-        *(tensors.reshape, tensors.broadcast_to, tensors.concatenate, tensors.unstack),
-        *(indexing.subscript, indexing.take, indexing.take_along_axis, indexing.transpose),
-        *(indexing.einsum, indexing.matmul, indexing.dot, indexing.tensordot, asarray),
-    )
-    members |= {each.__name__: each for each in own} | functions.COMPOSED | {"array": asarray}
-    members |= {name: _refusing(name) for name in ("cumprod", "cumulative_prod", "scan")}
-    plain = vars(numpy_xp.make("float64"))
-    members = {name: _or_numpy(each, plain.get(name)) for name, each in members.items()}
+    on_numpy = numpy_xp.make("float64")
+    plain = vars(on_numpy) | {f"linalg.{name}": it for name, it in vars(on_numpy.linalg).items()}
+    members = {name: _or_numpy(it, plain.get(name)) for name, it in front_end.FUNCTIONS.items()}
+    members |= front_end.CREATING
     members |= {
-        "full": full,
-        "zeros": lambda shape, dtype=None: full(shape, 0.0, dtype),
-        "ones": lambda shape, dtype=None: full(shape, 1.0, dtype),
-        "full_like": lambda a, fill_value, dtype=None: full(a.shape, fill_value, dtype or a.dtype),
-        "zeros_like": lambda a, dtype=None: full(a.shape, 0, dtype or a.dtype),
-        "ones_like": lambda a, dtype=None: full(a.shape, 1, dtype or a.dtype),
-        "eye": lambda N, M=None, k=0, dtype=None: asarray(
-            functions.above_diagonal(N, N if M is None else M) == k,
-            dtype or dtypes.default_for("float"),
-        ),
-        "arange": arange,
         "linspace": np.linspace,
         "vmap": vmap,
+        "scan": scan,
         "while_loop": while_loop,
         "checkpoint": lambda f: f,
-        "custom_vjp": rules.custom_vjp,
+        "custom_vjp": custom_vjp,
         "stop_gradient": partial(trees.map_leaves, _stop_gradient),
     }
     return namespace.make_xp(

@@ -1,1 +1,3 @@
 """The array program: a function as the user wrote it."""
+
+from gradmark.compiler.arrays import methods  # noqa: F401 - it gives a tensor its operators

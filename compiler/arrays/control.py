@@ -18,11 +18,14 @@ A scan's `detail` is its length, which its count never exceeds. A tensor's `open
 bodies it lies in.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
+from operator import attrgetter
 from typing import Any
 
 from gradmark.compiler.arrays import dtypes, symbolic
 from gradmark.compiler.arrays.tensors import Tensor, as_tensor, cast
+
+MAX_WRITTEN_OUT = 8  # steps of a running sum or product; more make a scan
 
 Tensors = Sequence[Tensor]
 
@@ -77,6 +80,47 @@ def cond(
 
 def entered(step: Tensor, x: Tensor) -> Tensor:
     return x if x.op == "constant" else Tensor("entered", (step, x), x.shape, x.dtype)
+
+
+def states_of(loop: Tensor) -> tuple[Tensors, Tensors]:
+    """Those before the first step, and those after each."""
+    states = loop.args[2:]
+    return states[: len(states) // 2], states[len(states) // 2 :]
+
+
+def dependent_states(loop: Tensor, found: Container[Tensor]) -> set[int]:
+    """The positions of the states that start as, or become, one of these tensors."""
+    pairs = enumerate(zip(*states_of(loop), strict=True))
+    return {at for at, (first, following) in pairs if first in found or following in found}
+
+
+def dependents(
+    ordered: Tensors,
+    seeds: Iterable[Tensor],
+    operands: Callable[[Tensor], Tensors] = attrgetter("args"),
+) -> set[Tensor]:
+    """The seeds, and the tensors whose entries are computed from them, through any loop's states.
+
+    `ordered` has each tensor after its operands. A loop's count or test, and a branch's index, are
+    not followed.
+    """
+    found = set(seeds)
+    carried: dict[Tensor, set[int]] = {}  # by each loop's step
+    is_settled = False
+    while not is_settled:
+        is_settled = True
+        for x in ordered:
+            if x.op in ("scan", "while"):
+                positions = dependent_states(x, found)
+                is_settled &= positions == carried.get(x.args[0], set())
+                carried[x.args[0]] = positions
+            elif x.op in ("state", "final"):
+                step = x.args[0] if x.op == "state" else x.args[0].args[0]
+                if x.detail[0] in carried.get(step, ()):
+                    found.add(x)
+            elif x.op != "cond" and not found.isdisjoint(operands(x)):
+                found.add(x)
+    return found
 
 
 def _opened(first: Tensors) -> tuple[Tensor, list[Tensor]]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -45,5 +46,10 @@ def unwidened(dtype: DType) -> DType:
 
 def promoted(strong: Sequence[DType], weak: Sequence[DType]) -> DType:
     """`weak` are those of Python's numbers, which adapt to an array."""
-    result = np.result_type(*strong, *(each.type(0).item() for each in weak))
+    result = _result_type(frozenset(strong), frozenset(weak))
     return result if FLOAT64 in strong else unwidened(result)
+
+
+@cache
+def _result_type(strong: frozenset[DType], weak: frozenset[DType]) -> DType:
+    return np.result_type(*strong, *(each.type(0).item() for each in weak))

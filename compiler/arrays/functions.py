@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.compiler.arrays import dtypes, rules, special, tensors
+from gradmark.compiler.arrays import control, rules, special, tensors
 from gradmark.compiler.arrays.indexing import transpose
 from gradmark.compiler.arrays.tensors import Tensor, along, apply, as_tensor, cast, convert, reduce
 
@@ -143,14 +143,21 @@ def var(
     return reduce("sum", squares, axis, keepdims) / max(_count(a, axis) - ddof - correction, 0)
 
 
-def prod(a: Tensor, axis: Any = None, keepdims: bool = False) -> Any:
-    if a.kind != "float":
-        a = cast(a, dtypes.UINT64 if a.dtype.kind == "u" else dtypes.INT64)
-    for at in sorted(tensors.axes_of(axis, a.ndim), reverse=True):
-        rows = tensors.unstack(a, at)
-        a = math.prod(rows[1:], start=rows[0])
-        a = expand_dims(a, at) if keepdims else a
-    return a
+def prod(a: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
+    """It divides by nothing, so its gradient is right at zeros."""
+    x = tensors.widened(as_tensor(a))
+    for at in sorted(tensors.axes_of(axis, x.ndim), reverse=True):
+        x = _product_of_rows(moveaxis(x, at, 0))
+        x = tensors.with_axis(x, at) if keepdims else x
+    return x
+
+
+def _product_of_rows(x: Tensor) -> Tensor:
+    one = tensors.broadcast_to(cast(1, x.dtype), x.shape[1:])
+    if x.shape[0] <= control.MAX_WRITTEN_OUT:
+        return math.prod(tensors.unstack(x), start=one)
+    [product], _ = control.scan(lambda step, so_far: ([so_far[0] * x[step]], []), [one], x.shape[0])
+    return product
 
 
 def norm(x: Tensor, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
@@ -193,6 +200,8 @@ def squeeze(a: Tensor, axis: Any = None) -> Tensor:
 
 
 def moveaxis(a: Tensor, source: Any, destination: Any) -> Tensor:
+    if isinstance(source, int) and source == destination and -a.ndim <= source < a.ndim:
+        return a
     # NumPy moves the axes of an empty array whose lengths are the axes' numbers.
     return transpose(a, np.moveaxis(np.empty(range(a.ndim)), source, destination).shape)
 
@@ -286,9 +295,7 @@ COMPOSED: dict[str, Callable[..., Any]] = {
     "swapaxes": lambda a, axis1, axis2: transpose(
         a, np.empty(range(a.ndim)).swapaxes(axis1, axis2).shape
     ),
-    "stack": lambda arrays, axis=0: tensors.concatenate(
-        [expand_dims(x, axis) for x in arrays], axis
-    ),
+    "stack": tensors.stack,
     "outer": lambda a, b: tensors.reshape(a, (-1, 1)) * tensors.reshape(b, -1),
     "tril": lambda m, k=0: where(above_diagonal(*m.shape[-2:]) <= k, m, cast(0, m.dtype)),
     "triu": lambda m, k=0: where(above_diagonal(*m.shape[-2:]) >= k, m, cast(0, m.dtype)),

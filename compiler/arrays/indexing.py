@@ -2,17 +2,19 @@
 
 import math
 import string
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Container, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradmark.compiler.arrays import symbolic, tensors
+from gradmark.compiler.arrays import routines, symbolic, tensors
 from gradmark.compiler.arrays.symbolic import Length, agree, value_of
 from gradmark.compiler.arrays.tensors import Cut, Tensor, as_tensor, iota, placed
-from gradmark.compiler.errors import UnsupportedError
 
 MAX_PRODUCT_SIDE = 64  # a matrix product that is longer in all three ways is best left to BLAS
+
+Labels = Sequence[Any]  # one for each axis of an operand
+Lengths = Mapping[Any, Any]  # by label
 
 
 def subscript(value: Any, key: Any) -> Tensor:
@@ -24,7 +26,8 @@ def subscript(value: Any, key: Any) -> Tensor:
         keys.append(...)
     if (spare := x.ndim - sum(each is not None and each is not ... for each in keys)) < 0:
         raise IndexError(f"too many indices for an array of shape {x.shape}")
-    keys = [it for each in keys for it in ([slice(None)] * spare if each is ... else [each])]
+    dots = next(place for place, each in enumerate(keys) if each is ...)
+    keys[dots : dots + 1] = [slice(None)] * spare
 
     shape, cuts, arrays, first = list[int](), list[Cut](), dict[int, Tensor](), None
     for each in keys:
@@ -47,7 +50,7 @@ def subscript(value: Any, key: Any) -> Tensor:
             cuts.append((len(shape), 0, 1))
             shape.append(length)
     cut = tensors.view(x, shape, cuts)
-    return _gathered(cut, arrays, (first or 0) * are_adjacent) if arrays else cut
+    return _gathered(cut, arrays, first if first and are_adjacent else 0) if arrays else cut
 
 
 def _gathered(x: Tensor, arrays: dict[int, Tensor], first: int) -> Tensor:
@@ -85,9 +88,41 @@ def transpose(a: Any, axes: Sequence[int] | None = None) -> Tensor:
     return placed(x, [x.shape[at] for at in order], [*map(order.index, range(x.ndim))])
 
 
-def contract(
-    operands: Sequence[Any], labels: Sequence[Sequence[Any]], kept: Sequence[Any]
-) -> Tensor:
+def matrix_transpose(x: Any) -> Tensor:
+    ndim = as_tensor(x).ndim
+    return transpose(x, [*range(ndim - 2), ndim - 1, ndim - 2])
+
+
+def is_large_product(rows: int, inner: int, columns: int) -> bool:
+    """Whether a product of matrices with these sides is best left to BLAS."""
+    return min(rows, inner, columns) > MAX_PRODUCT_SIDE
+
+
+class _Roles(NamedTuple):
+    """The labels of two operands, by their place in a product of stacks of matrices."""
+
+    stack: list[Any]
+    rows: list[Any]
+    inner: list[Any]
+    columns: list[Any]
+
+    @classmethod
+    def of(cls, ours: Labels, theirs: Labels, needed: Container[Any]) -> "_Roles":
+        shared = [it for it in dict.fromkeys(ours) if it in theirs]
+        return cls(
+            stack=[it for it in shared if it in needed],
+            rows=[it for it in dict.fromkeys(ours) if it in needed and it not in shared],
+            inner=[it for it in shared if it not in needed],
+            columns=[it for it in dict.fromkeys(theirs) if it in needed and it not in shared],
+        )
+
+
+def is_left_to_blas(ours: Labels, theirs: Labels, needed: Container[Any], lengths: Lengths) -> bool:
+    _, *sides = _Roles.of(ours, theirs, needed)
+    return is_large_product(*(math.prod(value_of(lengths[it]) for it in side) for side in sides))
+
+
+def contract(operands: Sequence[Any], labels: Sequence[Labels], kept: Labels) -> Tensor:
     """As `einsum`, from the left, with any objects for labels."""
     arrays, lengths = [*map(as_tensor, operands)], dict[Any, int]()
     for x, own in zip(arrays, labels, strict=True):
@@ -96,30 +131,41 @@ def contract(
     dtype = tensors.common_dtype(*arrays)
     arrays = [tensors.cast(x, dtype) for x in arrays]
 
-    def over(x: Tensor, own: Sequence[Any], all_: Sequence[Any]) -> Tensor:
-        return placed(x, [lengths[it] for it in all_], [*map(all_.index, own)])
-
-    result, own = arrays[0], [*labels[0]]
-    for at in range(len(arrays)):
-        all_ = [*dict.fromkeys([*own, *labels[at]])]
+    result, own = arrays[0], labels[0]
+    for at, (x, theirs) in enumerate(zip(arrays, labels, strict=True)):
         needed = {*kept, *(it for later in labels[at + 1 :] for it in later)}
-        summed = [it for it in all_ if it not in needed]
-        result = over(result, own, all_)
+        if at and dtype.kind == "f" and is_left_to_blas(own, theirs, needed, lengths):
+            roles = _Roles.of(own, theirs, needed)
+            a = _as_matrices(result, own, [roles.stack, roles.rows, roles.inner], lengths)
+            b = _as_matrices(x, theirs, [roles.stack, roles.inner, roles.columns], lengths)
+            own = [*roles.stack, *roles.rows, *roles.columns]
+            result = routines.matrix_product(a, b).reshape([lengths[it] for it in own])
+            continue
+        all_ = [*dict.fromkeys([*own, *theirs])]
+        result = _over(result, own, all_, lengths)
         if at:
-            sides = {*own} - {*labels[at]}, {*labels[at]} - {*own}, {*own} & {*labels[at]} - needed
-            _refuse_if_large([math.prod(value_of(lengths[it]) for it in side) for side in sides])
-            result = result * over(arrays[at], labels[at], all_)
-        result = tensors.reduce("sum", result, [*map(all_.index, summed)]) if summed else result
+            result = result * _over(x, theirs, all_, lengths)
         own = [it for it in all_ if it in needed]
-    return tensors.cast(over(result, own, [*kept]), dtype)
+        result = _summed(result, all_, own)
+    return tensors.cast(_over(result, own, kept, lengths), dtype)
 
 
-def _refuse_if_large(sides: list[int]) -> None:
-    if min(sides) > MAX_PRODUCT_SIDE:
-        raise UnsupportedError(
-            f"numba-fused leaves a matrix product of {' × '.join(f'{n:,}' for n in sides)} "
-            f"(matmul) to BLAS, which is already best at it: use another backend"
-        )
+def _over(x: Tensor, own: Labels, all_: Labels, lengths: Lengths) -> Tensor:
+    return placed(x, [lengths[it] for it in all_], [*map(all_.index, own)])
+
+
+def _summed(x: Tensor, own: Labels, kept: Labels) -> Tensor:
+    axes = [axis for axis, label in enumerate(own) if label not in kept]
+    return tensors.reduce("sum", x, axes) if axes else x
+
+
+def _as_matrices(x: Tensor, own: Labels, groups: Sequence[Labels], lengths: Lengths) -> Tensor:
+    """The groups label the stack, the rows and the columns. Any other axis is summed."""
+    kept = [it for group in groups for it in group]
+    all_ = [*dict.fromkeys([*kept, *own])]
+    stack, rows, columns = ([lengths[it] for it in group] for group in groups)
+    summed = _summed(_over(x, own, all_, lengths), all_, kept)
+    return summed.reshape([*stack, math.prod(rows), math.prod(columns)])
 
 
 def einsum(subscripts: str, *operands: Any, optimize: Any = None) -> Tensor:
@@ -127,7 +173,8 @@ def einsum(subscripts: str, *operands: Any, optimize: Any = None) -> Tensor:
 
     def labels_of(term: str, ndim: int) -> list[Any]:
         before, dots, after = term.partition("...")
-        return [*before, *range(-(ndim - len(before) - len(after)) * bool(dots), 0), *after]
+        unnamed = ndim - len(before) - len(after) if dots else 0
+        return [*before, *range(-unnamed, 0), *after]
 
     terms = inputs.split(",")
     labels = [labels_of(term, as_tensor(x).ndim) for term, x in zip(terms, operands, strict=True)]
@@ -138,10 +185,9 @@ def einsum(subscripts: str, *operands: Any, optimize: Any = None) -> Tensor:
 
 
 def matmul(a: Any, b: Any) -> Tensor:
-    left, right = (
-        "j" if as_tensor(x).ndim == 1 else full for x, full in [(a, "...ij"), (b, "...jk")]
-    )
-    return einsum(f"{left},{right}->...{'i' * (left != 'j')}{'k' * (right != 'j')}", a, b)
+    left, rows = ("j", "") if as_tensor(a).ndim == 1 else ("...ij", "i")
+    right, columns = ("j", "") if as_tensor(b).ndim == 1 else ("...jk", "k")
+    return einsum(f"{left},{right}->...{rows}{columns}", a, b)
 
 
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Tensor:

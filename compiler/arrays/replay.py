@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gradmark.compiler.arrays import control
 from gradmark.compiler.arrays.libraries import Array, Arrays, Library, NumPy
 from gradmark.compiler.arrays.operations import OPERATIONS, REDUCTIONS
 from gradmark.compiler.arrays.sizes import Symbol
@@ -188,8 +189,8 @@ class _Replay:
         )
 
     def _scan(self, loop: Tensor, results: Sequence[Tensor], values: Values) -> list[Array]:
-        step, count, *rest = loop.args
-        first, following = rest[: len(rest) // 2], rest[len(rest) // 2 :]
+        step, count = loop.args[:2]
+        first, following = control.states_of(loop)
         ys = [x.args[1] for x in results if x.op == "stacked"]
 
         def body(position: Array, states: Arrays) -> tuple[Arrays, Arrays]:
@@ -209,8 +210,8 @@ class _Replay:
         return [finals[x.detail[0]] if x.op == "final" else next(rows) for x in results]
 
     def _while(self, loop: Tensor, results: Sequence[Tensor], values: Values) -> list[Array]:
-        step, test, *rest = loop.args
-        first, following = rest[: len(rest) // 2], rest[len(rest) // 2 :]
+        step, test = loop.args[:2]
+        first, following = control.states_of(loop)
         finals = self._library.while_loop(
             lambda count, states: self._step(step, [test], values, count, states)[0],
             lambda count, states: self._step(step, following, values, count, states),

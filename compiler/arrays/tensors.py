@@ -1,42 +1,51 @@
 """The arrays that a loss is traced with. They hold no numbers, only how they were made."""
 
 import hashlib
+import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 import numpy as np
 
-from gradmark.compiler.arrays import dtypes, symbolic
+from gradmark.compiler.arrays import dtypes, lines, symbolic
 from gradmark.compiler.arrays.dtypes import DType
 from gradmark.compiler.arrays.operations import ARITHMETIC, OPERATIONS, Kind
 from gradmark.compiler.arrays.symbolic import Length, agree, value_of
+from gradmark.compiler.arrays.walking import in_order
 from gradmark.compiler.errors import UnsupportedError
 
-MAX_UNSTACKED = 64
+MAX_UNSTACKED = 100_000
 REFUSAL, REMEDY = "numba-fused cannot fuse ", ": write it another way, or use another backend"
-_METHODS = """
+METHODS: dict[str, Callable[..., Any]] = {}  # by their names in `xp`; `methods.py` fills it
+_NAMED_METHODS = """
     sum mean max min var std prod all any argmax argmin astype clip dot ravel squeeze swapaxes take
+    cumsum cumprod diagonal trace repeat round
 """.split()
 # Of a view, for each axis of its source: the view's axis that runs along it, a start and a step.
 Cut = tuple[int | None, Any, int]
-_NO_STEPS: frozenset["Tensor"] = frozenset()
+_NOTHING: frozenset[Any] = frozenset()
+_THE_VARIABLES: frozenset[Any] = frozenset(["variables"])
+_LOOPS = ("scan", "while")
+# For the operations that do not pass a gradient to all their arguments, those to which they do.
+_CARRIERS = {
+    **dict.fromkeys(["stop_gradient", "cholesky", "lu"], slice(0)),
+    **dict.fromkeys(["ruled", "triangular_solve"], slice(1, None)),
+}
 
 
-def refuse(what: str) -> NoReturn:
-    raise UnsupportedError(f"{REFUSAL}{what}{REMEDY}")
-
-
-def _xp() -> Any:
-    from gradmark.backends.fused import xp  # which is made of tensors
-
-    return xp.XP
+def refuse(what: str, line: lines.Line | None = None) -> NoReturn:
+    """`line` is for a stage whose stack does not hold the user's code. A tensor has one."""
+    error = UnsupportedError(f"{REFUSAL}{what}{REMEDY}")
+    if line:
+        error.frames = [line]
+    raise error
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[..., "Tensor"]:
     def method(*operands: Any) -> "Tensor":
-        result: Tensor = getattr(_xp(), name)(*(operands[::-1] if reflected else operands))
+        result: Tensor = METHODS[name](*(operands[::-1] if reflected else operands))
         return result
 
     return method
@@ -57,18 +66,17 @@ class Tensor:
     array: Any = None  # if it was captured from NumPy
     is_weak: bool = False  # a Python number, which takes the dtype of the array beside it
     is_variable: bool = False  # an argument whose gradient is wanted
-    line: tuple[str, int] | None = None  # of the user's code
-    moves: bool = field(init=False)  # whether a gradient passes through it
+    line: lines.Line | None = field(default_factory=lines.current)  # of the user's code
+    serial: int = field(init=False, default_factory=itertools.count().__next__)  # as they are made
     # The `step` of each loop or branch, and the `row` of each vmap, that it changes with.
     open_steps: frozenset["Tensor"] = field(init=False)
+    # Where its gradient goes: to the variables, and to the states of the loops with these steps.
+    # What a loop will put into its states is not known while its body is traced.
+    sources: frozenset[Any] = field(init=False)
 
     def __post_init__(self) -> None:
-        carriers = {"stop_gradient": (), "ruled": self.args[1:]}.get(self.op, self.args)
-        # What a loop will put into its state is not known while its body is traced.
-        is_source = self.is_variable or self.op in ("state", "final")
-        moves = is_source or any(each.moves for each in carriers)
-        object.__setattr__(self, "moves", moves and self.kind == "float")
         object.__setattr__(self, "open_steps", _open_steps(self))
+        object.__setattr__(self, "sources", _sources(self))
 
     __array_ufunc__ = None  # so that NumPy's operators defer to these
     __hash__ = object.__hash__
@@ -103,6 +111,11 @@ class Tensor:
     def kind(self) -> Kind:
         return dtypes.kind_of(self.dtype)
 
+    @property
+    def moves(self) -> bool:
+        """Whether a gradient may pass through it."""
+        return bool(self.sources) and self.dtype.kind == "f"
+
     def reshape(self, *shape: Any) -> "Tensor":
         return reshape(self, shape[0] if len(shape) == 1 else shape)
 
@@ -110,11 +123,11 @@ class Tensor:
         return reshape(self, -1)
 
     def transpose(self, *axes: Any) -> Any:
-        return _xp().transpose(self, axes[0] if len(axes) == 1 else axes or None)
+        return METHODS["transpose"](self, axes[0] if len(axes) == 1 else axes or None)
 
     def __getattr__(self, name: str) -> Any:
-        if name in _METHODS:
-            return lambda *args, **kwargs: getattr(_xp(), name)(self, *args, **kwargs)
+        if name in _NAMED_METHODS:
+            return lambda *args, **kwargs: METHODS[name](self, *args, **kwargs)
         if not name.startswith("_") and (name == "at" or hasattr(np.ndarray, name)):
             refuse(f"an array's .{name}")
         raise AttributeError(f"an array has no {name}")
@@ -138,7 +151,7 @@ class Tensor:
 
 def closed_steps(x: Tensor) -> tuple[Tensor, ...]:
     """The steps or the row that its arguments may change with, although it does not."""
-    if x.op in ("scan", "while"):
+    if x.op in _LOOPS:
         return x.args[:1]
     if x.op in ("cond", "vmap"):
         return x.args[1:]
@@ -150,13 +163,38 @@ def closed_steps(x: Tensor) -> tuple[Tensor, ...]:
 def _open_steps(x: Tensor) -> frozenset[Tensor]:
     if x.op in ("step", "row"):
         return frozenset([x])
-    found = _NO_STEPS
-    for each in x.args:
-        if each.open_steps is not found and each.open_steps:
-            found = found | each.open_steps if found else each.open_steps
+    return _still_open(x, [each.open_steps for each in x.args])
+
+
+def _sources(x: Tensor) -> frozenset[Any]:
+    if x.dtype.kind != "f" and x.op not in _LOOPS:
+        return _NOTHING
+    if x.is_variable:
+        return _THE_VARIABLES
+    if x.op == "state":
+        return frozenset(x.args)
+    carriers = x.args[_CARRIERS[x.op]] if x.op in _CARRIERS else x.args
+    return _still_open(x, [each.sources for each in carriers])
+
+
+def _still_open(x: Tensor, sets: Sequence[frozenset[Any]]) -> frozenset[Any]:
+    """Their union, less the steps that x closes. Most tensors can share an argument's set."""
+    found = _NOTHING
+    for each in sets:
+        if not each <= found:
+            found = found | each if found else each
     if found and (closed := closed_steps(x)):
         return found.difference(closed)
     return found
+
+
+def substituted(outputs: Sequence[Tensor], replacements: Mapping[Tensor, Tensor]) -> list[Tensor]:
+    """With other tensors, of the same shapes and dtypes, in place of some that they depend on."""
+    made = dict(replacements)
+    for x in in_order(outputs):
+        if x not in made and any(each in made for each in x.args):
+            made[x] = replace(x, args=tuple(made.get(each, each) for each in x.args))
+    return [made.get(each, each) for each in outputs]
 
 
 def checked(dtype: Any) -> DType:
@@ -169,9 +207,10 @@ def checked(dtype: Any) -> DType:
 def as_tensor(value: Any) -> Tensor:
     if isinstance(value, Tensor):
         return value
+    if type(value) is float:
+        return Tensor("constant", (), (), dtypes.default_for("float"), (value,), is_weak=True)
     if isinstance(value, list | tuple) and holds_a_tensor(value):
-        stacked: Tensor = _xp().stack(value)
-        return stacked
+        return stack(value)
     array = np.array(value_of(value), order="C")
     dtype = dtypes.unwidened(checked(array.dtype))
     if dtype == dtypes.UINT64 and array.size and array.max() >= 2**63:
@@ -238,7 +277,8 @@ def convert(value: Any, kind: Kind) -> Tensor:
 
 def common_dtype(*values: Any) -> DType:
     given = [*map(as_tensor, values)]
-    strong, weak = ([x.dtype for x in given if x.is_weak == it] for it in (False, True))
+    strong = [x.dtype for x in given if not x.is_weak]
+    weak = [x.dtype for x in given if x.is_weak]
     return dtypes.promoted(strong, weak)
 
 
@@ -278,7 +318,10 @@ def placed(x: Tensor, shape: Sequence[Any], axes: Sequence[int]) -> Tensor:
 
 
 def broadcast_to(value: Any, shape: Any) -> Tensor:
-    x, shape = as_tensor(value), as_shape(shape)
+    x = as_tensor(value)
+    if x.shape is shape:
+        return x
+    shape = as_shape(shape)
     if symbolic.shapes_agree(x.shape, shape):
         return x
     return placed(x, shape, range(len(shape) - x.ndim, len(shape)))
@@ -310,15 +353,20 @@ def axes_of(axis: Any, ndim: int) -> tuple[int, ...]:
     return np.lib.array_utils.normalize_axis_tuple(range(ndim) if axis is None else axis, ndim)
 
 
+def widened(x: Tensor) -> Tensor:
+    """In the dtype that NumPy sums or multiplies it in."""
+    if x.kind == "float":
+        return x
+    return cast(x, dtypes.UINT64 if x.dtype.kind == "u" else dtypes.INT64)
+
+
 def reduce(op: str, value: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
     x = as_tensor(value)
     axes = tuple(sorted(axes_of(axis, x.ndim)))
     shape = tuple(n for at, n in enumerate(x.shape) if at not in axes)
     if op != "sum" and any(x.shape[at] == 0 for at in axes):
         raise ValueError(f"an empty axis has no {op}")
-    if op == "sum" and x.kind == "int":
-        x = cast(x, dtypes.UINT64 if x.dtype.kind == "u" else dtypes.INT64)
-    terms = convert(x, "int") if x.kind == "bool" else x
+    terms = widened(x) if op == "sum" or x.kind == "bool" else x
     result = Tensor(op, (terms,), shape, terms.dtype, axes)
     if keepdims:
         result = reshape(result, [1 if at in axes else n for at, n in enumerate(x.shape)])
@@ -341,6 +389,18 @@ def concatenate(arrays: Any, axis: int | None = 0) -> Tensor:
     shape = (*parts[0].shape[:axis], sum(x.shape[axis] for x in parts), *parts[0].shape[axis + 1 :])
     parts = [cast(x, dtype) for x in parts if x.shape[axis]] or parts[:1]
     return Tensor("concatenate", tuple(parts), shape, dtype, (axis,))
+
+
+def with_axis(value: Any, axis: int) -> Tensor:
+    """With a new axis of length one at that place."""
+    x = as_tensor(value)
+    [new] = axes_of(axis, x.ndim + 1)
+    cuts = [(at if at < new else at + 1, 0, 1) for at in range(x.ndim)]
+    return view(x, (*x.shape[:new], 1, *x.shape[new:]), cuts)
+
+
+def stack(arrays: Any, axis: int = 0) -> Tensor:
+    return concatenate([with_axis(each, axis) for each in arrays], axis)
 
 
 def padded(x: Tensor, value: Any, axis: int, before: Any, after: Any) -> Tensor:

@@ -12,14 +12,14 @@ from unittest.mock import patch
 
 import numpy as np
 
-from gradmark.backends.fused.xp import XP
-from gradmark.compiler.arrays import symbolic, tensors
+from gradmark.compiler.arrays import shaping, symbolic, tensors
 from gradmark.compiler.arrays.sizes import Symbol
 from gradmark.compiler.arrays.symbolic import Guards, Length
 from gradmark.compiler.arrays.tensors import Tensor
 from gradmark.compiler.lengths import generalising
 from gradmark.compiler.lengths.generalising import FreeLengths, GeneralTrace
-from gradmark.problems.definition import Function
+
+Function = Callable[..., Any]
 
 # The packages that are written for symbolic dimensions, and ask about them in ways of their own.
 _AWARE = ("jax.", "jaxlib.", "gradmark.compiler.")
@@ -65,7 +65,7 @@ def _traced(
         outputs = _traced_by_jax(f, given, known, steps)
     else:
         functions = {name: getattr(Length, name) for name in symbolic.FUNCTIONS}
-        with _keeping_symbolic(Tensor, Length, functions, XP.arange):
+        with _keeping_symbolic(Tensor, Length, functions, shaping.arange):
             outputs = [*map(tensors.as_tensor, f(*given))]
     return generalising.with_symbols(outputs, [x.shape for x in given], [*guards])
 
