@@ -14,6 +14,7 @@ import numpy as np
 from gradmark.backends import custom_rules, first_loss, tracing
 from gradmark.backends.settings import Settings
 from gradmark.backends.xp import stop_gradient, transforms
+from gradmark.compiler.errors import ExplainedError
 from gradmark.compiler.errors import UnsupportedError as UnsupportedError
 from gradmark.problems.definition import Function
 from gradmark.problems.errors import ProblemError
@@ -41,7 +42,7 @@ class NoDeviceError(Exception):
     """The device that was asked for is not there. The message says why, and the remedy."""
 
 
-class MalformedResultError(Exception):
+class MalformedResultError(ExplainedError):
     """A function returned something of another structure than its operator asks for."""
 
 

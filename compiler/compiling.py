@@ -10,17 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.backends.adapter import MalformedResultError, UnsupportedError
 from gradmark.compiler.arrays import dtypes, tensors
 from gradmark.compiler.arrays.tensors import Tensor
+from gradmark.compiler.errors import ExplainedError, UnsupportedError
 from gradmark.compiler.expressions import program
 from gradmark.compiler.lengths import generalising, guarding
 from gradmark.compiler.old import runtime
 from gradmark.compiler.old.source import source_of
-from gradmark.problems.definition import Function
-from gradmark.problems.errors import ProblemError
 
 ROUND_OFF = {"float32": 5e-7, "float64": 1e-13}  # of a constant that the loss makes of a length
+Function = Callable[..., Any]
 Evaluate = Callable[..., tuple[list[Any], list[Any]]]  # of the arrays: the outputs and gradients
 _modules = itertools.count()
 
@@ -102,7 +101,7 @@ class Fused:
     def trace(self, arrays: Sequence[Any]) -> list[Tensor]:
         try:
             return self._trace(arrays, [tuple(it.shape) for it in arrays])
-        except (UnsupportedError, MalformedResultError, ProblemError, IndexError, MemoryError):
+        except (ExplainedError, IndexError, MemoryError):
             raise
         except Exception as error:  # noqa: BLE001 - tensors do less than arrays, so it may be right
             cause = f"{type(error).__name__}: {''.join(str(error).strip().splitlines()[:1])}"

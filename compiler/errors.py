@@ -3,7 +3,11 @@
 from collections.abc import Sequence
 
 
-class UnsupportedError(Exception):
+class ExplainedError(Exception):
+    """Its message already says what to change. Tracing makes a refusal of any other error."""
+
+
+class UnsupportedError(ExplainedError):
     """This cannot be done. The message says what, and what to do instead."""
 
     frames: Sequence[tuple[str, int]] = ()  # where, innermost first, if its traceback cannot tell

@@ -1,7 +1,9 @@
 """The exceptions that mean "the problem, or what was asked of it, needs changing"."""
 
+from gradmark.compiler.errors import ExplainedError
 
-class ProblemError(ValueError):
+
+class ProblemError(ExplainedError, ValueError):
     """A problem is ill-defined or was given a bad parameter. The message holds the remedy."""
 
 
