@@ -4,12 +4,14 @@ import sys
 import sysconfig
 from contextvars import ContextVar
 from functools import cache
+from pathlib import Path
 from types import FrameType
 
 Line = tuple[str, int]  # a file, and a number in it
 
-_GRADMARK = ("gradmark.compiler.", "gradmark.backends.", "gradmark.problems.inputs.")
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+_ROOT = Path(__file__).parents[2]
+_TRACING = [_ROOT / folder for folder in ("compiler", "backends", "problems/inputs")]
 _given = ContextVar[tuple[Line | None] | None]("line", default=None)
 
 
@@ -30,12 +32,14 @@ def current() -> Line | None:
     if given := _given.get():
         return given[0]
     frame: FrameType | None = sys._getframe(1)
-    while frame and not _is_users(frame.f_code.co_filename, frame.f_globals.get("__name__")):
+    while frame and not is_users_file(frame.f_code.co_filename):
         frame = frame.f_back
     return (frame.f_code.co_filename, frame.f_lineno) if frame else None
 
 
 @cache
-def _is_users(file: str, module: str | None) -> bool:
-    is_installed = file.startswith(_INSTALLED) or "/site-packages/" in file
-    return not (is_installed or file.startswith("<") or f"{module}.".startswith(_GRADMARK))
+def is_users_file(file: str) -> bool:
+    """Whether it is neither an installed library's nor among those that do the tracing."""
+    if file.startswith(("<", *_INSTALLED)) or "/site-packages/" in file:
+        return False
+    return not any(map(Path(file).is_relative_to, _TRACING))
