@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 
 from gradmark.compiler.runtime.values import Value, alike
 
@@ -51,9 +52,23 @@ def rint(x: Value) -> Value:
     return x.intrinsic("rint")
 
 
+def _known_integer(x: Value) -> int:
+    """The constant in every lane, or else 0."""
+    if not isinstance(x.llvm, ir.Constant):
+        return 0
+    numbers = {each.constant for each in x.llvm.constant} if x.lanes else {x.llvm.constant}
+    return int(numbers.pop()) if len(numbers) == 1 else 0
+
+
 def quotient(a: Any, b: Any) -> Value:
     """Of integers, rounded down. As in NumPy, dividing by zero gives zero."""
     a, b = alike(a, b)
+    divisor = _known_integer(b)
+    if divisor > 0 and divisor.bit_count() == 1:
+        return a >> (divisor.bit_length() - 1)
+    if divisor > 0:
+        signs = a >> (a.width - 1)  # ~(~a // b) is a // b, and ~a is not negative if a is
+        return ((a ^ signs).to(np.uint64) / b.to(np.uint64)).to(a.dtype) ^ signs
     is_trivial = (b == 0) | (b == -1)  # either could trap
     truncated = a / is_trivial.where(1, b)
     is_above = (truncated * b != a) & ((a < 0) != (b < 0))

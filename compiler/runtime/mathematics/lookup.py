@@ -23,34 +23,12 @@ from gradmark.compiler.runtime.mathematics.arithmetic import (
     where,
     wrapped,
 )
-from gradmark.compiler.runtime.mathematics.elementary import (
-    arccos,
-    arccosh,
-    arcsin,
-    arcsinh,
-    arctan,
-    arctan2,
-    arctanh,
-    cos,
-    cosh,
-    erf,
-    erfc,
-    exp,
-    exp2,
-    expit,
-    expm1,
-    fmod,
-    gammaln,
-    log,
-    log1p,
-    log2,
-    log10,
-    power,
-    sin,
-    sinh,
-    tan,
-    tanh,
-)
+from gradmark.compiler.runtime.mathematics.error_functions import erf, erf_inv, erfc
+from gradmark.compiler.runtime.mathematics.exponentials import cosh, exp, exp2, expit, expm1, sinh, tanh
+from gradmark.compiler.runtime.mathematics.gamma_functions import digamma, gammaln, trigamma
+from gradmark.compiler.runtime.mathematics.logarithms import arccosh, arcsinh, arctanh, log, log1p, log2, log10
+from gradmark.compiler.runtime.mathematics.powers import fmod, power
+from gradmark.compiler.runtime.mathematics.trigonometry import arccos, arcsin, arctan, arctan2, cos, sin, tan
 from gradmark.compiler.runtime.values import Value
 
 FUNCTIONS: dict[str, Callable[..., Value]] = {
@@ -98,7 +76,9 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "arctanh": arctanh,
     "cos": cos,
     "cosh": cosh,
+    "digamma": digamma,
     "erf": erf,
+    "erf_inv": erf_inv,
     "erfc": erfc,
     "exp": exp,
     "exp2": exp2,
@@ -115,6 +95,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "sinh": sinh,
     "tan": tan,
     "tanh": tanh,
+    "trigamma": trigamma,
 }
 
 
