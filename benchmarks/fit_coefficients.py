@@ -215,8 +215,8 @@ def minimax(target: Target, size: Size) -> tuple[list[Any], list[Any], Any]:
     return min(attempts, key=lambda attempt: attempt[2])
 
 
-def written(coefficients: Sequence[Any], width: int) -> list[str]:
-    numbers = [str(np.dtype(f"float{width}").type(each)) for each in coefficients]
+def written(coefficients: Sequence[Any], dtype: np.dtype[Any]) -> list[str]:
+    numbers = [str(dtype.type(each)) for each in coefficients]
     margin = " " * 8
     return textwrap.wrap(
         f"({', '.join(numbers)}),",
@@ -233,13 +233,14 @@ def main() -> None:
         lines += [f"# {fit.target.__doc__}", f"{name}_FIT = {{"]
         for width, size in {32: fit.single, 64: fit.double}.items():
             numerator, denominator, error = minimax(fit.target, size)
-            rows.append([name, f"float{width}", f"{float(error) / np.finfo(f'float{width}').eps:.3f}"])
+            dtype = np.dtype(f"float{width}")
+            rows.append([name, dtype, f"{float(error) / np.finfo(dtype).eps:.3f}"])
             if size.denominator_terms == 1:
-                first, *rest = written(numerator, width)
+                first, *rest = written(numerator, dtype)
                 lines += [f"    {width}: {first.lstrip()}", *rest]
             else:
-                lines += [f"    {width}: (", *written(numerator, width)]
-                lines += [*written(denominator, width), "    ),"]
+                lines += [f"    {width}: (", *written(numerator, dtype)]
+                lines += [*written(denominator, dtype), "    ),"]
         lines += ["}", ""]
     print_table(["fit", "dtype", "error"], rows)
     if "--write" in sys.argv:

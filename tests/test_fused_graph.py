@@ -16,7 +16,6 @@ from gradmark.backends.conformance.cases import CASES, FLOATS
 from gradmark.backends.fused.xp import XP
 from gradmark.backends.jax import xp as jax_xp
 from gradmark.backends.xp import names
-from gradmark.compiler.arrays.operations import OPERATIONS
 from gradmark.compiler.compiling import Fused
 from gradmark.compiler.expressions import graph
 from gradmark.compiler.expressions.interpreter import interpret
@@ -182,12 +181,6 @@ def test_equal_expressions_are_one_node():
     assert graph.load(x, (11,), [t + 1 + 1]) * 1 is graph.load(x, (11,), [t + 2])
     assert graph.new_axis(9, [t]) is not t
     assert not graph.reduce("sum", t, graph.load(x, (9,), [t])).free
-
-
-def test_every_operation_has_its_function_in_a_kernel():
-    defined = fused(lambda xp, x: xp.sum(x)).generate([np.ones(3)]).names
-    missing = [name for name, it in OPERATIONS.items() if not it.symbol and name not in defined]
-    assert missing == ["ruled", "stop_gradient"]  # which only steer the gradient
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ class Operation:
     gives: Kind | None = None  # None for what it takes
     cost: int = 1  # roughly, in additions
     symbol: str | None = None
+    vectorises: bool = True  # if not, each lane pays the cost
 
 
 def _special(name: str) -> Callable[..., Any]:
@@ -30,6 +31,14 @@ def _special(name: str) -> Callable[..., Any]:
         return getattr(scipy.special, name)(x)
 
     return evaluate
+
+
+def _trigamma(x: Any) -> Any:
+    """SciPy's own takes a step for each whole number between a negative x and zero."""
+    import scipy.special
+
+    positive = scipy.special.zeta(2, np.where(x < 0, 1 - x, x))
+    return np.where(x < 0, (np.pi / np.sin(np.pi * (x - np.rint(x)))) ** 2 - positive, positive)
 
 
 def _fused_multiply_add(a: Any, b: Any, c: Any) -> Any:
@@ -50,10 +59,16 @@ def _position(index: Any, length: Any) -> Any:
     return np.where(index < 0, index + length, index)
 
 
-_POLYNOMIALS = "exp exp2 expm1 log log2 log1p tanh"
-_FROM_THE_LIBRARY = (
-    "sin cos tan arcsin arccos arctan arctan2 sinh cosh arcsinh arccosh arctanh power log10 fmod"
-)
+# The long functions of `runtime/mathematics/`, by their time on full vectors.
+_NUMPY_COSTS = {
+    "fmod": 12,
+    **dict.fromkeys(["exp", "exp2"], 18),
+    **dict.fromkeys("log log2 log10 expm1 tanh cosh".split(), 25),
+    **dict.fromkeys("log1p sinh sin cos tan arcsin arccos arctan arctan2".split(), 35),
+    **dict.fromkeys("arcsinh arccosh arctanh".split(), 55),
+    "power": 100,
+}
+_SCIPY_COSTS = {"expit": 28, "erf": 45, "erfc": 70, "gammaln": 65, "digamma": 65}
 
 OPERATIONS = {
     "add": Operation(np.add, None, symbol="+"),
@@ -62,7 +77,7 @@ OPERATIONS = {
     "fma": Operation(_fused_multiply_add),
     "negative": Operation(np.negative, None),
     "divide": Operation(np.divide, cost=4, symbol="/"),
-    "quotient": Operation(np.floor_divide, "int", cost=LIBRARY_COST),
+    "quotient": Operation(np.floor_divide, "int", cost=12, vectorises=False),
     "less": Operation(np.less, None, "bool", symbol="<"),
     "less_equal": Operation(np.less_equal, None, "bool", symbol="<="),
     "equal": Operation(np.equal, None, "bool", symbol="=="),
@@ -77,10 +92,10 @@ OPERATIONS = {
     "absolute": Operation(np.abs, None),
     **{name: Operation(getattr(np, name)) for name in ("floor", "ceil", "trunc", "rint")},
     "sqrt": Operation(np.sqrt, cost=4),
-    **{name: Operation(getattr(np, name), cost=15) for name in _POLYNOMIALS.split()},
-    "expit": Operation(_special("expit"), cost=20),
-    **{name: Operation(getattr(np, name), cost=LIBRARY_COST) for name in _FROM_THE_LIBRARY.split()},
-    **{name: Operation(_special(name), cost=LIBRARY_COST) for name in ("erf", "erfc", "gammaln")},
+    **{name: Operation(getattr(np, name), cost=cost) for name, cost in _NUMPY_COSTS.items()},
+    **{name: Operation(_special(name), cost=cost) for name, cost in _SCIPY_COSTS.items()},
+    "erf_inv": Operation(_special("erfinv"), cost=80),
+    "trigamma": Operation(_trigamma, cost=35),
     "to_float": Operation(lambda x: np.asarray(x, float), None, "float"),
     "to_int": Operation(lambda x: np.asarray(x).astype(np.int64), None, "int"),
     "to_single": Operation(lambda x: np.asarray(x, np.float32).astype(float)),

@@ -68,6 +68,8 @@ _ELEMENT_WISE: dict[str, Callable[..., Array]] = {
     "quotient": lambda a, b: jnp.where(b == 0, 0, a // b),
     "select": jnp.where,
     "masked": jnp.bitwise_and,
+    "erf_inv": lax.erf_inv,
+    "trigamma": partial(jax.scipy.special.polygamma, 1),
     "ruled": _ruled,
     "stop_gradient": lax.stop_gradient,
     "to_float": lambda x: x,  # the replay casts every result

@@ -7,7 +7,13 @@ from gradmark.compiler.runtime.mathematics.calling import library_function
 from gradmark.compiler.runtime.mathematics.coefficients import ERF_FIT, ERF_INV_FIT, ERFC_FIT
 from gradmark.compiler.runtime.mathematics.exponentials import exp, moderate_expm1
 from gradmark.compiler.runtime.mathematics.logarithms import log
-from gradmark.compiler.runtime.mathematics.polynomials import at_most, multiply_add, polynomial, rational, with_sign_of
+from gradmark.compiler.runtime.mathematics.polynomials import (
+    at_most,
+    multiply_add,
+    polynomial,
+    rational,
+    with_sign_of,
+)
 from gradmark.compiler.runtime.values import Value
 
 # By a float's width: where erf rounds to 1, and where erfc rounds to 0.

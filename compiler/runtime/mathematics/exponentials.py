@@ -6,7 +6,15 @@ from collections.abc import Callable
 from gradmark.compiler.runtime.mathematics.calling import library_function, mended_if
 from gradmark.compiler.runtime.mathematics.coefficients import EXPM1_FIT
 from gradmark.compiler.runtime.mathematics.polynomials import (
-    FLOAT_FORMATS, LN2_HIGH, LN2_LOW, at_least, at_most, multiply_add, polynomial, sum_and_error, with_sign_of,
+    FLOAT_FORMATS,
+    LN2_HIGH,
+    LN2_LOW,
+    at_least,
+    at_most,
+    multiply_add,
+    polynomial,
+    sum_and_error,
+    with_sign_of,
 )
 from gradmark.compiler.runtime.values import Value
 
@@ -48,7 +56,8 @@ def _scaled(times: Callable[[Value], Value], biased: Value, x: Value, unit: floa
         value = (x < -(form.bias + form.fraction_bits + 1) * unit).where(0.0, value)
         return [(x > (form.bias + 2) * unit).where(math.inf, value)]
 
-    return mended_if(abs(x) > (form.bias - 2) * unit, [times(_power_of_two(biased))], mend)[0]
+    is_rare = abs(x) > (form.bias - 2) * unit
+    return mended_if(is_rare, [times(_power_of_two(biased))], mend)[0]
 
 
 @library_function

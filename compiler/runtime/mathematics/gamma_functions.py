@@ -9,7 +9,12 @@ import math
 from gradmark.compiler.runtime.mathematics.arithmetic import rint
 from gradmark.compiler.runtime.mathematics.calling import library_function, slowly_where
 from gradmark.compiler.runtime.mathematics.coefficients import (
-    DIGAMMA_FIT, FAR_DIGAMMA_FIT, FAR_GAMMALN_FIT, FAR_TRIGAMMA_FIT, GAMMALN_FIT, TRIGAMMA_FIT,
+    DIGAMMA_FIT,
+    FAR_DIGAMMA_FIT,
+    FAR_GAMMALN_FIT,
+    FAR_TRIGAMMA_FIT,
+    GAMMALN_FIT,
+    TRIGAMMA_FIT,
 )
 from gradmark.compiler.runtime.mathematics.logarithms import log
 from gradmark.compiler.runtime.mathematics.polynomials import multiply_add, polynomial, rational

@@ -9,7 +9,13 @@ from gradmark.compiler.runtime.mathematics.arithmetic import fma, sqrt
 from gradmark.compiler.runtime.mathematics.calling import library_function, mended_if
 from gradmark.compiler.runtime.mathematics.coefficients import LOG_FIT, LONG_LOG_FIT
 from gradmark.compiler.runtime.mathematics.polynomials import (
-    FLOAT_FORMATS, LN2_HIGH, LN2_LOW, multiply_add, polynomial, sum_and_error, with_sign_of,
+    FLOAT_FORMATS,
+    LN2_HIGH,
+    LN2_LOW,
+    multiply_add,
+    polynomial,
+    sum_and_error,
+    with_sign_of,
 )
 from gradmark.compiler.runtime.values import Value
 

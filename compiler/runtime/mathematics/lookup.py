@@ -24,11 +24,35 @@ from gradmark.compiler.runtime.mathematics.arithmetic import (
     wrapped,
 )
 from gradmark.compiler.runtime.mathematics.error_functions import erf, erf_inv, erfc
-from gradmark.compiler.runtime.mathematics.exponentials import cosh, exp, exp2, expit, expm1, sinh, tanh
+from gradmark.compiler.runtime.mathematics.exponentials import (
+    cosh,
+    exp,
+    exp2,
+    expit,
+    expm1,
+    sinh,
+    tanh,
+)
 from gradmark.compiler.runtime.mathematics.gamma_functions import digamma, gammaln, trigamma
-from gradmark.compiler.runtime.mathematics.logarithms import arccosh, arcsinh, arctanh, log, log1p, log2, log10
+from gradmark.compiler.runtime.mathematics.logarithms import (
+    arccosh,
+    arcsinh,
+    arctanh,
+    log,
+    log1p,
+    log2,
+    log10,
+)
 from gradmark.compiler.runtime.mathematics.powers import fmod, power
-from gradmark.compiler.runtime.mathematics.trigonometry import arccos, arcsin, arctan, arctan2, cos, sin, tan
+from gradmark.compiler.runtime.mathematics.trigonometry import (
+    arccos,
+    arcsin,
+    arctan,
+    arctan2,
+    cos,
+    sin,
+    tan,
+)
 from gradmark.compiler.runtime.values import Value
 
 FUNCTIONS: dict[str, Callable[..., Value]] = {

@@ -3,7 +3,12 @@
 import math
 
 from gradmark.compiler.runtime.mathematics.arithmetic import fma, trunc
-from gradmark.compiler.runtime.mathematics.calling import c_function, library_function, mended_if, slowly_where
+from gradmark.compiler.runtime.mathematics.calling import (
+    c_function,
+    library_function,
+    mended_if,
+    slowly_where,
+)
 from gradmark.compiler.runtime.mathematics.exponentials import exp_of_sum, single_exp
 from gradmark.compiler.runtime.mathematics.logarithms import long_log, long_log_of_single
 from gradmark.compiler.runtime.mathematics.polynomials import FLOAT_FORMATS, with_sign_of

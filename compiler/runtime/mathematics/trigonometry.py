@@ -5,8 +5,18 @@ from collections.abc import Sequence
 
 from gradmark.compiler.runtime.mathematics.arithmetic import fma, sqrt
 from gradmark.compiler.runtime.mathematics.calling import c_function, library_function, slowly_where
-from gradmark.compiler.runtime.mathematics.coefficients import ARCSIN_FIT, ARCTAN_FIT, COS_FIT, SIN_FIT
-from gradmark.compiler.runtime.mathematics.polynomials import FLOAT_FORMATS, multiply_add, polynomial, with_sign_of
+from gradmark.compiler.runtime.mathematics.coefficients import (
+    ARCSIN_FIT,
+    ARCTAN_FIT,
+    COS_FIT,
+    SIN_FIT,
+)
+from gradmark.compiler.runtime.mathematics.polynomials import (
+    FLOAT_FORMATS,
+    multiply_add,
+    polynomial,
+    with_sign_of,
+)
 from gradmark.compiler.runtime.values import Value
 
 # By a float's width: π/2 as a sum of three floats, and the largest angle for which that is enough.
