@@ -121,6 +121,10 @@ class Fused:
                 from gradmark.compiler.frontends.jax import jaxpr
 
                 return jaxpr.trace(self._f, given)
+            if self._front_end == "torch":
+                from gradmark.compiler.frontends.torch import tracing
+
+                return tracing.trace(self._f, given)
             return [*map(tensors.as_tensor, self._f(*given))]
 
     def _built(

@@ -1,0 +1,59 @@
+"""Finds what an overload of an ATen operation means, and what it writes to."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from gradmark.compiler.frontends.torch.aten import (  # noqa: F401 - they fill the registry
+    activations,
+    arithmetic,
+    creation,
+    indexed,
+    logic,
+    losses,
+    matrices,
+    normalisation,
+    products,
+    reductions,
+    running,
+    shapes,
+    special,
+    viewing,
+)
+from gradmark.compiler.frontends.torch.aten.registry import FUNCTIONS, VIEWS, Function, Layout
+
+
+@dataclass(frozen=True)
+class Operation:
+    overload: Any
+    name: str  # without the mark of one that works in place
+    function: Function | None
+    view: Function | None
+    layout: Layout
+    is_in_place: bool
+    outs: tuple[str, ...]  # the keywords of the tensors that take its results
+
+    @property
+    def is_random(self) -> bool:
+        return torch.Tag.nondeterministic_seeded in self.overload.tags
+
+    @property
+    def is_pure(self) -> bool:
+        """Whether it gives new tensors, and the same ones each time."""
+        schema = self.overload._schema
+        has_aliases = any(each.alias_info for each in schema.arguments)
+        return self.overload.namespace == "aten" and not (has_aliases or self.is_random)
+
+
+@functools.cache
+def operation_for(overload: Any) -> Operation:
+    schema = overload._schema
+    name = schema.name.removeprefix("aten::")
+    written = [each for each in schema.arguments if each.alias_info and each.alias_info.is_write]
+    is_in_place = name.endswith("_") and bool(written)
+    name = name.removesuffix("_") if is_in_place else name
+    function, layout = FUNCTIONS.get(name, (None, "other"))
+    outs = tuple(each.name for each in written if each.kwarg_only)
+    return Operation(overload, name, function, VIEWS.get(name), layout, is_in_place, outs)

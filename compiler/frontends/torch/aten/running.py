@@ -1,0 +1,38 @@
+"""Running sums, products and extremes along an axis."""
+
+from collections.abc import Callable
+from functools import partial
+
+from gradmark.compiler.arrays import cumulative, dtypes, indexing, tensors
+from gradmark.compiler.arrays.dtypes import DType
+from gradmark.compiler.arrays.rules import held
+from gradmark.compiler.arrays.tensors import Tensor, cast
+from gradmark.compiler.frontends.torch.aten.axes import axis_of
+from gradmark.compiler.frontends.torch.aten.reductions import accumulated
+from gradmark.compiler.frontends.torch.aten.registry import aten
+from gradmark.compiler.frontends.torch.aten.slopes import where
+
+Running = Callable[[Tensor, int], Tensor]
+
+
+def _totals(running: Running, x: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
+    terms = accumulated(x, dtype)
+    return cast(running(terms, axis_of(dim, x.ndim)), terms.dtype) if x.ndim else terms
+
+
+def _extremes(running: Running, x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    """And their positions. Of a tie, the latest gets the gradient."""
+    if not x.ndim:
+        return x, cast(0, dtypes.INT64)
+    axis = axis_of(dim, x.ndim)
+    is_record = (x == running(held(x), axis)) | (x != x)
+    places = tensors.placed(tensors.iota(x.shape[axis]), x.shape, [axis])
+    positions = cumulative.cummax(where(is_record, places, 0), axis)
+    return indexing.take_along_axis(x, positions, axis), positions
+
+
+aten("cumsum", layout="row-major")(partial(_totals, cumulative.cumsum))
+aten("cumprod", layout="row-major")(partial(_totals, cumulative.cumprod))
+aten("logcumsumexp", layout="row-major")(partial(_totals, cumulative.cumlogsumexp))
+aten("cummax", layout="row-major")(partial(_extremes, cumulative.cummax))
+aten("cummin", layout="row-major")(partial(_extremes, cumulative.cummin))

@@ -1,0 +1,218 @@
+"""Turns each ATen operation that PyTorch dispatches into tensors of the array program."""
+
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from gradmark.compiler.arrays import lines, rules, symbolic, tensors
+from gradmark.compiler.arrays.tensors import Tensor
+from gradmark.compiler.errors import UnsupportedError
+from gradmark.compiler.frontends.torch import constants, conversions
+from gradmark.compiler.frontends.torch.aliasing import Alias, Group
+from gradmark.compiler.frontends.torch.aten.operations import Operation, operation_for
+from gradmark.compiler.frontends.torch.aten.registry import Layout
+from gradmark.compiler.frontends.torch.traced import NEEDS_NUMBERS, Traced
+from gradmark.compiler.frontends.torch.views import Step
+
+_PLACEMENT = ("device", "layout", "pin_memory", "non_blocking", "memory_format")
+_READING_NUMBERS = ("_local_scalar_dense", "is_nonzero", "equal", "allclose")
+
+
+class Recording(TorchDispatchMode):
+    """One run of a function."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.refusal: UnsupportedError | None = None  # the first, which the function may catch
+        self._outside: dict[int, tuple[torch.Tensor, Alias]] = {}
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Or the first operation would import Dynamo, which takes over a second."""
+        return False
+
+    def new(self, value: Tensor, owner: str | None = None) -> Traced:
+        """With an `owner`, it cannot be changed in place."""
+        return Traced(Alias.new(value, group=Group(owner)), self)
+
+    def read(self, tensor: torch.Tensor) -> Tensor:
+        """With the gradient that autograd would pass to it from an operation."""
+        value = self.alias_of(tensor).read()
+        return value if not value.moves or _carries(tensor) else rules.held(value)
+
+    def alias_of(self, tensor: torch.Tensor) -> Alias:
+        if not self.owns(tensor):
+            return self._from_outside(tensor)
+        assert isinstance(tensor, Traced)
+        if tensor.is_view or tensor.is_argument:
+            return tensor.alias
+        history = tensor.alias.history
+        if not tensor.has_grad_fn():
+            if history.origin or history.read().moves:
+                tensor.alias = Alias(history.cut_off(), tensor.alias.steps)
+        elif not history.is_recorded:
+            tensors.refuse(f"{tensor.node().name()}, a derivative rule that is not in Python")
+        return tensor.alias
+
+    def owns(self, value: Any) -> bool:
+        return isinstance(value, Traced) and value.recording is self
+
+    def _from_outside(self, tensor: torch.Tensor) -> Alias:
+        if id(tensor) not in self._outside:
+            real = tensor.real() if isinstance(tensor, Traced) else tensor
+            group = Group("a tensor from outside the function")
+            alias = Alias.new(conversions.captured(real), real.is_contiguous(), group)
+            self._outside[id(tensor)] = tensor, alias
+        return self._outside[id(tensor)][1]
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        try:
+            with lines.at(lines.current()):
+                return self._dispatched(operation_for(func), args, kwargs or {})
+        except UnsupportedError as error:
+            self.refusal = self.refusal or error
+            raise
+
+    def _dispatched(self, operation: Operation, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if operation.name == "lift_fresh":
+            return self._lifted(args[0])
+        if operation.name == "detach":
+            alias = args[0].alias if self.owns(args[0]) else self.alias_of(args[0])
+            return Traced(Alias(alias.history.detached(), alias.steps), self)
+        if operation.view:
+            return self._view(operation, args, kwargs)
+        if operation.name == "copy" and self.alias_of(args[0]).is_same(self.alias_of(args[1])):
+            return args[0]  # as at the end of `x[t] += y`
+        kwargs = dict(kwargs)
+        targets = [kwargs.pop(name) for name in operation.outs]
+        operands: list[torch.Tensor] = []
+        results = self._results(operation, args, kwargs, operands)
+        if results is NotImplemented:
+            return self._on_constants(operation, args, kwargs)
+        is_recorded = any(map(_carries, operands))
+        if operation.is_in_place:
+            return self._write(args[0], results, is_recorded)
+        if len(targets) == 1:
+            return self._write(targets[0], results, is_recorded)
+        if targets:
+            pairs = zip(targets, results, strict=True)
+            return tuple(self._write(target, value, is_recorded) for target, value in pairs)
+        is_row_major = self._is_row_major(operation.layout, operands, kwargs.get("memory_format"))
+        return self._wrapped(results, is_row_major, is_recorded)
+
+    def _results(
+        self,
+        operation: Operation,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        operands: list[torch.Tensor],
+    ) -> Any:
+        """It adds each tensor that it reads to `operands`."""
+
+        def converted(value: Any) -> Any:
+            if isinstance(value, torch.Tensor):
+                operands.append(value)
+                return self.read(value)
+            if isinstance(value, list | tuple):
+                return [*map(converted, value)]
+            return conversions.numpy_dtype(value) if isinstance(value, torch.dtype) else value
+
+        if operation.function is None:
+            return NotImplemented
+        conversions.check_place(kwargs.get("device"), kwargs.get("layout"))
+        options = {key: converted(it) for key, it in kwargs.items() if key not in _PLACEMENT}
+        return operation.function(*map(converted, args), **options)
+
+    def _wrapped(self, results: Any, is_row_major: bool, is_recorded: bool) -> Any:
+        if isinstance(results, list | tuple):
+            return type(results)(self._wrapped(it, is_row_major, is_recorded) for it in results)
+        if not isinstance(results, Tensor):
+            return results
+        alias = Alias.new(results, is_row_major or results.ndim < 2)
+        alias.history.is_recorded = is_recorded
+        return Traced(alias, self)
+
+    def _is_row_major(
+        self, layout: Layout, operands: Sequence[torch.Tensor], memory_format: Any
+    ) -> bool:
+        if memory_format not in (None, torch.preserve_format):
+            return bool(memory_format == torch.contiguous_format)
+        if layout == "as operands":
+            return not any(self.alias_of(each).may_be_transposed() for each in operands)
+        return layout == "row-major"
+
+    def _write(self, target: torch.Tensor, value: Tensor, is_recorded: bool) -> torch.Tensor:
+        alias = self.alias_of(target)
+        dtype = alias.memory.value.dtype
+        if not symbolic.shapes_agree(value.shape, alias.shape):
+            tensors.refuse("a write that changes a tensor's shape")
+        if value.kind == "float" and dtype.kind != "f":
+            raise RuntimeError(f"a result of {value.dtype} cannot be written to a {dtype} tensor")
+        alias.write(tensors.cast(value, dtype), is_recorded, _carries(target))
+        return target
+
+    def _view(self, operation: Operation, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        assert operation.view
+        source, *options = args
+        alias = self.alias_of(source)
+        steps = operation.view(alias.shape, *options, **kwargs)
+        if operation.is_in_place:
+            return self._reshaped_in_place(source, steps)
+        if not _carries(source) and alias.history.read().moves:
+            alias = Alias(alias.history.cut_off(), alias.steps)
+
+        def viewed(step: Step) -> Traced:
+            view = Traced(alias.viewed(step), self)
+            view.is_view = True
+            return view
+
+        return [*map(viewed, steps)] if isinstance(steps, list) else viewed(steps)
+
+    def _reshaped_in_place(self, tensor: Any, step: Step) -> Any:
+        if not self.owns(tensor) or tensor.is_argument:
+            tensors.refuse("a change in place to the shape of a tensor from outside the function")
+        tensor.alias = tensor.alias.viewed(step)
+        model = Traced(tensor.alias, self)
+        with torch._C._DisableTorchDispatch():
+            return torch.ops.aten.as_strided_(tensor, model.shape, model.stride())
+
+    def _lifted(self, tensor: torch.Tensor) -> torch.Tensor:
+        """A new tensor of Python's numbers, or one that borrows the memory of NumPy's."""
+        if self.owns(tensor):
+            return tensor
+        is_borrowed = not tensor.untyped_storage().resizable()
+        owner = "a tensor that shares its memory with NumPy" if is_borrowed else None
+        alias = Alias.new(conversions.captured(tensor), tensor.is_contiguous(), Group(owner))
+        return Traced(alias, self)
+
+    def _on_constants(self, operation: Operation, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Whatever the operation, PyTorch itself can do it if no argument has a part in it."""
+        given = [it for it in tree_leaves((args, kwargs)) if isinstance(it, torch.Tensor)]
+        are_constant = all(constants.is_constant(self.read(each)) for each in given)
+        if not (are_constant and operation.is_pure):
+            _refuse(operation)
+        args, kwargs = tree_map_only(Traced, Traced.real, (args, kwargs))
+        results = operation.overload(*args, **kwargs)
+        is_recorded = any(map(_carries, given))
+
+        def wrapped(result: torch.Tensor) -> Any:
+            return self._wrapped(conversions.captured(result), result.is_contiguous(), is_recorded)
+
+        return tree_map_only(torch.Tensor, wrapped, results)
+
+
+def _carries(tensor: torch.Tensor) -> bool:
+    return tensor.requires_grad and torch.is_grad_enabled()
+
+
+def _refuse(operation: Operation) -> NoReturn:
+    if operation.is_random:
+        tensors.refuse(f"random numbers (PyTorch's {operation.name})")
+    if operation.name in _READING_NUMBERS:
+        tensors.refuse(NEEDS_NUMBERS)
+    if torch.Tag.dynamic_output_shape in operation.overload.tags:
+        tensors.refuse(f"PyTorch's {operation.name}, whose shape depends on a tensor's numbers")
+    tensors.refuse(f"PyTorch's {operation.name}")

@@ -1,0 +1,72 @@
+"""PyTorch code, run on tensors that hold no numbers, and recorded as an array program."""
+
+import random
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+from gradmark.compiler.arrays import tensors
+from gradmark.compiler.arrays.tensors import Tensor
+from gradmark.compiler.frontends.torch import custom_functions, requirements
+from gradmark.compiler.frontends.torch.calls import Calls
+from gradmark.compiler.frontends.torch.recording import Recording
+from gradmark.compiler.frontends.torch.traced import Traced
+
+# Switches for kernels that do a whole layer at once. Without them PyTorch takes the layer apart.
+_WHOLE_LAYERS = (
+    (torch._C._get_mkldnn_enabled, torch._C._set_mkldnn_enabled),
+    (torch._C._get_flash_sdp_enabled, torch._C._set_sdp_use_flash),
+)
+
+
+def trace(f: Callable[..., Any], arguments: Sequence[Tensor]) -> list[Tensor]:
+    """`f` takes the tensors, and returns a list of them."""
+    recording = Recording()
+    with _plain_settings(), _without_draws(), requirements.collecting() as failures:
+        given = [_argument(recording, x) for x in arguments]
+        with custom_functions.following(recording), recording, Calls(recording):
+            results = f(*given)
+        if recording.refusal:  # the function has caught it, and so has not gone its usual way
+            raise recording.refusal
+        outputs = [
+            recording.read(each) if isinstance(each, torch.Tensor) else tensors.as_tensor(each)
+            for each in results
+        ]
+        return requirements.enforced(outputs, failures)
+
+
+def _argument(recording: Recording, x: Tensor) -> Traced:
+    tensor = recording.new(x, owner="an argument or a module's buffer")
+    tensor.is_argument = True
+    tensor.requires_grad_(x.moves)
+    return tensor
+
+
+@contextmanager
+def _plain_settings() -> Iterator[None]:
+    with ExitStack() as stack:
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.enable_grad())
+        stack.enter_context(torch.jit.optimized_execution(False))
+        for is_on, turn in _WHOLE_LAYERS:
+            stack.callback(turn, is_on())
+            turn(False)
+        yield
+
+
+@contextmanager
+def _without_draws() -> Iterator[None]:
+    """A number from Python's or NumPy's generator would be compiled in, and never drawn again."""
+    pythons, numpys = random.getstate(), np.random.get_state()
+    try:
+        yield
+    finally:
+        pairs = zip(np.random.get_state(), numpys, strict=True)
+        has_drawn = random.getstate() != pythons or not all(np.array_equal(*it) for it in pairs)
+        random.setstate(pythons)
+        np.random.set_state(numpys)
+    if has_drawn:
+        tensors.refuse("random numbers (from Python's or NumPy's generator)")
