@@ -166,8 +166,8 @@ def test_every_variant_and_rule_agrees_with_autograd_on_the_definition(problem, 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_the_kernels_exponential_is_good_to_two_ulps(dtype):
-    from gradmark.problems.kernels.exponential import exp_of_negative
     from gradmark.problems.kernels.jit import kernel
+    from gradmark.problems.kernels.mathematics import exp_of_negative
 
     each = kernel(lambda x: np.array([exp_of_negative(number) for number in x]))
     x = -np.geomspace(1e-9, 86 if dtype == np.float32 else 707, 20_000).astype(dtype)

@@ -1,11 +1,10 @@
 """The mixture in Numba: blocks of points, stored by coordinate, and only Q's lower triangle."""
 
-import math
-
 import numpy as np
 
 from gradmark.problems.inputs.values import NumpyArray
 from gradmark.problems.kernels.jit import kernel
+from gradmark.problems.kernels.mathematics import exp
 from gradmark.problems.kernels.softmax import to_shares
 
 BLOCK = 256
@@ -18,7 +17,7 @@ def _factors(q: NumpyArray, lower: NumpyArray) -> NumpyArray:
     for k in range(components):
         at = 0
         for column in range(d):
-            Q[k, column, column] = math.exp(q[k, column])
+            Q[k, column, column] = exp(q[k, column])
             for row in range(column + 1, d):
                 Q[k, row, column] = lower[k, at]
                 at += 1

@@ -8,16 +8,16 @@ import numba
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Sums may be reordered, so that they vectorise; NaN and infinity keep their meaning.
-_FASTMATH = {"reassoc", "contract", "arcp", "nsz"}
+FASTMATH = {"reassoc", "contract", "arcp", "nsz"}
 
 
 def kernel(function: F) -> F:
-    return cast(F, numba.njit(fastmath=_FASTMATH, error_model="numpy")(function))
+    return cast(F, numba.njit(fastmath=FASTMATH, error_model="numpy")(function))
 
 
 def inlined(function: F) -> F:
     """For a step inside a kernel's loop, which would not vectorise around a call."""
-    return cast(F, numba.njit(fastmath=_FASTMATH, error_model="numpy", forceinline=True)(function))
+    return cast(F, numba.njit(fastmath=FASTMATH, error_model="numpy", forceinline=True)(function))
 
 
 def threaded(function: F) -> F:
@@ -25,5 +25,5 @@ def threaded(function: F) -> F:
     only_prange = dict.fromkeys(
         ["comprehension", "reduction", "setitem", "numpy", "stencil"], False
     )
-    options = {"fastmath": _FASTMATH, "error_model": "numpy", "parallel": only_prange}
+    options = {"fastmath": FASTMATH, "error_model": "numpy", "parallel": only_prange}
     return cast(F, numba.njit(**options)(function))

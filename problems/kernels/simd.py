@@ -9,10 +9,13 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
+from numba.np.numpy_support import as_dtype
 
-_FLAGS = ("contract", "reassoc", "nsz")
+from gradmark.compiler.runtime.values import WORD, Value, call_function, llvm_type
+from gradmark.problems.kernels.jit import FASTMATH
+
+_INLINED = {"forceinline": True, "fastmath": FASTMATH}
 
 
 class _Vector(types.Type):  # type: ignore[misc]
@@ -24,8 +27,7 @@ class _Vector(types.Type):  # type: ignore[misc]
 @register_model(_Vector)
 class _InRegisters(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, kind: _Vector) -> None:
-        element = manager.lookup(kind.dtype).get_value_type()
-        super().__init__(manager, kind, ir.VectorType(element, kind.width))
+        super().__init__(manager, kind, llvm_type(as_dtype(kind.dtype), kind.width))
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any) -> Any:
@@ -71,7 +73,7 @@ def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
 def add_to(_: Any, array: Any, at: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         address = _address(context, builder, signature, arguments, vector)
-        total = builder.fadd(builder.load(address, align=1), arguments[2], flags=_FLAGS)
+        total = builder.fadd(builder.load(address, align=1), arguments[2])
         builder.store(total, address, 1)
 
     return (types.none(array, at, vector), generate) if array.dtype == vector.dtype else None
@@ -82,13 +84,9 @@ def prefetch(_: Any, array: Any, at: Any) -> Any:
     """Asks for a cache line early. Unlike a load, it may point past the array's end."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address, word = (
-            _address(context, builder, signature, arguments, types.uint8),
-            ir.IntType(32),
-        )
-        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
-        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(hint, [address, word(0), word(3), word(1)])  # to read, and keep, as data
+        address = _address(context, builder, signature, arguments, types.uint8)
+        hints = WORD(0), WORD(3), WORD(1)  # to read, and keep, as data
+        call_function(builder, "llvm.prefetch.p0", ir.VoidType(), address, *hints)
 
     return types.none(array, at), generate
 
@@ -96,17 +94,16 @@ def prefetch(_: Any, array: Any, at: Any) -> Any:
 @intrinsic
 def total(_: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        lanes = [
-            builder.extract_element(arguments[0], ir.IntType(32)(n)) for n in range(vector.width)
-        ]
+        whole = Value(builder, arguments[0], as_dtype(vector.dtype))
+        lanes = [*map(whole.lane, range(vector.width))]
         while len(lanes) > 1:
-            lanes = [*lanes[2:], builder.fadd(lanes[0], lanes[1], flags=_FLAGS)]
-        return lanes[0]
+            lanes = [*lanes[2:], lanes[0] + lanes[1]]
+        return lanes[0].llvm
 
     return vector.dtype(vector), generate
 
 
-def _arithmetic(python_operators: list[Any], instruction: str) -> None:
+def _arithmetic(operation: Any, *in_place: Any) -> None:
     """Between two vectors, or a vector and a number, which goes into every lane."""
 
     @intrinsic
@@ -114,17 +111,12 @@ def _arithmetic(python_operators: list[Any], instruction: str) -> None:
         kind = left if isinstance(left, _Vector) else right
 
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            def spread(value: Any, its: Any) -> Any:
-                if its == kind:
-                    return value
-                empty = ir.Constant(context.get_value_type(kind), None)
-                number = context.cast(builder, value, its, kind.dtype)
-                first = builder.insert_element(empty, number, ir.IntType(32)(0))
-                lane_zero = ir.Constant(ir.VectorType(ir.IntType(32), kind.width), None)
-                return builder.shuffle_vector(first, empty, lane_zero)
+            def value(llvm: Any, its: Any) -> Value:
+                if its != kind:
+                    llvm = context.cast(builder, llvm, its, kind.dtype)
+                return Value(builder, llvm, as_dtype(kind.dtype))
 
-            operands = map(spread, arguments, signature.args)
-            return getattr(builder, instruction)(*operands, flags=_FLAGS)
+            return operation(*map(value, arguments, signature.args)).llvm
 
         return kind(left, right), generate
 
@@ -133,10 +125,10 @@ def _arithmetic(python_operators: list[Any], instruction: str) -> None:
             return lambda left, right: apply(left, right)
         return None
 
-    for each in python_operators:
-        overload(each, jit_options={"forceinline": True}, strict=False)(choose)
+    for each in (operation, *in_place):
+        overload(each, jit_options=_INLINED, strict=False)(choose)
 
 
-_arithmetic([operator.add, operator.iadd], "fadd")
-_arithmetic([operator.sub, operator.isub], "fsub")
-_arithmetic([operator.mul], "fmul")
+_arithmetic(operator.add, operator.iadd)
+_arithmetic(operator.sub, operator.isub)
+_arithmetic(operator.mul)

@@ -1,10 +1,8 @@
 """The step that the mixtures' kernels share."""
 
-import math
-
 from gradmark.problems.inputs.values import NumpyArray
-from gradmark.problems.kernels.exponential import exp_of_negative
 from gradmark.problems.kernels.jit import kernel
+from gradmark.problems.kernels.mathematics import exp_of_negative, log
 
 
 @kernel
@@ -35,5 +33,5 @@ def to_shares(scores: NumpyArray, count: int, peak: NumpyArray, total: NumpyArra
         product = 1.0
         for p in range(start, min(count, start + 16)):
             product *= total[p]
-        evidence -= math.log(product)
+        evidence -= log(product)
     return evidence

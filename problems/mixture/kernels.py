@@ -6,6 +6,7 @@ import numpy as np
 
 from gradmark.problems.inputs.values import NumpyArray
 from gradmark.problems.kernels.jit import kernel
+from gradmark.problems.kernels.mathematics import exp
 from gradmark.problems.kernels.softmax import to_shares
 
 BLOCK = 256
@@ -28,7 +29,7 @@ def likelihood(
     sharpness, moments = np.empty(count, x.dtype), np.zeros((count, 3))  # Σ share·(1, z, z²)
     weights = np.empty((count, 1), x.dtype)
     for at in range(count):
-        weights[at, 0], sharpness[at] = logits[on[at]], math.exp(-log_scales[on[at]])
+        weights[at, 0], sharpness[at] = logits[on[at]], exp(-log_scales[on[at]])
     value = -len(x) * (to_shares(weights, 1, scratch[0], scratch[1]) + 0.5 * math.log(2 * math.pi))
 
     for start in range(0, len(x), BLOCK):

@@ -3,8 +3,8 @@
 import numpy as np
 
 from gradmark.problems.inputs.values import NumpyArray
-from gradmark.problems.kernels.exponential import exp_of_negative
 from gradmark.problems.kernels.jit import inlined, kernel
+from gradmark.problems.kernels.mathematics import exp_of_negative
 
 BLOCK = 2048  # points, which stay in the first cache while the units take turns
 
