@@ -4,13 +4,14 @@ import importlib
 import itertools
 import linecache
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from gradmark.compiler.arrays import dtypes, tensors
+from gradmark.compiler.arrays.rewrites import checkpointing
 from gradmark.compiler.arrays.tensors import Tensor
 from gradmark.compiler.errors import ExplainedError, UnsupportedError
 from gradmark.compiler.expressions import program
@@ -80,8 +81,10 @@ class Fused:
             paths = [f"array {at}" for at in range(len(arrays))]
             round_off = ROUND_OFF["float64" if self._front_end == "xp" else self._dtype]
             trace = generalising.generalise(
-                partial(self._trace, arrays), shapes, outputs, round_off
+                partial(self._trace, arrays), shapes, outputs, round_off, not self.generated
             )
+            limits = checkpointing.limits(trace.outputs)  # beyond which another kernel is made
+            trace = replace(trace, requirements=[*trace.requirements, *limits])
             found = self._built(trace, paths, kinds)
             self.generated.append(found)
         self._by_shapes[key] = found
@@ -130,5 +133,6 @@ class Fused:
     def _built(
         self, trace: generalising.GeneralTrace, paths: Sequence[str], kinds: Sequence[Any]
     ) -> Generated:
+        trace = replace(trace, outputs=checkpointing.checkpointed(trace.outputs))
         built = program.build(trace, self._variables, self._dtype)
         return Generated(trace, built, paths, kinds, self._dtype)

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from gradmark.compiler.arrays import control, functions, tensors
+from gradmark.compiler.arrays.symbolic import agree, value_of
 from gradmark.compiler.arrays.tensors import Tensor, apply, as_tensor, cast, convert
 
 
@@ -47,9 +48,9 @@ def _running(
         )
     rows = functions.moveaxis(x, axis, 0)
     length = rows.shape[0]
-    if length <= 1:
+    if agree(length, 0):
         return x
-    if length <= control.MAX_WRITTEN_OUT:
+    if value_of(length) <= control.MAX_WRITTEN_OUT:
         return tensors.stack([*itertools.accumulate(tensors.unstack(rows), combine)], axis)
 
     def body(step: Tensor, states: control.Tensors) -> tuple[list[Tensor], list[Tensor]]:

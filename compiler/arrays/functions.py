@@ -9,6 +9,7 @@ import numpy as np
 
 from gradmark.compiler.arrays import control, rules, special, tensors
 from gradmark.compiler.arrays.indexing import transpose
+from gradmark.compiler.arrays.symbolic import value_of
 from gradmark.compiler.arrays.tensors import Tensor, along, apply, as_tensor, cast, convert, reduce
 
 MAX_MULTIPLIED_POWER = 16
@@ -154,7 +155,7 @@ def prod(a: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
 
 def _product_of_rows(x: Tensor) -> Tensor:
     one = tensors.broadcast_to(cast(1, x.dtype), x.shape[1:])
-    if x.shape[0] <= control.MAX_WRITTEN_OUT:
+    if value_of(x.shape[0]) <= control.MAX_WRITTEN_OUT:
         return math.prod(tensors.unstack(x), start=one)
     [product], _ = control.scan(lambda step, so_far: ([so_far[0] * x[step]], []), [one], x.shape[0])
     return product

@@ -22,6 +22,9 @@ class Library(ABC):
     def element_wise(self, op: str, *args: Array) -> Array: ...
 
     @abstractmethod
+    def require(self, holds: Array, message: str) -> None: ...
+
+    @abstractmethod
     def update_slice(self, array: Array, window: Array, starts: Arrays) -> Array: ...
 
     @abstractmethod
@@ -64,6 +67,10 @@ class NumPy(Library):
 
     def element_wise(self, op: str, *args: Array) -> Array:
         return OPERATIONS[op].evaluate(*args)
+
+    def require(self, holds: Array, message: str) -> None:
+        if not holds:
+            raise ValueError(message)
 
     def update_slice(self, array: Array, window: Array, starts: Arrays) -> Array:
         key = tuple(slice(start, start + n) for start, n in zip(starts, window.shape, strict=True))

@@ -96,7 +96,7 @@ class _Replay:
         return self._xp.zeros(self._shape(x), x.dtype)
 
     def _computed(self, x: Tensor, args: list[Array]) -> Array:
-        if 0 in self._shape(x):
+        if 0 in self._shape(x) and x.op != "required":
             return self._zeros(x)
         if x.op in OPERATIONS:
             result = self._library.element_wise(x.op, *args)
@@ -124,6 +124,10 @@ class _Replay:
         return np.arange(*self._shape(x))
 
     def _entered(self, x: Tensor, step: Array, array: Array) -> Array:
+        return array
+
+    def _required(self, x: Tensor, array: Array, holds: Array) -> Array:
+        self._library.require(holds, x.detail[0])
         return array
 
     def _reshape(self, x: Tensor, array: Array) -> Array:

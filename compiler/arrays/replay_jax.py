@@ -1,7 +1,7 @@
 """An array program replayed on JAX, whose gradient is a reference for the compiler's.
 
 It departs from the program in two ways. A NaN in the branch that `where` leaves out gets into the
-gradient, and an index that is out of range raises no error.
+gradient, and no index or condition raises an error.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -90,6 +90,9 @@ class Jax(Library):
     def element_wise(self, op: str, *args: Array) -> Array:
         function = _ELEMENT_WISE.get(op) or getattr(jnp, op, None) or getattr(jax.scipy.special, op)
         return function(*args)
+
+    def require(self, holds: Array, message: str) -> None:
+        """A traced condition has no value to test."""
 
     def update_slice(self, array: Array, window: Array, starts: Arrays) -> Array:
         return lax.dynamic_update_slice(array, window, starts)

@@ -380,6 +380,16 @@ def gather(x: Tensor, indices: Sequence[Tensor]) -> Tensor:
     return Tensor("gather", (x, *indices), indices[0].shape, x.dtype)
 
 
+def strict_index(index: Tensor, length: Any) -> Tensor:
+    """For a gather or a scatter, in which it is out of range if it is negative."""
+    return Tensor("strict_index", (index,), index.shape, dtypes.INT64, (length,))
+
+
+def required(x: Tensor, holds: Tensor, message: str) -> Tensor:
+    """It is x, and raises a ValueError with the message unless the condition holds."""
+    return Tensor("required", (x, holds), x.shape, x.dtype, (message,))
+
+
 def concatenate(arrays: Any, axis: int | None = 0) -> Tensor:
     parts = [as_tensor(each) if axis is not None else reshape(each, -1) for each in arrays]
     [axis], dtype = axes_of(axis or 0, parts[0].ndim), common_dtype(*parts)

@@ -171,6 +171,11 @@ def _entered(x: Tensor, step: Tensor, operand: Tensor) -> None:
     _require_alike(operand, x)
 
 
+def _required(x: Tensor, operand: Tensor, holds: Tensor) -> None:
+    _require_alike(operand, x)
+    _require_type(holds, (), dtypes.BOOL)
+
+
 def _loop(x: Tensor, step: Tensor, decider: Tensor, *states: Tensor) -> None:
     _require_op(step, "step")
     _require_type(decider, (), dtypes.INT64 if x.op == "scan" else dtypes.BOOL)
@@ -223,6 +228,7 @@ _CHECKS: dict[str, Callable[..., None]] = {
     "triangular_solve": _triangular_solve,
     "cholesky": _factor,
     "lu": _factor,
+    "required": _required,
     "vmap": _vmap,
     "state": lambda x, step: _require_op(step, "step"),
     "entered": _entered,

@@ -34,11 +34,8 @@ def fit(
             continue
         spell = _as_float if isinstance(values[0], float) else _as_integer
         bracketed = term if term.isidentifier() else f"({term})"
-        for text in (
-            spell(bracketed, slope, first * has_offset, values[0] * has_offset)
-            if math.isfinite(slope)
-            else ()
-        ):
+        through = (first, values[0]) if has_offset else (0, 0)
+        for text in spell(bracketed, slope, *through) if math.isfinite(slope) else ():
             if all(gives(text, *each, tolerance) for each in zip(points, values, strict=True)):
                 return text
     return None

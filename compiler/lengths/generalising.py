@@ -6,11 +6,12 @@ formulas are used only if a new trace bears them out.
 """
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gradmark.compiler.arrays import tensors
+from gradmark.compiler.arrays import lines, tensors
 from gradmark.compiler.arrays.sizes import Shape, Symbol
 from gradmark.compiler.arrays.symbolic import Length
 from gradmark.compiler.arrays.tensors import Tensor
@@ -18,7 +19,10 @@ from gradmark.compiler.arrays.walking import in_order
 from gradmark.compiler.lengths import formulas
 from gradmark.compiler.lengths.formulas import Lengths
 
-MAX_OPERATIONS = 3000
+MAX_OPERATIONS = 30_000
+# Of the tensors that one trace makes, before its loops are rolled up. Beyond the first bound, other
+# lengths are tried only once the function has met a second shape, and beyond the second, never.
+MAX_PROBED_AT_ONCE, MAX_PROBED = 5_000, 30_000
 MAX_WIDTH = 256  # an axis after the first that is no longer is compiled in
 MAX_LENGTHS = 8
 MAX_SEPARATED = 5  # of more axes than this with one length, none is tried apart from the others
@@ -43,18 +47,26 @@ class _Flat:
     def of(cls, outputs: Sequence[Tensor]) -> "_Flat":
         found = in_order(outputs)
         if len(found) > MAX_OPERATIONS:
-            tensors.refuse(f"{len(found):,} operations, as from an unrolled loop")
-        places, numbers = {id(each): at for at, each in enumerate(found)}, list[Any]()
+            [(line, _)] = Counter(x.line for x in found).most_common(1)
+            tensors.refuse(f"{len(found):,} operations, as from an unrolled loop", line)
+        places, numbers = {x: at for at, x in enumerate(found)}, list[Any]()
         structure: list[Any] = [
             (
                 x.op,
                 x.dtype,
-                [places[id(it)] for it in x.args],
-                _with_numbers((x.shape, x.detail), numbers.append),
+                [places[it] for it in x.args],
+                _with_numbers(x.shape, numbers.append),
+                _with_numbers(x.detail, numbers.append),
             )
             for x in found
         ]
-        return cls(found, [*structure, [places[id(each)] for each in outputs]], numbers)
+        return cls(found, [*structure, [places[each] for each in outputs]], numbers)
+
+    @property
+    def made(self) -> int:
+        """How many tensors it took to trace."""
+        serials = [x.serial for x in self.tensors]
+        return max(serials, default=0) - min(serials, default=0)
 
 
 @dataclass(frozen=True)
@@ -69,31 +81,36 @@ class GeneralTrace:
     def fits(self, shapes: Shapes, outputs: Sequence[Tensor], requirements: Sequence[str]) -> bool:
         """Whether the trace at other shapes is this one. The loss may branch on a length."""
         flat, lengths = _Flat.of(outputs), dict[str, int]()
-        for ours, theirs in zip(
-            itertools.chain(*self.shapes), itertools.chain(*shapes), strict=False
-        ):
-            if (
-                lengths.setdefault(ours.text, theirs) if isinstance(ours, Symbol) else ours
-            ) != theirs:
+        given = zip(itertools.chain(*self.shapes), itertools.chain(*shapes), strict=False)
+        for ours, theirs in given:
+            known = lengths.setdefault(ours.text, theirs) if isinstance(ours, Symbol) else ours
+            if known != theirs:
                 return False
         if not all(formulas.gives(each, lengths, True, 0.0) for each in requirements):
             return False
-        return flat.structure == self.structure and all(
+        if flat.structure != self.structure:
+            return False
+        pairs = {repr(pair): pair for pair in zip(self.numbers, flat.numbers, strict=True)}
+        return all(
             formulas.gives(ours.text, lengths, theirs, self.tolerance)
             if isinstance(ours, Symbol)
             else repr(ours) == repr(theirs)
-            for ours, theirs in zip(self.numbers, flat.numbers, strict=True)
+            for ours, theirs in pairs.values()
         )
 
 
 class FreeLengths:
     """Which axes can grow, and in what steps, while only the numbers in a trace change."""
 
-    def __init__(self, trace: Trace, shapes: Shapes, outputs: list[Tensor]) -> None:
-        """`outputs` is the trace at `shapes`."""
+    def __init__(
+        self, trace: Trace, shapes: Shapes, outputs: list[Tensor], max_probed: int = MAX_PROBED
+    ) -> None:
+        """`outputs` is the trace at `shapes`. If it made more tensors, no axis is tried."""
         self._trace, self._shapes, self.base = trace, shapes, _Flat.of(outputs)
+        self._probes: dict[Any, list[Any] | None] = {}  # by the lengths
         found = _free_groups(shapes, lambda group: self.numbers_at({group: self.times(group, 2)}))
-        self.doubled = dict(itertools.islice(found, MAX_LENGTHS))  # the numbers at twice the length
+        most = MAX_LENGTHS if self.base.made <= max_probed else 0
+        self.doubled = dict(itertools.islice(found, most))  # the numbers at twice the length
         self.steps = {group: self._least_step(group) for group in self.doubled}
 
     @property
@@ -114,12 +131,18 @@ class FreeLengths:
         ]
 
     def numbers_at(self, lengths: Mapping[Group, int]) -> list[Any] | None:
+        if (key := frozenset(lengths.items())) not in self._probes:
+            self._probes[key] = self._probed(lengths)
+        return self._probes[key]
+
+    def _probed(self, lengths: Mapping[Group, int]) -> list[Any] | None:
         other = [[*shape] for shape in self._shapes]
         for group, length in lengths.items():
             for argument, axis in group:
                 other[argument][axis] = length
         try:
-            flat = _Flat.of(self._trace([*map(tuple, other)]))
+            with lines.at(None):  # which saves the search for them
+                flat = _Flat.of(self._trace([*map(tuple, other)]))
         except Exception:  # noqa: BLE001 - those axes cannot change so
             return None
         return flat.numbers if flat.structure == self.base.structure else None
@@ -140,10 +163,13 @@ class FreeLengths:
 
 
 def generalise(
-    trace: Trace, shapes: Shapes, outputs: list[Tensor], tolerance: float
+    trace: Trace, shapes: Shapes, outputs: list[Tensor], tolerance: float, is_first: bool = True
 ) -> GeneralTrace:
-    """`outputs` is the trace at `shapes`. `tolerance` is the round-off of a constant in it."""
-    free = FreeLengths(trace, shapes, outputs)
+    """`outputs` is the trace at `shapes`. `tolerance` is the round-off of a constant in it.
+
+    `is_first` says that the function has met no other shapes.
+    """
+    free = FreeLengths(trace, shapes, outputs, MAX_PROBED_AT_ONCE if is_first else MAX_PROBED)
     base, steps, times = free.base, free.steps, free.times
     while True:
         names = free.names
@@ -192,18 +218,20 @@ def _fitted(
     names, numbers, counts = [*points[0]], list[Any](), dict[str, None]()
     if None in columns:
         return [], names[-1]
+    known: dict[str, Any] = {}  # most numbers are copies of a few
     for values in zip(*filter(None, columns), strict=True):
-        texts = [*map(repr, values)]
-        moving = [
-            name for name, it in zip(names, texts[1:], strict=False) if it != texts[0]
-        ] or names
-        if len({*texts}) == 1:
-            numbers.append(values[0])
-        elif text := formulas.fit(moving, [*counts], points, values, tolerance):
-            numbers.append(Symbol(text, values[0]))
-            counts |= {text: None} if "//" in text else {}
-        else:
-            return [], moving[-1]
+        if (key := repr(values)) not in known:
+            first, *others = map(repr, values)
+            moving = [name for name, it in zip(names, others, strict=False) if it != first] or names
+            if all(each == first for each in others):
+                known[key] = values[0]
+            elif text := formulas.fit(moving, [*counts], points, values, tolerance):
+                known[key] = Symbol(text, values[0])
+                if "//" in text:
+                    counts[text] = None
+            else:
+                return [], moving[-1]
+        numbers.append(known[key])
     return numbers, None
 
 
@@ -232,17 +260,21 @@ def _free_groups(
             )
 
 
-def _with_numbers(value: Any, replacement: Callable[[Any], Any]) -> Any:
-    if isinstance(value, tuple):
-        return tuple(_with_numbers(each, replacement) for each in value)
-    return replacement(value) if type(value) in (int, float, Length) else value
+def _with_numbers(values: tuple[Any, ...], replacement: Callable[[Any], Any]) -> tuple[Any, ...]:
+    result = []
+    for each in values:
+        if type(each) in (int, float, Length):
+            result.append(replacement(each))
+        else:
+            result.append(_with_numbers(each, replacement) if isinstance(each, tuple) else each)
+    return tuple(result)
 
 
 def _rebuilt(flat: _Flat, numbers: Sequence[Any], outputs: Sequence[Tensor]) -> list[Tensor]:
-    stream, made = iter(numbers), dict[int, Tensor]()
+    if not any(isinstance(each, Symbol) for each in numbers):
+        return [*outputs]
+    stream, made = iter(numbers), dict[Tensor, Tensor]()
     for x in flat.tensors:
         shape, detail = _with_numbers((x.shape, x.detail), lambda _: next(stream))
-        made[id(x)] = replace(
-            x, args=tuple(made[id(it)] for it in x.args), shape=shape, detail=detail
-        )
-    return [made[id(each)] for each in outputs]
+        made[x] = replace(x, args=tuple(made[it] for it in x.args), shape=shape, detail=detail)
+    return [made[each] for each in outputs]

@@ -67,6 +67,14 @@ def test_a_window_that_sticks_out_is_an_error():
         replay([updates.update_slice(XP.zeros(3), XP.ones(2), [2])], [])
 
 
+def test_a_condition_that_fails_is_an_error():
+    x = tensors.argument(0, (), float, True)
+    outputs = [tensors.required(2 * x, x > 0, "x must be positive")]
+    assert replay(outputs, [1.5]) == [3]
+    with pytest.raises(ValueError, match="x must be positive"):
+        replay(outputs, [-1.5])
+
+
 def test_a_tensor_knows_the_bodies_that_it_lies_in():
     seen = {}
 

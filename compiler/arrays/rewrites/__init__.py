@@ -1,0 +1,1 @@
+"""Rewrites of an array program that keep its values and gradients."""
