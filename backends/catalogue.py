@@ -118,8 +118,8 @@ _BUILT_IN = (
         "a kernel that gradmark generates from f",
         compiled=True,
         preload=(_FUSED,),
-        operators=("value", "gradient"),
-        reads=("jax",),
+        operators=("value", "gradient", "vjp"),
+        reads=("jax", "torch"),
     ),
     Backend("jax-forward", JAX, "forward", "jit(vmap(jvp)), in chunks", compiled=True),
     Backend(

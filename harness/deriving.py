@@ -114,7 +114,7 @@ def _write_rule(selection: Selection, target: str, setup: Setup, path: Path) -> 
         [planned] = cells
         if planned.refusal:
             raise UsageError(
-                f"a rule can be derived only from xp or JAX code, in float32 or float64; "
+                f"a rule can be derived only from xp, JAX or PyTorch code, in float32 or float64; "
                 f"{planned.refusal[1].partition(':')[0]}"
             )
         with closing(CellHandle(run.environment, planned, run.pool, run.config)) as handle:

@@ -1,14 +1,16 @@
 """The backend `numba-fused`: a kernel that is generated from the problem's own function."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, final
 
 import numba
 import numpy as np
 
-from gradmark.backends.adapter import Adapter, Arrays, Binder, Call, Objective
+from gradmark.backends.adapter import Adapter, Arrays, Binder, Call, Objective, load_adapter
+from gradmark.backends.catalogue import references_for
 from gradmark.backends.fused.xp import XP
 from gradmark.backends.numpy import xp as numpy_xp
 from gradmark.backends.tracing import Locate, Span
@@ -17,66 +19,113 @@ from gradmark.compiler.compiling import Fused
 from gradmark.compiler.old.runtime import elementwise, gathering, launching  # noqa: F401 - before a fork
 from gradmark.problems.definition import Function
 from gradmark.problems.inputs import trees
-from gradmark.problems.types import Namespace
+from gradmark.problems.inputs.values import NumpyArray
+from gradmark.problems.types import Array, Namespace
 
 
 def fused_objective(
-    objective: Objective, variables: int, with_gradient: bool, dtype: str, front_end: str
+    objective: Objective,
+    variables: int,
+    with_gradient: bool,
+    dtype: str,
+    front_end: str,
+    tracked: Sequence[int] = (),
 ) -> Fused:
-    """Whatever the objective returns is computed. Its first leaf is the value."""
+    """Whatever the objective returns is computed. Its first leaf is the value.
+
+    PyTorch code may itself differentiate for the arrays at the `tracked` positions.
+    """
 
     def outputs(*arrays: Any) -> list[Any]:
+        for at in tracked:
+            arrays[at].requires_grad_()
         leaves = trees.leaves(objective(arrays[:variables], arrays[variables:]))
         return [leaf for leaf in leaves if leaf is not None]
 
     return Fused(outputs, variables if with_gradient else 0, dtype, front_end)
 
 
+def tracked_among(arrays: Iterable[Array]) -> list[int]:
+    return [at for at, array in enumerate(arrays) if getattr(array, "requires_grad", False)]
+
+
 @final
 class FusedAdapter(Adapter):
+    """Its arrays are NumPy's, but for PyTorch code, whose modules and jobs need tensors."""
+
+    _torch: Adapter | None = None
+
     def set_up(self) -> Namespace:
         numba.core.config.reload_config()  # a forked worker has a thread limit of its own
         self._functions = list[Fused]()
-        if not self.settings.native:
-            return XP
-        import jax
-
-        from gradmark.backends.jax import xp as jax_xp
-
-        jax.config.update("jax_platforms", "cpu")
-        jax.config.update("jax_enable_x64", self.settings.dtype == "float64")
-        return jax_xp.make(self.settings.dtype)
+        if self.settings.using == "jax":
+            return _set_up_jax(self.settings.dtype)
+        if self.settings.using == "torch":
+            eager = replace(self.settings, backend=references_for("torch")[0], stands_for=None)
+            self._torch = load_adapter(eager)
+            return self._torch.xp
+        return XP
 
     @property
     def job_xp(self) -> Namespace:
         return self.xp if self.settings.native else numpy_xp.make(self.settings.dtype)
 
-    def _fuse(self, objective: Objective, variables: int, with_gradient: bool) -> Fused:
-        function = fused_objective(
-            objective, variables, with_gradient, self.settings.dtype, self.settings.using or "xp"
-        )
-        self._functions.append(function)
-        return function
+    def put(self, array: NumpyArray) -> Array:
+        return self._torch.put(array) if self._torch else array
 
-    def gradient_with_aux(self, objective: Objective) -> Binder:
-        return self._binder(objective, with_gradient=True)
+    def get(self, array: Array) -> NumpyArray:
+        return self._torch.get(array) if self._torch else np.asarray(array)
+
+    def track(self, array: Array) -> Array:
+        return self._torch.track(array) if self._torch else array
+
+    def adopt_constants(self) -> None:
+        if self._torch:
+            self._torch.adopt_constants()
+
+    def recover_from(self, error: Exception, is_native: bool) -> bool:
+        return self._torch.recover_from(error, is_native) if self._torch else False
+
+    def remarks(self) -> list[str]:
+        return self._torch.remarks() if self._torch else []
 
     def binder(self, f: Function) -> Binder:
-        return self._binder(f, with_gradient=False)
+        return self._binder(f, lambda outputs, _: outputs[0], with_gradient=False)
 
-    def _binder(self, objective: Objective, with_gradient: bool) -> Binder:
+    def gradient_with_aux(self, objective: Objective) -> Binder:
+        return self._binder(objective, lambda outputs, gradients: (outputs[0], gradients))
+
+    def vector_jacobian(self, objective: Objective) -> Binder:
+        """It is the gradient of the sum of the value times the cotangent."""
+
+        def weighted(variables: Arrays, others: Arrays) -> tuple[Array, Array]:
+            value = objective(variables, others[:-1])
+            return self.xp.sum(value * others[-1]), value
+
+        bind = self._binder(weighted, lambda outputs, gradients: (outputs[1], gradients))
+        return lambda variables, constants, cotangent: bind(variables, (*constants, cotangent))
+
+    def _binder(self, objective: Objective, result: Function, with_gradient: bool = True) -> Binder:
+        """A call returns the `result` of a kernel's outputs and gradients."""
         fused: Fused | None = None
 
         def bind(variables: Arrays, constants: Arrays) -> Call:
             nonlocal fused
-            function = fused = fused or self._fuse(objective, len(variables), with_gradient)
-            arrays, evaluate = (*variables, *constants), None
+            if fused is None:
+                dtype, front_end = self.settings.dtype, self.settings.using or "xp"
+                tracked = tracked_among((*variables, *constants))
+                fused = fused_objective(
+                    objective, len(variables), with_gradient, dtype, front_end, tracked
+                )
+                self._functions.append(fused)
+            function, arrays, evaluate = fused, (*variables, *constants), None
+            if self._torch:
+                arrays = tuple(map(self.get, arrays))
 
             def call() -> Any:
                 nonlocal evaluate
                 evaluate = evaluate or function.generate(arrays).names["evaluate"]
-                outputs, gradients = evaluate(*arrays)
-                return (outputs[0], gradients) if with_gradient else outputs[0]
+                return result(*evaluate(*arrays))
 
             return call
 
@@ -93,7 +142,8 @@ class FusedAdapter(Adapter):
         return next((it.source for each in self._functions for it in each.generated), None)
 
     def warm_up(self) -> None:
-        Fused(lambda x: [x.sum()], 0, self.settings.dtype)(np.ones((1, 2)))
+        dtype, front_end = self.settings.dtype, "torch" if self._torch else "xp"
+        Fused(lambda x: [x.sum()], 0, dtype, front_end)(np.ones((1, 2)))
 
     def profile(self, bind: Callable[[], Call], calls: int, locate: Locate) -> list[Span]:
         """Each kernel is an operation."""
@@ -113,3 +163,13 @@ class FusedAdapter(Adapter):
         finally:
             names |= kernels
         return spans
+
+
+def _set_up_jax(dtype: str) -> Namespace:
+    import jax
+
+    from gradmark.backends.jax import xp as jax_xp
+
+    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_enable_x64", dtype == "float64")
+    return jax_xp.make(dtype)

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from gradmark.backends.adapter import Adapter, Objective
-from gradmark.backends.fused.adapter import fused_objective
+from gradmark.backends.fused.adapter import fused_objective, tracked_among
 from gradmark.backends.fused.entry_points import Interface
 from gradmark.backends.fused.rule_file import rule_file
 from gradmark.backends.operators.arguments import Signature
@@ -36,8 +36,11 @@ def derived_text(
     dtype, front_end = adapter.settings.dtype, adapter.settings.using or "xp"
     signature = Signature(adapter, implementation, point)
     arguments = signature.put(point)
-    arrays = [*arguments.variables, *arguments.constants]
-    fuse = partial(fused_objective, variables=len(arguments.variables), front_end=front_end)
+    given = [*map(adapter.track, arguments.variables), *arguments.constants]
+    arrays, tracked = [*map(adapter.get, given)], tracked_among(given)
+    fuse = partial(
+        fused_objective, variables=len(arguments.variables), front_end=front_end, tracked=tracked
+    )
     fused = fuse(signature.objective(), with_gradient=True, dtype=dtype)
     generated = fused.for_a_file(arrays, signature.paths(point.inputs))
     # Only the values are compared: JAX's own rules may differ by dtype, and mean the same.
@@ -75,6 +78,10 @@ def derived_text(
 
 
 def _precision(dtype: str, front_end: str) -> AbstractContextManager[Any]:
+    if front_end == "torch":
+        from gradmark.compiler.frontends.torch.conversions import defaulting_to
+
+        return defaulting_to(dtype)
     if front_end != "jax":
         return nullcontext()
     import jax

@@ -153,7 +153,7 @@ def limit(backend: Backend, op: str, chosen: Chosen) -> str | None:
     """Why this backend cannot do what was asked, whatever the problem."""
     operator = OPERATORS[op]
     if backend.operators and operator.called not in backend.operators:
-        return f"it computes only {' and '.join(backend.operators)}: use another backend"
+        return f"it computes only --op {','.join(backend.operators)}: use another backend"
     if backend.mode == "forward" and op == "pullback":
         return "forward mode has no backward pass: use --op vjp"
     if backend.mode == "forward" and operator.is_step:

@@ -8,7 +8,7 @@ from torch.overrides import TorchFunctionMode
 
 from gradmark.compiler.arrays import tensors
 from gradmark.compiler.errors import UnsupportedError
-from gradmark.compiler.frontends.torch import constants, requirements
+from gradmark.compiler.frontends.torch import constants, requirements, sizes
 from gradmark.compiler.frontends.torch.recording import Recording
 from gradmark.compiler.frontends.torch.traced import Traced
 
@@ -110,7 +110,7 @@ class Calls(TorchFunctionMode):
         """While it is traced, PyTorch leaves out its test of the classes."""
         if self._recording.owns(tensor) and num_classes >= 0:
             classes = tensor.alias.read()
-            is_in_range = (classes >= 0) & (classes < num_classes)
+            is_in_range = (classes >= 0) & (classes < sizes.from_torch(num_classes))
             requirements.require(is_in_range, "a class of one_hot is out of range")
         return func(tensor, num_classes)
 
@@ -145,7 +145,7 @@ _CAUGHT: dict[Any, Function] = {
 def _axes_taken(key: Any) -> int:
     if key is None or key is ... or isinstance(key, bool):
         return 0
-    if isinstance(key, int | slice):
+    if isinstance(key, int | slice | torch.SymInt):
         return 1
     with torch._C._DisableTorchDispatch():
         index = key if isinstance(key, torch.Tensor) else torch.tensor(key)

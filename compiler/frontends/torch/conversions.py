@@ -1,5 +1,7 @@
 """Between PyTorch's dtypes and tensors and the array program's."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -30,6 +32,16 @@ def torch_dtype(dtype: DType) -> torch.dtype:
 
 def default_float() -> DType:
     return numpy_dtype(torch.get_default_dtype())
+
+
+@contextmanager
+def defaulting_to(dtype: str) -> Iterator[None]:
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch_dtype(np.dtype(dtype)))
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
 
 
 def check_place(device: Any, layout: Any) -> None:

@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from gradmark.compiler.arrays import lines, rules, symbolic, tensors
 from gradmark.compiler.arrays.tensors import Tensor
 from gradmark.compiler.errors import UnsupportedError
-from gradmark.compiler.frontends.torch import constants, conversions
+from gradmark.compiler.frontends.torch import constants, conversions, sizes
 from gradmark.compiler.frontends.torch.aliasing import Alias, Group
 from gradmark.compiler.frontends.torch.aten.operations import Operation, operation_for
 from gradmark.compiler.frontends.torch.aten.registry import Layout
@@ -118,7 +118,9 @@ class Recording(TorchDispatchMode):
                 return self.read(value)
             if isinstance(value, list | tuple):
                 return [*map(converted, value)]
-            return conversions.numpy_dtype(value) if isinstance(value, torch.dtype) else value
+            if isinstance(value, torch.dtype):
+                return conversions.numpy_dtype(value)
+            return sizes.from_torch(value)
 
         if operation.function is None:
             return NotImplemented
@@ -158,7 +160,7 @@ class Recording(TorchDispatchMode):
         assert operation.view
         source, *options = args
         alias = self.alias_of(source)
-        steps = operation.view(alias.shape, *options, **kwargs)
+        steps = operation.view(alias.shape, *sizes.from_torch(options), **kwargs)
         if operation.is_in_place:
             return self._reshaped_in_place(source, steps)
         if not _carries(source) and alias.history.read().moves:
@@ -195,6 +197,7 @@ class Recording(TorchDispatchMode):
         if not (are_constant and operation.is_pure):
             _refuse(operation)
         args, kwargs = tree_map_only(Traced, Traced.real, (args, kwargs))
+        args, kwargs = tree_map_only(sizes.KINDS, sizes.pinned, (args, kwargs))
         results = operation.overload(*args, **kwargs)
         is_recorded = any(map(_carries, given))
 

@@ -1,11 +1,10 @@
 """What PyTorch requires of a tensor's numbers, such as a positive scale, and raises without."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from gradmark.compiler.arrays import dtypes, rules, tensors
+from gradmark.compiler.arrays import dtypes, tensors
 from gradmark.compiler.arrays.tensors import Tensor, apply
 
 Failures = dict[str, Tensor]  # by each error's message, how many entries call for it
@@ -30,7 +29,8 @@ def require(holds: Tensor, message: str) -> None:
 
 
 def enforced(outputs: Sequence[Tensor], failures: Failures) -> list[Tensor]:
+    """The first output cannot be had unless all the requirements hold."""
     first, *others = outputs
-    for count in failures.values():
-        first = rules.ruled(apply("where", count == 0, first, math.nan), first)
+    for message, count in failures.items():
+        first = tensors.required(first, count == 0, message)
     return [first, *others]

@@ -7,7 +7,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from gradmark.compiler.arrays import tensors
-from gradmark.compiler.frontends.torch import constants, conversions, requirements
+from gradmark.compiler.frontends.torch import constants, conversions, requirements, sizes
 from gradmark.compiler.frontends.torch.aliasing import Alias
 
 NEEDS_NUMBERS = "code that needs a tensor's numbers, as `if`, .item() and .numpy() do"
@@ -32,7 +32,8 @@ class Traced(torch.Tensor):
     @staticmethod
     def __new__(cls: Any, alias: Alias, recording: object) -> Any:
         dtype = conversions.torch_dtype(alias.memory.value.dtype)
-        tensor = torch.Tensor._make_wrapper_subclass(cls, alias.shape, dtype=dtype, device="cpu")
+        shape = [*map(sizes.for_torch, alias.shape)]
+        tensor = torch.Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device="cpu")
         tensor.alias, tensor.recording = alias, recording
         return tensor
 

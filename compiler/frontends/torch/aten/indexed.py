@@ -27,7 +27,7 @@ def strict(index: Tensor, length: Any) -> Tensor:
     """It does not count from the end."""
     if index.kind != "int":
         raise RuntimeError(f"an index must be of integers, and not of {index.dtype}")
-    return Tensor("strict_index", (index,), index.shape, dtypes.INT64, (length,))
+    return tensors.strict_index(index, length)
 
 
 def _is_mask(key: Tensor | None) -> bool:

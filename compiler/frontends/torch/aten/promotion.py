@@ -11,6 +11,7 @@ from gradmark.compiler.arrays.tensors import Tensor
 from gradmark.compiler.frontends.torch.conversions import default_float
 
 _RANKS = {"b": 0, "u": 1, "i": 1, "f": 2}
+_NAMES = {"float32": "Float", "float64": "Double"}  # as PyTorch's own errors have them
 
 
 def promote_types(*given: DType) -> DType:
@@ -54,4 +55,5 @@ def as_float(x: Tensor) -> Tensor:
 def check_same_dtype(*operands: Tensor) -> None:
     """For the operations that promote nothing."""
     if len(found := {x.dtype.name: None for x in operands}) > 1:
-        raise RuntimeError(f"the operands must have the same dtype, but got {' and '.join(found)}")
+        names = " and ".join(_NAMES.get(each, each) for each in found)
+        raise RuntimeError(f"the operands must have the same dtype, but got {names}")

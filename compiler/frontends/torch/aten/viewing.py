@@ -10,9 +10,8 @@ from gradmark.compiler.arrays.tensors import Cut
 from gradmark.compiler.frontends.torch import views
 from gradmark.compiler.frontends.torch.aten.axes import axis_of, with_length
 from gradmark.compiler.frontends.torch.aten.registry import aten_view
+from gradmark.compiler.frontends.torch.sizes import NO_END
 from gradmark.compiler.frontends.torch.views import Shape, Step, Window
-
-_TO_THE_END = 2**63 - 1
 
 aten_view("alias")(views.whole)
 
@@ -51,7 +50,7 @@ def sliced(shape: Shape, dim: int = 0, start: Any = None, end: Any = None, step:
     if step <= 0:
         raise ValueError("a slice's step must be positive")
     axis = axis_of(dim, len(shape))
-    part = slice(start, None if symbolic.value_of(end) == _TO_THE_END else end, step)
+    part = slice(start, None if symbolic.value_of(end) == NO_END else end, step)
     first, step, count = symbolic.span(part, shape[axis])
     return _span(shape, axis, first, count, step)
 
