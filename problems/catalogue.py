@@ -7,7 +7,7 @@ _GRADBENCH = ("lse", "llsq", "lstm", "kmeans", "ba", "ht", "det", "particle", "s
 SUITES = {"all": _OWN, "gradbench": (*_GRADBENCH, "gmm")}
 # Each one's module, and the packages beside this file that hold them.
 BUILT_IN = {
-    **{name: f"gradmark.problems.{name}" for name in (*_OWN, "brusselator")},
+    **{name: f"gradmark.problems.{name}" for name in (*_OWN, "brusselator", "kalman", "hmm")},
     **{name: f"gradmark.problems.gradbench.{name}" for name in _GRADBENCH},
 }
 PACKAGES = frozenset(module.split(".")[2] for module in BUILT_IN.values())

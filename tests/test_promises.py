@@ -72,6 +72,8 @@ PARAMETERS = {
     "gmm": "d k n m gamma",
     "ode": "n steps",
     "brusselator": "n",
+    "kalman": "steps states observed",
+    "hmm": "steps states",
     "lse": "n",
     "llsq": "n m",
     "lstm": "layers length bits",
