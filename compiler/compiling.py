@@ -12,6 +12,7 @@ import numpy as np
 
 from gradmark.compiler.arrays import dtypes, tensors
 from gradmark.compiler.arrays.rewrites import checkpointing
+from gradmark.compiler.arrays.rewrites.rolling import rolled
 from gradmark.compiler.arrays.tensors import Tensor
 from gradmark.compiler.errors import ExplainedError, UnsupportedError
 from gradmark.compiler.expressions import program
@@ -123,12 +124,14 @@ class Fused:
             if self._front_end == "jax":
                 from gradmark.compiler.frontends.jax import jaxpr
 
-                return jaxpr.trace(self._f, given)
-            if self._front_end == "torch":
+                outputs = jaxpr.trace(self._f, given)
+            elif self._front_end == "torch":
                 from gradmark.compiler.frontends.torch import tracing
 
-                return tracing.trace(self._f, given)
-            return [*map(tensors.as_tensor, self._f(*given))]
+                outputs = tracing.trace(self._f, given)
+            else:
+                outputs = [*map(tensors.as_tensor, self._f(*given))]
+            return rolled(outputs)
 
     def _built(
         self, trace: generalising.GeneralTrace, paths: Sequence[str], kinds: Sequence[Any]

@@ -13,6 +13,7 @@ from unittest.mock import patch
 import numpy as np
 
 from gradmark.compiler.arrays import shaping, symbolic, tensors
+from gradmark.compiler.arrays.rewrites.rolling import rolled
 from gradmark.compiler.arrays.sizes import Symbol
 from gradmark.compiler.arrays.symbolic import Guards, Length
 from gradmark.compiler.arrays.tensors import Tensor
@@ -67,6 +68,7 @@ def _traced(
         functions = {name: getattr(Length, name) for name in symbolic.FUNCTIONS}
         with _keeping_symbolic(Tensor, Length, functions, shaping.arange):
             outputs = [*map(tensors.as_tensor, f(*given))]
+    outputs = rolled(outputs)  # which may pin a length, and so add a guard
     return generalising.with_symbols(outputs, [x.shape for x in given], [*guards])
 
 
