@@ -82,6 +82,9 @@ class Value:
         element = f"{'f' if self.is_float else 'i'}{self.width}"
         return f"v{self.lanes}{element}" if self.lanes else element
 
+    def is_like(self, other: "Value") -> bool:
+        return self.dtype == other.dtype and self.lanes == other.lanes
+
     def made(self, llvm: Any, dtype: Any = None) -> "Value":
         """Another value of the same function, by default of the same dtype."""
         return Value(self.builder, llvm, self.dtype if dtype is None else np.dtype(dtype))
@@ -253,6 +256,9 @@ class Value:
 
 def alike(*operands: Any) -> list[Value]:
     """Values and Python numbers as values of one type. A float's dtype wins over an integer's."""
+    first = operands[0]
+    if all(isinstance(each, Value) and each.is_like(first) for each in operands):
+        return [*operands]  # the usual case, and much of the time to build a long function
     known = [each for each in operands if isinstance(each, Value)]
     leader = next((each for each in known if each.is_float), known[0])
     values = [leader.beside(each) for each in operands]

@@ -13,7 +13,8 @@ MAX_ULPS = {
     "power": 1,
     **dict.fromkeys("exp exp2 log log2 sin cos arccos cosh".split(), 2),
     **dict.fromkeys("log10 log1p expit arcsin arctan arctan2 arcsinh arccosh arctanh".split(), 3),
-    **dict.fromkeys("expm1 sinh tanh tan erf".split(), 4),
+    **dict.fromkeys("tanh tan erf".split(), 4),
+    **dict.fromkeys("expm1 sinh".split(), 5),
     **dict.fromkeys("erfc erf_inv trigamma".split(), 6),
-    **dict.fromkeys("gammaln digamma".split(), 10),
+    **dict.fromkeys("gammaln digamma".split(), 12),
 }

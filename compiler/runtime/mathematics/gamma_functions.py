@@ -33,7 +33,7 @@ def _gammaln_of_positive(x: Value) -> Value:
     """Below 1, it is log Γ(x + 1) − log(x)."""
     logarithm, inverse, is_small = log(x), 1.0 / x, x < 1.0
     y = is_small.where(x, x - 1.0)
-    roots = multiply_add(y, y, -y)
+    roots = y * (y - 1.0)
     near = multiply_add(roots, rational(y, GAMMALN_FIT[x.width]), is_small.where(-logarithm, 0.0))
     series = polynomial(inverse * inverse, FAR_GAMMALN_FIT[x.width])
     rest = multiply_add(inverse, series, (math.log(2 * math.pi) - 1) / 2)
