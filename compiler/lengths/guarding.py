@@ -64,6 +64,8 @@ def _traced(
     if front_end == "jax":
         steps = {name: proposal.steps[group] for group, name in proposal.names.items()}
         outputs = _traced_by_jax(f, given, known, steps)
+    elif front_end == "torch":
+        outputs = _traced_by_torch(f, given)
     else:
         functions = {name: getattr(Length, name) for name in symbolic.FUNCTIONS}
         with _keeping_symbolic(Tensor, Length, functions, shaping.arange):
@@ -74,7 +76,10 @@ def _traced(
 
 @contextmanager
 def _keeping_symbolic(
-    array: type[Any], length: type[Any], functions: Mapping[str, Function], arange: Function
+    array: type[Any],
+    length: type[Any] | tuple[type[Any], ...],
+    functions: Mapping[str, Function],
+    arange: Function,
 ) -> Iterator[None]:
     """Python's `len` can return only an int, and `math` and `np.arange` take only numbers."""
     plain_len = len
@@ -95,6 +100,15 @@ def _keeping_symbolic(
         stack.enter_context(patch.object(np, "arange", either(np.arange, arange)))
         stack.enter_context(patch.object(builtins, "len", symbolic_len))
         yield
+
+
+def _traced_by_torch(f: Function, given: Sequence[Tensor]) -> list[Tensor]:
+    import torch
+
+    from gradmark.compiler.frontends.torch import sizes, tracing
+
+    with _keeping_symbolic(torch.Tensor, sizes.KINDS, sizes.MATH, np.arange):
+        return tracing.trace(f, given)
 
 
 def _traced_by_jax(
