@@ -34,7 +34,8 @@ class Status(IntEnum):
     STRAY_INDEX = 1
     NO_MEMORY = 2
     TOO_LARGE_FOR_BLAS = 3
-    FIRST_COMPLAINT = 4  # each message of `require` has a status of its own, from here on
+    OTHER_INPUTS = 4  # never an entry's own; see `calling.py`
+    FIRST_COMPLAINT = 5  # each message of `require` has a status of its own, from here on
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +108,7 @@ def frame() -> Frame:
 
 
 @contextmanager
-def _building(new: Frame) -> Iterator[Frame]:
+def defining(new: Frame) -> Iterator[Frame]:
     token = _current_frame.set(new)
     try:
         yield new
@@ -253,7 +254,7 @@ def function_for(build: Callable[..., Any], arguments: Sequence[Value | Pointer]
         function = ir.Function(module, signature, module.get_unique_name("part"))
         function.linkage = "internal"
         function.attributes.add("nounwind")
-        with _building(Frame(function, caller.unit)):
+        with defining(Frame(function, caller.unit)):
             build(*map(_parameter_like, arguments, function.args))
         caller.unit.functions[key] = function
     return caller.unit.functions[key]
@@ -285,7 +286,7 @@ def module_of(
     module = ir.Module()
     entry = ir.Function(module, ir.FunctionType(WORD, [ADDRESS, ADDRESS, LONG]), ENTRY)
     entry.attributes.add("nounwind")
-    with _building(Frame(entry, unit)) as built:
+    with defining(Frame(entry, unit)) as built:
 
         def unpacked(table: Any, at: int, kind: Any) -> Any:
             place = built.builder.gep(table, [LONG(at)], source_etype=kind)

@@ -9,18 +9,10 @@ from functools import cache, cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
 
-from gradmark.compiler.runtime.building import (
-    ADDRESS,
-    CACHE_LINE,
-    LONG,
-    Status,
-    Unit,
-    module_of,
-)
+from gradmark.compiler.runtime.building import CACHE_LINE, Status, Unit, module_of
+from gradmark.compiler.runtime.calling import launcher, ticket_for
 from gradmark.compiler.runtime.linking import NativeFunction, object_code_of
-from gradmark.compiler.runtime.values import WORD
 
 MIN_ALIGNED = 2048  # numbers; for a smaller array, aligning takes longer than it saves
 MAX_PLANS = 64  # one for each of the latest sets of shapes
@@ -40,6 +32,15 @@ class Port(NamedTuple):
     path: str
     dtype: Any
     shape: tuple[int | str, ...]
+
+
+class Plan(NamedTuple):
+    """All that a call needs for inputs of certain shapes."""
+
+    launch: Callable[..., int]
+    ticket: bytes
+    makers: Sequence[Callable[[], Any]]  # of the outputs
+    kept: Sequence[NativeFunction]  # whose addresses those hold
 
 
 class Kernel:
@@ -65,8 +66,7 @@ class Kernel:
         self._constants = [np.asarray(each, order="C") for each in constants]
         self._requirements, self._complaints = requirements, complaints
         self._dtypes = [np.dtype(each.dtype) for each in inputs]
-        # An array of one of these is taken as it is. Those of uint64 are checked at each call.
-        self._trusted = [None if each == np.uint64 else each for each in self._dtypes]
+        self._latest: Plan | None = None
         self._plan = lru_cache(MAX_PLANS)(self._plan_for)
 
     def module(self) -> Any:
@@ -84,20 +84,30 @@ class Kernel:
         return NativeFunction(self.object_code)
 
     def __call__(self, *given: Any, threads: int | None = None) -> list[Any]:
-        arrays = [
-            np.asarray(array, None, "C")
-            if type(array) is np.ndarray and array.dtype is trusted
-            else _converted(array, dtype)
-            for array, dtype, trusted in zip(given, self._dtypes, self._trusted, strict=True)
-        ]
-        scalars, makers = self._plan(*[each.shape for each in arrays])
-        outputs = [make() for make in makers]
-        entry = self.entry  # which must outlive the call
-        everything = (*arrays, *self._constants, *outputs)
-        status = _launcher()[0](everything, entry.address, scalars, threads or _allowed_threads())
-        if status:
-            raise self.error_for(status)
+        threads = threads or _numba_settings().NUMBA_NUM_THREADS
+        plan = self._latest
+        if plan and len(given) == len(self._inputs):
+            outputs = self._run(plan, given, (), threads)
+            if outputs is not None:
+                return outputs
+        arrays = [_converted(*each) for each in zip(given, self._dtypes, strict=True)]
+        plan = self._plan(*[each.shape for each in arrays])
+        outputs = self._run(plan, (), arrays, threads)
+        assert outputs is not None
+        self._latest = plan  # only now, as its outputs may not have fitted in memory
         return outputs
+
+    def _run(
+        self, plan: Plan, given: tuple[Any, ...], converted: Sequence[Any], threads: int
+    ) -> list[Any] | None:
+        """None if the inputs that are `given` need converting, or another plan."""
+        outputs = [make() for make in plan.makers]
+        status = plan.launch(given, (*converted, *self._constants, *outputs), plan.ticket, threads)
+        if not status:
+            return outputs
+        if status == Status.OTHER_INPUTS:
+            return None
+        raise self.error_for(status)
 
     def error_for(self, status: int) -> Exception:
         if status >= Status.FIRST_COMPLAINT:
@@ -105,8 +115,7 @@ class Kernel:
         error, message = _FAILURES[Status(status)]
         return error(message)
 
-    def _plan_for(self, *shapes: tuple[int, ...]) -> tuple[bytes, list[Callable[[], Any]]]:
-        """The scalars as the entry takes them, and a function that makes each output."""
+    def _plan_for(self, *shapes: tuple[int, ...]) -> Plan:
         lengths = self._checked_lengths(shapes)
         scalars = b"".join(
             struct.pack("d" if np.dtype(dtype).kind == "f" else "q", _evaluated(formula, lengths))
@@ -117,7 +126,9 @@ class Kernel:
             shape = tuple(_evaluated(each, lengths) for each in output.shape)
             make = np.empty if math.prod(shape) < MIN_ALIGNED else _aligned_array
             makers.append(partial(make, shape, np.dtype(output.dtype)))
-        return scalars, makers
+        entry, (launch, native) = self.entry, launcher()
+        ticket = ticket_for(entry, scalars, [*zip(self._dtypes, shapes, strict=True)])
+        return Plan(launch, ticket, makers, (entry, native))
 
     def _checked_lengths(self, shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
         """A kernel trusts these checks, and checks only the indices that it reads."""
@@ -189,45 +200,8 @@ def _aligned_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
     return np.ndarray(shape, dtype, spare, gap)
 
 
-def _allowed_threads() -> int:
+@cache
+def _numba_settings() -> Any:
     import numba  # only here, as a caller that names its threads need not wait for it
 
-    threads: int = numba.config.NUMBA_NUM_THREADS
-    return threads
-
-
-@cache
-def _launcher() -> tuple[Callable[..., int], NativeFunction]:
-    """Calls an entry with a tuple of arrays, and without the GIL.
-
-    Asking Python for an array's address takes a microsecond, so this reads the objects itself.
-    A tuple's length and an array's address each follow the object's header, in the C API.
-    """
-    module = ir.Module()
-    entry_type = ir.FunctionType(WORD, [ADDRESS, ADDRESS, LONG])
-    signature = ir.FunctionType(WORD, [ADDRESS, entry_type.as_pointer(), ADDRESS, LONG])
-    function = ir.Function(module, signature, "launch")
-    arrays, entry, scalars, threads = function.args
-    before, body, after = (function.append_basic_block() for _ in range(3))
-    builder = ir.IRBuilder(before)
-
-    def field(holder: Any, offset: int) -> Any:
-        return builder.gep(holder, [LONG(offset)], source_etype=ir.IntType(8))
-
-    count = builder.load(field(arrays, object.__basicsize__), typ=LONG)
-    items, addresses = field(arrays, tuple.__basicsize__), builder.alloca(LONG, count)
-    builder.cbranch(builder.icmp_signed(">", count, LONG(0)), body, after)
-    builder.position_at_end(body)
-    at = builder.phi(LONG)
-    array = builder.load(builder.gep(items, [at], source_etype=ADDRESS), typ=ADDRESS)
-    address = builder.load(field(array, object.__basicsize__), typ=LONG)
-    builder.store(address, builder.gep(addresses, [at], source_etype=LONG))
-    following = builder.add(at, LONG(1))
-    at.add_incoming(LONG(0), before)
-    at.add_incoming(following, body)
-    builder.cbranch(builder.icmp_signed("<", following, count), body, after)
-    builder.position_at_end(after)
-    builder.ret(builder.call(entry, [addresses, scalars, threads]))
-    launch = NativeFunction(object_code_of(module), "launch")
-    parameters = ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int64
-    return ctypes.CFUNCTYPE(ctypes.c_int32, *parameters)(launch.address), launch
+    return numba.config

@@ -7,18 +7,16 @@ import ctypes
 import importlib
 import itertools
 import re
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import binding
 
 from gradmark.compiler.runtime.building import ENTRY
 from gradmark.compiler.runtime.linear_algebra import FROM_SCIPY
 
-MAX_INLINED = 4000  # instructions that copies of mathematical functions may add to a module
 _library_numbers = itertools.count()
 
 
@@ -55,7 +53,6 @@ def assembly_of(module: Any) -> str:
 def _optimised(module: Any, machine: Any) -> Iterator[Any]:
     """Only a few passes: the compiler has already shared, hoisted and vectorised."""
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    _choose_what_to_inline(module)
     with binding.create_context() as context, binding.parse_assembly(str(module), context) as it:
         passes = binding.create_new_module_pass_manager()
         passes.add_always_inliner_pass()
@@ -64,27 +61,6 @@ def _optimised(module: Any, machine: Any) -> Iterator[Any]:
         passes.add_simplify_cfg_pass()
         passes.run(it, binding.create_pass_builder(machine, binding.PipelineTuningOptions(1)))
         yield it
-
-
-def _choose_what_to_inline(module: Any) -> None:
-    """Of the mathematical functions, first those whose copies add the least code."""
-    calls = Counter(
-        instruction.callee
-        for function in module.functions
-        for block in function.blocks
-        for instruction in block.instructions
-        if isinstance(instruction, ir.CallInstr) and instruction.cconv == "fastcc"
-    )
-    added = {
-        function: count * sum(len(block.instructions) for block in function.blocks)
-        for function, count in calls.items()
-        if "noinline" not in function.attributes
-    }
-    room = MAX_INLINED
-    for function in sorted(added, key=added.__getitem__):
-        room -= added[function]
-        if room >= 0:
-            function.attributes.add("alwaysinline")
 
 
 class NativeFunction:

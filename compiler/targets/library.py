@@ -16,7 +16,7 @@ MODULES = (
     "values",
     *(f"mathematics/{each}" for each in mathematics.MODULES if each != "lookup"),
     *("building", "allocating", "lanes", "memory", "gathering", "threads"),
-    *("linear_algebra", "linking", "launching"),
+    *("linear_algebra", "linking", "calling", "launching"),
 )
 
 

@@ -1,6 +1,7 @@
 """A kernel as a function of NumPy's arrays: its inputs, its errors, its threads and its memory."""
 
 import os
+import pickle
 import subprocess
 import sys
 import threading
@@ -12,6 +13,7 @@ import pytest
 from loop_programs import FLOAT64, INT64, Writer, check
 
 from gradmark.compiler.loops.interpreter import interpret
+from gradmark.compiler.runtime import launching
 
 
 def histogram():
@@ -131,10 +133,13 @@ def test_inputs_are_converted(kernel):
     x, i = sample(9, 40)
     for given in [
         (x.astype("float32"), i.astype("int8")),
-        (x[::-1], i[::3]),
+        (x[::-1], i),
+        (x, i[::3]),
+        (x.astype(">f8"), i),
         (x.astype(">f8"), i.astype(">i8")),
         (x.tolist(), abs(i).clip(0, 8).astype("uint64")),
     ]:
+        kernel(np.array(given[0], float), given[1].astype("int32"))  # of the very same shapes
         check_histogram(kernel(*given), given[0], given[1].astype(int))
 
 
@@ -144,14 +149,22 @@ def test_inputs_are_converted(kernel):
         (np.ones(3), np.zeros(2), TypeError, "float64, where the loss was traced with integers"),
         (np.ones(3), np.array([2**63], "uint64"), ValueError, "over 63 bits"),
         (np.ones(3), np.array([2**32]), ValueError, "do not fit in int32"),
-        (np.ones((3, 1)), np.array([0]), ValueError, r"input_0 has the shape \(3, 1\)"),
-        (np.ones(3), np.array(0), ValueError, r"input_1 has the shape \(\)"),
-        (np.ones(2), np.array([0]), ValueError, r"needs n0 > 2, where n0 is input_0.shape\[0\]"),
+        (np.ones((3, 1)), np.int32([0]), ValueError, r"input_0 has the shape \(3, 1\)"),
+        (np.ones(3), np.array(0, "int32"), ValueError, r"input_1 has the shape \(\)"),
+        (np.ones(2), np.int32([0]), ValueError, r"needs n0 > 2, where n0 is input_0.shape\[0\]"),
     ],
 )
 def test_other_inputs_are_refused(kernel, x, i, error, words):
+    kernel(np.ones(3), np.zeros(1, "int32"))
     with pytest.raises(error, match=words):
         kernel(x, i)
+
+
+def test_inputs_like_the_last_are_not_converted(kernel, monkeypatch):
+    kernel(*sample(9, 40))
+    monkeypatch.delattr(launching, "_converted")
+    x, i = pickle.loads(pickle.dumps(sample(9, 40)))  # their dtypes are other objects
+    check_histogram(kernel(2 * x, i), 2 * x, i)
 
 
 def test_each_requirement_on_values_has_its_own_message():
