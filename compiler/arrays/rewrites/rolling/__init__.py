@@ -32,7 +32,7 @@ def rolled(outputs: Sequence[Tensor]) -> list[Tensor]:
             break
         made, rewritten = _rewritten(trace, found)
         if any(x.open_steps for x in rewritten):
-            break  # steps from inside and outside some loop's body had looked alike
+            break  # the steps of different loops around it had looked alike
         current = rewritten
     return _batched(current) or [*outputs]
 

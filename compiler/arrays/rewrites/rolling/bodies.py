@@ -83,6 +83,11 @@ class Body:
         self.rings[column] = source, delay
         return source
 
+    def inputs(self) -> list[int]:
+        """The tensors that it shares, and its first states."""
+        rings = [at for column, (_, delay) in self.rings.items() for at in column[:delay]]
+        return [*(column[0] for column in [*self.shared, *self.states]), *rings]
+
     def all_series(self) -> list[series.Series]:
         return [it for column in self.computed for it in series.series_in(self._copies(column))]
 

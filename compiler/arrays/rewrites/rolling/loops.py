@@ -1,5 +1,6 @@
 """A recurrence as a scan."""
 
+import itertools
 from collections.abc import Sequence
 from functools import partial
 
@@ -54,7 +55,8 @@ class Loop:
             return [*(values[it] for it in following), *turned], [values[it] for it in stacked]
 
         finals, tables = control.scan(step_of, [*first, *rings], count)
-        found = {column[-1]: final for column, final in zip(following, finals, strict=False)}
+        last = {column[-1]: final for column, final in zip(following, finals, strict=False)}
+        found = {at: last[at] for it in body.results for at in self._used_later(it) if at in last}
         for column, table in zip(stacked, tables, strict=True):
             for at in self._used_later(column):
                 found[at] = _row(table, (at - column[0]) // self._steps.period)
@@ -86,7 +88,14 @@ def _body_of(trace: Trace, steps: Steps) -> Body:
             if not trace.can_be_carried(*column[-2:]):
                 raise UnlikeStepsError
             results.append(tuple(column))
-    return Body(trace, results, steps)
+    body = Body(trace, results, steps)
+
+    # The scan will lie in every body that its inputs lie in, so its results must have done too.
+    around = frozenset[Tensor]().union(*(trace.tensors[at].open_steps for at in body.inputs()))
+    for at in itertools.chain(*results):
+        if trace.last_uses[at] >= steps.end and not around <= trace.tensors[at].open_steps:
+            raise UnlikeStepsError
+    return body
 
 
 def _zeros_like(x: Tensor) -> Tensor:
