@@ -61,11 +61,11 @@ def _position(index: Any, length: Any) -> Any:
 
 # The long functions of `runtime/mathematics/`, by their time on full vectors.
 _NUMPY_COSTS = {
-    "fmod": 12,
+    "fmod": 16,
     **dict.fromkeys(["exp", "exp2"], 18),
     **dict.fromkeys("log log2 log10 expm1 tanh cosh".split(), 25),
-    **dict.fromkeys("log1p sinh sin cos tan arcsin arccos arctan arctan2".split(), 35),
-    **dict.fromkeys("arcsinh arccosh arctanh".split(), 55),
+    **dict.fromkeys("log1p sinh sin cos tan arcsin arccos arctan".split(), 35),
+    **dict.fromkeys("arctan2 arcsinh arccosh arctanh".split(), 55),
     "power": 100,
 }
 _SCIPY_COSTS = {"expit": 28, "erf": 45, "erfc": 70, "gammaln": 65, "digamma": 65}

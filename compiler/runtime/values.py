@@ -162,10 +162,10 @@ class Value:
         """`chosen` where this test holds. Two Python numbers become float64 or int64."""
         if not isinstance(chosen, Value):
             chosen = (other if isinstance(other, Value) else self).beside(chosen)
-        chosen, other = alike(chosen, other)
-        lanes = max(self.lanes, chosen.lanes)
-        operands = [each.spread(lanes).llvm for each in (self, chosen, other)]
-        return chosen.made(self.builder.select(*operands))
+        first, second = alike(chosen, other)
+        lanes = max(self.lanes, first.lanes)
+        operands = [each.spread(lanes).llvm for each in (self, first, second)]
+        return first.made(self.builder.select(*operands))
 
     def _arithmetic(self, other: Any, on_floats: str, on_integers: str) -> "Value":
         left, right = alike(self, other)

@@ -12,16 +12,16 @@ def where(test: Value, chosen: Any, other: Any) -> Value:
     return test.where(chosen, other)
 
 
-def maximum(a: Any, b: Any) -> Value:
+def maximum(first: Any, second: Any) -> Value:
     """NaN if either is."""
-    a, b = alike(a, b)
+    a, b = alike(first, second)
     larger = (a > b).where(a, b)
     return (a != a).where(a, larger) if a.is_float else larger
 
 
-def minimum(a: Any, b: Any) -> Value:
+def minimum(first: Any, second: Any) -> Value:
     """NaN if either is."""
-    a, b = alike(a, b)
+    a, b = alike(first, second)
     smaller = (a < b).where(a, b)
     return (a != a).where(a, smaller) if a.is_float else smaller
 
@@ -60,9 +60,9 @@ def _known_integer(x: Value) -> int:
     return int(numbers.pop()) if len(numbers) == 1 else 0
 
 
-def quotient(a: Any, b: Any) -> Value:
+def quotient(first: Any, second: Any) -> Value:
     """Of integers, rounded down. As in NumPy, dividing by zero gives zero."""
-    a, b = alike(a, b)
+    a, b = alike(first, second)
     divisor = _known_integer(b)
     if divisor > 0 and divisor.bit_count() == 1:
         return a >> (divisor.bit_length() - 1)
@@ -75,7 +75,7 @@ def quotient(a: Any, b: Any) -> Value:
     return is_trivial.where(a * b, is_above.where(truncated - 1, truncated))
 
 
-def wrapped(x: Value, least: Any, mask: Any) -> Value:
+def wrapped(x: Value, least: Value | int, mask: Value | int) -> Value:
     """Into a narrower integer's range."""
     return ((x - least) & mask) + least
 

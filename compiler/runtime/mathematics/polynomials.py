@@ -34,12 +34,12 @@ def with_sign_of(size: Value, x: Value) -> Value:
     return size.intrinsic("copysign", x)
 
 
-def at_most(x: Value, limit: Any) -> Value:
+def at_most(x: Value, limit: float) -> Value:
     """In one instruction, and a NaN stays."""
     return (x > limit).where(limit, x)
 
 
-def at_least(x: Value, limit: Any) -> Value:
+def at_least(x: Value, limit: float) -> Value:
     return (x < limit).where(limit, x)
 
 
