@@ -119,6 +119,18 @@ def tensordot(a: Tensor, b: Tensor, axes: Any = 2) -> Tensor:
     return product
 
 
+def _unchecked_when_compiled(checked: Function, unchecked: Function) -> Function:
+    """A compiled scan cannot hold the check that raises an error, so a bad matrix gives NaNs."""
+
+    def either(a: Tensor, **options: Any) -> Any:
+        if not torch.compiler.is_compiling():
+            return checked(a, **options)
+        result, status = unchecked(a, **options)
+        return torch.where(status[..., None, None] == 0, result, torch.nan)
+
+    return either
+
+
 def solve(a: Tensor, b: Tensor) -> Any:
     """PyTorch takes `b` for a batch of vectors if its shape allows, and NumPy never does."""
     a, b = in_one_dtype([a, b])
@@ -152,7 +164,7 @@ def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Tensor:
 
 _SAME = """
     ravel swapaxes moveaxis broadcast_to where hstack vstack kron arange
-    linalg.inv linalg.pinv linalg.cholesky linalg.det linalg.slogdet linalg.eigh
+    linalg.pinv linalg.det linalg.slogdet linalg.eigh
     linalg.eigvalsh linalg.qr linalg.svd linalg.svdvals linalg.matrix_power linalg.matrix_norm
 """.split()
 
@@ -163,6 +175,8 @@ _RESPELLED: dict[str, Any] = {
     "matmul": promoting(torch.matmul),
     "einsum": promoting(torch.einsum),
     "linalg.solve": solve,
+    "linalg.inv": _unchecked_when_compiled(torch.linalg.inv, torch.linalg.inv_ex),
+    "linalg.cholesky": _unchecked_when_compiled(torch.linalg.cholesky, torch.linalg.cholesky_ex),
     "round": rounded,
     "floor_divide": _binary(lambda x1, x2: torch.div(x1, x2, rounding_mode="floor")),
     "equal": _binary(torch.eq),

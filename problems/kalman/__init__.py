@@ -51,11 +51,12 @@ def kalman(
     def step(belief: tuple[Array, Array], y: Array) -> tuple[tuple[Array, Array], Array]:
         mean, covariance = belief
         error, cross = y - readout @ mean, readout @ covariance
-        spread = cross @ readout.T + noise  # the error's covariance
-        solved = xp.linalg.solve(spread, xp.concatenate([error[:, None], cross], axis=1))
-        weights, gain = solved[:, 0], solved[:, 1:]
+        # torch.compile's scan refuses the `.T` of an array from outside it.
+        spread = cross @ xp.transpose(readout) + noise  # the error's covariance
+        precision = xp.linalg.inv(spread)  # PyTorch cannot compile a solve's gradient in a scan
+        weights, gain = precision @ error, precision @ cross
         mean, covariance = mean + weights @ cross, covariance - cross.T @ gain
-        covariance = transition @ covariance @ transition.T + process
+        covariance = transition @ covariance @ xp.transpose(transition) + process
         # Round-off would otherwise make the covariance drift away from being symmetric.
         predicted = transition @ mean, (covariance + covariance.T) / 2
         half_log_det = xp.sum(xp.log(xp.diagonal(xp.linalg.cholesky(spread))))
