@@ -131,13 +131,14 @@ class _Batch:
         kept = [axis for axis in range(product.ndim) if axis not in total.detail]
         if {*own, *theirs} != {*range(product.ndim)}:
             return None
-        labels = [["row", *own], theirs]
-        lengths = {"row": self._length, **dict(enumerate(product.shape))}
-        if not indexing.is_left_to_blas(*labels, {"row", *kept}, lengths):
+        ours = ["row", *own]
+        lengths: dict[Any, Any] = dict(enumerate(product.shape))
+        lengths["row"] = self._length
+        if not indexing.is_left_to_blas(ours, theirs, {"row", *kept}, lengths):
             return None
         a = self.whole(_without_repeats(self._one(moving), own))
         b = _without_repeats(self._one(fixed), theirs)
-        return indexing.contract([a, b], labels, ["row", *kept])
+        return indexing.contract([a, b], [ours, theirs], ["row", *kept])
 
 
 def _changing_axes(x: Tensor) -> list[int]:
