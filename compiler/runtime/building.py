@@ -34,8 +34,9 @@ class Status(IntEnum):
     STRAY_INDEX = 1
     NO_MEMORY = 2
     TOO_LARGE_FOR_BLAS = 3
-    OTHER_INPUTS = 4  # never an entry's own; see `calling.py`
-    FIRST_COMPLAINT = 5  # each message of `require` has a status of its own, from here on
+    NARROW_INDEX = 4
+    OTHER_INPUTS = 5  # never an entry's own; see `calling.py`
+    FIRST_COMPLAINT = 6  # each message of `require` has a status of its own, from here on
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +45,10 @@ class Pointer:
 
     llvm: Any
     dtype: np.dtype[Any]
+    is_input: bool = False  # or a constant
+
+    def made(self, llvm: Any) -> "Pointer":
+        return Pointer(llvm, self.dtype, self.is_input)
 
     @property
     def stored(self) -> np.dtype[Any]:
@@ -51,7 +56,7 @@ class Pointer:
 
     def __add__(self, at: Operand) -> "Pointer":
         offset, element = as_value(at).llvm, llvm_type(self.stored)
-        return Pointer(frame().builder.gep(self.llvm, [offset], source_etype=element), self.dtype)
+        return self.made(frame().builder.gep(self.llvm, [offset], source_etype=element))
 
 
 @dataclass
@@ -200,7 +205,7 @@ def only_if(test: Value, is_likely: bool | None = None) -> Iterator[None]:
 def either(
     test: Value, then: Callable[[], Any], otherwise: Callable[[], Any], is_likely: Any = None
 ) -> Any:
-    """Runs one of the two. They return a value or None, and so does this."""
+    """Runs one of the two. They return a value, a pointer or None, and so does this."""
     builder, ends = frame().builder, []
     with builder.if_else(test.llvm, likely=is_likely) as branches:
         for branch, build in zip(branches, (then, otherwise), strict=True):
@@ -247,7 +252,8 @@ def as_arguments(operands: Sequence[Operand | Pointer]) -> list[Value | Pointer]
 def function_for(build: Callable[..., Any], arguments: Sequence[Value | Pointer]) -> Any:
     """The LLVM function for arguments like these. Its last parameter is the number of threads."""
     caller, kinds = frame(), [each.llvm.type for each in arguments]
-    key = (build, *map(str, kinds), *(each.dtype for each in arguments))
+    inputs = [isinstance(each, Pointer) and each.is_input for each in arguments]
+    key = (build, *map(str, kinds), *inputs, *(each.dtype for each in arguments))
     if key not in caller.unit.functions:
         module = caller.function.module
         signature = ir.FunctionType(WORD, [*kinds, LONG])
@@ -264,7 +270,7 @@ def _parameter_like(argument: Value | Pointer, llvm: Any) -> Value | Pointer:
     if isinstance(argument, Value):
         return from_llvm(llvm, argument.dtype)
     llvm.add_attribute("noalias")
-    return Pointer(llvm, argument.dtype)
+    return argument.made(llvm)
 
 
 def call(build: Callable[..., Any], *operands: Operand | Pointer) -> None:
@@ -275,9 +281,13 @@ def call(build: Callable[..., Any], *operands: Operand | Pointer) -> None:
 
 
 def module_of(
-    main: Callable[..., Any], arrays: Sequence[Any], scalars: Sequence[Any], unit: Unit
+    main: Callable[..., Any],
+    inputs: Sequence[Any],
+    outputs: Sequence[Any],
+    scalars: Sequence[Any],
+    unit: Unit,
 ) -> Any:
-    """`main` takes arrays and then scalars of these dtypes. The module has one public function:
+    """`main` takes inputs, outputs and scalars of these dtypes. The module's one public function is
 
         int32_t gradmark_kernel(void **arrays, void *scalars, int64_t threads)
 
@@ -293,8 +303,9 @@ def module_of(
             return built.builder.load(place, typ=kind, align=1)
 
         arguments: list[Value | Pointer] = []
-        for at, dtype in enumerate(arrays):
-            arguments.append(Pointer(unpacked(entry.args[0], at, ADDRESS), np.dtype(dtype)))
+        for at, dtype in enumerate([*inputs, *outputs]):
+            address = unpacked(entry.args[0], at, ADDRESS)
+            arguments.append(Pointer(address, np.dtype(dtype), is_input=at < len(inputs)))
         for at, dtype in enumerate(scalars):
             wide = np.float64 if np.dtype(dtype).kind == "f" else np.int64
             arguments.append(

@@ -1,7 +1,8 @@
 """Across a vector's lanes. A `count` says how many of them hold rows, and None means all."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,14 @@ from gradmark.compiler.runtime.mathematics.arithmetic import maximum, minimum
 from gradmark.compiler.runtime.values import Value, llvm_type
 
 REGISTER_BYTES = 32  # a wider register takes two of these, and a narrower one half
+
+
+@dataclass(frozen=True, eq=False)
+class Consecutive(Value):
+    """What `lane_numbers` gives. Rows with such numbers move without reading them."""
+
+    start: Value
+    count: Operand | None
 
 
 def convert(x: Operand, dtype: Any) -> Value:
@@ -61,7 +70,8 @@ def lane_numbers(start: Operand, lanes: int, count: Operand | None = None) -> Va
         lambda: numbers,
         lambda left: lane_mask(left, lanes, np.int64).where(numbers, 0),
     )
-    return offsets + as_value(start)
+    rows = offsets + as_value(start)
+    return Consecutive(rows.builder, rows.llvm, rows.dtype, as_value(start), count)
 
 
 def first_lanes(x: Value, count: Operand | None) -> Value:
@@ -69,6 +79,14 @@ def first_lanes(x: Value, count: Operand | None) -> Value:
     if count is None or is_full(count, x.lanes):
         return x
     return lane_mask(count, x.lanes, x.dtype).where(x, x.dtype.type(0))
+
+
+def joined(vectors: Sequence[Value]) -> Value:
+    """End to end. Their number is a power of two."""
+    while len(vectors) > 1:
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [one.picked(range(2 * one.lanes), other) for one, other in pairs]
+    return vectors[0]
 
 
 def _halved(x: Value, combine: Callable[[Value, Value], Value], lanes: int) -> Value:

@@ -23,6 +23,7 @@ _FAILURES = {
     ),
     Status.NO_MEMORY: (MemoryError, "there is not enough memory for a kernel's own arrays"),
     Status.TOO_LARGE_FOR_BLAS: (ValueError, "BLAS takes no matrix with 2³¹ rows or columns"),
+    Status.NARROW_INDEX: (ValueError, "a negative index into over 2³¹ rows must be of int64"),
 }
 
 
@@ -70,9 +71,11 @@ class Kernel:
         self._plan = lru_cache(MAX_PLANS)(self._plan_for)
 
     def module(self) -> Any:
-        arrays = [each.dtype for each in (*self._inputs, *self._constants, *self._outputs)]
+        inputs = [*self._dtypes, *(each.dtype for each in self._constants)]
+        outputs = [each.dtype for each in self._outputs]
         scalars = [dtype for dtype, _ in self._scalars]
-        return module_of(self._main, arrays, scalars, Unit(self._may_contract, self._complaints))
+        unit = Unit(self._may_contract, self._complaints)
+        return module_of(self._main, inputs, outputs, scalars, unit)
 
     @cached_property
     def object_code(self) -> bytes:

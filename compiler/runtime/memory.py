@@ -5,6 +5,7 @@ nothing that a real row would not, and they are never written.
 """
 
 import platform
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,14 @@ IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 _NOT_VOLATILE = ir.IntType(1)(0)
 
 
+@dataclass(frozen=True, eq=False)
+class Stretch(Value):
+    """A vector of an input's numbers. Nothing writes them, so they can be read again."""
+
+    place: Pointer
+    count: Operand | None
+
+
 def read_at(place: Pointer, lanes: int = 0) -> Value:
     """As the array stores it."""
     kind = llvm_type(place.stored, lanes)
@@ -57,7 +66,10 @@ def load(array: Pointer, at: Operand, lanes: int = 0, count: Operand | None = No
     if count is not None:
         for offset in range(0, lanes * array.dtype.itemsize, CACHE_LINE):
             prefetch(place, PREFETCH_BYTES + offset)
-    return widened(found, array)
+    found = widened(found, array)
+    return (
+        Stretch(found.builder, found.llvm, found.dtype, place, count) if array.is_input else found
+    )
 
 
 def prefetch(place: Pointer, ahead: int) -> None:

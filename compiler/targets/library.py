@@ -15,8 +15,8 @@ from gradmark.compiler.runtime import mathematics
 MODULES = (
     "values",
     *(f"mathematics/{each}" for each in mathematics.MODULES if each != "lookup"),
-    *("building", "allocating", "lanes", "memory", "gathering", "threads"),
-    *("linear_algebra", "linking", "calling", "launching"),
+    *("building", "allocating", "lanes", "memory", "positions", "gathering", "scattering"),
+    *("threads", "linear_algebra", "linking", "calling", "launching"),
 )
 
 

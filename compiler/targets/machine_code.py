@@ -22,6 +22,8 @@ from gradmark.compiler.runtime import (
     lanes,
     linear_algebra,
     memory,
+    positions,
+    scattering,
     threads,
 )
 from gradmark.compiler.runtime.mathematics.lookup import elementwise
@@ -36,7 +38,7 @@ INSTRUCTIONS: dict[str, Callable[..., Any]] = {
     "total": lanes.total,
     "largest": lanes.largest,
     "smallest": lanes.smallest,
-    "position": gathering.position,
+    "position": positions.position,
     "require": building.require,
     "variable": building.variable,
     "read": building.read,
@@ -49,8 +51,8 @@ INSTRUCTIONS: dict[str, Callable[..., Any]] = {
     "add_to": memory.add_to,
     "gather": gathering.gather,
     "transpose": gathering.transpose,
-    "scatter": gathering.scatter,
-    "scatter_add": gathering.scatter_add,
+    "scatter": scattering.scatter,
+    "scatter_add": scattering.scatter_add,
     "matrix_product": linear_algebra.matrix_product,
     "triangular_solve": linear_algebra.triangular_solve,
     "cholesky": linear_algebra.cholesky,

@@ -111,16 +111,22 @@ def test_gathering_rows(dtype):
 INDICES = {
     "random": lambda n: numbers("int32", n),
     "in runs": lambda n: np.sort(numbers("int64", n) % 3 + 6),
+    "in runs from the end": lambda n: np.arange(n) // 11 - 9,
     "all equal": lambda n: np.full(n, 8),
     "equal at the ends": lambda n: np.where(np.arange(n) % 4 == 1, 0, 8),
 }
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
-def test_scattering_rows(dtype):
+@pytest.mark.parametrize(
+    ("dtype", "index_dtype"), [("float32", "int32"), ("float64", "int64"), ("int64", "int8")]
+)
+def test_scattering_rows(dtype, index_dtype):
     w, length = Writer(), 75
     for lanes, width in [(1, 1), (32, 1), (16, 2), (13, 3), (8, 4), (5, 1), (4, 6)]:
-        given, indices = w.input(numbers(dtype, width, length)), w.input(np.zeros(length, int))
+        given, indices = (
+            w.input(numbers(dtype, width, length)),
+            w.input(np.zeros(length, index_dtype)),
+        )
         tables = [w.zeros(dtype, 9 * (width + 1)) for _ in range(3)]
         with w.loop(0, length, lanes) as t:
             count = w.subtract(length, t)
@@ -131,7 +137,7 @@ def test_scattering_rows(dtype):
             w.scatter_add(tables[2], 1, rows, width + 1, count, *w.gather(given, 0, rows, 1, width))
     kernel = w.kernel()
     for make in INDICES.values():
-        index, expected = make(length).astype(int), []
+        index, expected = make(length).astype(index_dtype), []
         w.arrays[1::2] = [index] * len(w.arrays[1::2])
         for x in w.arrays[::2]:
             last, sums, gathered = np.zeros((3, 9, len(x) + 1), dtype)
@@ -140,6 +146,35 @@ def test_scattering_rows(dtype):
             np.add.at(gathered[:, 1:], index, x[0][index[:, None] % 9 + np.arange(len(x))])
             expected += [last, sums, gathered]
         check(w, expected, kernel=kernel)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_consecutive_rows(dtype):
+    w, expected = Writer(), []
+    for lanes, width, stride, length in [(8, 3, 3, 21), (16, 2, 2, 33), (5, 2, 3, 7), (8, 9, 9, 8)]:
+        x = numbers(dtype, length, stride)
+        given, stop, out = w.input(x), w.scalar(length), w.zeros(dtype, x.size)
+        last = w.output(dtype, lanes)
+        with w.loop(0, stop, lanes) as t:
+            count = w.subtract(stop, t)
+            rows = w.lane_numbers(t, lanes, count)
+            columns = w.gather(given, 0, rows, stride, width)
+            w.scatter(out, 0, rows, stride, count, *columns)
+            w.scatter_add(out, 0, rows, stride, count, *columns)
+            w.store(last, 0, columns[-1], None)
+        tail = x[(length - 1) // lanes * lanes :, width - 1]
+        expected += [2 * x * (np.arange(stride) < width), [*tail, *tail[[0] * (lanes - len(tail))]]]
+    check(w, expected)
+
+
+def test_positions_keep_what_their_array_held():
+    w = Writer()
+    indices = w.allocate(INT64, 8)
+    w.copy(indices, w.input(np.arange(8)), 8)
+    rows = w.position(w.load(indices, 0, 8, None), 8)
+    w.fill(indices, 8, 2**40)
+    w.give(*w.gather(w.input(np.arange(8.0)), 0, rows, 1, 1))
+    check(w, [np.arange(8)])
 
 
 def test_filling_copying_and_allocating():
