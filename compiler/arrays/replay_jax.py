@@ -19,6 +19,7 @@ from gradmark.compiler.arrays.replay import replay
 from gradmark.compiler.arrays.tensors import Tensor
 
 MAX_WHILE_STEPS = 200  # JAX reverses only a loop of fixed length; a longer one gives NaN
+QUICK_COMPILATION = {"xla_backend_optimization_level": 0}  # it is run only once
 
 
 def value_and_grad(
@@ -36,7 +37,7 @@ def value_and_grad(
     was_wide = jax.config.read("jax_enable_x64")
     jax.config.update("jax_enable_x64", True)  # indices have 64 bits in any program
     try:
-        gradient = jax.jit(jax.grad(loss, has_aux=True))
+        gradient = jax.jit(jax.grad(loss, has_aux=True), compiler_options=QUICK_COMPILATION)
         gradients, values = gradient([*arrays[:variables]], [*arrays[variables:]])
         return [*map(np.asarray, values)], [*map(np.asarray, gradients)]
     finally:

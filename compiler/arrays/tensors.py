@@ -9,7 +9,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from gradmark.compiler.arrays import dtypes, lines, symbolic
+from gradmark.compiler.arrays import dependence, dtypes, lines, symbolic
+from gradmark.compiler.arrays.dependence import closed_steps as closed_steps
 from gradmark.compiler.arrays.dtypes import DType
 from gradmark.compiler.arrays.operations import ARITHMETIC, OPERATIONS, Kind
 from gradmark.compiler.arrays.symbolic import Length, agree, value_of
@@ -25,14 +26,6 @@ _NAMED_METHODS = """
 """.split()
 # Of a view, for each axis of its source: the view's axis that runs along it, a start and a step.
 Cut = tuple[int | None, Any, int]
-_NOTHING: frozenset[Any] = frozenset()
-_THE_VARIABLES: frozenset[Any] = frozenset(["variables"])
-_LOOPS = ("scan", "while")
-# For the operations that do not pass a gradient to all their arguments, those to which they do.
-_CARRIERS = {
-    **dict.fromkeys(["stop_gradient", "cholesky", "lu"], slice(0)),
-    **dict.fromkeys(["ruled", "triangular_solve"], slice(1, None)),
-}
 
 
 def refuse(what: str, line: lines.Line | None = None) -> NoReturn:
@@ -68,15 +61,12 @@ class Tensor:
     is_variable: bool = False  # an argument whose gradient is wanted
     line: lines.Line | None = field(default_factory=lines.current)  # of the user's code
     serial: int = field(init=False, default_factory=itertools.count().__next__)  # as they are made
-    # The `step` of each loop or branch, and the `row` of each vmap, that it changes with.
-    open_steps: frozenset["Tensor"] = field(init=False)
-    # Where its gradient goes: to the variables, and to the states of the loops with these steps.
-    # What a loop will put into its states is not known while its body is traced.
-    sources: frozenset[Any] = field(init=False)
+    open_steps: frozenset["Tensor"] = field(init=False)  # of the bodies that it lies in
+    sources: frozenset[Any] = field(init=False)  # where its gradient goes
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "open_steps", _open_steps(self))
-        object.__setattr__(self, "sources", _sources(self))
+        object.__setattr__(self, "open_steps", dependence.open_steps(self))
+        object.__setattr__(self, "sources", dependence.sources(self))
 
     __array_ufunc__ = None  # so that NumPy's operators defer to these
     __hash__ = object.__hash__
@@ -147,45 +137,6 @@ class Tensor:
 
     def __setitem__(self, *_: Any) -> NoReturn:
         refuse("an assignment into an array")
-
-
-def closed_steps(x: Tensor) -> tuple[Tensor, ...]:
-    """The steps or the row that its arguments may change with, although it does not."""
-    if x.op in _LOOPS:
-        return x.args[:1]
-    if x.op in ("cond", "vmap"):
-        return x.args[1:]
-    if x.op in ("stacked", "chosen"):
-        return closed_steps(x.args[0])
-    return ()
-
-
-def _open_steps(x: Tensor) -> frozenset[Tensor]:
-    if x.op in ("step", "row"):
-        return frozenset([x])
-    return _still_open(x, [each.open_steps for each in x.args])
-
-
-def _sources(x: Tensor) -> frozenset[Any]:
-    if x.dtype.kind != "f" and x.op not in _LOOPS:
-        return _NOTHING
-    if x.is_variable:
-        return _THE_VARIABLES
-    if x.op == "state":
-        return frozenset(x.args)
-    carriers = x.args[_CARRIERS[x.op]] if x.op in _CARRIERS else x.args
-    return _still_open(x, [each.sources for each in carriers])
-
-
-def _still_open(x: Tensor, sets: Sequence[frozenset[Any]]) -> frozenset[Any]:
-    """Their union, less the steps that x closes. Most tensors can share an argument's set."""
-    found = _NOTHING
-    for each in sets:
-        if not each <= found:
-            found = found | each if found else each
-    if found and (closed := closed_steps(x)):
-        return found.difference(closed)
-    return found
 
 
 def substituted(outputs: Sequence[Tensor], replacements: Mapping[Tensor, Tensor]) -> list[Tensor]:

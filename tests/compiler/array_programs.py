@@ -58,7 +58,8 @@ def assert_as_jax(f, *arrays, variables=1, reference=None):
         return results[0], results
 
     with jax.enable_x64(True):
-        slopes, results = jax.jit(jax.grad(loss, range(variables), has_aux=True))(*wide)
+        gradient = jax.grad(loss, range(variables), has_aux=True)
+        slopes, results = jax.jit(gradient, compiler_options=replay_jax.QUICK_COMPILATION)(*wide)
     found = [
         *values(with_a_loss(f), *arrays),
         *gradients(with_a_loss(f), *arrays, variables=variables),
