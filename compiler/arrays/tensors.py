@@ -44,7 +44,7 @@ def _operator(name: str, reflected: bool = False) -> Callable[..., "Tensor"]:
     return method
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Tensor:
     """`op` is an element-wise operation, a reduction, or the name of the function that made it.
 
@@ -194,14 +194,17 @@ def iota(length: Any) -> Tensor:
 
 def cast(value: Any, dtype: Any) -> Tensor:
     """As NumPy's `astype`."""
-    x, dtype = as_tensor(value), checked(dtype)
+    x = as_tensor(value)
+    if x.dtype is dtype and not x.is_weak:
+        return x
+    dtype = checked(dtype)
     if (number := number_in(x)) is not None and x.dtype != dtype:
         if dtype.kind == "f" and (x.is_weak or x.kind != "float"):
             return Tensor("constant", (), (), dtype, (float(number),))
         if dtype.kind in "iu" and x.kind != "float" and _fits(number, dtype):
             return Tensor("constant", (), (), dtype, (int(number),))
     if x.dtype == dtype:
-        return replace(x, is_weak=False) if x.is_weak else x
+        return Tensor("constant", (), (), dtype, x.detail) if x.is_weak else x
     if dtype == dtypes.BOOL:
         return apply("not_equal", x, 0)
     if dtype == dtypes.UINT64 and x.dtype.kind not in "bu":
@@ -275,6 +278,8 @@ def broadcast_to(value: Any, shape: Any) -> Tensor:
     shape = as_shape(shape)
     if symbolic.shapes_agree(x.shape, shape):
         return x
+    if not x.shape:
+        return Tensor("view", (x,), shape, x.dtype)
     return placed(x, shape, range(len(shape) - x.ndim, len(shape)))
 
 
