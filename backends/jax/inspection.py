@@ -11,8 +11,8 @@ from jax.extend import core
 from jax.extend.core import primitives
 
 from gradmark.backends.inspection import Held, Inspector, Stack
-from gradmark.backends.jax import jaxprs
 from gradmark.backends.tracing import Frames
+from gradmark.compiler.frontends.jax import jaxprs
 
 _MODULES = ("flax.linen", "flax.nnx", "equinox")
 _JAX_FOLDER = jax.__path__[0] + os.sep

@@ -9,7 +9,6 @@ import numpy as np
 from jax.extend import core
 
 from gradmark.backends.adapter import Arrays
-from gradmark.backends.jax import jaxprs
 from gradmark.backends.jax.sparsity_rules import labels_after
 from gradmark.backends.sparsity.dependence import (
     CONSTANT,
@@ -20,6 +19,7 @@ from gradmark.backends.sparsity.dependence import (
     depends_on_values,
     filled,
 )
+from gradmark.compiler.frontends.jax import jaxprs
 from gradmark.problems.types import Array
 
 # Each is a call of its one jaxpr.

@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from gradmark.backends.adapter import Arrays, Call, Objective
-from gradmark.backends.jax import jaxprs
 from gradmark.backends.tracing import Frames, Locate, Phase, Span, WatchedOperation, Watcher
+from gradmark.compiler.frontends.jax import jaxprs
 
 _INSTRUCTION = re.compile(r"^\s*(?:ROOT )?%?([\w.-]+) = .*?\b([a-z-]+)\((.*)$", re.MULTILINE)
 _COMPUTATION = re.compile(r"^(?:ENTRY )?%?([\w.-]+) .*\{\n((?:  .*\n)*)\}", re.MULTILINE)

@@ -1,20 +1,19 @@
 """Native JAX code, read from its jaxpr into the same tensors that `xp` makes."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
+import numpy as np
+from jax import export
 from jax.extend import core
 
-from gradmark.backends.jax import jaxprs
-from gradmark.compiler.arrays import rules, tensors
-from gradmark.compiler.arrays.tensors import Tensor, as_tensor
+from gradmark.compiler.arrays import lines, tensors
+from gradmark.compiler.arrays.tensors import Tensor
 from gradmark.compiler.errors import UnsupportedError
-from gradmark.compiler.frontends.jax import loops, primitives
-from gradmark.problems.definition import Function
-
-_CALLS = "jit pjit closed_call core_call eval_jaxpr checkpoint remat remat2".split()
-_RULED_CALLS = ["custom_jvp_call", "custom_vjp_call"]
+from gradmark.compiler.frontends.jax import calls, custom_rules, jaxprs, loops, primitives
+from gradmark.compiler.frontends.jax.calls import Function
 
 
 def trace(f: Function, arguments: Sequence[Tensor]) -> list[Tensor]:
@@ -34,21 +33,29 @@ class Reader:
             jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(x.dtype))
             for shape, x in zip(shapes, arguments, strict=True)
         ]
-        return self._evaluate(jax.make_jaxpr(f)(*specs), arguments)
+        return self._evaluate(calls.traced(f, specs), arguments, follows_rules=True)
 
-    def _evaluate(self, jaxpr: Any, arguments: Sequence[Any]) -> list[Tensor]:
+    def _evaluate(self, jaxpr: Any, arguments: Sequence[Any], follows_rules: bool) -> list[Tensor]:
+        """Inside a rule nothing is differentiated again, so no further rule is followed."""
         jaxpr, constants = jaxprs.opened(jaxpr)
         values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
 
         def read(variable: Any) -> Tensor:
-            if jax.numpy.issubdtype(variable.aval.dtype, jax.dtypes.prng_key):
-                tensors.refuse("random numbers")
-            value = variable.val if isinstance(variable, core.Literal) else values[variable]
-            return tensors.cast(value, variable.aval.dtype)
+            dtype = variable.aval.dtype
+            if not isinstance(dtype, np.dtype):
+                is_key = jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
+                tensors.refuse("random numbers" if is_key else f"{dtype} numbers")
+            if isinstance(variable, core.Literal):
+                return tensors.cast(variable.val, dtype)
+            values[variable] = x = tensors.cast(values[variable], dtype)
+            return x
 
-        for equation in _needed(jaxpr):
+        outer_line = lines.current()
+        for equation in calls.needed_equations(jaxpr):
             try:
-                made = self._translate(equation, [*map(read, equation.invars)])
+                with lines.at(_users_line(equation) or outer_line):
+                    args = [*map(read, equation.invars)]
+                    results = self._translate(equation, args, follows_rules)
             except UnsupportedError as error:
                 stack = equation.source_info.traceback
                 error.frames = [
@@ -56,102 +63,50 @@ class Reader:
                     *((it.file_name, it.line_num) for it in (stack.frames if stack else ())),
                 ]
                 raise
-            results = made if equation.primitive.multiple_results else [made]
             values |= zip(equation.outvars, results, strict=True)
         return [*map(read, jaxpr.outvars)]
 
-    def _translate(self, equation: Any, args: list[Tensor]) -> Any:
-        name, options = equation.primitive.name, equation.params
-        if name in _RULED_CALLS and any(x.moves for x in args):
-            return self._with_rule(equation, args)
-        if name in _CALLS or name in _RULED_CALLS:
-            return self._evaluate(options["jaxpr" if "jaxpr" in options else "call_jaxpr"], args)
+    def _translate(self, equation: Any, args: list[Tensor], follows_rules: bool) -> list[Tensor]:
+        name = equation.primitive.name
+        if name in primitives.RULES:
+            result = equation.outvars[0].aval
+            options = equation.params | {"out": result.shape, "out_dtype": result.dtype}
+            options = {key: self._with_lengths(value) for key, value in options.items()}
+            made = primitives.RULES[name](*args, **options)
+            return [*made] if equation.primitive.multiple_results else [made]
+        evaluate = partial(self._evaluate, follows_rules=follows_rules)
         if name == "scan":
-            return loops.scan(self._evaluate, equation, args, self._with_lengths(options["length"]))
+            length = self._with_lengths(equation.params["length"])
+            return loops.scan(evaluate, equation, args, length)
         if name == "while":
-            return loops.while_loop(self._evaluate, equation, args)
+            return loops.while_loop(evaluate, equation, args)
         if name == "cond":
-            return loops.cond(self._evaluate, equation, args)
-        result = equation.outvars[0].aval
-        options = options | {"out": result.shape, "out_dtype": result.dtype}
-        options = {key: self._with_lengths(value) for key, value in options.items()}
-        return primitives.translate(name, args, options)
+            return loops.cond(evaluate, equation, args)
+        if name == "custom_linear_solve":
+            return custom_rules.linear_solve(evaluate, equation, args)
+        body = calls.body_of(equation)
+        if body is None:
+            tensors.refuse("random numbers" if name.startswith("random_") else f"JAX's {name}")
+        if name in calls.PLAIN or not (follows_rules and any(x.moves for x in args)):
+            return evaluate(body, args)
+        of_a_rule = partial(self._evaluate, follows_rules=False)
+        if name == "custom_vjp_call":
+            shapes = [self._with_lengths(each.aval.shape) for each in equation.outvars]
+            return custom_rules.with_reverse_rule(of_a_rule, equation, args, shapes)
+        return custom_rules.with_forward_rule(of_a_rule, equation, args)
 
     def _with_lengths(self, value: Any) -> Any:
         if type(value) in (tuple, list):
             return type(value)(map(self._with_lengths, value))
-        return self._length_of(value) if jax.export.is_symbolic_dim(value) else value
-
-    def _with_rule(self, equation: Any, args: list[Tensor]) -> list[Tensor]:
-        """JAX traces the rule, as it would for a gradient of the arguments that move."""
-        body, _ = jaxprs.opened(equation.params["call_jaxpr"])
-        name, is_forward = body.debug_info.func_name, equation.primitive.name == "custom_jvp_call"
-        moving = [at for at, x in enumerate(args) if x.moves]
-        results = [each.aval for each in equation.outvars]
-        floats = [at for at, each in enumerate(results) if _is_float(each)]
-        call = _function_of(equation)
-
-        def with_derivatives(*arrays: Any) -> list[Any]:
-            primals, seeds = arrays[: len(args)], arrays[len(args) :]
-
-            def of_moving(*moved: Any) -> tuple[list[Any], list[Any]]:
-                replaced = dict(zip(moving, moved, strict=True))
-                values = call(*(replaced.get(at, each) for at, each in enumerate(primals)))
-                return [values[at] for at in floats], values
-
-            point = tuple(primals[at] for at in moving)
-            if is_forward:
-                _, tangents, values = jax.jvp(of_moving, point, seeds, has_aux=True)
-                return [*values, *tangents]
-            _, pull_back, values = jax.vjp(of_moving, *point, has_aux=True)
-            return [*values, *pull_back([*seeds])]
-
-        given = [each.aval for each in equation.invars]
-        seeds = [given[at] for at in moving] if is_forward else [results[at] for at in floats]
-        placeholders = [rules.placeholder(self._with_lengths(it.shape), it.dtype) for it in seeds]
-        specs = [
-            jax.ShapeDtypeStruct(it.shape, it.dtype, weak_type=it.weak_type)
-            for it in (*given, *seeds)
-        ]
-        try:
-            traced = jax.make_jaxpr(with_derivatives)(*specs)
-            found = self._evaluate(traced, [*map(rules.held, args), *placeholders])
-        except UnsupportedError as error:
-            cause = str(error).removeprefix(tensors.REFUSAL).removesuffix(tensors.REMEDY)
-            rules.refuse(name, f"as it has {cause}")
-        values, derivatives = found[: len(results)], found[len(results) :]
-        owners, plain = [args[at] for at in moving], [values[at] for at in floats]
-        if is_forward:
-            tangents = dict(zip(placeholders, owners, strict=True))
-            made = rules.from_tangents(name, plain, derivatives, tangents)
-        else:
-            pulled = [*zip(derivatives, owners, strict=True)]
-            made = rules.from_cotangents(name, plain, placeholders, pulled)
-        ruled = dict(zip(floats, made, strict=True))
-        return [ruled.get(at, as_tensor(value)) for at, value in enumerate(values)]
+        return self._length_of(value) if export.is_symbolic_dim(value) else value
 
 
-def _is_float(aval: Any) -> bool:
-    return bool(jax.numpy.issubdtype(aval.dtype, jax.numpy.floating))
-
-
-def _function_of(equation: Any) -> Function:
-    """One equation, as a function of all its operands."""
-    shell: Any = jax.make_jaxpr(lambda *operands: [])(*(each.aval for each in equation.invars))
-    inputs = shell.jaxpr.invars
-    alone = shell.jaxpr.replace(
-        eqns=[equation.replace(invars=inputs)],
-        outvars=equation.outvars,
-        debug_info=shell.jaxpr.debug_info.with_unknown_names(),
-    )
-    function: Function = core.jaxpr_as_fun(core.ClosedJaxpr(alone, []))
-    return function
-
-
-def _needed(jaxpr: Any) -> list[Any]:
-    wanted, needed = {*map(id, jaxpr.outvars)}, []
-    for equation in reversed(jaxpr.eqns):
-        if not wanted.isdisjoint(map(id, equation.outvars)):
-            wanted.update(map(id, equation.invars))
-            needed.append(equation)
-    return needed[::-1]
+def _users_line(equation: Any) -> lines.Line | None:
+    """Within the function of its jaxpr, which JAX may have traced for another line and kept."""
+    stack = equation.source_info.traceback
+    for code, offset in zip(*stack.raw_frames(), strict=True) if stack else ():
+        if lines.is_users_file(code.co_filename):
+            return code.co_filename, stack.code_addr2line(code, offset)
+        if code.co_name.startswith("trace_to_jaxpr"):
+            break
+    return None

@@ -6,11 +6,10 @@ from typing import Any
 
 from jax.extend import core
 
-from gradmark.backends.jax import jaxprs
 from gradmark.compiler.arrays import control, dtypes, functions, indexing, tensors
 from gradmark.compiler.arrays.symbolic import agree
 from gradmark.compiler.arrays.tensors import Tensor, cast, iota
-from gradmark.compiler.frontends.jax import ranges
+from gradmark.compiler.frontends.jax import jaxprs, ranges
 
 Evaluate = Callable[[Any, Sequence[Tensor]], list[Tensor]]  # a jaxpr, at its arguments
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from jax.lax import GatherScatterMode as Mode
 
-from gradmark.compiler.arrays import control, dtypes, indexing, rules, tensors, updates
+from gradmark.compiler.arrays import control, indexing, rules, tensors, updates
 from gradmark.compiler.arrays.symbolic import Length, agree
 from gradmark.compiler.arrays.tensors import Tensor, apply, as_tensor, cast, iota, placed
 from gradmark.compiler.frontends.jax import ranges
@@ -50,7 +50,7 @@ class Windows:
             index = sum(parts[1:], parts[0]) if parts else tensors.broadcast_to(0, self.shape)
             if isinstance(length, Length) and self.is_inside is None:
                 # JAX slices a symbolic length with a gather, which lowering looks for in this form.
-                index = Tensor("strict_index", (index,), index.shape, dtypes.INT64, (length,))
+                index = tensors.strict_index(index, length)
             found.append(index)
         return found
 
@@ -245,11 +245,6 @@ def _extremes(x: Tensor, windows: Windows, values: Tensor, combine: Combine) -> 
     return rules.ruled(result, total / apply("maximum", winners, 1))
 
 
-def _slice(x: Tensor, start_indices: Any, strides: Any, out: Any, **_: Any) -> Tensor:
-    cuts = zip(range(x.ndim), start_indices, strides or [1] * x.ndim, strict=True)
-    return tensors.view(x, out, [*cuts])
-
-
 _COMBINATIONS: dict[str, Combine] = {
     "set": lambda old, new: new,
     **{op: functools.partial(apply, op) for op in ("add", "subtract", "multiply")},
@@ -257,7 +252,6 @@ _COMBINATIONS: dict[str, Combine] = {
 }
 
 RULES: dict[str, Callable[..., Any]] = {
-    "slice": _slice,
     "dynamic_slice": _dynamic_slice,
     "dynamic_update_slice": _dynamic_update_slice,
     "gather": _gather,

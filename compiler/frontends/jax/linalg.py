@@ -1,0 +1,91 @@
+"""JAX's products, factorisations and triangular solves."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gradmark.compiler.arrays import control, dtypes, functions, indexing, linalg, rules, tensors
+from gradmark.compiler.arrays.functions import where
+from gradmark.compiler.arrays.tensors import Tensor, cast, iota
+
+
+def _dot(a: Tensor, b: Tensor, dimension_numbers: Any, out_dtype: Any, **_: Any) -> Tensor:
+    (summed, their_summed), (batch, their_batch) = dimension_numbers
+    same = dict(zip([*their_summed, *their_batch], [*summed, *batch], strict=True))
+    labels = [[*range(a.ndim)], [same.get(at, a.ndim + at) for at in range(b.ndim)]]
+    kept = [*batch, *(it for own in labels for it in own if it not in same.values())]
+    return indexing.contract([cast(a, out_dtype), cast(b, out_dtype)], labels, kept)
+
+
+def _cholesky(a: Tensor, **_: Any) -> Tensor:
+    """The value reads one triangle, but JAX's rule reads the tangents of both.
+
+    So the gradient is not symmetric, unless JAX has made the argument so first.
+    """
+    factor: Tensor = linalg.cholesky(rules.held(a))
+    if not a.moves:
+        return factor
+    lower = rules.held(factor)
+    halfway = linalg.solve_triangular(lower, a.mT, is_lower=True)
+    whitened = linalg.solve_triangular(lower, halfway.mT, is_lower=True)
+    above = functions.above_diagonal(*a.shape[-2:])
+    halved = where(above < 0, whitened, where(above == 0, whitened * 0.5, 0))
+    return rules.ruled(factor, lower @ halved)
+
+
+def _triangular_solve(
+    a: Tensor,
+    b: Tensor,
+    left_side: bool,
+    lower: bool,
+    transpose_a: bool,
+    unit_diagonal: bool,
+    **_: Any,
+) -> Tensor:
+    if transpose_a == left_side:  # x @ a == b is a.mT @ x.mT == b.mT
+        a, lower = a.mT, not lower
+    x: Tensor = linalg.solve_triangular(a, b if left_side else b.mT, lower, unit_diagonal)
+    return x if left_side else x.mT
+
+
+def _lu(a: Tensor, **_: Any) -> list[Tensor]:
+    if a.shape[-2] != a.shape[-1]:
+        tensors.refuse("the LU factors of a matrix that is not square")
+    factors, order = linalg.lu(a)
+    return [factors, _pivots(cast(order, dtypes.INT64)), order]
+
+
+def _pivots(order: Tensor) -> Tensor:
+    """The row that LAPACK swaps with each in turn, to bring them into that order.
+
+    A row that is wanted from further up has been swapped away, so it is followed to where it went.
+    """
+    length = order.shape[-1]
+
+    def follow(step: Tensor, states: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        [rows] = states
+        return [where(rows < iota(length), indexing.take_along_axis(order, rows), rows)], []
+
+    return control.scan(follow, [order], length)[0][0]
+
+
+def _pivots_to_permutation(pivots: Tensor, out: Any, **_: Any) -> Tensor:
+    positions = tensors.broadcast_to(iota(out[-1]), out)
+
+    def swap(step: Tensor, states: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        given = cast(indexing.take(pivots, step, -1)[..., None], dtypes.INT64)
+        other = functions.clip(where(given < 0, given + out[-1], given), 0, out[-1] - 1)
+        is_inside = (given >= -out[-1]) & (given < out[-1])
+        sources = where(positions == step, other, positions)
+        sources = where((positions == other) & is_inside, step, sources)
+        return [indexing.take_along_axis(states[0], sources)], []
+
+    return control.scan(swap, [positions], pivots.shape[-1])[0][0]
+
+
+RULES: dict[str, Callable[..., Any]] = {
+    "dot_general": _dot,
+    "cholesky": _cholesky,
+    "triangular_solve": _triangular_solve,
+    "lu": _lu,
+    "lu_pivots_to_permutation": _pivots_to_permutation,
+}
