@@ -193,6 +193,8 @@ def _by_row(start: int, rows: Any, stride: int, count: int | None, *columns: Any
 _MEANINGS: dict[str, Any] = {
     # A result is converted to its dtype and spread over its lanes anyway.
     **dict.fromkeys(["convert", "spread", "variable", "read"], lambda x, *_: x),
+    "fma": lambda *numbers: OPERATIONS["fma"].evaluate(*map(np.float64, numbers)),
+    "resize": lambda x, lanes: x[_lane_numbers(0, lanes, len(x))],
     "lane_numbers": _lane_numbers,
     "first_lanes": _first_lanes,
     "fold": _fold,

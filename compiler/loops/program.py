@@ -16,6 +16,7 @@ never written. `signatures.py` has the operands' types.
 
     convert(x, dtype)                   from any dtype to a float's; it stands for `to_float` too
     spread(x, lanes)
+    resize(x, lanes)                    a vector's first lanes, or all and copies of the first
     lane_numbers(start, lanes, count)   start, start + 1, ...
     first_lanes(x, count)               the others become zero
     fold(x, lanes)                      a shorter vector with the same total, in powers of two

@@ -194,6 +194,7 @@ _SCATTER = ("array integer rows integer count ...", _scatter)
 _SIGNATURES: dict[str, tuple[str, Callable[..., list[Type] | None]]] = {
     "convert": ("value dtype", _convert),
     "spread": ("value lanes", _spread),
+    "resize": ("vector lanes", lambda x, lanes: [Type(x.dtype, lanes)]),
     "lane_numbers": ("integer lanes count", lambda start, lanes, count: [Type(INT64, lanes)]),
     "first_lanes": ("vector count", lambda x, count: [type_of(x)]),
     "fold": ("vector lanes", _fold),

@@ -30,6 +30,11 @@ def spread(x: Operand, lanes: int) -> Value:
     return as_value(x).spread(lanes)
 
 
+def resize(x: Value, lanes: int) -> Value:
+    """Any further lanes copy the first."""
+    return x.picked(lane if lane < x.lanes else 0 for lane in range(lanes))
+
+
 def is_full(count: Operand | None, lanes: int) -> bool:
     """Whether that is known when compiling."""
     return count is None or (known(count) or 0) >= lanes

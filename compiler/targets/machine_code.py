@@ -27,11 +27,13 @@ from gradmark.compiler.runtime import (
     threads,
 )
 from gradmark.compiler.runtime.mathematics.lookup import elementwise
+from gradmark.compiler.targets.padding import padded
 
 # The function for each instruction that is not element-wise. It takes the operands as they are.
 INSTRUCTIONS: dict[str, Callable[..., Any]] = {
     "convert": lanes.convert,
     "spread": lanes.spread,
+    "resize": lanes.resize,
     "lane_numbers": lanes.lane_numbers,
     "first_lanes": lanes.first_lanes,
     "fold": lanes.fold,
@@ -66,6 +68,7 @@ INSTRUCTIONS: dict[str, Callable[..., Any]] = {
 def builder_of(program: Program) -> Callable[..., None]:
     """The `main` that `runtime.building.module_of` takes."""
     builders: dict[Function, Callable[..., None]] = {}
+    program = padded(program)
     for function in functions(program.main):
         builders[function] = partial(_build, function, builders)
     return builders[program.main]

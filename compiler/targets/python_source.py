@@ -29,6 +29,7 @@ from gradmark.compiler.loops.program import (
     statements,
 )
 from gradmark.compiler.targets.library import library_names
+from gradmark.compiler.targets.padding import padded
 
 MAX_NAME_LENGTH = 24
 MAX_NESTED = 48  # characters of an expression that may stand inside another
@@ -39,7 +40,7 @@ _PREFIXES = {"negative": "-", "logical_not": "~"}
 _RENAMED = {"absolute": "abs", "select": "where"}
 _IDENTITIES = ("stop_gradient", "ruled")
 # Those that neither touch memory nor fail, besides the element-wise ones, so that they may move.
-_PURE = {"convert", "spread", "lane_numbers", "first_lanes", "fold", "total", "largest", "smallest"}
+_PURE = {*"convert spread resize lane_numbers first_lanes fold total largest smallest".split()}
 _READS = {"load", "read"}
 _OPTIONAL_COUNT = {"load", "store", "add_to", "lane_numbers"}
 
@@ -55,7 +56,7 @@ class Text(NamedTuple):
 
 def source_of(program: Program, paths: Sequence[str]) -> str:
     """It defines `evaluate`, as `bind` would give it. It needs `CONSTANTS` if there are any."""
-    namer = _Namer()
+    program, namer = padded(program), _Namer()
     names: dict[Any, str] = {}
     for parameter, path in zip(program.inputs, paths, strict=True):
         names[parameter.array] = namer.for_the_user(path)
