@@ -66,7 +66,7 @@ def lu(out: Memory, a: Memory, batch: int, m: int) -> None:
 def _lu(matrix: Any) -> Any:
     order = np.arange(len(matrix))
     for at in range(len(matrix)):
-        pair = [at, at + np.argmax(abs(matrix[at:, at]))]
+        pair = [at, at + int(np.argmax(abs(matrix[at:, at])))]
         matrix[pair], order[pair] = matrix[pair[::-1]], order[pair[::-1]]
         if matrix[at, at] != 0:
             matrix[at + 1 :, at] /= matrix[at, at]

@@ -198,7 +198,7 @@ def as_floats(array: Any, dtype: Any) -> Any:
 
 
 def _aligned_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-    spare = np.empty(math.prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
+    spare: Any = np.empty(math.prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
     gap = -ctypes.addressof(ctypes.c_char.from_buffer(spare)) % CACHE_LINE
     return np.ndarray(shape, dtype, spare, gap)
 
