@@ -74,4 +74,4 @@ def library_names() -> frozenset[str]:
     imports = ast.parse("\n".join(pasted(runtime_sources()).imports))
     imported = [it.asname or it.name for it in ast.walk(imports) if isinstance(it, ast.alias)]
     defined = [name for source in runtime_sources() for name in defined_in(source)]
-    return frozenset([*imported, *defined, *keyword.kwlist, *dir(builtins), "evaluate"])
+    return frozenset([*imported, *defined, *keyword.kwlist, *dir(builtins), "kernel"])

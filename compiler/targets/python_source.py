@@ -1,6 +1,6 @@
 """A loop program as readable Python. Running it builds the same machine code as `machine_code.py`.
 
-It calls the runtime's functions by their bare names, and `library_source` gives those as text.
+It calls the runtime's functions by their bare names, and `library.py` gives those as text.
 """
 
 import math
@@ -55,7 +55,7 @@ class Text(NamedTuple):
 
 
 def source_of(program: Program, paths: Sequence[str]) -> str:
-    """It defines `evaluate`, as `bind` would give it. It needs `CONSTANTS` if there are any."""
+    """It defines `kernel()`, which gives what `bind` would. That needs the list `CONSTANTS`."""
     program, namer = padded(program), _Namer()
     names: dict[Any, str] = {}
     for parameter, path in zip(program.inputs, paths, strict=True):
@@ -92,7 +92,8 @@ def source_of(program: Program, paths: Sequence[str]) -> str:
         else:
             lines += [f"{keyword}=[", *(f"{INDENT}{each}," for each in items), "],"]
     lines.append(f"may_contract={bool(program.may_contract)},")
-    parts.append("\n".join(["evaluate = Kernel(", *(INDENT + each for each in lines), ")"]))
+    body = ["return Kernel(", *(INDENT + each for each in lines), ")"]
+    parts.append("\n".join(["@cache", "def kernel():", *(INDENT + each for each in body)]))
     return "\n\n\n".join(parts) + "\n"
 
 
@@ -145,7 +146,8 @@ class _FunctionWriter:
     """A value that is used once, in its own block, is written where it is used if it is short."""
 
     def __init__(self, function: Function, names: dict[Any, str], namer: _Namer) -> None:
-        self._function, self._names = function, dict(names)
+        self._function = function
+        self._names: dict[Any, str] = dict(names)
         self._namer = _Namer([*namer.taken])
         self._uses = Counter(
             operand

@@ -32,7 +32,7 @@ def evaluate_of(program, runtime, paths=None):
     verify(program)
     names = dict(runtime)
     exec(source_of(program, paths or [each.array.name for each in program.inputs]), names)
-    return names["evaluate"]
+    return names["kernel"]()
 
 
 def check_source(w, runtime):
@@ -124,7 +124,7 @@ def test_threads_gathers_and_routines(runtime):
 
 
 def test_any_text_stays_text_and_any_name_will_do(runtime):
-    awkward = ["load", "for", "np", "x", "x", "", "1st", "é'\"\n\\", "evaluate", "main", "load_"]
+    awkward = ["load", "for", "np", "x", "x", "", "1st", "é'\"\n\\", "kernel", "main", "load_"]
     w = Writer()
     total = np.int64(0)
     for name in awkward:
