@@ -60,7 +60,10 @@ class JobModules:
             return
         stand_ins = operation.signature.inputs(arguments.variables, arguments.constants)
         before = self._states(stand_ins)
-        is_traced = any(before[name] and self.networks[name].replaces_arrays for name in before)
+        is_read = bool(operation.adapter.settings.backend.reads)  # so a call runs no module
+        is_traced = any(
+            before[name] and (is_read or self.networks[name].replaces_arrays) for name in before
+        )
         after = self._next_state(operation, arguments) if is_traced else None
         yield
         for name, state in (after or self._states(stand_ins)).items():

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from gradmark.compiler.arrays import rules, tensors
 from gradmark.compiler.arrays.tensors import Tensor
 from gradmark.compiler.frontends.torch import views
-from gradmark.compiler.frontends.torch.views import Step, Window
+from gradmark.compiler.frontends.torch.views import Reshape, Runs, Step, Window
 
 
 @dataclass(eq=False)
@@ -116,7 +116,7 @@ class Alias:
         self._last = self.history.read(), values
 
     def viewed(self, step: Step) -> "Alias":
-        if isinstance(step, Window) or self.is_contiguous():
+        if not isinstance(step, Reshape) or self.is_contiguous():
             return Alias(self.history, views.followed(self.steps, step))
         # Whether this was a view or a copy hangs on strides, which are not followed.
         twin = Alias.new(step.read(self.read()), is_row_major=False, group=self.memory.group)
@@ -128,13 +128,17 @@ class Alias:
 
     def is_contiguous(self) -> bool:
         """False where that is not known."""
-        if not (self.steps and isinstance(last := self.steps[-1], Window)):
-            return self.memory.is_row_major
-        source = Alias(self.history, self.steps[:-1]).shape
-        return self.memory.is_row_major and last.is_contiguous(source)
+        if not self.has_known_strides():
+            return False
+        if self.steps and isinstance(last := self.steps[-1], Window):
+            return last.is_contiguous(Alias(self.history, self.steps[:-1]).shape)
+        return True
+
+    def has_known_strides(self) -> bool:
+        return self.memory.is_row_major and not any(isinstance(it, Runs) for it in self.steps)
 
     def may_be_transposed(self) -> bool:
         """PyTorch lays many results out in memory as their operands are."""
         if self.steps and isinstance(last := self.steps[-1], Window) and last.is_transposed():
             return True
-        return not self.memory.is_row_major
+        return not self.has_known_strides()

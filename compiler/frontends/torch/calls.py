@@ -7,7 +7,6 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from gradmark.compiler.arrays import tensors
-from gradmark.compiler.errors import UnsupportedError
 from gradmark.compiler.frontends.torch import constants, requirements, sizes
 from gradmark.compiler.frontends.torch.recording import Recording
 from gradmark.compiler.frontends.torch.traced import Traced
@@ -25,11 +24,8 @@ class Calls(TorchFunctionMode):
         own = _CAUGHT.get(func)
         if own is None:
             return func(*args, **(kwargs or {}))
-        try:
+        with self._recording.failures:
             return own(self, func, *args, **(kwargs or {}))
-        except UnsupportedError as error:
-            self._recording.refusal = self._recording.refusal or error
-            raise
 
     def get_item(self, func: Function, tensor: Any, key: Any) -> Any:
         """PyTorch would ask an index with no axes for its number."""
@@ -92,9 +88,16 @@ class Calls(TorchFunctionMode):
         if is_row_major and tensor.alias.is_contiguous():
             return tensor
         copy = tensor.clone(memory_format=memory_format)
-        if not (is_row_major and tensor.alias.memory.is_row_major):
+        if not (is_row_major and tensor.alias.has_known_strides()):
             self._join(copy, tensor)
         return copy
+
+    def is_contiguous(self, func: Function, tensor: Any, **options: Any) -> bool:
+        is_claimed: bool = func(tensor, **options)
+        return is_claimed and (not self._recording.owns(tensor) or tensor.alias.is_contiguous())
+
+    def ravel(self, func: Function, tensor: Any) -> Any:
+        return func(self.contiguous(torch.Tensor.contiguous, tensor))
 
     def new_tensor(self, func: Function, data: Any, *args: Any, **options: Any) -> Any:
         """`torch.tensor` would ask each tensor in a list for its number."""
@@ -130,6 +133,9 @@ _CAUGHT: dict[Any, Function] = {
     torch.Tensor.__getitem__: Calls.get_item,
     torch.Tensor.__setitem__: Calls.set_item,
     torch.Tensor.contiguous: Calls.contiguous,
+    torch.Tensor.is_contiguous: Calls.is_contiguous,
+    torch.Tensor.ravel: Calls.ravel,
+    torch.ravel: Calls.ravel,
     torch.tensor: Calls.new_tensor,
     torch.as_tensor: Calls.new_tensor,
     torch.nn.functional.one_hot: Calls.one_hot,

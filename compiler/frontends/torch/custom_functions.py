@@ -30,13 +30,15 @@ def following(recording: Recording) -> Iterator[None]:
 
     def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
         if is_here():
-            return _applied(recording, cls, args, kwargs)
+            with recording.failures:
+                return _applied(recording, cls, args, kwargs)
         return super(_SingleLevelFunction, cls).apply(*args, **kwargs)
 
     def enter_hooks(hooks: saved_tensors_hooks) -> Any:
         is_harmless = isinstance(hooks, save_on_cpu) or type(hooks).__module__ == _CHECKPOINT
         if is_here() and not is_harmless:
-            tensors.refuse("hooks on the tensors that autograd saves")
+            with recording.failures:
+                tensors.refuse("hooks on the tensors that autograd saves")
         return enter(hooks)
 
     with (
@@ -95,15 +97,14 @@ def _pulled(
         return torch.zeros_like(result) if isinstance(result, torch.Tensor) else None
 
     try:
-        with torch.no_grad(), requirements.collecting() as failures:
+        with torch.no_grad(), requirements.collecting() as breaches:
             returned = node.apply(*(cotangent_for(at, it) for at, it in enumerate(results)))
             gradients = returned if isinstance(returned, tuple | list) else (returned,)
             found = {at: recording.read(it) for at, it in enumerate(gradients) if it is not None}
     except UnsupportedError as error:
-        recording.refusal = None  # the one that follows says more
         cause = str(error).removeprefix(tensors.REFUSAL).removesuffix(tensors.REMEDY)
         rules.refuse(name, f"as it has {cause}")
-    if failures:
+    if breaches:
         rules.refuse(name, "which tests its numbers")
     if len(gradients) <= max(owners):
         raise RuntimeError(f"{name}.backward returns too few gradients")

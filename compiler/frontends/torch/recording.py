@@ -9,11 +9,11 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from gradmark.compiler.arrays import lines, rules, symbolic, tensors
 from gradmark.compiler.arrays.tensors import Tensor
-from gradmark.compiler.errors import UnsupportedError
 from gradmark.compiler.frontends.torch import constants, conversions, sizes
 from gradmark.compiler.frontends.torch.aliasing import Alias, Group
 from gradmark.compiler.frontends.torch.aten.operations import Operation, operation_for
 from gradmark.compiler.frontends.torch.aten.registry import Layout
+from gradmark.compiler.frontends.torch.failures import Failures
 from gradmark.compiler.frontends.torch.traced import NEEDS_NUMBERS, Traced
 from gradmark.compiler.frontends.torch.views import Step
 
@@ -26,7 +26,7 @@ class Recording(TorchDispatchMode):
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.refusal: UnsupportedError | None = None  # the first, which the function may catch
+        self.failures = Failures()
         self._outside: dict[int, tuple[torch.Tensor, Alias]] = {}
 
     @classmethod
@@ -36,7 +36,7 @@ class Recording(TorchDispatchMode):
 
     def new(self, value: Tensor, owner: str | None = None) -> Traced:
         """With an `owner`, it cannot be changed in place."""
-        return Traced(Alias.new(value, group=Group(owner)), self)
+        return Traced(Alias.new(value, group=Group(owner)), self.failures)
 
     def read(self, tensor: torch.Tensor) -> Tensor:
         """With the gradient that autograd would pass to it from an operation."""
@@ -50,7 +50,7 @@ class Recording(TorchDispatchMode):
         if tensor.is_view or tensor.is_argument:
             return tensor.alias
         history = tensor.alias.history
-        if not tensor.has_grad_fn():
+        if tensor.node() is None:
             if history.origin or history.read().moves:
                 tensor.alias = Alias(history.cut_off(), tensor.alias.steps)
         elif not history.is_recorded:
@@ -58,7 +58,7 @@ class Recording(TorchDispatchMode):
         return tensor.alias
 
     def owns(self, value: Any) -> bool:
-        return isinstance(value, Traced) and value.recording is self
+        return isinstance(value, Traced) and value.failures is self.failures
 
     def _from_outside(self, tensor: torch.Tensor) -> Alias:
         if id(tensor) not in self._outside:
@@ -69,19 +69,17 @@ class Recording(TorchDispatchMode):
         return self._outside[id(tensor)][1]
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        try:
-            with lines.at(lines.current()):
-                return self._dispatched(operation_for(func), args, kwargs or {})
-        except UnsupportedError as error:
-            self.refusal = self.refusal or error
-            raise
+        if func.namespace == "profiler":
+            return func(*args, **(kwargs or {}))
+        with self.failures, lines.at(lines.current()):
+            return self._dispatched(operation_for(func), args, kwargs or {})
 
     def _dispatched(self, operation: Operation, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if operation.name == "lift_fresh":
             return self._lifted(args[0])
         if operation.name == "detach":
             alias = args[0].alias if self.owns(args[0]) else self.alias_of(args[0])
-            return Traced(Alias(alias.history.detached(), alias.steps), self)
+            return Traced(Alias(alias.history.detached(), alias.steps), self.failures)
         if operation.view:
             return self._view(operation, args, kwargs)
         if operation.name == "copy" and self.alias_of(args[0]).is_same(self.alias_of(args[1])):
@@ -135,7 +133,7 @@ class Recording(TorchDispatchMode):
             return results
         alias = Alias.new(results, is_row_major or results.ndim < 2)
         alias.history.is_recorded = is_recorded
-        return Traced(alias, self)
+        return Traced(alias, self.failures)
 
     def _is_row_major(
         self, layout: Layout, operands: Sequence[torch.Tensor], memory_format: Any
@@ -167,7 +165,7 @@ class Recording(TorchDispatchMode):
             alias = Alias(alias.history.cut_off(), alias.steps)
 
         def viewed(step: Step) -> Traced:
-            view = Traced(alias.viewed(step), self)
+            view = Traced(alias.viewed(step), self.failures)
             view.is_view = True
             return view
 
@@ -177,7 +175,7 @@ class Recording(TorchDispatchMode):
         if not self.owns(tensor) or tensor.is_argument:
             tensors.refuse("a change in place to the shape of a tensor from outside the function")
         tensor.alias = tensor.alias.viewed(step)
-        model = Traced(tensor.alias, self)
+        model = Traced(tensor.alias, self.failures)
         with torch._C._DisableTorchDispatch():
             return torch.ops.aten.as_strided_(tensor, model.shape, model.stride())
 
@@ -188,7 +186,7 @@ class Recording(TorchDispatchMode):
         is_borrowed = not tensor.untyped_storage().resizable()
         owner = "a tensor that shares its memory with NumPy" if is_borrowed else None
         alias = Alias.new(conversions.captured(tensor), tensor.is_contiguous(), Group(owner))
-        return Traced(alias, self)
+        return Traced(alias, self.failures)
 
     def _on_constants(self, operation: Operation, args: Any, kwargs: dict[str, Any]) -> Any:
         """Whatever the operation, PyTorch itself can do it if no argument has a part in it."""

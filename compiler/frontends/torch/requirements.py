@@ -7,30 +7,30 @@ from contextvars import ContextVar
 from gradmark.compiler.arrays import dtypes, tensors
 from gradmark.compiler.arrays.tensors import Tensor, apply
 
-Failures = dict[str, Tensor]  # by each error's message, how many entries call for it
-_failures = ContextVar[Failures]("failures")
+Breaches = dict[str, Tensor]  # by each error's message, how many entries call for it
+_breaches = ContextVar[Breaches]("breaches")
 
 
 @contextmanager
-def collecting() -> Iterator[Failures]:
-    failures: Failures = {}
-    token = _failures.set(failures)
+def collecting() -> Iterator[Breaches]:
+    breaches: Breaches = {}
+    token = _breaches.set(breaches)
     try:
-        yield failures
+        yield breaches
     finally:
-        _failures.reset(token)
+        _breaches.reset(token)
 
 
 def require(holds: Tensor, message: str) -> None:
     """Of every entry."""
     count = tensors.reduce("sum", tensors.cast(apply("logical_not", holds), dtypes.INT64))
-    failures = _failures.get()
-    failures[message] = failures[message] + count if message in failures else count
+    breaches = _breaches.get()
+    breaches[message] = breaches[message] + count if message in breaches else count
 
 
-def enforced(outputs: Sequence[Tensor], failures: Failures) -> list[Tensor]:
+def enforced(outputs: Sequence[Tensor], breaches: Breaches) -> list[Tensor]:
     """The first output cannot be had unless all the requirements hold."""
     first, *others = outputs
-    for message, count in failures.items():
+    for message, count in breaches.items():
         first = tensors.required(first, count == 0, message)
     return [first, *others]

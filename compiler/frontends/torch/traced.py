@@ -9,6 +9,7 @@ from torch.utils._pytree import tree_map_only
 from gradmark.compiler.arrays import tensors
 from gradmark.compiler.frontends.torch import constants, conversions, requirements, sizes
 from gradmark.compiler.frontends.torch.aliasing import Alias
+from gradmark.compiler.frontends.torch.failures import Failures
 
 NEEDS_NUMBERS = "code that needs a tensor's numbers, as `if`, .item() and .numpy() do"
 # PyTorch's own functions that test a tensor only in order to raise, and the answer that lets them
@@ -16,6 +17,7 @@ NEEDS_NUMBERS = "code that needs a tensor's numbers, as `if`, .item() and .numpy
 _VALIDATIONS = {
     ("torch.nn.functional", "gaussian_nll_loss"): (False, "var has negative entries"),
     ("torch.distributions.geometric", "__init__"): (True, "a probability is not positive"),
+    ("torch.distributions.constraints", "check"): (True, "a matrix is not symmetric"),
 }
 
 
@@ -23,18 +25,18 @@ class Traced(torch.Tensor):
     """Autograd follows it as it does any tensor, and so tells which ones carry a gradient."""
 
     alias: Alias
-    recording: object  # the one that made it
+    failures: Failures  # of the trace that made it
     is_view: bool = False
     is_argument: bool = False
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @staticmethod
-    def __new__(cls: Any, alias: Alias, recording: object) -> Any:
+    def __new__(cls: Any, alias: Alias, failures: Failures) -> Any:
         dtype = conversions.torch_dtype(alias.memory.value.dtype)
         shape = [*map(sizes.for_torch, alias.shape)]
         tensor = torch.Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device="cpu")
-        tensor.alias, tensor.recording = alias, recording
+        tensor.alias, tensor.failures = alias, failures
         return tensor
 
     @classmethod
@@ -45,27 +47,32 @@ class Traced(torch.Tensor):
         args, kwargs = tree_map_only(Traced, Traced.real, (args, kwargs or {}))
         return func(*args, **kwargs)
 
-    def real(self, use: str = "a tensor that an earlier call has left behind") -> torch.Tensor:
+    def real(self) -> torch.Tensor:
         """An ordinary tensor with its numbers, if it is a constant."""
-        numbers = constants.numbers(self.alias.read(), use)
+        numbers = self._numbers("a tensor that an earlier call has left behind")
         with torch._C._DisableTorchDispatch():
             return torch.from_numpy(numbers)
 
-    def has_grad_fn(self) -> bool:
-        return super().grad_fn is not None
+    def _numbers(self, use: str = NEEDS_NUMBERS) -> Any:
+        with self.failures:
+            return constants.numbers(self.alias.read(), use)
+
+    def _refuse(self, what: str) -> NoReturn:
+        with self.failures:
+            tensors.refuse(what)
 
     def node(self) -> Any:
         """Its `grad_fn`, which is kept from the user's code."""
         return super().grad_fn
 
     def item(self) -> Any:
-        return constants.numbers(self.alias.read(), NEEDS_NUMBERS).item()
+        return self._numbers().item()
 
     def tolist(self) -> Any:
-        return constants.numbers(self.alias.read(), NEEDS_NUMBERS).tolist()
+        return self._numbers().tolist()
 
     def numpy(self, *, force: bool = False) -> Any:
-        numbers = constants.numbers(self.alias.read(), NEEDS_NUMBERS)
+        numbers = self._numbers()
         self.alias.memory.group.owner = "a tensor that shares its memory with NumPy"
         numbers.flags.writeable = False
         return numbers
@@ -73,7 +80,7 @@ class Traced(torch.Tensor):
     def __bool__(self) -> bool:
         caller = sys._getframe(1)
         validation = _VALIDATIONS.get((caller.f_globals.get("__name__", ""), caller.f_code.co_name))
-        if validation is None:
+        if validation is None or constants.is_constant(self.alias.read()):
             return bool(self.item())
         answer, message = validation
         requirements.require(self.alias.read() == answer, message)
@@ -100,20 +107,20 @@ class Traced(torch.Tensor):
 
     @data.setter
     def data(self, value: Any) -> None:
-        tensors.refuse("an assignment to a tensor's .data")
+        self._refuse("an assignment to a tensor's .data")
 
     @property
     def grad_fn(self) -> Any:
-        if self.has_grad_fn():
-            tensors.refuse("code that reads a tensor's grad_fn, as a backward hook does")
+        if self.node() is not None:
+            self._refuse("code that reads a tensor's grad_fn, as a backward hook does")
         return None
 
     def register_hook(self, hook: Any) -> NoReturn:
-        tensors.refuse("a hook on a tensor's gradient")
+        self._refuse("a hook on a tensor's gradient")
 
     register_post_accumulate_grad_hook = register_hook
 
     def _memory(self, *_: Any, **__: Any) -> NoReturn:
-        tensors.refuse("code that needs a tensor's memory")
+        self._refuse("code that needs a tensor's memory")
 
     data_ptr = untyped_storage = __dlpack__ = apply_ = map_ = map2_ = _memory

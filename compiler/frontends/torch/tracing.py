@@ -25,17 +25,17 @@ _WHOLE_LAYERS = (
 def trace(f: Callable[..., Any], arguments: Sequence[Tensor]) -> list[Tensor]:
     """`f` takes the tensors, and returns a list of them."""
     recording = Recording()
-    with _plain_settings(), _without_draws(), requirements.collecting() as failures:
+    with _plain_settings(), _without_draws(), requirements.collecting() as breaches:
         given = [_argument(recording, x) for x in arguments]
         with custom_functions.following(recording), recording, Calls(recording):
             results = f(*given)
-        if recording.refusal:  # the function has caught it, and so has not gone its usual way
-            raise recording.refusal
+        if recording.failures.first:
+            raise recording.failures.first
         outputs = [
             recording.read(each) if isinstance(each, torch.Tensor) else tensors.as_tensor(each)
             for each in results
         ]
-        return requirements.enforced(outputs, failures)
+        return requirements.enforced(outputs, breaches)
 
 
 def _argument(recording: Recording, x: Tensor) -> Traced:

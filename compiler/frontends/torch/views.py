@@ -97,7 +97,26 @@ class Reshape:
         return reshaped(values, x.shape)
 
 
-Step = Window | Reshape
+@dataclass(frozen=True)
+class Runs:
+    """Along a new last axis, the run of entries that begins at every `step` along `axis`."""
+
+    shape: Shape
+    axis: int
+    step: int
+
+    def read(self, x: Tensor) -> Tensor:
+        *indices, within = (
+            tensors.placed(tensors.iota(n), self.shape, [at]) for at, n in enumerate(self.shape)
+        )
+        indices[self.axis] = indices[self.axis] * self.step + within
+        return tensors.gather(x, indices)
+
+    def written(self, x: Tensor, values: Tensor) -> Tensor:
+        tensors.refuse("a write to an unfolded tensor")
+
+
+Step = Window | Reshape | Runs
 
 
 def whole(shape: Shape) -> Window:

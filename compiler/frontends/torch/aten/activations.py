@@ -1,4 +1,8 @@
-"""Activation functions. Some come with the operation that autograd runs for their reverse pass."""
+"""Activation functions. Some come with the operation that autograd runs for their reverse pass.
+
+At a NaN, PyTorch's slope can differ between the entries that it takes in vectors and the last few.
+These have the slope of the former.
+"""
 
 import math
 from typing import Any
@@ -38,7 +42,7 @@ def hard_tanh(x: Tensor, low: Any = -1, high: Any = 1) -> Tensor:
 
 @aten("hardtanh_backward")
 def hard_tanh_backward(g: Tensor, x: Tensor, low: Any, high: Any) -> Tensor:
-    return select((x <= low) | (x >= high), 0, g)
+    return select((x > low) & (x < high), g, 0)
 
 
 @aten("leaky_relu")
@@ -67,7 +71,7 @@ def elu_backward(
     g: Tensor, alpha: float, scale: float, input_scale: float, is_result: bool, x: Tensor
 ) -> Tensor:
     below = x + alpha * scale if is_result else apply("exp", x * input_scale) * (alpha * scale)
-    return g * where(x <= 0, below * input_scale, scale)
+    return g * where(x > 0, scale, below * input_scale)
 
 
 @aten("celu")
@@ -135,19 +139,19 @@ def hard_sigmoid(x: Tensor) -> Tensor:
 
 @aten("hardswish")
 def hard_swish(x: Tensor) -> Tensor:
-    slope = where(x <= -3, 0, where(x < 3, x / 3 + 0.5, 1))
+    slope = where(x <= -3, 0, where(x >= 3, 1, x / 3 + 0.5))
     return sloped(x * functions.clip(x + 3, 0, 6) / 6, (select(x <= -3, 0, x), slope))
 
 
 @aten("hardshrink")
 def hard_shrink(x: Tensor, width: float = 0.5) -> Tensor:
-    return select((x >= -width) & (x <= width), 0, x)
+    return ruled(where(abs(x) <= width, 0, x), select(abs(x) > width, x, 0))
 
 
 @aten("softshrink")
 def soft_shrink(x: Tensor, width: float = 0.5) -> Tensor:
     value = where(x > width, x - width, where(x < -width, x + width, x * 0))
-    return ruled(value, hard_shrink(x, width))
+    return ruled(value, select(abs(x) > width, x, 0))
 
 
 def log_sigmoid(x: Tensor) -> Tensor:
@@ -172,7 +176,7 @@ def gated(x: Tensor, dim: int = -1) -> Tensor:
 
 
 def _below_peak(x: Tensor, axes: tuple[int, ...]) -> Tensor:
-    return x - tensors.reduce("max", held(x), axes, keepdims=True)
+    return x - tensors.reduce("max", held(x), axes, keepdims=True) if x.size else x
 
 
 @aten("_softmax", layout="row-major")

@@ -49,7 +49,7 @@ def negative(x: Tensor) -> Tensor:
 @aten("div")
 def divide(a: Any, b: Any, rounding_mode: str | None = None) -> Tensor:
     if rounding_mode is None:
-        return apply("divide", *as_floats(a, b))
+        return _quotient(*as_floats(a, b))
     if rounding_mode == "floor":
         return floor_divide(a, b)
     a, b = promoted(a, b)
@@ -57,6 +57,11 @@ def divide(a: Any, b: Any, rounding_mode: str | None = None) -> Tensor:
         return held(apply("trunc", a / b))
     below = floor_divide(a, b)
     return below + cast((below * b != a) & ((a < 0) != (b < 0)), a.dtype)
+
+
+def _quotient(a: Tensor, b: Tensor) -> Tensor:
+    value = apply("divide", a, b)
+    return sloped(value, (a / held(b), 1), (b, -(value / b))) if b.moves else value
 
 
 @aten("floor_divide")

@@ -51,13 +51,13 @@ def _check_mask(x: Tensor, mask: Tensor, axis: int) -> None:
         raise IndexError(f"a mask of shape {mask.shape} does not fit a tensor of shape {x.shape}")
 
 
-@aten("index", "_unsafe_index")
+@aten("index")
 def subscript(x: Tensor, keys: Keys) -> Tensor:
     parts = (slice(None) if key is None else key for key in _without_masks(x, keys))
     return indexing.subscript(x, tuple(parts))
 
 
-@aten("index_put", "_index_put_impl", "_unsafe_index_put")
+@aten("index_put", "_index_put_impl")
 def put(
     x: Tensor, keys: Keys, values: Tensor, accumulate: bool = False, unsafe: bool = False
 ) -> Tensor:

@@ -81,6 +81,12 @@ def masked_fill(x: Tensor, mask: Tensor, value: Any) -> Tensor:
     return select(mask, cast(value, x.dtype), x)
 
 
+@aten("is_same_size", "_has_same_storage_numel")
+def have_one_shape(a: Tensor, b: Tensor) -> bool:
+    """Forward mode asks this."""
+    return a.shape == b.shape
+
+
 @aten("_is_all_true")
 def validated(holds: Tensor) -> Tensor:
     """PyTorch asks this only in order to raise, as when a distribution checks its arguments."""

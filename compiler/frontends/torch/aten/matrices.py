@@ -40,17 +40,12 @@ def check_errors(info: Tensor, name: str, is_matrix: bool) -> None:
     require(info == 0, f"{name} has failed")
 
 
-@aten("cholesky", layout="other")
-def cholesky(a: Tensor, upper: bool = False) -> Tensor:
+@aten("linalg_cholesky_ex", layout="other")
+def cholesky(a: Tensor, upper: bool = False, check_errors: bool = False) -> Any:
     """It reads one triangle, but its gradient is symmetric."""
     factor = linalg.cholesky(ruled(a.mT if upper else a, (a + a.mT) / 2))
     require(shaping.diagonal(factor, 0, -2, -1) > 0, "a matrix is not positive definite")
-    return factor.mT if upper else factor
-
-
-@aten("linalg_cholesky_ex", layout="other")
-def cholesky_with_info(a: Tensor, upper: bool = False, check_errors: bool = False) -> Any:
-    return cholesky(a, upper), _no_fault(a)
+    return factor.mT if upper else factor, _no_fault(a)
 
 
 @aten("linalg_solve_triangular", layout="other")

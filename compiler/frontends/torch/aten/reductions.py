@@ -4,6 +4,8 @@ import math
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from gradmark.compiler.arrays import dtypes, functions, indexing, tensors
 from gradmark.compiler.arrays.dtypes import DType
 from gradmark.compiler.arrays.rules import held
@@ -180,8 +182,14 @@ def distance(a: Tensor, b: Tensor, p: Any = 2) -> Tensor:
 def distances(a: Tensor, b: Tensor, p: float = 2, compute_mode: int | None = None) -> Tensor:
     """From the differences, which are more exact than the products that PyTorch may take."""
     gaps = a[..., :, None, :] - b[..., None, :, :]
-    if p != math.inf:
-        return norm(gaps, p, -1)
-    value = reduce("max", abs(held(gaps)), -1)
-    wins = cast(abs(gaps) == value[..., None], gaps.dtype)  # here each of a tie gets it all
-    return ruled(value, total(gaps * (sign(gaps) * wins), -1))
+    if p == 1:  # unlike the norm's, this slope is NaN at a NaN
+        return total(sloped(abs(gaps), (gaps, functions.sign(gaps))), -1)
+    if p == math.inf:
+        tensors.refuse("distances with p=inf")
+    return norm(gaps, p, -1)
+
+
+@aten("_pdist_forward")
+def pair_distances(x: Tensor, p: float = 2) -> Tensor:
+    first, second = np.triu_indices(int(x.shape[0]), 1)
+    return distances(x[first, None], x[second, None], p)[:, 0, 0]

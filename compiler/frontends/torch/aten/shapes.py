@@ -1,9 +1,10 @@
 """The operations that copy entries to other places."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-from gradmark.compiler.arrays import functions, symbolic, tensors
+from gradmark.compiler.arrays import functions, indexing, symbolic, tensors
 from gradmark.compiler.arrays.tensors import Tensor, cast
 from gradmark.compiler.frontends.torch import views
 from gradmark.compiler.frontends.torch.aten import viewing
@@ -68,6 +69,34 @@ def pad(x: Tensor, widths: Sequence[Any], value: Any = 0) -> Tensor:
             x = tensors.along(x, axis, slice(max(-before, 0), x.shape[axis] + min(after, 0)))
         x = tensors.padded(x, value, axis, max(before, 0), max(after, 0))
     return x
+
+
+def _pad_from_inside(mirrors: bool, x: Tensor, widths: Sequence[int]) -> Tensor:
+    """With the entries next to each edge in reverse, or else with the edge again and again."""
+    for at in range(len(widths) // 2):
+        axis, before, after = x.ndim - 1 - at, widths[2 * at], widths[2 * at + 1]
+        last = x.shape[axis] - 1
+        if mirrors and max(before, after) > last:
+            raise RuntimeError(f"the widths {widths} are too large for the shape {x.shape}")
+        places = tensors.iota(x.shape[axis] + before + after) - before
+        inside = last - abs(last - abs(places)) if mirrors else functions.clip(places, 0, last)
+        x = indexing.take(x, inside, axis)
+    return x
+
+
+for _count in (1, 2, 3):
+    aten(f"reflection_pad{_count}d")(partial(_pad_from_inside, True))
+    aten(f"replication_pad{_count}d")(partial(_pad_from_inside, False))
+
+
+@aten("block_diag", layout="row-major")
+def block_diagonal(blocks: Sequence[Tensor]) -> Tensor:
+    matrices = [x if x.ndim == 2 else x.reshape(1, x.size) for x in blocks]
+    width, start, rows = sum(x.shape[1] for x in matrices), 0, []
+    for x in matrices:
+        rows.append(tensors.padded(x, 0, 1, start, width - start - x.shape[1]))
+        start += x.shape[1]
+    return concatenate(rows)
 
 
 @aten("tril")

@@ -8,14 +8,13 @@ from gradmark.compiler.arrays import functions
 from gradmark.compiler.arrays.tensors import Tensor, apply
 from gradmark.compiler.frontends.torch.aten.promotion import as_float, as_floats
 from gradmark.compiler.frontends.torch.aten.registry import aten
-from gradmark.compiler.frontends.torch.aten.slopes import select, sloped, where
+from gradmark.compiler.frontends.torch.aten.slopes import ruled, select, sloped, where
 
 # These have PyTorch's derivative as they are.
 _SAME_NAME = "exp exp2 expm1 log log2 log10 log1p sqrt sin cos tan sinh cosh tanh erf erfc".split()
 _RENAMED = {
     **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     "sigmoid": "expit",
-    "lgamma": "gammaln",
     "erfinv": "erf_inv",
 }
 
@@ -94,7 +93,8 @@ def log_add_exp2(a: Any, b: Any) -> Tensor:
 def _times_logarithm(x: Tensor, y: Tensor, logarithm: Tensor, operand: Tensor) -> Tensor:
     """`logarithm` is that of `operand`, which is y or 1 + y."""
     value = where((x == 0) & (y == y), 0, x * logarithm)
-    return sloped(value, (x, where((x == 0) & (operand <= 0), 0, logarithm)), (y, x / operand))
+    for_x = where((x == 0) & (operand <= 0), 0, logarithm)
+    return sloped(value, (x, for_x), (logarithm, x))
 
 
 @aten("xlogy")
@@ -124,9 +124,15 @@ def logit(x: Tensor, eps: float | None = None) -> Tensor:
     if eps is None or eps < 0:
         return sloped(apply("log", x / (1 - x)), (x, where((x < 0) | (x > 1), math.nan, slope)))
     inside = where(x < eps, eps, where(x > 1 - eps, 1 - eps, x))
-    is_outside = (x < eps) | (x > 1 - eps)
+    is_outside = ~((x >= eps) & (x <= 1 - eps))
     value = apply("log", inside / (1 - inside))
     return sloped(value, (select(is_outside, 0, x), where(is_outside, 0, slope)))
+
+
+@aten("lgamma")
+def log_gamma(x: Tensor) -> Tensor:
+    value = apply("gammaln", as_float(x))
+    return ruled(where(x == -math.inf, math.inf, value), value)
 
 
 @aten("digamma")
@@ -136,7 +142,7 @@ def digamma(x: Tensor) -> Tensor:
 
 @aten("polygamma")
 def polygamma(order: int, x: Tensor) -> Any:
-    if order > 1:
+    if order > 1 or (order == 1 and x.moves):
         return NotImplemented
     return apply("trigamma", as_float(x)) if order else digamma(x)
 

@@ -126,6 +126,15 @@ def expand(shape: Shape, size: Sequence[Any], implicit: bool = False) -> Window:
     return Window(tuple(full), tuple(cuts))
 
 
+@aten_view("unfold")
+def unfold(shape: Shape, dim: int, size: int, step: int) -> Step:
+    axis = axis_of(dim, len(shape))
+    if not shape or size > shape[axis]:
+        raise RuntimeError(f"a tensor of shape {shape} has no run of {size} along the axis {dim}")
+    count = (shape[axis] - size) // step + 1
+    return views.Runs((*with_length(shape, axis, count), size), axis, step)
+
+
 @aten_view("diagonal")
 def diagonal(shape: Shape, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Window:
     starts = {axis_of(dim1, len(shape)): max(-offset, 0), axis_of(dim2, len(shape)): max(offset, 0)}
