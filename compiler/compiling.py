@@ -1,8 +1,5 @@
 """A function of arrays, traced and compiled as it meets new shapes."""
 
-import importlib
-import itertools
-import linecache
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -14,41 +11,55 @@ from gradmark.compiler.arrays import dtypes, tensors
 from gradmark.compiler.arrays.rewrites import checkpointing
 from gradmark.compiler.arrays.rewrites.rolling import rolled
 from gradmark.compiler.arrays.tensors import Tensor
+from gradmark.compiler.bindings.numpy import bind
 from gradmark.compiler.errors import ExplainedError, UnsupportedError
-from gradmark.compiler.expressions import program
+from gradmark.compiler.expressions.program import Program
 from gradmark.compiler.lengths import generalising, guarding
-from gradmark.compiler.old import runtime
-from gradmark.compiler.old.source import source_of
+from gradmark.compiler.loops import program as loops
+from gradmark.compiler.passes import pipeline, timing
+from gradmark.compiler.passes.emitting.program import loops_of
+from gradmark.compiler.runtime.launching import Kernel
+from gradmark.compiler.targets.python_source import source_of
 
 ROUND_OFF = {"float32": 5e-7, "float64": 1e-13}  # of a constant that the loss makes of a length
 Function = Callable[..., Any]
-Evaluate = Callable[..., tuple[list[Any], list[Any]]]  # of the arrays: the outputs and gradients
-_modules = itertools.count()
 
 
 @dataclass
 class Generated:
+    """One trace, at each stage on its way to machine code."""
+
     trace: generalising.GeneralTrace
-    program: program.Program
-    paths: Sequence[str]
-    dtypes: Sequence[Any]
+    program: Program
+    paths: Sequence[str]  # the arguments' names
     dtype: str
 
     @cached_property
-    def source(self) -> str:
-        return source_of(self.program, self.paths, self.dtypes, self.dtype)
+    def loops(self) -> loops.Program:
+        return loops_of(self.program, self.paths)
 
     @cached_property
-    def names(self) -> dict[str, Any]:
-        """What its source defines."""
-        names: dict[str, Any] = {}
-        for module in runtime.MODULES:
-            names |= vars(importlib.import_module(f"{runtime.__name__}.{module}"))
-        names |= {"__name__": __name__, "CAPTURED": self.program.captured}
-        file = f"<fused {next(_modules)}>"
-        linecache.cache[file] = len(self.source), None, self.source.splitlines(True), file
-        exec(compile(self.source, file, "exec"), names)
-        return names
+    def source(self) -> str:
+        return source_of(self.loops, self.paths)
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        return bind(self.loops, self.paths)
+
+    def evaluate(self, *arrays: Any) -> tuple[list[Any], list[Any]]:
+        """The outputs, and the gradients."""
+        results, count = self.kernel(*arrays), len(self.program.outputs)
+        return results[:count], results[count:]
+
+    def timed(self, *arrays: Any) -> list[tuple[str, float]]:
+        """The seconds that each part of one call takes."""
+        kernel, names = self._with_clocks
+        return [*zip(names, (np.diff(kernel(*arrays)[-1]) / 1e9).tolist(), strict=True)]
+
+    @cached_property
+    def _with_clocks(self) -> tuple[Kernel, list[str]]:
+        program, names = timing.with_clocks(self.loops)
+        return bind(program, self.paths), names
 
 
 class Fused:
@@ -62,7 +73,7 @@ class Fused:
         self._by_shapes: dict[Any, Generated] = {}
 
     def __call__(self, *arrays: Any) -> Any:
-        return self.generate(arrays).names["evaluate"](*arrays)
+        return self.generate(arrays).evaluate(*arrays)
 
     def generate(self, arrays: Sequence[Any]) -> Generated:
         """A kernel for these arrays. An earlier one is used if their trace is the same as its."""
@@ -137,5 +148,5 @@ class Fused:
         self, trace: generalising.GeneralTrace, paths: Sequence[str], kinds: Sequence[Any]
     ) -> Generated:
         trace = replace(trace, outputs=checkpointing.checkpointed(trace.outputs))
-        built = program.build(trace, self._variables, self._dtype)
-        return Generated(trace, built, paths, kinds, self._dtype)
+        built = pipeline.graph_of(trace, kinds, self._variables, np.dtype(self._dtype))
+        return Generated(trace, built, paths, self._dtype)

@@ -48,7 +48,7 @@ def kernel_of_a_file(loss, *arrays, written_in="xp"):
         generated = fused.for_a_file(arrays, [f"array {at}" for at in range(len(arrays))])
 
     def evaluate(*others):
-        [value], [gradient] = generated.names["evaluate"](*others)
+        [value], [gradient] = generated.evaluate(*others)
         return value, gradient
 
     return evaluate

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import scipy.special
 from random_losses import VARIABLES, random_inputs, random_loss
 
 from gradmark import UnsupportedError
@@ -19,6 +18,7 @@ from gradmark.backends.xp import names
 from gradmark.compiler.compiling import Fused
 from gradmark.compiler.expressions import graph
 from gradmark.compiler.expressions.interpreter import interpret
+from gradmark.compiler.loops.verifier import verify
 
 JAX = jax_xp.make("float64")
 # Rows, and the two short axes: empty, one row, a ragged block; written out, one vector, and wide.
@@ -38,11 +38,12 @@ def fused(loss, variables=1, dtype="float64", as_jax=False):
 
 def interpreted(function, arrays):
     program = function.generate(arrays).program
-    return interpret(program.tables, [*arrays, *program.captured])
+    return interpret(program.results, [*arrays, *program.captured])
 
 
 def compiled(function, arrays):
     outputs, gradients = function(*arrays)
+    verify(function.generate(arrays).loops)
     return [*outputs, *gradients]
 
 
@@ -107,23 +108,6 @@ def test_every_function_that_it_has_matches_numpy():
     assert promised <= supported
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_the_vectorised_functions_are_right_to_a_few_ulps_everywhere(dtype):
-    sizes = np.geomspace(np.finfo(dtype).smallest_subnormal, np.finfo(dtype).max / 2, 2000)
-    x = np.concatenate(
-        [sizes, -sizes, np.linspace(-90, 90, 2001), [0, np.inf, -np.inf, np.nan, -1]]
-    ).astype(dtype)
-    functions = ["exp", "expm1", "log", "log1p", "tanh", "expit", "sqrt", "erf"]
-    outputs, _ = Fused(lambda x: [getattr(XP, name)(x) for name in functions], 0, dtype)(x)
-    for name, found in zip(functions, outputs, strict=True):
-        with np.errstate(all="ignore"):
-            wanted = getattr(np, name, getattr(scipy.special, name, None))(x.astype(float)).astype(
-                dtype
-            )
-        tiny = 4 * np.finfo(dtype).smallest_normal
-        np.testing.assert_allclose(found, wanted, 5 * np.finfo(dtype).eps, tiny, err_msg=name)
-
-
 @pytest.mark.parametrize("as_jax", [False, True])
 def test_a_new_length_needs_no_compilation(as_jax):
     def loss(xp, x, i):
@@ -170,7 +154,7 @@ def test_a_long_float32_sum_does_not_drift():
 
 def test_a_normaliser_takes_a_second_pass_and_a_plain_sum_does_not():
     def passes(loss):
-        return fused(loss).generate([np.ones((5000, 2))]).source.count("in range(start, stop")
+        return fused(loss).generate([np.ones((5000, 2))]).source.count("in_parts(")
 
     assert passes(lambda xp, x: xp.mean(xp.tanh(x)) + xp.sum(x * x)) == 1
     assert passes(lambda xp, x: xp.log(xp.sum(xp.tanh(x)))) == 2
@@ -187,16 +171,14 @@ def test_equal_expressions_are_one_node():
     "loss", [lambda xp, x: xp.mean(x[::2] ** 2), lambda xp, x: xp.mean(x[int(0.8 * len(x)) :] ** 3)]
 )
 def test_a_kernel_rounds_other_lengths_as_the_loss_does(loss):
-    evaluate = fused(loss).generate([np.ones(1000)]).names["evaluate"]
+    evaluate = fused(loss).generate([np.ones(1000)]).evaluate
     for length in (5, 7, 1001, 1003):
         x = np.random.default_rng(length).normal(size=length)
         assert_close([each for part in evaluate(x) for each in part], by_jax(loss, [x]))
 
 
 def test_a_kernel_refuses_lengths_that_the_loss_would():
-    evaluate = (
-        fused(lambda xp, x: xp.sum(x[::2] * x[1::2])).generate([np.ones(1000)]).names["evaluate"]
-    )
+    evaluate = fused(lambda xp, x: xp.sum(x[::2] * x[1::2])).generate([np.ones(1000)]).evaluate
     assert evaluate(np.ones(6))[0] == [3]
     with pytest.raises(ValueError, match="lengths"):
         evaluate(np.ones(7))

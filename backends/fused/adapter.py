@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, final
 
 import numba
@@ -16,7 +15,6 @@ from gradmark.backends.numpy import xp as numpy_xp
 from gradmark.backends.tracing import Locate, Span
 from gradmark.compiler.arrays import tensors
 from gradmark.compiler.compiling import Fused
-from gradmark.compiler.old.runtime import elementwise, gathering, launching  # noqa: F401 - before a fork
 from gradmark.problems.definition import Function
 from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.values import NumpyArray
@@ -121,10 +119,11 @@ class FusedAdapter(Adapter):
             function, arrays, evaluate = fused, (*variables, *constants), None
             if self._torch:
                 arrays = tuple(map(self.get, arrays))
+            self._latest = function, arrays
 
             def call() -> Any:
                 nonlocal evaluate
-                evaluate = evaluate or function.generate(arrays).names["evaluate"]
+                evaluate = evaluate or function.generate(arrays).evaluate
                 return result(*evaluate(*arrays))
 
             return call
@@ -146,22 +145,15 @@ class FusedAdapter(Adapter):
         Fused(lambda x: [x.sum()], 0, dtype, front_end)(np.ones((1, 2)))
 
     def profile(self, bind: Callable[[], Call], calls: int, locate: Locate) -> list[Span]:
-        """Each kernel is an operation."""
-        spans, names = list[Span](), self._functions[0].generated[0].names
-        kernels = {name: it for name, it in names.items() if hasattr(it, "py_func")}
-
-        def timed(name: str, *arguments: Any) -> None:
+        """Each part of the kernel is an operation."""
+        bind()
+        (function, arrays), spans = self._latest, list[Span]()
+        generated = function.generate(arrays)
+        for _ in range(calls):
             started = time.perf_counter()
-            kernels[name](*arguments)
-            spans.append(Span(name, started, time.perf_counter() - started))
-
-        names |= {name: partial(timed, name) for name in kernels}
-        try:
-            call = bind()
-            for _ in range(calls):
-                call()
-        finally:
-            names |= kernels
+            for name, seconds in generated.timed(*arrays):
+                spans.append(Span(name, started, seconds))
+                started += seconds
         return spans
 
 

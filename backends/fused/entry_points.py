@@ -71,7 +71,7 @@ def _computed_with(generated: Generated) -> set[int]:
     """The arguments whose integers go into arithmetic, where their dtype decides what wraps."""
     sources: dict[Node, set[int]] = {}
     found = set[int]()
-    for node in in_order(generated.program.tables):
+    for node in in_order(generated.program.roots):
         if node.op == "input":
             is_argument = node.kind == "int" and node.detail < len(generated.paths)
             sources[node] = {node.detail} if is_argument else set()

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.compiler.arrays import control, rules, special, tensors
+from gradmark.compiler.arrays import control, rules, tensors
 from gradmark.compiler.arrays.indexing import transpose
 from gradmark.compiler.arrays.symbolic import value_of
 from gradmark.compiler.arrays.tensors import Tensor, along, apply, as_tensor, cast, convert, reduce
@@ -276,7 +276,7 @@ COMPOSED: dict[str, Callable[..., Any]] = {
     **{op: partial(to_whole, op) for op in ("floor", "ceil", "trunc")},
     "round": rounded,
     "square": lambda x: x * x,
-    "digamma": partial(special.digamma, apply),
+    "digamma": partial(apply, "digamma"),
     "greater": lambda a, b: apply("less", b, a),
     "greater_equal": lambda a, b: apply("less_equal", b, a),
     "isnan": lambda x: x != x,

@@ -9,7 +9,6 @@ from typing import Any, Literal
 import numpy as np
 
 Kind = Literal["bool", "int", "float"]
-LIBRARY_COST = 30  # a call of the C library's, which does not vectorise
 
 
 @dataclass(frozen=True)

@@ -14,20 +14,28 @@ import numpy as np
 
 from gradmark.compiler.arrays.operations import OPERATIONS, REDUCTIONS, Kind
 from gradmark.compiler.arrays.sizes import Shape, Size, Symbol, traced
-from gradmark.compiler.arrays.walking import in_order
+
+ROUTINES = ("matrix_product", "triangular_solve", "cholesky", "lu")
+# Those that stand for a whole array. The first entry of their `detail` is its shape.
+ARRAYS = frozenset(["table", "state", "final", "history", "updated", *ROUTINES])
+WRITES = ("write", "overwrite")
+RIGHT_IDENTITY = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1, "quotient": 1}
+_TYPES = {"bool": bool, "int": int, "float": float}
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False, slots=True, weakref_slot=True)
 class Node:
-    """Besides the element-wise operations, `op` may be one of these:
+    """Besides the element-wise operations, and the loops of `control.py`, `op` may be:
 
     constant       a number or a Symbol, which is its `detail`
-    axis           a loop's counter; `detail` is its length, and a number to tell it from others
+    axis           a counter; `detail` is its length, and a number to tell it from others
     input          an array; `detail` is its position among the arguments
-    table          an array of zeros and of shape `detail`, to which its arguments are added
+    table          an array of zeros, to which its arguments are written
     load           (array, *indices), of the array taken to have the shape `detail`
-    write          (value, *indices), added to a table at every value of the indices' axes
+    write          (value, *indices), added to a table at every value of its axes
+    overwrite      likewise, but assigned
     sum, max, min  (value,) over the axis `detail`
+    a routine      (*arrays), as in the loop program
     """
 
     op: str
@@ -35,12 +43,19 @@ class Node:
     kind: Kind
     detail: Any
     free: frozenset["Node"]
+    scope: frozenset["Node"]  # the step of each loop that it changes with
 
     @property
     def length(self) -> Size:
-        """Of an axis."""
+        """Of an axis. Of a step, it is the number of steps to expect."""
         length: Size = self.detail[0]
         return length
+
+    @property
+    def shape(self) -> Shape:
+        """Of an array."""
+        shape: Shape = self.detail[0]
+        return shape
 
     @property
     def number(self) -> Any:
@@ -73,44 +88,95 @@ class Node:
 
 
 _nodes: WeakValueDictionary[Any, Node] = WeakValueDictionary()
-_TYPES = {"bool": bool, "int": int, "float": float}
+_NONE = frozenset[Node]()
 
 
-def _node(op: str, args: Sequence[Node], kind: Kind, detail: Any = None) -> Node:
+def node_of(op: str, args: Sequence[Node], kind: Kind, detail: Any = None) -> Node:
     key = op, *args, kind, repr(detail) if op == "constant" else detail
-    if (node := _nodes.get(key)) is None:
-        free = frozenset[Node]().union(*(each.free for each in args if op != "table"))
-        free = free - {detail} if op in REDUCTIONS else free
-        _nodes[key] = node = Node(op, tuple(args), kind, detail, free)
-        if op == "axis":
-            object.__setattr__(node, "free", frozenset([node]))
+    if (node := _nodes.get(key)) is not None:
+        return node
+    free = scope = _NONE
+    for each in args:
+        if not each.free <= free:
+            free = free | each.free if free else each.free
+        if not each.scope <= scope:
+            scope = scope | each.scope if scope else each.scope
+    _nodes[key] = node = Node(op, tuple(args), kind, detail, free, scope)
+    if op in REDUCTIONS:
+        node.free = free - {detail}
+    elif op in ARRAYS:
+        node.free = _NONE
+    elif op == "axis":
+        node.free = frozenset([node])
+    elif op == "step":
+        node.scope = frozenset([node])
+    elif op in ("scan", "while"):
+        node.scope = scope - {args[0]}
+    elif op == "each_step":
+        node.free, node.scope = _NONE, scope - {args[0].args[0]}
     return node
 
 
 def constant(value: Any, kind: Kind = "int") -> Node:
-    return _node("constant", (), kind, value if isinstance(value, Symbol) else _TYPES[kind](value))
+    return node_of("constant", (), kind, value if type(value) is Symbol else _TYPES[kind](value))
 
 
 def new_axis(length: Size, taken: Iterable[Node]) -> Node:
     """The first of that length that is not taken, so that like loops get the same one."""
     numbers = {each.detail[1] for each in taken if each.length == length}
-    return _node("axis", (), "int", (length, min({*range(len(numbers) + 1)} - numbers)))
+    return node_of("axis", (), "int", (length, min({*range(len(numbers) + 1)} - numbers)))
+
+
+def axes_over(shape: Shape) -> tuple[Node, ...]:
+    axes: list[Node] = []
+    for length in shape:
+        axes.append(constant(0) if length == 1 else new_axis(length, free_in(axes)))
+    return tuple(axes)
+
+
+def name_of(axis: Node) -> str:
+    """To sort axes by, so that the same loss always gives the same program."""
+    return f"{axis.length}.{axis.detail[1]}"
+
+
+def free_in(nodes: Iterable[Node]) -> frozenset[Node]:
+    return _NONE.union(*(each.free for each in nodes))
 
 
 def argument(position: int, kind: Kind) -> Node:
-    return _node("input", (), kind, position)
+    return node_of("input", (), kind, position)
 
 
 def load(array: Node, shape: Shape, indices: Sequence[Node]) -> Node:
-    return _node("load", (array, *indices), array.kind, shape)
+    if array.op == "table" and not array.args:
+        return constant(0, array.kind)
+    return node_of("load", (array, *indices), array.kind, shape)
 
 
 def write(value: Node, shape: Shape, indices: Sequence[Node]) -> Node:
-    return _node("write", (value, *indices), "float", shape)
+    return node_of("write", (value, *indices), value.kind, shape)
 
 
-def table(shape: Shape, writes: Sequence[Node]) -> Node:
-    return _node("table", writes, "float", shape)
+def overwrite(value: Node, shape: Shape, indices: Sequence[Node]) -> Node:
+    return node_of("overwrite", (value, *indices), value.kind, shape)
+
+
+def table(
+    shape: Shape, writes: Sequence[Node], kind: Kind = "float", is_covered: bool = False
+) -> Node:
+    """It `is_covered` if it is known that every entry is overwritten."""
+    return node_of("table", writes, kind, (shape, is_covered))
+
+
+def tabulated(value: Node, axes: Sequence[Node]) -> Node:
+    """The same number, read from a table of it. Those are its free axes."""
+    shape = tuple(axis.length for axis in axes)
+    whole = table(shape, [overwrite(value, shape, axes)], value.kind, is_covered=True)
+    return load(whole, shape, axes)
+
+
+def routine(op: str, arrays: Sequence[Node], shape: Shape, *settings: Any) -> Node:
+    return node_of(op, arrays, "float", (shape, *settings))
 
 
 def reduce(op: str, axis: Node, value: Node) -> Node:
@@ -122,14 +188,15 @@ def reduce(op: str, axis: Node, value: Node) -> Node:
         for factor, rest in (value.args, value.args[::-1]):
             if axis not in factor.free:
                 return reduce(op, axis, rest) * factor
-    return _node(op, (value,), value.kind, axis)
+    return node_of(op, (value,), value.kind, axis)
 
 
 def apply(op: str, *given: Node | float) -> Node:
     """A Python number takes the kind of the last argument that is a node."""
     operation = OPERATIONS[op]
     like = next(each.kind for each in reversed(given) if isinstance(each, Node))
-    like = "float" if op == "where" and not isinstance(given[1], Node) and like == "bool" else like
+    if op in ("where", "select") and not any(isinstance(each, Node) for each in given[1:]):
+        like = "float"
     args = [each if isinstance(each, Node) else constant(each, like) for each in given]
     kind = operation.gives or args[-1].kind
     if op != "position" and all(each.number is not None for each in args):
@@ -137,24 +204,39 @@ def apply(op: str, *given: Node | float) -> Node:
             return constant(operation.evaluate(*(each.number for each in args)), kind)
     if op in ("add", "multiply") and _constancy(args[0]) > _constancy(args[1]):
         args.reverse()
-    return _simplified(op, *args) or _node(op, args, kind)
+    return _simplified(op, *args) or node_of(op, args, kind)
 
 
 def _constancy(node: Node) -> int:
-    return (node.op == "constant") + (node.number is not None)
+    if node.op != "constant":
+        return 0
+    return 1 if node.number is None else 2
 
 
 def _simplified(op: str, a: Node, *rest: Node) -> Node | None:
     if op == f"to_{a.kind}":
         return a
-    if op == "negative":
-        return a.args[0] if a.op == "negative" else None
-    if op == "where":
-        return rest[not a.number] if a.number is not None or rest[0] is rest[1] else None
-    if not rest:
-        return None
-    b = rest[0]
-    if b.number == {"add": 0, "subtract": 0, "multiply": 1, "divide": 1, "quotient": 1}.get(op, ""):
+    if op in ("negative", "logical_not"):
+        return a.args[0] if a.op == op else None
+    if op in ("where", "select"):
+        if a.number is not None:
+            return rest[0] if a.number else rest[1]
+        return rest[0] if rest[0] is rest[1] else None
+    if op in ("logical_and", "logical_or"):
+        return _simplified_logic(op, a, rest[0])
+    return _simplified_arithmetic(op, a, rest[0]) if op in RIGHT_IDENTITY else None
+
+
+def _simplified_logic(op: str, a: Node, b: Node) -> Node | None:
+    deciding = op == "logical_or"
+    for known, other in ((a, b), (b, a)):
+        if known.number is not None:
+            return known if known.number == deciding else other
+    return a if a is b else None
+
+
+def _simplified_arithmetic(op: str, a: Node, b: Node) -> Node | None:
+    if b.number == RIGHT_IDENTITY[op]:
         return a
     if op == "subtract" and b.number is not None:
         return a + -b
@@ -170,7 +252,14 @@ def _simplified(op: str, a: Node, *rest: Node) -> Node | None:
         return -apply(op, a.args[0], b)
     if op == "multiply" and b.op == "negative":
         return -(a * b.args[0])
+    if op == "divide" and b.number and _is_power_of_two(b.number):
+        return a * (1 / b.number)
     return None
+
+
+def _is_power_of_two(number: float) -> bool:
+    fraction, exponent = math.frexp(number)
+    return abs(fraction) == 0.5 and abs(exponent) < 100
 
 
 def _can_be_joined(op: str, one: Node, other: Node) -> bool:
@@ -179,47 +268,6 @@ def _can_be_joined(op: str, one: Node, other: Node) -> bool:
         return False
     is_exact = op == "multiply" and bool({abs(one.number), abs(other.number)} & {0.5, 1, 2})
     return one.kind == "int" or is_exact
-
-
-def without_rules(roots: Sequence[Node]) -> list[Node]:
-    """Once the gradient is known, only the value of a `ruled` node is needed."""
-    made: dict[Node, Node] = {}
-    for node in in_order(roots):
-        args = [made[each] for each in node.args]
-        if args == [*node.args] and node.op != "ruled":
-            made[node] = node
-        elif node.op in OPERATIONS:
-            made[node] = args[0] if node.op == "ruled" else apply(node.op, *args)
-        elif node.op in REDUCTIONS:
-            made[node] = reduce(node.op, node.detail, *args)
-        else:
-            made[node] = _node(node.op, args, node.kind, node.detail)
-    return [made[each] for each in roots]
-
-
-def flat_index(shape: Shape, indices: Sequence[Node]) -> Node:
-    flat = constant(0)
-    for length, index in zip(shape, indices, strict=True):
-        flat = flat * constant(length) + index
-    return flat
-
-
-def offset_from(axis: Node, index: Node) -> Node | None:
-    """`index - axis`, if that does not depend on the axis."""
-    if index is axis:
-        return constant(0)
-    if index.op == "add":
-        for ours, other in (index.args, index.args[::-1]):
-            if axis not in other.free and (offset := offset_from(axis, ours)):
-                return offset + other
-    return None
-
-
-def is_strided(access: Node, axis: Node | None) -> bool:
-    """Of a load or a write: whether it depends on the axis, and is not contiguous along it."""
-    if axis is None or not any(axis in index.free for index in access.args[1:]):
-        return False
-    return offset_from(axis, flat_index(access.detail, access.args[1:])) is None
 
 
 def size_of(axes: Iterable[Node]) -> int:

@@ -1,7 +1,7 @@
 """One order for all the axes, outermost first. Every node is computed in its axes' loops."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from gradmark.compiler.arrays.operations import REDUCTIONS
 from gradmark.compiler.arrays.walking import in_order
@@ -13,33 +13,39 @@ SMALL_BUFFER = 64  # numbers; saving so few is not worth reading an array agains
 
 
 class LoopOrder:
-    def __init__(self, roots: Sequence[Node]) -> None:
-        """A reduction that loops outside its free axes needs a buffer as large as they are."""
+    def __init__(self, roots: Sequence[Node], earlier: "LoopOrder | None" = None) -> None:
+        """The axes that an `earlier` order has keep their places among each other."""
         nodes = in_order(roots)
         waiting = [node for node in nodes if node.op == "axis"]
-        reductions = [node for node in nodes if node.op in REDUCTIONS]
-        loads = [node for node in nodes if node.op == "load"]
+        self._reductions = [node for node in nodes if node.op in REDUCTIONS]
+        self._accesses = [it for it in nodes if it.op in ("load", "write") and len(it.free) > 1]
         self._ranks: dict[Node, int] = {}
+        self._nests: dict[frozenset[Node], Nest] = {}
         while waiting:
-            buffers, inner = Counter[Node](), Counter[Node]()
-            for node in reductions:
-                if free := node.free.intersection(waiting):
-                    buffers[node.detail] = max(buffers[node.detail], graph.size_of(free))
-            for node in loads:
-                stored = [each for index in node.args[1:] for each in waiting if each in index.free]
-                for axis in stored[1:]:
-                    inner[axis] += graph.size_of(node.free)
-            first = min(
-                waiting,
-                key=lambda it: (
-                    max(buffers[it], SMALL_BUFFER),
-                    inner[it],
-                    buffers[it],
-                    -graph.size_of([it]),
-                ),
-            )
+            ranked = [it for it in earlier._ranks if it in waiting] if earlier else []
+            candidates = [it for it in waiting if it not in ranked[1:]]
+            first = self._best(candidates, waiting) if len(candidates) > 1 else candidates[0]
             self._ranks[first] = len(self._ranks)
             waiting.remove(first)
 
-    def nest(self, axes: Iterable[Node]) -> Nest:
-        return tuple(sorted(axes, key=self._ranks.__getitem__))
+    def _best(self, candidates: Sequence[Node], waiting: Sequence[Node]) -> Node:
+        """A reduction that loops outside its free axes needs a buffer as large as they are."""
+        buffers, inner = Counter[Node](), Counter[Node]()
+        for node in self._reductions:
+            if free := node.free.intersection(waiting):
+                buffers[node.detail] = max(buffers[node.detail], graph.size_of(free))
+        for node in self._accesses:
+            stored = [each for index in node.args[1:] for each in waiting if each in index.free]
+            for axis in stored[1:]:
+                inner[axis] += graph.size_of(node.free) * graph.size_of(node.scope)
+
+        def cost(axis: Node) -> tuple[int, ...]:
+            buffer = buffers[axis]
+            return max(buffer, SMALL_BUFFER), inner[axis], buffer, -graph.size_of([axis])
+
+        return min(candidates, key=cost)
+
+    def nest(self, axes: frozenset[Node]) -> Nest:
+        if axes not in self._nests:
+            self._nests[axes] = tuple(sorted(axes, key=self._ranks.__getitem__))
+        return self._nests[axes]

@@ -3,14 +3,16 @@
 import math
 
 from gradmark.compiler.arrays.sizes import traced
-from gradmark.compiler.expressions.graph import Node
-from gradmark.compiler.passes.scheduling import Loop, Task
+from gradmark.compiler.expressions.graph import WRITES, Node
+from gradmark.compiler.passes.scheduling.schedule import AxisLoop, Task
 
 
 def is_covered(table: Node) -> bool:
     """Whether its writes reach every entry just once, so that it needs no zeros."""
+    if table.op != "table" or table.detail[1]:
+        return table.op != "state"
     shapes, corners = {write.detail for write in table.args}, set()
-    if len(shapes) != 1:
+    if len(shapes) != 1 or any(write.op == "each_step" for write in table.args):
         return False
     [shape] = shapes
     for write in table.args:
@@ -35,9 +37,14 @@ def is_covered(table: Node) -> bool:
     )
 
 
-def is_apart(task: Task, loop: Loop) -> bool:
+def is_in_order(task: Task) -> bool:
+    """Whether it may assign one entry twice, so that the last must win."""
+    return task.source.op == "overwrite" and not is_covered(task.storage.node)
+
+
+def is_apart(task: Task, loop: AxisLoop) -> bool:
     """Whether threads that share the loop write to different entries."""
-    if task.source.op != "write":
+    if task.source.op not in WRITES:
         return loop.axis in task.storage.axes
     if is_covered(task.storage.node):
         return True

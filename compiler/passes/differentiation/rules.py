@@ -1,15 +1,12 @@
-"""Reverse mode on the graph. A cotangent is an expression like any other, so there is no tape."""
+"""The cotangent that each operation passes to its arguments."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from gradmark.compiler.arrays.sizes import Shape
-from gradmark.compiler.arrays.special import digamma
-from gradmark.compiler.arrays.walking import in_order
+from gradmark.compiler.arrays import tensors
 from gradmark.compiler.expressions import graph
-from gradmark.compiler.expressions.graph import Node, apply, constant
-from gradmark.compiler.expressions.loop_order import LoopOrder
+from gradmark.compiler.expressions.graph import Node, apply
 
 # Is given the cotangent, the result and the arguments, and gives each argument's cotangent.
 Rule = Callable[..., Sequence[Node]]
@@ -82,7 +79,10 @@ RULES: dict[str, Rule] = {
     "to_single": lambda g, y, x: [g],
     "erf": lambda g, y, x: [g * _bell(x)],
     "erfc": lambda g, y, x: [-g * _bell(x)],
-    "gammaln": lambda g, y, x: [g * digamma(apply, x)],
+    "gammaln": lambda g, y, x: [g * apply("digamma", x)],
+    "digamma": lambda g, y, x: [g * apply("trigamma", x)],
+    "trigamma": lambda g, y, x: tensors.refuse("the derivative of trigamma"),
+    "erf_inv": lambda g, y, x: [g * (apply("exp", y * y) * (math.sqrt(math.pi) / 2))],
 }
 # For the operations that pass a cotangent on only in places: the test for each argument.
 _SELECTED: dict[str, Callable[..., Sequence[Node | None]]] = {
@@ -90,7 +90,6 @@ _SELECTED: dict[str, Callable[..., Sequence[Node | None]]] = {
     "maximum": lambda y, a, b: [_not_less(a, b), _not_less(b, a)],
     "minimum": lambda y, a, b: [_not_less(b, a), _not_less(a, b)],
 }
-_CARRIERS = {*RULES, "ruled", "load", "table", "write", "sum", "max", "min"}
 
 
 class Cotangent(NamedTuple):
@@ -115,44 +114,15 @@ class Cotangent(NamedTuple):
         either = apply("logical_or", self.test, other.test) if self.test and other.test else None
         return Cotangent(self.whole() + other.whole(), either)
 
-
-def gradients(loss: Node, variables: Mapping[Node, Shape], order: LoopOrder) -> list[Node]:
-    """A table for each variable. `loss` has no free axis."""
-    nodes, moving = in_order([loss]), set(variables)
-    for node in nodes:
-        carriers = node.args[1:] if node.op == "ruled" else node.args
-        if node.op in _CARRIERS and node.kind == "float" and not moving.isdisjoint(carriers):
-            moving.add(node)
-    cotangents = {loss: Cotangent(constant(1, "float"))} if loss in moving else {}
-    writes: dict[Node, list[Node]] = {}
-
-    def add(node: Node, cotangent: Cotangent, space: frozenset[Node]) -> None:
-        if node in moving:
-            for axis in reversed(order.nest(space - node.free)):
-                cotangent = _summed(cotangent, axis)
-            cotangents[node] = cotangents[node].plus(cotangent) if node in cotangents else cotangent
-
-    for node in reversed(nodes):
-        if node.op == "table" and node in writes:
-            pulled = graph.table(node.detail, writes[node])
-            for each in node.args:
-                add(
-                    each.args[0],
-                    Cotangent(graph.load(pulled, each.detail, each.args[1:])),
-                    each.free,
-                )
-        elif node.op == "load" and node in cotangents:
-            addend = graph.write(cotangents[node].whole(), node.detail, node.args[1:])
-            writes.setdefault(node.args[0], []).append(addend)
-        elif node in cotangents:
-            for argument, cotangent in _pulled(node, cotangents[node]):
-                add(argument, cotangent, node.space)
-    return [graph.table(shape, writes.get(each, [])) for each, shape in variables.items()]
+    def summed(self, axis: Node) -> "Cotangent":
+        if self.test and axis in self.test.free:
+            return Cotangent(graph.reduce("sum", axis, self.whole()))
+        return Cotangent(graph.reduce("sum", axis, self.value), self.test)
 
 
-def _pulled(node: Node, cotangent: Cotangent) -> Iterator[tuple[Node, Cotangent]]:
+def pulled(node: Node, cotangent: Cotangent) -> Iterator[tuple[Node, Cotangent]]:
     g, x = cotangent.value, node.args[0]
-    if node.op == "ruled":
+    if node.op in ("ruled", "entered"):
         yield node.args[1], cotangent
     elif node.op == "sum":
         # A product's loop is the innermost and the dearest, so it is spared the test.
@@ -172,12 +142,19 @@ def _pulled(node: Node, cotangent: Cotangent) -> Iterator[tuple[Node, Cotangent]
             yield each, Cotangent(value, cotangent.test).where(test)
 
 
-def _summed(cotangent: Cotangent, axis: Node) -> Cotangent:
-    value, test = cotangent
-    if not (test and axis in test.free):
-        return Cotangent(graph.reduce("sum", axis, value), test)
-    return Cotangent(graph.reduce("sum", axis, cotangent.whole()))
-
-
 def _not_less(a: Node, b: Node) -> Node:
     return apply("logical_not", apply("less", a, b))
+
+
+def pulled_by_routine(node: Node, cotangents: Node) -> Iterator[tuple[Node, Node]]:
+    """Each operand, with an array of its cotangents, laid out as the operand is stored."""
+    a, b = node.args
+    if node.op == "triangular_solve":
+        shape, is_lower, has_unit_diagonal, is_transposed = node.detail
+        settings = is_lower, has_unit_diagonal, not is_transposed
+        yield b, graph.routine(node.op, [a, cotangents], shape, *settings)
+        return
+    (*batch, m, n), k, is_a_transposed, is_b_transposed = node.detail
+    assert not (is_a_transposed or is_b_transposed)  # which only a later pass makes them
+    yield a, graph.routine(node.op, [cotangents, b], (*batch, m, k), n, False, True)
+    yield b, graph.routine(node.op, [a, cotangents], (*batch, k, n), m, True, False)

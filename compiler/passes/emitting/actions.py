@@ -1,0 +1,238 @@
+"""The instructions for each action of a schedule."""
+
+from collections.abc import Mapping, Sequence
+
+from gradmark.compiler.arrays.dtypes import INT64
+from gradmark.compiler.arrays.operations import identity
+from gradmark.compiler.arrays.sizes import Shape, Symbol
+from gradmark.compiler.expressions import control, graph
+from gradmark.compiler.expressions.graph import Node, constant
+from gradmark.compiler.expressions.indices import entries_in
+from gradmark.compiler.expressions.loop_order import Nest
+from gradmark.compiler.loops.program import Array, Function, Value, While
+from gradmark.compiler.passes.emitting.builder import Builder, Operand, assigned_in, used_in
+from gradmark.compiler.passes.emitting.reductions import Reductions
+from gradmark.compiler.passes.emitting.values import Place, Values, VectorLoop
+from gradmark.compiler.passes.emitting.writing import Writer
+from gradmark.compiler.passes.scheduling.schedule import (
+    Action,
+    AxisLoop,
+    OrderedLoop,
+    Ready,
+    Storage,
+    Task,
+)
+from gradmark.compiler.passes.scheduling.tables import is_apart, is_covered, is_in_order
+from gradmark.compiler.passes.vectorising import Vectoriser
+
+MIN_THREADED_SHARE = 0.1  # of the longest loop's work
+
+
+class Emitter:
+    def __init__(
+        self, builder: Builder, values: Values, vectors: Vectoriser, outputs: Mapping[Node, Array]
+    ) -> None:
+        """`outputs` are the arrays that some tables are to be written in."""
+        self._builder, self._values, self._vectors = builder, values, vectors
+        self._outputs, self._reductions = outputs, Reductions(builder, values, vectors)
+        self._places: dict[Storage, Place] = {}
+        self._functions = 0
+
+    def emit(self, actions: Sequence[Action]) -> None:
+        most = max((each.work for each in actions if isinstance(each, AxisLoop)), default=0)
+        for action in actions:
+            is_long = isinstance(action, AxisLoop) and action.work >= MIN_THREADED_SHARE * most
+            if isinstance(action, AxisLoop) and is_long and self._can_be_split(action):
+                self._in_parts(action)
+            else:
+                self._actions([action], ())
+
+    def _actions(self, actions: Sequence[Action], outer: Nest) -> None:
+        writer = Writer(self._builder, self._values)
+        for action in actions:
+            if isinstance(action, Storage):
+                self._declare(action)
+            elif isinstance(action, Ready):
+                if action.storage in self._places:
+                    self._values.stored[action.storage.node] = self._places[action.storage]
+            elif isinstance(action, AxisLoop):
+                self._axis_loop(action, outer, 0, self._values.of(constant(action.axis.length)))
+            elif isinstance(action, OrderedLoop):
+                self._ordered_loop(action)
+            else:
+                self._task(action, writer)
+        writer.finish()
+
+    def _size(self, shape: Shape) -> Operand:
+        return self._values.of(entries_in(shape))
+
+    def _declare(self, storage: Storage) -> None:
+        builder, values, node = self._builder, self._values, storage.node
+        dtype = values.dtypes[node.kind]
+        if node.op in graph.ARRAYS:
+            if node.op != "final":  # which is its loop's state
+                self._declare_array(node)
+        elif storage.axes:
+            shape = tuple(axis.length for axis in storage.axes)
+            lanes = values.vector.lanes if values.vector else 0
+            size = self._size((*shape, lanes or 1))
+            array = builder.allocate("sums" if node.op == "sum" else "block", dtype, size)
+            if storage.accumulator == "memory":
+                builder.do(
+                    "fill", array, size, values.number(identity(node.op, node.kind), node.kind)
+                )
+            self._places[storage] = Place(array, shape, storage.axes, lanes)
+
+    def _declare_array(self, node: Node) -> None:
+        builder, values = self._builder, self._values
+        entries = entries_in(node.shape)
+        size = values.of(node.args[0] * entries if node.op == "history" else entries)
+        array = self._outputs.get(node) or builder.allocate(node.op, values.dtypes[node.kind], size)
+        if not is_covered(node):
+            builder.do("fill", array, size, values.number(0, node.kind))
+        values.arrays[node] = array
+
+    def _task(self, task: Task, writer: Writer) -> None:
+        values, storage, source = self._values, task.storage, task.source
+        if source.op in graph.WRITES:
+            place = Place(values.arrays[storage.node], source.detail, source.args[1:])
+            adds = source.op == "write" and not is_covered(storage.node)
+            value = values.of(source.args[0])
+            writer.put(place, value, "sum" if adds else None, can_wait=not is_in_order(task))
+        elif source.op in graph.ROUTINES:
+            self._routine(source)
+        elif task.moves_rows:
+            values.transpose(source, self._places[storage])
+        elif storage.accumulator:
+            self._reductions.add(task, self._places.get(storage), writer)
+        else:
+            self._keep(storage, values.of(source))
+
+    def _keep(self, storage: Storage, value: Operand) -> None:
+        if storage in self._places:
+            Writer(self._builder, self._values).put(self._places[storage], value, None)
+        else:
+            self._values.known[storage.node] = value
+
+    def _routine(self, node: Node) -> None:
+        (*batch, m, n), *settings = node.detail
+        if node.op == "matrix_product":
+            lengths, settings = [m, settings[0], n], settings[1:]
+        else:
+            lengths = [m, n] if node.op == "triangular_solve" else [n]
+        arrays = [self._values.arrays[each] for each in (node, *node.args)]
+        sizes = [self._size(shape) for shape in (tuple(batch), *((it,) for it in lengths))]
+        self._builder.do(node.op, *arrays, *sizes, *settings)
+
+    def _axis_loop(self, loop: AxisLoop, outer: Nest, start: Operand, stop: Operand) -> None:
+        builder, values, axis = self._builder, self._values, loop.axis
+        for node in loop.invariants:
+            if node.kind != "int" or node.op == "position":
+                values.of(node)
+        nest = (*outer, axis)
+        lanes = self._vectors.lanes(axis) if self._vectors.axis_in(nest) is axis else 0
+        ending = _ending_in(loop)
+        for task in ending:
+            self._reductions.start(task, lanes, not outer)
+        if lanes and self._vectors.is_whole(axis):
+            with values.in_a_block(VectorLoop(axis, lanes, None, None)):
+                self._actions(loop.body, nest)
+        else:
+            name = "t" if isinstance(axis.length, Symbol) else "k"
+            with builder.loop(name, start, stop, lanes or 1) as counter:
+                count = builder.like("subtract", stop, counter, name="count") if lanes else None
+                with values.in_a_block(VectorLoop(axis, lanes, counter, count) if lanes else None):
+                    if not lanes:
+                        values.known[axis] = counter
+                    self._actions(loop.body, nest)
+        for task in ending:
+            if task.storage.accumulator == "lanes":
+                self._reductions.collapse_lanes(task, self._places[task.storage])
+            else:
+                self._keep(task.storage, self._reductions.result(task, lanes))
+
+    def _ordered_loop(self, action: OrderedLoop) -> None:
+        builder, values, loop = self._builder, self._values, action.loop
+        arrays: dict[Node, Array] = {}
+        for state, carried in loop.states.items():
+            size = self._size(state.shape)
+            arrays[state] = builder.allocate("state", values.dtypes[state.kind], size)
+            builder.do("copy", arrays[state], values.arrays[carried.first], size)
+        if loop.op == "while":
+            self._while_loop(action, arrays)
+        else:
+            count = values.of(loop.limit)
+            last = values.of(loop.limit - 1) if loop.counts_down else None
+            with builder.loop("taken" if loop.counts_down else "step", 0, count) as taken:
+                step = taken if last is None else builder.like("subtract", last, taken, name="step")
+                self._step(action, arrays, step)
+        for task in action.tasks:
+            if task.source.op == "final":
+                values.arrays[task.source] = arrays[control.state_of(task.source)]
+
+    def _while_loop(self, action: OrderedLoop, arrays: Mapping[Node, Array]) -> None:
+        builder, values, loop = self._builder, self._values, action.loop
+        taken = builder.variable("step", 0)
+        with builder.new_block() as head, values.in_a_block():
+            values.arrays.update(arrays)
+            values.known[loop.step] = builder.read(taken)
+            self._actions(action.head, ())
+            test = values.of(graph.load(loop.limit, (), ()))
+        with builder.new_block() as body:
+            step = builder.read(taken)
+            self._step(action, arrays, step)
+            builder.do("assign", taken, builder.like("add", step, 1))
+        builder.block.append(While(head, test, body, assigned_in([*head, *body])))
+
+    def _step(self, action: OrderedLoop, arrays: Mapping[Node, Array], step: Operand) -> None:
+        values = self._values
+        with values.in_a_block():
+            values.arrays.update(arrays)
+            values.known[action.loop.step] = step
+            self._actions(action.body, ())
+            self._actions(action.updates, ())
+            for state, carried in action.loop.states.items():
+                if carried.next.op != "updated":
+                    following = values.arrays[carried.next]
+                    self._builder.do("copy", arrays[state], following, self._size(state.shape))
+
+    def _can_be_split(self, loop: AxisLoop) -> bool:
+        if self._vectors.is_whole(loop.axis) or any(map(is_in_order, loop.tasks)):
+            return False
+        reductions = (it.storage.node for it in loop.tasks if it.storage.accumulator)
+        return all(it.op == "sum" for it in reductions if it.detail is loop.axis)
+
+    def _in_parts(self, loop: AxisLoop) -> None:
+        """It becomes a function, which each thread calls for a part of the axis."""
+        builder, values = self._builder, self._values
+        numbers = [it.storage for it in _ending_in(loop) if it.storage not in self._places]
+        for storage in numbers:
+            array = builder.allocate("total", values.dtypes[storage.node.kind], 1)
+            self._places[storage] = Place(array, (), ())
+        summed: dict[Array, Operand] = {}
+        for task in (it for it in loop.tasks if not is_apart(it, loop)):
+            if place := self._places.get(task.storage):
+                summed[place.array] = self._size(place.shape)
+            else:
+                summed[values.arrays[task.storage.node]] = self._size(task.storage.node.shape)
+        start, stop = Value("start", INT64), Value("stop", INT64)
+        with builder.new_block() as body, values.in_a_block():
+            self._axis_loop(loop, (), start, stop)
+        shared = tuple(it for it in used_in(body) if it not in (start, stop) and it not in summed)
+        self._functions += 1
+        function = Function(f"loop_{self._functions}", (start, stop, *shared, *summed), body)
+        deepest = max((task.nest for task in loop.tasks), key=graph.size_of)
+        length, work = (
+            self._size(tuple(it.length for it in its)) for its in ([loop.axis], deepest)
+        )
+        builder.do("in_parts", function, length, work, shared, tuple(summed.items()))
+
+
+def _ending_in(loop: AxisLoop) -> list[Task]:
+    """The reductions over its axis that are built up outside their storage."""
+    return [
+        task
+        for task in loop.tasks
+        if task.storage.accumulator in ("register", "lanes")
+        and task.storage.node.detail is loop.axis
+    ]
