@@ -62,12 +62,14 @@ def _applied(recording: Recording, cls: Any, args: Sequence[Any], kwargs: dict[s
         tensors.refuse("a module's backward hook")
     returned = super(_SingleLevelFunction, cls).apply(*args, **kwargs)
     results = returned if isinstance(returned, tuple) else (returned,)
-    nodes = (each.node() for each in results if recording.owns(each) and each.requires_grad)
+    nodes = (each.own_grad_fn() for each in results if recording.owns(each) and each.requires_grad)
     node = next((it for it in nodes if isinstance(it, cls._backward_cls)), None)
     if node is None:
         return returned
     outputs = {
-        at: each for at, each in enumerate(results) if recording.owns(each) and each.node() is node
+        at: each
+        for at, each in enumerate(results)
+        if recording.owns(each) and each.own_grad_fn() is node
     }
     values = [rules.held(each.alias.read()) for each in outputs.values()]
     moving = {at: x for at, x in owners.items() if x.moves}

@@ -50,11 +50,13 @@ class Recording(TorchDispatchMode):
         if tensor.is_view or tensor.is_argument:
             return tensor.alias
         history = tensor.alias.history
-        if tensor.node() is None:
+        if tensor.own_grad_fn() is None:
             if history.origin or history.read().moves:
                 tensor.alias = Alias(history.cut_off(), tensor.alias.steps)
         elif not history.is_recorded:
-            tensors.refuse(f"{tensor.node().name()}, a derivative rule that is not in Python")
+            tensors.refuse(
+                f"{tensor.own_grad_fn().name()}, a derivative rule that is not in Python"
+            )
         return tensor.alias
 
     def owns(self, value: Any) -> bool:
@@ -62,7 +64,7 @@ class Recording(TorchDispatchMode):
 
     def _from_outside(self, tensor: torch.Tensor) -> Alias:
         if id(tensor) not in self._outside:
-            real = tensor.real() if isinstance(tensor, Traced) else tensor
+            real = tensor.with_numbers() if isinstance(tensor, Traced) else tensor
             group = Group("a tensor from outside the function")
             alias = Alias.new(conversions.captured(real), real.is_contiguous(), group)
             self._outside[id(tensor)] = tensor, alias
@@ -194,7 +196,7 @@ class Recording(TorchDispatchMode):
         are_constant = all(constants.is_constant(self.read(each)) for each in given)
         if not (are_constant and operation.is_pure):
             _refuse(operation)
-        args, kwargs = tree_map_only(Traced, Traced.real, (args, kwargs))
+        args, kwargs = tree_map_only(Traced, Traced.with_numbers, (args, kwargs))
         args, kwargs = tree_map_only(sizes.KINDS, sizes.pinned, (args, kwargs))
         results = operation.overload(*args, **kwargs)
         is_recorded = any(map(_carries, given))

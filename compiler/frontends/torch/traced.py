@@ -11,6 +11,7 @@ from gradmark.compiler.frontends.torch import constants, conversions, requiremen
 from gradmark.compiler.frontends.torch.aliasing import Alias
 from gradmark.compiler.frontends.torch.failures import Failures
 
+_CPU = torch.device("cpu")
 NEEDS_NUMBERS = "code that needs a tensor's numbers, as `if`, .item() and .numpy() do"
 # PyTorch's own functions that test a tensor only in order to raise, and the answer that lets them
 # go on. They are known by their module and name.
@@ -32,10 +33,10 @@ class Traced(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @staticmethod
-    def __new__(cls: Any, alias: Alias, failures: Failures) -> Any:
+    def __new__(cls: Any, alias: Alias, failures: Failures) -> "Traced":
         dtype = conversions.torch_dtype(alias.memory.value.dtype)
         shape = [*map(sizes.for_torch, alias.shape)]
-        tensor = torch.Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device="cpu")
+        tensor: Traced = torch.Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=_CPU)
         tensor.alias, tensor.failures = alias, failures
         return tensor
 
@@ -44,10 +45,10 @@ class Traced(torch.Tensor):
         cls, func: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         """For one that has outlived its trace, as a mask does that a module keeps."""
-        args, kwargs = tree_map_only(Traced, Traced.real, (args, kwargs or {}))
+        args, kwargs = tree_map_only(Traced, Traced.with_numbers, (args, kwargs or {}))
         return func(*args, **kwargs)
 
-    def real(self) -> torch.Tensor:
+    def with_numbers(self) -> torch.Tensor:
         """An ordinary tensor with its numbers, if it is a constant."""
         numbers = self._numbers("a tensor that an earlier call has left behind")
         with torch._C._DisableTorchDispatch():
@@ -61,7 +62,7 @@ class Traced(torch.Tensor):
         with self.failures:
             tensors.refuse(what)
 
-    def node(self) -> Any:
+    def own_grad_fn(self) -> Any:
         """Its `grad_fn`, which is kept from the user's code."""
         return super().grad_fn
 
@@ -92,7 +93,7 @@ class Traced(torch.Tensor):
     def __int__(self) -> int:
         return int(self.item())
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"tensor(..., dtype={self.dtype})"
 
     def __format__(self, format_spec: str) -> str:
@@ -110,8 +111,8 @@ class Traced(torch.Tensor):
         self._refuse("an assignment to a tensor's .data")
 
     @property
-    def grad_fn(self) -> Any:
-        if self.node() is not None:
+    def grad_fn(self) -> Any:  # type: ignore[override]
+        if self.own_grad_fn() is not None:
             self._refuse("code that reads a tensor's grad_fn, as a backward hook does")
         return None
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.jit._fuser import optimized_execution
 
 from gradmark.compiler.arrays import tensors
 from gradmark.compiler.arrays.tensors import Tensor
@@ -50,7 +51,7 @@ def _plain_settings() -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
-        stack.enter_context(torch.jit.optimized_execution(False))
+        stack.enter_context(optimized_execution(False))
         for is_on, turn in _WHOLE_LAYERS:
             stack.callback(turn, is_on())
             turn(False)

@@ -54,7 +54,7 @@ def divide(a: Any, b: Any, rounding_mode: str | None = None) -> Tensor:
         return floor_divide(a, b)
     a, b = promoted(a, b)
     if a.kind == "float":
-        return held(apply("trunc", a / b))
+        return _whole("trunc", a / b)
     below = floor_divide(a, b)
     return below + cast((below * b != a) & ((a < 0) != (b < 0)), a.dtype)
 
@@ -247,7 +247,7 @@ def interpolate(start: Any, end: Any, weight: Any) -> Tensor:
 @aten("addcmul")
 def add_product(x: Any, a: Any, b: Any, value: Any = 1) -> Tensor:
     x, a, b = promoted(x, a, b)
-    return x + scaled(a, value) * b
+    return apply("add", x, scaled(a, value) * b)
 
 
 @aten("addcdiv")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gradmark.compiler.arrays import linalg, shaping, symbolic, tensors
-from gradmark.compiler.arrays.indexing import matmul
+from gradmark.compiler.arrays.indexing import matmul, matrix_transpose
 from gradmark.compiler.arrays.rules import held
 from gradmark.compiler.arrays.tensors import Tensor, cast
 from gradmark.compiler.frontends.torch.aten.promotion import check_same_dtype
@@ -53,7 +53,7 @@ def solve_triangular(
     a: Tensor, b: Tensor, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> Tensor:
     if not left:
-        return linalg.solve_triangular(a.mT, b.mT, upper, unitriangular).mT
+        return matrix_transpose(linalg.solve_triangular(a.mT, b.mT, upper, unitriangular))
     return linalg.solve_triangular(a, b, not upper, unitriangular)
 
 

@@ -24,6 +24,8 @@ from gradmark.compiler.frontends.torch.aten import (  # noqa: F401 - they fill t
 )
 from gradmark.compiler.frontends.torch.aten.registry import FUNCTIONS, VIEWS, Function, Layout
 
+_UNKNOWN: Layout = "other"
+
 
 @dataclass(frozen=True)
 class Operation:
@@ -54,6 +56,7 @@ def operation_for(overload: Any) -> Operation:
     written = [each for each in schema.arguments if each.alias_info and each.alias_info.is_write]
     is_in_place = name.endswith("_") and bool(written)
     name = name.removesuffix("_") if is_in_place else name
-    function, layout = FUNCTIONS.get(name, (None, "other"))
+    entry = FUNCTIONS.get(name)
+    function, layout = (entry.function, entry.layout) if entry else (None, _UNKNOWN)
     outs = tuple(each.name for each in written if each.kwarg_only)
     return Operation(overload, name, function, VIEWS.get(name), layout, is_in_place, outs)

@@ -29,15 +29,15 @@ def total(x: Tensor, dim: Dims = None, keepdim: bool = False, dtype: DType | Non
 
 
 @aten("nansum")
-def total_of_numbers(x: Tensor, *options: Any, dtype: DType | None = None) -> Tensor:
-    return total(select(x != x, cast(0, x.dtype), x), *options, dtype=dtype)
+def total_of_numbers(x: Tensor, *options: Any, **keywords: Any) -> Tensor:
+    return total(select(x != x, cast(0, x.dtype), x), *options, **keywords)
 
 
 @aten("mean")
 def mean(x: Tensor, dim: Dims = None, keepdim: bool = False, dtype: DType | None = None) -> Tensor:
     if (dtype or x.dtype).kind != "f":
         raise RuntimeError(f"mean() needs floats, and has got {dtype or x.dtype}")
-    return total(x, dim, keepdim, dtype) / count_along(x, axes_of(x, dim))
+    return apply("divide", total(x, dim, keepdim, dtype), count_along(x, axes_of(x, dim)))
 
 
 @aten("prod")
