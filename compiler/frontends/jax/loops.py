@@ -8,7 +8,7 @@ from jax.extend import core
 
 from gradmark.compiler.arrays import control, dtypes, functions, indexing, tensors
 from gradmark.compiler.arrays.symbolic import agree
-from gradmark.compiler.arrays.tensors import Tensor, cast, iota
+from gradmark.compiler.arrays.tensors import Tensor, cast, iota, placed
 from gradmark.compiler.frontends.jax import jaxprs, ranges
 
 Evaluate = Callable[[Any, Sequence[Tensor]], list[Tensor]]  # a jaxpr, at its arguments
@@ -64,11 +64,26 @@ def while_loop(evaluate: Evaluate, equation: Any, args: list[Tensor]) -> list[Te
     body_start = options["cond_nconsts"]
     carry_start = body_start + options["body_nconsts"]
     of_test, of_body = args[:body_start], args[body_start:carry_start]
-    return control.while_loop(
-        lambda step, states: evaluate(options["cond_jaxpr"], [*of_test, *states])[0],
-        lambda step, states: evaluate(options["body_jaxpr"], [*of_body, *states]),
-        args[carry_start:],
-    )
+
+    def test(states: Sequence[Tensor]) -> Tensor:
+        return evaluate(options["cond_jaxpr"], [*of_test, *states])[0]
+
+    def take_step(step: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
+        following = evaluate(options["body_jaxpr"], [*of_body, *states])
+        goes_on = test(states)
+        if not goes_on.shape:
+            return following
+        # Under `vmap` there is a test for each row, and the rows that are done stay as they are.
+        return [
+            functions.where(placed(goes_on, old.shape, range(goes_on.ndim)), new, old)
+            for new, old in zip(following, states, strict=True)
+        ]
+
+    def any_goes_on(step: Tensor, states: Sequence[Tensor]) -> Tensor:
+        goes_on = test(states)
+        return tensors.reduce("sum", goes_on) > 0 if goes_on.shape else goes_on
+
+    return control.while_loop(any_goes_on, take_step, args[carry_start:])
 
 
 def cond(evaluate: Evaluate, equation: Any, args: list[Tensor]) -> list[Tensor]:
