@@ -12,7 +12,7 @@ from jax.extend import core
 from gradmark.compiler.arrays import lines, tensors
 from gradmark.compiler.arrays.tensors import Tensor
 from gradmark.compiler.errors import UnsupportedError
-from gradmark.compiler.frontends.jax import calls, custom_rules, jaxprs, loops, primitives
+from gradmark.compiler.frontends.jax import calls, custom_rules, equinox, jaxprs, loops, primitives
 from gradmark.compiler.frontends.jax.calls import Function
 
 
@@ -88,6 +88,8 @@ class Reader:
         if body is None:
             tensors.refuse("random numbers" if name.startswith("random_") else f"JAX's {name}")
         if name in calls.PLAIN or not (follows_rules and any(x.moves for x in args)):
+            return evaluate(body, args)
+        if name == "custom_vjp_call" and equinox.is_checkpointed_loop(equation):
             return evaluate(body, args)
         of_a_rule = partial(self._evaluate, follows_rules=False)
         if name == "custom_vjp_call":

@@ -9,7 +9,7 @@ from jax.extend import core
 from gradmark.compiler.arrays import control, dtypes, functions, indexing, tensors
 from gradmark.compiler.arrays.symbolic import agree
 from gradmark.compiler.arrays.tensors import Tensor, cast, iota, placed
-from gradmark.compiler.frontends.jax import jaxprs, ranges
+from gradmark.compiler.frontends.jax import equinox, jaxprs, ranges
 
 Evaluate = Callable[[Any, Sequence[Tensor]], list[Tensor]]  # a jaxpr, at its arguments
 
@@ -90,6 +90,9 @@ def cond(evaluate: Evaluate, equation: Any, args: list[Tensor]) -> list[Tensor]:
     index, *operands = args
     branches = [partial(evaluate, each) for each in equation.params["branches"]]
     last = len(branches) - 1
+    message = equinox.error_message(equation.params["branches"][last]) if last == 1 else None
+    if message is not None:
+        return [tensors.required(x, index == 0, message) for x in branches[0](operands)]
     known = ranges.uniform_number(index)
     if known is not None:
         return branches[known if 0 <= known <= last else last](operands)
