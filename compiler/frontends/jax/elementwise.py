@@ -180,7 +180,7 @@ def _round(x: Tensor, rounding_method: Any, **_: Any) -> Tensor:
 
 def _less(a: Tensor, b: Tensor, out: Any, **_: Any) -> Tensor:
     """JAX asks whether each index is negative, which is often known."""
-    known = ranges.is_less(a, b)
+    known = ranges.is_negative(a) if ranges.uniform_number(b) == 0 else None
     return a < b if known is None else tensors.broadcast_to(known, out)
 
 

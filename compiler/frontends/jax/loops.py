@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import jax.numpy as jnp
 from jax.extend import core
 
 from gradmark.compiler.arrays import control, dtypes, functions, indexing, tensors
@@ -15,13 +16,28 @@ Evaluate = Callable[[Any, Sequence[Tensor]], list[Tensor]]  # a jaxpr, at its ar
 
 
 def scan(evaluate: Evaluate, equation: Any, args: list[Tensor], length: Any) -> list[Tensor]:
-    body, is_reversed = equation.params["jaxpr"], equation.params["reverse"]
     fixed, carried = jaxprs.scan_counts(equation)
     constants, first, xs = args[:fixed], args[fixed : fixed + carried], args[fixed + carried :]
-    strides = _counters(jaxprs.opened(body)[0], fixed, carried)
+
+    def in_its_order(arrays: list[Tensor]) -> list[Tensor]:
+        return [functions.flip(x, 0) for x in arrays] if equation.params["reverse"] else arrays
+
+    body = equation.params["jaxpr"]
+    finals, ys = _counted_loop(evaluate, body, constants, first, in_its_order(xs), length)
+    return [*finals, *in_its_order(ys)]
+
+
+def _counted_loop(
+    evaluate: Evaluate,
+    body: Any,
+    constants: list[Tensor],
+    first: list[Tensor],
+    xs: list[Tensor],
+    length: Any,
+) -> tuple[list[Tensor], list[Tensor]]:
+    carried = len(first)
+    strides = _counters(body, len(constants), carried)
     others = [at for at in range(carried) if at not in strides]
-    if is_reversed:
-        xs = [functions.flip(x, 0) for x in xs]
 
     def carry_after(count: Any, states: Sequence[Tensor]) -> list[Tensor]:
         carry = dict(zip(others, states, strict=True))
@@ -36,11 +52,9 @@ def scan(evaluate: Evaluate, equation: Any, args: list[Tensor], length: Any) -> 
         return [results[at] for at in others], results[carried:]
 
     finals, ys = control.scan(take_step, [first[at] for at in others], length)
-    if is_reversed:
-        ys = [functions.flip(y, 0) for y in ys]
     if agree(length, 0):
-        return [*first, *(tensors.broadcast_to(cast(0, y.dtype), y.shape) for y in ys)]
-    return [*carry_after(length, finals), *ys]
+        return first, [tensors.broadcast_to(cast(0, y.dtype), y.shape) for y in ys]
+    return carry_after(length, finals), ys
 
 
 def _counters(body: Any, fixed: int, carried: int) -> dict[int, int]:
@@ -48,14 +62,18 @@ def _counters(body: Any, fixed: int, carried: int) -> dict[int, int]:
 
     They are computed from the step, so they need not be stored.
     """
+    body, _ = jaxprs.opened(body)
     makers = {id(each.outvars[0]): each for each in body.eqns if each.primitive.name == "add"}
     strides = {}
     for at in range(carried):
-        before, maker = body.invars[fixed + at], makers.get(id(body.outvars[at]))
-        if maker is not None and maker.invars[0] is before:
-            stride = maker.invars[1]
-            if isinstance(stride, core.Literal) and stride.aval.dtype.kind == "i":
-                strides[at] = int(stride.val)
+        before, after = body.invars[fixed + at], body.outvars[at]
+        if not jnp.issubdtype(before.aval.dtype, jnp.signedinteger):
+            continue
+        operands = makers[id(after)].invars if id(after) in makers else [None, None]
+        if after is before:
+            strides[at] = 0
+        elif operands[0] is before and isinstance(operands[1], core.Literal):
+            strides[at] = int(operands[1].val)
     return strides
 
 
@@ -64,6 +82,10 @@ def while_loop(evaluate: Evaluate, equation: Any, args: list[Tensor]) -> list[Te
     body_start = options["cond_nconsts"]
     carry_start = body_start + options["body_nconsts"]
     of_test, of_body = args[:body_start], args[body_start:carry_start]
+    first = args[carry_start:]
+    length = _known_length(equation, of_test, first)
+    if length is not None:
+        return _counted_loop(evaluate, options["body_jaxpr"], of_body, first, [], length)[0]
 
     def test(states: Sequence[Tensor]) -> Tensor:
         return evaluate(options["cond_jaxpr"], [*of_test, *states])[0]
@@ -83,7 +105,31 @@ def while_loop(evaluate: Evaluate, equation: Any, args: list[Tensor]) -> list[Te
         goes_on = test(states)
         return tensors.reduce("sum", goes_on) > 0 if goes_on.shape else goes_on
 
-    return control.while_loop(any_goes_on, take_step, args[carry_start:])
+    return control.while_loop(any_goes_on, take_step, first)
+
+
+def _known_length(equation: Any, of_test: list[Tensor], first: list[Tensor]) -> Any:
+    """Of a while loop that counts up to a constant, as `fori_loop` does to a symbolic length."""
+    test, _ = jaxprs.opened(equation.params["cond_jaxpr"])
+    if [each.primitive.name for each in test.eqns] != ["lt"]:
+        return None
+    if test.outvars[0] is not test.eqns[0].outvars[0]:
+        return None
+    strides = _counters(equation.params["body_jaxpr"], equation.params["body_nconsts"], len(first))
+    fixed = dict(zip(map(id, test.invars), of_test, strict=False))
+    counting = {}
+    for at, stride in strides.items():
+        state = test.invars[len(of_test) + at]
+        if stride == 0:
+            fixed[id(state)] = first[at]
+        elif stride == 1:
+            counting[id(state)] = first[at]
+    counter, limit = test.eqns[0].invars
+    last = tensors.as_tensor(limit.val) if isinstance(limit, core.Literal) else fixed.get(id(limit))
+    if id(counter) not in counting or last is None:
+        return None
+    start, stop = ranges.only_value(counting[id(counter)]), ranges.only_value(last)
+    return None if start is None or stop is None else max(stop - start, 0)
 
 
 def cond(evaluate: Evaluate, equation: Any, args: list[Tensor]) -> list[Tensor]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradmark.compiler.arrays import dtypes
-from gradmark.compiler.arrays.symbolic import agree
+from gradmark.compiler.arrays.symbolic import agree, value_of
 from gradmark.compiler.arrays.tensors import Tensor, apply, broadcast_to, cast, view
 
 MAX_DEPTH = 12  # of the operations that are followed back
@@ -25,9 +25,17 @@ def range_of(x: Tensor, depth: int = MAX_DEPTH) -> Range | None:
     if x.kind != "int" or depth == 0:
         return None
     found, limits = _before_overflow(x, depth - 1), np.iinfo(x.dtype)
-    if found is None or found.least < limits.min or found.greatest > limits.max:
+    if found is None:
         return None
-    return found
+    # No length comes near 64 bits, so a derived file need not test for that.
+    ends = Range(*map(value_of, found)) if x.dtype.itemsize == 8 else found
+    return found if _is_inside(ends, limits.min, limits.max) else None
+
+
+def _is_inside(found: Range, least: Any, greatest: Any) -> bool:
+    """Of symbolic lengths, it leaves a guard only if it holds: the other answer is always safe."""
+    margins = found.least - least, greatest - found.greatest
+    return all(value_of(each) >= 0 for each in margins) and all(each >= 0 for each in margins)
 
 
 def _before_overflow(x: Tensor, depth: int) -> Range | None:
@@ -51,31 +59,41 @@ def _before_overflow(x: Tensor, depth: int) -> Range | None:
         return Range(a.least + b.least, a.greatest + b.greatest)
     if x.op == "subtract":
         return Range(a.least - b.greatest, a.greatest - b.least)
-    corners = [ours * theirs for ours in a for theirs in b]
-    return Range(min(corners), max(corners))
+    factor, other = (a, b) if agree(*a) else (b, a)
+    if not agree(*factor):
+        return None
+    ends = [end * factor.least for end in other]
+    return Range(*ends) if factor.least >= 0 else Range(*reversed(ends))
 
 
 def lies_within(x: Tensor, least: Any, greatest: Any) -> bool:
     """False if it may not."""
     found = range_of(x)
-    return found is not None and bool(found.least >= least and found.greatest <= greatest)
+    return found is not None and _is_inside(found, least, greatest)
 
 
-def is_less(a: Tensor, b: Tensor) -> bool | None:
-    """Whether `a < b`, if that is the same for all their entries."""
-    ours = range_of(a)
-    theirs = ours and range_of(b)
-    if ours is None or theirs is None:
+def only_value(x: Tensor) -> Any:
+    """The integer, or the symbolic length, that is known to be in all its entries; or None."""
+    found = range_of(x)
+    return found.least if found is not None and agree(*found) else None
+
+
+def is_negative(x: Tensor) -> bool | None:
+    """None unless it is a constant, or is known to have no negative entry."""
+    found = range_of(x)
+    if found is None:
         return None
-    if ours.least >= theirs.greatest:
-        return False
-    return True if ours.greatest < theirs.least else None
+    if agree(*found):
+        return bool(found.least < 0)
+    return False if value_of(found.least) >= 0 and found.least >= 0 else None
 
 
 def uniform_number(x: Tensor) -> Any:
-    """The number in all its entries, if it is a broadcast constant; otherwise None."""
+    """The number in all its entries, if that is known; otherwise None."""
     while x.op in ("view", "reshape"):
         x = x.args[0]
+    if x.op == "captured" and x.kind == "bool" and not x.array.any():
+        return False  # as when JAX has found none of some constant indices to be negative
     is_plain = x.op == "constant" and isinstance(x.detail[0], bool | int | float)
     return x.detail[0] if is_plain else None
 
@@ -86,7 +104,7 @@ def widened(x: Tensor) -> Tensor:
     A kernel's integers have 64 bits, and it takes work to make them wrap as narrower ones.
     """
     known = range_of(x)
-    if known is not None and agree(known.least, known.greatest):
+    if known is not None and agree(*known):
         return broadcast_to(cast(known.least, dtypes.INT64), x.shape)
     if x.dtype == dtypes.INT64:
         return x

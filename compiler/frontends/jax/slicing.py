@@ -128,14 +128,9 @@ def _gather(
 
 
 def _window_at(x: Tensor, starts: Sequence[Tensor], shape: Sequence[Any]) -> Tensor:
-    cuts: list[tensors.Cut] = []
-    for axis, start in enumerate(starts):
-        known = ranges.range_of(start)
-        if known is None or not agree(known.least, known.greatest):
-            break
-        cuts.append((axis, known.least, 1))
-    else:
-        return tensors.view(x, shape, cuts)
+    known = [*map(ranges.only_value, starts)]
+    if all(each is not None for each in known):
+        return tensors.view(x, shape, [(axis, start, 1) for axis, start in enumerate(known)])
     offsets = {axis: axis for axis in range(x.ndim)}
     moved = {axis: it for axis, it in enumerate(starts) if ranges.uniform_number(it) != 0}
     return tensors.gather(x, Windows(moved, None, shape, offsets, shape).indices(x))
