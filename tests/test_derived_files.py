@@ -1,13 +1,19 @@
 """A file from `bench derive` gives the loss's own answer, or raises."""
 
+import ast
 import math
 import runpy
+import subprocess
+import sys
+from collections import Counter
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from generated import DERIVE, by_jax, derived_file, kernel_of_a_file
+
+from gradmark.compiler.targets.library import defined_in
 
 LENGTHS = (1, 40, 41, 300, 1000, 1001, 20_000)
 # Each loss, and lengths that its file must take when it is derived at 1000. It may refuse others.
@@ -138,6 +144,34 @@ def test_the_wrapper_for_torch_loses_no_gradient_and_needs_none(for_torch):
         for_torch["loss"](**usual | {"x": x})
     with pytest.raises(ValueError, match="scale = 2 is compiled in"):
         for_torch["loss"](**usual | {"scale": torch.nn.Parameter(torch.tensor(2.0))})
+
+
+WITHOUT_GRADMARK = """
+import sys
+sys.modules.update(gradmark=None, jax=None, torch=None)
+import numpy as np, rule
+value, gradient = rule.value_and_grad(rate=np.array(0.5), x=np.ones(3))
+print(value, gradient)
+"""
+
+
+def test_a_file_with_a_loop_stands_alone(project):
+    source = """
+    @gradmark.problem(lambda rng: {"rate": rng.random(()), "x": rng.random(300)}, wrt="rate")
+    def loss(xp, rate, x):
+        return xp.scan(lambda level, seen: (rate * level + seen, None), 0 * rate, x)[0]
+    """
+    derived_file(project, source)
+    printed = subprocess.check_output([sys.executable, "-c", WITHOUT_GRADMARK], cwd=project.folder)
+    assert printed.split() == [b"1.75", b"2.0"]  # r² + r + 1, and 2r + 1
+    text = (project.folder / "rule.py").read_text()
+    imported = [
+        alias.asname or alias.name
+        for statement in ast.parse(text).body
+        if isinstance(statement, ast.Import | ast.ImportFrom)
+        for alias in statement.names
+    ]
+    assert [name for name, n in Counter([*defined_in(text), *imported]).items() if n > 1] == []
 
 
 def test_a_loss_that_minds_the_dtype_or_the_order_of_keys_refuses_another(project):

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from gradmark.backends.fused import input_checks as checks
 from gradmark.compiler.arrays import tensors
 from gradmark.compiler.arrays.operations import ARITHMETIC
 from gradmark.compiler.arrays.walking import in_order
 from gradmark.compiler.compiling import Generated
 from gradmark.compiler.expressions.graph import Node
-from gradmark.compiler.old.runtime import inputs as checks
 from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.values import InputValues, is_array, is_float
 
@@ -49,7 +49,7 @@ def entry_points(generated: Generated, point: InputValues, interface: Interface)
     return "\n".join(
         [
             "def value_and_grad(**inputs):",
-            "    [value], gradients = evaluate(*arrays_of(inputs, check_array))",
+            "    value, *gradients = kernel()(*arrays_of(inputs, check_array))",
             f"    return value[()], {gradient}",
             "\n\ndef arrays_of(inputs, check_array):",
             f"    check_names(inputs, {literal(needed)}, {literal(known)})",

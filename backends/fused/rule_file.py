@@ -1,12 +1,13 @@
 """The file that `bench derive` writes: a loss's kernels, and all that they need besides Numba."""
 
-import ast
 from importlib import resources
 
+from gradmark.backends import fused
 from gradmark.backends.fused.entry_points import Interface, entry_points, literal
 from gradmark.compiler.arrays import tensors
 from gradmark.compiler.compiling import Generated
-from gradmark.compiler.old import runtime
+from gradmark.compiler.loops.program import ROUTINES, Instruction, Program, functions, statements
+from gradmark.compiler.targets import library
 from gradmark.problems.inputs.values import InputValues
 
 MAX_CAPTURED = 100_000  # numbers
@@ -15,15 +16,18 @@ _DOCSTRING = """\
 
 `value_and_grad(**inputs)` takes the loss's inputs by name. Their lengths may change from call to
 call, where the loss's code allows it. Inputs that it was not made for raise a ValueError.
-The first call compiles, and NUMBA_NUM_THREADS limits the threads.{}
+
+The first call compiles: it runs `main` below once, whose loops and arithmetic build machine code
+with Numba's llvmlite. NUMBA_NUM_THREADS limits the threads.{}
 \"\"\"
 """
+_ABOUT_SCIPY = "\nIt also needs SciPy, for its BLAS and LAPACK."
 _ABOUT_THE_WRAPPER = "\n`loss(**inputs)` is the same loss for {}, which can differentiate it once."
 _TORCH = """
 class Fused(torch.autograd.Function):
     @staticmethod
     def forward(ctx, *tensors):
-        [value], ctx.gradients = evaluate(*(each.detach().numpy() for each in tensors))
+        value, *ctx.gradients = kernel()(*(each.detach().numpy() for each in tensors))
         return torch.from_numpy(value)
 
     @staticmethod
@@ -49,7 +53,7 @@ def called_back(*arrays):
     dtype = jax.dtypes.canonicalize_dtype(DTYPE)
 
     def in_dtype(*arrays):
-        [value], gradients = evaluate(*arrays)
+        value, *gradients = kernel()(*arrays)
         return as_floats(value, dtype), [as_floats(each, dtype) for each in gradients]
 
     shapes = [jax.ShapeDtypeStruct(each.shape, dtype) for each in arrays[:VARIABLES]]
@@ -96,54 +100,34 @@ _WRAPPERS = {"torch": ("PyTorch", _TORCH), "jax": ("JAX", _JAX)}
 
 def rule_file(generated: Generated, point: InputValues, interface: Interface, target: str) -> str:
     """`target` is numpy, torch or jax."""
-    program = generated.program
-    if sum(each.size for each in program.captured) > MAX_CAPTURED:
+    program = generated.loops
+    if sum(each.size for each in program.constants) > MAX_CAPTURED:
         tensors.refuse("so large an array into a file, unless it is one of the inputs")
     captured = [
         f"np.array({literal(it.tolist())}, {it.dtype.name!r}).reshape({it.shape})"
-        for it in program.captured
+        for it in program.constants
     ]
-    parts = [f"CAPTURED = [{', '.join(captured)}]"] if captured else []
+    parts = [f"CONSTANTS = [{', '.join(captured)}]"] if captured else []
     parts += [entry_points(generated, point, interface), generated.source]
-    imports, library = _library()
-    title, wrapper = _WRAPPERS.get(target, ("", ""))
-    if wrapper:
+    checks = resources.files(fused).joinpath("input_checks.py").read_text("utf-8")
+    imports, bodies = library.pasted([checks, *library.runtime_sources()])
+    remarks = _ABOUT_SCIPY if _needs_scipy(program) else ""
+    if target in _WRAPPERS:
+        title, wrapper = _WRAPPERS[target]
         refusal = (
             f"this rule has a gradient only for {', '.join(point.wrt)}: add the other input to wrt"
         )
-        constants = f"VARIABLES = {len(program.gradients)}\nNO_GRADIENT = {refusal!a}"
+        constants = f"VARIABLES = {len(point.variables)}\nNO_GRADIENT = {refusal!a}"
         if target == "jax":
-            constants += f"\nVALUE_SHAPE = {program.outputs[0].detail}\nDTYPE = {generated.dtype!a}"
+            constants += f"\nVALUE_SHAPE = {program.outputs[0].shape}\nDTYPE = {generated.dtype!a}"
         parts += [constants, wrapper]
         imports.append(f"import {target}")
-    about = _DOCSTRING.format(_ABOUT_THE_WRAPPER.format(title) if wrapper else "")
-    head = about + "\n" + "\n".join(imports)
-    return "\n\n\n".join(each.strip() for each in [head, *parts, *library]) + "\n"
+        remarks += _ABOUT_THE_WRAPPER.format(title)
+    head = _DOCSTRING.format(remarks) + "\n" + "\n".join(imports)
+    pieces = [head, *parts, "# All that follows is the same for every loss.", *bodies]
+    return "\n\n\n".join(each.strip() for each in pieces) + "\n"
 
 
-def _library() -> tuple[list[str], list[str]]:
-    """The imports of the runtime's modules, and the rest of each."""
-    plain, named, bodies = set[str](), dict[str, set[str]](), []
-    for module in runtime.FOR_A_FILE:
-        source = resources.files(runtime).joinpath(f"{module}.py").read_text("utf-8")
-        tree, end = ast.parse(source), 0
-        for statement in tree.body:
-            if isinstance(statement, ast.Import):
-                plain.add(ast.unparse(statement))
-            elif isinstance(statement, ast.ImportFrom):
-                named.setdefault(str(statement.module), set()).update(
-                    it.name for it in statement.names
-                )
-            else:
-                continue
-            end = statement.end_lineno or end
-        about = "\n".join(
-            f"# {line}".rstrip() for line in (ast.get_docstring(tree) or "").splitlines()
-        )
-        bodies.append(about + "\n" + "\n".join(source.splitlines()[end:]))
-    froms = [
-        f"from {module} import {', '.join(sorted(names))}"
-        for module, names in sorted(named.items())
-        if not module.startswith("gradmark")
-    ]
-    return [*sorted(plain), *froms], ["# All that follows is the same for every loss.", *bodies]
+def _needs_scipy(program: Program) -> bool:
+    everything = (each for it in functions(program.main) for each in statements(it.body))
+    return any(isinstance(each, Instruction) and each.op in ROUTINES for each in everything)

@@ -65,6 +65,7 @@ import numpy as np
 
 from gradmark.compiler.arrays.dtypes import DType
 
+ROUTINES = ("matrix_product", "triangular_solve", "cholesky", "lu")  # they call BLAS or LAPACK
 Line = tuple[str, int] | None  # of the user's code
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from gradmark.compiler.arrays.dtypes import BOOL, FLOAT32, FLOAT64, INT64
 from gradmark.compiler.loops.printer import Printer
 from gradmark.compiler.loops.program import (
+    ROUTINES,
     Array,
     Block,
     For,
@@ -33,7 +34,7 @@ Holder = Value | Variable | Array
 # Which operand of an instruction is the array that it writes
 _WRITES = {
     **dict.fromkeys(["fill", "copy", "store", "add_to", "scatter", "scatter_add"], 0),
-    **dict.fromkeys(["matrix_product", "triangular_solve", "cholesky", "lu"], 0),
+    **dict.fromkeys(ROUTINES, 0),
     "transpose": 5,
 }
 

@@ -4,7 +4,7 @@ import hashlib
 import inspect
 import sys
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType  # a file also has Numba's `types`
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
