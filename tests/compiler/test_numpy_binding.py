@@ -63,13 +63,15 @@ def test_threads_share_the_rows(kernel, threads):
     check_histogram(interpret(histogram().program(), x, i, threads=threads), x, i)
 
 
-@pytest.mark.parametrize(("work", "parts"), [(10**9, 3), (250_000, 2), (1000, 1)])
-def test_there_are_as_many_parts_as_the_work_pays_for(work, parts):
+@pytest.mark.parametrize(
+    ("work", "size", "parts"), [(10**9, 1, 3), (250_000, 1, 2), (1000, 1, 1), (10**6, 400_000, 2)]
+)
+def test_there_are_as_many_parts_as_the_work_pays_for(work, size, parts):
     w = Writer()
-    calls = w.zeros(INT64, 1)
+    calls = w.zeros(INT64, size)
     function = w.function(lambda start, stop, calls: w.add_to(calls, 0, 1, None), 0, 0, calls)
-    w.in_parts(function, 100, work, (), ((calls, 1),))
-    assert w.kernel()(threads=3)[0] == parts
+    w.in_parts(function, 100, work, (), ((calls, size),))
+    assert w.kernel()(threads=3)[0][0] == parts
 
 
 def test_several_threads_may_call_at_once(kernel):
