@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from gradmark.compiler.arrays.lines import Line
 from gradmark.compiler.arrays.operations import OPERATIONS, REDUCTIONS, Kind
 from gradmark.compiler.arrays.sizes import Shape, Size, Symbol, traced
 
@@ -44,6 +45,7 @@ class Node:
     detail: Any
     free: frozenset["Node"]
     scope: frozenset["Node"]  # the step of each loop that it changes with
+    line: Line | None = None  # of the user's code, where it was first needed
 
     @property
     def length(self) -> Size:
@@ -115,6 +117,17 @@ def node_of(op: str, args: Sequence[Node], kind: Kind, detail: Any = None) -> No
     elif op == "each_step":
         node.free, node.scope = _NONE, scope - {args[0].args[0]}
     return node
+
+
+def with_line(root: Node, line: Line | None) -> Node:
+    """Gives the line to all of it that has none yet."""
+    waiting = [root] if line else []
+    while waiting:
+        node = waiting.pop()
+        if node.line is None and node.args:
+            node.line = line
+            waiting += node.args
+    return root
 
 
 def constant(value: Any, kind: Kind = "int") -> Node:

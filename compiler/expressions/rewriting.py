@@ -24,7 +24,7 @@ def rewritten(
             new[node] = node
         elif node not in new:
             args = [new[each] for each in node.args]
-            new[node] = rule(node, args) or rebuilt(node, args)
+            new[node] = graph.with_line(rule(node, args) or rebuilt(node, args), node.line)
     return [new[each] for each in roots]
 
 

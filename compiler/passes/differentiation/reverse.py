@@ -96,6 +96,7 @@ class _Pullback:
             self.writes[node.args[0]].append(addend)
         else:
             for argument, its in rules.pulled(node, cotangent):
+                graph.with_line(its.value, node.line)
                 self.add(argument, its, node.space)
 
     def _pull_array(self, node: Node, cotangents: Node) -> None:

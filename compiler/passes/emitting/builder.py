@@ -9,6 +9,7 @@ from gradmark.compiler.loops.program import (
     Array,
     For,
     Instruction,
+    Line,
     Number,
     Statement,
     Value,
@@ -31,13 +32,14 @@ def dtype_of(operand: Operand) -> DType:
 class Builder:
     def __init__(self) -> None:
         self.block: list[Statement] = []
+        self.line: Line = None  # of the user's code, for the next instructions
 
     def do(self, op: str, *operands: Any) -> None:
-        self.block.append(Instruction(op, operands))
+        self.block.append(Instruction(op, operands, (), self.line))
 
     def value(self, name: str, dtype: DType, lanes: int, op: str, *operands: Any) -> Value:
         result = Value(name, dtype, lanes)
-        self.block.append(Instruction(op, operands, (result,)))
+        self.block.append(Instruction(op, operands, (result,), self.line))
         return result
 
     def like(self, op: str, *operands: Operand, name: str | None = None) -> Value:

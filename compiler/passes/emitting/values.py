@@ -89,6 +89,7 @@ class Values:
         if root not in self.known:
             for node in in_order([root], self._operands):
                 if node not in self.known:
+                    self._builder.line = node.line or self._builder.line
                     self.known[node] = self._evaluated(node)
         return self.known[root]
 

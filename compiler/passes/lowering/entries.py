@@ -77,7 +77,7 @@ class Lowering:
             node = apply(x.op, *[self.at(it, indices, rows) for it in x.args])
         else:
             node = self._entry_rules[x.op](self, x, indices, rows)
-        return self._narrowed(x, node)
+        return graph.with_line(self._narrowed(x, node), x.line)
 
     def _narrowed(self, x: Tensor, node: Node) -> Node:
         """As it would be in the tensor's dtype, which may be narrower than the kernel's."""
@@ -158,6 +158,6 @@ class Lowering:
 
     def _rounded(self, node: Node, args: Sequence[Node]) -> Node:
         """An operation's arguments may only now turn out to be constants."""
-        made = rewriting.rebuilt(node, args)
+        made = graph.with_line(rewriting.rebuilt(node, args), node.line)
         is_folded = made is not node and made.kind == "float" and made.number is not None
         return apply("to_single", made) if is_folded and self._real == dtypes.FLOAT32 else made

@@ -169,7 +169,8 @@ class Scheduler:
     def _refuse_if_too_large(self, storage: Storage) -> None:
         if graph.size_of(storage.axes) > self._program.max_buffer:
             shape = " × ".join(f"{graph.size_of([axis]):,}" for axis in storage.axes)
-            tensors.refuse(f"a loss that needs a whole intermediate array of {shape}")
+            what = f"a loss that needs a whole intermediate array of {shape}"
+            tensors.refuse(what, storage.node.line)
 
     def _storage(self, node: Node, outer: Nest, user: Nest, is_copy: bool = False) -> Storage:
         nest = self._nest(node.space)

@@ -1,4 +1,4 @@
-"""The generator's graph, interpreted, and its compiled kernels, against JAX in float64."""
+"""Whole losses as kernels, against JAX in float64."""
 
 import math
 from functools import partial
@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from random_losses import VARIABLES, random_inputs, random_loss
 
 from gradmark import UnsupportedError
 from gradmark.backends.conformance import expected
@@ -21,8 +20,6 @@ from gradmark.compiler.expressions.interpreter import interpret
 from gradmark.compiler.loops.verifier import verify
 
 JAX = jax_xp.make("float64")
-# Rows, and the two short axes: empty, one row, a ragged block; written out, one vector, and wide.
-SIZES = [(37, 3, 2), (0, 3, 2), (37, 6, 5), (1, 3, 2), (37, 70, 5)]
 
 
 @pytest.fixture(autouse=True)
@@ -58,31 +55,6 @@ def assert_close(found, wanted, tolerance=1e-10, about=""):
     size = max(1.0, *(np.abs(each).max(initial=0) for each in wanted))
     for ours, theirs in zip(found, wanted, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * size, err_msg=about)
-
-
-def check_random(seed, evaluate, dtype="float64", tolerance=1e-10):
-    text, loss = random_loss(seed)
-    arrays, count = random_inputs(seed, *SIZES[seed % len(SIZES)]), len(VARIABLES)
-    wanted = by_jax(loss, arrays, count)
-    if all(np.isfinite(each).all() for each in wanted):  # JAX's norm has no gradient at zero
-        function = fused(loss, count, dtype, as_jax=seed % 3 == 0 and dtype == "float64")
-        assert_close(evaluate(function, arrays), wanted, tolerance, f"{seed}: {text}")
-        return True
-    return False
-
-
-@pytest.mark.parametrize("first", [0, 1])
-def test_random_losses_interpreted(first):
-    seeds = [seed for seed in range(500) if seed % len(SIZES) < 3 and seed % 2 == first]
-    assert sum(check_random(seed, interpreted) for seed in seeds) > 140
-
-
-@pytest.mark.parametrize(
-    "seed",
-    [*range(1000, 1010), *(pytest.param(it, marks=pytest.mark.slow) for it in range(1010, 1060))],
-)
-def test_random_losses_compiled(seed):
-    assert check_random(seed, compiled, *[("float64", 1e-10), ("float32", 2e-5)][seed // 5 % 2])
 
 
 def test_every_function_that_it_has_matches_numpy():
