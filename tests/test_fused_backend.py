@@ -91,6 +91,83 @@ def test_what_it_cannot_fuse_is_named_with_its_line(project):
     assert [cells[op]["status"] for op in ("value", "hvp")] == ["ok", "unsupported"]
 
 
+TORCH_MODULE = """\
+import gradmark, torch
+
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(4, 3)
+        self.register_buffer("scale", torch.tensor([1.0, 2.0, 3.0]))
+        self.register_buffer("calls", torch.zeros(()))
+
+    def forward(self, x):
+        self.calls = self.calls + 1
+        return self.layer(x.float()) * self.scale
+
+def inputs(rng):
+    return {"net": Net(), "x": torch.randn(50, 4, requires_grad=True), "y": torch.randint(3, (50,))}
+
+@gradmark.problem(inputs, wrt="net")
+def f(net, x, y):
+    scores = net(x)
+    (slope,) = torch.autograd.grad(scores.tanh().sum(), x, create_graph=True)
+    loss = torch.nn.functional.cross_entropy(scores, y) + slope.square().mean()
+    return loss, {"right": (scores.argmax(1) == y).sum(), "name": "f"}
+
+@f.variant
+def sorting(net, x, y):
+    return f(net, x, y)[0] + 0 * x.sort().values.sum()
+
+@f.workload
+def job(xp, value_and_grad, net, x, y):
+    for rows in (50, 30, 20):
+        loss, gradient = value_and_grad(net=net, x=x[:rows], y=y[:rows])
+        for name, parameter in net.named_parameters():
+            parameter.data -= 0.1 * gradient[name]
+    return {"loss": loss, "calls": net.calls}
+"""
+
+
+def test_a_pytorch_module_with_buffers_and_an_aux(project):
+    project.write("p.py", TORCH_MODULE)
+    cells = project.by("variant", "check --problem p.py --backend numba-fused")
+    assert (cells["f"]["status"], cells["f"]["check"]) == ("ok", "full"), cells["f"]["reason"]
+    assert "float32 was made float64" in cells["f"]["notes"][0]
+    assert cells["sorting"]["status"] == "unsupported"
+    assert "sort" in cells["sorting"]["reason"] and "p.py:26" in cells["sorting"]["reason"]
+
+
+@pytest.mark.slow
+def test_a_job_trains_a_pytorch_module_as_pytorch_does(project):
+    project.write("p.py", TORCH_MODULE)
+    options = "--op workload --variant f --dtype float32 --backend numba-fused,torch-reverse"
+    cells = project.by("backend", f"check --problem p.py {options}")
+    assert cells["numba-fused"]["outputs"]["calls"] == 3
+    assert cells["numba-fused"]["outputs"] == pytest.approx(cells["torch-reverse"]["outputs"], 1e-5)
+
+
+def test_a_vjp_from_each_front_end(project):
+    source = """\
+    import gradmark, jax.numpy as jnp, torch
+
+    @gradmark.problem(lambda rng: {"x": rng.normal(size=(9, 3))}, wrt="x", op="vjp")
+    def f(xp, x):
+        return xp.tanh(x @ x.T)
+
+    @f.variant(using="jax")
+    def in_jax(x):
+        return jnp.tanh(x @ x.T)
+
+    @f.variant(using="torch")
+    def in_pytorch(x):
+        return torch.tanh(x @ x.T)
+    """
+    project.write("p.py", source)
+    cells = project.cells("check --problem p.py --backend numba-fused")
+    assert [(cell["status"], cell["check"]) for cell in cells] == [("ok", "full")] * 3
+
+
 def test_memory_does_not_grow_with_the_rows_and_threads_agree(project):
     project.write("p.py", SPRINGS)
     cells = project.cells(

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from gradmark.compiler.arrays import indexing, tensors
 from gradmark.compiler.arrays.rules import held
 from gradmark.compiler.arrays.tensors import Tensor, apply, cast
@@ -14,7 +16,8 @@ from gradmark.compiler.frontends.torch.aten.slopes import select, sloped, where
 from gradmark.compiler.frontends.torch.requirements import require
 
 NONE, MEAN, SUM = range(3)  # as ATen numbers the reductions
-_LEAST_LOGARITHM, _LEAST_VARIANCE = -100, 1e-12  # in the binary cross-entropy and its slope
+# In the binary cross-entropy and its slope. PyTorch's constant has single precision.
+_LEAST_LOGARITHM, _LEAST_VARIANCE = -100, float(np.float32(1e-12))
 
 
 def _reduced(losses: Tensor, reduction: int) -> Tensor:

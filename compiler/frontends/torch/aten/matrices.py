@@ -14,7 +14,7 @@ from gradmark.compiler.arrays.rules import held
 from gradmark.compiler.arrays.tensors import Tensor, cast
 from gradmark.compiler.frontends.torch.aten.promotion import check_same_dtype
 from gradmark.compiler.frontends.torch.aten.registry import aten
-from gradmark.compiler.frontends.torch.aten.slopes import ruled
+from gradmark.compiler.frontends.torch.aten.slopes import ruled, where
 from gradmark.compiler.frontends.torch.requirements import require
 
 
@@ -30,9 +30,12 @@ def _factors_kept(a: Tensor) -> tuple[Tensor, Tensor]:
     return held(a), tensors.broadcast_to(cast(0, np.int32), a.shape[:-1])
 
 
+def _pivots(a: Tensor) -> Tensor:
+    return shaping.diagonal(linalg.lu(held(a))[0], 0, -2, -1)
+
+
 def _require_regular(a: Tensor) -> None:
-    factors, _ = linalg.lu(held(a))
-    require(shaping.diagonal(factors, 0, -2, -1) != 0, "a matrix is singular")
+    require(_pivots(a) != 0, "a matrix is singular")
 
 
 @aten("_linalg_check_errors")
@@ -106,7 +109,12 @@ def inverse(a: Tensor, check_errors: bool = False) -> Any:
 
 @aten("_linalg_det", layout="other")
 def determinant(a: Tensor) -> Any:
-    return linalg.det(a), *_factors_kept(a)
+    """Where a pivot is exactly zero, PyTorch's gradient is zero, and not the cofactors."""
+    value = linalg.det(a)
+    if a.moves and a.shape[-1] > 1:
+        is_singular = tensors.reduce("sum", _pivots(a) == 0, -1) > 0
+        value = ruled(value, where(is_singular, 0, value))
+    return value, *_factors_kept(a)
 
 
 @aten("_linalg_slogdet", layout="other")
