@@ -147,6 +147,37 @@ def test_a_job_trains_a_pytorch_module_as_pytorch_does(project):
     assert cells["numba-fused"]["outputs"] == pytest.approx(cells["torch-reverse"]["outputs"], 1e-5)
 
 
+@pytest.mark.slow
+def test_a_derived_file_takes_a_pytorch_module_and_minds_its_settings(project):
+    source = TORCH_MODULE.replace(", requires_grad=True", "")
+    project.write(
+        "p.py", source.replace("scores = net(x)", "scores = net(x := x.clone().requires_grad_())")
+    )
+    command = "derive --problem p.py --variant f --dtype float32 --backend torch-reverse --quick"
+    assert "--for torch" in project.refusal(command)
+    assert "It passed the check" in project.bench(f"{command} --for torch").stdout
+    script = """
+    del sys.modules["gradmark"]
+    import p, torch
+    net, x, y = p.Net(), torch.randn(7, 4), torch.randint(3, (7,))
+    net.scale += 1
+    expected = torch.autograd.grad(p.f(net, x, y)[0], net.layer.weight)[0]
+    rule.loss(net=net, x=x, y=y).backward()
+    assert torch.allclose(net.layer.weight.grad, expected, atol=1e-5)
+    gradient = rule.value_and_grad(net=net, x=x, y=y)[1]
+    assert np.allclose(gradient["layer.weight"], expected, atol=1e-5)
+    hooked = p.Net()
+    hooked.layer.register_forward_hook(lambda module, inputs, output: -output)
+    for other in (net.eval(), hooked, dict(net.named_parameters())):
+        try:
+            rule.loss(net=other, x=x, y=y)
+        except ValueError:
+            continue
+        raise AssertionError(other)
+    """
+    run_beside_the_rule(project, script)
+
+
 def test_a_vjp_from_each_front_end(project):
     source = """\
     import gradmark, jax.numpy as jnp, torch

@@ -11,6 +11,7 @@ from gradmark.compiler.arrays.walking import in_order
 from gradmark.compiler.compiling import Generated
 from gradmark.compiler.expressions.graph import Node
 from gradmark.problems.inputs import trees
+from gradmark.problems.inputs.torch_modules import TorchModule
 from gradmark.problems.inputs.values import InputValues, is_array, is_float
 
 
@@ -25,12 +26,23 @@ class Interface:
     minds_floats: bool  # it does something else in the other dtype, such as use another eps
 
 
-def entry_points(generated: Generated, point: InputValues, interface: Interface) -> str:
+def entry_points(
+    generated: Generated, point: InputValues, interface: Interface, target: str
+) -> str:
     """The user's names and values appear only as literals."""
     names = [*dict.fromkeys([*point.wrt, *interface.taken])]
     lookups, lines, needed = dict[str, str](), list[str](), list[str]()
     exact = {generated.paths[at] for at in _computed_with(generated)}
-    for name in names:
+    modules = {
+        name: network
+        for name, network in point.networks.items()
+        if name in names and isinstance(network, TorchModule)
+    }
+    states = [it.state_name for it in modules.values() if _is_read(it.state_name, point, generated)]
+    if states and target != "torch":
+        tensors.refuse("a module with buffers or frozen parameters into a file without --for torch")
+    lines += [_opening(name, module, point) for name, module in modules.items()]
+    for name in [*names, *states]:
         tree, code = point.inputs[name], f"inputs[{name!a}]"
         paths = [path for path, _ in trees.with_paths(name, tree)]
         lookups |= zip(paths, _lookups(code, tree), strict=True)
@@ -42,6 +54,7 @@ def entry_points(generated: Generated, point: InputValues, interface: Interface)
             needed.append(name)
     if missing := [path for path in generated.paths if path not in lookups]:
         tensors.refuse(f"a model with state, such as {missing[0]}, into a file")
+    needed = [name for name in needed if name not in states]
     known = [*dict.fromkeys([*names, *interface.ignored])]
     stream = (f"gradients[{at}]" for at in range(len(point.variables)))
     nested = [_nested(f"inputs[{name!a}]", point.inputs[name], stream) for name in point.wrt]
@@ -49,7 +62,8 @@ def entry_points(generated: Generated, point: InputValues, interface: Interface)
     return "\n".join(
         [
             "def value_and_grad(**inputs):",
-            "    value, *gradients = kernel()(*arrays_of(inputs, check_array))",
+            "    arrays = arrays_of(inputs, check_array)",
+            "    value, *gradients = kernel()(*map(without_autograd, arrays))",
             f"    return value[()], {gradient}",
             "\n\ndef arrays_of(inputs, check_array):",
             f"    check_names(inputs, {literal(needed)}, {literal(known)})",
@@ -57,6 +71,21 @@ def entry_points(generated: Generated, point: InputValues, interface: Interface)
             f"    return [{', '.join(lookups[path] for path in generated.paths)}]",
         ]
     )
+
+
+def _is_read(name: str, point: InputValues, generated: Generated) -> bool:
+    return any(path in generated.paths for path, _ in trees.with_paths(name, point.inputs[name]))
+
+
+def _opening(name: str, module: TorchModule, point: InputValues) -> str:
+    """The line that takes a PyTorch module apart."""
+    parameters, state = point.inputs[name], point.inputs[module.state_name]
+    try:
+        settings = checks.module_settings(module.assembler()(parameters | state))
+    except (TypeError, RecursionError):
+        tensors.refuse(f"{name} into a file, which could not tell it from another of its kind")
+    arguments = f"{name!a}, inputs[{name!a}], {literal([*parameters])}, {literal(settings)}"
+    return f"inputs[{name!a}], inputs[{module.state_name!a}] = opened_module({arguments})"
 
 
 def _can_be_left_out(name: str, tree: trees.Tree, interface: Interface) -> bool:

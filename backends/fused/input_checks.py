@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import itertools
 import sys
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -10,6 +11,8 @@ from typing import Any
 import numpy as np
 
 _AGAIN = "derive the rule again for these inputs"
+_PLAIN = (bool, int, float, str)
+_MODULE_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 
 
 def description(value: Any) -> str:
@@ -115,6 +118,38 @@ def node_description(node: Any) -> str:
 def check_node(path: str, value: Any, name: str, expected: str) -> None:
     if node_description(value) != expected:
         raise ValueError(f"{path} should be a {name} with the same fields and settings: {_AGAIN}")
+
+
+def module_settings(module: Any) -> list[str]:
+    """Of each part of a PyTorch module, what decides a call besides its tensors."""
+    found = []
+    for path, part in module.named_modules():
+        hooks = [len(getattr(part, name)) for name in _MODULE_HOOKS]
+        attributes = [
+            f"{key}={description(value)}"
+            for key, value in vars(part).items()
+            if isinstance(value, _PLAIN) or not (key[0] == "_" or hasattr(value, "__dlpack__"))
+        ]
+        found.append(f"{path}: {type(part).__name__}, {', '.join(sorted(attributes))}, {hooks}")
+    return found
+
+
+def opened_module(
+    path: str, value: Any, trainable: list[str], settings: list[str]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A PyTorch module's trainable parameters, and its other tensors. A dict is only the former."""
+    if not hasattr(value, "named_modules"):
+        return value, {}
+    if (found := module_settings(value)) != settings:
+        pairs = itertools.zip_longest(found, settings)
+        ours, theirs = next(pair for pair in pairs if pair[0] != pair[1])
+        raise ValueError(f"{path} has the part ({ours}) in place of ({theirs}): {_AGAIN}")
+    state = dict(value.named_parameters()) | dict(value.named_buffers())
+    return {name: state.pop(name) for name in trainable if name in state}, state
+
+
+def without_autograd(array: Any) -> Any:
+    return array.detach().numpy() if hasattr(array, "requires_grad") else array
 
 
 def check_array(path: str, value: Any, dtype: str, is_exact: bool) -> None:

@@ -108,7 +108,7 @@ def rule_file(generated: Generated, point: InputValues, interface: Interface, ta
         for it in program.constants
     ]
     parts = [f"CONSTANTS = [{', '.join(captured)}]"] if captured else []
-    parts += [entry_points(generated, point, interface), generated.source]
+    parts += [entry_points(generated, point, interface, target), generated.source]
     checks = resources.files(fused).joinpath("input_checks.py").read_text("utf-8")
     imports, bodies = library.pasted([checks, *library.runtime_sources()])
     remarks = _ABOUT_SCIPY if _needs_scipy(program) else ""

@@ -118,9 +118,12 @@ def _derive(cell: Cell, code: Code) -> str:
     changed = [f"{k}={v}" for k, v in it.params.items() if v != problem.parameters[k].default]
     command = ["bench", "derive", "--problem", source, "--variant", it.variant, "--dtype", it.dtype]
     command += [word for each in changed for word in ("--param", each)]
+    target = ["--for", "torch"] if code.original.using == "torch" else []  # it takes any module
+    command += target
     first = f"# once: {plain(shlex.join(command))}"
     if is_pickled(problem.source):
-        first = "# once: save it as a problem in loss.py, and run bench derive --problem loss.py"
+        again = shlex.join(["bench", "derive", "--problem", "loss.py", *target])
+        first = f"# once: save it as a problem in loss.py, and run {again}"
     arguments = ", ".join(f"{name}={name}" for name in code.arguments)
     return (
         f"{first}\nfrom rule import value_and_grad\nvalue, gradient = value_and_grad({arguments})"

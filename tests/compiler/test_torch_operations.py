@@ -132,7 +132,12 @@ def test_machine_code_has_them_too(table, dtype):
         for arrays in points:
             with defaulting_to(dtype):
                 outputs, gradients = fused(*arrays)
-            assert_alike(name, (outputs[1:], gradients), by_pytorch(f, arrays, count), dtype)
+            theirs = by_pytorch(f, arrays, count)
+            results = [  # a kernel gives all floats in one dtype
+                x.astype(y.dtype) if x.dtype.kind == "f" else x
+                for x, y in zip(outputs[1:], theirs[0], strict=True)
+            ]
+            assert_alike(name, (results, gradients), theirs, dtype)
 
 
 def test_every_operation_has_a_case():
