@@ -287,6 +287,24 @@ def test_a_loop_inside_a_scan_is_rolled():
     assert len(scans_in(check_rolls(f))) == 2
 
 
+def test_what_is_used_outside_a_scan_is_not_drawn_into_it():
+    def f(xp, w, x):
+        free = [w[0]]
+
+        def body(step, states):
+            [h] = states
+            for row in x:
+                h = xp.tanh(h + row)
+                free.append(xp.sin(free[-1]))
+            return [h], []
+
+        return (control.scan(body, [w[0]], WIDTH)[0][0] * free[-1]).sum()
+
+    arrays = arguments(40)
+    outputs = traced(f, arrays)
+    assert replay(rolled(outputs), arrays) == replay(outputs, arrays)
+
+
 def test_the_results_of_one_scan_are_not_taken_for_steps():
     def f(xp, w, x):
         _, results = control.scan(lambda k, _: ([], [w[k] * row for row in x]), [], WIDTH)
