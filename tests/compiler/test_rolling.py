@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 from gradmark.backends.fused.xp import XP
-from gradmark.compiler.arrays import control, replay_jax, tensors, updates
+from gradmark.compiler.arrays import control, tensors, updates
 from gradmark.compiler.arrays.replay import replay
 from gradmark.compiler.arrays.rewrites.rolling import rolled
 from gradmark.compiler.arrays.verifier import verify
 from gradmark.compiler.arrays.walking import in_order
+from gradmark.compiler.compiling import Fused
 
 WIDTH = 3
 LOOPS = {}
@@ -351,7 +352,8 @@ def test_a_step_with_no_cotangent_is_left_out_of_the_loop():
             root = xp.sqrt((root * root + x[t, 0] ** 2) * (len(x) - 1 - t) / 100)
         return total + xp.where(root > 0, 1.0, 2.0)
 
-    _, gradients = replay_jax.value_and_grad(check_rolls(f), arguments(40), 2)
+    check_rolls(f)
+    _, gradients = Fused(lambda w, x: [f(XP, w, x)], 2, "float64")(*arguments(40))
     assert all(np.isfinite(each).all() for each in gradients)
 
 

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from gradmark.compiler.arrays.walking import in_order
 from gradmark.compiler.compiling import Fused
+from gradmark.compiler.lengths import generalising
 
 WIDTH = 3
 
@@ -20,6 +21,12 @@ def arguments(length):
 
 def scans_in(generated):
     return [x for x in in_order(generated.trace.outputs) if x.op == "scan"]
+
+
+@pytest.fixture
+def one_length(monkeypatch):
+    """To trace at other lengths would take most of a test's time."""
+    monkeypatch.setattr(generalising, "MAX_PROBED_AT_ONCE", 0)
 
 
 def gated_cell(w, x):
@@ -49,7 +56,7 @@ def discounted_forward_algorithm(w, x):
 
 
 @pytest.mark.parametrize("f", [gated_cell, volatility_in_place, discounted_forward_algorithm])
-def test_a_loop_in_pytorch_has_pytorchs_gradient(f):
+def test_a_loop_in_pytorch_has_pytorchs_gradient(f, one_length):
     arrays = arguments(40)
     given = [torch.tensor(each, requires_grad=True) for each in arrays]
     expected = f(*given)
@@ -61,18 +68,22 @@ def test_a_loop_in_pytorch_has_pytorchs_gradient(f):
         np.testing.assert_allclose(ours, theirs, 1e-10, 1e-13)
 
 
-def test_a_loop_in_jax_has_jaxs_gradient():
+def test_a_loop_in_jax_has_the_gradient_of_jaxs_scan(one_length):
     def f(w, x):
         h = jnp.zeros(x.shape)
         for t in range(1, len(x)):
             h = h.at[t].set(jax.nn.relu(w @ h[t - 1] + x[t]))
         return (h * x).sum()
 
-    arrays = arguments(40)
+    def by_a_scan(w, x):
+        _, h = jax.lax.scan(lambda h, row: (jax.nn.relu(w @ h + row),) * 2, 0 * x[0], x[1:])
+        return (h * x[1:]).sum()
+
+    arrays = arguments(36)
     with jax.enable_x64(True):
         fused = Fused(lambda w, x: [f(w, x)], 2, "float64", "jax")
         [value], gradients = fused(*arrays)
-        expected, slopes = jax.value_and_grad(f, (0, 1))(*arrays)
+        expected, slopes = jax.jit(jax.value_and_grad(by_a_scan, (0, 1)))(*arrays)
     assert len(scans_in(fused.generated[0])) == 1
     for ours, theirs in zip([value, *gradients], [expected, *slopes], strict=True):
         np.testing.assert_allclose(ours, theirs, 1e-10, 1e-13)

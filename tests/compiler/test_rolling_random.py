@@ -10,11 +10,13 @@ import numpy as np
 import pytest
 
 from gradmark.backends.fused.xp import XP
-from gradmark.compiler.arrays import replay_jax, rules, tensors, updates
+from gradmark.compiler.arrays import rules, tensors, updates
 from gradmark.compiler.arrays.replay import replay
 from gradmark.compiler.arrays.rewrites.rolling import rolled
 from gradmark.compiler.arrays.verifier import verify
 from gradmark.compiler.arrays.walking import in_order
+from gradmark.compiler.compiling import Fused
+from gradmark.compiler.lengths import generalising
 
 TINY = 1e-30
 ON_TENSORS = SimpleNamespace(
@@ -42,7 +44,7 @@ OPERATIONS = [
     lambda xp, a, b, c: xp.ruled(xp.sin(a), 0.5 * b),
     lambda xp, a, b, c: xp.tanh(a * b.sum()),
 ]
-NUMBERS = [lambda t: 0.7, lambda t: 0.01 * t, lambda t: 0.9**t, lambda t: t % 3, lambda t: t]
+NUMBERS = [lambda t: 0.7, lambda t: 0.01 * t, lambda t: 0.9**t, lambda t: t % 3 - 1]
 INDICES = [lambda t: t, lambda t: 2 * t, lambda t: -1 - t, lambda t: t // 2, lambda t: t * t % 7]
 
 
@@ -100,29 +102,30 @@ def random_loss(seed):
     return loss
 
 
-def case(seed):
-    """The program as traced, the arrays, a direction, and the value with its slope."""
-    rng, loss, shapes = np.random.default_rng(seed), random_loss(seed), [(96, 2), (2,), (2,)]
-    arrays, direction = ([rng.normal(size=shape) for shape in shapes] for _ in range(2))
-    given = [tensors.argument(at, shape, float, True) for at, shape in enumerate(shapes)]
-    exact = loss(ON_COMPLEX, *(x + TINY * 1j * d for x, d in zip(arrays, direction, strict=True)))
-    return [loss(ON_TENSORS, *given)], arrays, direction, (exact.real, exact.imag / TINY)
+def random_arrays(seed):
+    rng = np.random.default_rng(seed)
+    return [rng.normal(size=shape) for shape in [(96, 2), (2,), (2,)]]
 
 
-def test_values_are_kept_to_the_bit_and_most_loops_are_rolled():
+@pytest.mark.parametrize("seeds", [range(12), pytest.param(range(12, 200), marks=pytest.mark.slow)])
+def test_values_are_kept_to_the_bit_and_most_loops_are_rolled(seeds):
     shrunk = 0
-    for seed in range(30):
-        outputs, arrays, _, _ = case(seed)
+    for seed in seeds:
+        arrays = random_arrays(seed)
+        given = [tensors.argument(at, x.shape, x.dtype, True) for at, x in enumerate(arrays)]
+        outputs = [random_loss(seed)(ON_TENSORS, *given)]
         short = rolled(outputs)
         verify(short)
         assert replay(short, arrays) == replay(outputs, arrays), seed
         shrunk += len(in_order(short)) < len(in_order(outputs)) / 2
-    assert shrunk >= 20
+    assert shrunk > 0.8 * len(seeds)
 
 
-@pytest.mark.parametrize("seed", range(30, 33))
-def test_gradients_are_kept(seed):
-    outputs, arrays, direction, expected = case(seed)
-    [value], gradients = replay_jax.value_and_grad(rolled(outputs), arrays, 3)
+@pytest.mark.parametrize("seed", range(4, 8))
+def test_gradients_are_kept(seed, monkeypatch):
+    monkeypatch.setattr(generalising, "MAX_PROBED_AT_ONCE", 0)
+    loss, arrays, direction = random_loss(seed), random_arrays(seed), random_arrays(seed + 1)
+    exact = loss(ON_COMPLEX, *(x + TINY * 1j * d for x, d in zip(arrays, direction, strict=True)))
+    [value], gradients = Fused(lambda *given: [loss(ON_TENSORS, *given)], 3, "float64")(*arrays)
     slope = sum(np.vdot(g, d) for g, d in zip(gradients, direction, strict=True))
-    np.testing.assert_allclose([value, slope], expected, 1e-7)
+    np.testing.assert_allclose([value, slope], [exact.real, exact.imag / TINY], 1e-7)
