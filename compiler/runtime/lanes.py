@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 
 from gradmark.compiler.runtime.building import Operand, as_value, either, from_llvm, known
 from gradmark.compiler.runtime.mathematics.arithmetic import maximum, minimum
@@ -23,7 +24,16 @@ class Consecutive(Value):
 
 
 def convert(x: Operand, dtype: Any) -> Value:
-    return as_value(x).to(dtype)
+    """AVX2 converts 64-bit integers only one at a time, so a vector of them goes another way."""
+    value = as_value(x)
+    is_wide = value.dtype == np.int64 and not isinstance(value.llvm, ir.CastInstr)
+    if not (is_wide and value.lanes):
+        return value.to(dtype)
+    beyond = collapsed(value + 2**31, operator.or_) >> 32
+    converted: Value = either(
+        beyond == 0, lambda: value.to(np.int32).to(dtype), lambda: value.to(dtype), is_likely=True
+    )
+    return converted
 
 
 def spread(x: Operand, lanes: int) -> Value:

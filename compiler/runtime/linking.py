@@ -57,6 +57,7 @@ def _optimised(module: Any, machine: Any) -> Iterator[Any]:
         passes = binding.create_new_module_pass_manager()
         passes.add_always_inliner_pass()
         passes.add_sroa_pass()
+        passes.add_sccp_pass()
         passes.add_aggressive_dce_pass()
         passes.add_simplify_cfg_pass()
         passes.run(it, binding.create_pass_builder(machine, binding.PipelineTuningOptions(1)))

@@ -48,7 +48,11 @@ def read_at(place: Pointer, lanes: int = 0) -> Value:
 
 
 def write_at(place: Pointer, x: Value) -> None:
-    frame().builder.store(x.to(place.stored).llvm, place.llvm, align=1)
+    x = x.to(place.stored)
+    if x.is_float and x.lanes and isinstance(x.llvm, ir.SelectInstr | ir.ShuffleVector):
+        # Or LLVM may make a masked store of a choice, which is ten times as slow on AMD's cores.
+        x = x.intrinsic("arithmetic.fence")
+    frame().builder.store(x.llvm, place.llvm, align=1)
 
 
 def widened(x: Value, array: Pointer) -> Value:

@@ -1,7 +1,8 @@
 """Writing vectors to the rows that an index picks, or adding them there."""
 
+import operator
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import TypeGuard
 
 from llvmlite import ir
@@ -21,7 +22,7 @@ from gradmark.compiler.runtime.building import (
     read,
     variable,
 )
-from gradmark.compiler.runtime.lanes import Consecutive, fold, joined, real_lanes, spread
+from gradmark.compiler.runtime.lanes import Consecutive, fold, is_full, joined, real_lanes, spread
 from gradmark.compiler.runtime.memory import add_to, read_at, store, write_at
 from gradmark.compiler.runtime.positions import in_memory, row_at
 from gradmark.compiler.runtime.values import Value
@@ -38,14 +39,7 @@ def scatter(
     count: Operand | None,
     *columns: Operand,
 ) -> None:
-    first, real = array + start, real_lanes(count, rows.lanes)
-    if _are_adjacent(rows, stride, count, columns):
-        _move_adjacent(store, first, rows, count, columns)
-        return
-    numbers, (block, width) = in_memory(rows), _by_row(array, rows.lanes, columns)
-    for lane in loop(0, real):
-        row = read_at(block + lane * width, len(columns))
-        write_at(first + row_at(numbers, lane) * stride, row)
+    _move_each(store, array + start, rows, stride, count, columns)
 
 
 def scatter_add(
@@ -56,37 +50,48 @@ def scatter_add(
     count: Operand | None,
     *columns: Operand,
 ) -> None:
-    first, real = array + start, real_lanes(count, rows.lanes)
-    if _are_adjacent(rows, stride, count, columns):
-        _move_adjacent(add_to, first, rows, count, columns)
+    first = array + start
+    if _are_consecutive(rows, count):
+        _move_each(add_to, first, rows, stride, count, columns)
         return
     numbers, (block, width) = in_memory(rows), _by_row(array, rows.lanes, columns)
     add_rows = _adder(len(columns), width, known(stride), rows.lanes >= GROUP)
+    arguments = first, as_value(stride), numbers, block, real_lanes(count, rows.lanes)
     if len(frame().function.blocks) < MAX_BLOCKS_TO_INLINE:
-        add_rows(first, as_value(stride), numbers, block, real)
+        add_rows(*arguments)
     else:
-        call(add_rows, first, stride, numbers, block, real)
+        call(add_rows, *arguments)
 
 
-def _are_adjacent(
-    rows: Value, stride: Operand, count: Operand | None, columns: Sequence[Operand]
-) -> TypeGuard[Consecutive]:
-    """Whether the rows that are written are one stretch of the array."""
-    if not isinstance(rows, Consecutive) or known(stride) != len(columns):
-        return False
-    return rows.count is None or rows.count is count
+def _are_consecutive(rows: Value, count: Operand | None) -> TypeGuard[Consecutive]:
+    """Of the rows that are written."""
+    return isinstance(rows, Consecutive) and (rows.count is None or rows.count is count)
 
 
-def _move_adjacent(
+def _move_each(
     move: Callable[..., None],
     first: Pointer,
-    rows: Consecutive,
+    rows: Value,
+    stride: Operand,
     count: Operand | None,
     columns: Sequence[Operand],
 ) -> None:
-    width = len(columns)
-    numbers = None if count is None else real_lanes(count, rows.lanes) * width
-    move(first, rows.start * width, _interleaved(first, rows.lanes, columns, width), numbers)
+    """`move` is `store` or `add_to`."""
+    lanes, real, size = rows.lanes, real_lanes(count, rows.lanes), len(columns)
+    row_of: Callable[[Value], Value]
+    if not _are_consecutive(rows, count):
+        row_of = partial(row_at, in_memory(rows))
+    elif known(stride) != size:
+        row_of = partial(operator.add, rows.start)
+    else:
+        stretch = _interleaved(first, lanes, columns, size)
+        move(first, rows.start * size, stretch, None if count is None else real * size)
+        return
+    block, width = _by_row(first, lanes, columns)
+    step = GROUP if is_full(count, lanes) and lanes % GROUP == 0 else 1
+    for group in loop(0, real, step):
+        for lane in (group + each for each in range(step)):
+            move(first, row_of(lane) * stride, read_at(block + lane * width, size))
 
 
 def _interleaved(array: Pointer, lanes: int, columns: Sequence[Operand], width: int) -> Value:

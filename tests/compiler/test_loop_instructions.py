@@ -66,6 +66,16 @@ def test_across_the_lanes(dtype):
     check(w, expected)
 
 
+@pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64])
+def test_integers_of_any_size_become_the_nearest_floats(dtype):
+    w, expected = Writer(), []
+    for edge in (2**31 - 1, 2**31, -(2**31), -(2**31) - 1, 2**63 - 1, -(2**63), 2**60 + 2**36 + 1):
+        x = np.array([-3, 2**24 + 1, edge, 0])
+        w.give(w.convert(w.load(w.input(x), 0, 4, None), dtype))
+        expected.append(x.astype(dtype))
+    check(w, expected)
+
+
 def test_nans_infinities_and_signed_zeros_are_kept():
     w = Writer()
     odd = w.load(w.input(np.array([1, np.inf, np.nan])), 0, 3, None)
