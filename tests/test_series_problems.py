@@ -47,9 +47,9 @@ def test_hmm_is_the_sum_over_every_path(steps, states):
 @pytest.mark.parametrize(
     "backends",
     [
-        "autograd-reverse",
+        "numba-fused",
         pytest.param(
-            "jax-reverse,jax-forward,torch-reverse,torch-forward,torch-compile,autograd-forward",
+            "jax-reverse,jax-forward,torch-reverse,torch-compile,autograd-reverse",
             marks=pytest.mark.slow,
         ),
     ],

@@ -1,16 +1,22 @@
-"""Traces functions of `xp` into array programs, and compares their replays with JAX's own run."""
+"""Functions of `xp` as array programs and as machine code, and how to compare them with NumPy."""
+
+from functools import partial
 
 import jax
 import numpy as np
+import pytest
 
 from gradmark.backends.fused.xp import XP
 from gradmark.backends.jax import xp as jax_xp
+from gradmark.backends.numpy import xp as numpy_xp
 from gradmark.compiler.arrays import dtypes, replay_jax, tensors
 from gradmark.compiler.arrays.replay import replay
 from gradmark.compiler.arrays.verifier import verify
 from gradmark.compiler.arrays.walking import in_order
+from gradmark.compiler.compiling import Fused
 
 TOLERANCES = {"float32": 2e-4, "float64": 1e-10}
+SHIFT, DIFFERENCES_ERROR = 1e-6, 1e-7  # of central differences
 
 
 def traced(f, arrays, variables=1):
@@ -25,8 +31,22 @@ def traced(f, arrays, variables=1):
     return outputs
 
 
+def compiled(f, arrays, variables):
+    """Its results and its gradients, from machine code."""
+    return Fused(partial(f, XP), variables, arrays[0].dtype.name)(*arrays)
+
+
 def values(f, *arrays):
+    """From a replay."""
     return replay(traced(f, arrays), arrays)
+
+
+def values_both_ways(f, *arrays):
+    """From a replay, which the machine code must agree with."""
+    found, tolerance = values(f, *arrays), TOLERANCES[arrays[0].dtype.name]
+    for ours, replayed in zip(compiled(f, arrays, 0)[0], found, strict=True):
+        np.testing.assert_allclose(ours, replayed, tolerance, tolerance)
+    return found
 
 
 def operations(f, *arrays):
@@ -46,11 +66,31 @@ def with_a_loss(f):
 
 def gradients(f, *arrays, variables=1):
     """Of its first result."""
-    return replay_jax.value_and_grad(traced(f, arrays, variables), arrays, variables)[1]
+    return compiled(f, arrays, variables)[1]
+
+
+def assert_as_numpy(f, *arrays, variables=1, reference=None):
+    """Its results are NumPy's of `f`, or of the reference, and its gradient their differences'."""
+    on_numpy = partial(with_a_loss(reference or f), numpy_xp.make("float64"))
+    wide = [it.astype(float) if it.dtype.kind == "f" else it for it in arrays]
+    slopes = [_differences(on_numpy, wide, at) for at in range(variables)]
+    _assert_compiles_to([*on_numpy(*wide), *slopes], f, arrays, variables, DIFFERENCES_ERROR)
+
+
+def _differences(f, arrays, at):
+    def value(place, shift):
+        moved = arrays[at].copy()
+        moved[place] += shift
+        return f(*arrays[:at], moved, *arrays[at + 1 :])[0]
+
+    slopes = np.empty(arrays[at].shape)
+    for place in np.ndindex(slopes.shape):
+        slopes[place] = (value(place, SHIFT) - value(place, -SHIFT)) / (2 * SHIFT)
+    return slopes
 
 
 def assert_as_jax(f, *arrays, variables=1, reference=None):
-    """All its results, and their gradients. JAX runs `f`, or else the reference, in float64."""
+    """Its results and its gradient are JAX's of `f`, or of the reference, in float64."""
     wide = [it.astype(float) if it.dtype.kind == "f" else it for it in arrays]
 
     def loss(*given):
@@ -60,14 +100,19 @@ def assert_as_jax(f, *arrays, variables=1, reference=None):
     with jax.enable_x64(True):
         gradient = jax.grad(loss, range(variables), has_aux=True)
         slopes, results = jax.jit(gradient, compiler_options=replay_jax.QUICK_COMPILATION)(*wide)
-    found = [
-        *values(with_a_loss(f), *arrays),
-        *gradients(with_a_loss(f), *arrays, variables=variables),
-    ]
-    tolerance = TOLERANCES[arrays[0].dtype.name]
-    for at, (ours, theirs) in enumerate(
-        zip(found, map(np.asarray, [*results, *slopes]), strict=True)
-    ):
+    _assert_compiles_to([*results, *slopes], f, arrays, variables, 0)
+
+
+def _assert_compiles_to(wanted, f, arrays, variables, error):
+    traced(f, arrays, variables)  # which verifies it
+    results, slopes = compiled(with_a_loss(f), arrays, variables)
+    tolerance = max(TOLERANCES[arrays[0].dtype.name], error)
+    pairs = zip([*results, *slopes], map(np.asarray, wanted), strict=True)
+    for at, (ours, theirs) in enumerate(pairs):
         assert ours.shape == theirs.shape and np.isfinite(theirs).all(), at
         size = np.abs(theirs).max(initial=1)
         np.testing.assert_allclose(ours, theirs, 0, tolerance * size, err_msg=f"result {at}")
+
+
+# For `assert_as`. JAX's gradient is the more exact, but it takes seconds to compile.
+REFERENCES = [assert_as_numpy, pytest.param(assert_as_jax, marks=pytest.mark.slow)]

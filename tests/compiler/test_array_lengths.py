@@ -4,15 +4,16 @@ from functools import partial
 
 import numpy as np
 import pytest
-from array_programs import traced, values
+from array_programs import assert_as_numpy, traced, values
 
 from gradmark.backends.fused.xp import XP
-from gradmark.compiler.arrays import control, replay_jax, tensors, updates
+from gradmark.compiler.arrays import control, tensors, updates
 from gradmark.compiler.arrays.replay import replay
 from gradmark.compiler.arrays.rewrites import checkpointing
 from gradmark.compiler.arrays.sizes import Symbol
 from gradmark.compiler.arrays.verifier import verify
 from gradmark.compiler.arrays.walking import in_order
+from gradmark.compiler.compiling import Fused
 from gradmark.compiler.errors import UnsupportedError
 from gradmark.compiler.lengths import generalising, guarding
 
@@ -102,8 +103,7 @@ def test_blocks_keep_a_scans_values_and_gradient(monkeypatch):
     assert scan_lengths(blocked) == [*["(((n0 - 1) + 3) // 4)"] * 2, "2", "4", "4"]
     for length in (2, 17, 20):
         assert_same(blocked, smoothed, length)
-    slopes = [replay_jax.value_and_grad(it, [series(20)])[1] for it in (plain, blocked)]
-    np.testing.assert_allclose(*slopes, 1e-12)
+    assert_as_numpy(smoothed, series(18))
 
 
 def test_blocks_stop_at_a_scans_count(monkeypatch):
@@ -143,3 +143,15 @@ def test_a_program_without_blocks_is_not_for_lengths_that_need_them():
     for length in (most, most + 1):
         holds = [Symbol(it, None).at({"n0": length}) for it in checkpointing.limits(outputs)]
         assert holds == [length == most] * 2
+
+
+def test_a_scan_is_compiled_again_only_when_it_comes_to_need_blocks(monkeypatch):
+    def loss(xp, x):
+        return [xp.sum(xp.cumsum(x, 0))]
+
+    monkeypatch.setattr(checkpointing, "MAX_STORED_BYTES", 1000)
+    function = Fused(partial(loss, XP), 1, "float64")
+    for length, kernels in [(20, 1), (62, 1), (63, 2), (1001, 2)]:
+        _, [gradient] = function(series(length))
+        assert gradient[:, 0].tolist() == [*range(length, 0, -1)]
+        assert len(function.generated) == kernels

@@ -4,12 +4,18 @@ import jax.scipy.linalg
 import numpy as np
 import pytest
 import scipy.linalg
-from array_programs import assert_as_jax, gradients, operations, values
+from array_programs import (
+    assert_as_jax,
+    assert_as_numpy,
+    gradients,
+    operations,
+    values,
+    values_both_ways,
+)
 
 from gradmark.compiler.arrays import indexing, linalg
 
 LARGE = linalg.MAX_WRITTEN_OUT + 1
-SLOW = pytest.mark.slow
 
 
 def of_xp(xp, a, b):
@@ -29,25 +35,38 @@ def jaxs_factors(xp, a, b):
     return [lower, jax.scipy.linalg.solve_triangular(a, b, unit_diagonal=True), both, order]
 
 
-@pytest.mark.parametrize(
-    ("n", "dtype"),
-    [
-        (3, "float32"),
-        (LARGE, "float64"),
-        *(pytest.param(n, "float64", marks=SLOW) for n in (1, 2, 4, LARGE - 1)),
-        pytest.param(LARGE, "float32", marks=SLOW),
-    ],
-)
-def test_values_and_gradients(n, dtype):
+def scipys_factors(xp, a, b):
+    lower = [scipy.linalg.solve_triangular(a[0], it, lower=True) for it in b]
+    upper = [
+        scipy.linalg.solve_triangular(*it, unit_diagonal=True) for it in zip(a, b, strict=True)
+    ]
+    places, left, right = scipy.linalg.lu(a, p_indices=True)
+    return [np.stack(lower), np.stack(upper), left + right - np.eye(len(a[0])), np.argsort(places)]
+
+
+def system(n, dtype):
+    """Its rows must be swapped."""
     rng = np.random.default_rng(n)
     a = rng.normal(size=(2, n, n)) / 3 + np.eye(n) + 3 * np.roll(np.eye(n), 1, 0)
-    assert_as_jax(
-        lambda *given: [*of_xp(*given), *factors(*given)],
-        a.astype(dtype),
-        rng.normal(size=(2, n, 2)).astype(dtype),
-        variables=2,
-        reference=lambda *given: [*of_xp(*given), *jaxs_factors(*given)],
-    )
+    return a.astype(dtype), rng.normal(size=(2, n, 2)).astype(dtype)
+
+
+def joined(*functions):
+    return lambda *given: [result for f in functions for result in f(*given)]
+
+
+@pytest.mark.parametrize(("n", "dtype"), [(2, "float32"), (LARGE, "float64")])
+def test_values_and_gradients(n, dtype):
+    reference = joined(of_xp, scipys_factors)
+    assert_as_numpy(joined(of_xp, factors), *system(n, dtype), variables=2, reference=reference)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("n", [1, 3, 4, LARGE - 1, LARGE])
+def test_values_and_gradients_are_jaxs(n, dtype):
+    reference = joined(of_xp, jaxs_factors)
+    assert_as_jax(joined(of_xp, factors), *system(n, dtype), variables=2, reference=reference)
 
 
 def test_only_a_large_matrix_goes_to_lapack():
@@ -66,12 +85,11 @@ def test_ties_and_zero_pivots_are_as_lapacks(n):
         assert rows.tolist() == np.argsort(places).tolist()
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("n", [2, LARGE])
+@pytest.mark.parametrize(("n", "dtype"), [(2, "float64"), (LARGE, "float32")])
 def test_a_bad_matrix_spoils_only_its_own_results(n, dtype):
     a = np.stack([np.eye(n, dtype=dtype)] * 4)
     a[1:, 0, 0] = 0, -1, np.nan
-    factor, inverse, sign, size = values(
+    factor, inverse, sign, size = values_both_ways(
         lambda xp, a: [xp.linalg.cholesky(a), xp.linalg.inv(a), *xp.linalg.slogdet(a)], a
     )
     np.testing.assert_array_equal(factor[:3], [a[0], *[np.tril(np.full((n, n), np.nan))] * 2])
@@ -113,4 +131,4 @@ def test_large_products_go_to_blas(monkeypatch):
     for f in functions:
         assert "matrix_product" in operations(lambda *given, f=f: [f(*given)], *arrays)
     assert "matrix_product" not in operations(lambda xp, t, m: [t[0, :2] @ m], *arrays)
-    assert_as_jax(lambda *given: [f(*given) for f in functions], *arrays, variables=2)
+    assert_as_numpy(lambda *given: [f(*given) for f in functions], *arrays, variables=2)

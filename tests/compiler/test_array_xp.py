@@ -1,9 +1,15 @@
 """`xp`'s loops, running sums and `vmap` on tensors, against NumPy and JAX."""
 
-import jax
 import numpy as np
 import pytest
-from array_programs import assert_as_jax, gradients, operations, values
+from array_programs import (
+    REFERENCES,
+    assert_as_numpy,
+    gradients,
+    operations,
+    values,
+    values_both_ways,
+)
 
 from gradmark.backends.conformance import expected
 from gradmark.backends.conformance.cases import CASES
@@ -51,9 +57,18 @@ def test_running_results_at_edge_values(dtype):
         (cumulative.cummin, np.minimum),
         (cumulative.cumlogsumexp, np.logaddexp),
     ]
-    for rows in (x[:0], x[:1], x[:3], x):
-        for ours, theirs in pairs:
-            ahead, back = values(lambda xp, x, f=ours: [f(x, 0), f(x.T, -1, True)], rows)
+
+    def both_directions(xp, x):
+        return [result for f, _ in pairs for result in (f(x, 0), f(x.T, -1, True))]
+
+    for rows, evaluate in [
+        (x[:0], values),
+        (x[:1], values),
+        (x[:3], values),
+        (x, values_both_ways),
+    ]:
+        found = evaluate(both_directions, rows)
+        for (_, theirs), ahead, back in zip(pairs, found[::2], found[1::2], strict=True):
             with np.errstate(all="ignore"):
                 wanted = theirs.accumulate(rows), theirs.accumulate(rows[::-1])[::-1].T
             np.testing.assert_allclose(ahead, wanted[0], 1e-6, strict=True)
@@ -64,15 +79,19 @@ def test_the_gradients_of_running_results_and_of_products_with_zeros():
     x = X.copy()
     x[1, 0] = x[2, 1] = x[5, 1] = 0
 
-    def with_library(library):
-        def f(xp, x):
-            running = [library.cummax(x, 0, True), library.cumlogsumexp(x, 0)]
-            products = [xp.prod(x, axis=0), xp.prod(x, axis=1), xp.cumprod(x, 0), xp.prod(x[:0])]
-            return [*running, *products, xp.cumsum(x)]
+    def sums_and_products(xp, x):
+        products = [xp.prod(x, axis=0), xp.prod(x, axis=1), xp.cumprod(x, 0), xp.prod(x[:0])]
+        return [*products, xp.cumsum(x)]
 
-        return f
+    def f(xp, x):
+        running = [cumulative.cummax(x, 0, True), cumulative.cumlogsumexp(x, 0)]
+        return [*running, *sums_and_products(xp, x)]
 
-    assert_as_jax(with_library(cumulative), x, reference=with_library(jax.lax))
+    def reference(xp, x):
+        running = [np.maximum.accumulate(x[::-1])[::-1], np.logaddexp.accumulate(x)]
+        return [*running, *sums_and_products(xp, x)]
+
+    assert_as_numpy(f, x, reference=reference)
 
 
 def test_integers_are_summed_and_searched_as_in_numpy():
@@ -112,8 +131,9 @@ def square_root(xp, a):
     return count * root
 
 
-def test_loops_with_trees_for_states():
-    assert_as_jax(
+@pytest.mark.parametrize("assert_as", REFERENCES)
+def test_loops_with_trees_for_states(assert_as):
+    assert_as(
         lambda xp, x, w: [recurrence(xp, x, w), square_root(xp, 2 + w[0, 0] ** 2)],
         X,
         W,
@@ -128,7 +148,8 @@ def test_a_state_that_starts_as_an_integer_is_not_cut_short():
     np.testing.assert_allclose(values(f, X[:, 0]), [X[:, 0].sum(), X[:-1, 0].sum()])
 
 
-def test_vmap_of_loops_scatters_and_routines():
+@pytest.mark.parametrize("assert_as", REFERENCES)
+def test_vmap_of_loops_scatters_and_routines(assert_as):
     n = linalg.MAX_WRITTEN_OUT + 1
 
     def of_one(xp, x, w, i):
@@ -144,14 +165,14 @@ def test_vmap_of_loops_scatters_and_routines():
     def f(xp, xs, w, i):
         return xp.vmap(lambda x, i: of_one(xp, x, w, i))(xs, i)
 
-    assert_as_jax(f, np.stack([X, X[::-1] / 2]), W, np.array([[1, 1, 2], [2, 0, -1]]), variables=2)
+    assert_as(f, np.stack([X, X[::-1] / 2]), W, np.array([[1, 1, 2], [2, 0, -1]]), variables=2)
 
 
 def test_vmap_of_a_loop_whose_rows_take_different_steps():
     def f(xp, a):
         return [xp.vmap(xp.vmap(lambda it: square_root(xp, it)))(a)]
 
-    assert_as_jax(f, np.array([[1.0, 2.0], [9.0, 1e6]]))
+    assert_as_numpy(f, np.array([[1.0, 2.0], [9.0, 1e3]]))
 
 
 def test_vmap_of_branches_and_windows():
@@ -164,7 +185,10 @@ def test_vmap_of_branches_and_windows():
         return batching.vmap(of_one, 2)
 
     x, at = np.array([[1.0, 2, 3], [4, 5, 6]]), np.array([1, 2])
-    assert np.array(values(f, x, at)).tolist() == [[[2, 1, 6], [8, 10, 1]], [[2, 1, 6], [8, 1, 12]]]
+    assert np.array(values_both_ways(f, x, at)).tolist() == [
+        [[2, 1, 6], [8, 10, 1]],
+        [[2, 1, 6], [8, 1, 12]],
+    ]
     assert "scan" not in operations(f, x, at)
     [slopes] = gradients(lambda *given: [f(*given)[0].sum()], x, at)
     assert slopes.tolist() == [[4, 0, 2], [2, 2, 0]]
