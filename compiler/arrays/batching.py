@@ -10,26 +10,72 @@ from dataclasses import replace
 from typing import Any
 
 from gradmark.compiler.arrays import control, dtypes, indexing, linalg, lines, tensors, updates
-from gradmark.compiler.arrays.functions import moveaxis
+from gradmark.compiler.arrays.functions import moveaxis, where
+from gradmark.compiler.arrays.operations import OPERATIONS
 from gradmark.compiler.arrays.rules import held
-from gradmark.compiler.arrays.tensors import Tensor, as_tensor, iota, placed
+from gradmark.compiler.arrays.tensors import Tensor, as_tensor, cast, iota, placed
 from gradmark.compiler.arrays.walking import in_order
+
+_HARMLESS = ("step", "state", "view", "reshape", "concatenate")
 
 
 def vmap(body: Callable[[Tensor], Sequence[Any]], length: Any) -> list[Tensor]:
     """The results for each row, stacked. `body` is given a row's position, and is traced once."""
     row = Tensor("row", (), (), dtypes.INT64)
     results = [*map(as_tensor, body(row))]
-    ordered = in_order(results, lambda x: x.args if x.open_steps else ())
-    ordered = [x for x in ordered if x.open_steps]
-    varying = control.dependents(ordered, [row])
-    if any(_decider(x) in varying for x in ordered):
+    ordered, varying = _surveyed(results, row)
+    uneven = [x for x in ordered if _decider(x) in varying]
+    if not all(map(_can_idle, uneven)):
         # The rows take different paths, so they are done one after another.
-        return control.scan(lambda i, _: ([], tensors.substituted(results, {row: i})), [], length)[
-            1
-        ]
+        _, stacked = control.scan(
+            lambda step, _: ([], tensors.substituted(results, {row: step})), [], length
+        )
+        return stacked
+    if uneven:
+        results = _with_idle_steps(results, {*uneven})
+        ordered, varying = _surveyed(results, row)
     batch = _Batch(row, length, ordered, varying)
     return [*map(batch.whole, results)]
+
+
+def _surveyed(results: Sequence[Tensor], row: Tensor) -> tuple[list[Tensor], set[Tensor]]:
+    """The tensors that lie in some body, in order, and those that differ from row to row."""
+    ordered = [x for x in in_order(results, _open_operands) if x.open_steps]
+    return ordered, control.dependents(ordered, [row])
+
+
+def _open_operands(x: Tensor) -> Sequence[Tensor]:
+    return x.args if x.open_steps else ()
+
+
+def _can_idle(loop: Tensor) -> bool:
+    """Whether it is a while loop whose spare steps can raise no error and spoil no gradient."""
+    if loop.op != "while":
+        return False
+    body = (x for x in in_order(loop.args, _open_operands) if loop.args[0] in x.open_steps)
+    return all(x.op in OPERATIONS or x.op in _HARMLESS for x in body)
+
+
+def _with_idle_steps(results: Sequence[Tensor], loops: set[Tensor]) -> list[Tensor]:
+    """In those loops, a row that has finished keeps its states while the others go on."""
+    made: dict[Tensor, Tensor] = {}
+    for x in in_order(results, _open_operands):
+        if any(each in made for each in x.args):
+            made[x] = replace(x, args=tuple(made.get(each, each) for each in x.args))
+        if x in loops:
+            with lines.at(x.line):
+                made[x] = _idling(made.get(x, x))
+    return [made.get(x, x) for x in results]
+
+
+def _idling(loop: Tensor) -> Tensor:
+    step, test = loop.args[:2]
+    first, following = control.states_of(loop)
+    went_on = cast(True, dtypes.BOOL)
+    *states, is_unfinished = control.states_like(step, [*first, went_on])
+    goes_on = is_unfinished & test
+    kept = [where(goes_on, *pair) for pair in zip(following, states, strict=True)]
+    return replace(loop, args=(step, goes_on, *first, went_on, *kept, goes_on))
 
 
 def _decider(x: Tensor) -> Tensor | None:
@@ -76,7 +122,9 @@ class _Batch:
             for side in (first, following)
             for at, x in enumerate(side)
         ]
-        return replace(loop, args=(*map(self._one, loop.args[:2]), *states))
+        step, decider = loop.args[:2]
+        decider = self.whole(decider).any() if decider in self._varying else self._one(decider)
+        return replace(loop, args=(step, decider, *states))
 
     def _batched(self, x: Tensor) -> Tensor | None:
         """For all the rows, unless it can stay inside a `vmap` tensor."""

@@ -82,6 +82,10 @@ def entered(step: Tensor, x: Tensor) -> Tensor:
     return x if x.op == "constant" else Tensor("entered", (step, x), x.shape, x.dtype)
 
 
+def states_like(step: Tensor, first: Tensors) -> list[Tensor]:
+    return [Tensor("state", (step,), x.shape, x.dtype, (at,)) for at, x in enumerate(first)]
+
+
 def states_of(loop: Tensor) -> tuple[Tensors, Tensors]:
     """Those before the first step, and those after each."""
     states = loop.args[2:]
@@ -125,7 +129,7 @@ def dependents(
 
 def _opened(first: Tensors) -> tuple[Tensor, list[Tensor]]:
     step = Tensor("step", (), (), dtypes.INT64)
-    return step, [Tensor("state", (step,), x.shape, x.dtype, (at,)) for at, x in enumerate(first)]
+    return step, states_like(step, first)
 
 
 def _like(values: Sequence[Any], models: Tensors) -> list[Tensor]:

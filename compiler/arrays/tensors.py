@@ -10,7 +10,6 @@ from typing import Any, NoReturn
 import numpy as np
 
 from gradmark.compiler.arrays import dependence, dtypes, lines, symbolic
-from gradmark.compiler.arrays.dependence import closed_steps as closed_steps
 from gradmark.compiler.arrays.dtypes import DType
 from gradmark.compiler.arrays.operations import ARITHMETIC, OPERATIONS, Kind
 from gradmark.compiler.arrays.symbolic import Length, agree, value_of

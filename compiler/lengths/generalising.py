@@ -6,6 +6,7 @@ formulas are used only if a new trace bears them out.
 """
 
 import itertools
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -20,9 +21,10 @@ from gradmark.compiler.lengths import formulas
 from gradmark.compiler.lengths.formulas import Lengths
 
 MAX_OPERATIONS = 30_000
-# Of the tensors that one trace makes, before its loops are rolled up. Beyond the first bound, other
-# lengths are tried only once the function has met a second shape, and beyond the second, never.
-MAX_PROBED_AT_ONCE, MAX_PROBED = 5_000, 30_000
+# Trying other lengths takes ten or so traces. That waits until the function meets a second shape if
+# a trace makes many tensors, or drops many as a rolled loop does.
+MAX_PROBED_AT_ONCE, MAX_DROPPED_AT_ONCE = 5_000, 500
+MAX_PROBED = 30_000  # if a trace makes more tensors, its lengths are always compiled in
 MAX_WIDTH = 256  # an axis after the first that is no longer is compiled in
 MAX_LENGTHS = 8
 MAX_SEPARATED = 5  # of more axes than this with one length, none is tried apart from the others
@@ -62,11 +64,12 @@ class _Flat:
         ]
         return cls(found, [*structure, [places[each] for each in outputs]], numbers)
 
-    @property
-    def made(self) -> int:
-        """How many tensors it took to trace."""
+    def is_worth_probing(self, is_first: bool) -> bool:
         serials = [x.serial for x in self.tensors]
-        return max(serials, default=0) - min(serials, default=0)
+        made = max(serials, default=0) - min(serials, default=0)
+        if not is_first:
+            return made <= MAX_PROBED
+        return made <= MAX_PROBED_AT_ONCE and made - len(serials) <= MAX_DROPPED_AT_ONCE
 
 
 @dataclass(frozen=True)
@@ -103,13 +106,13 @@ class FreeLengths:
     """Which axes can grow, and in what steps, while only the numbers in a trace change."""
 
     def __init__(
-        self, trace: Trace, shapes: Shapes, outputs: list[Tensor], max_probed: int = MAX_PROBED
+        self, trace: Trace, shapes: Shapes, outputs: list[Tensor], is_first: bool = False
     ) -> None:
-        """`outputs` is the trace at `shapes`. If it made more tensors, no axis is tried."""
+        """`outputs` is the trace at `shapes`. For `is_first`, see `generalise`."""
         self._trace, self._shapes, self.base = trace, shapes, _Flat.of(outputs)
         self._probes: dict[Any, list[Any] | None] = {}  # by the lengths
         found = _free_groups(shapes, lambda group: self.numbers_at({group: self.times(group, 2)}))
-        most = MAX_LENGTHS if self.base.made <= max_probed else 0
+        most = MAX_LENGTHS if self.base.is_worth_probing(is_first) else 0
         self.doubled = dict(itertools.islice(found, most))  # the numbers at twice the length
         self.steps = {group: self._least_step(group) for group in self.doubled}
 
@@ -141,7 +144,8 @@ class FreeLengths:
             for argument, axis in group:
                 other[argument][axis] = length
         try:
-            with lines.at(None):  # which saves the search for them
+            # The user never gave these shapes, so needs neither their lines nor their warnings.
+            with lines.at(None), warnings.catch_warnings(action="ignore"):
                 flat = _Flat.of(self._trace([*map(tuple, other)]))
         except Exception:  # noqa: BLE001 - those axes cannot change so
             return None
@@ -169,7 +173,7 @@ def generalise(
 
     `is_first` says that the function has met no other shapes.
     """
-    free = FreeLengths(trace, shapes, outputs, MAX_PROBED_AT_ONCE if is_first else MAX_PROBED)
+    free = FreeLengths(trace, shapes, outputs, is_first)
     base, steps, times = free.base, free.steps, free.times
     while True:
         names = free.names

@@ -1,5 +1,6 @@
 """Loops whose lengths are kept out of a program, and the blocks that bound a long scan's memory."""
 
+import warnings
 from functools import partial
 
 import numpy as np
@@ -76,6 +77,15 @@ def test_a_long_trace_is_tried_at_other_lengths_only_once_they_are_needed(monkey
     monkeypatch.setattr(generalising, "MAX_PROBED_AT_ONCE", 10)
     assert generalised(smoothed, 20).shapes == [(20, 2)]
     assert generalised(smoothed, 20, is_first=False).shapes == [(Symbol("n0", 20), 2)]
+
+
+def test_other_lengths_give_no_warnings(recwarn):
+    def loss(xp, x):
+        if len(x) != 20:
+            warnings.warn("an unusual length", stacklevel=1)
+        return [x.sum()]
+
+    assert generalised(loss, 20).shapes == [(Symbol("n0", 20), 2)] and not recwarn
 
 
 def test_too_many_operations_are_refused_at_the_line_that_makes_most(monkeypatch):

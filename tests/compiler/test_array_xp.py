@@ -169,10 +169,24 @@ def test_vmap_of_loops_scatters_and_routines(assert_as):
 
 
 def test_vmap_of_a_loop_whose_rows_take_different_steps():
-    def f(xp, a):
-        return [xp.vmap(xp.vmap(lambda it: square_root(xp, it)))(a)]
+    def logarithms(xp, a):
+        """A spare step would take the logarithm of a negative number."""
+        return xp.while_loop(lambda s: s > 0, lambda s: xp.log(s) - xp.sqrt(s) / a, a)
 
-    assert_as_numpy(f, np.array([[1.0, 2.0], [9.0, 1e3]]))
+    def walk(xp, a):
+        """A spare step would read beyond the end."""
+        return xp.while_loop(lambda s: s[1] > 1, lambda s: (s[0] + 1, s[1] / a[s[0]]), (0, a[1]))[1]
+
+    def together(xp, a):
+        return [xp.vmap(lambda it: square_root(xp, it) + logarithms(xp, it))(a)]
+
+    def apart(xp, a):
+        return [xp.vmap(lambda row: walk(xp, row) + together(xp, row)[0])(a)]
+
+    a, rows = np.array([1.01, 2.0, 1e3, 9.0]), np.array([[2.0, 3.0], [9.0, 3.0]])
+    assert "scan" not in operations(together, a) and "scan" in operations(apart, rows)
+    assert_as_numpy(together, a)
+    assert_as_numpy(apart, rows)
 
 
 def test_vmap_of_branches_and_windows():

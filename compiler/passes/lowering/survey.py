@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from gradmark.compiler.arrays import tensors
+from gradmark.compiler.arrays.dependence import closed_steps
 from gradmark.compiler.arrays.operations import OPERATIONS, REDUCTIONS
 from gradmark.compiler.arrays.sizes import Shape, Size, Symbol, traced
 from gradmark.compiler.arrays.tensors import Tensor
@@ -39,7 +39,7 @@ class Survey:
         self.steps: dict[Tensor, tuple[Size, int]] = {}  # how many to expect, and a number for each
         for x in self.tensors:
             if x.op in ("scan", "while", "cond"):
-                for step in tensors.closed_steps(x):
+                for step in closed_steps(x):
                     self.steps.setdefault(step, (_expected_steps(x), len(self.steps)))
         self._costs: dict[Tensor, float] = {}
         self.deferred = self._deferred()
