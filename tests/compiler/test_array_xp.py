@@ -183,7 +183,7 @@ def test_vmap_of_a_loop_whose_rows_take_different_steps():
     def apart(xp, a):
         return [xp.vmap(lambda row: walk(xp, row) + together(xp, row)[0])(a)]
 
-    a, rows = np.array([1.01, 2.0, 1e3, 9.0]), np.array([[2.0, 3.0], [9.0, 3.0]])
+    a, rows = np.array([1.005, 2.0, 1e3, 9.0]), np.array([[2.0, 3.0], [9.0, 3.0]])
     assert "scan" not in operations(together, a) and "scan" in operations(apart, rows)
     assert_as_numpy(together, a)
     assert_as_numpy(apart, rows)
