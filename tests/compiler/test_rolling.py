@@ -93,6 +93,15 @@ def concatenated_list(xp, w, x):
 
 
 @loop
+def appended_to_an_array(xp, w, x):
+    ys, reversed_ = w[:2], w
+    for row in x:
+        ys = xp.concatenate([ys, xp.tanh(ys[-1] + row)[None]])
+        reversed_ = xp.concatenate([ys[-1:].T, reversed_], 1)
+    return (ys[2:] * x).sum() + (reversed_.T[3:] * x).sum()
+
+
+@loop
 def second_order(xp, w, x):
     ys = [w[0], w[1]]
     for t in range(len(x)):
@@ -316,6 +325,19 @@ def test_the_results_of_one_scan_are_not_taken_for_steps():
     assert replay(rolled(outputs), arrays) == replay(outputs, arrays)
 
 
+@pytest.mark.parametrize("part", [0, -1, slice(-2, None), slice(None, None, -2), slice(1, 3)])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_growing_array_may_be_read_anywhere(part, order):
+    def f(xp, w, x):
+        ys = w
+        for row in x:
+            ys = xp.concatenate([ys, xp.sin(row + ys[part].sum(0))[None]][::order])
+        return (ys[3:] * x).sum()
+
+    arrays = arguments(8)
+    np.testing.assert_allclose(replay(rolled(traced(f, arrays)), arrays)[0], f(np, *arrays))
+
+
 def test_a_buffer_stays_a_state_that_only_a_slice_update_changes():
     def f(xp, w, x):
         h = xp.zeros(x.shape)
@@ -374,7 +396,7 @@ def different_weights(xp, w, x):
 
 
 def a_series_on_a_long_array(xp, w, x):
-    long, value = xp.broadcast_to(x[0, 0], (100_000,)), 0.0
+    long, value = xp.broadcast_to(x[0, 0], (1000,)), 0.0
     for power in range(40):
         value = value * long + 1 / (1 + power)
     return value.sum()

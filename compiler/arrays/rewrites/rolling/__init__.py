@@ -11,6 +11,7 @@ from functools import partial
 from operator import attrgetter, is_
 
 from gradmark.compiler.arrays import batching, lines, tensors
+from gradmark.compiler.arrays.rewrites.rolling.appending import joined_once
 from gradmark.compiler.arrays.rewrites.rolling.joins import Join, joins_in
 from gradmark.compiler.arrays.rewrites.rolling.loops import Loop, loops_in
 from gradmark.compiler.arrays.rewrites.rolling.trace import Trace
@@ -24,7 +25,7 @@ _by_age = attrgetter("serial")
 
 def rolled(outputs: Sequence[Tensor]) -> list[Tensor]:
     """A program with the same values and gradients. What cannot be rolled is left as it is."""
-    made, current = sorted(in_order(outputs), key=_by_age), [*outputs]
+    made, current = joined_once(sorted(in_order(outputs), key=_by_age), outputs)
     for _ in range(MAX_ROUNDS if outputs else 0):
         trace = Trace(made, current)
         found: Sequence[Loop | Join] = loops_in(trace) or joins_in(trace)

@@ -10,15 +10,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gradmark.compiler.arrays.operations import OPERATIONS
 from gradmark.compiler.arrays.rewrites.rolling.trace import Trace
 from gradmark.compiler.arrays.symbolic import value_of
+from gradmark.compiler.arrays.tensors import Tensor
 
 MIN_STEPS = 4
 LONG_LOOP = 32  # steps; it is rolled however small its body, so that any length has one structure
 MIN_SAVED = 256  # tensors, which a shorter loop must save
-# Straight code over long arrays fuses into one pass, where a loop would store each state.
-LARGE_STATE = 16_384  # entries
-MIN_SAVED_IF_LARGE = 1024
+# Element-wise steps over a long array fuse into one pass, where a loop would store each state.
+LONG_STATE = 256  # entries
+MIN_SAVED_IF_FUSED = 1024
 _UNFIT = 2**62  # the size of a state that cannot be
 _BASE = 0x9E3779B97F4A7C15  # of a polynomial hash
 
@@ -115,11 +117,21 @@ def recurrences(trace: Trace) -> list[Steps]:
 
 
 def _is_worth_a_loop(trace: Trace, steps: Steps, state_size: int) -> bool:
-    is_mapped = any(it.op == "row" for it in trace.tensors[steps.end - 1].open_steps)
-    is_large = is_mapped or state_size > LARGE_STATE
-    if is_large and steps.end - steps.start < MIN_SAVED_IF_LARGE:
+    last = trace.tensors[steps.end - steps.period : steps.end]
+    before = trace.tensors[steps.end - 2 * steps.period : steps.end - steps.period]
+    is_mapped = any(it.op == "row" for x in last for it in x.open_steps)
+    is_fused = is_mapped or (state_size > LONG_STATE and all(map(_is_element_wise, last, before)))
+    if is_fused and steps.end - steps.start < MIN_SAVED_IF_FUSED:
         return False
     return is_worth_rolling(steps.count, steps.period)
+
+
+def _is_element_wise(x: Tensor, before: Tensor) -> bool:
+    """A view counts, unless it moves along its array from step to step."""
+    if x.op != "view":
+        return x.op in OPERATIONS
+    pairs = zip(x.detail, before.detail, strict=True)
+    return all(value_of(ours[1]) == value_of(theirs[1]) for ours, theirs in pairs)
 
 
 @dataclass(frozen=True)
