@@ -26,8 +26,11 @@ from gradmark.compiler.runtime.building import (
 )
 from gradmark.compiler.runtime.values import WORD, Value, call_function, llvm_type
 
-MAX_ARRAY_ON_STACK = 32 * 1024  # bytes
-MAX_ARRAYS_ON_STACK = 96 * 1024  # bytes in one function; a thread on a Mac has 512 KiB in all
+# In bytes. A thread on a Mac has a stack of 512 KiB.
+MAX_ARRAY_ON_STACK = 32 * 1024
+MAX_ARRAYS_ON_STACK = 96 * 1024  # in one function
+MAX_TINY_ARRAY = 512  # only on the stack can it become registers, so there is further room for it
+ROOM_FOR_TINY_ARRAYS = 48 * 1024
 MAX_ARRAY_BYTES = 2**60
 MIN_BYTES_FOR_HUGE_PAGES = 4 * 2**20  # as in NumPy
 
@@ -37,7 +40,10 @@ def allocate(dtype: Any, size: Operand) -> Pointer:
     built, dtype, count = frame(), np.dtype(dtype), known(size)
     if count is not None:
         needed = max(count, 1) * dtype.itemsize
-        if needed <= min(MAX_ARRAY_ON_STACK, MAX_ARRAYS_ON_STACK - built.stack_bytes):
+        room = MAX_ARRAYS_ON_STACK - built.stack_bytes
+        if needed <= MAX_TINY_ARRAY:
+            room += ROOM_FOR_TINY_ARRAYS
+        if needed <= min(MAX_ARRAY_ON_STACK, room):
             return _on_the_stack(dtype, max(count, 1))
     site, wanted = _heap_site(), as_value(size)
     fail_if(wanted > MAX_ARRAY_BYTES // dtype.itemsize, Status.NO_MEMORY)

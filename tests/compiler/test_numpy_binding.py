@@ -131,6 +131,15 @@ def test_no_index_is_too_wide_to_be_checked(lanes):
             position(np.full(3, stray), np.zeros(length))
 
 
+def test_a_narrow_index_never_wraps_round_in_a_very_long_array():
+    w = Writer()
+    w.give(w.position(w.load(w.input(np.zeros(4, "int32")), 0, 4, None), w.scalar(2**32)))
+    position = w.kernel()
+    assert position(np.full(4, 2**31 - 1, "int32"))[0][0] == 2**31 - 1
+    with pytest.raises(ValueError, match="must be of int64"):
+        position(np.full(4, -1, "int32"))
+
+
 def test_inputs_are_converted(kernel):
     x, i = sample(9, 40)
     for given in [
