@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import TypeGuard
 
@@ -54,13 +55,12 @@ def scatter_add(
     if _are_consecutive(rows, count):
         _move_each(add_to, first, rows, stride, count, columns)
         return
-    numbers, (block, width) = in_memory(rows), _by_row(array, rows.lanes, columns)
-    add_rows = _adder(len(columns), width, known(stride), rows.lanes >= GROUP)
-    arguments = first, as_value(stride), numbers, block, real_lanes(count, rows.lanes)
+    numbers, block = in_memory(rows), _by_row(array, rows.lanes, columns)
+    real, has_groups = real_lanes(count, rows.lanes), rows.lanes >= GROUP
     if len(frame().function.blocks) < MAX_BLOCKS_TO_INLINE:
-        add_rows(*arguments)
+        _Addition(first, stride, numbers, block, len(columns)).add(real, has_groups)
     else:
-        call(add_rows, *arguments)
+        call(_shared_addition(len(columns), has_groups), first, stride, numbers, block, real)
 
 
 def _are_consecutive(rows: Value, count: Operand | None) -> TypeGuard[Consecutive]:
@@ -87,7 +87,7 @@ def _move_each(
         stretch = _interleaved(first, lanes, columns, size)
         move(first, rows.start * size, stretch, None if count is None else real * size)
         return
-    block, width = _by_row(first, lanes, columns)
+    block, width = _by_row(first, lanes, columns), _padded_width(size)
     step = GROUP if is_full(count, lanes) and lanes % GROUP == 0 else 1
     for group in loop(0, real, step):
         for lane in (group + each for each in range(step)):
@@ -96,77 +96,93 @@ def _move_each(
 
 def _interleaved(array: Pointer, lanes: int, columns: Sequence[Operand], width: int) -> Value:
     """Each lane's row in turn. If the width is more than the columns, they repeat."""
-    padded = [*columns, *columns][: 1 << (width - 1).bit_length()]
+    padded = [*columns, *columns][: _padded_width(width)]
     vector = joined([as_value(each).to(array.stored).spread(lanes) for each in padded])
     return vector.picked(column * lanes + lane for lane in range(lanes) for column in range(width))
 
 
-def _by_row(array: Pointer, lanes: int, columns: Sequence[Operand]) -> tuple[Pointer, int]:
-    """A block with each lane's row, and the rows' width there, which is a power of two."""
-    width = 1 << (len(columns) - 1).bit_length()
+def _padded_width(columns: int) -> int:
+    return 1 << (columns - 1).bit_length()
+
+
+def _by_row(array: Pointer, lanes: int, columns: Sequence[Operand]) -> Pointer:
+    """A block with each lane's row, padded to a power of two."""
+    width = _padded_width(len(columns))
     block = temporary("by row", array.stored, lanes * width)
     write_at(block, _interleaved(array, lanes, columns, width))
-    return block, width
+    return block
+
+
+@dataclass(frozen=True)
+class _Addition:
+    """Of a block's rows to the array's rows with those numbers."""
+
+    array: Pointer
+    stride: Operand
+    numbers: Pointer
+    block: Pointer
+    columns: int
+
+    def add(self, count: Value, has_groups: bool) -> None:
+        """Adding to an entry that was just stored is three times as slow as adding in a register.
+
+        So if indices repeat, a run's sum stays in one. Otherwise comparing them only takes time.
+        """
+        grouped = count & -GROUP if has_groups else as_value(0)
+        if has_groups:
+            a, b, c = (read_at(self.numbers + lane) for lane in range(3))
+            repeats = (a == b) | (b == c)
+            either(repeats, partial(self._in_runs, grouped), partial(self._one_by_one, grouped))
+        for lane in loop(grouped, count):
+            self._add_to_row(*self._row_of(lane))
+
+    def _row_of(self, lane: Value, rows: int = 1) -> tuple[Value, Value]:
+        """Its number, and the sum of so many rows from it on."""
+        width = _padded_width(self.columns)
+        addends = read_at(self.block + lane * width, rows * width)
+        return row_at(self.numbers, lane), fold(addends, width)
+
+    def _add_to_row(self, row: Value, addend: Value) -> None:
+        add_to(self.array, row * self.stride, addend.picked(range(self.columns)))
+
+    def _one_by_one(self, count: Value) -> None:
+        for first in loop(0, count, GROUP):
+            for each in range(GROUP):
+                self._add_to_row(*self._row_of(first + each))
+
+    def _in_runs(self, count: Value) -> None:
+        current = variable(row_at(self.numbers, 0))
+        sums = variable(spread(self.array.dtype.type(-0.0), _padded_width(self.columns)))
+
+        def take(lane: Value, rows: int) -> None:
+            row, addend = self._row_of(lane, rows)
+
+            def begin_a_run() -> None:
+                self._add_to_row(read(current), read(sums))
+                assign(sums, addend)
+                assign(current, row)
+
+            goes_on = row == read(current)
+            either(goes_on, lambda: assign(sums, read(sums) + addend), begin_a_run, is_likely=True)
+
+        def take_each(first: Value) -> None:
+            for each in range(GROUP):
+                take(first + each, 1)
+
+        for first in loop(0, count, GROUP):
+            are_equal = _all(read_at(self.numbers + first, GROUP) == read_at(self.numbers + first))
+            either(are_equal, partial(take, first, GROUP), partial(take_each, first))
+        self._add_to_row(read(current), read(sums))
 
 
 @cache
-def _adder(
-    columns: int, width: int, fixed_stride: int | None, has_groups: bool
-) -> Callable[..., None]:
-    """Builds the code that adds a block's first `count` rows to the rows with those numbers.
-
-    Adding to an entry that was just stored takes three times as long as adding in a register.
-    So if indices repeat, a run's sum stays in one. Otherwise comparing them would only take time.
-    """
-
-    def add_rows(
+def _shared_addition(columns: int, has_groups: bool) -> Callable[..., None]:
+    def build(
         array: Pointer, stride: Value, numbers: Pointer, block: Pointer, count: Value
     ) -> None:
-        grouped = count & -GROUP if has_groups else as_value(0)
+        _Addition(array, stride, numbers, block, columns).add(count, has_groups)
 
-        def add_to_row(row: Value, addend: Value) -> None:
-            add_to(array, row * (fixed_stride or stride), addend.picked(range(columns)))
-
-        def for_each(add: Callable[[Value, Value], None], first: Value, size: int) -> None:
-            for lane in (first + each for each in range(size)):
-                add(row_at(numbers, lane), read_at(block + lane * width, width))
-
-        def one_by_one() -> None:
-            for first in loop(0, grouped, GROUP):
-                for_each(add_to_row, first, GROUP)
-
-        def in_runs() -> None:
-            current = variable(row_at(numbers, 0))
-            sums = variable(spread(array.dtype.type(-0.0), width))
-
-            def add_to_run(row: Value, addend: Value) -> None:
-                def begin_another() -> None:
-                    add_to_row(read(current), read(sums))
-                    assign(sums, addend)
-                    assign(current, row)
-
-                goes_on = row == read(current)
-                either(goes_on, lambda: assign(sums, read(sums) + addend), begin_another, True)
-
-            def add_group(first: Value) -> None:
-                def at_once() -> None:
-                    rows = read_at(block + first * width, GROUP * width)
-                    add_to_run(row_at(numbers, first), fold(rows, width))
-
-                are_equal = _all(read_at(numbers + first, GROUP) == read_at(numbers + first))
-                either(are_equal, at_once, lambda: for_each(add_to_run, first, GROUP))
-
-            for first in loop(0, grouped, GROUP):
-                add_group(first)
-            add_to_row(read(current), read(sums))
-
-        if has_groups:
-            a, b, c = (read_at(numbers + lane) for lane in range(3))
-            either((a == b) | (b == c), in_runs, one_by_one)
-        for lane in loop(grouped, count):
-            for_each(add_to_row, lane, 1)
-
-    return add_rows
+    return build
 
 
 def _all(tests: Value) -> Value:

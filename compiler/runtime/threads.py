@@ -53,7 +53,7 @@ def in_parts(
     """Each thread takes a part of the rows, and has sums of its own, which are added at the end."""
     arrays, sizes = [array for array, _ in summed], [size for _, size in summed]
     # A further thread must also pay for clearing its sums, and for adding them in.
-    least_work = maximum(sum(sizes, as_value(0)), MIN_WORK_PER_THREAD)
+    least_work = maximum(sum(map(as_value, sizes), as_value(0)), MIN_WORK_PER_THREAD)
     parts = minimum(minimum(frame().threads, length), as_value(work) / least_work)
 
     def run_part(part: Value, parts: Value, length: Value, *rest: Any) -> None:
