@@ -59,7 +59,7 @@ def test_what_it_cannot_fuse_is_named_with_its_line(project):
     source = """\
     import gradmark, jax.numpy as jnp
 
-    @gradmark.problem(lambda rng: {"x": rng.normal(size=9)}, wrt="x")
+    @gradmark.problem(lambda rng: {"x": rng.normal(size=99)}, wrt="x")
     def f(xp, x):
         return xp.sum(xp.sort(x) ** 2)
 
@@ -78,7 +78,7 @@ def test_what_it_cannot_fuse_is_named_with_its_line(project):
     project.write("p.py", source)
     cells = project.by("variant", "check --problem p.py --backend numba-fused")
     for name, words, line in [
-        ("f", "xp.sort", 5),
+        ("f", "sort", 5),
         ("native", "sort", 9),
         ("branching", "`if`", 13),
     ]:

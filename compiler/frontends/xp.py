@@ -3,7 +3,16 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from gradmark.compiler.arrays import indexing, linalg, methods, rules, shaping, tensors, updates
+from gradmark.compiler.arrays import (
+    indexing,
+    linalg,
+    methods,
+    rules,
+    shaping,
+    sorting,
+    tensors,
+    updates,
+)
 from gradmark.compiler.arrays.functions import where
 from gradmark.compiler.arrays.tensors import Tensor, as_tensor
 
@@ -64,6 +73,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "vstack": shaping.vstack,
     "tile": shaping.tile,
     "kron": shaping.kron,
+    "sort": sorting.sort,
+    "argsort": sorting.argsort,
     "searchsorted": _searchsorted,
     "scatter_add": lambda target, index, values: updates.scatter_rows("add", target, index, values),
     "linalg.cholesky": _cholesky,

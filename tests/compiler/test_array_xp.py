@@ -43,7 +43,7 @@ def test_every_function_but_these_has_numpys_value():
     complex_ones = {"abs", "real", "imag", "angle"}
     spectral = {f"linalg.{name}" for name in "pinv eigh eigvalsh qr svd svdvals".split()}
     lacking = {name for name in lacking if not name.startswith("fft.")}
-    assert lacking - {"grad"} == {"sort", "argsort", *complex_ones, *spectral}
+    assert lacking - {"grad"} == {*complex_ones, *spectral}
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -105,6 +105,18 @@ def test_integers_are_summed_and_searched_as_in_numpy():
     arrays = ordered, wanted, small
     for ours, theirs in zip(values(f, *arrays), f(np, *arrays), strict=True):
         np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
+def test_a_sort_is_stable_and_puts_nans_last():
+    x = np.array([[np.nan, 0.0, np.inf, -0.0, np.nan, -np.inf, 0.0], [3, 1, 3, 2, 1, 0, 3]])
+
+    def f(xp, x):
+        return [xp.argsort(x, stable=True), xp.sort(x, 0), xp.sort(x, None)]
+
+    for ours, theirs in zip(values_both_ways(f, x), f(np, x), strict=True):
+        np.testing.assert_array_equal(ours, theirs, strict=True)
+    with pytest.raises(UnsupportedError, match="a sort of 65 entries"):
+        values(f, np.zeros((1, 65)))
 
 
 def test_a_segment_sum_drops_the_rows_that_are_not_kept():
