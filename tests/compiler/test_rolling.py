@@ -240,6 +240,11 @@ def check_rolls(f, length=40):
     return short
 
 
+@pytest.mark.parametrize("f", [running_total, layers_in_each_step, independent_recurrences])
+def test_the_first_step_is_in_the_loop(f):
+    assert [x.detail for x in scans_in(rolled(traced(f, arguments(40))))] == [(40,)]
+
+
 def test_an_inner_loop_is_rolled_within_the_outer_one():
     outputs = rolled(traced(with_substeps(32, True), arrays := arguments(32)))
     inner, outer = scans_in(outputs)

@@ -127,11 +127,20 @@ def _is_worth_a_loop(trace: Trace, steps: Steps, state_size: int) -> bool:
 
 
 def _is_element_wise(x: Tensor, before: Tensor) -> bool:
-    """A view counts, unless it moves along its array from step to step."""
-    if x.op != "view":
-        return x.op in OPERATIONS
-    pairs = zip(x.detail, before.detail, strict=True)
-    return all(value_of(ours[1]) == value_of(theirs[1]) for ours, theirs in pairs)
+    """And reads nothing that moves along an array from step to step."""
+    pairs = zip(x.args, before.args, strict=True)
+    return (x.op in OPERATIONS or x.op == "view") and all(
+        _starts(a) == _starts(b) for a, b in pairs
+    )
+
+
+def _starts(x: Tensor) -> list[int]:
+    """Those that are not zero, of each view in a chain."""
+    starts: list[int] = []
+    while x.op == "view":
+        starts += filter(None, (value_of(start) for _, start, _ in x.detail))
+        [x] = x.args
+    return starts
 
 
 @dataclass(frozen=True)

@@ -21,12 +21,12 @@ class Trace:
     *form* if their operands have too, so that one expression of the step can stand for both. The
     states of a recurrence never have one form, as each lies deeper than the last.
 
-    Constants and arguments come first, wherever they were made, so that the zero which a total
-    starts from does not set its first step apart.
+    Constants, arguments and their views come first, wherever they were made. Otherwise a first
+    state that is made within the first step, such as a total's zero, would set that step apart.
     """
 
     def __init__(self, made: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        inputs = dict.fromkeys(filter(_is_input, made))
+        inputs = _inputs(made)
         self.tensors = [*inputs, *(x for x in made if x not in inputs)]
         self.first_computed = len(inputs)
         positions = {x: at for at, x in enumerate(self.tensors)}
@@ -93,8 +93,24 @@ class Trace:
         return paths
 
 
-def _is_input(x: Tensor) -> bool:
-    return _is_constant(x) or (not x.args and x.op not in WITHOUT_A_VALUE)
+def _inputs(made: Sequence[Tensor]) -> dict[Tensor, None]:
+    """A view of a first state is not among them if later steps take the same of theirs."""
+    given: dict[Tensor, None] = {}
+    of_states = set()
+    for x in made:
+        if (not x.args and x.op not in WITHOUT_A_VALUE) or (x.op == "view" and x.args[0] in given):
+            given[x] = None
+        elif x.op == "view":
+            of_states.add(_outline(x))
+    found: dict[Tensor, None] = {}
+    for x in given:
+        if not x.args or _is_constant(x) or (x.args[0] in found and _outline(x) not in of_states):
+            found[x] = None
+    return found
+
+
+def _outline(view: Tensor) -> Hashable:
+    return _plain(view.args[0].shape), _plain(view.shape)
 
 
 def _operands(x: Tensor) -> Sequence[Tensor]:
