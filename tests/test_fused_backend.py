@@ -45,12 +45,9 @@ def run_beside_the_rule(project, script):
 def test_the_built_in_problems(project):
     problems = "trimap,embedding,contraction,mixture,gmm,gemm,ode,nested"
     cells = project.cells(f"check --problem {problems} --backend numba-fused --dtype float32")
-    refused = {"gemm": "BLAS", "ode": "fuse", "nested": "xp.grad"}
     for cell in cells:
-        if cell["problem"] in refused:
-            assert cell["status"] == "unsupported" and refused[cell["problem"]] in cell["reason"], (
-                cell
-            )
+        if cell["problem"] == "nested":
+            assert cell["status"] == "unsupported" and "xp.grad" in cell["reason"], cell
         else:
             assert (cell["status"], cell["check"]) == ("ok", "full"), cell["reason"]
 
@@ -65,7 +62,7 @@ def test_what_it_cannot_fuse_is_named_with_its_line(project):
 
     @f.variant
     def native(x):
-        return jnp.sum(jnp.sort(x) ** 2)
+        return jnp.sum(jnp.linalg.eigvalsh(jnp.diag(x)) ** 2)
 
     @f.variant
     def branching(xp, x):
@@ -79,7 +76,7 @@ def test_what_it_cannot_fuse_is_named_with_its_line(project):
     cells = project.by("variant", "check --problem p.py --backend numba-fused")
     for name, words, line in [
         ("f", "sort", 5),
-        ("native", "sort", 9),
+        ("native", "eigh", 9),
         ("branching", "`if`", 13),
     ]:
         assert cells[name]["status"] == "unsupported"
@@ -214,9 +211,9 @@ def test_a_workload_with_changing_shapes_compiles_once(project):
     assert (cell["status"], cell["compiles"], cell["outputs"]["shapes"] > 5) == ("ok", 1, True)
 
 
-def test_a_profile_has_a_row_for_each_kernel(project):
+def test_a_profile_has_a_row_for_each_part(project):
     [cell] = project.cells("profile --problem trimap --backend numba-fused")
-    assert {row["name"] for row in cell["profile"]} == {"loop_1", "step_2"}
+    assert {row["name"] for row in cell["profile"]} == {"step_1", "loop_1", "step_2"}
 
 
 @pytest.mark.slow
@@ -272,7 +269,7 @@ def test_derive_refuses_what_would_lose_a_file_or_is_ambiguous(project):
     assert "is no derived rule" in project.refusal("derive --problem p.py --out p.py")
     assert "one value of each" in project.refusal("derive --problem p.py --param n=5,6")
     assert "numpy, torch, jax" in project.refusal("derive --problem p.py --for mlx")
-    assert "BLAS" in project.refusal("derive --problem gemm")
+    assert "xp.grad" in project.refusal("derive --problem nested")
     assert (project.folder / "p.py").read_text() == written and not (
         project.folder / "rule.py"
     ).exists()
