@@ -14,7 +14,7 @@ Function = Callable[..., Any]
 
 # For each kind of call, the parameter that holds its body.
 PLAIN = {
-    **dict.fromkeys(["jit", "remat2", "composite"], "jaxpr"),
+    **dict.fromkeys(["jit", "remat2"], "jaxpr"),
     **dict.fromkeys(["closed_call", "eval_jaxpr"], "call_jaxpr"),
     "custom_vmap_call": "call",
 }
@@ -47,7 +47,7 @@ def body_of(equation: Any) -> Any:
     """The jaxpr that gives its results from its operands, or None if it is not made of others."""
     name, options = equation.primitive.name, equation.params
     if name in PLAIN:
-        return options[PLAIN[name]] if PLAIN[name] in options else options["jaxpr"]
+        return options[PLAIN[name]]
     if name in WITH_A_RULE:
         return options["call_jaxpr"]
     if name == "call_hi_primitive":

@@ -137,5 +137,4 @@ RULES: dict[str, Callable[..., Any]] = {
     "nextafter": _next_after,
     "lt_to": _total_comparison("less"),
     "le_to": _total_comparison("less_equal"),
-    "eq_to": _total_comparison("equal"),
 }

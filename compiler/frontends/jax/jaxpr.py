@@ -68,6 +68,10 @@ class Reader:
 
     def _translate(self, equation: Any, args: list[Tensor], follows_rules: bool) -> list[Tensor]:
         name = equation.primitive.name
+        needs_a_rule = follows_rules and any(x.moves for x in args)
+        of_a_rule = partial(self._evaluate, follows_rules=False)
+        if needs_a_rule and name in primitives.BY_JAXS_RULE:
+            return custom_rules.with_forward_rule(of_a_rule, equation, args)
         if name in primitives.RULES:
             result = equation.outvars[0].aval
             options = equation.params | {"out": result.shape, "out_dtype": result.dtype}
@@ -87,11 +91,10 @@ class Reader:
         body = calls.body_of(equation)
         if body is None:
             tensors.refuse("random numbers" if name.startswith("random_") else f"JAX's {name}")
-        if name in calls.PLAIN or not (follows_rules and any(x.moves for x in args)):
+        if name in calls.PLAIN or not needs_a_rule:
             return evaluate(body, args)
         if name == "custom_vjp_call" and equinox.is_checkpointed_loop(equation):
             return evaluate(body, args)
-        of_a_rule = partial(self._evaluate, follows_rules=False)
         if name == "custom_vjp_call":
             shapes = [self._with_lengths(each.aval.shape) for each in equation.outvars]
             return custom_rules.with_reverse_rule(of_a_rule, equation, args, shapes)

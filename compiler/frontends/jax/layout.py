@@ -7,7 +7,7 @@ from gradmark.compiler.arrays import functions, indexing, shaping, tensors
 from gradmark.compiler.arrays.tensors import Tensor, along, as_tensor, cast, iota, placed
 
 # They say where and how an array is kept, which means nothing to a kernel.
-IDENTITIES = "copy name real conj stage sharding_constraint layout_constraint reshard".split()
+IDENTITIES = ["copy", "name", "sharding_constraint"]
 IDENTITIES_OF_SEVERAL = ["device_put", "optimization_barrier"]
 
 

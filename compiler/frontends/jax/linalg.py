@@ -3,7 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gradmark.compiler.arrays import control, dtypes, functions, indexing, linalg, rules, tensors
+from gradmark.compiler.arrays import (
+    control,
+    dtypes,
+    functions,
+    indexing,
+    linalg,
+    tensors,
+)
 from gradmark.compiler.arrays.functions import where
 from gradmark.compiler.arrays.tensors import Tensor, cast, iota
 
@@ -14,22 +21,6 @@ def _dot(a: Tensor, b: Tensor, dimension_numbers: Any, out_dtype: Any, **_: Any)
     labels = [[*range(a.ndim)], [same.get(at, a.ndim + at) for at in range(b.ndim)]]
     kept = [*batch, *(it for own in labels for it in own if it not in same.values())]
     return indexing.contract([cast(a, out_dtype), cast(b, out_dtype)], labels, kept)
-
-
-def _cholesky(a: Tensor, **_: Any) -> Tensor:
-    """The value reads one triangle, but JAX's rule reads the tangents of both.
-
-    So the gradient is not symmetric, unless JAX has made the argument so first.
-    """
-    factor: Tensor = linalg.cholesky(rules.held(a))
-    if not a.moves:
-        return factor
-    lower = rules.held(factor)
-    halfway = linalg.solve_triangular(lower, a.mT, is_lower=True)
-    whitened = linalg.solve_triangular(lower, halfway.mT, is_lower=True)
-    above = functions.above_diagonal(*a.shape[-2:])
-    halved = where(above < 0, whitened, where(above == 0, whitened * 0.5, 0))
-    return rules.ruled(factor, lower @ halved)
 
 
 def _triangular_solve(
@@ -84,7 +75,7 @@ def _pivots_to_permutation(pivots: Tensor, out: Any, **_: Any) -> Tensor:
 
 RULES: dict[str, Callable[..., Any]] = {
     "dot_general": _dot,
-    "cholesky": _cholesky,
+    "cholesky": lambda a, **_: linalg.cholesky(a),
     "triangular_solve": _triangular_solve,
     "lu": _lu,
     "lu_pivots_to_permutation": _pivots_to_permutation,

@@ -24,3 +24,6 @@ RULES: dict[str, Callable[..., Any]] = {
     **reductions.RULES,
     **slicing.RULES,
 }
+# Their derivatives differ among JAX's versions, so the installed one is asked for its rule.
+# In older ones, `cholesky` reads one triangle but gives a gradient to both.
+BY_JAXS_RULE = {"cholesky", "lu", "acosh"}

@@ -6,11 +6,9 @@ from typing import Any
 
 from gradmark.compiler.arrays import cumulative, functions, indexing, tensors, updates
 from gradmark.compiler.arrays.functions import where
-from gradmark.compiler.arrays.symbolic import value_of
+from gradmark.compiler.arrays.sorting import sorting_order
 from gradmark.compiler.arrays.tensors import Tensor, apply, cast, iota, placed, reduce
 from gradmark.compiler.frontends.jax import elementwise, integers
-
-MAX_SORTED = 64  # every entry is compared with every other, which is quick only for a few
 
 Combine = Callable[[Tensor, Tensor], Tensor]
 
@@ -61,20 +59,6 @@ def _with_rows(x: Tensor, positions: Tensor, rows: Tensor) -> Tensor:
     return updates.scatter("set", x, [placed(positions, rows.shape, [0]), *others], rows)
 
 
-def _sorting_order(keys: Sequence[Tensor]) -> Tensor:
-    """The stable one, along the last axis. An entry's rank is the number that come before it."""
-    length = keys[0].shape[-1]
-    if length > MAX_SORTED:
-        tensors.refuse(f"a sort of {value_of(length):,} entries (the most is {MAX_SORTED})")
-    positions = iota(length)
-    comes_before = positions < positions[:, None]
-    for key in reversed(keys):
-        other, own = key[..., None, :], key[..., :, None]
-        comes_before = (other < own) | ((other == own) & comes_before)
-    ranks = reduce("sum", comes_before, -1)
-    return reduce("sum", where(ranks[..., None, :] == positions[:, None], positions, 0), -1)
-
-
 def _sort_key(x: Tensor) -> Tensor:
     """Both zeros are equal, and all NaNs come last."""
     if x.kind != "float":
@@ -84,13 +68,13 @@ def _sort_key(x: Tensor) -> Tensor:
 
 def _sort(*arrays: Tensor, dimension: int, num_keys: int, **_: Any) -> list[Tensor]:
     keys = [functions.moveaxis(_sort_key(x), dimension, -1) for x in arrays[:num_keys]]
-    order = functions.moveaxis(_sorting_order(keys), -1, dimension)
+    order = functions.moveaxis(sorting_order(keys), -1, dimension)
     return [indexing.take_along_axis(x, order, dimension) for x in arrays]
 
 
 def _top_k(x: Tensor, k: Any, axis: int = -1, **_: Any) -> list[Tensor]:
     key = -1 - cast(integers.in_total_order(functions.moveaxis(x, axis, -1)), "int64")
-    order = functions.moveaxis(_sorting_order([key])[..., :k], -1, axis)
+    order = functions.moveaxis(sorting_order([key])[..., :k], -1, axis)
     return [indexing.take_along_axis(x, order, axis), order]
 
 

@@ -14,7 +14,7 @@ from jax.lax import GatherScatterMode as Mode
 from gradmark.compiler.arrays import control, indexing, rules, tensors, updates
 from gradmark.compiler.arrays.symbolic import Length, agree
 from gradmark.compiler.arrays.tensors import Tensor, apply, as_tensor, cast, iota, placed
-from gradmark.compiler.frontends.jax import ranges
+from gradmark.compiler.frontends.jax import elementwise, ranges
 
 Combine = Callable[[Tensor, Tensor], Tensor]  # the old entries and the updates, to the new entries
 
@@ -243,7 +243,8 @@ def _extremes(x: Tensor, windows: Windows, values: Tensor, combine: Combine) -> 
 _COMBINATIONS: dict[str, Combine] = {
     "set": lambda old, new: new,
     **{op: functools.partial(apply, op) for op in ("add", "subtract", "multiply")},
-    **{op: functools.partial(apply, op) for op in ("minimum", "maximum")},
+    "minimum": elementwise.minimum,
+    "maximum": elementwise.maximum,
 }
 
 RULES: dict[str, Callable[..., Any]] = {
