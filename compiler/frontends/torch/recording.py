@@ -50,8 +50,9 @@ class Recording(TorchDispatchMode):
         if tensor.is_view or tensor.is_argument:
             return tensor.alias
         history = tensor.alias.history
+        value = history.read()
         if tensor.own_grad_fn() is None:
-            if history.origin or history.read().moves:
+            if history.origin or value.moves:
                 tensor.alias = Alias(history.cut_off(), tensor.alias.steps)
         elif not history.is_recorded:
             tensors.refuse(
