@@ -133,9 +133,9 @@ class Fused:
         with dtypes.tracing_in(self._dtype):
             given = self._arguments(arrays, shapes)
             if self._front_end == "jax":
-                from gradmark.compiler.frontends.jax import jaxpr
+                from gradmark.compiler.frontends.jax import reader
 
-                outputs = jaxpr.trace(self._f, given)
+                outputs = reader.trace(self._f, given)
             elif self._front_end == "torch":
                 from gradmark.compiler.frontends.torch import tracing
 

@@ -116,10 +116,10 @@ def _traced_by_jax(
 ) -> list[Tensor]:
     import jax
 
-    from gradmark.compiler.frontends.jax import jaxpr
+    from gradmark.compiler.frontends.jax import reader
 
     if not known:
-        return jaxpr.trace(f, given)
+        return reader.trace(f, given)
     # Each of JAX's variables counts the steps in which a length may change, and is at least 1.
     variables = jax.export.symbolic_shape(", ".join(known))
     counts, dimensions = dict[str, Any](), dict[str, Any]()
@@ -145,7 +145,7 @@ def _traced_by_jax(
         _answering_with_guards(kind, length_of, functions),
         _keeping_symbolic(jax.core.Tracer, kind, functions, jax.numpy.arange),
     ):
-        return jaxpr.Reader(length_of).trace(f, shapes, given)
+        return reader.Reader(length_of).trace(f, shapes, given)
 
 
 @contextmanager

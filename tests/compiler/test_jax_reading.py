@@ -18,7 +18,7 @@ from gradmark.compiler.arrays.verifier import verify
 from gradmark.compiler.arrays.walking import in_order
 from gradmark.compiler.compiling import Fused
 from gradmark.compiler.errors import UnsupportedError
-from gradmark.compiler.frontends.jax import jaxpr
+from gradmark.compiler.frontends.jax import reader
 
 X = np.linspace(0.5, 2.0, 12).reshape(4, 3)
 
@@ -32,7 +32,7 @@ def in_float64():
 def traced(f, *arrays):
     with dtypes.tracing_in("float64"):
         given = [tensors.argument(at, x.shape, x.dtype, at == 0) for at, x in enumerate(arrays)]
-        outputs = jaxpr.trace(lambda *each: [f(*each)], given)
+        outputs = reader.trace(lambda *each: [f(*each)], given)
     verify(outputs)
     return outputs
 

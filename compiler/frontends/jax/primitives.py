@@ -1,4 +1,4 @@
-"""What each of JAX's primitives means, in tensors. Those that hold a jaxpr are in `jaxpr.py`.
+"""What each of JAX's primitives means, in tensors. Those that hold a jaxpr are in `reader.py`.
 
 A rule is given the operands, the equation's parameters by name, and the shape `out` and the
 `out_dtype` of its first result. Its results are cast to their dtypes afterwards.

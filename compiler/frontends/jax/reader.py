@@ -68,17 +68,12 @@ class Reader:
 
     def _translate(self, equation: Any, args: list[Tensor], follows_rules: bool) -> list[Tensor]:
         name = equation.primitive.name
-        needs_a_rule = follows_rules and any(x.moves for x in args)
-        of_a_rule = partial(self._evaluate, follows_rules=False)
-        if needs_a_rule and name in primitives.BY_JAXS_RULE:
-            return custom_rules.with_forward_rule(of_a_rule, equation, args)
+        is_differentiated = follows_rules and any(x.moves for x in args)
+        if is_differentiated and _has_a_rule(equation):
+            return self._with_rule(equation, args)
         if name in primitives.RULES:
-            result = equation.outvars[0].aval
-            options = equation.params | {"out": result.shape, "out_dtype": result.dtype}
-            options = {key: self._with_lengths(value) for key, value in options.items()}
-            made = primitives.RULES[name](*args, **options)
-            return [*made] if equation.primitive.multiple_results else [made]
-        evaluate = partial(self._evaluate, follows_rules=follows_rules)
+            return self._primitive(equation, args)
+        evaluate = partial(self._evaluate, follows_rules=is_differentiated)
         if name == "scan":
             length = self._with_lengths(equation.params["length"])
             return loops.scan(evaluate, equation, args, length)
@@ -91,19 +86,35 @@ class Reader:
         body = calls.body_of(equation)
         if body is None:
             tensors.refuse("random numbers" if name.startswith("random_") else f"JAX's {name}")
-        if name in calls.PLAIN or not needs_a_rule:
-            return evaluate(body, args)
-        if name == "custom_vjp_call" and equinox.is_checkpointed_loop(equation):
-            return evaluate(body, args)
-        if name == "custom_vjp_call":
-            shapes = [self._with_lengths(each.aval.shape) for each in equation.outvars]
-            return custom_rules.with_reverse_rule(of_a_rule, equation, args, shapes)
-        return custom_rules.with_forward_rule(of_a_rule, equation, args)
+        if is_differentiated and name not in (*calls.PLAIN, *calls.WITH_A_RULE):
+            return self._with_rule(equation, args)  # a library's primitive has its own derivative
+        return evaluate(body, args)
+
+    def _primitive(self, equation: Any, args: list[Tensor]) -> list[Tensor]:
+        result = equation.outvars[0].aval
+        options = equation.params | {"out": result.shape, "out_dtype": result.dtype}
+        options = {key: self._with_lengths(value) for key, value in options.items()}
+        made = primitives.RULES[equation.primitive.name](*args, **options)
+        return [*made] if equation.primitive.multiple_results else [made]
+
+    def _with_rule(self, equation: Any, args: list[Tensor]) -> list[Tensor]:
+        evaluate = partial(self._evaluate, follows_rules=False)
+        if equation.primitive.name != "custom_vjp_call":
+            return custom_rules.with_forward_rule(evaluate, equation, args)
+        shapes = [self._with_lengths(each.aval.shape) for each in equation.outvars]
+        return custom_rules.with_reverse_rule(evaluate, equation, args, shapes)
 
     def _with_lengths(self, value: Any) -> Any:
         if type(value) in (tuple, list):
             return type(value)(map(self._with_lengths, value))
         return self._length_of(value) if export.is_symbolic_dim(value) else value
+
+
+def _has_a_rule(equation: Any) -> bool:
+    name = equation.primitive.name
+    if name == "custom_vjp_call":
+        return not equinox.is_checkpointed_loop(equation)
+    return name == "custom_jvp_call" or name in primitives.BY_JAXS_RULE
 
 
 def _users_line(equation: Any) -> lines.Line | None:
