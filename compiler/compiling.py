@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gradmark.compiler.arrays import dtypes, tensors
-from gradmark.compiler.arrays.rewrites import checkpointing
+from gradmark.compiler.arrays.rewrites import checkpointing, constants
 from gradmark.compiler.arrays.rewrites.rolling import rolled
 from gradmark.compiler.arrays.tensors import Tensor
 from gradmark.compiler.bindings.numpy import bind
@@ -17,7 +17,6 @@ from gradmark.compiler.expressions.program import Program
 from gradmark.compiler.lengths import generalising, guarding
 from gradmark.compiler.loops import program as loops
 from gradmark.compiler.passes import pipeline, timing
-from gradmark.compiler.passes.emitting.program import loops_of
 from gradmark.compiler.runtime.launching import Kernel
 from gradmark.compiler.targets.python_source import source_of
 
@@ -36,7 +35,7 @@ class Generated:
 
     @cached_property
     def loops(self) -> loops.Program:
-        return loops_of(self.program, self.paths)
+        return pipeline.loops_of(self.program, self.paths)
 
     @cached_property
     def source(self) -> str:
@@ -147,6 +146,6 @@ class Fused:
     def _built(
         self, trace: generalising.GeneralTrace, paths: Sequence[str], kinds: Sequence[Any]
     ) -> Generated:
-        trace = replace(trace, outputs=checkpointing.checkpointed(trace.outputs))
+        trace = replace(trace, outputs=checkpointing.checkpointed(constants.folded(trace.outputs)))
         built = pipeline.graph_of(trace, kinds, self._variables, np.dtype(self._dtype))
         return Generated(trace, built, paths, self._dtype)

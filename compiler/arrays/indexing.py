@@ -11,7 +11,12 @@ from gradmark.compiler.arrays import routines, symbolic, tensors
 from gradmark.compiler.arrays.symbolic import Length, agree, value_of
 from gradmark.compiler.arrays.tensors import Cut, Tensor, as_tensor, iota, placed
 
-MAX_PRODUCT_SIDE = 64  # a matrix product that is longer in all three ways is best left to BLAS
+# A matrix product is fused with the work around it, unless BLAS would be quicker.
+MAX_PRODUCT_SIDE = 64  # one that is longer in all three ways goes to BLAS at any size
+MIN_BLAS_SIDE = 8
+MIN_BLAS_COLUMNS = 16  # for many rows, which run in vectors
+MAX_FUSED_FACTOR = 1024  # numbers in the smallest of its three matrices
+MAX_BLAS_RESULT = 2**24  # numbers; all pairs of narrow rows are not held whole beyond that
 
 Labels = Sequence[Any]  # one for each axis of an operand
 Lengths = Mapping[Any, Any]  # by label
@@ -95,7 +100,13 @@ def matrix_transpose(x: Any) -> Tensor:
 
 def is_large_product(rows: int, inner: int, columns: int) -> bool:
     """Whether a product of matrices with these sides is best left to BLAS."""
-    return min(rows, inner, columns) > MAX_PRODUCT_SIDE
+    shortest, middle, _ = sorted([rows, inner, columns])
+    if shortest > MAX_PRODUCT_SIDE:
+        return True
+    if columns < MIN_BLAS_COLUMNS and rows > middle:
+        return False
+    is_wide = shortest >= MIN_BLAS_SIDE and shortest * middle > MAX_FUSED_FACTOR
+    return is_wide and (rows * columns <= MAX_BLAS_RESULT or inner > shortest)
 
 
 class _Roles(NamedTuple):

@@ -26,3 +26,8 @@ Shape = tuple[Size, ...]
 
 def traced(number: Any) -> Any:
     return number.value if isinstance(number, Symbol) else number
+
+
+def size_of(shape: Shape) -> int:
+    """At the lengths that were traced."""
+    return int(math.prod(map(traced, shape)))

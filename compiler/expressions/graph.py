@@ -266,7 +266,7 @@ def _simplified_arithmetic(op: str, a: Node, b: Node) -> Node | None:
     if op == "multiply" and b.op == "negative":
         return -(a * b.args[0])
     if op == "divide" and b.number and _is_power_of_two(b.number):
-        return a * (1 / b.number)
+        return apply("multiply", a, 1 / b.number)
     return None
 
 

@@ -89,6 +89,7 @@ class _Frame:
             return self.value(node.args[0])[-1].values[control.state_of(node)]
         if node.op in graph.ROUTINES:
             return _routine(node, *map(self.value, node.args))
+        array: Any
         if node.op == "table":
             _, is_covered = node.detail
             array = np.full(shape, _UNWRITTEN[node.kind] if is_covered else 0, _DTYPES[node.kind])

@@ -19,12 +19,14 @@ def without_copies(roots: Sequence[Node]) -> list[Node]:
                 operands[at], detail[2 + at] = turned, not detail[2 + at]
         return graph.routine(node.op, operands, *detail)
 
-    found = rewriting.rewritten(roots, direct)
-    originals = [_original(each) for each in found]
-    return [
-        original if original and original.op in ("table", *graph.ROUTINES) else root
-        for root, original in zip(found, originals, strict=True)
-    ]
+    return [*map(_as_a_result, rewriting.rewritten(roots, direct))]
+
+
+def _as_a_result(array: Node) -> Node:
+    """Its original is then written straight into the caller's array."""
+    original = _original(array)
+    is_made_here = original is not None and original.op in ("table", *graph.ROUTINES)
+    return original if original and is_made_here and original.shape == array.shape else array
 
 
 def _original(array: Node, is_turned: bool = False) -> Node | None:

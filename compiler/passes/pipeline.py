@@ -11,11 +11,14 @@ from gradmark.compiler.expressions.loop_order import LoopOrder
 from gradmark.compiler.expressions.program import Program
 from gradmark.compiler.expressions.rewriting import without_rules
 from gradmark.compiler.lengths.generalising import GeneralTrace
+from gradmark.compiler.loops import program as loops
 from gradmark.compiler.passes.copies import without_copies
 from gradmark.compiler.passes.dead_states import without_dead_states
 from gradmark.compiler.passes.differentiation.reverse import gradients
+from gradmark.compiler.passes.emitting.program import emitted
 from gradmark.compiler.passes.hoisting import hoisted
 from gradmark.compiler.passes.lowering.rules import lower
+from gradmark.compiler.passes.packing import packed
 
 MAX_NODES = 100_000
 GRAPH_PASSES = (without_rules, without_dead_states, without_copies, hoisted)
@@ -51,6 +54,11 @@ def graph_of(trace: GeneralTrace, given: Sequence[DType], variables: int, dtype:
         lowered.max_buffer,
         real,
     )
+
+
+def loops_of(program: Program, paths: Sequence[str]) -> loops.Program:
+    """`paths` name the arguments."""
+    return packed(emitted(program, paths))
 
 
 def _only_entry(writes: Sequence[Node]) -> Node:

@@ -18,6 +18,7 @@ MAX_TRANSPOSED = 256
 MAX_LANE_SUMS = 8192  # so many sums across the rows may each be kept in a register's lanes
 # In additions
 GATHER_COST = 2  # of one number
+SCATTER_COST = 5
 TRANSPOSE_COST = 0.6  # of one number, where whole rows are gathered
 COLLAPSE_COST = 6  # of a vector to one number
 
@@ -68,7 +69,8 @@ class Vectoriser:
             if node.op == "load" and _is_transposed(node, nest, axis):
                 return vectors * lanes * TRANSPOSE_COST
             is_short_row = node.args[-1].number is not None  # its entries move together
-            return vectors * lanes * GATHER_COST / (2 if is_short_row else 1)
+            cost = GATHER_COST if node.op == "load" else SCATTER_COST
+            return vectors * lanes * (GATHER_COST / 2 if is_short_row else cost)
         if node.op in REDUCTIONS and node.detail is axis:
             sums = graph.size_of(nest[nest.index(axis) + 1 :])
             collapsed = vectors if sums > MAX_LANE_SUMS else size / length

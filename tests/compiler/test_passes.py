@@ -83,10 +83,7 @@ def through_the_graph_passes(case, monkeypatch):
         if tuple(roots) not in seen:
             seen.add(tuple(roots))
             graph_verifier.verify(roots)
-            found = graph_interpreter.interpret(roots, arrays)
-            case.check(
-                stage, [it.reshape(np.shape(x)) for it, x in zip(found, case.wanted, strict=True)]
-            )
+            case.check(stage, graph_interpreter.interpret(roots, arrays))
     loop_verifier.verify(generated.loops)
 
 

@@ -1,13 +1,17 @@
 """What a loop's reverse pass reads in place of its states: the history that the loop leaves."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
+from gradmark.compiler.arrays.sizes import size_of, traced
 from gradmark.compiler.arrays.walking import in_order
 from gradmark.compiler.expressions import control, graph, rewriting
 from gradmark.compiler.expressions.control import Carried, Loop
 from gradmark.compiler.expressions.graph import Node, constant
 from gradmark.compiler.expressions.indices import axes_of
+
+# Numbers. Without its products, a loop that is mostly BLAS would be slower than the frameworks'.
+MAX_KEPT_FROM_BLAS = 2**23
 
 
 def counted(loop: Loop) -> Loop:
@@ -18,8 +22,13 @@ def counted(loop: Loop) -> Loop:
     return replace(loop, op="scan", limit=graph.load(count, (), ()))
 
 
-def recalled(roots: Sequence[Node], loop: Loop, steps: frozenset[Node]) -> list[Node]:
-    """With no use of the loop's states. `steps` are its own and those of the loops around it."""
+def recalled(
+    roots: Sequence[Node], loop: Loop, steps: frozenset[Node], forward: Container[Node]
+) -> list[Node]:
+    """With no use of the loop's states. `steps` are its own and those of the loops around it.
+
+    `forward` holds nodes of the loss itself, and none of its reverse pass.
+    """
     node, step = loop.node(), loop.step
 
     def is_outside(it: Node) -> bool:
@@ -39,9 +48,13 @@ def recalled(roots: Sequence[Node], loop: Loop, steps: frozenset[Node]) -> list[
                     if not (is_outside(value) or value in compared):
                         known[value] = _row(histories[state], step + 1, write)
         elif state in read_by_inner_loops:
-            whole = graph.load(state, state.shape, graph.axes_over(state.shape))
-            histories[state] = _logged(node, whole).args[0]
+            histories[state] = _logged_whole(node, state)
     known |= {it: _logged(node, it) for it in loads if it.args[0] not in histories}
+    arrays = dict.fromkeys(it.args[0] for it in body if it.op == "load" and it.args[0] in forward)
+    in_each_step = (it for it in arrays if step in it.scope and it.scope <= steps)
+    made = [it for it in in_each_step if it.op in graph.ROUTINES]
+    if sum(size_of(it.shape) for it in made) * traced(step.length) <= MAX_KEPT_FROM_BLAS:
+        histories |= {it: _logged_whole(node, it) for it in made}
 
     def recall(it: Node, args: Sequence[Node]) -> Node | None:
         if it not in known and it.op == "load" and it.args[0] in histories:
@@ -77,6 +90,10 @@ def _of_all_steps(loop: Node, state: Node, carried: Carried) -> Node:
     writes = [in_row(constant(0), it) for it in carried.first.args]
     writes += [control.each_step(loop, in_row(step + 1, it)) for it in carried.next.args]
     return control.history(graph.apply("maximum", count, 0) + 1, state.shape, writes, state.kind)
+
+
+def _logged_whole(loop: Node, array: Node) -> Node:
+    return _logged(loop, graph.load(array, array.shape, graph.axes_over(array.shape))).args[0]
 
 
 def _logged(loop: Node, load: Node) -> Node:

@@ -133,7 +133,8 @@ class _Pullback:
         leaving = [(target, write) for target, writes in body.writes.items() for write in writes]
         forward = histories.counted(loop)
         roots = [*nexts, *(write for _, write in leaving)]
-        recalled = iter(histories.recalled(roots, forward, frozenset([*self._steps, loop.step])))
+        steps = frozenset([*self._steps, loop.step])
+        recalled = iter(histories.recalled(roots, forward, steps, self._loss.active))
         finals = self._finals.pop(node, {})
         states = {
             its: Carried(finals.get(state) or graph.table(state.shape, []), next(recalled))

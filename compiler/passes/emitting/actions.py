@@ -9,7 +9,8 @@ from gradmark.compiler.expressions import control, graph
 from gradmark.compiler.expressions.graph import Node, constant
 from gradmark.compiler.expressions.indices import entries_in
 from gradmark.compiler.expressions.loop_order import Nest
-from gradmark.compiler.loops.program import Array, Function, Value, While
+from gradmark.compiler.loops.program import Array, For, Function, Statement, Value, While
+from gradmark.compiler.passes.emitting import jamming
 from gradmark.compiler.passes.emitting.builder import Builder, Operand, assigned_in, used_in
 from gradmark.compiler.passes.emitting.reductions import Reductions
 from gradmark.compiler.passes.emitting.values import Place, Values, VectorLoop
@@ -137,19 +138,39 @@ class Emitter:
         if lanes and self._vectors.is_whole(axis):
             with values.in_a_block(VectorLoop(axis, lanes, None, None)):
                 self._actions(loop.body, nest)
-        else:
-            name = "t" if isinstance(axis.length, Symbol) else "k"
-            with builder.loop(name, start, stop, lanes or 1) as counter:
-                count = builder.like("subtract", stop, counter, name="count") if lanes else None
-                with values.in_a_block(VectorLoop(axis, lanes, counter, count) if lanes else None):
-                    if not lanes:
-                        values.known[axis] = counter
+        elif lanes:
+            with builder.loop(_counter_name(axis), start, stop, lanes) as counter:
+                count = builder.like("subtract", stop, counter, name="count")
+                with values.in_a_block(VectorLoop(axis, lanes, counter, count)):
                     self._actions(loop.body, nest)
+        else:
+            self._one_by_one(loop, nest, start, stop)
         for task in ending:
             if task.storage.accumulator == "lanes":
                 self._reductions.collapse_lanes(task, self._places[task.storage])
             else:
                 self._keep(task.storage, self._reductions.result(task, lanes))
+
+    def _one_by_one(self, loop: AxisLoop, nest: Nest, start: Operand, stop: Operand) -> None:
+        builder, values, name = self._builder, self._values, _counter_name(loop.axis)
+
+        def body_at(counter: Value, ahead: int = 0) -> list[Statement]:
+            with builder.new_block() as body, values.in_a_block():
+                values.known[loop.axis] = builder.like("add", counter, ahead) if ahead else counter
+                self._actions(loop.body, nest)
+            return body
+
+        counter = Value(name, INT64)
+        body = body_at(counter)
+        passes = jamming.passes_for(body)
+        if passes > 1:
+            together = Value(name, INT64)
+            jammed = jamming.jammed([body_at(together, ahead) for ahead in range(passes)])
+            middle = builder.rounded_down(start, stop, passes)
+            builder.block.append(For(together, start, middle, passes, jammed, assigned_in(jammed)))
+            start = middle
+        if not (isinstance(start, int) and start == stop):
+            builder.block.append(For(counter, start, stop, 1, body, assigned_in(body)))
 
     def _ordered_loop(self, action: OrderedLoop) -> None:
         builder, values, loop = self._builder, self._values, action.loop
@@ -226,6 +247,10 @@ class Emitter:
             self._size(tuple(it.length for it in its)) for its in ([loop.axis], deepest)
         )
         builder.do("in_parts", function, length, work, shared, tuple(summed.items()))
+
+
+def _counter_name(axis: Node) -> str:
+    return "t" if isinstance(axis.length, Symbol) else "k"
 
 
 def _ending_in(loop: AxisLoop) -> list[Task]:

@@ -10,7 +10,6 @@ from gradmark.compiler.loops.program import (
     For,
     Instruction,
     Line,
-    Number,
     Statement,
     Value,
     Variable,
@@ -57,6 +56,13 @@ class Builder:
             return x
         return self.value("converted", dtype, lanes_of(x), "convert", x, dtype)
 
+    def rounded_down(self, start: Operand, stop: Operand, step: int) -> Operand:
+        """Where the last whole step from the start ends."""
+        if isinstance(start, int) and isinstance(stop, int):
+            return stop - (stop - start) % step
+        steps = self.like("quotient", self.like("subtract", stop, start), step)
+        return self.like("add", start, self.like("multiply", steps, step), name="middle")
+
     def variable(self, name: str, x: Operand) -> Variable:
         result = Variable(name, dtype_of(x), lanes_of(x))
         self.block.append(Instruction("variable", (x,), (result,)))
@@ -78,7 +84,7 @@ class Builder:
         self.block = outer
 
     @contextmanager
-    def loop(self, name: str, start: Number, stop: Number, step: int = 1) -> Iterator[Value]:
+    def loop(self, name: str, start: Operand, stop: Operand, step: int = 1) -> Iterator[Value]:
         counter = Value(name, INT64)
         with self.new_block() as body:
             yield counter

@@ -21,7 +21,7 @@ from gradmark.compiler.passes.vectorising import Vectoriser
 MAX_NAME_LENGTH = 24
 
 
-def loops_of(program: Program, paths: Sequence[str]) -> loops.Program:
+def emitted(program: Program, paths: Sequence[str]) -> loops.Program:
     """`paths` name the arguments."""
     builder, names = Builder(), [*map(_name, paths)]
     values = Values(builder, program.real)
@@ -71,7 +71,8 @@ def _has_ties(roots: Sequence[Node]) -> bool:
     """An extreme's cotangent goes to the entries that equal it, so they must always round alike."""
 
     def is_from_another_pass(node: Node) -> bool:
-        return node.op in ("max", "min") or (node.op == "load" and node.args[0].op != "input")
+        is_computed = node.op == "load" and node.args[0].op != "input"
+        return is_computed or node.op in ("max", "min", "maximum", "minimum")
 
     return any(
         node.op in ("equal", "not_equal")

@@ -109,7 +109,7 @@ class Reductions:
             and all(map(values.is_vector, node.args))
             and (task.storage.accumulator == "lanes" or node.args[0].free != node.args[1].free)
         ):
-            outer, inner = sorted(node.args, key=lambda each: len(each.free))
+            outer, inner = sorted(node.args, key=lambda each: task.nest[-1] in each.free)
             return self._builder.like("multiply", self._masked(values.of(outer)), values.of(inner))
         return self._masked(values.of(node))
 

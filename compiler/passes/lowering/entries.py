@@ -12,12 +12,13 @@ import numpy as np
 
 from gradmark.compiler.arrays import dtypes
 from gradmark.compiler.arrays.dtypes import DType
-from gradmark.compiler.arrays.operations import ARITHMETIC, OPERATIONS
+from gradmark.compiler.arrays.operations import ARITHMETIC, OPERATIONS, REDUCTIONS
 from gradmark.compiler.arrays.sizes import Shape, Size
 from gradmark.compiler.arrays.tensors import Tensor
 from gradmark.compiler.arrays.walking import in_order
 from gradmark.compiler.expressions import control, graph, rewriting
 from gradmark.compiler.expressions.graph import Node, apply, constant
+from gradmark.compiler.expressions.indices import flat_index
 from gradmark.compiler.passes.lowering.bounds import Bounds
 from gradmark.compiler.passes.lowering.survey import Survey
 
@@ -69,6 +70,9 @@ class Lowering:
 
     def loaded(self, x: Tensor, shape: Shape, indices: Indices) -> Node:
         """An entry of its array, which is taken to have that shape."""
+        flat = flat_index(shape, indices).number if x.op == "captured" else None
+        if flat is not None and 0 <= flat < x.array.size:
+            return constant(x.array.flat[flat].astype(x.dtype), x.kind)
         node = graph.load(self.array(x), shape, indices)
         return self._narrowed(x, node) if x.op in _UNROUNDED else node
 
@@ -102,6 +106,8 @@ class Lowering:
         """Whether it is held whole."""
         if x.op == "concatenate":
             return self.survey.is_joined_in_memory(x) or x in self._arrays
+        if x.op in REDUCTIONS:
+            return self.survey.is_down_the_columns(x) or x in self._arrays
         return x.op in self._array_rules or x in self._arrays
 
     def array(self, x: Tensor) -> Node:
@@ -109,6 +115,8 @@ class Lowering:
         if x not in self._arrays:
             if x.op in self._array_rules:
                 self._arrays[x] = self._array_rules[x.op](self, x)
+            elif x.op in REDUCTIONS and self.survey.is_down_the_columns(x):
+                self._arrays[x] = self._down_the_columns(x)
             else:
                 self._arrays[x] = self._table(x, lambda it: self._computed(x, it, ()))
         return self._arrays[x]
@@ -120,6 +128,13 @@ class Lowering:
     def _table(self, x: Tensor, entry: Callable[[Indices], Node]) -> Node:
         writes = [graph.overwrite(entry(it), x.shape, it) for it in self.everywhere(x)]
         return graph.table(x.shape, writes, x.kind, is_covered=True)
+
+    def _down_the_columns(self, x: Tensor) -> Node:
+        """It takes the axes that its matrix has elsewhere, and so reads that row by row."""
+        all_axes = graph.axes_over(x.args[0].shape)
+        axes = tuple(axis for at, axis in enumerate(all_axes) if at not in x.detail)
+        write = graph.overwrite(self._computed(x, axes, ()), x.shape, axes)
+        return graph.table(x.shape, [write], x.kind, is_covered=True)
 
     def step(self, step: Tensor) -> Node:
         return control.step(*self.survey.steps[step])

@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 
 from gradmark.compiler.arrays import tensors
-from gradmark.compiler.arrays.sizes import Size, Symbol, traced
+from gradmark.compiler.arrays.sizes import Size, Symbol, size_of, traced
 from gradmark.compiler.arrays.tensors import Tensor
 from gradmark.compiler.expressions import graph
 from gradmark.compiler.expressions.graph import Node, apply, constant
 from gradmark.compiler.expressions.indices import entries_in, flat_index
 from gradmark.compiler.passes.lowering import shapes
 from gradmark.compiler.passes.lowering.entries import Indices, Lowering, Rows
-from gradmark.compiler.passes.lowering.survey import size_of
 
 MAX_SELECTED = 128  # from a row so short, an entry is picked by a masked sum, which vectorises
 MIN_TABULATED_SHARE = 0.25  # of a tensor's entries; fewer are computed where they are picked

@@ -1,14 +1,13 @@
 """Scans, while loops and branches."""
 
 from gradmark.compiler.arrays import tensors
-from gradmark.compiler.arrays.sizes import Symbol
+from gradmark.compiler.arrays.sizes import Symbol, size_of
 from gradmark.compiler.arrays.tensors import Tensor
 from gradmark.compiler.expressions import control, graph
 from gradmark.compiler.expressions.control import Carried, Loop
 from gradmark.compiler.expressions.graph import Node, apply, constant
 from gradmark.compiler.passes.lowering import indexing
 from gradmark.compiler.passes.lowering.entries import Indices, Lowering, Rows
-from gradmark.compiler.passes.lowering.survey import size_of
 
 MAX_COPIED = 64  # numbers; a state so small is copied in each step, and may stay in registers
 

@@ -5,13 +5,12 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 
 from gradmark.compiler.arrays.operations import OPERATIONS, REDUCTIONS, identity
-from gradmark.compiler.arrays.sizes import Shape, Size, Symbol
+from gradmark.compiler.arrays.sizes import Shape, Size, Symbol, size_of
 from gradmark.compiler.arrays.tensors import Tensor
 from gradmark.compiler.expressions import graph
 from gradmark.compiler.expressions.graph import Node, apply, constant
 from gradmark.compiler.expressions.indices import flat_index
 from gradmark.compiler.passes.lowering.entries import Indices, Lowering, Rows
-from gradmark.compiler.passes.lowering.survey import size_of
 
 MAX_SEARCHED = 12  # operations, back to a reshape
 
@@ -107,7 +106,23 @@ def reduction(lowering: Lowering, x: Tensor, indices: Indices, rows: Rows) -> No
         return lowering.at(source, tuple(inner), rows)
 
     lengths = [n for each in factors for n in each]
-    return reduced(lowering, x, x.op, lengths, (*indices, *(it for _, it in rows)), entry)
+    outer = (*indices, *(it for _, it in rows))
+    result = reduced(lowering, x, x.op, lengths, outer, entry)
+    is_one_reduction = len(lengths) == 1 and result.op == x.op
+    if x.op == "sum" or not x.moves or is_one_reduction:
+        return result
+
+    # A tie is shared equally among all the entries, which extremes of extremes would not do.
+    def total(term: Callable[[Node, Node], Node]) -> Node:
+        def of_entry(chosen: Indices) -> Node:
+            return term(apply("equal", entry(chosen), result), entry(chosen))
+
+        return reduced(lowering, x, "sum", lengths, outer, of_entry)
+
+    winners = total(lambda wins, value: apply("to_float", wins))
+    return apply(
+        "ruled", result, total(lambda wins, value: apply("where", wins, value, 0)) / winners
+    )
 
 
 def reduced(

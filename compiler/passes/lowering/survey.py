@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from gradmark.compiler.arrays.dependence import closed_steps
 from gradmark.compiler.arrays.operations import OPERATIONS, REDUCTIONS
-from gradmark.compiler.arrays.sizes import Shape, Size, Symbol, traced
+from gradmark.compiler.arrays.sizes import Shape, Size, Symbol, size_of, traced
 from gradmark.compiler.arrays.tensors import Tensor
 from gradmark.compiler.arrays.walking import in_order
 from gradmark.compiler.expressions import graph
@@ -22,12 +22,9 @@ MAX_COST = 1000
 EXPECTED_WHILE_STEPS = 20
 MAX_JOINED_PARTS = 6  # of a concatenation that is a choice among its parts
 MAX_JOINED_LENGTH = 256
+MIN_SQUARE = 32  # rows of a matrix that is too large to be read against its order
 _COMPUTED = frozenset([*OPERATIONS, *REDUCTIONS, "update_slice", "scatter_set"])
 _PASSED_ON = frozenset(["view", "reshape", "concatenate", "entered", "vmap", "gather", "required"])
-
-
-def size_of(shape: Shape) -> int:
-    return int(math.prod(map(traced, shape)))
 
 
 class Survey:
@@ -41,15 +38,16 @@ class Survey:
             if x.op in ("scan", "while", "cond"):
                 for step in closed_steps(x):
                     self.steps.setdefault(step, (_expected_steps(x), len(self.steps)))
+        self._reads_a_matrix = _reading_matrices(self.tensors)
         self._costs: dict[Tensor, float] = {}
         self.deferred = self._deferred()
-        instructions = Counter[bool]()
+        self._instructions = Counter[bool]()  # inside loops, and outside them
         for x in self.tensors:
-            instructions[_is_in_a_loop(x)] += _instructions(x)
-        self._is_unrolled = {it: instructions[it] <= MAX_UNROLLED_INSTRUCTIONS for it in (0, 1)}
+            self._instructions[_is_in_a_loop(x)] += _instructions(x)
 
     def max_unrolled(self, x: Tensor) -> int:
-        return MAX_UNROLLED if self._is_unrolled[_is_in_a_loop(x)] else 1
+        is_short = self._instructions[_is_in_a_loop(x)] <= MAX_UNROLLED_INSTRUCTIONS
+        return MAX_UNROLLED if is_short else 1
 
     def can_hold(self, x: Tensor) -> bool:
         """All pairs are never held, since a kernel may meet far more rows than these."""
@@ -62,6 +60,14 @@ class Survey:
         is_long = isinstance(length, Symbol) or length > MAX_JOINED_LENGTH
         has_many_parts = len(x.args) > MAX_JOINED_PARTS
         return len(x.args) > 1 and (is_long or has_many_parts) and self.can_hold(x)
+
+    def is_down_the_columns(self, reduction: Tensor) -> bool:
+        """Whether it runs down the columns of a large square matrix that lies in memory."""
+        [source], last = reduction.args, reduction.args[0].ndim - 1
+        if source not in self._reads_a_matrix or last in reduction.detail:
+            return False
+        is_square = any(source.shape[axis] == source.shape[last] for axis in reduction.detail)
+        return is_square and traced(source.shape[last]) >= MIN_SQUARE and self.can_hold(reduction)
 
     def evaluations(self, x: Tensor, indices: Sequence[Node]) -> int:
         """How often an entry at these indices is computed, for each time that x itself changes."""
@@ -102,6 +108,19 @@ class Survey:
             total += self._costs[each] * (share if x.op in REDUCTIONS else min(1, share))
             total += share if x.op in REDUCTIONS else 0
         return min(total, MAX_COST)
+
+
+def _reading_matrices(ordered: Sequence[Tensor]) -> set[Tensor]:
+    """The arrays of several axes, and what is made of one of them entry by entry."""
+    found = set[Tensor]()
+    for x in (each for each in ordered if each.ndim > 1):
+        if x.op in OPERATIONS or x.op in ("view", "reshape"):
+            is_reader = any(it in found and size_of(it.shape) >= size_of(x.shape) for it in x.args)
+        else:
+            is_reader = x.op not in _COMPUTED and x.op not in _PASSED_ON
+        if is_reader:
+            found.add(x)
+    return found
 
 
 def _lengths_in(shape: Shape) -> int:

@@ -121,8 +121,8 @@ class Scheduler:
             updates += [Task(Storage(state), it, self._nest(it.free)) for it in writes]
             beneath = in_order(writes, lambda it: () if it.op in graph.ARRAYS else it.args)
             wanted += [it for it in beneath if it.op in graph.ARRAYS and it.op != "state"]
-        writes = [(it.storage, it.source.args[1]) for it in action.tasks if it.source.op != "final"]
-        tasks = [Task(storage, write, self._nest(write.free)) for storage, write in writes]
+        inner = [(it.storage, it.source.args[1]) for it in action.tasks if it.source.op != "final"]
+        tasks = [Task(storage, write, self._nest(write.free)) for storage, write in inner]
         action.body = self._plan(depth, tasks, wanted)
         depth = replace(depth, known=depth.known | ready_among(action.body))
         for task in updates:  # one by one, as their order matters
