@@ -130,18 +130,21 @@ class Fused:
 
     def _trace(self, arrays: Sequence[Any], shapes: generalising.Shapes) -> list[Tensor]:
         with dtypes.tracing_in(self._dtype):
-            given = self._arguments(arrays, shapes)
-            if self._front_end == "jax":
-                from gradmark.compiler.frontends.jax import reader
-
-                outputs = reader.trace(self._f, given)
-            elif self._front_end == "torch":
-                from gradmark.compiler.frontends.torch import tracing
-
-                outputs = tracing.trace(self._f, given)
-            else:
-                outputs = [*map(tensors.as_tensor, self._f(*given))]
+            with tensors.limited_tracing():
+                outputs = self._read(self._arguments(arrays, shapes))
             return rolled(outputs)
+
+    def _read(self, given: Sequence[Tensor]) -> list[Tensor]:
+        """A framework is imported only for its own code."""
+        if self._front_end == "jax":
+            from gradmark.compiler.frontends.jax import reader
+
+            return reader.trace(self._f, given)
+        if self._front_end == "torch":
+            from gradmark.compiler.frontends.torch import tracing
+
+            return tracing.trace(self._f, given)
+        return [*map(tensors.as_tensor, self._f(*given))]
 
     def _built(
         self, trace: generalising.GeneralTrace, paths: Sequence[str], kinds: Sequence[Any]

@@ -4,6 +4,8 @@ import hashlib
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
@@ -17,6 +19,8 @@ from gradmark.compiler.arrays.walking import in_order
 from gradmark.compiler.errors import UnsupportedError
 
 MAX_UNSTACKED = 100_000
+MAX_TRACED = 500_000  # operations, which take about ten seconds
+_last_serial = ContextVar[float]("last_serial", default=math.inf)
 REFUSAL, REMEDY = "numba-fused cannot fuse ", ": write it another way, or use another backend"
 METHODS: dict[str, Callable[..., Any]] = {}  # by their names in `xp`; `methods.py` fills it
 _NAMED_METHODS = """
@@ -33,6 +37,16 @@ def refuse(what: str, line: lines.Line | None = None) -> NoReturn:
     if line:
         error.frames = [line]
     raise error
+
+
+@contextmanager
+def limited_tracing() -> Iterator[None]:
+    """A trace is refused as soon as it is too long, and not at its end."""
+    token = _last_serial.set(iota(0).serial + MAX_TRACED)
+    try:
+        yield
+    finally:
+        _last_serial.reset(token)
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[..., "Tensor"]:
@@ -64,6 +78,8 @@ class Tensor:
     sources: frozenset[Any] = field(init=False)  # where its gradient goes
 
     def __post_init__(self) -> None:
+        if self.serial > _last_serial.get():
+            refuse(f"a loss that makes over {MAX_TRACED:,} operations, as a long Python loop does")
         object.__setattr__(self, "open_steps", dependence.open_steps(self))
         object.__setattr__(self, "sources", dependence.sources(self))
 

@@ -13,7 +13,7 @@ from gradmark.compiler.arrays import control, routines, tensors, updates
 from gradmark.compiler.frontends import xp
 
 # Steps, and the width of a row: written out, one vector, and a loop.
-SIZES = [(9, 3), (10, 7), (12, 2), (1, 3), (9, 70), (35, 5)]
+SIZES = [(9, 3), (10, 7), (12, 2), (1, 3), (8, 66), (19, 5)]
 VARIABLES = 4
 
 

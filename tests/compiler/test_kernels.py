@@ -1,6 +1,8 @@
 """Whole losses as kernels, against JAX in float64."""
 
 import math
+import tracemalloc
+from collections import defaultdict
 from functools import partial
 
 import jax
@@ -14,9 +16,11 @@ from gradmark.backends.conformance.cases import CASES, FLOATS
 from gradmark.backends.fused.xp import XP
 from gradmark.backends.jax import xp as jax_xp
 from gradmark.backends.xp import names
+from gradmark.compiler.arrays import tensors
 from gradmark.compiler.compiling import Fused
 from gradmark.compiler.expressions import graph
 from gradmark.compiler.expressions.interpreter import interpret
+from gradmark.compiler.loops.program import Instruction, functions, statements
 from gradmark.compiler.loops.verifier import verify
 
 JAX = jax_xp.make("float64")
@@ -42,6 +46,15 @@ def compiled(function, arrays):
     outputs, gradients = function(*arrays)
     verify(function.generate(arrays).loops)
     return [*outputs, *gradients]
+
+
+def instructions(function, arrays):
+    found = defaultdict(list)
+    for each in functions(function.generate(arrays).loops.main):
+        for statement in statements(each.body):
+            if isinstance(statement, Instruction):
+                found[statement.op].append(statement)
+    return found
 
 
 def by_jax(loss, arrays, variables=1):
@@ -165,6 +178,69 @@ def test_integers_stay_exact_in_float32():
     assert (value, gradient.tolist()) == (4950 + times.sum() % 7, [*range(100)])
     with pytest.raises(UnsupportedError, match="unsigned"):
         fused(lambda xp, x, i: xp.sum(x[i - 1]))(np.ones(3), np.zeros(3, np.uint64))
+
+
+def test_an_endless_python_loop_is_refused_at_the_limit(monkeypatch):
+    def loss(xp, x):
+        while True:
+            x = xp.sin(x)
+
+    monkeypatch.setattr(tensors, "MAX_TRACED", 1000)
+    with pytest.raises(UnsupportedError, match="over 1,000 operations"):
+        fused(loss)(np.ones(3))
+
+
+@pytest.mark.parametrize("shape", [(3,), (2, 3), (40, 3), (5, 70)])
+def test_a_tie_is_shared_equally_among_all_its_entries(shape):
+    x = np.zeros(shape)
+    x.flat[[0, 1, -1]] = 1
+    value, gradient = compiled(fused(lambda xp, x: xp.max(x)), [x])
+    assert value == 1
+    np.testing.assert_allclose(gradient, x / 3)
+
+
+def test_what_depends_on_captured_data_alone_is_computed_when_compiling():
+    counts, is_seen = np.arange(1.0, 101), np.ones(100, bool)
+
+    def loss(xp, x):
+        return xp.sum(xp.where(is_seen, counts * x - xp.gammaln(xp.asarray(counts) + 1), -np.inf))
+
+    function, x = fused(loss), np.linspace(0, 1, 100)
+    wanted = counts @ x - sum(math.lgamma(count + 1) for count in counts)
+    assert_close(compiled(function, [x]), [wanted, counts])
+    assert not {"gammaln", "where"} & instructions(function, [x]).keys()
+
+
+def test_a_history_that_is_written_row_by_row_is_neither_copied_nor_stored_whole():
+    def loss(xp, x):
+        def step(t, history):
+            return history.at[t].set(jnp.sin(history[t - 1]))
+
+        return jax.lax.fori_loop(1, 2000, step, jnp.zeros((2000, 50)).at[0].set(x))[-1].sum()
+
+    x, function = np.linspace(0.1, 1, 50), fused(loss, as_jax=True)
+    last, slope = x, np.ones(50)
+    for _ in range(1999):
+        last, slope = np.sin(last), slope * np.cos(last)
+    assert_close(compiled(function, [x]), [last.sum(), slope])
+    tracemalloc.start()
+    function(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert 2000 * x.nbytes < peak < 8 * 2000 * x.nbytes
+
+
+def test_a_steps_exponentials_run_in_vectors_and_what_needs_no_state_leaves_the_loop():
+    def loss(xp, x, ys):
+        def step(state, y):
+            return xp.exp(-state * state + xp.sin(y)), None
+
+        return xp.sum(xp.scan(step, x[:4], ys)[0])
+
+    function, arrays = fused(loss), [np.linspace(0, 1, 4), np.linspace(0, 3, 50)]
+    assert_close(compiled(function, arrays), by_jax(loss, arrays))
+    found = instructions(function, arrays)
+    assert all(it.results[0].lanes for it in [*found["exp"], *found["sin"]])
 
 
 def test_jaxs_usual_spellings():

@@ -12,6 +12,7 @@ from torch import nn
 from torch_programs import assert_as_pytorch, by_pytorch, normal, traced, values, with_a_loss
 
 from gradmark import UnsupportedError
+from gradmark.compiler.compiling import Fused
 
 X, INDICES = normal(4, 3), np.array([2, 0, 2, 1])
 OUTSIDE = torch.ones(3, dtype=torch.float64)
@@ -142,3 +143,10 @@ def test_a_constant_that_a_module_keeps_serves_after_the_trace():
     traced(with_a_loss(module), [X])
     with pytest.raises(UnsupportedError, match="an earlier call has left behind"):
         traced(lambda x: [x + module.last], [X])
+
+
+@pytest.mark.parametrize("name", ["subscript", "cross_entropy", "index_add", "a scale"])
+def test_machine_code_raises_too(name):
+    fused = Fused(lambda *given: [ERRORS[name](*given).sum()], 1, "float64", "torch")
+    with pytest.raises((IndexError, ValueError)):
+        fused(X, INDICES)

@@ -9,6 +9,7 @@ from gradmark.compiler.expressions import graph
 from gradmark.compiler.expressions.graph import Node, apply, constant
 from gradmark.compiler.expressions.indices import entries_in, flat_index
 from gradmark.compiler.passes.lowering import shapes
+from gradmark.compiler.passes.lowering.bounds import ANYTHING
 from gradmark.compiler.passes.lowering.entries import Indices, Lowering, Rows
 
 MAX_SELECTED = 128  # from a row so short, an entry is picked by a masked sum, which vectorises
@@ -68,7 +69,9 @@ def strict_index(lowering: Lowering, x: Tensor, indices: Indices, rows: Rows) ->
             is_whole = index is axis and axis.length == length
             if not is_whole and Symbol in (type(axis.length), type(length)):
                 lowering.requirements[f"{start} + {step} * ({axis.length} - 1) < {length}"] = None
-    return index
+    if lowering.bounds.is_within(index, 0, ANYTHING[1]):
+        return index
+    return apply("where", apply("less", index, 0), constant(length), index)  # which is out of range
 
 
 def _line(index: Node) -> tuple[Node, int, int] | None:
