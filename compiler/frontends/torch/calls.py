@@ -45,10 +45,9 @@ class Calls(TorchFunctionMode):
             func(tensor, key, value)
             return
         is_last = [*map(id, self._last_picked)] == [id(tensor), id(key), id(value)]
-        if is_last and self._recording.owns(value):
+        if is_last and self._recording.owns(tensor) and self._recording.owns(value):
             # This ends `x[i] += y`, and brings x up to date with the write to the copy of x[i].
-            memory = self._recording.alias_of(tensor).memory
-            memory.writes_seen = value.alias.memory.writes_seen
+            tensor.alias.memory.writes_seen = value.alias.memory.writes_seen
         part = torch.ops.aten.index(tensor, picks)
         func(part, rest, value)
         torch.ops.aten.index_put_(tensor, picks, part)
