@@ -161,6 +161,24 @@ def _inverse_error_function(x: Tensor, **_: Any) -> Tensor:
     return with_slopes(value, (x, math.sqrt(math.pi) / 2 * apply("exp", value * value)))
 
 
+def _of_half_turns(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The sine and the cosine of pi x. Whole half turns are taken off first, which is exact."""
+    whole = apply("rint", x)
+    rest, sign = x - whole, where(apply("rint", whole / 2) * 2 == whole, 1.0, -1.0)
+    sine, cosine = (apply("sin", math.pi * each) for each in (rest, 0.5 - abs(rest)))
+    return cast(sign, x.dtype) * sine, cast(sign, x.dtype) * cosine
+
+
+def _sine_of_half_turns(x: Tensor, **_: Any) -> Tensor:
+    sine, cosine = _of_half_turns(x)
+    return with_slopes(sine, (x, math.pi * cosine))
+
+
+def _cosine_of_half_turns(x: Tensor, **_: Any) -> Tensor:
+    sine, cosine = _of_half_turns(x)
+    return with_slopes(cosine, (x, -math.pi * sine))
+
+
 def _polynomial(x: Tensor, *coefficients: Tensor, out: Any, **_: Any) -> Tensor:
     value = functools.reduce(lambda total, each: total * x + each, reversed(coefficients))
     return tensors.broadcast_to(value, out)
@@ -237,6 +255,8 @@ RULES: dict[str, Callable[..., Any]] = {
     "digamma": _digamma,
     "polygamma": _polygamma,
     "erf_inv": _inverse_error_function,
+    "sinpi": _sine_of_half_turns,
+    "cospi": _cosine_of_half_turns,
     "polynomial": _polynomial,
     "fmuladd": lambda a, b, c, **_: a * b + c,
     "one_minus_square": _one_minus_square,
