@@ -106,16 +106,22 @@ class _Frame:
         if write.op == "each_step":
             loop, inner = write.args
             for frame in self.value(loop)[:-1]:
-                # The loop may lie further out than its write does.
-                copy = _Frame(self._inputs, self, loop.args[0])
-                copy.values = {it: frame.values[it] for it in [loop.args[0], *_states(loop)]}
-                (frame if frame._outer is self else copy).write(inner, array)
+                self._within(frame, loop).write(inner, array)
             return
         positions, values = self._positions(write), self._over(write.args[0], write.free)
         if write.op == "overwrite":
             array[positions.ravel()] = values.ravel()
         else:
             np.add.at(array, positions.ravel(), values.ravel())
+
+    def _within(self, frame: "_Frame", loop: Node) -> "_Frame":
+        """That step as it is seen from here, for a loop may lie further out than its writes do."""
+        if frame._outer is self:
+            return frame
+        own = control.Loop.of(loop)
+        copy = _Frame(self._inputs, self, own.step)
+        copy.values = {it: frame.values[it] for it in [own.step, *own.states]}
+        return copy
 
     def _frames(self, loop: control.Loop) -> Iterator["_Frame"]:
         """One for each step, and a last one that holds the final states."""
@@ -130,10 +136,6 @@ class _Frame:
                 return
             states = {state: frame.value(it.next) for state, it in loop.states.items()}
             taken += 1
-
-
-def _states(loop: Node) -> list[Node]:
-    return [*control.Loop.of(loop).states]
 
 
 def _ordered(axes: frozenset[Node]) -> list[Node]:

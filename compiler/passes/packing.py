@@ -49,7 +49,7 @@ def _is_dear(instruction: Instruction) -> bool:
     if instruction.op not in OPERATIONS or OPERATIONS[instruction.op].cost < MIN_COST:
         return False
     [result] = instruction.results
-    return isinstance(result, Value) and not result.lanes
+    return isinstance(result, Value) and not result.lanes and result.dtype.kind == "f"
 
 
 def _is_worth_packing(alike: Sequence[Instruction]) -> bool:

@@ -60,7 +60,8 @@ class Builder:
         """Where the last whole step from the start ends."""
         if isinstance(start, int) and isinstance(stop, int):
             return stop - (stop - start) % step
-        steps = self.like("quotient", self.like("subtract", stop, start), step)
+        span = self.like("maximum", self.like("subtract", stop, start), 0)
+        steps = self.like("quotient", span, step)
         return self.like("add", start, self.like("multiply", steps, step), name="middle")
 
     def variable(self, name: str, x: Operand) -> Variable:
