@@ -121,6 +121,7 @@ REFUSED = {
     "float16 numbers": lambda x: x.astype("float16").astype(float),
     "complex128 numbers": lambda x: (x * 1j).real,
     "a sort of 120 entries": lambda x: jnp.sort(jnp.tile(x.ravel(), 10)),
+    "top_k of 9 among 120": lambda x: lax.top_k(jnp.tile(x.ravel(), 10), 9)[0],
     "not square": lambda x: lax.linalg.lu(x)[0],
     "squared_tangent, which is not linear": lambda x: squared_tangent(x),
     "custom_linear_solve": lambda x: lax.custom_linear_solve(jnp.copy, x, cubed, cubed),

@@ -4,11 +4,14 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gradmark.compiler.arrays import cumulative, functions, indexing, tensors, updates
+from gradmark.compiler.arrays import cumulative, dtypes, functions, indexing, tensors, updates
 from gradmark.compiler.arrays.functions import where
 from gradmark.compiler.arrays.sorting import sorting_order
+from gradmark.compiler.arrays.symbolic import value_of
 from gradmark.compiler.arrays.tensors import Tensor, apply, cast, iota, placed, reduce
 from gradmark.compiler.frontends.jax import elementwise, integers
+
+MAX_VISITS = 400  # of a row's entries by `top_k`, beyond which XLA's own is quicker
 
 Combine = Callable[[Tensor, Tensor], Tensor]
 
@@ -73,8 +76,17 @@ def _sort(*arrays: Tensor, dimension: int, num_keys: int, **_: Any) -> list[Tens
 
 
 def _top_k(x: Tensor, k: Any, axis: int = -1, **_: Any) -> list[Tensor]:
-    key = -1 - cast(integers.in_total_order(functions.moveaxis(x, axis, -1)), "int64")
-    order = functions.moveaxis(sorting_order([key])[..., :k], -1, axis)
+    """Each is found in a pass over the entries that rank below the one before."""
+    if k == 0 or k * x.shape[axis] > MAX_VISITS:
+        tensors.refuse(f"JAX's top_k of {value_of(k):,} among {value_of(x.shape[axis]):,} entries")
+    key = cast(integers.in_total_order(functions.moveaxis(x, axis, -1)), dtypes.INT64)
+    positions, is_left, picked = iota(key.shape[-1]), tensors.as_tensor(True), []
+    for _rank in range(k):
+        best = reduce("max", where(is_left, key, -(2**63)), -1, keepdims=True)
+        candidates = where(is_left & (key == best), positions, key.shape[-1] - 1)
+        picked.append(reduce("min", candidates, -1, keepdims=True))
+        is_left = (key < best) | ((key == best) & (positions > picked[-1]))
+    order = functions.moveaxis(tensors.concatenate(picked, -1), -1, axis)
     return [indexing.take_along_axis(x, order, axis), order]
 
 

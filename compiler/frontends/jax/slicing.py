@@ -231,10 +231,12 @@ def _extremes(x: Tensor, windows: Windows, values: Tensor, combine: Combine) -> 
     )
     if not (x.moves or values.moves):
         return result
-    zeros = tensors.broadcast_to(cast(0, x.dtype), x.shape)
     wins = cast(values == tensors.gather(result, windows.indices(x)), x.dtype)
-    is_touched = _at_once("add", zeros, windows, tensors.broadcast_to(1, values.shape)) > 0
-    stays = cast((x == result) | ~is_touched, x.dtype)
+    is_staying = x == result
+    if x.moves:  # a NaN that nothing is written to keeps its gradient
+        zeros = tensors.broadcast_to(cast(0, x.dtype), x.shape)
+        is_staying |= _at_once("add", zeros, windows, tensors.broadcast_to(1, values.shape)) == 0
+    stays = cast(is_staying, x.dtype)
     winners = _at_once("add", stays, windows, wins)
     total = _at_once("add", x * stays, windows, values * wins)
     return rules.ruled(result, total / apply("maximum", winners, 1))
