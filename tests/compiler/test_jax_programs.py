@@ -229,8 +229,9 @@ LINEAR_ALGEBRA = {
     ("size", "dtype"),
     [
         (4, "float64"),  # which is written out
-        (9, "float32"),  # which goes to LAPACK
-        *(pytest.param(*it, marks=pytest.mark.slow) for it in [(2, "float32"), (9, "float64")]),
+        pytest.param(2, "float32", marks=pytest.mark.slow),
+        pytest.param(9, "float32", marks=pytest.mark.slow),  # which goes to LAPACK
+        pytest.param(9, "float64", marks=pytest.mark.slow),
     ],
 )
 def test_linear_algebra_has_jaxs_value_and_gradient_and_fails_as_it_does(size, dtype):

@@ -72,9 +72,13 @@ def _counters(body: Any, fixed: int, carried: int) -> dict[int, int]:
         operands = makers[id(after)].invars if id(after) in makers else [None, None]
         if after is before:
             strides[at] = 0
-        elif operands[0] is before and isinstance(operands[1], core.Literal):
+        elif operands[0] is before and _is_a_number(operands[1]):
             strides[at] = int(operands[1].val)
     return strides
+
+
+def _is_a_number(operand: Any) -> bool:
+    return isinstance(operand, core.Literal) and not operand.aval.shape
 
 
 def while_loop(evaluate: Evaluate, equation: Any, args: list[Tensor]) -> list[Tensor]:

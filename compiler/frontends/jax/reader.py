@@ -43,7 +43,7 @@ class Reader:
         def read(variable: Any) -> Tensor:
             dtype = variable.aval.dtype
             if not isinstance(dtype, np.dtype):
-                is_key = jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
+                is_key = jax.numpy.issubdtype(dtype, jax.dtypes.prng_key)
                 tensors.refuse("random numbers" if is_key else f"{dtype} numbers")
             if isinstance(variable, core.Literal):
                 return tensors.cast(variable.val, dtype)
