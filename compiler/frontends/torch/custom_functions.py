@@ -1,122 +1,132 @@
-"""`torch.autograd.Function`, whose own `backward` gives the gradient."""
+"""Notes each use of a `torch.autograd.Function`, whose own `backward` gives the gradient."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 from unittest.mock import patch
 
 import torch
-from torch.autograd.function import _SingleLevelFunction
+from torch.autograd.function import BackwardCFunction, FunctionCtx, _SingleLevelFunction
 from torch.autograd.graph import save_on_cpu, saved_tensors_hooks
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
-from gradmark.compiler.arrays import rules, symbolic, tensors
+from gradmark.compiler.arrays import rules, tensors
 from gradmark.compiler.arrays.tensors import Tensor
-from gradmark.compiler.errors import UnsupportedError
-from gradmark.compiler.frontends.torch import requirements
 from gradmark.compiler.frontends.torch.recording import Recording
 
 _CHECKPOINT = "torch.utils.checkpoint"
 
 
-@contextmanager
-def following(recording: Recording) -> Iterator[None]:
-    """`Function.apply` calls that of its base class, even if it was looked up long before."""
-    enter = saved_tensors_hooks.__enter__
+@dataclass(frozen=True)
+class Use:
+    """One call of `apply`. Its dicts are by the positions of the arguments, or of the results."""
 
-    def is_here() -> bool:
-        """Another thread may use PyTorch meanwhile."""
-        return recording in _get_current_dispatch_mode_stack()
-
-    def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
-        if is_here():
-            with recording.failures:
-                return _applied(recording, cls, args, kwargs)
-        return super(_SingleLevelFunction, cls).apply(*args, **kwargs)
-
-    def enter_hooks(hooks: saved_tensors_hooks) -> Any:
-        is_harmless = isinstance(hooks, save_on_cpu) or type(hooks).__module__ == _CHECKPOINT
-        if is_here() and not is_harmless:
-            with recording.failures:
-                tensors.refuse("hooks on the tensors that autograd saves")
-        return enter(hooks)
-
-    with (
-        patch.object(_SingleLevelFunction, "apply", classmethod(apply), create=True),
-        patch.object(saved_tensors_hooks, "__enter__", enter_hooks),
-    ):
-        yield
+    name: str
+    context: Any
+    tensor_positions: list[int]  # of the arguments, each of which has an edge in autograd's graph
+    owners: dict[int, Tensor]  # the arguments that have a gradient
+    kinds: list[tuple[torch.Size, torch.dtype] | None]  # of the results that are tensors
+    stand_ins: dict[int, Tensor]  # for the results with a gradient, until the rule has been run
 
 
-def _applied(recording: Recording, cls: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    given = [*args, *kwargs.values()]
-    owners = {
-        at: recording.read(each)
-        for at, each in enumerate(given)
-        if recording.owns(each) and each.requires_grad
-    }
-    if owners and cls.__module__ == _CHECKPOINT:  # which changes only what is kept in memory
-        function, _preserves_random_state, *operands = args
-        return function(*operands)
-    if owners and cls.__name__ == "BackwardHookFunction":
-        tensors.refuse("a module's backward hook")
-    returned = super(_SingleLevelFunction, cls).apply(*args, **kwargs)
-    results = returned if isinstance(returned, tuple) else (returned,)
-    nodes = (each.own_grad_fn() for each in results if recording.owns(each) and each.requires_grad)
-    node = next((it for it in nodes if isinstance(it, cls._backward_cls)), None)
-    if node is None:
+class Uses:
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+        self.by_node: dict[Any, Use] = {}  # of autograd's graph
+        self.wants_zeros: dict[Any, bool] = {}  # by context, since PyTorch does not tell
+        self._dirtied: dict[int, tuple[Any, Any]] = {}  # by a tensor's id: it, and the context
+
+    @contextmanager
+    def noting(self) -> Iterator[None]:
+        """`Function.apply` calls that of its base class, even if it was looked up long before."""
+        enter, mark = saved_tensors_hooks.__enter__, FunctionCtx.mark_dirty
+        materialising = vars(torch._C._FunctionBase)["materialize_grads"]
+
+        def is_here() -> bool:
+            """Another thread may use PyTorch meanwhile."""
+            return self.recording in _get_current_dispatch_mode_stack()
+
+        def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
+            if is_here():
+                with self.recording.failures:
+                    return self._applied(cls, args, kwargs)
+            return super(_SingleLevelFunction, cls).apply(*args, **kwargs)
+
+        def mark_dirty(context: Any, *changed: Any) -> None:
+            mark(context, *changed)
+            if is_here():
+                self._dirtied.update((id(each), (each, context)) for each in changed)
+
+        def set_materialising(context: Any, value: bool) -> None:
+            materialising.__set__(context, value)
+            if is_here():
+                self.wants_zeros[context] = value
+
+        def enter_hooks(hooks: saved_tensors_hooks) -> Any:
+            is_harmless = isinstance(hooks, save_on_cpu) or type(hooks).__module__ == _CHECKPOINT
+            if is_here() and not is_harmless:
+                with self.recording.failures:
+                    tensors.refuse("hooks on the tensors that autograd saves")
+            return enter(hooks)
+
+        setter = property(fset=set_materialising)
+        with (
+            patch.object(_SingleLevelFunction, "apply", classmethod(apply), create=True),
+            patch.object(FunctionCtx, "mark_dirty", mark_dirty),
+            patch.object(BackwardCFunction, "materialize_grads", setter),
+            patch.object(saved_tensors_hooks, "__enter__", enter_hooks),
+        ):
+            yield
+
+    def _applied(self, cls: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        recording, given = self.recording, [*args, *kwargs.values()]
+        owners = {
+            at: recording.read(each)
+            for at, each in enumerate(given)
+            if recording.owns(each) and each.requires_grad
+        }
+        if owners and cls.__module__ == _CHECKPOINT:  # which changes only what is kept in memory
+            function, _preserves_random_state, *operands = args
+            return function(*operands)
+        if owners and cls.__name__ == "BackwardHookFunction":
+            tensors.refuse("a module's backward hook")
+        returned = super(_SingleLevelFunction, cls).apply(*args, **kwargs)
+        if not (owners and torch.is_grad_enabled()):
+            return returned
+        results = returned if isinstance(returned, tuple) else (returned,)
+        positions = [at for at, each in enumerate(given) if isinstance(each, torch.Tensor)]
+        node, context, outputs = self._recorded(cls, given[positions[0]], results)
+        moving = {at: x for at, x in owners.items() if x.moves}
+        stand_ins = dict[int, Tensor]()
+        for at, output in outputs.items():
+            value = rules.held(output.alias.read())
+            if moving:
+                value = Tensor("ruled", (value, *moving.values()), value.shape, value.dtype)
+                stand_ins[at] = value
+            output.alias.attach(value)
+        if stand_ins:
+            kinds = [(it.shape, it.dtype) if torch.is_tensor(it) else None for it in results]
+            self.by_node[node] = Use(cls.__name__, context, positions, moving, kinds, stand_ins)
         return returned
-    outputs = {
-        at: each
-        for at, each in enumerate(results)
-        if recording.owns(each) and each.own_grad_fn() is node
-    }
-    values = [rules.held(each.alias.read()) for each in outputs.values()]
-    moving = {at: x for at, x in owners.items() if x.moves}
-    if moving:
-        pairs = zip(outputs, values, strict=True)
-        placeholders = {at: rules.placeholder(x.shape, x.dtype) for at, x in pairs}
-        pulled = _pulled(recording, cls.__name__, node, results, placeholders, moving)
-        values = rules.from_cotangents(cls.__name__, values, [*placeholders.values()], pulled)
-    for output, value in zip(outputs.values(), values, strict=True):
-        output.alias.attach(value)
-    return returned
 
-
-def _pulled(
-    recording: Recording,
-    name: str,
-    node: Any,
-    results: Sequence[Any],
-    placeholders: dict[int, Tensor],
-    owners: dict[int, Tensor],
-) -> list[tuple[Tensor, Tensor]]:
-    """Each cotangent that `backward` gives, with its argument. Both dicts are by position."""
-
-    def cotangent_for(at: int, result: Any) -> Any:
-        if at in placeholders:
-            return recording.new(placeholders[at])
-        return torch.zeros_like(result) if isinstance(result, torch.Tensor) else None
-
-    try:
-        with torch.no_grad(), requirements.collecting() as breaches:
-            returned = node.apply(*(cotangent_for(at, it) for at, it in enumerate(results)))
-            gradients = returned if isinstance(returned, tuple | list) else (returned,)
-            found = {at: recording.read(it) for at, it in enumerate(gradients) if it is not None}
-    except UnsupportedError as error:
-        cause = str(error).removeprefix(tensors.REFUSAL).removesuffix(tensors.REMEDY)
-        rules.refuse(name, f"as it has {cause}")
-    if breaches:
-        rules.refuse(name, "which tests its numbers")
-    if len(gradients) <= max(owners):
-        raise RuntimeError(f"{name}.backward returns too few gradients")
-    return [(_summed_like(found[at], x), x) for at, x in owners.items() if at in found]
-
-
-def _summed_like(cotangent: Tensor, x: Tensor) -> Tensor:
-    """Autograd sums a gradient over the axes along which its argument could be broadcast."""
-    extra = cotangent.ndim - x.ndim
-    if extra >= 0 and not symbolic.shapes_agree(cotangent.shape, x.shape):
-        ones = [extra + at for at, length in enumerate(x.shape) if symbolic.agree(length, 1)]
-        cotangent = tensors.reduce("sum", cotangent, [*range(extra), *ones]).reshape(x.shape)
-    return tensors.cast(cotangent, x.dtype)
+    def _recorded(
+        self, cls: Any, first: torch.Tensor, results: Sequence[Any]
+    ) -> tuple[Any, Any, dict[int, Any]]:
+        """The node that autograd has made, the context, and the results that have a gradient."""
+        outputs = {
+            at: each
+            for at, each in enumerate(results)
+            if self.recording.owns(each) and each.requires_grad
+        }
+        for each in outputs.values():
+            _, context = self._dirtied.pop(id(each), (None, None))
+            if each._base is not None and isinstance(context, cls._backward_cls):
+                # Autograd hides the context in a node of the base, which takes this for granted.
+                if each is not first:
+                    rules.refuse(cls.__name__, "which changes a view that is not its first tensor")
+                return each._base.own_grad_fn(), context, outputs
+        nodes = (each.own_grad_fn() for each in outputs.values())
+        node = next((it for it in nodes if isinstance(it, cls._backward_cls)), None)
+        own = {at: each for at, each in outputs.items() if node and each.own_grad_fn() is node}
+        return node, node, own

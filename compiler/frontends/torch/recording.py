@@ -1,6 +1,7 @@
 """Turns each ATen operation that PyTorch dispatches into tensors of the array program."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import torch
@@ -28,6 +29,7 @@ class Recording(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self.failures = Failures()
         self._outside: dict[int, tuple[torch.Tensor, Alias]] = {}
+        self._is_holding = False
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -41,7 +43,16 @@ class Recording(TorchDispatchMode):
     def read(self, tensor: torch.Tensor) -> Tensor:
         """With the gradient that autograd would pass to it from an operation."""
         value = self.alias_of(tensor).read()
-        return value if not value.moves or _carries(tensor) else rules.held(value)
+        return value if _carries(tensor) and not self._is_holding else rules.held(value)
+
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        """Nothing that is read has a gradient, even under `enable_grad`."""
+        self._is_holding = True
+        try:
+            yield
+        finally:
+            self._is_holding = False
 
     def alias_of(self, tensor: torch.Tensor) -> Alias:
         if not self.owns(tensor):

@@ -11,8 +11,9 @@ from torch.jit._fuser import optimized_execution
 
 from gradmark.compiler.arrays import tensors
 from gradmark.compiler.arrays.tensors import Tensor
-from gradmark.compiler.frontends.torch import custom_functions, requirements
+from gradmark.compiler.frontends.torch import requirements, reverse_pass
 from gradmark.compiler.frontends.torch.calls import Calls
+from gradmark.compiler.frontends.torch.custom_functions import Uses
 from gradmark.compiler.frontends.torch.recording import Recording
 from gradmark.compiler.frontends.torch.traced import Traced
 
@@ -26,17 +27,28 @@ _WHOLE_LAYERS = (
 def trace(f: Callable[..., Any], arguments: Sequence[Tensor]) -> list[Tensor]:
     """`f` takes the tensors, and returns a list of them."""
     recording = Recording()
+    uses = Uses(recording)
     with _plain_settings(), _without_draws(), requirements.collecting() as breaches:
         given = [_argument(recording, x) for x in arguments]
-        with custom_functions.following(recording), recording, Calls(recording):
+        with _recorded(uses):
             results = f(*given)
-        if recording.failures.first:
-            raise recording.failures.first
         outputs = [
             recording.read(each) if isinstance(each, torch.Tensor) else tensors.as_tensor(each)
             for each in results
         ]
-        return requirements.enforced(outputs, breaches)
+        outputs = requirements.enforced(outputs, breaches)
+        if not uses.by_node:
+            return outputs
+        with _recorded(uses):
+            return reverse_pass.with_rules(outputs, results[0], uses)
+
+
+@contextmanager
+def _recorded(uses: Uses) -> Iterator[None]:
+    with uses.noting(), uses.recording, Calls(uses.recording):
+        yield
+    if uses.recording.failures.first:
+        raise uses.recording.failures.first
 
 
 def _argument(recording: Recording, x: Tensor) -> Traced:
