@@ -166,3 +166,7 @@ def test_products_carry_infinities_and_nans():
     x = np.array([[0, INF, 1], [NAN, 1, 1], [1, 2, 3], [-INF, 0, 0]])
     assert_as_pytorch(lambda x, y: x @ y, x, normal(3, 2))
     assert_as_pytorch(lambda x, y: torch.linalg.cross(x, y), x, normal(4, 3))
+
+
+def test_logsumexp_of_nothing_is_minus_infinity():
+    assert_as_pytorch(lambda x: (x[:0].logsumexp(0), x[:0].logsumexp(1, True)), normal(2, 3))

@@ -20,7 +20,7 @@ OUTSIDE = torch.ones(3, dtype=torch.float64)
 
 def caught(x, i):
     try:
-        return x.sort().values
+        return x.topk(2).values
     except Exception:  # noqa: BLE001 - as a user's code may
         return x
 
@@ -47,7 +47,13 @@ REFUSED = {
     "a mask, whose shape": lambda x, i: x[x > 0],
     "nonzero, whose shape": lambda x, i: x.nonzero(),
     "convolution": lambda x, i: F.conv1d(x[None], x[None]),
-    "PyTorch's sort": caught,
+    "PyTorch's topk": caught,
+    "a sort of 72 entries": lambda x, i: x.repeat(1, 24).sort(stable=True),
+    "unless it has stable=True": lambda x, i: x.repeat(1, 6).sort(),
+    "cholesky_ex, unless": lambda x, i: torch.linalg.cholesky_ex(x[:3]),
+    "inv_ex, unless": lambda x, i: torch.linalg.inv_ex(x[:3]),
+    "solve_ex, unless": lambda x, i: torch.linalg.solve_ex(x[:3], x[0]),
+    "fill_diagonal_ that wraps": lambda x, i: x[:, :2].clone().fill_diagonal_(0, wrap=True),
     r"\.item\(\)": caught_in_python,
     "float16": lambda x, i: x.half(),
     "complex": lambda x, i: x * 1j,
@@ -96,6 +102,7 @@ ERRORS = {
     "index_put": lambda x, i: x.index_put((i + 2,), x),
     "index_add": lambda x, i: x.index_add(0, i - 1, x),
     "scatter": lambda x, i: x.scatter(1, i[:, None] - 1, 0),
+    "scatter_reduce": lambda x, i: x.scatter_reduce(1, i[:, None] - 1, x, "amax"),
     "one_hot": lambda x, i: x * F.one_hot(i + 1, 3),
     "a scale": lambda x, i: torch.distributions.Normal(0.0, x).log_prob(x),
     "a support": lambda x, i: torch.distributions.Exponential(1.0).log_prob(x),

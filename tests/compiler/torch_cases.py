@@ -104,6 +104,7 @@ BY_GAPS = "donot_use_mm_for_euclid_dist"
 
 # Of each row of a matrix, which has three entries.
 ROWS = {
+    "sort": lambda x: (*x.sort(), *x.sort(descending=True)),
     **{
         name: lambda x, name=name: getattr(torch, name)(x, 1)
         for name in """
@@ -196,9 +197,13 @@ MOVING = {
         f"scatter_reduce {how} {keeps}": lambda x, y, i, how=how, keeps=keeps: x.scatter_reduce(
             0, i[:, None].expand(4, 3), y, how, include_self=keeps
         )
-        for how in ("sum", "mean")
+        for how in ("sum", "mean", "amax", "amin")
         for keeps in (True, False)
     },
+    "fill the diagonal": lambda x, y, i: (
+        x.clone().fill_diagonal_(7),
+        y.T.clone().fill_diagonal_(0),
+    ),
     "bincount": lambda x, y, i: (i.bincount(minlength=5), i.bincount(x[:, 0].detach(), 3)),
     "max of all": lambda x, y, i: (x.max(), y.max(0, keepdim=True)[0], x[0, 0].max(0)[1]),
     "min of all": lambda x, y, i: (x.min(), x.argmin()),
@@ -212,6 +217,18 @@ MOVING = {
     "nll_loss_forward of none": lambda x, y, i: F.nll_loss(x, i * 0 - 100),
     "nll_loss2d_forward": lambda x, y, i: F.nll_loss(x.view(2, 3, 2), i.view(2, 2)),
 }
+
+
+def whole(x):
+    """Whole numbers, which often tie, with a slope of 1."""
+    return x.detach().round() + (x - x.detach())
+
+
+def shifts(f, i):
+    counts = torch.tensor([-1, 0, 1, 6, 7, 8, 30, 31, 32, 62, 63, 64])[:, None]
+    numbers = (i - 1) * (2**62 + 2**30 + 77)
+    kinds = torch.uint8, torch.int8, torch.int32, torch.int64
+    return [f(numbers.to(kind), counts.to(kind)) for kind in kinds]
 
 
 def positive(x):
@@ -275,7 +292,7 @@ MIXING = {
     "_weight_norm_interface": lambda x, y, i: torch._weight_norm(x, y[:, :1], 0),
     "linalg_cholesky_ex": lambda x, y, i: (
         torch.linalg.cholesky(positive(x) + y[:3] / 9),
-        *torch.linalg.cholesky_ex(positive(x) + y[:3] / 9, upper=True),
+        *torch.linalg.cholesky_ex(positive(x) + y[:3] / 9, upper=True, check_errors=True),
     ),
     "_linalg_check_errors": lambda x, y, i: torch.linalg.cholesky(large(x, y)),
     "linalg_solve_triangular": lambda x, y, i: (
@@ -334,6 +351,22 @@ MIXING = {
     "bitwise_and": lambda x, y, i: ((x > 0) & (y > 0), i - 2 & 5),
     "bitwise_or": lambda x, y, i: ((x > 0) | (y > 0), i - 2 | 5),
     "bitwise_xor": lambda x, y, i: ((x > 0) ^ (y > 0), i - 2 ^ 5),
+    "bitwise_left_shift": lambda x, y, i: shifts(torch.bitwise_left_shift, i),
+    "bitwise_right_shift": lambda x, y, i: shifts(torch.bitwise_right_shift, i),
+    "__lshift__": lambda x, y, i: (i << 3, 1 << i, i.clone().__ilshift__(i)),
+    "__rshift__": lambda x, y, i: (i - 9 >> 1, 99 >> i, (i * 9).__irshift__(i)),
+    "scatter_reduce with ties": lambda x, y, i: [
+        whole(x).scatter_reduce(0, (i % 2).expand(3, 4).T, whole(y), how, include_self=keeps)
+        for how in ("amax", "amin")
+        for keeps in (True, False)
+    ],
+    "sort with ties": lambda x, y, i: (
+        *whole(torch.cat([x, y]).flatten()).sort(descending=True, stable=True),
+        *whole(torch.cat([x, y]).flatten()[:16]).sort(descending=True),
+        *whole(torch.cat([x, y] * 2)).sort(0),
+        i.argsort(descending=True),
+        *(x > 0).sort(),
+    ),
     "bitwise_not": lambda x, y, i: (~(x > 0), ~i, ~i.to(torch.uint8)),
     "div of integers": lambda x, y, i: (i / 2, (i - 2).div(-i - 2, rounding_mode="trunc")),
     "floor_divide of integers": lambda x, y, i: (i - 2) // (2 * i - 3),

@@ -1,5 +1,6 @@
 """The few calls that must be caught in Python, before PyTorch turns them into ATen operations."""
 
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -116,6 +117,22 @@ class Calls(TorchFunctionMode):
             requirements.require(is_in_range, "a class of one_hot is out of range")
         return func(tensor, num_classes)
 
+    def fill_diagonal(
+        self, func: Function, tensor: Any, fill_value: Any, wrap: bool = False
+    ) -> Any:
+        """PyTorch would find the diagonal by strides."""
+        if tensor.ndim != 2 or (wrap and tensor.shape[0] > tensor.shape[1] + 1):
+            tensors.refuse("fill_diagonal_ that wraps, or of other than two axes")
+        tensor.diagonal().fill_(fill_value)
+        return tensor
+
+    def with_info(self, func: Function, *args: Any, **options: Any) -> Any:
+        """A kernel raises where `info` is not zero, as a distribution's test does too."""
+        callers = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
+        if not (options.get("check_errors") or "torch.distributions.constraints" in callers):
+            tensors.refuse(f"PyTorch's {func.__name__}, unless it has check_errors=True")
+        return func(*args, **options)
+
     def on_real_numbers(self, func: Function, *args: Any, **kwargs: Any) -> Any:
         with torch._C._DisableTorchDispatch():
             return func(*args, **kwargs)
@@ -138,6 +155,10 @@ _CAUGHT: dict[Any, Function] = {
     torch.tensor: Calls.new_tensor,
     torch.as_tensor: Calls.new_tensor,
     torch.nn.functional.one_hot: Calls.one_hot,
+    torch.Tensor.fill_diagonal_: Calls.fill_diagonal,
+    torch.linalg.cholesky_ex: Calls.with_info,
+    torch.linalg.inv_ex: Calls.with_info,
+    torch.linalg.solve_ex: Calls.with_info,
     torch.Tensor.numpy: Calls.on_real_numbers,
     torch.Tensor.tolist: Calls.on_real_numbers,
     torch.Tensor.__array__: Calls.on_real_numbers,

@@ -190,8 +190,11 @@ def softmax(x: Tensor, dim: int, half_to_float: bool = False) -> Tensor:
 def safe_softmax(x: Tensor, dim: int, dtype: Any = None) -> Tensor:
     """A row that is masked out altogether gets zeros."""
     x = cast(x, dtype or x.dtype)
-    is_masked = tensors.reduce("max", held(x), axes_of(x, dim), keepdims=True) == -math.inf
-    return where(is_masked, 0, softmax(where(is_masked, 0, x), dim))
+    axes = axes_of(x, dim)
+    peak = tensors.reduce("max", held(x), axes, keepdims=True)
+    is_masked = peak == -math.inf
+    weights = apply("exp", x - where(is_masked, 0, peak))
+    return weights * (1 / where(is_masked, 1, tensors.reduce("sum", weights, axes, keepdims=True)))
 
 
 @aten("_log_softmax", layout="row-major")

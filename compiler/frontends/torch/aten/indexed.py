@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.compiler.arrays import dtypes, indexing, symbolic, tensors, updates
+from gradmark.compiler.arrays import control, dtypes, indexing, symbolic, tensors, updates
 from gradmark.compiler.arrays.rules import held
-from gradmark.compiler.arrays.tensors import Tensor, broadcast_to, cast, iota, placed
+from gradmark.compiler.arrays.tensors import Tensor, apply, broadcast_to, cast, iota, placed
 from gradmark.compiler.frontends.torch import constants
 from gradmark.compiler.frontends.torch.aten.arithmetic import floor_divide, scaled
 from gradmark.compiler.frontends.torch.aten.axes import axis_of, with_length
@@ -20,6 +20,7 @@ from gradmark.compiler.frontends.torch.aten.registry import aten
 from gradmark.compiler.frontends.torch.aten.slopes import ruled, select, where
 
 MAX_BOUNDARIES = 64  # each is compared with each value, where PyTorch bisects
+_EXTREMES = {"amax": "maximum", "amin": "minimum"}
 Keys = Sequence[Tensor | None]  # None leaves an axis whole
 
 
@@ -212,6 +213,10 @@ def scatter_add(x: Tensor, dim: int, index: Tensor, values: Tensor) -> Tensor:
 def scatter_reduce(
     x: Tensor, dim: int, index: Tensor, values: Tensor, reduce: str, include_self: bool = True
 ) -> Tensor:
+    if reduce in _EXTREMES and x.ndim and index.ndim:
+        check_same_dtype(x, values)
+        indices, values = _along(x, dim, index), _cut_to(values, index)
+        return _scattered_extremes(_EXTREMES[reduce], x, indices, values, include_self)
     if reduce not in ("sum", "mean"):
         tensors.refuse(f"PyTorch's scatter_reduce with reduce={reduce!r}")
     counts = scatter(broadcast_to(0, x.shape), dim, index, 1, "add")
@@ -221,6 +226,36 @@ def scatter_reduce(
         return sums
     divisor = cast(counts + 1 if include_self else where(counts > 0, counts, 1), x.dtype)
     return sums / divisor if x.kind == "float" else floor_divide(sums, divisor)
+
+
+def _scattered_extremes(
+    op: str, x: Tensor, indices: Sequence[Tensor], values: Tensor, include_self: bool
+) -> Tensor:
+    """Ties share the gradient. An old entry that ties takes a share even if it is left out."""
+    if not values.size:
+        return x
+    start = held(x) if include_self else updates.scatter("set", held(x), indices, held(values))
+    result = _combined_in_turn(op, start, indices, held(values))
+    if not (x.moves or values.moves):
+        return result
+    stays = cast(x == result, x.dtype)
+    wins = cast(values == tensors.gather(result, indices), x.dtype)
+    winners = updates.scatter("add", stays, indices, wins)
+    zeros = broadcast_to(cast(0, x.dtype), values.shape)
+    old = x if include_self else updates.scatter("set", x, indices, zeros)
+    return ruled(result, updates.scatter("add", old * stays, indices, values * wins) / winners)
+
+
+def _combined_in_turn(op: str, x: Tensor, indices: Sequence[Tensor], values: Tensor) -> Tensor:
+    """A loop over the values, since a scatter can only set or add."""
+    flat = [each.reshape(values.size) for each in (values, *indices)]
+
+    def body(step: Tensor, states: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        value, *place = (indexing.take(each, step, 0) for each in flat)
+        combined = apply(op, tensors.gather(states[0], place), value)
+        return [updates.scatter("set", states[0], place, combined)], []
+
+    return control.scan(body, [x], values.size)[0][0]
 
 
 @aten("bincount")

@@ -4,16 +4,19 @@ import math
 from functools import partial
 from typing import Any
 
-from gradmark.compiler.arrays import dtypes, tensors
+import numpy as np
+
+from gradmark.compiler.arrays import dtypes, indexing, tensors
 from gradmark.compiler.arrays.tensors import Tensor, apply, cast
 from gradmark.compiler.frontends.torch.aten.promotion import promoted
 from gradmark.compiler.frontends.torch.aten.registry import aten
-from gradmark.compiler.frontends.torch.aten.slopes import select
+from gradmark.compiler.frontends.torch.aten.slopes import select, where
 from gradmark.compiler.frontends.torch.requirements import require
 
 _COMPARISONS = {"lt": "less", "le": "less_equal", "eq": "equal", "ne": "not_equal"}
 _MIRRORED = {"gt": "less", "ge": "less_equal"}
 _CONNECTIVES = {"and": "logical_and", "or": "logical_or", "xor": "not_equal", "not": "logical_not"}
+_POWERS_OF_TWO = np.left_shift(1, np.arange(64, dtype=np.int64))  # the last wraps to -2**63
 
 
 def _compared(op: str, a: Any, b: Any) -> Tensor:
@@ -49,6 +52,29 @@ for _name, _op in _MIRRORED.items():
 for _name, _op in _CONNECTIVES.items():
     aten(f"logical_{_name}")(partial(_logical, _op))
     aten(f"bitwise_{_name}")(partial(_bitwise, _op))
+
+
+def _shift(x: Any, count: Any) -> tuple[Tensor, Tensor, Tensor]:
+    """x, two to the power of the count, and whether that count shifts all of its bits out."""
+    x, count = promoted(x, count)
+    if x.kind != "int":
+        raise RuntimeError(f"only integers can be shifted, and not {x.dtype}")
+    is_gone = (count < 0) | (count >= 8 * x.dtype.itemsize)
+    power = indexing.take(_POWERS_OF_TWO, where(is_gone, 0, cast(count, dtypes.INT64)), 0)
+    return x, power, is_gone
+
+
+@aten("bitwise_left_shift", "__lshift__")
+def shift_left(x: Any, count: Any) -> Tensor:
+    x, power, is_gone = _shift(x, count)
+    return cast(where(is_gone, 0, cast(x, dtypes.INT64) * power), x.dtype)
+
+
+@aten("bitwise_right_shift", "__rshift__")
+def shift_right(x: Any, count: Any) -> Tensor:
+    x, power, is_gone = _shift(x, count)
+    wide = cast(x, dtypes.INT64)
+    return cast(where(is_gone | (power < 0), where(wide < 0, -1, 0), wide // power), x.dtype)
 
 
 @aten("isnan")

@@ -1,7 +1,7 @@
 """`torch.linalg`: factors, solves, inverses and determinants.
 
 PyTorch reports a matrix that is singular, or not positive definite, in a result named `info`. Here
-that is always zero, and such a matrix is an error.
+that is always zero, and such a matrix is an error. So code that asks for `info` is refused.
 """
 
 from typing import Any

@@ -19,12 +19,14 @@ from gradmark.compiler.frontends.torch.aten import (  # noqa: F401 - they fill t
     reductions,
     running,
     shapes,
+    sorting,
     special,
     viewing,
 )
 from gradmark.compiler.frontends.torch.aten.registry import FUNCTIONS, VIEWS, Function, Layout
 
 _UNKNOWN: Layout = "other"
+_PLAIN_FORMS = {"__ilshift__": "__lshift__", "__irshift__": "__rshift__"}
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ def operation_for(overload: Any) -> Operation:
     name = schema.name.removeprefix("aten::")
     written = [each for each in schema.arguments if each.alias_info and each.alias_info.is_write]
     is_in_place = name.endswith("_") and bool(written)
-    name = name.removesuffix("_") if is_in_place else name
+    name = _PLAIN_FORMS.get(name, name.removesuffix("_")) if is_in_place else name
     entry = FUNCTIONS.get(name)
     function, layout = (entry.function, entry.layout) if entry else (None, _UNKNOWN)
     outs = tuple(each.name for each in written if each.kwarg_only)

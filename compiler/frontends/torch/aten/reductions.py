@@ -71,6 +71,8 @@ def all_of(x: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
 
 @aten("logsumexp")
 def log_sum_exp(x: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
+    if not x.size:
+        return apply("log", total(as_float(x), dim, keepdim))
     found: Tensor = functions.logsumexp(as_float(x), axes_of(x, dim), keepdim)
     return found
 
