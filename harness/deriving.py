@@ -1,5 +1,6 @@
 """`bench derive` from end to end: write a rule's file, then check and time that very file."""
 
+import ast
 import hashlib
 import tempfile
 from contextlib import closing
@@ -25,6 +26,7 @@ from gradmark.worker.derived_rule import with_rule
 problem = with_rule(*{arguments!a})
 """
 _FIRST_WORDS = b'"""Written by `bench derive`'
+_ABOUT_LENGTHS = "These lengths are compiled in"
 _SEAL = (
     "\n\n# `bench derive` replaces this file only while all of the above has this SHA-256:\n# {}\n"
 )
@@ -38,6 +40,13 @@ class Derived:
     @property
     def cell(self) -> Cell:
         return next(cell for cell in self.run.cells if cell.identity.variant == DERIVED)
+
+    @property
+    def fixed_lengths(self) -> str:
+        """What the file's docstring ends by saying of them, if it has any."""
+        docstring = ast.get_docstring(ast.parse(self.contents)) or ""
+        _, start, rest = docstring.partition(_ABOUT_LENGTHS)
+        return " ".join((start + rest).split())
 
 
 def sealed(contents: bytes) -> bytes:

@@ -5,6 +5,7 @@ import math
 import runpy
 import subprocess
 import sys
+import textwrap
 from collections import Counter
 
 import jax
@@ -262,3 +263,18 @@ def test_the_settings_of_a_pytree_class_and_a_function_are_compiled_in(project):
     for other in (jnp.tanh, namesake["relu"]):
         with pytest.raises(ValueError, match="activation"):
             rule(layer=layer(np.arange(3.0), 2), activation=other)
+
+
+def test_the_summary_and_the_file_say_which_lengths_are_compiled_in(project):
+    source = """
+        def inputs(rng):
+            return {"x": rng.normal(size=30), "y": rng.normal(size=20)}
+
+        @gradmark.problem(inputs, wrt="x")
+        def loss(xp, x, y):
+            return xp.sum(x**2) / float(len(x)) * xp.mean(y)
+    """
+    project.write("p.py", "import gradmark\n", textwrap.dedent(source))
+    words = "These lengths are compiled in, and no others are taken: x (30 rows)."
+    assert words in project.bench(DERIVE).stdout
+    assert words in runpy.run_path(str(project.folder / "rule.py"))["__doc__"]

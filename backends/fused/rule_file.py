@@ -3,6 +3,7 @@
 from importlib import resources
 
 from gradmark.backends import fused
+from gradmark.backends.fused import fixed_lengths
 from gradmark.backends.fused.entry_points import Interface, entry_points, literal
 from gradmark.compiler.arrays import tensors
 from gradmark.compiler.compiling import Generated
@@ -123,6 +124,7 @@ def rule_file(generated: Generated, point: InputValues, interface: Interface, ta
         parts += [constants, wrapper]
         imports.append(f"import {target}")
         remarks += _ABOUT_THE_WRAPPER.format(title)
+    remarks += fixed_lengths.remark(generated, [*point.inputs])
     head = _DOCSTRING.format(remarks) + "\n" + "\n".join(imports)
     pieces = [head, *parts, "# All that follows is the same for every loss.", *bodies]
     return "\n\n\n".join(each.strip() for each in pieces) + "\n"

@@ -41,9 +41,10 @@ def derive(given: Given, out: Path, target: str, as_json: bool, setup: Setup) ->
     if not is_checked:
         say(f"{plain(str(out))} is not written, as the rule did not pass the check.")
         return 1
-    (say if as_json else print)(
-        f"Wrote {plain(str(out))}. It passed the check{_gain(cell, cells)}."
-    )
+    tell = say if as_json else print
+    tell(f"Wrote {plain(str(out))}. It passed the check{_gain(cell, cells)}.")
+    if lengths := derived.fixed_lengths:
+        tell(plain(lengths))
     return 0
 
 
