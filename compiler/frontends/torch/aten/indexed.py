@@ -248,12 +248,14 @@ def _scattered_extremes(
 
 def _combined_in_turn(op: str, x: Tensor, indices: Sequence[Tensor], values: Tensor) -> Tensor:
     """A loop over the values, since a scatter can only set or add."""
-    flat = [each.reshape(values.size) for each in (values, *indices)]
+    places = (tensors.gather(iota(n), [index]) for n, index in zip(x.shape, indices, strict=True))
+    flat = [each.reshape(values.size) for each in (values, *places)]  # the gathers test the range
 
     def body(step: Tensor, states: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         value, *place = (indexing.take(each, step, 0) for each in flat)
         combined = apply(op, tensors.gather(states[0], place), value)
-        return [updates.scatter("set", states[0], place, combined)], []
+        window = broadcast_to(combined, [1 for _ in place])
+        return [updates.update_slice(states[0], window, place)], []
 
     return control.scan(body, [x], values.size)[0][0]
 
