@@ -92,7 +92,7 @@ class Fused:
             paths = [f"array {at}" for at in range(len(arrays))]
             round_off = ROUND_OFF["float64" if self._front_end == "xp" else self._dtype]
             trace = generalising.generalise(
-                partial(self._trace, arrays), shapes, outputs, round_off, not self.generated
+                partial(self._trace, arrays), shapes, outputs, round_off, len(self.generated) == 1
             )
             limits = checkpointing.limits(trace.outputs)  # beyond which another kernel is made
             trace = replace(trace, requirements=[*trace.requirements, *limits])
@@ -130,7 +130,7 @@ class Fused:
 
     def _trace(self, arrays: Sequence[Any], shapes: generalising.Shapes) -> list[Tensor]:
         with dtypes.tracing_in(self._dtype):
-            with tensors.limited_tracing():
+            with tensors.limited_tracing(tensors.MAX_TRACED):
                 outputs = self._read(self._arguments(arrays, shapes))
             return rolled(outputs)
 

@@ -18,11 +18,12 @@ A scan's `detail` is its length, which its count never exceeds. A tensor's `open
 bodies it lies in.
 """
 
+import math
 from collections.abc import Callable, Container, Iterable, Sequence
 from operator import attrgetter
 from typing import Any
 
-from gradmark.compiler.arrays import dtypes, symbolic
+from gradmark.compiler.arrays import dtypes, symbolic, tensors, updates
 from gradmark.compiler.arrays.tensors import Tensor, as_tensor, cast
 
 MAX_WRITTEN_OUT = 8  # steps of a running sum or product; more make a scan
@@ -72,10 +73,39 @@ def cond(
         for step, branch in zip(steps, branches, strict=True)
     ]
     choice = Tensor("cond", (cast(index, dtypes.INT64), *steps), (), dtypes.INT64)
-    return [
-        Tensor("chosen", (choice, *_like(ys, [ys[0]] * len(ys))), ys[0].shape, ys[0].dtype)
-        for ys in zip(*results, strict=True)
-    ]
+    return [_after_a_branch(choice, ys) for ys in zip(*results, strict=True)]
+
+
+def _chosen(choice: Tensor, ys: Tensors) -> Tensor:
+    return Tensor("chosen", (choice, *_like(ys, [ys[0]] * len(ys))), ys[0].shape, ys[0].dtype)
+
+
+def _after_a_branch(choice: Tensor, ys: Tensors) -> Tensor:
+    """If the branches only update slices of one array, it is the slices that are chosen.
+
+    A loop can then change that array in place.
+    """
+    index, *steps = choice.args
+    origins, chains = zip(*map(updates.origin_of, ys), strict=True)
+    is_one_array = all(
+        origin.op == "entered" and origin.args[0] is step and origin.args[1] is origins[0].args[1]
+        for origin, step in zip(origins, steps, strict=True)
+    )
+    if not is_one_array or math.prod(map(symbolic.value_of, ys[0].shape)) <= updates.MAX_COPIED:
+        return _chosen(choice, ys)
+
+    def if_taken(number: int, y: Tensor) -> Tensor:
+        zeros = tensors.broadcast_to(cast(0, y.dtype), y.shape)
+        return _chosen(choice, [y if at == number else zeros for at in range(len(steps))])
+
+    result: Tensor = origins[0].args[1]
+    for number, chain in enumerate(chains):
+        for _, window, *starts in (update.args for update in chain):
+            # Otherwise the array's first entries are put back where they were.
+            first = tensors.view(result, window.shape, [(at, 0, 1) for at in range(window.ndim)])
+            new = tensors.apply("where", index == number, if_taken(number, window), first)
+            result = updates.update_slice(result, new, [if_taken(number, it) for it in starts])
+    return result
 
 
 def entered(step: Tensor, x: Tensor) -> Tensor:

@@ -20,6 +20,7 @@ from gradmark.compiler.errors import UnsupportedError
 
 MAX_UNSTACKED = 100_000
 MAX_TRACED = 500_000  # operations, which take about ten seconds
+next_serial = itertools.count().__next__
 _last_serial = ContextVar[float]("last_serial", default=math.inf)
 REFUSAL, REMEDY = "numba-fused cannot fuse ", ": write it another way, or use another backend"
 METHODS: dict[str, Callable[..., Any]] = {}  # by their names in `xp`; `methods.py` fills it
@@ -40,9 +41,9 @@ def refuse(what: str, line: lines.Line | None = None) -> NoReturn:
 
 
 @contextmanager
-def limited_tracing() -> Iterator[None]:
+def limited_tracing(operations: int) -> Iterator[None]:
     """A trace is refused as soon as it is too long, and not at its end."""
-    token = _last_serial.set(iota(0).serial + MAX_TRACED)
+    token = _last_serial.set(min(_last_serial.get(), next_serial() + operations))
     try:
         yield
     finally:
@@ -73,7 +74,7 @@ class Tensor:
     is_weak: bool = False  # a Python number, which takes the dtype of the array beside it
     is_variable: bool = False  # an argument whose gradient is wanted
     line: lines.Line | None = field(default_factory=lines.current)  # of the user's code
-    serial: int = field(init=False, default_factory=itertools.count().__next__)  # as they are made
+    serial: int = field(init=False, default_factory=next_serial)  # as they are made
     open_steps: frozenset["Tensor"] = field(init=False)  # of the bodies that it lies in
     sources: frozenset[Any] = field(init=False)  # where its gradient goes
 

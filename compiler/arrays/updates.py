@@ -6,6 +6,17 @@ from typing import Any, Literal
 from gradmark.compiler.arrays import dtypes, tensors
 from gradmark.compiler.arrays.tensors import Tensor, as_tensor, broadcast_to, cast, iota, placed
 
+MAX_COPIED = 64  # numbers; a state so small is copied in each step, and may stay in registers
+
+
+def origin_of(x: Tensor) -> tuple[Tensor, list[Tensor]]:
+    """The array of which it is an updated copy, and the updated slices in their order."""
+    chain: list[Tensor] = []
+    while x.op == "update_slice":
+        chain.append(x)
+        x = x.args[0]
+    return x, chain[::-1]
+
 
 def update_slice(x: Tensor, window: Tensor, starts: Sequence[Any]) -> Tensor:
     """With the window put at those positions, at which it must lie wholly within x.

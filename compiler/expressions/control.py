@@ -74,6 +74,11 @@ def updated(state: Node, writes: Sequence[Node]) -> Node:
     return node_of("updated", (state, *writes), state.kind, (state.shape,))
 
 
+def is_a_branch(loop: Node) -> bool:
+    """Whether it takes one step at the most."""
+    return loop.op == "scan" and loop.args[0].length == 1
+
+
 def final(loop: Node, state: Node) -> Node:
     return node_of("final", (loop,), state.kind, state.detail)
 
@@ -90,6 +95,21 @@ def innermost(write: Node) -> Node:
     """The write itself, inside any loops."""
     while write.op == "each_step":
         write = write.args[1]
+    return write
+
+
+def loops_around(write: Node) -> list[Node]:
+    """The outermost first."""
+    loops = []
+    while write.op == "each_step":
+        loop, write = write.args
+        loops.append(loop)
+    return loops
+
+
+def within(loops: Sequence[Node], write: Node) -> Node:
+    for loop in reversed(loops):
+        write = each_step(loop, write)
     return write
 
 

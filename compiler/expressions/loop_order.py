@@ -16,10 +16,12 @@ class LoopOrder:
     def __init__(self, roots: Sequence[Node], earlier: "LoopOrder | None" = None) -> None:
         """The axes that an `earlier` order has keep their places among each other."""
         nodes = in_order(roots)
-        waiting = [node for node in nodes if node.op == "axis"]
+        axes = [node for node in nodes if node.op == "axis"]
+        nested = frozenset[Node]().union(*(it.space for it in nodes if len(it.space) > 1))
+        waiting = [it for it in axes if it in nested]
         self._reductions = [node for node in nodes if node.op in REDUCTIONS]
         self._accesses = [it for it in nodes if it.op in ("load", "write") and len(it.free) > 1]
-        self._ranks: dict[Node, int] = {}
+        self._ranks = {axis: at for at, axis in enumerate(it for it in axes if it not in nested)}
         self._nests: dict[frozenset[Node], Nest] = {}
         while waiting:
             ranked = [it for it in earlier._ranks if it in waiting] if earlier else []
@@ -31,11 +33,13 @@ class LoopOrder:
     def _best(self, candidates: Sequence[Node], waiting: Sequence[Node]) -> Node:
         """A reduction that loops outside its free axes needs a buffer as large as they are."""
         buffers, inner = Counter[Node](), Counter[Node]()
+        unranked = {*waiting}
         for node in self._reductions:
-            if free := node.free.intersection(waiting):
+            if free := node.free & unranked:
                 buffers[node.detail] = max(buffers[node.detail], graph.size_of(free))
         for node in self._accesses:
-            stored = [each for index in node.args[1:] for each in waiting if each in index.free]
+            parts = (sorted(index.free & unranked, key=waiting.index) for index in node.args[1:])
+            stored = [axis for part in parts for axis in part]
             for axis in stored[1:]:
                 inner[axis] += graph.size_of(node.free) * graph.size_of(node.scope)
 

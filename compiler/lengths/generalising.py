@@ -21,10 +21,11 @@ from gradmark.compiler.lengths import formulas
 from gradmark.compiler.lengths.formulas import Lengths
 
 MAX_OPERATIONS = 30_000
-# Trying other lengths takes ten or so traces. That waits until the function meets a second shape if
-# a trace makes many tensors, or drops many as a rolled loop does.
-MAX_PROBED_AT_ONCE, MAX_DROPPED_AT_ONCE = 5_000, 500
-MAX_PROBED = 30_000  # if a trace makes more tensors, its lengths are always compiled in
+# Trying other lengths takes ten or so traces. If a trace drops many tensors, as a rolled loop does,
+# that is done once, when the function meets a second shape.
+MAX_DROPPED = 500
+MAX_PROBED = 6_000  # if a trace makes more tensors, its lengths are always compiled in
+MAX_MADE_BY_PROBES = 120_000  # tensors; a double loop grows with the square of a length
 MAX_WIDTH = 256  # an axis after the first that is no longer is compiled in
 MAX_LENGTHS = 8
 MAX_SEPARATED = 5  # of more axes than this with one length, none is tried apart from the others
@@ -52,24 +53,26 @@ class _Flat:
             [(line, _)] = Counter(x.line for x in found).most_common(1)
             tensors.refuse(f"{len(found):,} operations, as from an unrolled loop", line)
         places, numbers = {x: at for at, x in enumerate(found)}, list[Any]()
+
+        def taken_out(number: Any) -> str:
+            numbers.append(number)
+            return "a number"
+
         structure: list[Any] = [
             (
                 x.op,
                 x.dtype,
                 [places[it] for it in x.args],
-                _with_numbers(x.shape, numbers.append),
-                _with_numbers(x.detail, numbers.append),
+                _with_numbers((x.shape, x.detail), taken_out),
             )
             for x in found
         ]
         return cls(found, [*structure, [places[each] for each in outputs]], numbers)
 
-    def is_worth_probing(self, is_first: bool) -> bool:
+    def is_worth_probing(self, is_patient: bool) -> bool:
         serials = [x.serial for x in self.tensors]
         made = max(serials, default=0) - min(serials, default=0)
-        if not is_first:
-            return made <= MAX_PROBED
-        return made <= MAX_PROBED_AT_ONCE and made - len(serials) <= MAX_DROPPED_AT_ONCE
+        return made <= MAX_PROBED and (is_patient or made - len(serials) <= MAX_DROPPED)
 
 
 @dataclass(frozen=True)
@@ -106,13 +109,14 @@ class FreeLengths:
     """Which axes can grow, and in what steps, while only the numbers in a trace change."""
 
     def __init__(
-        self, trace: Trace, shapes: Shapes, outputs: list[Tensor], is_first: bool = False
+        self, trace: Trace, shapes: Shapes, outputs: list[Tensor], is_patient: bool = True
     ) -> None:
-        """`outputs` is the trace at `shapes`. For `is_first`, see `generalise`."""
+        """`outputs` is the trace at `shapes`. For `is_patient`, see `generalise`."""
         self._trace, self._shapes, self.base = trace, shapes, _Flat.of(outputs)
         self._probes: dict[Any, list[Any] | None] = {}  # by the lengths
+        self._last_serial = tensors.next_serial() + MAX_MADE_BY_PROBES
         found = _free_groups(shapes, lambda group: self.numbers_at({group: self.times(group, 2)}))
-        most = MAX_LENGTHS if self.base.is_worth_probing(is_first) else 0
+        most = MAX_LENGTHS if self.base.is_worth_probing(is_patient) else 0
         self.doubled = dict(itertools.islice(found, most))  # the numbers at twice the length
         self.steps = {group: self._least_step(group) for group in self.doubled}
 
@@ -145,7 +149,11 @@ class FreeLengths:
                 other[argument][axis] = length
         try:
             # The user never gave these shapes, so needs neither their lines nor their warnings.
-            with lines.at(None), warnings.catch_warnings(action="ignore"):
+            with (
+                lines.at(None),
+                warnings.catch_warnings(action="ignore"),
+                tensors.limited_tracing(self._last_serial - tensors.next_serial()),
+            ):
                 flat = _Flat.of(self._trace([*map(tuple, other)]))
         except Exception:  # noqa: BLE001 - those axes cannot change so
             return None
@@ -167,13 +175,13 @@ class FreeLengths:
 
 
 def generalise(
-    trace: Trace, shapes: Shapes, outputs: list[Tensor], tolerance: float, is_first: bool = True
+    trace: Trace, shapes: Shapes, outputs: list[Tensor], tolerance: float, is_patient: bool = False
 ) -> GeneralTrace:
     """`outputs` is the trace at `shapes`. `tolerance` is the round-off of a constant in it.
 
-    `is_first` says that the function has met no other shapes.
+    Only if it `is_patient` are other lengths tried for a rolled loop.
     """
-    free = FreeLengths(trace, shapes, outputs, is_first)
+    free = FreeLengths(trace, shapes, outputs, is_patient)
     base, steps, times = free.base, free.steps, free.times
     while True:
         names = free.names

@@ -216,6 +216,7 @@ class Block:
 
     def history(self):
         run, writes = self.body(), self.rng.randint(1, 2)
+        has_a_branch = self.rng.random() < 0.5
 
         def body(step, states):
             [rows] = states
@@ -223,9 +224,18 @@ class Block:
             inner = run([("i", step), ("td", rows), ("d", rows[step - 1])])
             for _ in range(writes):
                 rows = self.on.with_row(rows, inner.pick("i"), inner.mixed("d"))
-            return [rows], []
+            return [inner.perhaps_updated(rows) if has_a_branch else rows], []
 
         self.add("td", self.on.scan(body, [self.pick("td")], 3 if self.depth else self.steps)[0][0])
+
+    def perhaps_updated(self, rows):
+        def updated(given):
+            old, index, number = given
+            return [self.on.with_row(old, index, self.np.sin(old[index - 1] * number))]
+
+        operands = [rows, self.pick("i"), self.pick("")]
+        index = self.on.as_index(self.pick("") > 0.1234)
+        return self.on.switch(index, [lambda given: given[:1], updated], operands)[0]
 
     def while_loop(self):
         all_axes, first, _, following = self.carried()

@@ -74,9 +74,9 @@ def test_a_files_guards_let_a_scan_take_any_length_that_the_loss_treats_alike():
 
 
 def test_a_long_trace_is_tried_at_other_lengths_only_once_they_are_needed(monkeypatch):
-    monkeypatch.setattr(generalising, "MAX_PROBED_AT_ONCE", 10)
+    monkeypatch.setattr(generalising, "MAX_DROPPED", -1000)
     assert generalised(smoothed, 20).shapes == [(20, 2)]
-    assert generalised(smoothed, 20, is_first=False).shapes == [(Symbol("n0", 20), 2)]
+    assert generalised(smoothed, 20, is_patient=True).shapes == [(Symbol("n0", 20), 2)]
 
 
 def test_other_lengths_give_no_warnings(recwarn):

@@ -20,6 +20,7 @@ from gradmark.compiler.arrays import tensors
 from gradmark.compiler.compiling import Fused
 from gradmark.compiler.expressions import graph
 from gradmark.compiler.expressions.interpreter import interpret
+from gradmark.compiler.lengths import generalising
 from gradmark.compiler.loops.program import Instruction, functions, statements
 from gradmark.compiler.loops.verifier import verify
 
@@ -105,6 +106,29 @@ def test_a_new_length_needs_no_compilation(as_jax):
         arrays = rng.normal(size=(rows, 2)), rng.integers(-rows, rows, picks)
         assert_close(compiled(function, arrays), by_jax(loss, arrays))
     assert len(function.generated) == 1
+
+
+def test_a_last_batch_of_one_row_gets_its_own_kernel():
+    function, x = fused(lambda xp, x, i: xp.sum(x[i] ** 2)), np.arange(40.0).reshape(5, 8)
+    for picks in ([0, 3, 3], [4]):
+        assert compiled(function, [x, np.array(picks)])[0] == np.sum(x[picks] ** 2)
+
+
+def test_trying_other_lengths_of_a_double_loop_stops_at_a_limit(monkeypatch):
+    steps = []
+
+    def loss(xp, x):
+        total = 0
+        for a in x:
+            for b in x:
+                steps.append(total := xp.sin(total) + a * b)
+        return total
+
+    monkeypatch.setattr(generalising, "MAX_MADE_BY_PROBES", 5000)
+    function = fused(loss)
+    for length in (12, 13, 14):
+        assert compiled(function, [np.ones(length)])[0] == pytest.approx(1.93456321)  # its limit
+    assert len(steps) < 3000
 
 
 def test_a_branch_on_a_length_is_followed():
@@ -228,6 +252,45 @@ def test_a_history_that_is_written_row_by_row_is_neither_copied_nor_stored_whole
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert 2000 * x.nbytes < peak < 8 * 2000 * x.nbytes
+
+
+def test_a_loop_that_takes_no_step_lets_in_no_nan_of_its_invariant_work():
+    def loss(xp, x, counts):
+        def add_a_row(total, row):
+            return jax.lax.fori_loop(0, row[1], lambda _, it: it / 2 + jnp.log(row[0]), total), None
+
+        return jax.lax.scan(add_a_row, 0.0, (x, counts))[0]
+
+    found = compiled(fused(loss, as_jax=True), [np.array([0.0, 1, 2]), np.array([0, 2, 1])])
+    assert_close(found, [math.log(2), [0, 0.75, 0.5]])
+
+
+def test_a_state_that_a_branch_updates_is_changed_in_place():
+    def loss(xp, x, targets, sources):
+        def step(table, pair):
+            to, entry = pair[0], table[pair[1]]
+            branches = [
+                lambda: table,
+                lambda: table.at[to].set(jnp.tanh(table[pair[1]] * table[0])),
+                lambda: table.at[0].mul(1.01).at[to].add(entry * table[to - 1]),
+            ]
+            return jax.lax.switch((entry > 0) * 1 + (entry > 1), branches), None
+
+        return jnp.sum(jnp.sin(jax.lax.scan(step, x, (targets, sources))[0]))
+
+    rng, function = np.random.default_rng(0), fused(loss, as_jax=True)
+    arrays = [rng.normal(size=1000), *rng.integers(30, size=(2, 500))]
+    assert_close(compiled(function, arrays), by_jax(loss, arrays))
+    tracemalloc.start()
+    function(*arrays)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 50 * arrays[0].nbytes  # and not 500 times, for a copy in each step
+
+
+def test_the_largest_of_nothing_is_the_initial_value():
+    function = fused(lambda xp, x: jnp.max(x, initial=-2.0), as_jax=True)
+    assert compiled(function, [np.ones(0)])[0] == -2
 
 
 def test_a_steps_exponentials_run_in_vectors_and_what_needs_no_state_leaves_the_loop():

@@ -26,7 +26,7 @@ def scans_in(generated):
 @pytest.fixture
 def one_length(monkeypatch):
     """To trace at other lengths would take most of a test's time."""
-    monkeypatch.setattr(generalising, "MAX_PROBED_AT_ONCE", 0)
+    monkeypatch.setattr(generalising, "MAX_PROBED", 0)
 
 
 def gated_cell(w, x):

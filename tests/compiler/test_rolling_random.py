@@ -123,7 +123,7 @@ def test_values_are_kept_to_the_bit_and_most_loops_are_rolled(seeds):
 
 @pytest.mark.parametrize("seed", range(4, 8))
 def test_gradients_are_kept(seed, monkeypatch):
-    monkeypatch.setattr(generalising, "MAX_PROBED_AT_ONCE", 0)
+    monkeypatch.setattr(generalising, "MAX_PROBED", 0)
     loss, arrays, direction = random_loss(seed), random_arrays(seed), random_arrays(seed + 1)
     exact = loss(ON_COMPLEX, *(x + TINY * 1j * d for x, d in zip(arrays, direction, strict=True)))
     [value], gradients = Fused(lambda *given: [loss(ON_TENSORS, *given)], 3, "float64")(*arrays)

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from gradmark.compiler.arrays import cumulative, dtypes, functions, indexing, tensors, updates
 from gradmark.compiler.arrays.functions import where
 from gradmark.compiler.arrays.sorting import sorting_order
@@ -14,6 +16,18 @@ from gradmark.compiler.frontends.jax import elementwise, integers
 MAX_VISITS = 400  # of a row's entries by `top_k`, beyond which XLA's own is quicker
 
 Combine = Callable[[Tensor, Tensor], Tensor]
+
+
+def _extreme(op: str, x: Tensor, axes: Sequence[int]) -> Tensor:
+    """Over an empty axis, which `initial=` allows, it is what every number would beat."""
+    if not any(x.shape[axis] == 0 for axis in axes):
+        return reduce(op, x, axes)
+    if x.kind == "int":
+        least, most = np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
+    else:
+        least, most = (False, True) if x.kind == "bool" else (-np.inf, np.inf)
+    shape = [length for axis, length in enumerate(x.shape) if axis not in axes]
+    return tensors.broadcast_to(tensors.cast(least if op == "max" else most, x.dtype), shape)
 
 
 def _count(x: Tensor, axes: Sequence[int]) -> Tensor:
@@ -93,8 +107,8 @@ def _top_k(x: Tensor, k: Any, axis: int = -1, **_: Any) -> list[Tensor]:
 RULES: dict[str, Callable[..., Any]] = {
     "reduce_sum": lambda x, axes, **_: reduce("sum", x, axes),
     "reduce_prod": lambda x, axes, **_: functions.prod(x, axes),
-    "reduce_max": lambda x, axes, **_: reduce("max", x, axes),
-    "reduce_min": lambda x, axes, **_: reduce("min", x, axes),
+    "reduce_max": lambda x, axes, **_: _extreme("max", x, axes),
+    "reduce_min": lambda x, axes, **_: _extreme("min", x, axes),
     "reduce_or": lambda x, axes, **_: _count(x, axes) > 0,
     "reduce_and": lambda x, axes, **_: _count(x == 0 if x.kind == "bool" else x, axes) == 0,
     "reduce_xor": lambda x, axes, **_: _count(x, axes) % 2 == 1,

@@ -14,7 +14,14 @@ _CARRIED_BY_FIRST = frozenset(["load", *graph.WRITES])
 _CARRIED_BY_SECOND = frozenset(["ruled", "entered", "each_step", "triangular_solve"])
 
 
-def ordered(loss: Node) -> list[Node]:
+class Loss:
+    def __init__(self, value: Node, variables: Collection[Node]) -> None:
+        self.nodes = _ordered(value)
+        self.active = _active(self.nodes, variables)
+        self.loops = {it.args[0]: it for it in self.nodes if it.op in control.LOOPS}  # by its step
+
+
+def _ordered(loss: Node) -> list[Node]:
     """Each after its arguments, and each loop after all that it writes."""
     written = defaultdict[Node, list[Node]](list)
     for node in in_order([loss]):
@@ -23,7 +30,7 @@ def ordered(loss: Node) -> list[Node]:
     return in_order([loss], lambda it: (*it.args, *written[it]) if it in written else it.args)
 
 
-def active(nodes: Sequence[Node], variables: Collection[Node]) -> set[Node]:
+def _active(nodes: Sequence[Node], variables: Collection[Node]) -> set[Node]:
     """Those on a path from a variable to the last of the nodes."""
     carried = {
         state: arrays

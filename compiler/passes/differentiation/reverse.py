@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from gradmark.compiler.arrays.sizes import Shape
 from gradmark.compiler.expressions import control, graph
@@ -10,21 +9,14 @@ from gradmark.compiler.expressions.control import Carried, Loop
 from gradmark.compiler.expressions.graph import Node, constant
 from gradmark.compiler.expressions.indices import axes_of
 from gradmark.compiler.expressions.loop_order import LoopOrder
-from gradmark.compiler.passes.differentiation import activity, histories, rules
+from gradmark.compiler.passes.differentiation import histories, rules
+from gradmark.compiler.passes.differentiation.activity import Loss
 from gradmark.compiler.passes.differentiation.rules import Cotangent
-
-
-@dataclass(frozen=True)
-class _Loss:
-    nodes: list[Node]
-    active: set[Node]
-    order: LoopOrder
 
 
 def gradients(loss: Node, variables: Mapping[Node, Shape], order: LoopOrder) -> list[Node]:
     """A table for each variable. `loss` has no free axis."""
-    nodes = activity.ordered(loss)
-    whole = _Pullback(_Loss(nodes, activity.active(nodes, variables), order), ())
+    whole = _Pullback(Loss(loss, variables), order, ())
     whole.add(loss, Cotangent(constant(1, "float")), frozenset())
     whole.run()
     return [graph.table(shape, whole.writes[each]) for each, shape in variables.items()]
@@ -33,8 +25,9 @@ def gradients(loss: Node, variables: Mapping[Node, Shape], order: LoopOrder) -> 
 class _Pullback:
     """Within a loop, it stops at whatever is the same in every step, and leaves writes for it."""
 
-    def __init__(self, loss: _Loss, steps: tuple[Node, ...]) -> None:
-        self._loss, self._steps = loss, steps  # of the loops around it, the innermost last
+    def __init__(self, loss: Loss, order: LoopOrder, steps: tuple[Node, ...]) -> None:
+        self._loss, self._order = loss, order
+        self._steps = steps  # of the loops around it, the innermost last
         self._cotangents: dict[Node, Cotangent] = {}
         # What is added to the cotangent of each array, and of each number from outside a loop
         self.writes = defaultdict[Node, list[Node]](list)
@@ -48,13 +41,15 @@ class _Pullback:
     def add(self, node: Node, cotangent: Cotangent, space: frozenset[Node]) -> None:
         if node not in self._loss.active:
             return
-        for axis in reversed(self._loss.order.nest(space - node.free)):
+        for axis in reversed(self._order.nest(space - node.free)):
             cotangent = cotangent.summed(axis)
         earlier = self._cotangents.get(node)
         self._cotangents[node] = earlier.plus(cotangent) if earlier else cotangent
 
-    def pull_writes(self, writes: Sequence[Node], cotangents: Node) -> None:
-        """`cotangents` is an array like the one that they write to."""
+    def pull_writes(
+        self, writes: Sequence[Node], cotangents: Node, test: Node | None = None
+    ) -> None:
+        """`cotangents` is an array like the one that they write to, and is zeros unless `test`."""
         for write in writes:
             if write not in self._loss.active:
                 continue
@@ -62,7 +57,7 @@ class _Pullback:
                 self._written[write.args[0]].append((write.args[1], cotangents))
             else:
                 entry = graph.load(cotangents, write.detail, write.args[1:])
-                self.add(write.args[0], Cotangent(entry), write.free)
+                self.add(write.args[0], Cotangent(entry, test), write.free)
 
     def run(self) -> None:
         for node in reversed(self._loss.nodes):
@@ -76,19 +71,20 @@ class _Pullback:
                     )
             elif node.op in graph.ARRAYS:
                 if node.op != "state" and node in self.writes:
-                    self._pull_array(node, graph.table(node.shape, self.writes.pop(node)))
+                    self._pull_array(node, self.writes.pop(node))
             elif node.op != "input":
                 self._pull_number(node)
 
     def _layout(self, node: Node) -> tuple[Shape, Sequence[Node]]:
-        axes = self._loss.order.nest(node.free)
+        axes = self._order.nest(node.free)
         return tuple(axis.length for axis in axes), axes
 
     def _pull_number(self, node: Node) -> None:
         if node in self.writes:
             shape, axes = self._layout(node)
-            total = graph.load(graph.table(shape, self.writes.pop(node)), shape, axes)
-            self.add(node, Cotangent(total), node.free)
+            writes = self.writes.pop(node)
+            total = graph.load(graph.table(shape, writes), shape, axes)
+            self.add(node, Cotangent(total, _any_is_made(writes)), node.free)
         if (cotangent := self._cotangents.get(node)) is None:
             return
         if node.op == "load":
@@ -99,9 +95,10 @@ class _Pullback:
                 graph.with_line(its.value, node.line)
                 self.add(argument, its, node.space)
 
-    def _pull_array(self, node: Node, cotangents: Node) -> None:
+    def _pull_array(self, node: Node, writes: Sequence[Node]) -> None:
+        cotangents = graph.table(node.shape, writes)
         if node.op == "table":
-            self.pull_writes(node.args, cotangents)
+            self.pull_writes(node.args, cotangents, _any_is_made(writes))
         elif node.op == "final":
             self._finals[node.args[0]][control.state_of(node)] = cotangents
         else:
@@ -119,7 +116,7 @@ class _Pullback:
             for state in loop.states
             if state in self._loss.active
         }
-        body = _Pullback(self._loss, (*self._steps, loop.step))
+        body = _Pullback(self._loss, self._order, (*self._steps, loop.step))
         for write, its in self._written.pop(node, []):
             body.pull_writes([write], its)
         for state, its in cotangents.items():
@@ -134,7 +131,7 @@ class _Pullback:
         forward = histories.counted(loop)
         roots = [*nexts, *(write for _, write in leaving)]
         steps = frozenset([*self._steps, loop.step])
-        recalled = iter(histories.recalled(roots, forward, steps, self._loss.active))
+        recalled = iter(histories.recalled(roots, forward, steps, self._loss))
         finals = self._finals.pop(node, {})
         states = {
             its: Carried(finals.get(state) or graph.table(state.shape, []), next(recalled))
@@ -147,19 +144,49 @@ class _Pullback:
             self.pull_writes(loop.states[state].first.args, control.final(backward, its))
 
 
+def _any_is_made(writes: Sequence[Node]) -> Node | None:
+    """None if one always is.
+
+    A loop's invariant work is done outside it. If no step is taken, its NaNs must not get in.
+    """
+    marks = []
+    for write in writes:
+        loops = control.loops_around(write)
+        if all(loop.args[1].number for loop in loops):
+            return None
+        marks.append(control.within(loops, graph.overwrite(constant(True, "bool"), (), ())))
+    return graph.load(graph.table((), [*dict.fromkeys(marks)], "bool"), (), ())
+
+
 def _next_cotangent(following: Node, cotangent: Node, writes: Sequence[Node]) -> Node:
-    """That of a state which is changed in place is too."""
+    """That of a state which is changed in place is too. What is added to it goes through tables."""
     if following.op != "updated":
         return graph.table(cotangent.shape, writes)
     zero = constant(0, "float")
     changes = [graph.overwrite(zero, it.detail, it.args[1:]) for it in following.args[1:]]
-    if repeated := [it for it in writes if it.op == "each_step"]:
+    repeated = []
+    for each in writes:
+        loops, write = control.loops_around(each), control.innermost(each)
+        if not all(map(control.is_a_branch, loops)):
+            repeated.append(each)
+            continue
+        value, *indices = write.args
+        indices = [_out_of(loops, it, write) if _is_in(loops, it) else it for it in indices]
+        changes.append(graph.write(_out_of(loops, value, write), write.detail, indices))
+    if repeated:
         axes = graph.axes_over(cotangent.shape)
         total = graph.load(graph.table(cotangent.shape, repeated), cotangent.shape, axes)
         changes.append(graph.write(total, cotangent.shape, axes))
-    for write in writes:
-        if write.op != "each_step":
-            value, *indices = write.args
-            held = graph.tabulated(value, [it for it in axes_of(write) if it in value.free])
-            changes.append(graph.write(held, write.detail, indices))
     return control.updated(cotangent, changes)
+
+
+def _is_in(loops: Sequence[Node], node: Node) -> bool:
+    return any(loop.args[0] in node.scope for loop in loops)
+
+
+def _out_of(branches: Sequence[Node], part: Node, write: Node) -> Node:
+    """A part of a write, read from a table of it. It is zero unless those branches are taken."""
+    axes = [axis for axis in axes_of(write) if axis in part.free]
+    shape = tuple(axis.length for axis in axes)
+    copy = control.within(branches, graph.overwrite(part, shape, axes))
+    return graph.load(graph.table(shape, [copy], part.kind, not branches), shape, axes)

@@ -25,6 +25,7 @@ from gradmark.compiler.passes.scheduling.schedule import (
 )
 from gradmark.compiler.passes.scheduling.tables import is_apart, is_covered, is_in_order
 from gradmark.compiler.passes.vectorising import Vectoriser
+from gradmark.compiler.runtime.threads import MIN_WORK_PER_THREAD
 
 MIN_THREADED_SHARE = 0.1  # of the longest loop's work
 
@@ -219,6 +220,9 @@ class Emitter:
 
     def _can_be_split(self, loop: AxisLoop) -> bool:
         if self._vectors.is_whole(loop.axis) or any(map(is_in_order, loop.tasks)):
+            return False
+        can_grow = any(isinstance(axis.length, Symbol) for it in loop.tasks for axis in it.nest)
+        if not can_grow and loop.work < 2 * MIN_WORK_PER_THREAD:
             return False
         reductions = (it.storage.node for it in loop.tasks if it.storage.accumulator)
         return all(it.op == "sum" for it in reductions if it.detail is loop.axis)

@@ -3,13 +3,12 @@
 from gradmark.compiler.arrays import tensors
 from gradmark.compiler.arrays.sizes import Symbol, size_of
 from gradmark.compiler.arrays.tensors import Tensor
+from gradmark.compiler.arrays.updates import MAX_COPIED, origin_of
 from gradmark.compiler.expressions import control, graph
 from gradmark.compiler.expressions.control import Carried, Loop
 from gradmark.compiler.expressions.graph import Node, apply, constant
 from gradmark.compiler.passes.lowering import indexing
 from gradmark.compiler.passes.lowering.entries import Indices, Lowering, Rows
-
-MAX_COPIED = 64  # numbers; a state so small is copied in each step, and may stay in registers
 
 
 def step(lowering: Lowering, x: Tensor, indices: Indices, rows: Rows) -> Node:
@@ -54,12 +53,9 @@ def _updates(following: Tensor, step: Tensor, position: int) -> list[Tensor] | N
     """In order, if a large state changes by nothing else."""
     if size_of(following.shape) <= MAX_COPIED and Symbol not in map(type, following.shape):
         return None
-    updates: list[Tensor] = []
-    while following.op == "update_slice":
-        updates.insert(0, following)
-        following = following.args[0]
-    is_own = following.op == "state" and following.args[0] is step
-    return updates if is_own and following.detail[0] == position else None
+    origin, updates = origin_of(following)
+    is_own = origin.op == "state" and origin.args[0] is step and origin.detail[0] == position
+    return updates if is_own else None
 
 
 def _in_place(lowering: Lowering, state: Node, updates: list[Tensor]) -> Node:

@@ -22,6 +22,7 @@ MAX_COST = 1000
 EXPECTED_WHILE_STEPS = 20
 MAX_JOINED_PARTS = 6  # of a concatenation that is a choice among its parts
 MAX_JOINED_LENGTH = 256
+MAX_JOINED_ROW = 8
 MIN_SQUARE = 32  # rows of a matrix that is too large to be read against its order
 _COMPUTED = frozenset([*OPERATIONS, *REDUCTIONS, "update_slice", "scatter_set"])
 _PASSED_ON = frozenset(["view", "reshape", "concatenate", "entered", "vmap", "gather", "required"])
@@ -59,7 +60,10 @@ class Survey:
         length = x.shape[x.detail[0]]
         is_long = isinstance(length, Symbol) or length > MAX_JOINED_LENGTH
         has_many_parts = len(x.args) > MAX_JOINED_PARTS
-        return len(x.args) > 1 and (is_long or has_many_parts) and self.can_hold(x)
+        # Along a row that runs in vectors, a choice among the parts would need gathers.
+        is_along_rows = x.detail[0] == x.ndim - 1 and traced(length) > MAX_JOINED_ROW
+        is_along_rows &= _is_in_a_loop(x) or not _lengths_in(x.shape)
+        return len(x.args) > 1 and (is_long or has_many_parts or is_along_rows) and self.can_hold(x)
 
     def is_down_the_columns(self, reduction: Tensor) -> bool:
         """Whether it runs down the columns of a large square matrix that lies in memory."""

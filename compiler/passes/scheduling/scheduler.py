@@ -3,7 +3,6 @@
 Tasks that are ready and have the same next loop share it, and inside it the same is done again.
 """
 
-import itertools
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 
@@ -16,7 +15,7 @@ from gradmark.compiler.expressions.graph import Node
 from gradmark.compiler.expressions.indices import is_strided
 from gradmark.compiler.expressions.loop_order import Nest
 from gradmark.compiler.expressions.program import Program
-from gradmark.compiler.passes.scheduling.needs import Depth, Needs
+from gradmark.compiler.passes.scheduling.needs import Depth, Needs, Role, Use
 from gradmark.compiler.passes.scheduling.schedule import (
     Accumulator,
     Action,
@@ -77,7 +76,7 @@ class Scheduler:
     ) -> list[Action]:
         needs = Needs(depth, self._vectors, storages)
         waits = {task: needs.awaited(task) for task in tasks}
-        actions, loops = list[Action](), list[AxisLoop]()
+        actions, computed = list[Action](), dict[Node, AxisLoop]()
         undeclared, unready, ready = {*storages.values()}, [*storages.values()], set[Node]()
 
         def declare(storage: Storage) -> None:
@@ -104,9 +103,8 @@ class Scheduler:
             elif len(group[0].nest) == len(depth.outer):
                 actions += group
             else:
-                loops.append(AxisLoop(group[0].nest[len(depth.outer)], group))
-                actions.append(loops[-1])
-                self._keep_for(loops[-1], loops[:-1], depth, actions)
+                actions.append(last := AxisLoop(group[0].nest[len(depth.outer)], group))
+                self._keep_for(last, computed, depth, actions, ready)
 
     def _plan_step(self, action: OrderedLoop, depth: Depth) -> None:
         loop = action.loop
@@ -130,21 +128,36 @@ class Scheduler:
             depth = replace(depth, known=depth.known | ready_among(action.updates))
 
     def _keep_for(
-        self, loop: AxisLoop, earlier: Sequence[AxisLoop], depth: Depth, actions: list[Action]
+        self,
+        loop: AxisLoop,
+        computed: dict[Node, AxisLoop],
+        depth: Depth,
+        actions: list[Action],
+        ready: set[Node],
     ) -> None:
-        """Have earlier loops over the same axis store what would be dear to compute again."""
-        for first in (each for each in earlier if each.axis is loop.axis):
-            before = itertools.takewhile(lambda it: it is not first, actions)  # noqa: B023
-            then = replace(depth, known=depth.known | ready_among(before))
-            now = replace(depth, known=depth.known | ready_among(actions))
-            computed = {use.node for use in Needs(then, self._vectors).new(first.tasks, "inside")}
-            dear = {it for it in computed if self._is_worth_keeping(it, depth.outer, computed)}
-            uses = Needs(now, self._vectors, dear).new(loop.tasks, "stored") if dear else []
-            for node, user in {it.node: it.user for it in uses if it.node in dear}.items():
+        """Have earlier loops store what would be dear to compute again.
+
+        `computed` has the first loop in which each node is computed. This one's are added to it.
+        """
+
+        def uses(role: Role, stored: Container[Node] = ()) -> list[Use]:
+            now = replace(depth, known=depth.known | ready)
+            return Needs(now, self._vectors, stored).new(loop.tasks, role)
+
+        inside = [use.node for use in uses("inside")]
+        again = {it for it in inside if it in computed and computed[it].axis is loop.axis}
+        if dear := {it for it in again if self._is_worth_keeping(it, depth.outer, again)}:
+            kept = {use.node: use.user for use in uses("stored", dear) if use.node in dear}
+            for node, user in kept.items():
                 storage = self._storage(node, depth.outer, user, is_copy=True)
+                first = computed[node]
                 first.tasks.append(Task(storage, node, self._nest(node.free)))
                 at = next(at for at, action in enumerate(actions) if action is first)
                 actions[at : at + 1] = [storage, first, Ready(storage)]
+                ready.add(node)
+            inside = [use.node for use in uses("inside")]
+        for node in inside:
+            computed.setdefault(node, loop)
 
     def _is_worth_keeping(self, node: Node, outer: Nest, computed: Container[Node]) -> bool:
         nest = self._nest(node.free)
