@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from gradmark.compiler.arrays.dtypes import INT64
 from gradmark.compiler.arrays.operations import identity
 from gradmark.compiler.arrays.sizes import Shape, Symbol
+from gradmark.compiler.arrays.walking import in_order
 from gradmark.compiler.expressions import control, graph
 from gradmark.compiler.expressions.graph import Node, constant
 from gradmark.compiler.expressions.indices import entries_in
@@ -24,10 +25,12 @@ from gradmark.compiler.passes.scheduling.schedule import (
     Task,
 )
 from gradmark.compiler.passes.scheduling.tables import is_apart, is_covered, is_in_order
-from gradmark.compiler.passes.vectorising import Vectoriser
+from gradmark.compiler.passes.vectorising import Vectoriser, cost_of
 from gradmark.compiler.runtime.threads import MIN_WORK_PER_THREAD
 
 MIN_THREADED_SHARE = 0.1  # of the longest loop's work
+MAX_PEELED_LENGTH = 1024
+MAX_PEELED_COST = 80  # of a loop's body, in additions
 
 
 class Emitter:
@@ -140,10 +143,7 @@ class Emitter:
             with values.in_a_block(VectorLoop(axis, lanes, None, None)):
                 self._actions(loop.body, nest)
         elif lanes:
-            with builder.loop(_counter_name(axis), start, stop, lanes) as counter:
-                count = builder.like("subtract", stop, counter, name="count")
-                with values.in_a_block(VectorLoop(axis, lanes, counter, count)):
-                    self._actions(loop.body, nest)
+            self._in_blocks(loop, nest, start, stop)
         else:
             self._one_by_one(loop, nest, start, stop)
         for task in ending:
@@ -151,6 +151,24 @@ class Emitter:
                 self._reductions.collapse_lanes(task, self._places[task.storage])
             else:
                 self._keep(task.storage, self._reductions.result(task, lanes))
+
+    def _in_blocks(self, loop: AxisLoop, nest: Nest, start: Operand, stop: Operand) -> None:
+        """If the loop is short, only a last block of its own tests how many rows are left."""
+        builder, axis, lanes = self._builder, loop.axis, self._vectors.lanes(loop.axis)
+
+        def emit_a_block(first: Operand, count: Operand | None) -> None:
+            with self._values.in_a_block(VectorLoop(axis, lanes, first, count)):
+                self._actions(loop.body, nest)
+
+        if not (isinstance(stop, int) and stop <= MAX_PEELED_LENGTH and _is_simple(loop)):
+            with builder.loop(_counter_name(axis), start, stop, lanes) as counter:
+                emit_a_block(counter, builder.like("subtract", stop, counter, name="count"))
+            return
+        rest = stop % lanes
+        with builder.loop(_counter_name(axis), start, stop - rest, lanes) as counter:
+            emit_a_block(counter, None)
+        if rest:
+            emit_a_block(stop - rest, rest)
 
     def _one_by_one(self, loop: AxisLoop, nest: Nest, start: Operand, stop: Operand) -> None:
         builder, values, name = self._builder, self._values, _counter_name(loop.axis)
@@ -251,6 +269,18 @@ class Emitter:
             self._size(tuple(it.length for it in its)) for its in ([loop.axis], deepest)
         )
         builder.do("in_parts", function, length, work, shared, tuple(summed.items()))
+
+
+def _is_simple(loop: AxisLoop) -> bool:
+    """Whether a second copy of its body would take little time to compile."""
+
+    def operands(node: Node) -> Sequence[Node]:
+        return node.args if loop.axis in node.free and node.op != "load" else ()
+
+    if any(isinstance(action, AxisLoop) for action in loop.body):
+        return False
+    nodes = in_order((task.source for task in loop.tasks), operands)
+    return sum(cost_of(node) for node in nodes if loop.axis in node.free) <= MAX_PEELED_COST
 
 
 def _counter_name(axis: Node) -> str:

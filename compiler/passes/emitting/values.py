@@ -32,9 +32,8 @@ _NOUNS = {
 class VectorLoop:
     axis: Node
     lanes: int
-    # Both are None if the whole axis is one vector.
-    start: Value | None
-    count: Value | None  # of the rows that are left
+    start: Operand | None  # None if the whole axis is one vector
+    count: Operand | None  # of the rows that are left; None if the vector is full
 
 
 @dataclass(frozen=True)
@@ -151,7 +150,7 @@ class Values:
             self._gathered[rows, width] = columns
         return self._gathered[rows, width][column]
 
-    def span(self, place: Place) -> tuple[int, Value | None]:
+    def span(self, place: Place) -> tuple[int, Operand | None]:
         """The lanes of what lies there side by side, and how many of them count."""
         if place.lanes:
             return place.lanes, None
