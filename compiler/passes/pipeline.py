@@ -17,11 +17,12 @@ from gradmark.compiler.passes.dead_states import without_dead_states
 from gradmark.compiler.passes.differentiation.reverse import gradients
 from gradmark.compiler.passes.emitting.program import emitted
 from gradmark.compiler.passes.hoisting import hoisted
+from gradmark.compiler.passes.holding import with_held_entries
 from gradmark.compiler.passes.lowering.rules import lower
 from gradmark.compiler.passes.packing import packed
 
 MAX_NODES = 100_000
-GRAPH_PASSES = (without_rules, without_dead_states, without_copies, hoisted)
+GRAPH_PASSES = (without_rules, without_dead_states, without_copies, with_held_entries, hoisted)
 
 
 def graph_of(trace: GeneralTrace, given: Sequence[DType], variables: int, dtype: DType) -> Program:

@@ -293,6 +293,18 @@ def test_the_largest_of_nothing_is_the_initial_value():
     assert compiled(function, [np.ones(0)])[0] == -2
 
 
+def test_a_residual_network_computes_each_layer_once():
+    def loss(xp, x, w):
+        for _ in range(3):
+            x = x + xp.tanh(x @ w)
+        return xp.sum(x * x)
+
+    rng, function = np.random.default_rng(0), fused(loss, 2)
+    arrays = [rng.normal(size=(70, 48)), rng.normal(size=(48, 48)) / 7]
+    assert_close(compiled(function, arrays), by_jax(loss, arrays, 2))
+    assert len(instructions(function, arrays)["tanh"]) == 3
+
+
 def test_a_steps_exponentials_run_in_vectors_and_what_needs_no_state_leaves_the_loop():
     def loss(xp, x, ys):
         def step(state, y):
