@@ -173,7 +173,7 @@ def test_a_failure_links_to_its_line_and_a_kernel_is_listed(browser, project):
         expect(page.locator(".code :target")).to_have_text("return y.no_such_thing")
         expect(page.locator(".code :target")).to_be_in_viewport()
         expect(page.get_by_text("Source of the variant squares")).to_contain_text("p.py:8")
-        expect(page.locator("details", has_text="The kernel that")).to_contain_text("def evaluate")
+        expect(page.locator("details", has_text="The kernel that")).to_contain_text("def main")
 
 
 def test_a_history_whose_problem_file_changed_is_settled_by_a_gate(browser, project):

@@ -130,7 +130,7 @@ class Emitter:
         self._builder.do(node.op, *arrays, *sizes, *settings)
 
     def _axis_loop(self, loop: AxisLoop, outer: Nest, start: Operand, stop: Operand) -> None:
-        builder, values, axis = self._builder, self._values, loop.axis
+        values, axis = self._values, loop.axis
         for node in loop.invariants:
             if node.kind != "int" or node.op == "position":
                 values.of(node)
