@@ -51,7 +51,7 @@ class Uses:
             if is_here():
                 with self.recording.failures:
                     return self._applied(cls, args, kwargs)
-            return super(_SingleLevelFunction, cls).apply(*args, **kwargs)
+            return _by_pytorch(cls, args, kwargs)
 
         def mark_dirty(context: Any, *changed: Any) -> None:
             mark(context, *changed)
@@ -91,7 +91,7 @@ class Uses:
             return function(*operands)
         if owners and cls.__name__ == "BackwardHookFunction":
             tensors.refuse("a module's backward hook")
-        returned = super(_SingleLevelFunction, cls).apply(*args, **kwargs)
+        returned = _by_pytorch(cls, args, kwargs)
         if not (owners and torch.is_grad_enabled()):
             return returned
         results = returned if isinstance(returned, tuple) else (returned,)
@@ -130,3 +130,7 @@ class Uses:
         node = next((it for it in nodes if isinstance(it, cls._backward_cls)), None)
         own = {at: each for at, each in outputs.items() if node and each.own_grad_fn() is node}
         return node, node, own
+
+
+def _by_pytorch(cls: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    return super(_SingleLevelFunction, cls).apply(*args, **kwargs)
