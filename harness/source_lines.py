@@ -16,8 +16,8 @@ Frame = tuple[str, int]
 MAX_LINE_LENGTH = 200
 _PRINTED_FRAME = re.compile(r'File "([^"\n]+)", line (\d+)')
 _HARNESS = Path(__file__).resolve().parent
-_BESIDE_THE_HARNESS = "backends", "compiler", "problems", "reports", "results"
-_OURS = [_HARNESS, *(_HARNESS.parent / folder for folder in _BESIDE_THE_HARNESS)]
+BESIDE_THE_HARNESS = "backends", "compiler", "problems", "reports", "results"
+_OURS = [_HARNESS, *(_HARNESS.parent / folder for folder in BESIDE_THE_HARNESS)]
 _BUILT_IN_FOLDER = Path(catalogue.__file__).parent
 _STANDARD_LIBRARY = re.compile(r"/lib(64)?/python3\.\d+t?/")
 

@@ -63,7 +63,7 @@ RUNS = [
 ]
 SLOW_RUNS = [
     *[(backend, name) for backend in ("jax-reverse", "torch-reverse") for name in ARRAYS],
-    *[("numba-fused", name) for name in ("hello", "llsq", "det", "gmm")],
+    *[("numba-fused", name) for name in ("hello", "llsq", "det", "ode", "gmm", "lstm")],
     ("jax-reverse", "particle"),
     ("numba-rule", "gmm"),
     ("torch-compile", "kmeans"),
@@ -137,7 +137,6 @@ def test_no_timing_holds_a_compilation(monkeypatch):
 @pytest.mark.parametrize(
     ("backend", "module", "reason"),
     [
-        ("numba-fused", "lstm", "xp.scan"),
         ("numba-fused", "saddle", "nested derivative"),
         ("numpy-rule", "det", "no hand-written gradient"),
         ("numpy-rule", "ba", "needs a Jacobian"),

@@ -36,7 +36,7 @@ NEEDS_MAX_STEPS = {
     "torch-forward": {"each_unbounded"},
     "autograd-reverse": set(),
     "autograd-forward": set(),
-    "numba-fused": {"unbounded", "each_unbounded"},
+    "numba-fused": set(),
     "torch-compile": {"each_unbounded"},
 }
 

@@ -13,6 +13,7 @@ import gradmark
 from gradmark.backends.catalogue import Backend
 from gradmark.problems.pickling import PICKLE_FOLDER
 from gradmark.processes import machine
+from gradmark.source_lines import BESIDE_THE_HARNESS
 from gradmark.source_tree import SourceTree
 
 # Without these, glibc hands memory back and faults it in again, as the heap's history has it:
@@ -66,7 +67,7 @@ def _folder_with_only_gradmark(scratch: Path) -> Path:
     if not package.exists():
         package.mkdir(parents=True)
         parts = {each.name: each for each in Path(gradmark.__file__).parent.iterdir()}
-        for name in ("backends", "problems", "reports", "results"):  # apart, in an editable install
+        for name in BESIDE_THE_HARNESS:  # they lie apart in an editable install
             parts[name] = Path(importlib.import_module(f"gradmark.{name}").__path__[0])
         for name, path in parts.items():
             (package / name).symlink_to(path)

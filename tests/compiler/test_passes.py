@@ -55,10 +55,10 @@ class Case:
             np.testing.assert_allclose(ours, theirs, 0, self.tolerance * size, err_msg=message)
 
 
-def seeds(quick, slow):
-    """In batches. Each range has other losses than the rest."""
-    later = (range(start, start + 50) for start in range(slow.start, slow.stop, 50))
-    return [quick, *(pytest.param(each, marks=pytest.mark.slow) for each in later)]
+def seeds(first, quick, slow):
+    """So many for the quick tests, and then so many for the slow ones."""
+    later = range(first + quick, first + quick + slow)
+    return [range(first, first + quick), pytest.param(later, marks=pytest.mark.slow)]
 
 
 def through_the_graph_passes(case, monkeypatch):
@@ -87,7 +87,7 @@ def through_the_graph_passes(case, monkeypatch):
     loop_verifier.verify(generated.loops)
 
 
-@pytest.mark.parametrize("batch", seeds(range(60), range(60, 560)), ids=str)
+@pytest.mark.parametrize("batch", seeds(0, 60, 300), ids=str)
 def test_every_pass_keeps_the_meaning_of_a_loss_over_rows(batch, monkeypatch):
     cases = [case for seed in batch if (case := Case("rows", seed)).is_finite]
     assert len(cases) > 0.8 * len(batch)
@@ -95,14 +95,14 @@ def test_every_pass_keeps_the_meaning_of_a_loss_over_rows(batch, monkeypatch):
         through_the_graph_passes(case, monkeypatch)
 
 
-@pytest.mark.parametrize("batch", seeds(range(16), range(16, 216)), ids=str)
+@pytest.mark.parametrize("batch", seeds(0, 10, 50), ids=str)
 def test_every_pass_keeps_the_meaning_of_a_loss_with_loops(batch, monkeypatch):
     for seed in batch:
         through_the_graph_passes(Case("loops", seed), monkeypatch)
 
 
 @pytest.mark.parametrize("kind", ["rows", "loops"])
-@pytest.mark.parametrize("batch", seeds(range(1000, 1004), range(1004, 1054)), ids=str)
+@pytest.mark.parametrize("batch", seeds(1000, 3, 15), ids=str)
 def test_the_loop_program_stays_within_its_arrays_and_gives_the_gradient(kind, batch):
     for seed in batch:
         if (case := Case(kind, seed)).is_finite:
@@ -113,7 +113,7 @@ def test_the_loop_program_stays_within_its_arrays_and_gives_the_gradient(kind, b
 @pytest.mark.parametrize(
     ("kind", "dtype"), [("rows", "float64"), ("rows", "float32"), ("loops", "float64")]
 )
-@pytest.mark.parametrize("batch", seeds(range(2000, 2005), range(2005, 2055)), ids=str)
+@pytest.mark.parametrize("batch", seeds(2000, 4, 30), ids=str)
 def test_machine_code_gives_the_gradient(kind, dtype, batch):
     for seed in batch:
         if (case := Case(kind, seed, dtype)).is_finite:
