@@ -114,7 +114,7 @@ def f(net, x, y):
 
 @f.variant
 def sorting(net, x, y):
-    return f(net, x, y)[0] + 0 * x.sort().values.sum()
+    return f(net, x, y)[0] + 0 * x.topk(2).values.sum()
 
 @f.workload
 def job(xp, value_and_grad, net, x, y):
@@ -132,7 +132,7 @@ def test_a_pytorch_module_with_buffers_and_an_aux(project):
     assert (cells["f"]["status"], cells["f"]["check"]) == ("ok", "full"), cells["f"]["reason"]
     assert "float32 was made float64" in cells["f"]["notes"][0]
     assert cells["sorting"]["status"] == "unsupported"
-    assert "sort" in cells["sorting"]["reason"] and "p.py:26" in cells["sorting"]["reason"]
+    assert "topk" in cells["sorting"]["reason"] and "p.py:26" in cells["sorting"]["reason"]
 
 
 @pytest.mark.slow
