@@ -4,9 +4,9 @@ Give names to run only those rows. A name may be a Python file that defines `los
 """
 
 import contextlib
+import importlib
 import io
 import json
-import runpy
 import subprocess
 import sys
 import tempfile
@@ -49,7 +49,8 @@ def cells_of_a_problem(job: list[str], *options: str) -> Cells:
 
 
 def measure_here(path: str) -> None:
-    program = runpy.run_path(path)
+    sys.path.insert(0, str(Path(path).parent))
+    program = vars(importlib.import_module(Path(path).stem))
     rivals = program.get("RIVALS", ["torch-compile" if "torch" in program else "jax-reverse"])
     with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(io.StringIO()):
         options = {"backend": ["numba-fused", *rivals], "out": f"{scratch}/run.jsonl"}

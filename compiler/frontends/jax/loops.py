@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax.extend import core
 
 from gradmark.compiler.arrays import control, dtypes, functions, indexing, tensors
@@ -69,7 +70,7 @@ def _counters(body: Any, fixed: int, carried: int) -> dict[int, int]:
         before, after = body.invars[fixed + at], body.outvars[at]
         if not jnp.issubdtype(before.aval.dtype, jnp.signedinteger):
             continue
-        operands = makers[id(after)].invars if id(after) in makers else [None, None]
+        operands: Sequence[Any] = makers[id(after)].invars if id(after) in makers else [None, None]
         if after is before:
             strides[at] = 0
         elif operands[0] is before and _is_a_number(operands[1]):
@@ -78,7 +79,7 @@ def _counters(body: Any, fixed: int, carried: int) -> dict[int, int]:
 
 
 def _is_a_number(operand: Any) -> bool:
-    return isinstance(operand, core.Literal) and not operand.aval.shape
+    return isinstance(operand, core.Literal) and np.ndim(operand.val) == 0
 
 
 def while_loop(evaluate: Evaluate, equation: Any, args: list[Tensor]) -> list[Tensor]:

@@ -22,6 +22,8 @@ def _extreme(op: str, x: Tensor, axes: Sequence[int]) -> Tensor:
     """Over an empty axis, which `initial=` allows, it is what every number would beat."""
     if not any(x.shape[axis] == 0 for axis in axes):
         return reduce(op, x, axes)
+    least: Any
+    most: Any
     if x.kind == "int":
         least, most = np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
     else:
