@@ -1,5 +1,6 @@
 """The instructions for each action of a schedule."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from gradmark.compiler.arrays.dtypes import INT64
@@ -29,7 +30,7 @@ from gradmark.compiler.passes.vectorising import Vectoriser, cost_of
 from gradmark.compiler.runtime.threads import MIN_WORK_PER_THREAD
 
 MIN_THREADED_SHARE = 0.1  # of the longest loop's work
-MAX_PEELED_LENGTH = 1024
+MAX_UNFETCHED_LENGTH = 1024
 MAX_PEELED_COST = 80  # of a loop's body, in additions
 
 
@@ -153,22 +154,26 @@ class Emitter:
                 self._keep(task.storage, self._reductions.result(task, lanes))
 
     def _in_blocks(self, loop: AxisLoop, nest: Nest, start: Operand, stop: Operand) -> None:
-        """If the loop is short, only a last block of its own tests how many rows are left."""
+        """If its body is short, only a last block of its own tests how many rows are left."""
         builder, axis, lanes = self._builder, loop.axis, self._vectors.lanes(loop.axis)
 
         def emit_a_block(first: Operand, count: Operand | None) -> None:
             with self._values.in_a_block(VectorLoop(axis, lanes, first, count)):
                 self._actions(loop.body, nest)
 
-        if not (isinstance(stop, int) and stop <= MAX_PEELED_LENGTH and _is_simple(loop)):
-            with builder.loop(_counter_name(axis), start, stop, lanes) as counter:
-                emit_a_block(counter, builder.like("subtract", stop, counter, name="count"))
+        if _cost_of_a_block(loop) <= MAX_PEELED_COST:
+            middle = builder.rounded_down(start, stop, lanes)
+            with builder.loop(_counter_name(axis), start, middle, lanes) as counter:
+                # A load that is given a count also prefetches.
+                is_long = not isinstance(stop, int) or stop > MAX_UNFETCHED_LENGTH
+                emit_a_block(counter, lanes if is_long else None)
+            start = middle
+        if isinstance(start, int) and isinstance(stop, int) and stop - start < lanes:
+            if stop > start:
+                emit_a_block(start, stop - start)
             return
-        rest = stop % lanes
-        with builder.loop(_counter_name(axis), start, stop - rest, lanes) as counter:
-            emit_a_block(counter, None)
-        if rest:
-            emit_a_block(stop - rest, rest)
+        with builder.loop(_counter_name(axis), start, stop, lanes) as counter:
+            emit_a_block(counter, builder.like("subtract", stop, counter, name="count"))
 
     def _one_by_one(self, loop: AxisLoop, nest: Nest, start: Operand, stop: Operand) -> None:
         builder, values, name = self._builder, self._values, _counter_name(loop.axis)
@@ -271,16 +276,14 @@ class Emitter:
         builder.do("in_parts", function, length, work, shared, tuple(summed.items()))
 
 
-def _is_simple(loop: AxisLoop) -> bool:
-    """Whether a second copy of its body would take little time to compile."""
-
+def _cost_of_a_block(loop: AxisLoop) -> float:
     def operands(node: Node) -> Sequence[Node]:
         return node.args if loop.axis in node.free and node.op != "load" else ()
 
     if any(isinstance(action, AxisLoop) for action in loop.body):
-        return False
+        return math.inf
     nodes = in_order((task.source for task in loop.tasks), operands)
-    return sum(cost_of(node) for node in nodes if loop.axis in node.free) <= MAX_PEELED_COST
+    return sum(cost_of(node) for node in nodes if loop.axis in node.free)
 
 
 def _counter_name(axis: Node) -> str:
