@@ -1,12 +1,13 @@
 """The reverse pass, over a whole loss or over one step of a loop."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from gradmark.compiler.arrays.sizes import Shape
 from gradmark.compiler.expressions import control, graph
 from gradmark.compiler.expressions.control import Carried, Loop
-from gradmark.compiler.expressions.graph import Node, constant
+from gradmark.compiler.expressions.graph import Node, apply, constant
 from gradmark.compiler.expressions.indices import axes_of
 from gradmark.compiler.expressions.loop_order import LoopOrder
 from gradmark.compiler.passes.differentiation import histories, rules
@@ -149,13 +150,16 @@ def _any_is_made(writes: Sequence[Node]) -> Node | None:
 
     A loop's invariant work is done outside it. If no step is taken, its NaNs must not get in.
     """
-    marks = []
-    for write in writes:
-        loops = control.loops_around(write)
-        if all(loop.args[1].number for loop in loops):
-            return None
-        marks.append(control.within(loops, graph.overwrite(constant(True, "bool"), (), ())))
-    return graph.load(graph.table((), [*dict.fromkeys(marks)], "bool"), (), ())
+    is_made, marks = constant(False, "bool"), dict[Node, None]()
+    for loops in map(control.loops_around, writes):
+        counts = [loop.args[1] for loop in loops]
+        if all(count.op == "constant" for count in counts):
+            steps = math.prod(counts, start=constant(1))
+            is_made = apply("logical_or", is_made, apply("less", 0, steps))
+        else:
+            marks[control.within(loops, graph.overwrite(constant(True, "bool"), (), ()))] = None
+    is_made = apply("logical_or", is_made, graph.load(graph.table((), [*marks], "bool"), (), ()))
+    return None if is_made.number else is_made
 
 
 def _next_cotangent(following: Node, cotangent: Node, writes: Sequence[Node]) -> Node:
