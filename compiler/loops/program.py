@@ -64,9 +64,9 @@ from typing import Any
 import numpy as np
 
 from gradmark.compiler.arrays.dtypes import DType
+from gradmark.compiler.arrays.lines import Line
 
 ROUTINES = ("matrix_product", "triangular_solve", "cholesky", "lu")  # they call BLAS or LAPACK
-Line = tuple[str, int] | None  # of the user's code
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +100,7 @@ class Instruction:
     op: str
     operands: tuple[Any, ...]
     results: tuple[Value | Variable | Array, ...] = ()
-    line: Line = None
+    line: Line | None = None  # of the user's code
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,8 +10,8 @@ from gradmark.compiler.expressions import graph
 from gradmark.compiler.expressions.graph import Node
 from gradmark.compiler.expressions.indices import is_strided
 from gradmark.compiler.expressions.loop_order import LoopOrder, Nest
+from gradmark.compiler.runtime.lanes import REGISTER_BYTES
 
-REGISTER_BYTES = 32
 BLOCK_REGISTERS = 4  # a block of rows fills several, so that each hides the others' latency
 MAX_WHOLE_ROW = 64  # an axis that is no longer is one vector, and needs no loop
 MAX_TRANSPOSED = 256

@@ -116,7 +116,7 @@ def _logged(loop: Node, value: Node, branch: Node | None = None) -> Node:
     axes = axes_of(value) if value.op == "load" else sorted(value.free, key=graph.name_of)
     shape = tuple(axis.length for axis in axes)
     write = graph.overwrite(value, control.with_rows(shape), (step, *axes))
-    logging = control.each_step(loop, control.each_step(branch, write) if branch else write)
+    logging = control.within([loop, branch] if branch else [loop], write)
     log = control.history(graph.apply("maximum", count, 0), shape, [logging], value.kind)
     row = _row(log, step, write)
     return control.entered(branch.args[0], row) if branch else row

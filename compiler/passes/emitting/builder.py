@@ -5,11 +5,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from gradmark.compiler.arrays.dtypes import INT64, DType
+from gradmark.compiler.arrays.lines import Line
 from gradmark.compiler.loops.program import (
     Array,
     For,
     Instruction,
-    Line,
     Statement,
     Value,
     Variable,
@@ -31,7 +31,7 @@ def dtype_of(operand: Operand) -> DType:
 class Builder:
     def __init__(self) -> None:
         self.block: list[Statement] = []
-        self.line: Line = None  # of the user's code, for the next instructions
+        self.line: Line | None = None  # of the user's code, for the next instructions
 
     def do(self, op: str, *operands: Any) -> None:
         self.block.append(Instruction(op, operands, (), self.line))

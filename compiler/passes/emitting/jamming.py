@@ -7,7 +7,7 @@ The passes of an axis's loop are independent, apart from the order in which they
 from collections.abc import Sequence
 
 from gradmark.compiler.loops.program import For, Instruction, Statement, Value
-from gradmark.compiler.passes.vectorising import REGISTER_BYTES
+from gradmark.compiler.runtime.lanes import REGISTER_BYTES
 
 SUM_REGISTERS = 8  # enough to keep the multipliers busy, and few enough to leave room for factors
 MAX_PASSES = 4
