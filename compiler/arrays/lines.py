@@ -11,7 +11,9 @@ Line = tuple[str, int]  # a file, and a number in it
 
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 _ROOT = Path(__file__).parents[2]
-_TRACING = [_ROOT / folder for folder in ("compiler", "backends", "problems/inputs")]
+_TRACING = [
+    _ROOT / folder for folder in ("acceleration", "backends", "compiler", "problems/inputs")
+]
 _given = ContextVar[tuple[Line | None] | None]("line", default=None)
 
 

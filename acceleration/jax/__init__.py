@@ -1,0 +1,1 @@
+"""Accelerating a JAX function."""

@@ -1,0 +1,1 @@
+"""Accelerating the potential of a NumPyro sampler."""

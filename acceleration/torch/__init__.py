@@ -1,0 +1,1 @@
+"""Accelerating a PyTorch function or module."""
