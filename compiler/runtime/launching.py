@@ -35,6 +35,13 @@ class Port(NamedTuple):
     shape: tuple[int | str, ...]
 
 
+class Sizes(NamedTuple):
+    """What follows from the shapes of the inputs."""
+
+    scalars: bytes  # as the entry takes them
+    outputs: Sequence[tuple[int, ...]]
+
+
 class Plan(NamedTuple):
     """All that a call needs for inputs of certain shapes."""
 
@@ -64,14 +71,15 @@ class Kernel:
     ) -> None:
         self._main, self._may_contract = main, may_contract
         self._inputs, self._outputs, self._scalars = inputs, outputs, scalars
-        self._constants = [np.asarray(each, order="C") for each in constants]
+        self.constants = [np.asarray(each, order="C") for each in constants]
         self._requirements, self._complaints = requirements, complaints
-        self._dtypes = [np.dtype(each.dtype) for each in inputs]
+        self.input_dtypes = [np.dtype(each.dtype) for each in inputs]
+        self.output_dtypes = [np.dtype(each.dtype) for each in outputs]
         self._latest: Plan | None = None
         self._plan = lru_cache(MAX_PLANS)(self._plan_for)
 
     def module(self) -> Any:
-        inputs = [*self._dtypes, *(each.dtype for each in self._constants)]
+        inputs = [*self.input_dtypes, *(each.dtype for each in self.constants)]
         outputs = [each.dtype for each in self._outputs]
         scalars = [dtype for dtype, _ in self._scalars]
         unit = Unit(self._may_contract, self._complaints)
@@ -93,7 +101,7 @@ class Kernel:
             outputs = self._run(plan, given, (), threads)
             if outputs is not None:
                 return outputs
-        arrays = [_converted(*each) for each in zip(given, self._dtypes, strict=True)]
+        arrays = [_converted(*each) for each in zip(given, self.input_dtypes, strict=True)]
         plan = self._plan(*[each.shape for each in arrays])
         outputs = self._run(plan, (), arrays, threads)
         assert outputs is not None
@@ -105,7 +113,7 @@ class Kernel:
     ) -> list[Any] | None:
         """None if the inputs that are `given` need converting, or another plan."""
         outputs = [make() for make in plan.makers]
-        status = plan.launch(given, (*converted, *self._constants, *outputs), plan.ticket, threads)
+        status = plan.launch(given, (*converted, *self.constants, *outputs), plan.ticket, threads)
         if not status:
             return outputs
         if status == Status.OTHER_INPUTS:
@@ -118,19 +126,28 @@ class Kernel:
         error, message = _FAILURES[Status(status)]
         return error(message)
 
-    def _plan_for(self, *shapes: tuple[int, ...]) -> Plan:
+    @property
+    def failures(self) -> dict[int, Exception]:
+        """The error for each status that the entry can fail with."""
+        first = Status.FIRST_COMPLAINT
+        statuses = [*_FAILURES, *range(first, first + len(self._complaints))]
+        return {int(status): self.error_for(status) for status in statuses}
+
+    def sizes_for(self, shapes: Sequence[tuple[int, ...]]) -> Sizes:
+        """For inputs of these shapes. It raises a ValueError if the kernel cannot take them."""
         lengths = self._checked_lengths(shapes)
         scalars = b"".join(
             struct.pack("d" if np.dtype(dtype).kind == "f" else "q", _evaluated(formula, lengths))
             for dtype, formula in self._scalars
         )
-        makers: list[Callable[[], Any]] = []
-        for output in self._outputs:
-            shape = tuple(_evaluated(each, lengths) for each in output.shape)
-            make = np.empty if math.prod(shape) < MIN_ALIGNED else _aligned_array
-            makers.append(partial(make, shape, np.dtype(output.dtype)))
+        outputs = [tuple(_evaluated(each, lengths) for each in it.shape) for it in self._outputs]
+        return Sizes(scalars, outputs)
+
+    def _plan_for(self, *shapes: tuple[int, ...]) -> Plan:
+        scalars, outputs = self.sizes_for(shapes)
+        makers = [*map(maker_of, outputs, self.output_dtypes)]
         entry, (launch, native) = self.entry, launcher()
-        ticket = ticket_for(entry, scalars, [*zip(self._dtypes, shapes, strict=True)])
+        ticket = ticket_for(entry, scalars, [*zip(self.input_dtypes, shapes, strict=True)])
         return Plan(launch, ticket, makers, (entry, native))
 
     def _checked_lengths(self, shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
@@ -195,6 +212,11 @@ def _converted(given: Any, dtype: np.dtype[Any]) -> Any:
 
 def as_floats(array: Any, dtype: Any) -> Any:
     return np.asarray(array, dtype, "C")
+
+
+def maker_of(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[], Any]:
+    """What makes an empty array for an output."""
+    return partial(np.empty if math.prod(shape) < MIN_ALIGNED else _aligned_array, shape, dtype)
 
 
 def _aligned_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
