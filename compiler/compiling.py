@@ -3,11 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gradmark.compiler.arrays import dtypes, tensors
+from gradmark.compiler.arrays.dtypes import DType
 from gradmark.compiler.arrays.rewrites import checkpointing, constants
 from gradmark.compiler.arrays.rewrites.rolling import rolled
 from gradmark.compiler.arrays.tensors import Tensor
@@ -17,6 +18,7 @@ from gradmark.compiler.expressions.program import Program
 from gradmark.compiler.lengths import generalising, guarding
 from gradmark.compiler.loops import program as loops
 from gradmark.compiler.passes import pipeline, timing
+from gradmark.compiler.runtime.cache import Cache, key_of
 from gradmark.compiler.runtime.launching import Kernel
 from gradmark.compiler.targets.python_source import source_of
 
@@ -24,14 +26,36 @@ ROUND_OFF = {"float32": 5e-7, "float64": 1e-13}  # of a constant that the loss m
 Function = Callable[..., Any]
 
 
+class Stored(NamedTuple):
+    """What a cache keeps of a kernel."""
+
+    trace: generalising.GeneralTrace  # without its tensors
+    requirements: list[str]
+    kernel: Kernel
+
+
 @dataclass
 class Generated:
     """One trace, at each stage on its way to machine code."""
 
     trace: generalising.GeneralTrace
-    program: Program
     paths: Sequence[str]  # the arguments' names
+    kinds: Sequence[DType]  # and their dtypes
+    variables: int
     dtype: str
+    key: str = ""  # under which a cache keeps it
+    stored: Stored | None = None  # if it came from a cache
+
+    @cached_property
+    def program(self) -> Program:
+        outputs = checkpointing.checkpointed(constants.folded(self.trace.outputs))
+        trace = replace(self.trace, outputs=outputs)
+        return pipeline.graph_of(trace, self.kinds, self.variables, np.dtype(self.dtype))
+
+    @property
+    def requirements(self) -> list[str]:
+        """On the lengths."""
+        return (self.stored or self.program).requirements
 
     @cached_property
     def loops(self) -> loops.Program:
@@ -43,11 +67,11 @@ class Generated:
 
     @cached_property
     def kernel(self) -> Kernel:
-        return bind(self.loops, self.paths)
+        return self.stored.kernel if self.stored else bind(self.loops, self.paths)
 
     def evaluate(self, *arrays: Any) -> tuple[list[Any], list[Any]]:
         """The outputs, and the gradients."""
-        results, count = self.kernel(*arrays), len(self.program.outputs)
+        results, count = self.kernel(*arrays), len(self.trace.outputs)
         return results[:count], results[count:]
 
     def timed(self, *arrays: Any) -> list[tuple[str, float]]:
@@ -62,12 +86,22 @@ class Generated:
 
 
 class Fused:
-    def __init__(self, f: Function, variables: int, dtype: str, front_end: str = "xp") -> None:
+    def __init__(
+        self,
+        f: Function,
+        variables: int,
+        dtype: str,
+        front_end: str = "xp",
+        cache: Cache | None = None,
+        frees_lengths: bool = True,
+    ) -> None:
         """`f` takes arrays, and returns a list with the value first.
 
         The gradient is for so many of the first arrays. `front_end` is xp, jax or torch.
+        Unless it `frees_lengths`, `f` is never traced at other shapes than it is given.
         """
         self._f, self._variables, self._dtype, self._front_end = f, variables, dtype, front_end
+        self._cache, self._frees_lengths = cache, frees_lengths
         self.generated: list[Generated] = []
         self._by_shapes: dict[Any, Generated] = {}
 
@@ -80,26 +114,48 @@ class Fused:
         if (key := (*shapes, *kinds)) in self._by_shapes:
             return self._by_shapes[key]
         outputs = self.trace(arrays)
-        found = next(
-            (
-                it
-                for it in self.generated
-                if it.trace.fits(shapes, outputs, it.program.requirements)
-            ),
-            None,
-        )
+        fitting = (it for it in self.generated if it.trace.fits(shapes, outputs, it.requirements))
+        found = next(fitting, None)
         if found is None:
-            paths = [f"array {at}" for at in range(len(arrays))]
+            if self._cache:
+                found = self._through(self._cache, arrays, outputs)
+            else:
+                found = self._new(arrays, outputs)
+            self.generated.append(found)
+        self._by_shapes[key] = found
+        return found
+
+    def _new(self, arrays: Sequence[Any], outputs: list[Tensor]) -> Generated:
+        shapes = [tuple(it.shape) for it in arrays]
+        if self._frees_lengths:
             round_off = ROUND_OFF["float64" if self._front_end == "xp" else self._dtype]
             trace = generalising.generalise(
                 partial(self._trace, arrays), shapes, outputs, round_off, len(self.generated) == 1
             )
-            limits = checkpointing.limits(trace.outputs)  # beyond which another kernel is made
-            trace = replace(trace, requirements=[*trace.requirements, *limits])
-            found = self._built(trace, paths, kinds)
-            self.generated.append(found)
-        self._by_shapes[key] = found
-        return found
+        else:
+            trace = generalising.with_symbols(outputs, shapes, [])
+        limits = checkpointing.limits(trace.outputs)  # beyond which another kernel is made
+        trace = replace(trace, requirements=[*trace.requirements, *limits])
+        return self._built(trace, _paths(arrays), arrays)
+
+    def _through(self, cache: Cache, arrays: Sequence[Any], outputs: list[Tensor]) -> Generated:
+        """A kernel is found by its own trace, or as the latest of those that differ in numbers."""
+        shapes, kinds = [tuple(it.shape) for it in arrays], [np.dtype(it.dtype) for it in arrays]
+        structure, numbers = generalising.taken_apart(outputs)
+        settings = self._variables, self._dtype, self._front_end, self._frees_lengths
+        family = key_of(settings, kinds, [*map(len, shapes)], structure)
+        own = key_of(family, shapes, numbers)
+        for key in filter(None, (own, cache.get(family))):
+            stored: Stored | None = cache.get(key)
+            if stored and stored.trace.fits(shapes, outputs, stored.requirements):
+                trace = stored.trace.with_tensors(outputs)
+                paths = _paths(arrays)
+                return Generated(trace, paths, kinds, self._variables, self._dtype, key, stored)
+        made = self._new(arrays, outputs)
+        made.key = own
+        cache.put(own, Stored(replace(made.trace, outputs=[]), made.requirements, made.kernel))
+        cache.put(family, own)
+        return made
 
     def for_a_file(self, arrays: Sequence[Any], paths: Sequence[str]) -> Generated:
         """A kernel that is right at other lengths or raises, with no trace to compare it to."""
@@ -110,7 +166,7 @@ class Fused:
         with dtypes.tracing_in(self._dtype):
             given = self._arguments(arrays, shapes)
             trace = guarding.guarded(self._f, given, proposal, self._front_end)
-        return self._built(trace, paths, [np.dtype(it.dtype) for it in arrays])
+        return self._built(trace, paths, arrays)
 
     def trace(self, arrays: Sequence[Any]) -> list[Tensor]:
         try:
@@ -119,8 +175,11 @@ class Fused:
             raise
         except Exception as error:  # noqa: BLE001 - tensors do less than arrays, so it may be right
             cause = f"{type(error).__name__}: {''.join(str(error).strip().splitlines()[:1])}"
-            refusal = f"numba-fused cannot trace this ({cause}): use another backend"
-            raise UnsupportedError(refusal).with_traceback(error.__traceback__) from None
+            refusal = UnsupportedError(
+                f"numba-fused cannot trace this ({cause}): use another backend"
+            )
+            refusal.what = f"code that fails when it is traced ({cause})"
+            raise refusal.with_traceback(error.__traceback__) from None
 
     def _arguments(self, arrays: Sequence[Any], shapes: generalising.Shapes) -> list[Tensor]:
         return [
@@ -147,8 +206,13 @@ class Fused:
         return [*map(tensors.as_tensor, self._f(*given))]
 
     def _built(
-        self, trace: generalising.GeneralTrace, paths: Sequence[str], kinds: Sequence[Any]
+        self, trace: generalising.GeneralTrace, paths: Sequence[str], arrays: Sequence[Any]
     ) -> Generated:
-        trace = replace(trace, outputs=checkpointing.checkpointed(constants.folded(trace.outputs)))
-        built = pipeline.graph_of(trace, kinds, self._variables, np.dtype(self._dtype))
-        return Generated(trace, built, paths, self._dtype)
+        kinds = [np.dtype(it.dtype) for it in arrays]
+        generated = Generated(trace, paths, kinds, self._variables, self._dtype)
+        _ = generated.program  # now, as the passes may refuse it
+        return generated
+
+
+def _paths(arrays: Sequence[Any]) -> list[str]:
+    return [f"array {at}" for at in range(len(arrays))]

@@ -10,4 +10,5 @@ class ExplainedError(Exception):
 class UnsupportedError(ExplainedError):
     """This cannot be done. The message says what, and what to do instead."""
 
+    what: str | None = None  # the operation alone, if the compiler has refused one
     frames: Sequence[tuple[str, int]] = ()  # where, innermost first, if its traceback cannot tell

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gradmark.acceleration.entry import accelerate
     from gradmark.api import Run, advise, load, measure, run
     from gradmark.backends.adapter import Adapter, UnsupportedError
     from gradmark.backends.catalogue import Backend, Family
@@ -22,6 +23,7 @@ __all__ = [
     "Run",
     "UnsupportedError",
     "UsageError",
+    "accelerate",
     "advise",
     "check_backend",
     "load",
@@ -34,6 +36,7 @@ __all__ = [
 
 # Imported at first use, so that `bench --help` and the workers load only what they need.
 _HOMES = {
+    "acceleration.entry": ("accelerate",),
     "api": ("Run", "advise", "load", "measure", "run"),
     "backends.adapter": ("Adapter", "UnsupportedError"),
     "backends.catalogue": ("Backend", "Family"),

@@ -31,7 +31,8 @@ from gradmark.results.record import store
 if TYPE_CHECKING:
     import pandas as pd
 
-    from gradmark.problems.from_call import GivenCall, Wrt
+    from gradmark.problems.arguments import Wrt
+    from gradmark.problems.from_call import GivenCall
 
 
 class Run(records.Run):

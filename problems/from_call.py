@@ -1,6 +1,5 @@
 """A problem made of a function and the arguments that it is called with, for `gradmark.measure`."""
 
-import contextlib
 import inspect
 import itertools
 import sys
@@ -13,15 +12,21 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.problems import frameworks, models, signatures
+from gradmark.problems import frameworks, models
+from gradmark.problems.arguments import (
+    Wrt,
+    argument_names,
+    name_of,
+    position_names,
+    require_callable_with,
+    wrt_names,
+)
 from gradmark.problems.definition import Function, Implementation, Inputs, Problem
 from gradmark.problems.errors import ProblemError
 from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.to_numpy import float_dtype, without_networks
 from gradmark.problems.models import SELF
 from gradmark.problems.torch_compiled import uncompiled
-
-Wrt = int | str | Sequence[int | str]
 
 
 @dataclass(frozen=True)
@@ -44,13 +49,13 @@ def problem_of(
     """Without `wrt`, it is the model's parameters if `f` is a model, or else the first argument."""
     functions = {name: uncompiled(each) for name, each in _alternatives(f).items()}
     for name, function in functions.items():
-        _require_callable_with(name, function, args, kwargs)
-    positions = _position_names(next(iter(functions.values())), len(args), kwargs)
+        require_callable_with(name, function, args, kwargs, "measure")
+    positions = position_names(next(iter(functions.values())), len(args), kwargs)
     inputs: Inputs = dict(zip(positions, map(uncompiled, args), strict=True)) | dict(kwargs)
     model, calls = models.shared_model(functions)
     if model is not None:
         inputs[SELF] = model
-    names = _wrt_names(wrt, positions, inputs)
+    names = wrt_names(wrt, positions, inputs, "measure")
     framework = frameworks.of_values(inputs) or next(
         filter(None, map(frameworks.of_function, functions.values())), "autograd"
     )
@@ -75,7 +80,7 @@ def problem_of(
         (),
         implementations,
         own_dtypes=own_dtypes if keep_dtypes else {},
-        batch=_argument_names("batch", batch, positions, inputs),
+        batch=argument_names("batch", batch, positions, inputs),
     )
     return GivenCall(problem, framework, dtype, _device(plain))
 
@@ -104,7 +109,7 @@ def _alternatives(f: Any) -> dict[str, Function]:
         raise ProblemError(f"{f.name} has its inputs already: use gradmark.run({f.name})")
     if not isinstance(f, Mapping):
         if callable(f):
-            return {_name_of(f): f}
+            return {name_of(f): f}
         raise ProblemError(
             f"f is a {type(f).__name__}, and must be a function: write gradmark.measure(loss, "
             f"params, x), and not gradmark.measure(loss(params, x))"
@@ -114,70 +119,6 @@ def _alternatives(f: Any) -> dict[str, Function]:
             'alternatives are functions by name, as in gradmark.measure({"old": f, "new": g}, x)'
         )
     return dict(f)
-
-
-def _name_of(function: Any) -> str:
-    function = uncompiled(function)
-    while isinstance(function, partial):
-        function = function.func
-    return str(getattr(function, "__name__", type(function).__name__))
-
-
-def _signature(function: Function) -> inspect.Signature | None:
-    with contextlib.suppress(TypeError, ValueError):  # one that is built in has none
-        return signatures.signature(models.called_method(function))
-    return None
-
-
-def _require_callable_with(
-    name: str, function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> None:
-    call = "gradmark.measure(f, a, b, kwargs={'name': c}) calls f(a, b, name=c)"
-    if not all(isinstance(key, str) and key.isidentifier() for key in kwargs):
-        raise ProblemError(f"kwargs must have names for its keys: {call}")
-    # A decorator may add or take arguments, so only the outermost function is asked.
-    try:
-        outermost = signatures.signature(models.called_method(function), follow_wrapped=False)
-    except ValueError:  # one that is built in has none
-        return
-    try:
-        outermost.bind(*args, **kwargs)
-    except TypeError as error:
-        raise ProblemError(f"{name} cannot take these arguments ({error}): {call}") from None
-
-
-def _position_names(function: Function, count: int, kwargs: Mapping[str, Any]) -> list[str]:
-    signature = _signature(function)
-    parameters = signature.parameters.values() if signature else ()
-    own = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
-    own = [name if name not in (SELF, *kwargs) else f"{name}_" for name in own]
-    return [*own, *(f"argument_{at}" for at in range(len(own), count))][:count]
-
-
-def _wrt_names(wrt: Wrt | None, positions: list[str], inputs: Inputs) -> tuple[str, ...]:
-    if not inputs:
-        raise ProblemError("give the function's arguments too: gradmark.measure(loss, params, x)")
-    if wrt is None:
-        wrt = SELF if SELF in inputs else next(iter(inputs))
-    if not (names := _argument_names("wrt", wrt, positions, inputs)):
-        raise ProblemError("wrt is empty: give a position or a name, such as wrt=0")
-    return names
-
-
-def _argument_names(
-    option: str, chosen: Wrt, positions: list[str], inputs: Inputs
-) -> tuple[str, ...]:
-    names: list[str] = []
-    given: Sequence[Any] = chosen if isinstance(chosen, tuple | list) else [chosen]
-    for each in given:
-        is_position = type(each) is int and -len(positions) <= each < len(positions)
-        if not (is_position or (isinstance(each, str) and each in inputs)):
-            raise ProblemError(
-                f"{option}={each!r} is no argument: give a position below {len(positions)}, or "
-                f"one of {', '.join(inputs)}"
-            )
-        names.append(positions[each] if is_position else each)
-    return tuple(dict.fromkeys(names))
 
 
 def _by_name(

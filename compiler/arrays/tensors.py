@@ -22,7 +22,6 @@ MAX_UNSTACKED = 100_000
 MAX_TRACED = 500_000  # operations, which take about ten seconds
 next_serial = itertools.count().__next__
 _last_serial = ContextVar[float]("last_serial", default=math.inf)
-REFUSAL, REMEDY = "numba-fused cannot fuse ", ": write it another way, or use another backend"
 METHODS: dict[str, Callable[..., Any]] = {}  # by their names in `xp`; `methods.py` fills it
 _NAMED_METHODS = """
     sum mean max min var std prod all any argmax argmin astype clip dot ravel squeeze swapaxes take
@@ -34,7 +33,10 @@ Cut = tuple[int | None, Any, int]
 
 def refuse(what: str, line: lines.Line | None = None) -> NoReturn:
     """`line` is for a stage whose stack does not hold the user's code. A tensor has one."""
-    error = UnsupportedError(f"{REFUSAL}{what}{REMEDY}")
+    error = UnsupportedError(
+        f"numba-fused cannot fuse {what}: write it another way, or use another backend"
+    )
+    error.what = what
     if line:
         error.frames = [line]
     raise error

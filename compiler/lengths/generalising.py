@@ -104,6 +104,16 @@ class GeneralTrace:
             for ours, theirs in pairs.values()
         )
 
+    def with_tensors(self, outputs: Sequence[Tensor]) -> "GeneralTrace":
+        """With those of a trace that it `fits`, in place of its own."""
+        return replace(self, outputs=_rebuilt(_Flat.of(outputs), self.numbers, outputs))
+
+
+def taken_apart(outputs: Sequence[Tensor]) -> tuple[list[Any], list[Any]]:
+    """A trace as plain data: its structure, and its numbers."""
+    flat = _Flat.of(outputs)
+    return flat.structure, flat.numbers
+
 
 class FreeLengths:
     """Which axes can grow, and in what steps, while only the numbers in a trace change."""

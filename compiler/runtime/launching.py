@@ -78,6 +78,15 @@ class Kernel:
         self._latest: Plan | None = None
         self._plan = lru_cache(MAX_PLANS)(self._plan_for)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """It is pickled as its object code, for a process on the same kind of processor."""
+        of_this_process = ("_main", "_latest", "_plan", "entry")
+        lasting = {name: it for name, it in vars(self).items() if name not in of_this_process}
+        return lasting | {"object_code": self.object_code}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _latest=None, _plan=lru_cache(MAX_PLANS)(self._plan_for))
+
     def module(self) -> Any:
         inputs = [*self.input_dtypes, *(each.dtype for each in self.constants)]
         outputs = [each.dtype for each in self._outputs]

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 from jax.extend import core
 
-from gradmark.compiler.arrays import rules, tensors
+from gradmark.compiler.arrays import rules
 from gradmark.compiler.arrays.tensors import Tensor
 from gradmark.compiler.errors import UnsupportedError
 from gradmark.compiler.frontends.jax import calls, jaxprs, linearity
@@ -96,8 +96,7 @@ def _refusing_by_name(equation: Any) -> Iterator[None]:
         cause = f"which is not linear in the derivative that it is given (it uses {error})"
         rules.refuse(_name_of(equation), cause)
     except UnsupportedError as error:
-        what = str(error).removeprefix(tensors.REFUSAL).removesuffix(tensors.REMEDY)
-        rules.refuse(_name_of(equation), f"as it has {what}")
+        rules.refuse(_name_of(equation), f"as it has {error.what or error}")
 
 
 def linear_solve(evaluate: Evaluate, equation: Any, args: list[Tensor]) -> list[Tensor]:

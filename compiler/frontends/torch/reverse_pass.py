@@ -80,8 +80,7 @@ def _pulled(use: Use, uses: Uses, placeholders: Mapping[int, Tensor]) -> dict[in
             gradients = returned if isinstance(returned, tuple | list) else (returned,)
             found = {at: recording.read(it) for at, it in enumerate(gradients) if it is not None}
     except UnsupportedError as error:
-        cause = str(error).removeprefix(tensors.REFUSAL).removesuffix(tensors.REMEDY)
-        rules.refuse(use.name, f"as it has {cause}", _a_result(use))
+        rules.refuse(use.name, f"as it has {error.what or error}", _a_result(use))
     if breaches:
         rules.refuse(use.name, "which tests its numbers", _a_result(use))
     if len(gradients) <= max(use.owners):

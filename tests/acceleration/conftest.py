@@ -1,0 +1,36 @@
+from dataclasses import dataclass
+
+import pytest
+
+from gradmark.acceleration import racing
+
+
+@dataclass
+class Race:
+    """Stands for the stopwatch, so that no verdict depends on the machine."""
+
+    own_s: float = 1e-3
+    new_s: float = 1e-4
+    count: int = 0
+
+    def __call__(self, own, new):
+        own(2)
+        new(2)
+        self.count += 1
+        return self.own_s, self.new_s
+
+
+@pytest.fixture(scope="module", autouse=True)
+def won_races(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GRADMARK_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setattr(racing, "race", Race())
+        yield
+
+
+@pytest.fixture
+def race(tmp_path, monkeypatch):
+    """Set its `new_s` to lose. The cache is empty, so no earlier verdict counts."""
+    monkeypatch.setenv("GRADMARK_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(racing, "race", stopwatch := Race())
+    return stopwatch
