@@ -4,6 +4,7 @@ import json
 import shlex
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -196,6 +197,14 @@ def test_a_schedulers_password_is_not_printed(scheme):
     with pytest.raises(gradmark.UsageError, match="cannot reach") as raised, connected(address):
         pass
     assert SECRET not in str(raised.value)
+
+
+def test_a_connection_that_fails_leaves_no_thread():
+    before = {*threading.enumerate()}
+    with pytest.raises(gradmark.UsageError) as raised, connected("127.0.0.1:no-port"):
+        pass
+    assert "cannot reach" in str(raised.value)  # its traceback keeps the client from the collector
+    assert "IO loop" not in [each.name for each in {*threading.enumerate()} - before]
 
 
 def test_an_indexs_password_reaches_uv_but_not_its_command_line(monkeypatch):

@@ -33,7 +33,7 @@ def connected(scheduler: Any) -> Iterator[Any]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # versions are compared worker by worker
-            client = distributed.Client(scheduler, timeout=CONNECT_S, set_as_default=False)
+            client = _new_client(scheduler)
     except (OSError, ValueError, TypeError, OverflowError) as error:
         address = without_passwords(scheduler)
         cause = error if address == scheduler else type(error).__name__  # Dask quotes parts of it
@@ -43,3 +43,19 @@ def connected(scheduler: Any) -> Iterator[Any]:
         ) from None
     with client:
         yield client
+
+
+def _new_client(address: str) -> Any:
+    """One that fails to connect is closed at once.
+
+    Left to the garbage collector, it may be closed while the next one starts, which then hangs.
+    """
+    from distributed import Client
+
+    client = Client.__new__(Client)
+    try:
+        client.__init__(address, timeout=CONNECT_S, set_as_default=False)
+    except BaseException:
+        client.__del__()  # which closes as much as was opened
+        raise
+    return client
