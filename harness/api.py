@@ -100,6 +100,9 @@ def measure(
     if `f` is a model or one of its methods. The arguments keep their dtypes and their device, and
     are never changed. `has_aux` and `batch` are as for `problem`, though `batch` takes positions
     too. The other options are those of `run`.
+
+    `f` may also be NumPyro's `NUTS` or `HMC`, with its model's arguments. Then the gradient is that
+    of the potential, for the latent sites.
     """
     known = [*inspect.signature(run).parameters][1:-1]
     with _as_usage_error():
@@ -162,6 +165,7 @@ def _call_and_options(
     also_known: Sequence[str],
 ) -> tuple["GivenCall", dict[str, Any]]:
     from gradmark.problems.from_call import problem_of  # it needs NumPy
+    from gradmark.problems.samplers import uses_forward_mode
 
     known = [*also_known, *api_arguments.Options.__annotations__]
     for name in options.keys() - set(known):
@@ -169,6 +173,8 @@ def _call_and_options(
             f"{unknown('option', name, known)} To pass it to f, write kwargs={{{name!r}: ...}}"
         )
     call = problem_of(f, args, kwargs or {}, wrt, has_aux, batch, "dtype" not in options)
+    if uses_forward_mode(f):
+        options = {"backend": "jax-forward"} | options
     return call, {"dtype": call.dtype, "device": call.device} | options
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.problems import frameworks, models
+from gradmark.problems import frameworks, models, samplers
 from gradmark.problems.arguments import (
     Wrt,
     argument_names,
@@ -47,6 +47,8 @@ def problem_of(
     keep_dtypes: bool,
 ) -> GivenCall:
     """Without `wrt`, it is the model's parameters if `f` is a model, or else the first argument."""
+    if samplers.is_kernel(f):
+        f, args, kwargs = samplers.potential_call(f, args, kwargs)
     functions = {name: uncompiled(each) for name, each in _alternatives(f).items()}
     for name, function in functions.items():
         require_callable_with(name, function, args, kwargs, "measure")
