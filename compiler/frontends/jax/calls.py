@@ -22,8 +22,12 @@ WITH_A_RULE = ("custom_jvp_call", "custom_vjp_call")
 
 
 def traced(f: Function, avals: Sequence[Any]) -> Any:
+    return pruned(jax.make_jaxpr(f)(*avals))
+
+
+def pruned(closed: Any) -> Any:
     """Without what its results do not need, such as a random key that a loop only hands on."""
-    jaxpr, constants = jaxprs.opened(jax.make_jaxpr(f)(*avals))
+    jaxpr, constants = jaxprs.opened(closed)
     needed, _ = partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars), instantiate=True)
     return core.ClosedJaxpr(needed, constants)
 

@@ -1,6 +1,8 @@
 """Native JAX code, read from its jaxpr into the same tensors that `xp` makes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -16,15 +18,40 @@ from gradmark.compiler.frontends.jax import calls, custom_rules, equinox, jaxprs
 from gradmark.compiler.frontends.jax.calls import Function
 
 
+@dataclass(frozen=True)
+class Pretraced:
+    """A function that gives its own jaxpr for any shapes, and none of whose effects may be lost."""
+
+    jaxpr_at: Callable[[Sequence[tuple[int, ...]]], Any]
+
+    def __call__(self, *arrays: Any) -> Any:
+        return core.jaxpr_as_fun(self.jaxpr_at([x.shape for x in arrays]))(*arrays)
+
+
 def trace(f: Function, arguments: Sequence[Tensor]) -> list[Tensor]:
     """`f` takes the arrays, and returns a list of them."""
-    return Reader().trace(f, [x.shape for x in arguments], arguments)
+    shapes: list[Any] = [x.shape for x in arguments]
+    if isinstance(f, Pretraced):
+        return Reader(drops_effects=False).evaluate(calls.pruned(f.jaxpr_at(shapes)), arguments)
+    return Reader().trace(f, shapes, arguments)
+
+
+def refuse_effects(jaxpr: Any) -> None:
+    """Such as a print, a check, or a write to a reference."""
+    if not jaxpr.effects:
+        return
+    for equation in jaxprs.equations(jaxpr):
+        if equation.effects:
+            with _refusing_at(equation):
+                for inner in jaxprs.inside(equation):
+                    refuse_effects(inner)
+                tensors.refuse(f"JAX's {equation.primitive.name}, which has an effect")
 
 
 class Reader:
-    def __init__(self, length_of: Callable[[Any], Any] = int) -> None:
+    def __init__(self, length_of: Callable[[Any], Any] = int, drops_effects: bool = True) -> None:
         """`length_of` gives a tensor's length for each of JAX's symbolic dimensions."""
-        self._length_of = length_of
+        self._length_of, self._drops_effects = length_of, drops_effects
 
     def trace(
         self, f: Function, shapes: Sequence[Sequence[Any]], arguments: Sequence[Tensor]
@@ -33,11 +60,16 @@ class Reader:
             jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(x.dtype))
             for shape, x in zip(shapes, arguments, strict=True)
         ]
-        return self._evaluate(calls.traced(f, specs), arguments, follows_rules=True)
+        return self.evaluate(calls.traced(f, specs), arguments)
+
+    def evaluate(self, jaxpr: Any, arguments: Sequence[Tensor]) -> list[Tensor]:
+        return self._evaluate(jaxpr, arguments, follows_rules=True)
 
     def _evaluate(self, jaxpr: Any, arguments: Sequence[Any], follows_rules: bool) -> list[Tensor]:
         """Inside a rule nothing is differentiated again, so no further rule is followed."""
         jaxpr, constants = jaxprs.opened(jaxpr)
+        if not self._drops_effects:
+            refuse_effects(jaxpr)
         values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
 
         def read(variable: Any) -> Tensor:
@@ -52,17 +84,9 @@ class Reader:
 
         outer_line = lines.current()
         for equation in calls.needed_equations(jaxpr):
-            try:
-                with lines.at(_users_line(equation) or outer_line):
-                    args = [*map(read, equation.invars)]
-                    results = self._translate(equation, args, follows_rules)
-            except UnsupportedError as error:
-                stack = equation.source_info.traceback
-                error.frames = [
-                    *error.frames,
-                    *((it.file_name, it.line_num) for it in (stack.frames if stack else ())),
-                ]
-                raise
+            with _refusing_at(equation), lines.at(users_line(equation) or outer_line):
+                args = [*map(read, equation.invars)]
+                results = self._translate(equation, args, follows_rules)
             values |= zip(equation.outvars, results, strict=True)
         return [*map(read, jaxpr.outvars)]
 
@@ -117,7 +141,20 @@ def _has_a_rule(equation: Any) -> bool:
     return name == "custom_jvp_call" or name in primitives.BY_JAXS_RULE
 
 
-def _users_line(equation: Any) -> lines.Line | None:
+@contextmanager
+def _refusing_at(equation: Any) -> Iterator[None]:
+    try:
+        yield
+    except UnsupportedError as error:
+        stack = equation.source_info.traceback
+        error.frames = [
+            *error.frames,
+            *((it.file_name, it.line_num) for it in (stack.frames if stack else ())),
+        ]
+        raise
+
+
+def users_line(equation: Any) -> lines.Line | None:
     """Within the function of its jaxpr, which JAX may have traced for another line and kept."""
     stack = equation.source_info.traceback
     for code, offset in zip(*stack.raw_frames(), strict=True) if stack else ():
