@@ -1,0 +1,63 @@
+"""The backward passes that a kernel cannot do. The original runs again, on the saved inputs.
+
+In each function here, the variables are the first `count` inputs.
+"""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+Flat = Callable[..., Sequence[Tensor]]  # takes tensors alone
+Cotangents = Sequence[Tensor | None]  # one for each output
+
+
+def pulled(
+    original: Flat, inputs: Sequence[Tensor], count: int, cotangents: Cotangents
+) -> Sequence[Tensor | None]:
+    """The variables' gradients, with a graph if the grad mode is on."""
+    given = {at: each for at, each in enumerate(cotangents) if each is not None}
+    if not given:
+        return []
+    with torch.inference_mode(False), torch.enable_grad():
+        # Autograd stops at the views. It would run the inputs' hooks, and follow one to another.
+        variables = [each.view_as(each) for each in inputs[:count]]
+        outputs = original(*variables, *inputs[count:])
+    return torch.autograd.grad(
+        [outputs[at] for at in given],
+        variables,
+        [*given.values()],
+        create_graph=torch.is_grad_enabled(),
+        allow_unused=True,
+    )
+
+
+def transformed(
+    original: Flat, inputs: Sequence[Tensor], count: int, cotangents: Cotangents
+) -> Sequence[Tensor]:
+    """As `pulled`, for the tensors of `torch.func`."""
+    given = {at: each for at, each in enumerate(cotangents) if each is not None}
+    if not given:
+        return []
+
+    def chosen(*variables: Tensor) -> list[Tensor]:
+        outputs = original(*variables, *inputs[count:])
+        return [outputs[at] for at in given]
+
+    pull = torch.func.vjp(chosen, *inputs[:count])[1]
+    gradients: Sequence[Tensor] = pull([*given.values()])
+    return gradients
+
+
+def with_gradient(original: Flat, value: int, count: int) -> Flat:
+    """Its outputs are followed by the gradient of the one at the position `value`."""
+
+    def both(*inputs: Tensor) -> list[Tensor]:
+        def loss(variables: Sequence[Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
+            outputs = original(*variables, *inputs[count:])
+            return outputs[value].sum(), outputs
+
+        gradients, outputs = torch.func.grad(loss, has_aux=True)(inputs[:count])
+        return [*outputs, *gradients]
+
+    return both
