@@ -1,9 +1,5 @@
-"""Arrays that last for a call: on the stack if they are small, and otherwise on the heap.
+"""Arrays that last for a call: on the stack if they are small, and otherwise on the heap."""
 
-The heap is Python's raw one. That is `malloc`, needs no GIL, and shows in memory profilers.
-"""
-
-import mmap
 from typing import Any
 
 import numpy as np
@@ -13,7 +9,6 @@ from gradmark.compiler.runtime.building import (
     ADDRESS,
     CACHE_LINE,
     LONG,
-    VOID,
     Operand,
     Pointer,
     Status,
@@ -24,7 +19,7 @@ from gradmark.compiler.runtime.building import (
     from_llvm,
     known,
 )
-from gradmark.compiler.runtime.values import WORD, Value, call_function, llvm_type
+from gradmark.compiler.runtime.values import Value, llvm_type
 
 # In bytes. A thread on a Mac has a stack of 512 KiB.
 MAX_ARRAY_ON_STACK = 32 * 1024
@@ -32,7 +27,8 @@ MAX_ARRAYS_ON_STACK = 96 * 1024  # in one function
 MAX_TINY_ARRAY = 512  # only on the stack can it become registers, so there is further room for it
 ROOM_FOR_TINY_ARRAYS = 48 * 1024
 MAX_ARRAY_BYTES = 2**60
-MIN_BYTES_FOR_HUGE_PAGES = 4 * 2**20  # as in NumPy
+RESIZE = "gradmark_resize"  # the function of `heap.py`, of which a process has one copy
+SITE_WORDS = 3
 
 
 def allocate(dtype: Any, size: Operand) -> Pointer:
@@ -48,7 +44,7 @@ def allocate(dtype: Any, size: Operand) -> Pointer:
     site, wanted = _heap_site(), as_value(size)
     fail_if(wanted > MAX_ARRAY_BYTES // dtype.itemsize, Status.NO_MEMORY)
     in_bytes = (wanted > 0).where(wanted, 1) * dtype.itemsize
-    start = built.builder.call(_reserving_function(), [site, in_bytes.llvm])
+    start = _resized(site, in_bytes)
     is_missing = built.builder.icmp_unsigned("==", start, ADDRESS(None))
     fail_if(from_llvm(is_missing, bool), Status.NO_MEMORY)
     return Pointer(start, dtype)
@@ -73,48 +69,16 @@ def _on_the_stack(dtype: np.dtype[Any], size: int) -> Pointer:
 
 
 def _heap_site() -> Any:
-    """It holds what the heap gave, and how many bytes that has room for."""
+    """It holds one block of the heap's at a time, and gives that up when the function ends."""
     built = frame()
-    site = built.slot(LONG, 2)
-    built.prologue.store(llvm_type(np.int64, 2)(None), site, align=8)
-    built.on_exit.append(
-        lambda: external("PyMem_RawFree", VOID, built.builder.load(site, typ=ADDRESS))
-    )
+    site = built.slot(LONG, SITE_WORDS)
+    built.prologue.store(ir.ArrayType(LONG, SITE_WORDS)(None), site, align=8)
+    built.on_exit.append(lambda: _resized(site, as_value(0)))
     return site
 
 
-def _reserving_function() -> Any:
-    """Of a site and a number of bytes. It gives an address on a cache line's edge, or null."""
-    module = frame().function.module
-    if "reserve" in module.globals:
-        return module.globals["reserve"]
-    function = ir.Function(module, ir.FunctionType(ADDRESS, [ADDRESS, LONG]), "reserve")
-    function.linkage = "internal"
-    function.attributes.add("nounwind")
-    function.return_value.add_attribute("noalias")
-    builder = ir.IRBuilder(function.append_basic_block())
-    site, needed = function.args[0], Value(builder, function.args[1], np.dtype(np.int64))
-    room = builder.gep(site, [LONG(1)], source_etype=LONG)
-    with builder.if_then((needed > needed.made(builder.load(room, typ=LONG))).llvm):
-        call_function(builder, "PyMem_RawFree", VOID, builder.load(site, typ=ADDRESS))
-        fresh = call_function(builder, "PyMem_RawMalloc", ADDRESS, (needed + CACHE_LINE).llvm)
-        builder.store(fresh, site)
-        builder.store(needed.llvm, room)
-        _ask_for_huge_pages(fresh, needed)
-    builder.ret(_rounded_up(builder, builder.load(site, typ=ADDRESS), CACHE_LINE))
-    return function
-
-
-def _ask_for_huge_pages(start: Any, size: Value) -> None:
-    """`malloc` keeps no pages of a large array between calls, and huge ones come sooner."""
-    builder = size.builder
-    if hasattr(mmap, "MADV_HUGEPAGE"):
-        is_there = size.made(builder.icmp_unsigned("!=", start, ADDRESS(None)), bool)
-        with builder.if_then((is_there & (size >= MIN_BYTES_FOR_HUGE_PAGES)).llvm):
-            pages = _rounded_up(builder, start, mmap.PAGESIZE), (size - mmap.PAGESIZE).llvm
-            call_function(builder, "madvise", WORD, *pages, WORD(mmap.MADV_HUGEPAGE))
-
-
-def _rounded_up(builder: Any, address: Any, alignment: int) -> Any:
-    gap = builder.and_(builder.neg(builder.ptrtoint(address, LONG)), LONG(alignment - 1))
-    return builder.gep(address, [gap], source_etype=ir.IntType(8))
+def _resized(site: Any, size: Value) -> Any:
+    """An address on a cache line's edge with room for so many bytes, or null. Zero frees it."""
+    start = external(RESIZE, ADDRESS, site, size)
+    start.callee.return_value.add_attribute("noalias")
+    return start

@@ -14,7 +14,9 @@ from typing import Any
 
 from llvmlite import binding
 
+from gradmark.compiler.runtime.allocating import RESIZE
 from gradmark.compiler.runtime.building import ENTRY
+from gradmark.compiler.runtime.heap import FREE_KEPT, heap_module
 from gradmark.compiler.runtime.linear_algebra import FROM_SCIPY
 
 _library_numbers = itertools.count()
@@ -67,7 +69,7 @@ def _optimised(module: Any, machine: Any) -> Iterator[Any]:
 class NativeFunction:
     """Object code in memory. The address of its function holds for as long as this is kept."""
 
-    def __init__(self, code: bytes, name: str = ENTRY) -> None:
+    def __init__(self, code: bytes, name: str = ENTRY, *others: str) -> None:
         library = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
         for symbol in ("PyMem_RawMalloc", "PyMem_RawFree"):
             library.import_symbol(
@@ -75,8 +77,26 @@ class NativeFunction:
             )
         for routine in {*re.findall(f"{FROM_SCIPY}([a-z]+)".encode(), code)}:
             library.import_symbol(FROM_SCIPY + routine.decode(), _scipy_routine(routine.decode()))
-        self._library = library.export_symbol(name).link(_linker(), str(next(_library_numbers)))
-        self.address: int = self._library[name]
+        if name != RESIZE and RESIZE.encode() in code:
+            self._heap = _heap()
+            library.import_symbol(RESIZE, self._heap.address)
+        for exported in (name, *others):
+            library.export_symbol(exported)
+        self._library = library.link(_linker(), str(next(_library_numbers)))
+        self.address = self.address_of(name)
+
+    def address_of(self, name: str) -> int:
+        return int(self._library[name])
+
+
+@cache
+def _heap() -> NativeFunction:
+    return NativeFunction(object_code_of(heap_module()), RESIZE, FREE_KEPT)
+
+
+def free_kept_memory() -> None:
+    """Hands back the blocks that kernels keep between calls."""
+    ctypes.CFUNCTYPE(None, ctypes.c_int64)(_heap().address_of(FREE_KEPT))(0)
 
 
 @cache

@@ -16,7 +16,7 @@ MODULES = (
     "values",
     *(f"mathematics/{each}" for each in mathematics.MODULES if each != "lookup"),
     *("building", "allocating", "lanes", "memory", "positions", "gathering", "scattering"),
-    *("threads", "linear_algebra", "linking", "calling", "launching"),
+    *("threads", "linear_algebra", "heap", "linking", "calling", "launching"),
 )
 
 

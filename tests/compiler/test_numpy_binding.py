@@ -14,6 +14,7 @@ from loop_programs import FLOAT64, INT64, Writer, check
 
 from gradmark.compiler.loops.interpreter import interpret
 from gradmark.compiler.runtime import launching
+from gradmark.compiler.runtime.linking import free_kept_memory
 
 
 def histogram():
@@ -213,12 +214,14 @@ def test_memory_is_seen_by_a_profiler_and_freed_on_every_exit():
     w.in_parts(w.function(part, 0, 0, given, out), 3, 10**9, (given,), ((out, 1),))
     allocating = w.kernel()
     assert allocating(np.full(3, 2), threads=2)[0] == 6
+    free_kept_memory()
     tracemalloc.start()
     try:
         for threads in (1, 2):
             for size, error in [(1, IndexError), (2**56, MemoryError), (2**62, MemoryError)]:
                 with pytest.raises(error):
                     allocating(np.array([2, 2, size]), threads=threads)
+        free_kept_memory()
         left, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

@@ -23,6 +23,7 @@ from gradmark.compiler.expressions.interpreter import interpret
 from gradmark.compiler.lengths import generalising
 from gradmark.compiler.loops.program import Instruction, functions, statements
 from gradmark.compiler.loops.verifier import verify
+from gradmark.compiler.runtime.linking import free_kept_memory
 
 JAX = jax_xp.make("float64")
 
@@ -247,6 +248,7 @@ def test_a_history_that_is_written_row_by_row_is_neither_copied_nor_stored_whole
     for _ in range(1999):
         last, slope = np.sin(last), slope * np.cos(last)
     assert_close(compiled(function, [x]), [last.sum(), slope])
+    free_kept_memory()
     tracemalloc.start()
     function(x)
     peak = tracemalloc.get_traced_memory()[1]
@@ -281,6 +283,7 @@ def test_a_state_that_a_branch_updates_is_changed_in_place():
     rng, function = np.random.default_rng(0), fused(loss, as_jax=True)
     arrays = [rng.normal(size=1000), *rng.integers(30, size=(2, 500))]
     assert_close(compiled(function, arrays), by_jax(loss, arrays))
+    free_kept_memory()
     tracemalloc.start()
     function(*arrays)
     peak = tracemalloc.get_traced_memory()[1]
