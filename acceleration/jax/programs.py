@@ -1,0 +1,145 @@
+"""The programs that one function has been traced to, each with the engine that won its trial."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from gradmark.acceleration.jax import context, lifting
+from gradmark.acceleration.jax.calls import Call, Function, Wrt
+from gradmark.acceleration.jax.engines import Engine, Engines, Flat, widest_float
+from gradmark.acceleration.jax.primitive import function_of
+from gradmark.acceleration.jax.program import Program, Use
+from gradmark.acceleration.jax.tracing import Trace
+from gradmark.acceleration.jax.verdicts import Verdicts
+from gradmark.acceleration.reasons import reason_for
+from gradmark.acceleration.report import Report
+from gradmark.compiler.errors import UnsupportedError
+from gradmark.compiler.frontends.jax.reader import refuse_effects
+
+MAX_PROGRAMS = 12  # that are compiled, or are refused
+FIRST_ARGUMENT = Wrt(names=("x",), positions=("x",))
+
+
+class Prepared(NamedTuple):
+    trace: Trace
+    function: Flat  # of the trace's inputs
+
+
+class Programs:
+    """Threads may share it. It is pickled without its kernels, which the cache on disk has."""
+
+    def __init__(
+        self,
+        wrt: Wrt = FIRST_ARGUMENT,
+        frees_lengths: bool = True,
+        examples: Mapping[str, Any] | None = None,
+    ) -> None:
+        """`examples` are numbers for the leaves, by name, for a trial of a call that has none."""
+        self.wrt, self._frees_lengths, self._examples = wrt, frees_lengths, dict(examples or {})
+        self._verdicts = Verdicts()
+        self._engines: dict[Any, Engines] = {}
+        self._compared: dict[Any, bool] = {}
+        self._count = 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Programs, (self.wrt, self._frees_lengths, self._examples)
+
+    def admit(
+        self, f: Function, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None
+    ) -> Report:
+        """Compile, check and race a typical call. It raises what tracing or compiling does."""
+        with warnings.catch_warnings(action="ignore"):
+            return self.admit_trace(self.traced(Call.of(f, args, kwargs or {})))
+
+    def admit_trace(self, trace: Trace) -> Report:
+        if mode := context.debugging_mode():
+            raise UnsupportedError(f"{mode} is set, and cannot see into a kernel")
+        trace = self._lifted(trace)
+        _, report = self._chosen(trace)
+        names = [leaf.name for leaf in trace.leaves]
+        self._examples |= zip(names, self._numbers_for(trace), strict=False)
+        return report
+
+    def call(
+        self, f: Function, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        """What `f` returns. It is traced at every call, so this is for use under `jit`."""
+        kwargs = kwargs or {}
+        try:
+            prepared = self.prepared(self.traced(Call.of(f, args, kwargs)))
+        except Exception:  # noqa: BLE001 - the original may well work, or else raises for itself
+            prepared = None
+        if prepared is None:
+            return f(*args, **kwargs)
+        return prepared.trace.result.filled(prepared.function(*prepared.trace.inputs))
+
+    def traced(self, call: Call) -> Trace:
+        return lifting.exact_trace(call, call.described(self.wrt))
+
+    def prepared(self, trace: Trace) -> Prepared | None:
+        """None if the original is to be used."""
+        if context.debugging_mode():
+            return None
+        trace = self._lifted(trace)
+        program, _ = self._chosen(trace)
+        return None if program is None else Prepared(trace, function_of(program))
+
+    def _lifted(self, trace: Trace) -> Trace:
+        if not trace.variables:
+            raise UnsupportedError("there is no array of floats among the arguments in wrt")
+        context.require_one_cpu(trace.inputs)
+        refuse_effects(trace.jaxpr)
+        return lifting.lifted(trace, trace.call.described(self.wrt), self._compared)
+
+    def _chosen(self, trace: Trace) -> tuple[Program | None, Report]:
+        jaxpr = trace.jaxpr
+        if any(jax.export.is_symbolic_dim(n) for it in jaxpr.in_avals for n in it.shape):
+            raise UnsupportedError("its shapes are symbolic")
+        kinds = (
+            trace.variables,
+            widest_float(jaxpr),
+            *((it.dtype, it.ndim) for it in jaxpr.in_avals),
+        )
+        with self._verdicts.lock, context.apart():
+            engines = self._engines.setdefault(kinds, Engines(trace.variables, widest_float(jaxpr)))
+            if engine := engines.known(jaxpr):
+                program = self._program(trace, engine)
+                report = self._verdicts.earlier(program, Use.GRADIENT)
+                if report and report.accelerated:
+                    return program, report
+            if self._count >= MAX_PROGRAMS or self._verdicts.is_spent:
+                return None, Report.left("too many programs have been compiled for it")
+            with self._verdicts.charging():
+                return self._tried(trace, engines)
+
+    def _tried(self, trace: Trace, engines: Engines) -> tuple[Program | None, Report]:
+        reports: list[Report] = []
+        for make in engines.makers(trace, self._frees_lengths):
+            try:
+                program = self._program(trace, make())
+            except Exception as error:  # noqa: BLE001 - another engine may do
+                self._count += 1
+                reports.append(Report.left(reason_for(error)))
+                continue
+            report = self._verdicts.earlier(program, Use.GRADIENT)
+            if report is None:
+                self._count += 1
+                names = [leaf.name for leaf in trace.leaves]
+                report = self._verdicts.first(program, self._numbers_for(trace), names)
+            if report.accelerated:
+                return program, report
+            reports.append(report)
+        return None, reports[0]
+
+    def _program(self, trace: Trace, engine: Engine) -> Program:
+        return Program(trace.jaxpr, trace.variables, engine, self._verdicts.wins)
+
+    def _numbers_for(self, trace: Trace) -> list[Any]:
+        """Copies of its inputs. In place of a tracer there is an example, or else None."""
+        known = [self._examples.get(leaf.name) for leaf in trace.leaves]
+        known += [None for _ in trace.enclosed]
+        pairs = zip(trace.inputs, known, strict=True)
+        return [example if context.is_tracer(x) else np.array(x) for x, example in pairs]
