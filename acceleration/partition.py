@@ -1,16 +1,19 @@
 """Which operations of a function the compiler takes, and which the framework keeps.
 
-This knows no framework. A value is any hashable thing, and is written by one operation at most.
+This knows no framework. A value is written by one operation at most.
 The costs are rough. They only spare compilations that cannot pay, and a race decides the rest.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
+from gradmark.acceleration.trial import MIN_GAIN
 from gradmark.compiler.arrays.lines import Line
 
-MIN_SPEED_UP = 1.1
+Value = Any  # the framework's own, and hashable
+
 BOUNDARY_ENTRY_S = 1e-9  # an entry that passes into or out of a region, and its cotangent
 MULTIPLY_ADD_S = 8e-11  # with the two more of the reverse pass, whoever computes it
 
@@ -59,9 +62,9 @@ KERNEL = Prices(operation_s=2e-9, entry_s=2e-10, indexed_s=5e-10)
 
 @dataclass(frozen=True, eq=False)
 class Operation:
-    node: object  # the framework's own
-    reads: Sequence[Hashable]
-    writes: Sequence[Hashable]
+    node: Any  # the framework's own
+    reads: Sequence[Value]
+    writes: Sequence[Value]
     work: Work = Work()
     line: Line | None = None
     kept_as: str | None = None  # if the framework must keep it, what it is: "a convolution"
@@ -72,8 +75,8 @@ class Operation:
 @dataclass(frozen=True)
 class Stage:
     operations: list[Operation]  # in their first order; a cheap one may be in several stages
-    inputs: list[Hashable]
-    outputs: list[Hashable]  # what later stages read, and the function's own results
+    inputs: list[Value]
+    outputs: list[Value]  # what later stages read, and the function's own results
     is_region: bool
     saved_s: float = 0.0  # what compiling it promises
 
@@ -92,13 +95,13 @@ class Plan:
     def is_hopeless(self) -> bool:
         """Whether the kept operations leave too little to win. `kept[0]` is then the reason."""
         new_s = self.own_s - sum(region.saved_s for region in self.regions)
-        return bool(self.kept) and self.own_s <= MIN_SPEED_UP * new_s
+        return bool(self.kept) and self.own_s <= MIN_GAIN * new_s
 
 
 def partition(
     operations: Sequence[Operation],
-    results: Sequence[Hashable],
-    sizes: Mapping[Hashable, int],
+    results: Sequence[Value],
+    sizes: Mapping[Value, int],
     prices: Prices,
 ) -> Plan:
     """Stages that give the `results` when they are run in order.
@@ -189,18 +192,18 @@ class _Graph:
     def __init__(
         self,
         operations: Sequence[Operation],
-        results: Sequence[Hashable],
-        sizes: Mapping[Hashable, int],
+        results: Sequence[Value],
+        sizes: Mapping[Value, int],
     ) -> None:
         self._sizes, self._results = sizes, results
         self._position = {each: at for at, each in enumerate(operations)}
-        self._repeated: dict[Hashable, Operation] = {}
+        self._repeated: dict[Value, Operation] = {}
         self.placed: list[Operation] = []
-        self.writer: dict[Hashable, Operation] = {}
-        self.sources: dict[Operation, list[Hashable]] = {}  # what it reads, through repeated ones
+        self.writer: dict[Value, Operation] = {}
+        self.sources: dict[Operation, list[Value]] = {}  # what it reads, through repeated ones
         self.producers: dict[Operation, list[Operation]] = {}
         self.consumers = defaultdict[Operation, list[Operation]](list)
-        self._readers = defaultdict[Hashable, list[Operation]](list)
+        self._readers = defaultdict[Value, list[Operation]](list)
         for each in operations:
             self._add(each)
         self._returned = set(self._sources_of(results))
@@ -219,13 +222,13 @@ class _Graph:
             self._readers[value].append(operation)
         self.writer.update(dict.fromkeys(operation.writes, operation))
 
-    def _sources_of(self, values: Iterable[Hashable]) -> list[Hashable]:
-        found: list[Hashable] = []
+    def _sources_of(self, values: Iterable[Value]) -> list[Value]:
+        found: list[Value] = []
         for value in values:
             found += self.sources[self._repeated[value]] if value in self._repeated else [value]
         return [*dict.fromkeys(found)]
 
-    def size(self, values: Iterable[Hashable]) -> int:
+    def size(self, values: Iterable[Value]) -> int:
         return sum(self._sizes[value] for value in values)
 
     def connected(self, operations: Sequence[Operation]) -> list[list[Operation]]:
@@ -243,7 +246,7 @@ class _Graph:
             groups.append(self._in_order(group))
         return groups
 
-    def outputs(self, operations: Sequence[Operation]) -> list[Hashable]:
+    def outputs(self, operations: Sequence[Operation]) -> list[Value]:
         inside = set(operations)
         return [
             value
@@ -260,7 +263,7 @@ class _Graph:
         return self._stage(placed, [it for it in self._results if it in self._repeated], False)
 
     def _stage(
-        self, placed: Sequence[Operation], results: Sequence[Hashable], is_region: bool
+        self, placed: Sequence[Operation], results: Sequence[Value], is_region: bool
     ) -> Stage:
         members = set(placed)
         wanted = [*results, *(value for each in placed for value in each.reads)]

@@ -1,0 +1,109 @@
+"""The choice between one kernel for a whole jaxpr, kernels for its regions, and none."""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+from functools import cached_property
+from typing import Any
+
+from gradmark.acceleration.jax.regions import work
+from gradmark.acceleration.jax.regions.activity import activities
+from gradmark.acceleration.jax.regions.flat import Flat
+from gradmark.acceleration.jax.regions.lengths import Lengths, Retrace
+from gradmark.acceleration.jax.regions.losers import losers
+from gradmark.acceleration.jax.regions.region import Kernels, Region
+from gradmark.acceleration.jax.regions.staged import Staged
+from gradmark.acceleration.jax.regions.survey import Survey
+from gradmark.acceleration.partition import Operation, Plan, partition
+from gradmark.acceleration.reasons import at_line, reason_for
+from gradmark.compiler.errors import ExplainedError
+
+MAX_REGIONS = 8
+MIN_SAVED_SHARE = 0.01  # of the whole time; a region that promises less is not worth compiling
+MAX_NAMED = 3  # of the kinds of operation that are kept
+# If large products are more of JAX's time, it is best to leave them with JAX.
+MAX_PRODUCTS_SHARE = 0.5
+
+
+class Route(Enum):
+    WHOLE = auto()  # one kernel, which calls BLAS for large products
+    REGIONS = auto()
+
+
+class Split:
+    def __init__(self, closed: Any, variables: int) -> None:
+        """The jaxpr's first result is differentiated for so many of its first arguments."""
+        self._flat, self._variables = Flat(closed), variables
+
+    @cached_property
+    def _survey(self) -> Survey:
+        return Survey(self._flat, self._variables)
+
+    @cached_property
+    def plan(self) -> Plan:
+        sizes = dict(enumerate(map(work.size_of, self._flat.variables)))
+        results = self._flat.numbers(self._flat.results)
+        return partition(self._survey.operations, results, sizes, work.XLA)
+
+    @property
+    def routes(self) -> tuple[Route, ...]:
+        """What to try, in order, until one wins. There is none if nothing can."""
+        plan = self.plan
+        if not plan.kept:
+            return (Route.WHOLE,)
+        by_regions = () if plan.is_hopeless else (Route.REGIONS,)
+        if self._survey.refused:
+            return by_regions
+        if self._kept_share <= MAX_PRODUCTS_SHARE:
+            return Route.WHOLE, *by_regions
+        return () if plan.is_hopeless else (Route.REGIONS, Route.WHOLE)
+
+    @property
+    def _kept_share(self) -> float:
+        return sum(work.XLA.seconds(each.work) for each in self.plan.kept) / self.plan.own_s
+
+    @property
+    def reason(self) -> str | None:
+        """What JAX keeps if there are regions, or why there is no route."""
+        if not self.plan.kept:
+            return None
+        if self.plan.is_hopeless:
+            return f"{self._kept}, and the rest is too little to gain from a kernel"
+        return self._kept
+
+    @property
+    def _kept(self) -> str:
+        dearest: dict[str | None, Operation] = {}
+        for each in self.plan.kept:
+            dearest.setdefault(each.kept_as, each)
+        named = [f"{each.kept_as}{at_line(each.line)}" for each in dearest.values()]
+        return f"JAX keeps {', and '.join(named[:MAX_NAMED])}"
+
+    def compiled(
+        self, kernels: Kernels, arrays: Sequence[Any] | None, retrace: Retrace | None = None
+    ) -> Staged:
+        """Each of several regions is raced alone at the `arrays`, unless it has been before.
+
+        Without `retrace`, lengths are compiled in. It raises ExplainedError if no region is left.
+        """
+        flat, stages = self._flat, self.plan.stages
+        found = activities(flat, stages, self._variables)
+        lengths = Lengths(flat, self._variables, retrace)
+        regions, reasons = dict[int, Region](), [self._kept]
+        for at in self._worth_compiling():
+            try:
+                regions[at] = Region(stages[at], found[at], lengths, kernels)
+            except ExplainedError as error:
+                reasons.append(reason_for(error))
+        for at in losers(flat, stages, regions, arrays) if len(regions) > 1 else ():
+            del regions[at]
+            dearest = max(stages[at].operations, key=lambda each: work.XLA.seconds(each.work))
+            reasons.append(f"JAX is as fast as the kernel of one region{at_line(dearest.line)}")
+        reason = "; ".join(dict.fromkeys(reasons))
+        if not regions:
+            raise ExplainedError(reason)
+        return Staged(flat, self._variables, stages, regions, reason)
+
+    def _worth_compiling(self) -> list[int]:
+        saved_s = [stage.saved_s for stage in self.plan.stages]
+        best = sorted(range(len(saved_s)), key=saved_s.__getitem__, reverse=True)[:MAX_REGIONS]
+        return sorted(at for at in best if saved_s[at] > MIN_SAVED_SHARE * self.plan.own_s)

@@ -1,0 +1,94 @@
+"""A jaxpr's equations as operations to partition. The front end is asked which it refuses."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from gradmark.acceleration.jax.regions import work
+from gradmark.acceleration.jax.regions.flat import Flat
+from gradmark.acceleration.partition import Operation
+from gradmark.compiler.arrays import dtypes, tensors
+from gradmark.compiler.arrays.lines import Line, is_users_file
+from gradmark.compiler.arrays.tensors import Tensor
+from gradmark.compiler.errors import UnsupportedError
+from gradmark.compiler.frontends.jax import jaxprs
+from gradmark.compiler.frontends.jax.reader import Reader
+
+LARGE_PRODUCT = "a large matrix product"
+_HOLDERS = {"scan": "a scan", "while": "a while loop", "cond": "a cond", "remat2": "a checkpoint"}
+
+
+class Survey:
+    def __init__(self, flat: Flat, variables: int) -> None:
+        """The gradient is for so many of the first arguments."""
+        self._flat = flat
+        self._moving = set(range(variables))
+        self._tensors: dict[int, Tensor] = {}
+        self.refused: list[Operation] = []  # those that no kernel can compute
+        is_double = any(each.aval.dtype == np.float64 for each in flat.variables)
+        with dtypes.tracing_in("float64" if is_double else "float32"):
+            self.operations = [self._operation(at) for at in range(len(flat.steps))]
+
+    def _operation(self, at: int) -> Operation:
+        equation, line = self._flat.steps[at]
+        reads, writes = self._flat.numbers(equation.invars), self._flat.numbers(equation.outvars)
+        refusal, inner_line = self._refusal(equation, reads, writes)
+        cost = work.work_of(equation)
+        is_a_product = 2 * work.large_products(equation).multiply_adds > cost.multiply_adds
+        operation = Operation(
+            at,
+            reads,
+            writes,
+            cost,
+            inner_line or line,
+            refusal or (LARGE_PRODUCT if is_a_product and _is_straight(equation) else None),
+            is_cheap=equation.primitive.name in work.CHEAP,
+            is_ordered=bool(equation.effects),
+        )
+        if refusal:
+            self.refused.append(operation)
+        return operation
+
+    def _refusal(
+        self, equation: Any, reads: list[int], writes: list[int]
+    ) -> tuple[str | None, Line | None]:
+        """What the equation is and the line within it, if the compiler does not take it."""
+        try:
+            results = self._translated(equation, [*dict.fromkeys(reads)])
+        except UnsupportedError as error:
+            if not self._moving.isdisjoint(reads):
+                self._moving.update(writes)
+            line = next((it for it in error.frames if is_users_file(it[0])), None)
+            return _named(equation, error.what or str(error)), line
+        self._tensors.update(zip(writes, results, strict=True))
+        self._moving.update(it for it in writes if self._tensors[it].moves)
+        return None, None
+
+    def _translated(self, equation: Any, reads: list[int]) -> list[Tensor]:
+        inputs = [self._flat.variables[number] for number in reads]
+        alone = self._flat.jaxpr_of([equation], inputs, equation.outvars)
+        return Reader(drops_effects=False).evaluate(alone, [*map(self._tensor, reads)])
+
+    def _tensor(self, number: int) -> Tensor:
+        """One that no equation has given stands for any array."""
+        if number not in self._tensors:
+            aval = self._flat.variables[number].aval
+            dtype = aval.dtype if isinstance(aval.dtype, np.dtype) else bool  # the reader refuses
+            moves = number in self._moving and jnp.issubdtype(dtype, jnp.floating)
+            self._tensors[number] = tensors.argument(number, aval.shape, dtype, moves)
+        return self._tensors[number]
+
+
+def _is_straight(equation: Any) -> bool:
+    """A loop around products may gain from a kernel, which calls BLAS at each step."""
+    name = equation.primitive.name
+    inside = (each for body in jaxprs.inside(equation) for each in jaxprs.equations(body))
+    return name not in ("scan", "while") and all(map(_is_straight, inside))
+
+
+def _named(equation: Any, what: str) -> str:
+    name = equation.primitive.name
+    if name in _HOLDERS:
+        return f"{_HOLDERS[name]} that holds {what}"
+    return "a convolution" if name == "conv_general_dilated" else what
