@@ -1,0 +1,103 @@
+"""What runs in place of the function: PyTorch's calls, with an operation for each region."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from gradmark.acceleration.torch.graphs.graph import Call, Graph, Value, memory_of
+from gradmark.acceleration.torch.graphs.running import DivergenceError, Program
+from gradmark.acceleration.torch.graphs.snapshots import Snapshot
+from gradmark.acceleration.torch.operation import Operation
+from gradmark.acceleration.torch.replaying import Flat
+
+# A run that diverges is wasted. Beyond so many, and so large a share, the regions are given up.
+FREE_DIVERGENCES = 3
+MAX_DIVERGENT_SHARE = 0.1
+
+
+class CompiledRegion:
+    def __init__(
+        self,
+        operation: Operation,
+        examples: Sequence[torch.Tensor],
+        outputs: Sequence[Value],
+        copied: Sequence[int],
+    ) -> None:
+        """`copied` are the inputs that may be changed before the reverse pass reads them."""
+        self.operation, self._copied = operation, copied
+        self._kinds = [*map(_kind_of, examples)]
+        # The order of a tensor's memory decides what can be a view, and where dropout falls.
+        self._layouts = {at: it for at, it in enumerate(outputs) if not _is_row_major(it)}
+
+    def __call__(self, *tensors: torch.Tensor) -> Sequence[torch.Tensor]:
+        if [*map(_kind_of, tensors)] != self._kinds:
+            raise DivergenceError
+        inputs = [*tensors]
+        for at in self._copied:
+            inputs[at] = inputs[at].clone()
+        outputs = [*self.operation(*inputs)]
+        for at, value in self._layouts.items():
+            assert value.strides
+            outputs[at] = outputs[at].new_empty_strided(value.shape, value.strides).copy_(outputs[at])
+        return outputs
+
+
+def _kind_of(tensor: torch.Tensor) -> tuple[Any, ...]:
+    return tensor.shape, tensor.dtype, tensor.requires_grad
+
+
+def _is_row_major(value: Value) -> bool:
+    assert value.strides is not None
+    model = torch.empty_strided(value.shape, value.strides, device="meta")
+    return model.is_contiguous()
+
+
+class InRegions:
+    """It gives what `original` gives, and draws and writes the same.
+
+    If a run leaves the recorded path, or raises, it is undone and the original runs.
+    """
+
+    def __init__(self, original: Flat, graph: Graph, calls: Sequence[Call]) -> None:
+        self.program = Program(graph.inputs, calls, graph.outputs)
+        self.operations = [
+            call.function.operation for call in calls if isinstance(call.function, CompiledRegion)
+        ]
+        self._original, self._outside = original, graph.outside
+        self._generators = graph.generators
+        written = graph.written
+        self._written = [at for at, it in enumerate(graph.inputs) if it.memory in written]
+        self._sharing = _sharing([value.memory for value in graph.inputs])
+        self._runs = self._divergences = 0
+
+    def __call__(self, *tensors: torch.Tensor) -> Sequence[torch.Tensor]:
+        self._runs += 1
+        if self._divergences > FREE_DIVERGENCES + MAX_DIVERGENT_SHARE * self._runs:
+            return self._original(*tensors)
+        inputs = [*tensors, *self._outside]
+        if self._written and not self._share_as_recorded(inputs):
+            return self._original(*tensors)
+        snapshot = self.snapshot_of(inputs)
+        try:
+            return self.program(*inputs)
+        except Exception:  # noqa: BLE001 - the original raises in its own words, if at all
+            self._divergences += 1
+        snapshot.restore()
+        return self._original(*tensors)
+
+    def snapshot_of(self, inputs: Sequence[torch.Tensor]) -> Snapshot:
+        return Snapshot(self._generators, self.written_among(inputs))
+
+    def written_among(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        return [inputs[at] for at in self._written]
+
+    def _share_as_recorded(self, inputs: Sequence[torch.Tensor]) -> bool:
+        """The calls' order is right only if a write changes the same inputs as it did then."""
+        return _sharing([*map(memory_of, inputs)]) == self._sharing
+
+
+def _sharing(memories: Sequence[Any]) -> list[int]:
+    """For each, the position of the first that is the same."""
+    firsts: dict[Any, int] = {}
+    return [firsts.setdefault(memory, at) for at, memory in enumerate(memories)]

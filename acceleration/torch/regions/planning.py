@@ -1,0 +1,131 @@
+"""Cuts a graph into stages, in an order that keeps the meaning of its writes and its draws."""
+
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import replace
+from math import prod
+
+import torch
+
+from gradmark.acceleration.partition import Operation, Plan, Prices, Work, partition
+from gradmark.acceleration.torch.graphs.graph import Call, Graph, Value
+
+EAGER = Prices(operation_s=8e-6, entry_s=6e-10, indexed_s=3e-9, region_s=1e-4)
+
+
+def own_copy(tensor: torch.Tensor) -> torch.Tensor:
+    """A region may write only to what it has made. Outside one, no copy is needed."""
+    return tensor.clone()
+
+
+def plan_of(graph: Graph, kept: Mapping[Call, str]) -> Plan:
+    """The `node` of each operation is a call, or None. Its other values only give an order."""
+    calls = _with_own_copies(graph.calls, kept)
+    pinned: set[Call] = set()
+    while True:
+        operations = _Ordering(calls, graph.outputs).operations(kept, pinned)
+        values = (it for each in operations for it in (*each.reads, *each.writes))
+        sizes = {it: _size_of(it) for it in (*values, *graph.outputs)}
+        plan = partition(operations, graph.outputs, sizes, EAGER)
+        strays = {it for region in plan.regions for it in _stray_writes(region.operations)}
+        if not strays:
+            return plan
+        pinned |= strays
+
+
+def calls_of(operations: Sequence[Operation]) -> list[Call]:
+    return [each.node for each in operations if isinstance(each.node, Call)]
+
+
+def _size_of(value: Hashable) -> int:
+    return prod(value.shape) if isinstance(value, Value) else 0
+
+
+def _with_own_copies(calls: Sequence[Call], kept: Mapping[Call, str]) -> list[Call]:
+    """After a kept call whose result is changed in place, as by `state += step` in a loop."""
+    written = {memory for call in calls if call not in kept for memory in call.written}
+    found = []
+    for call in calls:
+        found.append(call)
+        if call not in kept or call.is_view or len(call.results) != 1:
+            continue
+        for value in call.made:
+            if value.memory in written:
+                original = replace(value, memory=object())
+                call.results = call.made = [original]
+                copy = Call(own_copy, (original,), {}, [value], call.has_grad, call.line)
+                found.append(replace(copy, work=Work(0)))
+    return found
+
+
+def _stray_writes(operations: Sequence[Operation]) -> list[Call]:
+    """Those of a region to memory that it has not made."""
+    calls = calls_of(operations)
+    own = {value.memory for call in calls if not call.is_view for value in call.made}
+    return [call for call in calls if not own.issuperset(call.written)]
+
+
+class _Ordering:
+    """A write gives a token. Later uses of that memory read it, and earlier ones give it theirs."""
+
+    def __init__(self, calls: Sequence[Call], outputs: Sequence[Value]) -> None:
+        self._calls, self._outputs = calls, set(outputs)
+        self._last_writes = {memory: call for call in calls for memory in call.written}
+        self._to_be_written = set(self._last_writes)
+        self._writes: dict[Hashable, object] = {}  # the latest token, by memory
+        self._uses = defaultdict[Hashable, list[object]](list)  # the tokens since then
+        self._made: set[Value] = set()
+        self._cuts: dict[Value, object] = {}
+        self._operations: list[Operation] = []
+
+    def operations(self, kept: Mapping[Call, str], pinned: Collection[Call]) -> list[Operation]:
+        for call in self._calls:
+            cuts = [self._cut_at(it) for it in call.reads if self._is_watchable(it, call)]
+            # A view reads no numbers, so it can be made before a write or after it.
+            waits_for, gives = ([], []) if call.is_view else self._tokens_of(call)
+            operation = Operation(
+                call,
+                [*call.reads, *cuts, *waits_for],
+                [*call.made, *gives],
+                call.work,
+                call.line,
+                kept.get(call),
+                is_cheap=self._is_cheap(call),
+                is_ordered=call in kept or call in pinned,
+            )
+            self._operations.append(operation)
+            self._made.update(call.made)
+        return self._operations
+
+    def _is_cheap(self, call: Call) -> bool:
+        """Whether it may be made again for each stage that needs it."""
+        if self._outputs.intersection(call.made):
+            return False
+        is_written = any(value.memory in self._last_writes for value in call.made)
+        return call.is_view or (bool(call.made) and not call.reads and not is_written)
+
+    def _tokens_of(self, call: Call) -> tuple[list[object], list[object]]:
+        memories, token = {value.memory for value in call.reads}, object()
+        waits_for = [self._writes[it] for it in memories if it in self._writes]
+        is_awaited = bool(memories & self._to_be_written)
+        for memory in call.written:
+            waits_for += self._uses.pop(memory, [])
+            self._writes[memory] = token
+            if self._last_writes[memory] is call:
+                self._to_be_written.remove(memory)
+        for memory in memories.difference(call.written) & self._to_be_written:
+            self._uses[memory].append(token)
+        return waits_for, [token] if is_awaited else []
+
+    def _is_watchable(self, value: Value, reader: Call) -> bool:
+        """Whether the caller gets it, and so may ask for the gradient that comes back to it."""
+        is_final = value in self._made and value.memory not in self._to_be_written
+        return value in self._outputs and is_final and value.requires_grad and reader.has_grad
+
+    def _cut_at(self, value: Value) -> object:
+        """A token that keeps the value's readers out of the region that makes it."""
+        if value not in self._cuts:
+            self._cuts[value] = token = object()
+            reads = [value, self._writes.get(value.memory, value)]
+            self._operations.append(Operation(None, reads, [token], Work(0), is_ordered=True))
+        return self._cuts[value]

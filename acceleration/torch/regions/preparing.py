@@ -1,0 +1,180 @@
+"""From a function and its tensors to the same function in regions, checked and raced."""
+
+import time
+import warnings
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from gradmark.acceleration.partition import Plan
+from gradmark.acceleration.reasons import at_line, reason_for
+from gradmark.acceleration.report import Report
+from gradmark.acceleration.torch import runners
+from gradmark.acceleration.torch.graphs.graph import Call, Graph
+from gradmark.acceleration.torch.graphs.recording import record
+from gradmark.acceleration.torch.graphs.running import Program
+from gradmark.acceleration.torch.graphs.snapshots import Snapshot
+from gradmark.acceleration.torch.kernels import Kernels
+from gradmark.acceleration.torch.regions.boundaries import Region, region_of
+from gradmark.acceleration.torch.regions.compiled import CompiledRegion, InRegions
+from gradmark.acceleration.torch.regions.keeping import kept_calls
+from gradmark.acceleration.torch.regions.planning import calls_of, own_copy, plan_of
+from gradmark.acceleration.torch.regions.stretching import Stretchable
+from gradmark.acceleration.torch.regions.trials import Trials
+from gradmark.acceleration.torch.replaying import Flat
+from gradmark.acceleration.trial import MIN_GAIN
+
+BUDGET_S = 30  # after which the regions that promise less are not tried
+MAX_NAMED = 3  # kept operations, in a reason
+Stages = Sequence[Region | list[Call]]
+
+
+class _Sample(NamedTuple):
+    """What a real run shows of a region."""
+
+    inputs: list[Tensor]
+    differentiated: list[int]  # the outputs that get a cotangent
+
+
+def _the_first(outputs: Sequence[Tensor]) -> list[int]:
+    return [0]
+
+
+class Regions:
+    """Of one function of tensors. It keeps kernels and verdicts from one shape to the next."""
+
+    def __init__(
+        self, f: Flat, losses_among: Callable[[Sequence[Tensor]], list[int]] = _the_first
+    ) -> None:
+        """`losses_among` gives the positions of the outputs that will be differentiated."""
+        self._f, self._losses_among = f, losses_among
+        self._kernels, self._trials = Kernels(), Trials()
+
+    def prepare(self, tensors: Sequence[Tensor]) -> tuple[InRegions | None, Report]:
+        """For tensors of these shapes, strides, dtypes and `requires_grad`, in this grad mode."""
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                graph = record(self._f, tensors)
+                with Snapshot(graph.generators):
+                    return self._prepared(graph, tensors)
+        except Exception as error:  # noqa: BLE001 - whatever fails, the function is left
+            return None, Report.left(reason_for(error))
+
+    def _prepared(self, graph: Graph, tensors: Sequence[Tensor]) -> tuple[InRegions | None, Report]:
+        plan = plan_of(graph, kept_calls(graph))
+        kept = _words_for_kept(plan)
+        if plan.is_hopeless or not plan.regions:
+            little = f"too little is left for the compiler to gain {MIN_GAIN}×"
+            reason = f"{kept}, and {little}" if kept else "it does too little for a kernel to pay"
+            return None, Report.left(reason)
+        stages = _stages_of(plan)
+        samples, losses = self._sampled(graph, stages, tensors)
+        compiled, failures = self._compiled(samples, _changing(graph))
+        left = "; ".join(filter(None, [kept, *failures[:1]])) or None
+        if not compiled:
+            return None, Report.left(left or "")
+        calls = _assembled(graph, stages, compiled)
+        candidate = InRegions(self._f, graph, calls)
+        report = self._trials.of_whole(self._f, graph, candidate, tensors, losses)
+        if not report.accelerated:
+            return None, replace(report, reason="; ".join(filter(None, [left, report.reason])))
+        return candidate, replace(report, reason=left)
+
+    def _sampled(
+        self, graph: Graph, stages: Stages, tensors: Sequence[Tensor]
+    ) -> tuple[dict[Region, _Sample], list[int]]:
+        """From one run, in which PyTorch does all. It gives the function's losses too."""
+        seen: dict[Region, tuple[list[Tensor], list[Tensor]]] = {}
+
+        def watched(region: Region, *inputs: Tensor) -> list[Tensor]:
+            copies = runners.detached([each.clone() for each in inputs])
+            # Only what lies beyond the region gives a copy of its output a cotangent.
+            outputs = [each.clone() for each in region.body(*inputs)]
+            seen[region] = copies, outputs
+            return [each.clone() for each in outputs]
+
+        regions = [stage for stage in stages if isinstance(stage, Region)]
+        calls = _assembled(graph, stages, {it: partial(watched, it) for it in regions})
+        inputs = [*(it.data.requires_grad_(it.requires_grad) for it in tensors), *graph.outside]
+        with InRegions(self._f, graph, calls).snapshot_of(inputs):
+            results = Program(graph.inputs, calls, graph.outputs)(*inputs)
+            losses = self._losses_among(results)
+            moving = [it for _, outputs in seen.values() for it in outputs if it.requires_grad]
+            found = runners.gradients_of(results, moving, runners.cotangents_for(results, losses))
+        reached = {id(it) for it, slope in zip(moving, found, strict=True) if slope is not None}
+        samples = {
+            region: _Sample(copies, [at for at, it in enumerate(outputs) if id(it) in reached])
+            for region, (copies, outputs) in seen.items()
+        }
+        return samples, losses
+
+    def _compiled(
+        self, samples: Mapping[Region, _Sample], changing: Collection[Hashable]
+    ) -> tuple[dict[Region, CompiledRegion], list[str]]:
+        """The regions that win, and why the others do not."""
+        compiled, failures, deadline = {}, [], time.monotonic() + BUDGET_S
+        for region in sorted(samples, key=lambda it: it.saved_s, reverse=True):
+            if time.monotonic() > deadline:
+                break
+            body, (inputs, differentiated) = region.body, samples[region]
+            try:
+                with torch.set_grad_enabled(region.has_grad):
+                    operation = self._kernels.operation(Stretchable(body), inputs, differentiated)
+                    report = self._trials.of_region(body, operation, inputs)
+            except Exception as error:  # noqa: BLE001 - the other regions may still win
+                failures.append(reason_for(error))
+                continue
+            if report.accelerated:
+                copied = [at for at, it in enumerate(body.inputs) if it.memory in changing]
+                compiled[region] = CompiledRegion(operation, inputs, body.outputs, copied)
+            else:
+                failures.append(f"{report.reason}{at_line(region.calls[-1].line)}")
+        return compiled, failures
+
+
+def _stages_of(plan: Plan) -> Stages:
+    calls = [call for stage in plan.stages for call in calls_of(stage.operations)]
+    makers = {value: call for call in calls for value in call.made}
+    return [
+        region_of(stage, makers) if stage.is_region else calls_of(stage.operations)
+        for stage in plan.stages
+    ]
+
+
+def _changing(graph: Graph) -> set[Hashable]:
+    """The memories that the function writes to, and those that it hands to its caller."""
+    given = {value.memory for value in graph.inputs}
+    return graph.written | ({value.memory for value in graph.outputs} - given)
+
+
+def _assembled(graph: Graph, stages: Stages, functions: Mapping[Region, Flat]) -> list[Call]:
+    """A region that has no function is left to PyTorch."""
+    calls = []
+    for stage in stages:
+        if isinstance(stage, Region) and stage in functions:
+            calls += stage.around(functions[stage])
+            continue
+        for call in stage.calls if isinstance(stage, Region) else stage:
+            calls.append(replace(call, function=_itself) if call.function is own_copy else call)
+            calls += [query for value in call.made for query in graph.queries.get(value, ())]
+    return calls
+
+
+def _itself(tensor: Tensor) -> Tensor:
+    return tensor
+
+
+def _words_for_kept(plan: Plan) -> str | None:
+    lines = {}
+    for operation in plan.kept:
+        lines.setdefault(operation.kept_as, operation.line)
+    named = [f"{what}{at_line(line)}" for what, line in lines.items()]
+    if len(named) > MAX_NAMED:
+        named[MAX_NAMED:] = [f"{len(named) - MAX_NAMED} more"]
+    if len(named) > 1:
+        return f"PyTorch keeps {', '.join(named[:-1])} and {named[-1]}"
+    return f"PyTorch keeps {named[0]}" if named else None
