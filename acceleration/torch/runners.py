@@ -48,7 +48,7 @@ def evaluating(
         ]
         variables = [inputs[at] for at in variables_of(inputs)]
         outputs = f(*inputs)
-        found = _gradients(outputs, variables, _cotangents(outputs, differentiated))
+        found = gradients_of(outputs, variables, cotangents_for(outputs, differentiated))
         gradients = [
             torch.zeros_like(x) if gradient is None else gradient
             for x, gradient in zip(variables, found, strict=True)
@@ -72,13 +72,13 @@ def repeating(
         for _ in range(count):
             outputs = call()
             if cotangents is None:
-                cotangents = _cotangents(outputs, differentiated)
-            _gradients(outputs, variables, cotangents)
+                cotangents = cotangents_for(outputs, differentiated)
+            gradients_of(outputs, variables, cotangents)
 
     return run
 
 
-def _cotangents(
+def cotangents_for(
     outputs: Sequence[Tensor], differentiated: Sequence[int] | None
 ) -> dict[int, Tensor]:
     """By the outputs' positions. They are the same at each call, and a loss gets a one."""
@@ -92,7 +92,7 @@ def _cotangents(
     }
 
 
-def _gradients(
+def gradients_of(
     outputs: Sequence[Tensor], variables: Sequence[Tensor], cotangents: dict[int, Tensor]
 ) -> Sequence[Tensor | None]:
     if not (cotangents and variables):

@@ -9,7 +9,9 @@ SETTLED = frozenset(
     """.split()
 )
 # The answer can depend on numbers, as the shape of `x[mask]` does, and so is checked in each run.
-OF_SHAPE = frozenset("__len__ dim is_contiguous ndim ndimension nelement numel shape size stride".split())
+OF_SHAPE = frozenset(
+    "__len__ dim is_contiguous ndim ndimension nelement numel shape size stride".split()
+)
 
 NEEDS_NUMBERS = "it reads a tensor's numbers, as .item() and .numpy() do"
 # These are refused before they can leave a mark. Each has the reason.

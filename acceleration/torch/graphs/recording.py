@@ -156,6 +156,8 @@ class _Recorder(TorchFunctionMode):
             value = self._new(tensor)
             if self._memories.setdefault(value.memory, False):
                 _refuse("it wraps a tensor's memory in another tensor")
+            if not tensor.is_leaf:  # checking its gradient would free its graph
+                _refuse("it reads a tensor that was computed with gradients outside it")
             self._inputs.append(tensor)
             self._snapshot.add_tensor(tensor)
         return self._seen[id(tensor)][1]

@@ -54,7 +54,9 @@ def region_of(stage: Stage, makers: Mapping[Value, Call]) -> Region:
     return Region(calls, stacking, Program(inputs, body, outputs), views, stage.saved_s)
 
 
-def _without_views(wanted: Sequence[Value], calls: Sequence[Call]) -> tuple[list[Value], list[Call]]:
+def _without_views(
+    wanted: Sequence[Value], calls: Sequence[Call]
+) -> tuple[list[Value], list[Call]]:
     """A kernel gives copies. So it gives what a view is of, and PyTorch makes the view again."""
     makers = {value: call for call in calls for value in call.made}
     outputs, views, waiting = dict[Value, None](), set[Call](), [*wanted]

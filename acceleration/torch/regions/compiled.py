@@ -39,7 +39,9 @@ class CompiledRegion:
         outputs = [*self.operation(*inputs)]
         for at, value in self._layouts.items():
             assert value.strides
-            outputs[at] = outputs[at].new_empty_strided(value.shape, value.strides).copy_(outputs[at])
+            outputs[at] = (
+                outputs[at].new_empty_strided(value.shape, value.strides).copy_(outputs[at])
+            )
         return outputs
 
 

@@ -20,7 +20,7 @@ def own_copy(tensor: torch.Tensor) -> torch.Tensor:
 
 def plan_of(graph: Graph, kept: Mapping[Call, str]) -> Plan:
     """The `node` of each operation is a call, or None. Its other values only give an order."""
-    calls = _with_own_copies(graph.calls, kept)
+    calls, kept = _with_own_copies(graph.calls, kept)
     pinned: set[Call] = set()
     while True:
         operations = _Ordering(calls, graph.outputs).operations(kept, pinned)
@@ -41,21 +41,25 @@ def _size_of(value: Hashable) -> int:
     return prod(value.shape) if isinstance(value, Value) else 0
 
 
-def _with_own_copies(calls: Sequence[Call], kept: Mapping[Call, str]) -> list[Call]:
-    """After a kept call whose result is changed in place, as by `state += step` in a loop."""
+def _with_own_copies(
+    calls: Sequence[Call], kept: Mapping[Call, str]
+) -> tuple[list[Call], dict[Call, str]]:
+    """One follows each kept call whose result is changed in place, as by `state += step`."""
     written = {memory for call in calls if call not in kept for memory in call.written}
-    found = []
+    found, now_kept = list[Call](), dict(kept)
     for call in calls:
-        found.append(call)
-        if call not in kept or call.is_view or len(call.results) != 1:
+        is_written = len(call.results) == len(call.made) == 1 and call.made[0].memory in written
+        if call not in kept or call.is_view or not is_written:
+            found.append(call)
             continue
-        for value in call.made:
-            if value.memory in written:
-                original = replace(value, memory=object())
-                call.results = call.made = [original]
-                copy = Call(own_copy, (original,), {}, [value], call.has_grad, call.line)
-                found.append(replace(copy, work=Work(0)))
-    return found
+        original = replace(call.made[0], memory=object())
+        maker = replace(call, results=[original])
+        now_kept[maker] = kept[call]
+        found += [
+            maker,
+            Call(own_copy, (original,), {}, call.made, call.has_grad, call.line, work=Work(0)),
+        ]
+    return found, now_kept
 
 
 def _stray_writes(operations: Sequence[Operation]) -> list[Call]:

@@ -1,5 +1,6 @@
 """From a function and its tensors to the same function in regions, checked and raced."""
 
+import copy
 import time
 import warnings
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
@@ -27,6 +28,7 @@ from gradmark.acceleration.torch.regions.stretching import Stretchable
 from gradmark.acceleration.torch.regions.trials import Trials
 from gradmark.acceleration.torch.replaying import Flat
 from gradmark.acceleration.trial import MIN_GAIN
+from gradmark.compiler.arrays import lines
 
 BUDGET_S = 30  # after which the regions that promise less are not tried
 MAX_NAMED = 3  # kept operations, in a reason
@@ -52,13 +54,20 @@ class Regions:
     ) -> None:
         """`losses_among` gives the positions of the outputs that will be differentiated."""
         self._f, self._losses_among = f, losses_among
+        self._to_record = f
         self._kernels, self._trials = Kernels(), Trials()
+
+    def of_another(self, f: Flat, to_record: Flat) -> "Regions":
+        """With the same kernels and verdicts. `to_record` is f, but tells the user's lines."""
+        other = copy.copy(self)
+        other._f, other._to_record = f, to_record
+        return other
 
     def prepare(self, tensors: Sequence[Tensor]) -> tuple[InRegions | None, Report]:
         """For tensors of these shapes, strides, dtypes and `requires_grad`, in this grad mode."""
         try:
             with warnings.catch_warnings(action="ignore"):
-                graph = record(self._f, tensors)
+                graph = record(self._to_record, tensors)
                 with Snapshot(graph.generators):
                     return self._prepared(graph, tensors)
         except Exception as error:  # noqa: BLE001 - whatever fails, the function is left
@@ -91,7 +100,7 @@ class Regions:
         seen: dict[Region, tuple[list[Tensor], list[Tensor]]] = {}
 
         def watched(region: Region, *inputs: Tensor) -> list[Tensor]:
-            copies = runners.detached([each.clone() for each in inputs])
+            copies = [each.detach().clone().requires_grad_(each.requires_grad) for each in inputs]
             # Only what lies beyond the region gives a copy of its output a cotangent.
             outputs = [each.clone() for each in region.body(*inputs)]
             seen[region] = copies, outputs
@@ -122,7 +131,7 @@ class Regions:
                 break
             body, (inputs, differentiated) = region.body, samples[region]
             try:
-                with torch.set_grad_enabled(region.has_grad):
+                with torch.set_grad_enabled(region.has_grad), lines.at(None):
                     operation = self._kernels.operation(Stretchable(body), inputs, differentiated)
                     report = self._trials.of_region(body, operation, inputs)
             except Exception as error:  # noqa: BLE001 - the other regions may still win
@@ -169,10 +178,10 @@ def _itself(tensor: Tensor) -> Tensor:
 
 
 def _words_for_kept(plan: Plan) -> str | None:
-    lines = {}
+    places: dict[str | None, lines.Line | None] = {}
     for operation in plan.kept:
-        lines.setdefault(operation.kept_as, operation.line)
-    named = [f"{what}{at_line(line)}" for what, line in lines.items()]
+        places.setdefault(operation.kept_as, operation.line)
+    named = [f"{what}{at_line(line)}" for what, line in places.items()]
     if len(named) > MAX_NAMED:
         named[MAX_NAMED:] = [f"{len(named) - MAX_NAMED} more"]
     if len(named) > 1:

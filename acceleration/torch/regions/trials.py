@@ -144,7 +144,11 @@ class _Whole:
 
 
 def _can_be_an_array(tensor: Tensor) -> bool:
-    return tensor.layout == torch.strided and not tensor.is_complex() and tensor.dtype != torch.bfloat16
+    return (
+        tensor.layout == torch.strided
+        and not tensor.is_complex()
+        and tensor.dtype != torch.bfloat16
+    )
 
 
 def _copied(tensor: Tensor) -> Any:
