@@ -11,6 +11,7 @@ import torch
 from gradmark.acceleration.torch.graphs.graph import Call, Graph, Value, leaves, mapped, name_of
 from gradmark.acceleration.torch.graphs.running import Program, expect
 from gradmark.compiler.arrays import dtypes, tensors
+from gradmark.compiler.arrays.indexing import MIN_BLAS_SIDE
 from gradmark.compiler.arrays.walking import in_order
 from gradmark.compiler.frontends.torch import conversions, tracing
 
@@ -45,7 +46,7 @@ def kept_calls(graph: Graph) -> dict[Call, str]:
         if what := _kept_for_what_it_did(call, outside):
             return what
         if (question := _question_of(call)) not in answers:
-            answers[question] = _asked(call)
+            answers[question] = LARGE_PRODUCT if _is_wide_batch(call) else _asked(call)
         if answers[question] is LARGE_PRODUCT and is_a_small_step(call):
             return None
         return answers[question]
@@ -73,6 +74,12 @@ def _kept_for_what_it_did(call: Call, outside: set[Hashable]) -> str | None:
     is_mixed = len({value.memory in _memories(call) for value in call.made}) > 1
     makes_a_leaf = not call.reads and call.kwargs.get("requires_grad")
     return name if is_mixed or makes_a_leaf else None
+
+
+def _is_wide_batch(call: Call) -> bool:
+    """A batch of products, as in attention. A kernel would fuse them, and compute them twice."""
+    sides = (side for value in (*call.reads, *call.made) for side in value.shape[-2:])
+    return "bmm" in call.operators and min(sides) >= MIN_BLAS_SIDE
 
 
 def _memories(call: Call) -> set[Hashable]:

@@ -31,7 +31,7 @@ from gradmark.acceleration.trial import MIN_GAIN
 from gradmark.compiler.arrays import lines
 
 BUDGET_S = 30  # after which the regions that promise less are not tried
-MAX_NAMED = 3  # kept operations, in a reason
+MAX_NAMED = 4  # kept operations, in a reason
 Stages = Sequence[Region | list[Call]]
 
 
@@ -55,6 +55,7 @@ class Regions:
         """`losses_among` gives the positions of the outputs that will be differentiated."""
         self._f, self._losses_among = f, losses_among
         self._to_record = f
+        self.is_hopeless = False  # whether the calls that PyTorch keeps left too little, last time
         self._kernels, self._trials = Kernels(), Trials()
 
     def of_another(self, f: Flat, to_record: Flat) -> "Regions":
@@ -65,6 +66,7 @@ class Regions:
 
     def prepare(self, tensors: Sequence[Tensor]) -> tuple[InRegions | None, Report]:
         """For tensors of these shapes, strides, dtypes and `requires_grad`, in this grad mode."""
+        self.is_hopeless = False
         try:
             with warnings.catch_warnings(action="ignore"):
                 graph = record(self._to_record, tensors)
@@ -75,7 +77,7 @@ class Regions:
 
     def _prepared(self, graph: Graph, tensors: Sequence[Tensor]) -> tuple[InRegions | None, Report]:
         plan = plan_of(graph, kept_calls(graph))
-        kept = _words_for_kept(plan)
+        kept, self.is_hopeless = _words_for_kept(plan), plan.is_hopeless
         if plan.is_hopeless or not plan.regions:
             little = f"too little is left for the compiler to gain {MIN_GAIN}×"
             reason = f"{kept}, and {little}" if kept else "it does too little for a kernel to pay"
@@ -180,7 +182,9 @@ def _itself(tensor: Tensor) -> Tensor:
 def _words_for_kept(plan: Plan) -> str | None:
     places: dict[str | None, lines.Line | None] = {}
     for operation in plan.kept:
-        places.setdefault(operation.kept_as, operation.line)
+        is_trifling = operation.work.entries <= 1  # as batch norm's count of batches is
+        if not (is_trifling and operation.line in places.values()):
+            places.setdefault(operation.kept_as, operation.line)
     named = [f"{what}{at_line(line)}" for what, line in places.items()]
     if len(named) > MAX_NAMED:
         named[MAX_NAMED:] = [f"{len(named) - MAX_NAMED} more"]
