@@ -40,7 +40,7 @@ class Operation:
     Without a `reverse` kernel, `forward` gives the gradient too, after the outputs.
     """
 
-    original: Flat
+    original: Flat | None  # without it, only `attempt` can be used
     signature: Signature
     forward: Generated
     reverse: Generated | None
@@ -64,6 +64,7 @@ class Operation:
         return self.forward.trace.outputs
 
     def __call__(self, *tensors: Tensor) -> Sequence[Tensor]:
+        assert self.original
         outputs = self.attempt(tensors, self.original) if modes.is_plain() else None
         return self.original(*tensors) if outputs is None else outputs
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NoReturn
 
 import torch
@@ -20,6 +21,17 @@ from gradmark.compiler.frontends.torch.views import Step
 
 _PLACEMENT = ("device", "layout", "pin_memory", "non_blocking", "memory_format")
 _READING_NUMBERS = ("_local_scalar_dense", "is_nonzero", "equal", "allclose")
+_changing = ContextVar[frozenset[int]]("changing", default=frozenset())
+
+
+@contextmanager
+def never_capturing(changing: Sequence[torch.Tensor]) -> Iterator[None]:
+    """A trace that would compile the numbers of one of these in is refused."""
+    token = _changing.set(frozenset(map(id, changing)))
+    try:
+        yield
+    finally:
+        _changing.reset(token)
 
 
 class Recording(TorchDispatchMode):
@@ -75,6 +87,8 @@ class Recording(TorchDispatchMode):
         return isinstance(value, Traced) and value.failures is self.failures
 
     def _from_outside(self, tensor: torch.Tensor) -> Alias:
+        if id(tensor) in _changing.get():
+            tensors.refuse("an outside tensor that a script, a transform or a custom rule reads")
         if id(tensor) not in self._outside:
             real = tensor.with_numbers() if isinstance(tensor, Traced) else tensor
             group = Group("a tensor from outside the function")

@@ -1,6 +1,7 @@
 """PyTorch code, run on tensors that hold no numbers, and recorded as an array program."""
 
 import random
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -22,13 +23,14 @@ _WHOLE_LAYERS = (
     (torch._C._get_mkldnn_enabled, torch._C._set_mkldnn_enabled),
     (torch._C._get_flash_sdp_enabled, torch._C._set_sdp_use_flash),
 )
+PATCHING = threading.RLock()  # held while those, or any of PyTorch's methods, are changed
 
 
 def trace(f: Callable[..., Any], arguments: Sequence[Tensor]) -> list[Tensor]:
     """`f` takes the tensors, and returns a list of them."""
     recording = Recording()
     uses = Uses(recording)
-    with _plain_settings(), _without_draws(), requirements.collecting() as breaches:
+    with PATCHING, _plain_settings(), _without_draws(), requirements.collecting() as breaches:
         given = [_argument(recording, x) for x in arguments]
         with _recorded(uses):
             results = f(*given)

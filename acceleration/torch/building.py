@@ -1,0 +1,187 @@
+"""Makes the program for a call: one kernel for the whole if it can, and regions if not."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradmark.acceleration.reasons import reason_for
+from gradmark.acceleration.report import Report, part_of
+from gradmark.acceleration.torch import modes, runners
+from gradmark.acceleration.torch.calls import Call, Guard, private_copy
+from gradmark.acceleration.torch.graphs import running
+from gradmark.acceleration.torch.graphs.recording import record
+from gradmark.acceleration.torch.kernels import Kernels, require_ordinary
+from gradmark.acceleration.torch.programs import Flattened, Program, RegionsProgram, WholeProgram
+from gradmark.acceleration.torch.regions import Regions
+from gradmark.acceleration.torch.rehearsal import Rehearsal
+from gradmark.acceleration.torch.replaying import Flat
+from gradmark.acceleration.trial import MIN_GAIN, Runner, trial
+from gradmark.compiler.errors import UnsupportedError
+from gradmark.compiler.frontends.torch.recording import never_capturing
+
+MAX_SIZE_RATIO = 8  # a kernel is raced again at sizes that are further from all earlier ones
+GUARD_TIMINGS = 3
+
+
+class Builder:
+    def __init__(self, f: Callable[..., Any], has_aux: bool | None) -> None:
+        self._f, self._has_aux = f, has_aux
+        self._kernels = Kernels()
+        self._regions: Regions | None = None
+        self._races = defaultdict[Any, list[tuple[list[int], Report]]](list)  # with their sizes
+
+    def build(self, call: Call, rehearsal: Rehearsal) -> tuple[Program | None, Report]:
+        """There is no program if the call is to be left to the original."""
+        flattened, call = Flattened(self._f, rehearsal), _private(call, rehearsal.guard)
+        if rehearsal.has_effects or rehearsal.has_large_products:
+            program, report, is_hopeless = self._in_regions(flattened, call)
+            is_final = is_hopeless or rehearsal.has_effects or report.time_ratio is not None
+            return (program, report) if is_final else self._whole(flattened, call)
+        program, report = self._whole(flattened, call)
+        if program:
+            return program, report
+        program, their_report, _ = self._in_regions(flattened, call)
+        return program, their_report if program else report
+
+    def _whole(self, flattened: Flattened, call: Call) -> tuple[Program | None, Report]:
+        rehearsal = flattened.rehearsal
+        inputs = _inputs(rehearsal.guard, call)
+        used = [inputs[at] for at in rehearsal.used]
+        has_one_value = self._has_aux or (self._has_aux is None and rehearsal.loss is not None)
+        differentiated = [0] if has_one_value else None
+        traceable = partial(flattened.traceable, call, used)
+        try:
+            with never_capturing(inputs):
+                operation = self._kernels.operation(traceable, used, differentiated)
+        except UnsupportedError as error:
+            return None, Report.left(reason_for(error))
+        # The example's tensors are let go, as each call brings its own original.
+        operation = replace(operation, original=None, copies_inputs=True)
+        program = WholeProgram(flattened, operation, recorded=None, saved_s=0.0)
+        races = self._races[operation.key, torch.get_num_threads()]
+        sizes = [max(each.numel(), 1) for each in used]
+        report = next((report for others, report in races if _are_near(sizes, others)), None)
+        if report is None:
+            report = _trial(program, call, used, differentiated)
+            races.append((sizes, report))
+        if not report.accelerated:
+            return None, report
+        recorded = _recorded(partial(flattened.pure, call), used)
+        return replace(program, recorded=recorded, saved_s=_saved_s(report)), report
+
+    def _in_regions(self, flattened: Flattened, call: Call) -> tuple[Program | None, Report, bool]:
+        """The last is whether what PyTorch must keep leaves no kernel anything to gain."""
+        guard, live = flattened.rehearsal.guard, partial(flattened.live, call)
+        inputs = _inputs(guard, call)
+        require_ordinary([inputs[at] for at in flattened.rehearsal.used])
+        if self._regions is None:
+            self._regions = Regions(live, self._losses_among)
+        regions = self._regions.of_another(live, live)
+        run, report = regions.prepare(call.tensors)
+        if run is None:
+            return None, report, regions.is_hopeless
+        assert report.own_s
+        assert report.new_s
+        if report.own_s < MIN_GAIN * (report.new_s + _guards_s(guard, call)):
+            reason = "checking what the function reads takes as long as the kernels save"
+            return None, Report.left(reason), True
+        outside = inputs[len(call.tensors) :]
+        return RegionsProgram(flattened, run, outside, _saved_s(report)), report, False
+
+    def _losses_among(self, outputs: Sequence[Tensor]) -> list[int]:
+        is_a_loss = outputs[0].requires_grad and outputs[0].numel() == 1
+        has_one_value = is_a_loss if self._has_aux is None else self._has_aux
+        return [0] if has_one_value else [*range(len(outputs))]
+
+
+def _recorded(pure: Flat, used: Sequence[Tensor]) -> Flat | None:
+    if not torch.is_grad_enabled():
+        return None
+    try:
+        graph = record(pure, used)
+    except UnsupportedError:
+        return None
+    return None if graph.outside else running.Program(graph.inputs, graph.calls, graph.outputs)
+
+
+def _trial(
+    program: WholeProgram, call: Call, used: Sequence[Tensor], differentiated: Sequence[int] | None
+) -> Report:
+    flattened, operation = program.flattened, program.operation
+    guard, pure = flattened.rehearsal.guard, partial(flattened.pure, call)
+    args, kwargs = call.arguments(call.tensors)
+
+    def by_kernels(*tensors: Tensor) -> Sequence[Tensor]:
+        return _answered(operation.attempt(tensors, pure))
+
+    def plain() -> Sequence[Tensor]:
+        return flattened.outputs_of(flattened.f(*args, **kwargs))
+
+    def guarded() -> Sequence[Tensor]:
+        """All the work of a call through the user's wrapper."""
+        modes.is_plain()
+        again = Call(args, kwargs)
+        hash(again.key)
+        outputs = _answered(program.outputs(again, _inputs(guard, again)))
+        return flattened.outputs_of(flattened.result_of(outputs))
+
+    def runner(of_tensors: Callable[..., Any], of_the_call: Callable[[], Any]) -> Runner:
+        return Runner(
+            runners.evaluating(of_tensors, used, differentiated),
+            runners.repeating(of_the_call, used, differentiated),
+        )
+
+    kinds = [(tuple(it.shape), it.requires_grad, it.is_contiguous()) for it in used]
+    return trial(
+        runner(pure, plain),
+        runner(by_kernels, guarded),
+        runners.arrays_of(used),
+        runners.variables_of(used),
+        key=(operation.key, kinds, torch.get_num_threads(), [*guard.snapshot.names]),
+        parts=[part_of(operation.trace)],
+    )
+
+
+def _guards_s(guard: Guard, call: Call) -> float:
+    least = math.inf
+    args, kwargs = call.arguments(call.tensors)
+    for _ in range(GUARD_TIMINGS):
+        started = time.perf_counter()
+        guard.inputs(Call(args, kwargs))
+        least = min(least, time.perf_counter() - started)
+    return least
+
+
+def _private(call: Call, guard: Guard) -> Call:
+    """With leaves of our own for its tensors, but for those that are outside tensors too."""
+    outside = {*map(id, _inputs(guard, call)[len(call.tensors) :])}
+    own = [each for each in call.tensors if id(each) not in outside]
+    return call.with_tensors({id(each): private_copy(each, each.requires_grad) for each in own})
+
+
+def _inputs(guard: Guard, call: Call) -> list[Tensor]:
+    inputs = guard.inputs(call)
+    if inputs is None:
+        raise UnsupportedError("what the function reads has changed while it was compiled")
+    return inputs
+
+
+def _answered(outputs: Sequence[Tensor] | None) -> Sequence[Tensor]:
+    if outputs is None:
+        raise UnsupportedError("the kernel fails at arguments that PyTorch takes")
+    return outputs
+
+
+def _are_near(sizes: Sequence[int], others: Sequence[int]) -> bool:
+    return all(max(pair) <= MAX_SIZE_RATIO * min(pair) for pair in zip(sizes, others, strict=True))
+
+
+def _saved_s(report: Report) -> float:
+    return report.own_s - report.new_s if report.own_s and report.new_s else 0.0

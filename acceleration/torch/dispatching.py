@@ -1,0 +1,153 @@
+"""Gives each call to the program that was made for its like, and otherwise to the original."""
+
+import threading
+import time
+import warnings
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from gradmark.acceleration.reasons import reason_for
+from gradmark.acceleration.report import Report
+from gradmark.acceleration.state.watching import is_watching
+from gradmark.acceleration.torch import modes
+from gradmark.acceleration.torch.budget import Budget, Work
+from gradmark.acceleration.torch.building import Builder
+from gradmark.acceleration.torch.calls import Call, Guard, private_copy
+from gradmark.acceleration.torch.programs import Program
+from gradmark.acceleration.torch.rehearsal import rehearse
+
+MAX_KEYS = 512
+MAX_STATES = 4  # for each key; a call tries their guards in turn
+
+
+@dataclass(frozen=True, eq=False)
+class _Case:
+    """The calls of one key, in one state."""
+
+    guard: Guard
+    program: Program | None = None
+    is_pending: bool = False  # it may get a program, if it recurs
+    marks: Sequence[int] = ()  # the arguments that the function would make require a gradient
+
+
+class Dispatcher:
+    def __init__(self, f: Callable[..., Any], has_aux: bool | None) -> None:
+        self.answered = 0  # calls, by a program
+        self._f, self._builder, self._budget = f, Builder(f, has_aux), Budget()
+        self._cases: dict[Hashable, Sequence[_Case]] = {}
+        self._families = set[Hashable]()  # of the calls that have a program
+        self._checkpointed = set[Hashable]()  # keys whose calls must not change hands
+        self._is_new = True
+        self._building = threading.Lock()
+
+    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if is_watching() or not modes.is_plain():
+            return self._f(*args, **kwargs)
+        try:
+            call = Call(args, kwargs)
+            case, inputs = self._find(call)
+        except RuntimeError:  # a nested tensor has no shape, and a list may hold itself
+            call = None
+        if call is None:
+            return self._f(*args, **kwargs)
+        if case is None or case.is_pending:
+            return self._missed(call, case, args, kwargs)
+        if case.program:
+            for at in case.marks:
+                call.tensors[at].requires_grad_()
+            outputs = case.program.outputs(call, inputs)
+            if outputs is not None:
+                self.answered += 1
+                self._budget.saved_s += case.program.saved_s
+                return case.program.flattened.result_of(outputs)
+        return self._f(*args, **kwargs)
+
+    def _find(self, call: Call) -> tuple[_Case | None, Sequence[torch.Tensor]]:
+        for case in self._cases.get(call.key, ()):
+            if (inputs := case.guard.inputs(call)) is not None:
+                return case, inputs
+        return None, ()
+
+    def _missed(
+        self, call: Call, pending: _Case | None, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        if modes.is_transformed():
+            return self._f(*args, **kwargs)
+        subject = pending or call.key
+        if pending:
+            work = Work.COMPILING
+        elif call.key in self._cases:
+            work = Work.REHEARSING
+        else:
+            work = Work.TRACING if call.family in self._families else Work.COMPILING
+        if modes.has_saved_tensors_hooks():
+            self._checkpointed.add(call.key)
+        is_due = self._is_new or self._budget.is_due(subject, work)
+        if is_due and self._may_add(call) and self._has_worked(call, subject, work):
+            return self(args, kwargs)
+        started = time.perf_counter()
+        result = self._f(*args, **kwargs)
+        self._budget.note_the_original(subject, time.perf_counter() - started)
+        return result
+
+    def _may_add(self, call: Call) -> bool:
+        has_room = call.key in self._cases or len(self._cases) < MAX_KEYS
+        return has_room and call.key not in self._checkpointed
+
+    def _has_worked(self, call: Call, subject: Hashable, work: Work) -> bool:
+        """False if another thread is at work. The call does not wait for it."""
+        if not self._building.acquire(blocking=False):
+            return False
+        is_free, started = self._is_new, time.perf_counter()
+        try:
+            if work is Work.REHEARSING:
+                with suppress(Exception), warnings.catch_warnings(action="ignore"):
+                    self._add(call, _Case(rehearse(self._f, call).guard, is_pending=True))
+            else:
+                self.prepare(call)
+            if not is_free:
+                self._budget.pay(subject, work, time.perf_counter() - started)
+        finally:
+            self._building.release()
+        return True
+
+    def prepare(self, call: Call) -> Report:
+        """Makes a program for the call, if it can have one that is right and faster."""
+        self._is_new = False
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return self._prepared(call)[1]
+        except Exception as error:  # noqa: BLE001 - the original answers, or raises it again
+            return Report.left(reason_for(error))
+
+    def has_variables(self, call: Call) -> bool:
+        """Whether any of its tensors requires a gradient, or any that a program reads."""
+        guards = [case.guard for cases in self._cases.values() for case in cases]
+        outside = [it for guard in guards for it in guard.snapshot.read(call.objects, {}) or ()]
+        return any(each.requires_grad for each in (*call.tensors, *outside))
+
+    def _prepared(self, call: Call) -> tuple[_Case, Report]:
+        rehearsal = rehearse(self._f, call)
+        if rehearsal.marks:
+            tensors = [call.tensors[at] for at in rehearsal.marks]
+            marked = call.with_tensors({id(it): private_copy(it, True) for it in tensors})
+            case, report = self._prepared(marked)
+            case = replace(case, marks=rehearsal.marks)
+        else:
+            self._add(call, _Case(rehearsal.guard))  # if building fails, it is not tried again
+            program, report = self._builder.build(call, rehearsal)
+            case = _Case(rehearsal.guard, program)
+        self._add(call, case)
+        if case.program:
+            self._families.add(call.family)
+        return case, report
+
+    def _add(self, call: Call, case: _Case) -> None:
+        """It takes the place of any other for this state. Those with a program are kept longest."""
+        others = [it for it in self._cases.get(call.key, ()) if it.guard.inputs(call) is None]
+        others.sort(key=lambda it: it.program is None)
+        self._cases[call.key] = [case, *others[: MAX_STATES - 1]]

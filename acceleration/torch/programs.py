@@ -1,0 +1,121 @@
+"""What answers a call in place of the user's function, once the guards have passed."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from operator import is_
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradmark.acceleration.state.watching import watch
+from gradmark.acceleration.torch import modes, trees
+from gradmark.acceleration.torch.calls import Call, dressed_as
+from gradmark.acceleration.torch.operation import Operation
+from gradmark.acceleration.torch.rehearsal import Rehearsal
+from gradmark.acceleration.torch.replaying import Flat
+from gradmark.acceleration.torch.stand_ins import standing_in
+
+MIN_SAVED_UNDER_TRANSFORMS_S = 5e-4  # about what `torch.func` takes for an `autograd.Function`
+
+
+@dataclass(frozen=True)
+class Flattened:
+    """The user's function, from the tensors that it uses to those in its result, the loss first."""
+
+    f: Callable[..., Any]
+    rehearsal: Rehearsal
+
+    def outputs_of(self, result: Any) -> list[Tensor]:
+        outputs: list[Tensor] = []
+        trees.flatten(result, outputs, [])
+        if self.rehearsal.loss:
+            outputs.insert(0, outputs.pop(self.rehearsal.loss))
+        return outputs
+
+    def result_of(self, outputs: Sequence[Tensor]) -> Any:
+        if loss := self.rehearsal.loss:
+            outputs = [*outputs[1 : loss + 1], outputs[0], *outputs[loss + 1 :]]
+        return trees.rebuild(self.rehearsal.result, iter(outputs), iter(()))
+
+    def live(self, call: Call, *tensors: Tensor) -> list[Tensor]:
+        """With these in place of the call's tensors. It reads the outside ones for itself."""
+        args, kwargs = call.arguments(tensors)
+        return self.outputs_of(self.f(*args, **kwargs))
+
+    def pure(self, call: Call, *used: Tensor) -> list[Tensor]:
+        """With these in place of all the tensors that it uses."""
+        guard = self.rehearsal.guard
+        outside = guard.snapshot.read(call.objects, {})
+        if outside is None:
+            raise RuntimeError(
+                "this backward pass must run the accelerated function again, and something that it "
+                "reads has changed since the call: change that after the backward pass"
+            )
+        inputs, count = [*call.tensors, *outside], len(call.tensors)
+        new = dict(zip(self.rehearsal.used, used, strict=True))
+        given = [new.get(guard.ties[at] if guard.ties else at, it) for at, it in enumerate(inputs)]
+        for tensor, stand_in in zip(call.tensors, given, strict=False):
+            dressed_as(tensor, stand_in)
+        pairs = zip(outside, given[count:], strict=True)
+        swaps = {id(tensor): stand_in for tensor, stand_in in pairs if stand_in is not tensor}
+        with standing_in(swaps):
+            outputs = self.live(call, *given[:count])
+        return [swaps.get(id(each), each) for each in outputs]
+
+    def traceable(self, call: Call, examples: Sequence[Tensor], *used: Tensor) -> list[Tensor]:
+        """As `pure`, but the compiler may try it at other lengths than the examples have."""
+        resized = [it for it, new in zip(examples, used, strict=True) if it.shape != new.shape]
+        if not resized:
+            return self.pure(call, *used)
+        arguments = {*map(id, call.tensors)}
+        if any(isinstance(it, torch.nn.Parameter) and id(it) not in arguments for it in resized):
+            raise ValueError("a module's parameters keep their shapes")
+        with watch(self.f, call.objects, {}) as watching:
+            try:
+                return self.pure(call, *used)
+            finally:
+                watching.undo()  # it may have filled a cache for this length
+
+
+@dataclass(frozen=True)
+class WholeProgram:
+    flattened: Flattened
+    operation: Operation
+    recorded: Flat | None  # PyTorch's calls in one run, if they could be recorded
+    saved_s: float  # by each call
+
+    def outputs(self, call: Call, inputs: Sequence[Tensor]) -> Sequence[Tensor] | None:
+        """`inputs` are the guard's. None leaves the call to the original."""
+        rehearsal = self.flattened.rehearsal
+        used = [inputs[at] for at in rehearsal.used]
+        if rehearsal.needs_leaves and not all(each.is_leaf for each in used):
+            return None
+        if self.saved_s < MIN_SAVED_UNDER_TRANSFORMS_S and modes.is_transformed():
+            return None
+        return self.operation.attempt(used, partial(self._as_it_was, call))
+
+    def _as_it_was(self, call: Call, *used: Tensor) -> Sequence[Tensor]:
+        """The original for a backward pass, by when a mode or a setting may have been changed."""
+        if self.recorded and not self.flattened.rehearsal.guard.snapshot.holds(call.objects, {}):
+            return self.recorded(*used)
+        return self.flattened.pure(call, *used)
+
+
+@dataclass(frozen=True)
+class RegionsProgram:
+    flattened: Flattened
+    run: Flat
+    outside: Sequence[Tensor]  # which `run` reads for itself
+    saved_s: float
+
+    def outputs(self, call: Call, inputs: Sequence[Tensor]) -> Sequence[Tensor] | None:
+        if self.flattened.rehearsal.needs_leaves and not all(each.is_leaf for each in inputs):
+            return None
+        if modes.is_transformed() or not all(map(is_, self.outside, inputs[len(call.tensors) :])):
+            return None
+        return self.run(*call.tensors)
+
+
+Program = WholeProgram | RegionsProgram

@@ -1,0 +1,58 @@
+"""Runs a function with other tensors in place of those that it reads from outside.
+
+They are swapped as they are used, so no module or global is ever changed.
+"""
+
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+from unittest.mock import patch
+
+from torch import Tensor
+from torch.autograd.function import _SingleLevelFunction
+from torch.overrides import TorchFunctionMode
+
+from gradmark.compiler.frontends.torch.tracing import PATCHING
+
+
+@contextmanager
+def standing_in(replacements: Mapping[int, Tensor]) -> Iterator[None]:
+    """They are by the ids of the tensors that they stand for."""
+    if not replacements:
+        yield
+        return
+    swapping, thread = _Swapping(replacements), threading.get_ident()
+    with PATCHING:
+        earlier = vars(_SingleLevelFunction).get("apply")
+
+        def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
+            """No mode sees the call of an `autograd.Function`."""
+            if threading.get_ident() == thread:
+                args, kwargs = swapping.swapped((args, kwargs))
+            if earlier:
+                return earlier.__func__(cls, *args, **kwargs)
+            return super(_SingleLevelFunction, cls).apply(*args, **kwargs)
+
+        with patch.object(_SingleLevelFunction, "apply", classmethod(apply), create=True), swapping:
+            yield
+
+
+class _Swapping(TorchFunctionMode):
+    def __init__(self, replacements: Mapping[int, Tensor]) -> None:
+        super().__init__()
+        self._replacements = replacements
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return func(*self.swapped(args), **self.swapped(kwargs or {}))
+
+    def swapped(self, value: Any) -> Any:
+        """A container with nothing to swap stays the same object, as tracing knows keys by it."""
+        kind = type(value)
+        if kind is dict:
+            return {name: self.swapped(each) for name, each in value.items()}
+        if kind is tuple or kind is list:
+            items = [self.swapped(each) for each in value]
+            is_same = all(new is old for new, old in zip(items, value, strict=True))
+            return value if is_same else kind(items)
+        return self._replacements.get(id(value), value)

@@ -1,0 +1,277 @@
+"""Modules, trees of arguments, and whatever else a PyTorch loss reads or changes."""
+
+import copy
+import pickle
+from collections import namedtuple
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from torch import func, nn
+
+import gradmark
+from gradmark.acceleration.torch import budget
+
+close = torch.testing.assert_close
+X = torch.linspace(-1, 2, 12).reshape(4, 3)
+
+
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(3, 3), nn.Linear(3, 3, bias=False)
+        self.second.weight = self.first.weight
+        self.unused = nn.Parameter(torch.ones(2))
+        self.register_buffer("shift", torch.ones(3))
+        self.weight = 0.5
+
+    def forward(self, x):
+        h = self.second(torch.tanh(self.first(x - self.shift)))
+        return self.weight * (h.square() if self.training else h.cos()).mean()
+
+
+@pytest.fixture(autouse=True)
+def ample_budget(monkeypatch):
+    monkeypatch.setattr(budget, "ALLOWANCE_S", 1e3)
+
+
+@pytest.fixture
+def models():
+    model = Model()
+    fast = gradmark.accelerate(model, X)
+    assert fast.report.accelerated, fast.report
+    return model, fast
+
+
+def is_by_kernel(value):
+    return value.grad_fn.name() == "_KernelsBackward"
+
+
+def agrees(fast, f, args, variables):
+    """Gives whether the kernel has answered."""
+    ours, theirs = fast(*args), f(*args)
+    close(ours, theirs)
+    close(*[torch.autograd.grad(it.sum(), variables, allow_unused=True) for it in (ours, theirs)])
+    return is_by_kernel(ours)
+
+
+def agrees_as_a_module(fast, model):
+    return agrees(fast, model, [X], [it for it in model.parameters() if it.requires_grad])
+
+
+def test_a_module_comes_back_as_the_same_module(models):
+    model, fast = models
+    assert isinstance(fast, Model)
+    assert type(model) is Model
+    assert not hasattr(model, "report")
+    assert [*map(id, fast.parameters())] == [*map(id, model.parameters())]
+    assert all(each.grad is None for each in model.parameters())
+    fast.load_state_dict(Model().state_dict())
+    fast.shift = torch.zeros(3)
+    assert agrees_as_a_module(fast, model)
+    fast(X).backward()
+    assert model.unused.grad is None
+    for other in (copy.deepcopy(fast), pickle.loads(pickle.dumps(fast))):
+        nn.init.zeros_(other.first.bias)
+        assert is_by_kernel(other(X))
+        assert other(X) != model(X)
+        close(other(X), other.forward(X))
+
+
+def test_each_mode_keeps_its_kernel(models):
+    model, fast = models
+    assert fast.eval() is fast
+    assert [agrees_as_a_module(fast, model) for _ in range(8)][::7] == [False, True]
+    assert agrees_as_a_module(fast.train(), model)
+    assert agrees_as_a_module(fast.eval(), model)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: setattr(model.second, "weight", nn.Parameter(torch.eye(3))),
+        lambda model: model.first.bias.requires_grad_(False),
+        lambda model: model.first.register_forward_hook(lambda _, __, y: 2 * y),
+        lambda model: model.second.register_full_backward_hook(lambda _, g, __: (2 * g[0],)),
+    ],
+)
+def test_a_changed_module_counts_as_it_is(models, change):
+    model, fast = models
+    change(model)
+    assert not agrees_as_a_module(fast, model)
+
+
+def test_a_number_that_keeps_changing_compiles_nothing(race, models):
+    model, fast = models
+    for step in range(40):
+        model.weight = 0.9**step
+        assert not agrees_as_a_module(fast, model)
+    assert race.count == 1
+
+
+def test_functional_call(models):
+    model, fast = models
+
+    def gradients(module):
+        parameters = {name: 2 * it.detach() for name, it in model.named_parameters()}
+        return func.grad(lambda them: func.functional_call(module, them, X))(parameters)
+
+    close(gradients(fast), gradients(model))
+    assert fast._accelerated.dispatcher.answered == 1
+
+
+@pytest.mark.parametrize("moves_on", [False, True])
+def test_a_second_derivative_is_of_the_call_as_it_was(models, moves_on):
+    model, fast = models
+
+    def second_derivative(module):
+        model.train()
+        weight = (2 * model.first.weight).detach().requires_grad_()
+        value = func.functional_call(module, {"first.weight": weight}, X)
+        assert is_by_kernel(value) == (module is fast)
+        model.train(not moves_on)
+        [gradient] = torch.autograd.grad(value, weight, create_graph=True)
+        return torch.autograd.grad(gradient.square().sum(), weight)
+
+    close(second_derivative(fast), second_derivative(model))
+
+
+def test_a_module_that_gives_arrays():
+    layers = nn.Sequential(nn.Tanh(), nn.Linear(3, 3))
+    fast = gradmark.accelerate(layers, X)
+    assert agrees_as_a_module(fast, layers)
+    assert type(fast[:1]) is nn.Sequential
+
+    def residual(module):
+        x = X.clone()
+        x += module(x)
+        return torch.autograd.grad(x.square().sum(), layers[1].weight)
+
+    close(residual(fast), residual(layers))
+
+
+def test_a_module_that_is_left_has_no_mark_on_it():
+    layers = nn.Sequential(nn.BatchNorm1d(3), nn.Dropout())
+    state, random_state = copy.deepcopy(layers.state_dict()), torch.get_rng_state()
+    left = gradmark.accelerate(layers, X)
+    assert isinstance(left, nn.Sequential)
+    assert not left.report.accelerated
+    close(left.state_dict(), state)
+    assert torch.equal(torch.get_rng_state(), random_state)
+
+
+class Doubled(torch.autograd.Function):
+    @staticmethod
+    def forward(_, x):
+        return x.sin()
+
+    @staticmethod
+    def backward(_, cotangent):
+        return 2 * cotangent
+
+
+def test_outside_tensors_are_read_at_each_call():
+    outside = SimpleNamespace(w=torch.ones(3, requires_grad=True), data=X.clone())
+
+    def loss(x):
+        return (Doubled.apply(outside.w) * x * outside.data).sum() / len(outside.data)
+
+    fast = gradmark.accelerate(loss, X)
+    outside.data.mul_(2)
+    outside.w = torch.arange(3.0, requires_grad=True)
+    assert agrees(fast, loss, [X], [outside.w])
+    outside.data = X[:1]
+    assert not agrees(fast, loss, [X], [outside.w])
+
+
+def test_inputs_that_depend_on_each_other_or_are_one():
+    def loss(a, b):
+        return (a * b.sin()).sum()
+
+    x = X.clone().requires_grad_()
+    tied, apart = (gradmark.accelerate(loss, x, b) for b in (x, 2 * x))
+    assert agrees(tied, loss, [x, x], [x])
+    assert not agrees(tied, loss, [x, X.clone().requires_grad_()], [x])
+    close(
+        *[torch.autograd.functional.hessian(lambda x, f=f: f(x, 2 * x), X) for f in (apart, loss)]
+    )
+    assert apart.dispatcher.answered == 1
+
+
+Batch = namedtuple("Batch", ["x", "weights"])
+
+
+@dataclass(frozen=True)
+class Parameters:
+    w: torch.Tensor
+    power: int
+
+
+def test_trees_keywords_and_auxiliary_outputs():
+    def loss(parameters, *, batch):
+        h = (batch.x * parameters.w) ** parameters.power * torch.as_tensor(batch.weights)
+        return {"best": h.argmax(), "loss": h.sum(), "rows": (h.sum(1), len(h))}
+
+    w, batch = torch.ones(3, requires_grad=True), Batch(X, np.arange(3.0))
+    fast = gradmark.accelerate(loss, Parameters(w.detach(), 2), kwargs={"batch": batch})
+    for pick in (lambda it: it["loss"], lambda it: it["rows"][0][1]):
+        ours, theirs = (f(Parameters(w, 2), batch=batch) for f in (fast, loss))
+        assert is_by_kernel(ours["loss"])
+        close(ours, theirs)
+        close(torch.autograd.grad(pick(ours), w), torch.autograd.grad(pick(theirs), w))
+    close(fast(Parameters(w, 3), batch=batch), loss(Parameters(w, 3), batch=batch))
+    batch.weights[0] = 7
+    close(fast(Parameters(w, 2), batch=batch), loss(Parameters(w, 2), batch=batch))
+
+
+def test_a_loss_that_differentiates_for_its_own_argument():
+    def residual(w, x):
+        x.requires_grad_()
+        [slope] = torch.autograd.grad(torch.sin(w * x).sum(), x, create_graph=True)
+        return slope.square().mean()
+
+    w, x = torch.ones(3, requires_grad=True), X.clone()
+    fast = gradmark.accelerate(residual, w, x)
+    assert not x.requires_grad
+    assert agrees(fast, residual, [w, x], [w, x])
+    assert agrees(fast, residual, [w, x], [w, x])
+    assert not is_by_kernel(fast(w * x[0], x))
+
+
+def calls_backward(x, _):
+    x.sum().backward()
+    return x.sum()
+
+
+def changes_its_list(x, found):
+    found.append(x)
+    return x.sum()
+
+
+def seeds(x, _):
+    torch.manual_seed(12345)
+    return x.sum()
+
+
+def branches(x, _):
+    return x.sum() * x.max().item()
+
+
+@pytest.mark.parametrize(
+    ("f", "words"),
+    [
+        (calls_backward, "x.sum().backward()"),
+        (changes_its_list, "among the arguments"),
+        (seeds, "random state"),
+        (branches, "x.max().item()"),
+    ],
+)
+def test_what_no_kernel_can_do_is_left_with_a_reason(f, words):
+    x, found, random_state = X.clone().requires_grad_(), [], torch.get_rng_state()
+    report = gradmark.accelerate(f, x, found).report
+    assert not report.accelerated
+    assert words in report.reason
+    assert (x.grad, found) == (None, [])
+    assert torch.equal(torch.get_rng_state(), random_state)
