@@ -264,7 +264,7 @@ def branches(x, _):
     [
         (calls_backward, "x.sum().backward()"),
         (changes_its_list, "among the arguments"),
-        (seeds, "random state"),
+        (seeds, "torch.manual_seed(12345)"),
         (branches, "x.max().item()"),
     ],
 )
