@@ -3,8 +3,10 @@
 import ast
 import hashlib
 import tempfile
-from contextlib import closing
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from gradmark import runs
@@ -15,10 +17,12 @@ from gradmark.measuring.cell_handle import CellHandle
 from gradmark.plan import planning
 from gradmark.plan.planning import PlannedCell
 from gradmark.plan.selection import Selection
+from gradmark.problems.description import Description
+from gradmark.problems.dtypes import FULL
 from gradmark.reports.text.progress import Observer
 from gradmark.results.record.cell import Cell
 from gradmark.results.record.run import Run
-from gradmark.worker.messages import DERIVED, WriteRule
+from gradmark.worker.messages import DERIVED, FindOwnDtype, WriteRule
 
 _PROBLEM_FILE = """
 from gradmark.worker.derived_rule import with_rule
@@ -71,6 +75,7 @@ def require_replaceable(path: Path) -> None:
 
 
 def derive(selection: Selection, target: str, setup: Setup, observer: Observer) -> Derived:
+    """Unless the selection has a dtype, the rule has that of the problem's own inputs."""
     if target not in DERIVE_TARGETS:
         raise unknown("--for", target, DERIVE_TARGETS)
     planning.check_names(selection)
@@ -93,6 +98,7 @@ def derive(selection: Selection, target: str, setup: Setup, observer: Observer) 
             problems=[str(problem_file)],
             backends=[own, *rivals],
             variants=[variant, DERIVED],
+            dtypes=[planned.identity.dtype],
         )
         config = replace(setup.config, function_alone=False, roofline=False)
         request = runs.RunRequest(
@@ -105,33 +111,52 @@ def derive(selection: Selection, target: str, setup: Setup, observer: Observer) 
 
 
 def _write_rule(selection: Selection, target: str, setup: Setup, path: Path) -> PlannedCell:
-    with runs.opened(runs.RunRequest(selection, "check", setup=setup), Path.cwd()) as run:
+    possible = replace(selection, dtypes=selection.dtypes or [*FULL])
+    request = runs.RunRequest(possible, "check", setup=setup)
+    with runs.opened(request, Path.cwd()) as run, ExitStack() as handles:
         problems, races = run.plan()
-        if len(problems) > 1:
-            names = ", ".join(each.name for each in problems)
-            raise UsageError(f"a rule is for one problem: pick one of {names}, with FILE.py:NAME")
-        cells = [cell for race in races for cell in race]
-        cells = [
-            it
-            for it in cells
-            if selection.variants or it.identity.variant == cells[0].identity.variant
-        ]
-        if len(cells) > 1:
-            raise UsageError(
-                "a rule is for one variant, dtype and set of parameters: give one value of each"
-            )
-        [planned] = cells
-        if planned.refusal:
-            raise UsageError(
-                f"a rule can be derived only from xp, JAX or PyTorch code, in float32 or float64; "
-                f"{planned.refusal[1].partition(':')[0]}"
-            )
-        with closing(CellHandle(run.environment, planned, run.pool, run.config)) as handle:
-            try:
-                handle.start()
-                handle.load(
-                    WriteRule(planned.problem, planned.identity, selection.seed, target, path)
-                )
-            except CellError as error:
-                raise UsageError(f"no rule can be derived: {error.reason}") from None
-        return planned
+        by_dtype = _cells_to_derive(problems, races, selection)
+
+        @cache
+        def started(dtype: str) -> CellHandle:
+            handle = CellHandle(run.environment, by_dtype[dtype], run.pool, run.config)
+            handles.enter_context(closing(handle)).start()
+            return handle
+
+        def own_dtype() -> str:
+            # A framework's arrays come out as they do for the user only under its own default.
+            it = by_dtype["float32" if by_dtype["float32"].using else "float64"]
+            inputs = path.with_suffix(".inputs")
+            question = FindOwnDtype(it.problem, it.identity, selection.seed, inputs)
+            return started(it.identity.dtype).load(question)
+
+        try:
+            dtype = selection.dtypes[0] if selection.dtypes else own_dtype()
+            it = by_dtype[dtype]
+            started(dtype).load(WriteRule(it.problem, it.identity, selection.seed, target, path))
+        except CellError as error:
+            raise UsageError(f"no rule can be derived: {error.reason}") from None
+        return it
+
+
+def _cells_to_derive(
+    problems: Sequence[Description], races: Sequence[Sequence[PlannedCell]], selection: Selection
+) -> dict[str, PlannedCell]:
+    """By their dtypes, in which alone they differ."""
+    if len(problems) > 1:
+        names = ", ".join(each.name for each in problems)
+        raise UsageError(f"a rule is for one problem: pick one of {names}, with FILE.py:NAME")
+    cells = [cell for race in races for cell in race]
+    if not selection.variants:
+        cells = [it for it in cells if it.identity.variant == cells[0].identity.variant]
+    by_dtype = {it.identity.dtype: it for it in cells}
+    if len(cells) > len(by_dtype) or len({*selection.dtypes}) > 1:
+        raise UsageError(
+            "a rule is for one variant, dtype and set of parameters: give one value of each"
+        )
+    if refusal := cells[0].refusal:
+        raise UsageError(
+            f"a rule can be derived only from xp, JAX or PyTorch code, in float32 or float64; "
+            f"{refusal[1].partition(':')[0]}"
+        )
+    return by_dtype

@@ -1,6 +1,7 @@
 """A file from `bench derive` gives the loss's own answer, or raises."""
 
 import ast
+import inspect
 import math
 import runpy
 import subprocess
@@ -14,7 +15,9 @@ import numpy as np
 import pytest
 from generated import DERIVE, by_jax, derived_file, kernel_of_a_file
 
-from gradmark.compiler.targets.library import defined_in
+from gradmark.backends.fused import input_checks
+from gradmark.backends.fused.wrappers import WRAPPERS
+from gradmark.compiler.targets.library import binding_sources, defined_in, pasted, runtime_sources
 
 LENGTHS = (1, 40, 41, 300, 1000, 1001, 20_000)
 # Each loss, and lengths that its file must take when it is derived at 1000. It may refuse others.
@@ -131,6 +134,142 @@ def test_the_wrapper_for_jax_needs_no_x64(for_jax):
             jax.grad(lambda x: loss(jnp.zeros(2), x=x))(jnp.asarray(X))
 
 
+def loss_of_the_bias(rule):
+    return lambda bias: rule["loss"](**USUAL | {"model": MODEL | {"bias": bias}})
+
+
+def plain_loss_of_the_bias(bias):
+    return 2 * jnp.tanh(X[[0, 2]] + bias).sum() / 3
+
+
+def descent(loss):
+    def step(bias, _):
+        return bias - jax.grad(loss)(bias), loss(bias)
+
+    return lambda bias: jax.lax.scan(step, bias, length=3)
+
+
+def summed_in_a_scan(loss):
+    def step(total, bias):
+        return total + loss(bias), None
+
+    return lambda bias: jax.lax.scan(step, 0.0, jnp.stack([bias, -bias]))[0]
+
+
+JAX_TRANSFORMS = {
+    "jit": jax.jit,
+    "grad": jax.value_and_grad,
+    "jvp": lambda f: lambda bias: jax.jvp(f, [bias], [bias + 1]),
+    "jacfwd": jax.jacfwd,
+    "vmap": lambda f: lambda bias: jax.vmap(jax.grad(f))(jnp.stack([bias, 2 * bias])),
+    "grad of vmap": lambda f: jax.grad(lambda it: jax.vmap(f)(jnp.stack([it, 2 * it])).prod()),
+    "grad in scan": descent,
+    "grad of scan": lambda f: jax.grad(summed_in_a_scan(f)),
+    "checkpoint": lambda f: jax.grad(jax.checkpoint(f)),
+}
+
+
+@pytest.mark.parametrize("name", JAX_TRANSFORMS)
+def test_the_wrapper_for_jax_is_a_native_call_under_each_transform(for_jax, name):
+    ours, theirs = map(JAX_TRANSFORMS[name], (loss_of_the_bias(for_jax), plain_loss_of_the_bias))
+    with jax.enable_x64(True):
+        bias = jnp.array([0.3, -0.1])
+        text = jax.jit(ours).lower(bias).as_text()
+        assert "@gradmark_" in text and "callback" not in text
+        results = map(jax.tree.leaves, (ours(bias), theirs(bias)))
+        for found, expected in zip(*results, strict=True):
+            np.testing.assert_allclose(found, expected, rtol=1e-12, strict=True)
+
+
+def test_the_wrapper_for_jax_raises_for_what_it_cannot_do(for_jax):
+    loss, bias = loss_of_the_bias(for_jax), jnp.zeros(2)
+    for second in (jax.hessian(loss), jax.grad(lambda it: descent(loss)(it)[0].sum())):
+        with pytest.raises(ValueError, match="no second derivative"):
+            second(bias)
+    with pytest.raises(ValueError, match=r"second derivative|cannot be differentiated"):
+        jax.hessian(summed_in_a_scan(loss))(bias)
+    of_the_data = summed_in_a_scan(lambda x: for_jax["loss"](**USUAL | {"x": x}))
+    for derivative in (jax.grad, jax.jacfwd):
+        with pytest.raises(ValueError, match="only for model"):
+            derivative(of_the_data)(jnp.asarray(X))
+    of_the_indices = jax.jit(lambda i: for_jax["loss"](**USUAL | {"i": i}))
+    with jax.enable_x64(True):
+        assert of_the_indices(np.array([0, 2])) == pytest.approx(VALUE)
+        for i, words in [([0, 3], "out of range"), ([0, 2**32], "do not fit")]:
+            with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match=words):
+                of_the_indices(np.array(i)).block_until_ready()
+
+
+def test_results_have_the_dtypes_of_the_inputs_in_numpy_and_jax(for_jax):
+    model, x = jax.tree.map(lambda each: each.astype(np.float32), (MODEL, X))
+    for data, widest in [(x, np.float32), (X, np.float64)]:
+        inputs = USUAL | {"x": data}
+        with jax.enable_x64(True):
+            by_the_wrapper = jax.value_and_grad(
+                lambda it, inputs=inputs: for_jax["loss"](**inputs | {"model": it})
+            )(model)
+        for value, gradient in (
+            by_the_wrapper,
+            for_jax["value_and_grad"](**inputs | {"model": model}),
+        ):
+            assert (value.dtype, gradient["bias"].dtype) == (widest, np.float32)
+            np.testing.assert_allclose(gradient["bias"], SLOPE_OF_THE_BIAS, rtol=1e-6)
+
+
+def test_results_have_the_dtypes_of_the_inputs_in_torch(for_torch):
+    import torch
+
+    bias = torch.zeros(2, dtype=torch.float32, requires_grad=True)
+    model = {"layers": [torch.eye(2, dtype=torch.float32)], "bias": bias}
+    for dtype in (torch.float32, torch.float64):
+        value = for_torch["loss"](**USUAL | {"model": model, "x": torch.tensor(X, dtype=dtype)})
+        [gradient] = torch.autograd.grad(value, bias)
+        assert (value.dtype, gradient.dtype) == (dtype, torch.float32)
+        assert value.item() == pytest.approx(VALUE)
+
+
+OF_A_DTYPE = """
+    import numpy as np, {framework}
+
+    def inputs(rng):
+        return {{"w": {w}, "x": {x}, "i": np.arange(9), "shift": 0.5}}
+
+    @gradmark.problem(inputs, wrt=["w", "shift"])
+    def loss({xp}w, x, i, shift):
+        return (w[i] * x + shift).sum()
+"""
+
+
+@pytest.mark.parametrize(
+    ("framework", "w", "x", "dtype"),
+    [
+        ("numpy", "rng.random(9, 'float32')", "rng.random(9, 'float32')", "float32"),
+        ("numpy", "rng.random(9, 'float32')", "rng.random(9)", "float64"),
+        ("jax", "jax.numpy.ones(9)", "rng.random(9)", "float32"),
+        ("torch", "torch.rand(9)", "torch.rand(9)", "float32"),
+    ],
+)
+def test_a_file_has_the_dtype_of_the_problems_inputs(project, framework, w, x, dtype):
+    xp = "xp, " if framework == "numpy" else ""
+    source = OF_A_DTYPE.format(framework=framework, w=w, x=x, xp=xp)
+    rule = derived_file(project, source, "--for jax" if framework == "jax" else "")
+    assert rule["kernel"]().output_dtypes == [dtype, dtype, dtype]
+    if framework == "jax":
+        with jax.enable_x64(False):
+            value = rule["loss"](w=jnp.arange(9.0), x=np.ones(9), i=np.full(9, -1), shift=0.5)
+            with pytest.raises(ValueError, match="do not fit"):
+                rule["loss"](w=jnp.arange(9.0), x=np.ones(9), i=np.full(9, 2**32), shift=0.5)
+        assert value == 9 * 8.5
+
+
+@pytest.mark.parametrize("target", ["jax", "torch"])
+def test_no_two_parts_of_a_file_share_a_name(target):
+    checks = inspect.getsource(input_checks)
+    imports, bodies = pasted([checks, *runtime_sources(), *binding_sources(target)])
+    assert "gradmark" not in "".join(imports)
+    assert repeated_names("\n".join([*imports, WRAPPERS[target].source, *bodies])) == []
+
+
 def test_the_wrapper_for_torch_loses_no_gradient_and_needs_none(for_torch):
     import torch
 
@@ -165,14 +304,17 @@ def test_a_file_with_a_loop_stands_alone(project):
     derived_file(project, source)
     printed = subprocess.check_output([sys.executable, "-c", WITHOUT_GRADMARK], cwd=project.folder)
     assert printed.split() == [b"1.75", b"2.0"]  # r² + r + 1, and 2r + 1
-    text = (project.folder / "rule.py").read_text()
+    assert repeated_names((project.folder / "rule.py").read_text()) == []
+
+
+def repeated_names(text):
     imported = [
         alias.asname or alias.name
         for statement in ast.parse(text).body
         if isinstance(statement, ast.Import | ast.ImportFrom)
         for alias in statement.names
     ]
-    assert [name for name, n in Counter([*defined_in(text), *imported]).items() if n > 1] == []
+    return [name for name, n in Counter([*defined_in(text), *imported]).items() if n > 1]
 
 
 def test_a_loss_that_minds_the_dtype_or_the_order_of_keys_refuses_another(project):

@@ -62,8 +62,10 @@ def entry_points(
     return "\n".join(
         [
             "def value_and_grad(**inputs):",
-            "    arrays = arrays_of(inputs, check_array)",
-            "    value, *gradients = kernel()(*map(without_autograd, arrays))",
+            "    arrays = [*map(without_autograd, arrays_of(inputs, check_array))]",
+            "    value, *gradients = kernel()(*arrays)",
+            "    value = np.asarray(value, widest_float(arrays, DTYPE))",
+            "    gradients = [*map(in_dtype_of, arrays, gradients)]",
             f"    return value[()], {gradient}",
             "\n\ndef arrays_of(inputs, check_array):",
             f"    check_names(inputs, {literal(needed)}, {literal(known)})",

@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import itertools
 import sys
+from functools import cache
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 
 _AGAIN = "derive the rule again for these inputs"
 _PLAIN = (bool, int, float, str)
+_FLOAT_NAMES = ("float64", "float32", "float16", "bfloat16")
 _MODULE_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 
 
@@ -158,14 +160,33 @@ def check_array(path: str, value: Any, dtype: str, is_exact: bool) -> None:
         raise ValueError(f"{path} is a {type(value).__name__}: give a plain array")
     if type(value) in (int, float) and dtype.startswith("float"):
         return
-    given = value.dtype if hasattr(value, "dtype") else np.asarray(value).dtype
-    name = str(given).removeprefix("torch.")
-    if name != dtype and (is_exact or _family(name) != _family(dtype)):
+    name = _dtype_name(value.dtype if hasattr(value, "dtype") else np.asarray(value).dtype)
+    if name == dtype:
+        return
+    if is_exact or _family(name) != _family(dtype):
         raise ValueError(f"{path} is of {name}, and should be of {dtype}: cast it, or {_AGAIN}")
     if _family(name) == "int" and not _is_tracer(value) and not np.can_cast(name, dtype):
         numbers, limits = np.asarray(value), np.iinfo(dtype)
         if numbers.size and not limits.min <= numbers.min() <= numbers.max() <= limits.max:
             raise ValueError(f"{path} has integers that do not fit in {dtype}: {_AGAIN}")
+
+
+def widest_float(arrays: list[Any], otherwise: str) -> str:
+    """The dtype to which their floats promote. Python's own numbers take no part in that."""
+    names = {_dtype_name(each.dtype) for each in arrays if hasattr(each, "dtype")}
+    if {"float16", "bfloat16"} <= names:
+        names.add("float32")
+    return next((each for each in _FLOAT_NAMES if each in names), otherwise)
+
+
+def in_dtype_of(array: Any, gradient: Any) -> Any:
+    return np.asarray(gradient, getattr(array, "dtype", None))
+
+
+@cache
+def _dtype_name(dtype: Any) -> str:
+    """It is kept, because NumPy takes microseconds over it."""
+    return str(dtype).removeprefix("torch.")
 
 
 def _family(dtype: str) -> str:

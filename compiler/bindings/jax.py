@@ -38,17 +38,19 @@ def call(kernel: Kernel, arrays: Sequence[Any], threads: int | None = None) -> l
         jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(dtype))
         for shape, dtype in zip(shapes, kernel.output_dtypes, strict=True)
     ]
-    operation = jax.ffi.ffi_call(
-        _target_for(kernel), _varying_with(inputs, results), vmap_method="sequential"
-    )
+    target = _target_for(kernel, _conversions_for(kernel, inputs, results))
+    operation = jax.ffi.ffi_call(target, _varying_with(inputs, results), vmap_method="sequential")
     return [*operation(*inputs, *constants, ticket=struct.pack("q", threads or 0) + scalars)]
 
 
 def _as_operand(given: Any, dtype: np.dtype[Any]) -> jax.Array:
-    array, held = jax.numpy.asarray(given), jax.dtypes.canonicalize_dtype(dtype)
-    if dtype.kind != "f" and not np.can_cast(array.dtype, held):
-        raise TypeError(f"an input is {array.dtype}, where the loss was traced with {held}")
-    return array if array.dtype == held else array.astype(held)
+    """Integers stay as they are, since only the handler can tell whether they fit."""
+    array = jax.numpy.asarray(given)
+    if dtype.kind == "f":
+        return array.astype(jax.dtypes.canonicalize_dtype(dtype))
+    if array.dtype != dtype and not {array.dtype.kind, dtype.kind} <= {"i", "u"}:
+        raise TypeError(f"an input is {array.dtype}, where the loss was traced with {dtype}")
+    return array
 
 
 def _varying_with(inputs: Sequence[jax.Array], results: list[Any]) -> list[Any]:
@@ -59,18 +61,30 @@ def _varying_with(inputs: Sequence[jax.Array], results: list[Any]) -> list[Any]:
     return [jax.numpy.zeros_like(mixed, each.dtype, shape=each.shape) for each in results]
 
 
-def _target_for(kernel: Kernel) -> str:
+def _conversions_for(
+    kernel: Kernel, inputs: Sequence[Any], results: Sequence[Any]
+) -> list[Conversion]:
+    found = []
+    for at, (array, dtype) in enumerate(zip(inputs, kernel.input_dtypes, strict=True)):
+        if array.dtype != dtype or dtype == np.uint64:  # whose numbers always need checking
+            found.append(Conversion(at, array.dtype, dtype))
+    first_output = len(inputs) + len(kernel.constants)
+    for at, (result, dtype) in enumerate(zip(results, kernel.output_dtypes, strict=True)):
+        if result.dtype != dtype:
+            found.append(Conversion(first_output + at, result.dtype, dtype))
+    return found
+
+
+def _target_for(kernel: Kernel, conversions: Sequence[Conversion]) -> str:
     """The name by which XLA knows the kernel's handler."""
     version = checked_abi_version(jax.ffi.include_dir())
-    first_output = len(kernel.input_dtypes) + len(kernel.constants)
-    dtypes = [*enumerate(kernel.input_dtypes), *enumerate(kernel.output_dtypes, first_output)]
-    held = [Conversion(at, jax.dtypes.canonicalize_dtype(it), it) for at, it in dtypes]
-    described = repr((_HANDLER_VERSION, first_output, held, kernel.failures)).encode()
+    counts = len(kernel.input_dtypes), len(kernel.constants), len(kernel.output_dtypes)
+    described = repr((_HANDLER_VERSION, counts, conversions, kernel.failures)).encode()
     name = f"gradmark_{hashlib.sha256(described + kernel.object_code).hexdigest()[:32]}"
     with _registering:
         if name not in _registered:
-            entry, conversions = kernel.entry, [it for it in held if it.in_xla != it.in_kernel]
-            handler = xla_handler(kernel, conversions, version)
+            entry = kernel.entry
+            handler = xla_handler(kernel, entry.address, conversions, version)
             jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler.address), platform="cpu")
             _registered[name] = handler, entry
     return name

@@ -20,7 +20,7 @@ class TensorPlan(NamedTuple):
     pack: Callable[..., bytes]  # the addresses of the inputs, the constants and the outputs
     constants: Sequence[int]  # their addresses
     scalars: bytes
-    dtypes: Sequence[torch.dtype]  # of the inputs
+    dtypes: Sequence[torch.dtype | None]  # of the inputs; None if the numbers need checking too
     makers: Sequence[Callable[[], Any]]  # of NumPy's arrays, which are quicker to make than tensors
     kept: Any  # the code that `entry` points to
 
@@ -77,7 +77,7 @@ def _new_tensor_plan(kernel: Kernel, shapes: tuple[torch.Size, ...]) -> TensorPl
         struct.Struct(f"{len(shapes) + len(kernel.constants) + len(outputs)}P").pack,
         [each.ctypes.data for each in kernel.constants],
         scalars,
-        [getattr(torch, each.name) for each in kernel.input_dtypes],
+        [None if it.name == "uint64" else getattr(torch, it.name) for it in kernel.input_dtypes],
         [*map(maker_of, outputs, kernel.output_dtypes)],
         entry,
     )

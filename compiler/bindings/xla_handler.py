@@ -4,7 +4,8 @@ The call has one attribute, a string. Its first eight bytes are the number of th
 as many as XLA's pool has, and the rest are the kernel's scalars.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,12 +20,13 @@ from gradmark.compiler.runtime.building import (
     Frame,
     Operand,
     Pointer,
+    Status,
     Unit,
-    as_arguments,
     as_value,
     assign,
     defining,
     either,
+    fail_if,
     frame,
     from_llvm,
     function_for,
@@ -36,15 +38,16 @@ from gradmark.compiler.runtime.building import (
 )
 from gradmark.compiler.runtime.launching import Kernel
 from gradmark.compiler.runtime.linking import NativeFunction, object_code_of
-from gradmark.compiler.runtime.memory import copy, fill, read_at, write_at
+from gradmark.compiler.runtime.memory import copy, fill, load, read_at, write_at
 from gradmark.compiler.runtime.values import WORD, Value
 
 _EXTENSION_TYPE = 8  # its offset, in a struct whose name differs between versions
+_MISFIT = "an input has integers that do not fit in the dtype that it was traced with"
 _REQUEST_WORDS = 4  # of the largest struct that is passed to XLA
 
 
 class Conversion(NamedTuple):
-    """Of an array that XLA holds in a narrower dtype than the kernel's, as it does without x64."""
+    """Of an array that the kernel takes in a copy, as it must for 64 bits without x64."""
 
     position: int  # among all the entry's arrays
     in_xla: np.dtype[Any]
@@ -67,9 +70,10 @@ class XlaStruct(NamedTuple):
 
 
 def xla_handler(
-    kernel: Kernel, conversions: Sequence[Conversion], version: tuple[int, int]
+    kernel: Kernel, entry: int, conversions: Sequence[Conversion], version: tuple[int, int]
 ) -> NativeFunction:
-    """It holds the address of `kernel.entry`, which must be kept for as long."""
+    """`entry` is the address of the kernel's code, which must be kept for as long as this."""
+    run = partial(_run_entry, kernel, entry, conversions)
     module = ir.Module()
     respond = ir.Function(module, ir.FunctionType(WORD, [LONG, ADDRESS, LONG]), "respond")
     respond.linkage = "internal"
@@ -79,7 +83,7 @@ def xla_handler(
         either(
             _asks_for_metadata(call_frame),
             lambda: _give_metadata(call_frame, version),
-            lambda: _report(call_frame, _execute(call_frame, kernel, conversions), kernel, error),
+            lambda: _report_failure(call_frame, _status_of(run, call_frame), kernel, error),
         )
     handler = ir.Function(module, ir.FunctionType(LONG, [LONG]), "handler")
     builder = ir.IRBuilder(handler.append_basic_block())
@@ -109,46 +113,64 @@ def _give_metadata(call_frame: XlaStruct, version: tuple[int, int]) -> None:
     metadata.put("traits", np.int32(0))
 
 
-def _execute(call_frame: XlaStruct, kernel: Kernel, conversions: Sequence[Conversion]) -> Value:
-    """The kernel's status. A function of its own frees the converted arrays, however it ends."""
-    inputs, outputs = len(kernel.input_dtypes) + len(kernel.constants), len(kernel.output_dtypes)
-
-    def run(operands: Value, results: Value, scalars: Value) -> None:
-        def buffer_at(at: Operand, table: Value) -> XlaStruct:
-            return XlaStruct("Buffer", read_at(_pointer_to(table) + at))
-
-        addresses = allocate(np.int64, inputs + outputs)
-        for at in loop(0, inputs):
-            write_at(addresses + at, buffer_at(at, operands).get("data"))
-        for at in loop(0, outputs):
-            write_at(addresses + inputs + at, buffer_at(at, results).get("data"))
-        to_narrow = []
-        for position, in_xla, in_kernel in conversions:
-            is_input = position < inputs
-            it = (
-                buffer_at(position, operands) if is_input else buffer_at(position - inputs, results)
-            )
-            narrow, size = _pointer_to(it.get("data"), in_xla), _numbers_in(it)
-            wide = allocate(in_kernel, size)
-            write_at(addresses + position, _address_of(wide.llvm))
-            if is_input:
-                copy(wide, narrow, size)
-            else:
-                to_narrow.append((narrow, wide, size))
-        arguments = _address_of(addresses.llvm), scalars, frame().threads
-        pass_on(_call_at(as_value(kernel.entry.address), WORD, *arguments))
-        for narrow, wide, size in to_narrow:
-            copy(narrow, wide, size)
-
+def _status_of(run: Callable[..., None], call_frame: XlaStruct) -> Value:
+    """It runs as a function of its own, which frees the copies on any exit."""
     attributes = XlaStruct("Attrs", call_frame.place("attrs")).get("attrs")
     ticket = XlaStruct("ByteSpan", read_at(_pointer_to(attributes))).get("ptr")
     named = read_at(_pointer_to(ticket))
     threads = either(named > 0, lambda: named, lambda: _threads_in_pool(call_frame))
     operands = XlaStruct("Args", call_frame.place("args")).get("args")
     results = XlaStruct("Rets", call_frame.place("rets")).get("rets")
-    arguments = as_arguments([operands, results, ticket + 8])
-    given = [each.llvm for each in (*arguments, threads)]
-    return from_llvm(frame().builder.call(function_for(run, arguments), given), np.int32)
+    arguments = [operands, results, ticket + 8]
+    function = function_for(run, arguments)
+    status = frame().builder.call(function, [each.llvm for each in (*arguments, threads)])
+    return from_llvm(status, np.int32)
+
+
+def _run_entry(
+    kernel: Kernel,
+    entry: int,
+    conversions: Sequence[Conversion],
+    operands: Value,
+    results: Value,
+    scalars: Value,
+) -> None:
+    """`operands` and `results` are the addresses of XLA's tables of buffers."""
+    inputs, outputs = len(kernel.input_dtypes) + len(kernel.constants), len(kernel.output_dtypes)
+    addresses = allocate(np.int64, inputs + outputs)
+    for at in loop(0, inputs):
+        write_at(addresses + at, _buffer_in(operands, at).get("data"))
+    for at in loop(0, outputs):
+        write_at(addresses + inputs + at, _buffer_in(results, at).get("data"))
+    to_copy_back = []
+    for at, in_xla, in_kernel in conversions:
+        buffer = _buffer_in(operands, at) if at < inputs else _buffer_in(results, at - inputs)
+        theirs, size = _pointer_to(buffer.get("data"), in_xla), _numbers_in(buffer)
+        ours = allocate(in_kernel, size)
+        write_at(addresses + at, _address_of(ours.llvm))
+        if at < inputs:
+            copy(ours, theirs, size)
+            _require_the_same_integers(ours, theirs, size)
+        else:
+            to_copy_back.append((theirs, ours, size))
+    arguments = _address_of(addresses.llvm), scalars, frame().threads
+    pass_on(_call_at(as_value(entry), WORD, *arguments))
+    for theirs, ours, size in to_copy_back:
+        copy(theirs, ours, size)
+
+
+def _buffer_in(table: Value, at: Operand) -> XlaStruct:
+    return XlaStruct("Buffer", read_at(_pointer_to(table) + at))
+
+
+def _require_the_same_integers(copied: Pointer, given: Pointer, size: Value) -> None:
+    if given.dtype != np.uint64 and np.can_cast(given.dtype, copied.dtype):
+        return
+    for at in loop(0, size):
+        number = load(given, at)
+        fail_if(number != load(copied, at), Status.OTHER_INPUTS)
+        if given.dtype == np.uint64:  # a kernel computes in int64
+            fail_if(number < 0, Status.OTHER_INPUTS)
 
 
 def _numbers_in(buffer: XlaStruct) -> Value:
@@ -169,9 +191,9 @@ def _threads_in_pool(call_frame: XlaStruct) -> Value:
     return read_at(count)
 
 
-def _report(call_frame: XlaStruct, status: Value, kernel: Kernel, error: Pointer) -> None:
+def _report_failure(call_frame: XlaStruct, status: Value, kernel: Kernel, error: Pointer) -> None:
     with only_if(status != 0, is_likely=False):
-        message = _c_string("a kernel failed")
+        message = _c_string(_MISFIT)  # the only status that is not one of the kernel's
         code = as_value(np.int32(ABI_CONSTANTS["Error_Code_INVALID_ARGUMENT"]))
         for number, failure in kernel.failures.items():
             message = (status == number).where(_c_string(str(failure)), message)

@@ -152,6 +152,26 @@ class Kernel:
         outputs = [tuple(_evaluated(each, lengths) for each in it.shape) for it in self._outputs]
         return Sizes(scalars, outputs)
 
+    def reading(self, dtypes: Sequence[Any]) -> "Kernel":
+        """One that reads integers of these dtypes in place, where they are narrower than its own.
+
+        That is only a matter of how they are stored, as a kernel widens each one that it reads.
+        """
+        inputs = [
+            port._replace(dtype=dtype) if _is_narrower_integer(dtype, port.dtype) else port
+            for port, dtype in zip(self._inputs, dtypes, strict=True)
+        ]
+        return Kernel(
+            self._main,
+            inputs,
+            self.constants,
+            self._outputs,
+            self._scalars,
+            self._requirements,
+            self._complaints,
+            self._may_contract,
+        )
+
     def _plan_for(self, *shapes: tuple[int, ...]) -> Plan:
         scalars, outputs = self.sizes_for(shapes)
         makers = [*map(maker_of, outputs, self.output_dtypes)]
@@ -204,7 +224,7 @@ def _compiled(formula: str) -> Any:
 
 def _converted(given: Any, dtype: np.dtype[Any]) -> Any:
     if dtype.kind == "f":
-        return as_floats(given, dtype)
+        return np.asarray(given, dtype, "C")
     array = np.asarray(given)
     if array.dtype.kind not in "iub":
         raise TypeError(
@@ -219,8 +239,8 @@ def _converted(given: Any, dtype: np.dtype[Any]) -> Any:
     return np.asarray(array, dtype, "C")
 
 
-def as_floats(array: Any, dtype: Any) -> Any:
-    return np.asarray(array, dtype, "C")
+def _is_narrower_integer(dtype: Any, own: Any) -> bool:
+    return np.dtype(dtype).kind == np.dtype(own).kind == "i" and np.can_cast(dtype, own)
 
 
 def maker_of(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[], Any]:

@@ -8,6 +8,7 @@ from functools import cache
 from importlib import resources
 from typing import NamedTuple
 
+from gradmark import compiler
 from gradmark.compiler import runtime
 from gradmark.compiler.runtime import mathematics
 
@@ -18,6 +19,10 @@ MODULES = (
     *("building", "allocating", "lanes", "memory", "positions", "gathering", "scattering"),
     *("threads", "linear_algebra", "heap", "linking", "calling", "launching"),
 )
+BINDINGS = {
+    "jax": ("errors", "bindings/xla_header", "bindings/xla_handler", "bindings/jax"),
+    "torch": ("bindings/torch",),
+}
 
 
 class Pasted(NamedTuple):
@@ -29,6 +34,12 @@ class Pasted(NamedTuple):
 def runtime_sources() -> list[str]:
     folder = resources.files(runtime)
     return [folder.joinpath(f"{module}.py").read_text("utf-8") for module in MODULES]
+
+
+def binding_sources(framework: str) -> list[str]:
+    """They follow the runtime's. As that has a `call` too, theirs is named `call_kernel`."""
+    paths = [resources.files(compiler).joinpath(f"{module}.py") for module in BINDINGS[framework]]
+    return [it.read_text("utf-8").replace("\ndef call(", "\ndef call_kernel(") for it in paths]
 
 
 def pasted(sources: Iterable[str]) -> Pasted:

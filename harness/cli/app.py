@@ -187,6 +187,7 @@ def advise(
 @selects_cells(
     problem=ONE_PROBLEM,
     backend="What to time the kernel against. Default: the reverse backends.",
+    dtype="float64 or float32. Default: that of the problem's own inputs.",
     variant="What to derive it from. Default: the problem's own function.",
 )
 def derive(

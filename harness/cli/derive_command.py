@@ -1,5 +1,6 @@
 """`bench derive`."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from gradmark import deriving
@@ -28,8 +29,9 @@ def derive(given: Given, out: Path, target: str, as_json: bool, setup: Setup) ->
             f"a derived rule is a checked gradient on the CPU: leave out {_NOT_FOR_DERIVE[name]}"
         )
     deriving.require_replaceable(out)
+    selection = replace(selection_of(given), dtypes=given.get("dtypes", []))
     with ProgressBar() as bar:
-        derived = deriving.derive(selection_of(given), target, setup, bar)
+        derived = deriving.derive(selection, target, setup, bar)
     cell, cells = derived.cell, derived.run.cells
     if is_checked := cell.status == "ok" and not cell.is_unchecked:
         deriving.require_replaceable(out)  # again, since the check takes a while

@@ -100,9 +100,9 @@ class CellHandle:
         seconds = self.worker.ask(StartFramework(settings), self.config.start_s)
         self.startup_s = self.worker.preload_s + seconds
 
-    def load(self, request: Request[None]) -> None:
+    def load(self, request: Request[R]) -> R:
         """Loading the problem and its inputs is not charged to the cell's timeout."""
-        self.worker.ask(request, self.pool.limits.timeout_s + self.config.loading_s)
+        return self.worker.ask(request, self.pool.limits.timeout_s + self.config.loading_s)
 
     def ask(self, request: Request[R], max_seconds: float | None = None) -> R:
         """With `max_seconds`, it is an extra, and is not charged to the cell's timeout."""

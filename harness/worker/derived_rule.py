@@ -2,17 +2,36 @@
 
 import functools
 import inspect
+import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from gradmark.backends.adapter import Adapter
+from gradmark.backends.operators.arguments import wanted_inputs
 from gradmark.problems.definition import Implementation, Problem
 from gradmark.problems.description import real_parameters
 from gradmark.problems.frameworks import with_inferred_frameworks
+from gradmark.problems.inputs import trees
+from gradmark.problems.inputs.values import is_float
 from gradmark.problems.loading import load_described, load_problems
 from gradmark.worker.inputs import InputSet, for_calls
-from gradmark.worker.messages import DERIVED, WriteRule
+from gradmark.worker.messages import DERIVED, FindOwnDtype, WriteRule
+
+
+def own_dtype(request: FindOwnDtype) -> str:
+    """The widest among the function's floats, but at least float32."""
+    it, problem = request.identity, load_described(request.problem)
+    params = real_parameters(problem, it.params)
+    point = InputSet.make_or_load(problem, params, request.seed, request.path, keep=False).point
+    implementation, floats = problem.implementation(it.variant), point.variables
+    # Without x64, JAX itself would narrow the data.
+    if implementation.using != "jax" or sys.modules["jax"].config.jax_enable_x64:
+        taken = [point.inputs[name] for name in wanted_inputs(implementation, point)]
+        floats += filter(is_float, trees.leaves(taken))
+    # A single number may have been Python's own, which takes the dtype of the arrays beside it.
+    deciding = [each for each in floats if each.ndim] or floats
+    return "float64" if any(each.real.dtype.itemsize > 4 for each in deciding) else "float32"
 
 
 def write_rule(adapter: Adapter, request: WriteRule) -> None:

@@ -79,6 +79,20 @@ class MeasureRates(Request[dict[str, float]]):
 
 
 @dataclass(frozen=True)
+class FindOwnDtype(Request[str]):
+    """The dtype in which a problem makes its inputs."""
+
+    problem: Description
+    identity: Identity
+    seed: int
+    path: Path  # where the inputs are left if they were slow to make
+    stage = "making the inputs"
+
+    def answer(self, worker: "Worker") -> str:
+        return worker.find_own_dtype(self)
+
+
+@dataclass(frozen=True)
 class WriteRule(Request[None]):
     problem: Description
     identity: Identity

@@ -86,6 +86,8 @@ class Worker:
         assert self.framework
         return roofline.rates(self.framework.adapter, working_bytes)
 
+    find_own_dtype = staticmethod(derived_rule.own_dtype)
+
     def write_rule(self, request: messages.WriteRule) -> None:
         assert self.framework
         derived_rule.write_rule(self.framework.adapter, request)
