@@ -85,8 +85,10 @@ def _precision(dtype: str, front_end: str) -> AbstractContextManager[Any]:
     if front_end != "jax":
         return nullcontext()
     import jax
+    import jax.experimental
 
-    context: AbstractContextManager[Any] = jax.enable_x64(dtype == "float64")
+    home: Any = jax if hasattr(jax, "enable_x64") else jax.experimental  # before JAX 0.8
+    context: AbstractContextManager[Any] = home.enable_x64(dtype == "float64")
     return context
 
 
