@@ -10,7 +10,7 @@ from jax.extend import core
 
 from gradmark.acceleration.partition import Stage
 from gradmark.compiler.arrays.lines import Line
-from gradmark.compiler.frontends.jax import jaxprs
+from gradmark.compiler.frontends.jax import calls, jaxprs
 from gradmark.compiler.frontends.jax.reader import users_line
 
 StageFunction = Callable[..., list[Any]]  # from a stage's inputs to its outputs
@@ -26,7 +26,7 @@ class Flat:
     """Values are known by their numbers, so that stages apply to a trace at other lengths too."""
 
     def __init__(self, closed: Any) -> None:
-        self._template, constants = jaxprs.opened(closed)
+        self._template, constants = jaxprs.opened(calls.pruned(closed))
         self.variables: list[Any] = []  # of the jaxpr, by their numbers; the arguments are first
         self._numbers: dict[Any, int] = {}
         self.constants: dict[int, Any] = {}

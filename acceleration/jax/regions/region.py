@@ -96,7 +96,8 @@ class Region:
         outputs = self._traced(*arrays)[: self.seeds]
         cotangents = arrays[len(self.stage.inputs) :][: self.seeds]
         _require_shapes(cotangents, outputs)
-        return [sum(jnp.sum(x * weight) for x, weight in zip(outputs, cotangents, strict=True))]
+        terms = [jnp.sum(x * weight) for x, weight in zip(outputs, cotangents, strict=True)]
+        return [_for_its_gradient(sum(terms))]
 
     def __call__(self, *inputs: Any) -> list[Any]:
         rule = jax.custom_vjp(lambda *arrays: self._with_residuals(*arrays)[0])
@@ -120,6 +121,15 @@ class Region:
 
     def _call(self, generated: Generated, arrays: Sequence[Any]) -> list[Any]:
         return call(generated.kernel, [*arrays, *self._lengths.rulers], self.threads)
+
+
+@jax.custom_jvp
+def _for_its_gradient(total: Any) -> Any:
+    """Zero, with the gradient of the total, which then need not be computed."""
+    return jnp.zeros_like(total)
+
+
+_for_its_gradient.defjvps(lambda tangent, *_: tangent)
 
 
 def _require_shapes(arrays: Sequence[Any], expected: Sequence[Any]) -> None:

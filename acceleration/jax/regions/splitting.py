@@ -20,8 +20,8 @@ from gradmark.compiler.errors import ExplainedError
 MAX_REGIONS = 8
 MIN_SAVED_SHARE = 0.01  # of the whole time; a region that promises less is not worth compiling
 MAX_NAMED = 3  # of the kinds of operation that are kept
-# If large products are more of JAX's time, it is best to leave them with JAX.
-MAX_PRODUCTS_SHARE = 0.5
+# Of JAX's time, the share that large products may take.
+MAX_SHARE_FOR_WHOLE, MAX_SHARE_FOR_WHOLE_FIRST = 0.85, 0.5
 
 
 class Route(Enum):
@@ -50,12 +50,22 @@ class Split:
         plan = self.plan
         if not plan.kept:
             return (Route.WHOLE,)
-        by_regions = () if plan.is_hopeless else (Route.REGIONS,)
         if self._survey.refused:
-            return by_regions
-        if self._kept_share <= MAX_PRODUCTS_SHARE:
-            return Route.WHOLE, *by_regions
-        return () if plan.is_hopeless else (Route.REGIONS, Route.WHOLE)
+            return () if plan.is_hopeless else (Route.REGIONS,)
+        if plan.is_hopeless:
+            return (Route.WHOLE,) if self._may_win_by_fusing else ()
+        if self._kept_share <= MAX_SHARE_FOR_WHOLE_FIRST:
+            return Route.WHOLE, Route.REGIONS
+        return Route.REGIONS, Route.WHOLE
+
+    @property
+    def _may_win_by_fusing(self) -> bool:
+        """One kernel can gain on the arithmetic between products, which regions cannot.
+
+        It loses that again on several stacked products, as attention has.
+        """
+        stacked = sum(work.stacked_products(step.equation) for step in self._flat.steps)
+        return self._kept_share <= MAX_SHARE_FOR_WHOLE and stacked <= 1
 
     @property
     def _kept_share(self) -> float:
@@ -72,11 +82,13 @@ class Split:
 
     @property
     def _kept(self) -> str:
-        dearest: dict[str | None, Operation] = {}
+        """The dearest of each kind, unless its line is already named."""
+        named: list[Operation] = []
         for each in self.plan.kept:
-            dearest.setdefault(each.kept_as, each)
-        named = [f"{each.kept_as}{at_line(each.line)}" for each in dearest.values()]
-        return f"JAX keeps {', and '.join(named[:MAX_NAMED])}"
+            if all(each.kept_as != it.kept_as and each.line != it.line for it in named):
+                named.append(each)
+        words = [f"{each.kept_as}{at_line(each.line)}" for each in named[:MAX_NAMED]]
+        return f"JAX keeps {' and '.join(words)}"
 
     def compiled(
         self, kernels: Kernels, arrays: Sequence[Any] | None, retrace: Retrace | None = None

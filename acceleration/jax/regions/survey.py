@@ -12,7 +12,6 @@ from gradmark.compiler.arrays import dtypes, tensors
 from gradmark.compiler.arrays.lines import Line, is_users_file
 from gradmark.compiler.arrays.tensors import Tensor
 from gradmark.compiler.errors import UnsupportedError
-from gradmark.compiler.frontends.jax import jaxprs
 from gradmark.compiler.frontends.jax.reader import Reader
 
 LARGE_PRODUCT = "a large matrix product"
@@ -56,11 +55,10 @@ class Survey:
         """What the equation is and the line within it, if the compiler does not take it."""
         try:
             results = self._translated(equation, [*dict.fromkeys(reads)])
-        except UnsupportedError as error:
+        except Exception as error:  # noqa: BLE001 - tensors do less than arrays, so JAX may take it
             if not self._moving.isdisjoint(reads):
                 self._moving.update(writes)
-            line = next((it for it in error.frames if is_users_file(it[0])), None)
-            return _named(equation, error.what or str(error)), line
+            return _named(equation, error), _line_within(equation, error)
         self._tensors.update(zip(writes, results, strict=True))
         self._moving.update(it for it in writes if self._tensors[it].moves)
         return None, None
@@ -83,12 +81,20 @@ class Survey:
 def _is_straight(equation: Any) -> bool:
     """A loop around products may gain from a kernel, which calls BLAS at each step."""
     name = equation.primitive.name
-    inside = (each for body in jaxprs.inside(equation) for each in jaxprs.equations(body))
-    return name not in ("scan", "while") and all(map(_is_straight, inside))
+    return name not in ("scan", "while") and all(map(_is_straight, work.inside(equation)))
 
 
-def _named(equation: Any, what: str) -> str:
+def _named(equation: Any, error: Exception) -> str:
     name = equation.primitive.name
-    if name in _HOLDERS:
-        return f"{_HOLDERS[name]} that holds {what}"
-    return "a convolution" if name == "conv_general_dilated" else what
+    if name == "conv_general_dilated":
+        return "a convolution"
+    what = error.what if isinstance(error, UnsupportedError) and error.what else name
+    what = what.removeprefix("JAX's ")
+    return f"{_HOLDERS[name]} that holds {what}" if name in _HOLDERS else what
+
+
+def _line_within(equation: Any, error: Exception) -> Line | None:
+    """That of the equation in its body which the error is about."""
+    if equation.primitive.name not in _HOLDERS or not isinstance(error, UnsupportedError):
+        return None
+    return next((frame for frame in error.frames if is_users_file(frame[0])), None)

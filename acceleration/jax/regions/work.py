@@ -10,9 +10,9 @@ from gradmark.compiler.frontends.jax import jaxprs
 # XLA fuses element-wise work, but runs each operation of a loop's body on its own.
 XLA = Prices(operation_s=1e-7, entry_s=3e-10, indexed_s=3e-9, region_s=2e-6)
 WHILE_STEPS = 100  # a guess, as only running it would tell
-CHEAP = {"broadcast_in_dim", "reshape", "squeeze", "transpose", "iota", "copy"}
-CHEAP |= {"convert_element_type"}
-ENTRIES_IN_AN_INDEX = 4  # a row is moved at about this many entries for the price of one index
+CHEAP = {"broadcast_in_dim", "reshape", "squeeze", "transpose", "iota", "convert_element_type"}
+MIN_STACKED_SIDE = 8
+ENTRIES_IN_AN_INDEX = 2  # a row is moved at about this many entries for the price of one index
 # In multiples of the cube of a matrix's side.
 FACTORISATIONS = {"cholesky": 1, "lu": 1, "qr": 4, "eigh": 10, "svd": 20, "eig": 40, "schur": 40}
 # In multiples of the work of adding two arrays.
@@ -24,7 +24,7 @@ def size_of(variable: Any) -> int:
 
 
 def work_of(equation: Any) -> Work:
-    name, bodies = equation.primitive.name, jaxprs.inside(equation)
+    name = equation.primitive.name
     if name == "gather" or name.startswith("scatter"):
         moved = size_of(equation.outvars[0] if name == "gather" else equation.invars[2])
         return Work(indexed=size_of(equation.invars[1]) + moved / ENTRIES_IN_AN_INDEX)
@@ -46,21 +46,33 @@ def work_of(equation: Any) -> Work:
         return Work(entries=size_of(equation.outvars[0]))
     if name == "dynamic_update_slice":
         return Work(entries=size_of(equation.invars[1]))
-    if bodies:
-        inside = (work_of(each) for body in bodies for each in jaxprs.equations(body))
-        return sum(inside, Work(operations=0)).times(_runs(equation))
+    if body := inside(equation):
+        return sum(map(work_of, body), Work(operations=0)).times(_runs(equation))
     entries = max(map(size_of, [*equation.invars, *equation.outvars]), default=0)
     return Work(entries=entries * DEAR.get(name, 1))
 
 
 def large_products(equation: Any) -> Work:
-    """The part of its work that a kernel would hand to BLAS."""
+    """The part of its work that a kernel does no better than XLA."""
     if equation.primitive.name == "dot_general":
         _, *sides = _sides(equation)
-        return work_of(equation) if is_large_product(*sides) else Work(operations=0)
-    bodies = jaxprs.inside(equation)
-    inside = (large_products(each) for body in bodies for each in jaxprs.equations(body))
-    return sum(inside, Work(operations=0)).times(_runs(equation))
+        is_large = is_large_product(*sides) or stacked_products(equation) > 0
+        return work_of(equation) if is_large else Work(operations=0)
+    return sum(map(large_products, inside(equation)), Work(operations=0)).times(_runs(equation))
+
+
+def stacked_products(equation: Any) -> int:
+    """How many products of stacks of wide matrices it has."""
+    if equation.primitive.name != "dot_general":
+        return sum(map(stacked_products, inside(equation)))
+    stack, *sides = _sides(equation)
+    shortest, middle, _ = sorted(sides)
+    return int(stack > 1 and shortest >= MIN_STACKED_SIDE and middle >= 2 * MIN_STACKED_SIDE)
+
+
+def inside(equation: Any) -> list[Any]:
+    """The equations of its bodies."""
+    return [each for body in jaxprs.inside(equation) for each in jaxprs.equations(body)]
 
 
 def _runs(equation: Any) -> float:
