@@ -51,7 +51,7 @@ def potential_call(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) 
     held = _needed_as_constants(potential_for, point, data)
     potential = _holding(held, potential_for)
     _name_after(kernel.model, potential, len(args), kwargs)
-    open_args, open_kwargs = _replaced(data, dict.fromkeys(held))
+    open_args, open_kwargs = with_leaves(data, dict.fromkeys(held))
     return potential, [point, *open_args], open_kwargs
 
 
@@ -85,7 +85,7 @@ def _needed_as_constants(potential_for: Function, point: Any, data: trees.Tree) 
 
     def can_trace(arrays: dict[str, Any]) -> bool:
         def potential(point: Any, traced: dict[str, Any]) -> Any:
-            args, kwargs = _replaced(data, traced)
+            args, kwargs = with_leaves(data, traced)
             return potential_for(*args, **kwargs)(point)
 
         try:
@@ -102,13 +102,16 @@ def _needed_as_constants(potential_for: Function, point: Any, data: trees.Tree) 
 
 def _holding(held: Mapping[str, Any], potential_for: Function) -> Function:
     def potential(point: Any, /, *args: Any, **kwargs: Any) -> Any:
-        args, kwargs = _replaced((args, kwargs), held)
+        args, kwargs = with_leaves((args, kwargs), held)
         return potential_for(*args, **kwargs)(point)
 
     return potential
 
 
-def _replaced(data: trees.Tree, new: Mapping[str, Any]) -> trees.Tree:
+def with_leaves(data: trees.Tree, new: Mapping[str, Any]) -> trees.Tree:
+    """With other leaves at some paths."""
+    if not new:
+        return data
     return trees.rebuild(data, [new.get(at, leaf) for at, leaf in trees.with_paths("", data)])
 
 
