@@ -25,7 +25,6 @@ BUDGET_S, BUDGET_SHARE = 10, 0.05
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 
 logger = logging.getLogger("gradmark.accelerate")
-_preparing = threading.RLock()
 
 
 def backend(module: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
@@ -39,6 +38,11 @@ class _Compiled:
         nodes = module.graph.find_nodes(op="placeholder")
         # With dynamic shapes, Dynamo passes a float as a tensor, and the graph takes it out again.
         self._floats = {at for at, node in enumerate(nodes) if _is_read_as_a_number(node)}
+        # Dynamo's own guards hold the others to one layout.
+        self._varying = [at for at, node in enumerate(nodes) if at in self._floats or _varies(node)]
+        self._tensors = [
+            at for at, it in enumerate(nodes) if _is_tensor(it) and at not in self._floats
+        ]
         [output] = module.graph.find_nodes(op="output")
         self._number_outputs = {at for at, it in enumerate(output.args[0]) if not _is_tensor(it)}
         reason = getattr(module, "compile_subgraph_reason", None)
@@ -46,45 +50,48 @@ class _Compiled:
         self._regions = Regions(module.forward, self._losses_among)
         self._runs: dict[Hashable, Flat | None] = {}  # None where the graph is left as it is
         self._met: set[Hashable] = set()
+        self._preparing = threading.RLock()
         self._started, self._spent_s = time.monotonic(), 0.0
 
     def __call__(self, *args: Any) -> Any:
         if not modes.is_plain() or modes.is_transformed():
             return self._module.forward(*args)
-        tensors, signature = [], list[Hashable]()
-        for at, each in enumerate(args):
-            if at in self._floats:
-                signature.append(repr(each.item()))
-            elif isinstance(each, Tensor):
-                tensors.append(each)
-                signature.append(_layout_of(each))
-            else:
-                signature.append(each if isinstance(each, int) else id(each))
-        key = tuple(signature)
-        run = self._runs[key] if key in self._runs else self._prepared(key, args, tensors)
+        key = tuple(self._kind_of(at, args[at]) for at in self._varying)
+        run = self._runs[key] if key in self._runs else self._prepared(key, args)
         if run is None:
             return self._module.forward(*args)
-        outputs = [*run(*tensors)]
+        outputs = [*run(*[args[at] for at in self._tensors])]
         for at in self._number_outputs:
             outputs[at] = outputs[at].item()
         return outputs
 
-    def _prepared(self, key: Hashable, args: Sequence[Any], tensors: list[Tensor]) -> Flat | None:
-        with _preparing:
+    def _kind_of(self, position: int, argument: Any) -> Hashable:
+        if position in self._floats:
+            return repr(argument.item())
+        if not isinstance(argument, Tensor):
+            return argument if isinstance(argument, int) else id(argument)
+        is_strided = argument.layout == torch.strided and not argument.is_nested
+        return (argument.shape, argument.stride()) if is_strided else None
+
+    def _prepared(self, key: Hashable, args: Sequence[Any]) -> Flat | None:
+        with self._preparing:
             if key in self._runs or not self._is_worth_preparing(key):
                 return self._runs.get(key)
             started = time.monotonic()
-            fixed = {
-                at: each
-                for at, each in enumerate(args)
-                if at in self._floats or not isinstance(each, Tensor)
-            }
-            numbers = {at: fixed[at].item() for at in self._floats}
+            fixed = {at: args[at] for at in range(len(args)) if at not in self._tensors}
             regions = self._regions.of_another(
-                partial(_flat, self._module.forward, {**fixed, **_as_tensors(fixed, numbers)}),
-                partial(_flat, _WithLines(self._module).run, {**fixed, **numbers}),
+                partial(
+                    _flat,
+                    self._module.forward,
+                    fixed | {at: args[at].clone() for at in self._floats},
+                ),
+                partial(
+                    _flat,
+                    _WithLines(self._module).run,
+                    fixed | {at: args[at].item() for at in self._floats},
+                ),
             )
-            run, report = regions.prepare(tensors)
+            run, report = regions.prepare([args[at] for at in self._tensors])
             if self._runs:
                 self._spent_s += time.monotonic() - started
             self._runs[key] = run
@@ -113,11 +120,7 @@ class _Compiled:
         return moving if self._is_cut_short or not scalars else scalars
 
 
-def _as_tensors(fixed: dict[int, Any], numbers: dict[int, Any]) -> dict[int, Tensor]:
-    return {at: fixed[at].clone() for at in numbers}
-
-
-def _flat(run: Callable[..., Any], fixed: dict[int, Any], *tensors: Tensor) -> list[Tensor]:
+def _flat(run: Callable[..., Any], fixed: dict[int, Any], /, *tensors: Tensor) -> list[Tensor]:
     """`fixed` has the other arguments, by position. A number is returned as a tensor."""
     waiting = iter(tensors)
     args = [fixed[at] if at in fixed else next(waiting) for at in range(len(fixed) + len(tensors))]
@@ -130,9 +133,11 @@ def _as_tensor(output: Any) -> Tensor:
     return torch.tensor(output, dtype=torch.float64 if isinstance(output, float) else None)
 
 
-def _layout_of(tensor: Tensor) -> Hashable:
-    is_strided = tensor.layout == torch.strided and not tensor.is_nested
-    return (tensor.shape, tensor.stride(), tensor.requires_grad) if is_strided else None
+def _varies(node: fx.Node) -> bool:
+    example = node.meta.get("example_value")
+    if not isinstance(example, Tensor) or example.layout != torch.strided or example.is_nested:
+        return True
+    return any(isinstance(each, torch.SymInt) for each in (*example.shape, *example.stride()))
 
 
 def _is_tensor(node: Any) -> bool:

@@ -91,8 +91,9 @@ def test_a_module_trains_as_it_does_eagerly(kernels, caplog):
     assert "dropout (at test_dynamo_backend.py" in report.reason
     assert "return settled(self.layers(x))" in report.reason
 
-    with torch.no_grad():
-        assert count_in(kernels, lambda x: [f.eval()(x)], lambda x: [plain.eval()(x)], x) == 1
+    for mode in torch.no_grad, torch.inference_mode:
+        with mode():
+            assert count_in(kernels, lambda x: [f.eval()(x)], lambda x: [plain.eval()(x)], x) == 1
 
 
 def test_graph_breaks_and_writes_across_them(kernels):

@@ -91,7 +91,7 @@ def test_a_seeded_training_run_is_the_same_and_preparing_leaves_no_mark():
     torch.testing.assert_close(model.state_dict(), plain.state_dict(), rtol=0, atol=0)
     assert "a convolution" in report.reason
     assert line_with("self.encode(x)", Tagger.forward) in report.reason
-    assert "1 loop" in str(report.parts[0])
+    assert line_with("torch.logsumexp", Tagger.forward) in str(report.parts[0])
 
     before = kernel_calls(run)
     for f, trained in (plain, plain), (run, model):
@@ -106,9 +106,25 @@ def test_a_seeded_training_run_is_the_same_and_preparing_leaves_no_mark():
 
 
 def noise_at_each_step(x):
-    for _ in range(STEPS):
-        x = x + 0.1 * torch.sin(x) + torch.randn(x.shape, dtype=x.dtype)
+    for _ in range(4 * STEPS):
+        x = F.dropout(x + 0.1 * torch.sin(x), 0.1) + torch.randn_like(x)
+        x = torch.tanh(x) + x.new_empty(3).uniform_()
     return [x.square().sum()]
+
+
+def unknown_of_each_step(x):
+    total = 0
+    for _ in range(STEPS):
+        x = torch.tanh(x + 0.1 * torch.sin(x))
+        total = total + unknown(x)
+    return [total.sum()]
+
+
+def moves_an_index(x):
+    at, y = torch.zeros((), dtype=torch.int64), settled(x)
+    first = y[at]
+    at += 1
+    return [(unknown(first) * y[at]).sum()]
 
 
 def dropout_of_a_transpose(x):
@@ -185,6 +201,8 @@ def has_a_sparse_product(x):
 ADJACENCY = torch.ones(4, 4, dtype=torch.float64).triu().to_sparse()
 CASES = {
     noise_at_each_step: [],
+    unknown_of_each_step: [],
+    moves_an_index: [],
     dropout_of_a_transpose: [],
     writes_to_a_kept_result: [],
     writes_around_a_kept_read: [],
@@ -204,7 +222,8 @@ def test_regions_keep_the_meaning(f):
 
 def test_a_loop_with_noise_is_rolled_up():
     _, report = Regions(noise_at_each_step).prepare([numbers(4, 3)])
-    assert "1 loop" in str(report.parts[0])
+    [part] = report.parts
+    assert "1 loop" in part.what
 
 
 def test_inputs_that_newly_share_memory_go_to_the_original():

@@ -19,13 +19,19 @@ class Value:
     dtype: torch.dtype
     strides: tuple[int, ...] | None  # None if it is sparse
     memory: Hashable  # the same for all the views of a tensor
-    requires_grad: bool = False  # at the end of the run
+    requires_grad: bool = False  # when it was last seen
 
     @classmethod
     def of(cls, tensor: torch.Tensor) -> "Value":
         strides = tensor.stride() if tensor.layout == torch.strided else None
         shape = tuple(tensor.shape)
         return cls(shape, tensor.dtype, strides, memory_of(tensor), tensor.requires_grad)
+
+    @property
+    def is_row_major(self) -> bool:
+        if self.strides is None:
+            return False
+        return torch.empty_strided(self.shape, self.strides, device="meta").is_contiguous()
 
 
 @dataclass(eq=False)

@@ -12,7 +12,9 @@ import torch
 from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
 from torch.autograd.graph import disable_saved_tensors_hooks
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
+from torch.utils.weak import WeakIdKeyDictionary
 
 from gradmark.acceleration.torch.graphs import questions
 from gradmark.acceleration.torch.graphs.graph import (
@@ -32,6 +34,7 @@ from gradmark.acceleration.torch.graphs.snapshots import Snapshot
 from gradmark.compiler.arrays import lines
 from gradmark.compiler.errors import UnsupportedError
 from gradmark.compiler.frontends.torch.failures import Failures
+from gradmark.compiler.frontends.torch.tracing import PATCHING
 
 MAX_CALLS = 100_000
 Flat = Callable[..., Sequence[torch.Tensor]]
@@ -79,7 +82,8 @@ class _Recorder(TorchFunctionMode):
         super().__init__()
         self._snapshot, self._settings, self._failures = snapshot, _settings(), Failures()
         self._operators = Operators(self._on_stray, self._on_write)
-        self._seen: dict[int, tuple[torch.Tensor, Value]] = {}  # alive, so that no id is reused
+        self._seen = WeakIdKeyDictionary()  # each tensor's value
+        self._reserved: list[object] = []  # so that no other memory gets the same name
         self._inputs: list[torch.Tensor] = []
         self._memories: dict[Any, bool] = {}  # whether the function has made it
         self._calls: list[Call] = []
@@ -99,8 +103,6 @@ class _Recorder(TorchFunctionMode):
             if torch.is_grad_enabled() != had_grad or _settings() != self._settings:
                 _refuse("it leaves one of PyTorch's modes changed")
         outputs = [*map(self._value_of, results)]
-        for tensor, value in self._seen.values():
-            value.requires_grad = tensor.requires_grad
         inputs, outside = [*map(self._value_of, self._inputs)], self._inputs[len(given) :]
         queries = {value: [*calls.values()] for value, calls in self._queries.items()}
         return Graph(inputs, outside, self._calls, outputs, queries)
@@ -118,7 +120,7 @@ class _Recorder(TorchFunctionMode):
             with self._failures, torch._C.DisableTorchFunction():
                 return self._recorded(cls.apply, args, kwargs)
 
-        with patch.object(_SingleLevelFunction, "apply", classmethod(apply), create=True):
+        with PATCHING, patch.object(_SingleLevelFunction, "apply", classmethod(apply), create=True):
             yield
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -152,7 +154,7 @@ class _Recorder(TorchFunctionMode):
 
     def _value_of(self, tensor: torch.Tensor) -> Value:
         """A tensor that no call has made is from outside."""
-        if id(tensor) not in self._seen:
+        if tensor not in self._seen:
             value = self._new(tensor)
             if self._memories.setdefault(value.memory, False):
                 _refuse("it wraps a tensor's memory in another tensor")
@@ -160,15 +162,20 @@ class _Recorder(TorchFunctionMode):
                 _refuse("it reads a tensor that was computed with gradients outside it")
             self._inputs.append(tensor)
             self._snapshot.add_tensor(tensor)
-        return self._seen[id(tensor)][1]
+        found: Value = self._seen[tensor]
+        found.requires_grad = tensor.requires_grad  # which a write may have changed
+        return found
 
     def _new(self, tensor: torch.Tensor) -> Value:
         if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.is_nested:
             _refuse(f"it has a tensor of the class {type(tensor).__name__}")
         if not tensor.is_cpu:
             _refuse(f"it has a tensor on the device {tensor.device}")
-        self._seen[id(tensor)] = tensor, Value.of(tensor)
-        return self._seen[id(tensor)][1]
+        self._seen[tensor] = value = Value.of(tensor)
+        self._reserved.append(
+            tensor if value.strides is None else StorageWeakRef(tensor.untyped_storage())
+        )
+        return value
 
     def _watched(self, call: Call, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Activity]:
         """Makes the call, and notes in it what it has done."""
@@ -196,7 +203,7 @@ class _Recorder(TorchFunctionMode):
     def _add(self, call: Call, returned: Any, activity: Activity) -> None:
         results = list[Value | None]()
         for leaf in leaves(returned):
-            is_new = leaf is not None and id(leaf) not in self._seen
+            is_new = leaf is not None and leaf not in self._seen
             results.append(self._new(leaf) if is_new else None)
             if is_new:
                 self._memories.setdefault(memory_of(leaf), True)
@@ -229,7 +236,7 @@ class _Recorder(TorchFunctionMode):
         if memory not in self._memories:  # the call's own
             return
         with self._failures:
-            if changes_shape and id(target) in self._seen:
+            if changes_shape and target in self._seen:
                 _refuse("it changes a tensor's shape in place")
             if not self._memories[memory] and self._gives_history:
                 _refuse("it writes a gradient's history into an argument or a buffer")

@@ -2,7 +2,7 @@
 
 import operator
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,7 +26,7 @@ class Region:
 
     @property
     def has_grad(self) -> bool:
-        return any(call.has_grad for call in self.calls)
+        return _has_grad(self.calls)
 
     def around(self, function: Any) -> list[Call]:
         """With `function` in place of the body."""
@@ -34,24 +34,37 @@ class Region:
         return [*self.before, call, *self.after]
 
 
-def region_of(stage: Stage, makers: Mapping[Value, Call]) -> Region:
+def region_of(stage: Stage, makers: Mapping[Value, Call], changing: Collection[Hashable]) -> Region:
+    """`changing` are the memories that may be written to after it.
+
+    A loop can be rolled up only if it reads from one tensor and writes to one. So what a line makes
+    at each step, such as noise, crosses the boundary as a stack.
+    """
     calls = calls_of(stage.operations)
-    outputs, views = _without_views([it for it in stage.outputs if isinstance(it, Value)], calls)
-    inputs, stacking, selections = list[Value](), list[Call](), dict[Value, Call]()
-    for series in _series([it for it in stage.inputs if isinstance(it, Value)], makers):
-        if len(series) < MIN_STACKED:
-            inputs += series
-            continue
-        stack = replace(series[0], shape=(len(series), *series[0].shape), memory=object())
-        inputs.append(stack)
-        stacking.append(Call(torch.stack, (series,), {}, [stack]))
-        for at, value in enumerate(series):
-            selections[value] = Call(operator.getitem, (stack, at), {}, [value])
+    has_grad = _has_grad(calls)
+    made, views = _without_views([it for it in stage.outputs if isinstance(it, Value)], calls)
+    inputs, series = _stacked([it for it in stage.inputs if isinstance(it, Value)], makers)
+    # The rows of a stack are views, in its order of memory.
+    outputs, results = _stacked(
+        made, {it: makers[it] for it in made if it.is_row_major and it.memory not in changing}
+    )
+    rows = {
+        value: Call(operator.getitem, (stack, at), {}, [value], has_grad)
+        for stack, values in series.items()
+        for at, value in enumerate(values)
+    }
     body = []
     for call in calls:
-        body += [selections.pop(value) for value in call.reads if value in selections]
+        body += [rows.pop(value) for value in call.reads if value in rows]
         body.append(call)
-    return Region(calls, stacking, Program(inputs, body, outputs), views, stage.saved_s)
+    body += [Call(torch.stack, (it,), {}, [stack], has_grad) for stack, it in results.items()]
+    before = [Call(torch.stack, (it,), {}, [stack], has_grad) for stack, it in series.items()]
+    after = [Call(torch.unbind, (stack,), {}, it, has_grad) for stack, it in results.items()]
+    return Region(calls, before, Program(inputs, body, outputs), [*after, *views], stage.saved_s)
+
+
+def _has_grad(calls: Sequence[Call]) -> bool:
+    return any(call.has_grad for call in calls)
 
 
 def _without_views(
@@ -72,14 +85,22 @@ def _without_views(
     return ordered, [call for call in calls if call in views]
 
 
-def _series(inputs: Sequence[Value], makers: Mapping[Value, Call]) -> list[list[Value]]:
-    """Those that one line has made, such as the noise of each step.
-
-    A loop can be rolled up only if it reads them from one tensor.
-    """
-    found = defaultdict[Hashable, list[Value]](list)
-    for value in inputs:
+def _stacked(
+    values: Sequence[Value], makers: Mapping[Value, Call]
+) -> tuple[list[Value], dict[Value, list[Value]]]:
+    """With a stack in place of each series that one line has made; and each stack's rows."""
+    by_kind = defaultdict[Hashable, list[Value]](list)
+    for value in values:
         maker = makers.get(value)
         place = (maker.function, maker.line) if maker else value
-        found[place, value.shape, value.dtype, value.requires_grad].append(value)
-    return [*found.values()]
+        by_kind[place, value.shape, value.dtype, value.requires_grad].append(value)
+    found, rows = list[Value](), dict[Value, list[Value]]()
+    for series in by_kind.values():
+        if len(series) < MIN_STACKED:
+            found += series
+            continue
+        shape = len(series), *series[0].shape
+        strides = torch.empty(shape, device="meta").stride()
+        found.append(replace(series[0], shape=shape, strides=strides, memory=object()))
+        rows[found[-1]] = series
+    return found, rows

@@ -28,7 +28,7 @@ class CompiledRegion:
         self.operation, self._copied = operation, copied
         self._kinds = [*map(_kind_of, examples)]
         # The order of a tensor's memory decides what can be a view, and where dropout falls.
-        self._layouts = {at: it for at, it in enumerate(outputs) if not _is_row_major(it)}
+        self._layouts = {at: it for at, it in enumerate(outputs) if not it.is_row_major}
 
     def __call__(self, *tensors: torch.Tensor) -> Sequence[torch.Tensor]:
         if [*map(_kind_of, tensors)] != self._kinds:
@@ -47,12 +47,6 @@ class CompiledRegion:
 
 def _kind_of(tensor: torch.Tensor) -> tuple[Any, ...]:
     return tensor.shape, tensor.dtype, tensor.requires_grad
-
-
-def _is_row_major(value: Value) -> bool:
-    assert value.strides is not None
-    model = torch.empty_strided(value.shape, value.strides, device="meta")
-    return model.is_contiguous()
 
 
 class InRegions:

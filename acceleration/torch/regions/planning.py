@@ -5,28 +5,22 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from math import prod
 
-import torch
-
 from gradmark.acceleration.partition import Operation, Plan, Prices, Work, partition
 from gradmark.acceleration.torch.graphs.graph import Call, Graph, Value
 
 EAGER = Prices(operation_s=8e-6, entry_s=6e-10, indexed_s=3e-9, region_s=1e-4)
-
-
-def own_copy(tensor: torch.Tensor) -> torch.Tensor:
-    """A region may write only to what it has made. Outside one, no copy is needed."""
-    return tensor.clone()
+FORWARD = replace(EAGER, region_s=3e-5)  # a call's work already tells that it has no gradient
 
 
 def plan_of(graph: Graph, kept: Mapping[Call, str]) -> Plan:
     """The `node` of each operation is a call, or None. Its other values only give an order."""
-    calls, kept = _with_own_copies(graph.calls, kept)
+    prices = EAGER if any(value.requires_grad for value in graph.outputs) else FORWARD
     pinned: set[Call] = set()
     while True:
-        operations = _Ordering(calls, graph.outputs).operations(kept, pinned)
+        operations = _Ordering(graph.calls, graph.outputs).operations(kept, pinned)
         values = (it for each in operations for it in (*each.reads, *each.writes))
         sizes = {it: _size_of(it) for it in (*values, *graph.outputs)}
-        plan = partition(operations, graph.outputs, sizes, EAGER)
+        plan = partition(operations, graph.outputs, sizes, prices)
         strays = {it for region in plan.regions for it in _stray_writes(region.operations)}
         if not strays:
             return plan
@@ -39,27 +33,6 @@ def calls_of(operations: Sequence[Operation]) -> list[Call]:
 
 def _size_of(value: Hashable) -> int:
     return prod(value.shape) if isinstance(value, Value) else 0
-
-
-def _with_own_copies(
-    calls: Sequence[Call], kept: Mapping[Call, str]
-) -> tuple[list[Call], dict[Call, str]]:
-    """One follows each kept call whose result is changed in place, as by `state += step`."""
-    written = {memory for call in calls if call not in kept for memory in call.written}
-    found, now_kept = list[Call](), dict(kept)
-    for call in calls:
-        is_written = len(call.results) == len(call.made) == 1 and call.made[0].memory in written
-        if call not in kept or call.is_view or not is_written:
-            found.append(call)
-            continue
-        original = replace(call.made[0], memory=object())
-        maker = replace(call, results=[original])
-        now_kept[maker] = kept[call]
-        found += [
-            maker,
-            Call(own_copy, (original,), {}, call.made, call.has_grad, call.line, work=Work(0)),
-        ]
-    return found, now_kept
 
 
 def _stray_writes(operations: Sequence[Operation]) -> list[Call]:
@@ -86,7 +59,8 @@ class _Ordering:
         for call in self._calls:
             cuts = [self._cut_at(it) for it in call.reads if self._is_watchable(it, call)]
             # A view reads no numbers, so it can be made before a write or after it.
-            waits_for, gives = ([], []) if call.is_view else self._tokens_of(call)
+            is_timeless = call.is_view and call not in kept
+            waits_for, gives = ([], []) if is_timeless else self._tokens_of(call)
             operation = Operation(
                 call,
                 [*call.reads, *cuts, *waits_for],

@@ -23,7 +23,8 @@ from gradmark.acceleration.torch.kernels import Kernels
 from gradmark.acceleration.torch.regions.boundaries import Region, region_of
 from gradmark.acceleration.torch.regions.compiled import CompiledRegion, InRegions
 from gradmark.acceleration.torch.regions.keeping import kept_calls
-from gradmark.acceleration.torch.regions.planning import calls_of, own_copy, plan_of
+from gradmark.acceleration.torch.regions.planning import calls_of, plan_of
+from gradmark.acceleration.torch.regions.rewriting import own_copy, rewritten
 from gradmark.acceleration.torch.regions.stretching import Stretchable
 from gradmark.acceleration.torch.regions.trials import Trials
 from gradmark.acceleration.torch.replaying import Flat
@@ -75,22 +76,26 @@ class Regions:
         except Exception as error:  # noqa: BLE001 - whatever fails, the function is left
             return None, Report.left(reason_for(error))
 
-    def _prepared(self, graph: Graph, tensors: Sequence[Tensor]) -> tuple[InRegions | None, Report]:
-        plan = plan_of(graph, kept_calls(graph))
+    def _prepared(
+        self, recorded: Graph, tensors: Sequence[Tensor]
+    ) -> tuple[InRegions | None, Report]:
+        graph, what_is_kept = rewritten(recorded, kept_calls(recorded))
+        plan = plan_of(graph, what_is_kept)
         kept, self.is_hopeless = _words_for_kept(plan), plan.is_hopeless
         if plan.is_hopeless or not plan.regions:
             little = f"too little is left for the compiler to gain {MIN_GAIN}×"
             reason = f"{kept}, and {little}" if kept else "it does too little for a kernel to pay"
             return None, Report.left(reason)
-        stages = _stages_of(plan)
+        stages = _stages_of(plan, _changing(graph))
         samples, losses = self._sampled(graph, stages, tensors)
         compiled, failures = self._compiled(samples, _changing(graph))
         left = "; ".join(filter(None, [kept, *failures[:1]])) or None
         if not compiled:
+            self.is_hopeless = bool(plan.kept)
             return None, Report.left(left or "")
         calls = _assembled(graph, stages, compiled)
         candidate = InRegions(self._f, graph, calls)
-        report = self._trials.of_whole(self._f, graph, candidate, tensors, losses)
+        report = self._trials.of_whole(self._f, recorded, candidate, tensors, losses)
         if not report.accelerated:
             return None, replace(report, reason="; ".join(filter(None, [left, report.reason])))
         return candidate, replace(report, reason=left)
@@ -147,11 +152,11 @@ class Regions:
         return compiled, failures
 
 
-def _stages_of(plan: Plan) -> Stages:
+def _stages_of(plan: Plan, changing: Collection[Hashable]) -> Stages:
     calls = [call for stage in plan.stages for call in calls_of(stage.operations)]
     makers = {value: call for call in calls for value in call.made}
     return [
-        region_of(stage, makers) if stage.is_region else calls_of(stage.operations)
+        region_of(stage, makers, changing) if stage.is_region else calls_of(stage.operations)
         for stage in plan.stages
     ]
 

@@ -1,0 +1,77 @@
+"""Rewrites kept calls, so that they do not cut the loops that they are in or come before."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from gradmark.acceleration.partition import Work
+from gradmark.acceleration.torch.graphs.graph import Call, Graph
+from gradmark.acceleration.torch.graphs.running import expect
+
+MIN_DRAWS = 4  # by one line, which is then taken to be in a loop
+_READING_A_SHAPE = (
+    *(torch.randn_like, torch.rand_like, torch.randint_like),
+    *(torch.empty_like, Tensor.new_empty),  # which are then filled by `normal_` or the like
+)
+_DROPOUT = torch.nn.functional.dropout
+
+
+def own_copy(tensor: Tensor) -> Tensor:
+    """A region may write only to what it has made. Outside one, no copy is needed."""
+    return tensor.clone()
+
+
+def rewritten(graph: Graph, kept: Mapping[Call, str]) -> tuple[Graph, dict[Call, str]]:
+    """The same function, with the calls that are kept in it."""
+    written = {memory for call in graph.calls if call not in kept for memory in call.written}
+    counts = Counter((call.function, call.line) for call in graph.calls)
+    calls, now_kept, queries = list[Call](), dict[Call, str](), dict(graph.queries)
+    for call in graph.calls:
+        before, main, after = list[Call](), call, list[Call]()
+        if counts[call.function, call.line] >= MIN_DRAWS and _needs_only_a_shape(call):
+            before, main, after = _apart_from_its_operand(call)
+            operand = call.args[0]
+            check = Call(expect, (operand.shape, Tensor.size, operand), has_grad=call.has_grad)
+            queries[operand] = [*queries.get(operand, ()), check]
+        if call in kept and _is_written_later(main, written):
+            original = replace(main.made[0], memory=object())
+            after = [Call(own_copy, (original,), {}, main.made, call.has_grad, call.line)]
+            main = replace(main, results=[original])
+        if call in kept:
+            now_kept[main] = kept[call]
+        calls += [*before, main, *after]
+    return replace(graph, calls=calls, queries=queries), now_kept
+
+
+def _is_written_later(call: Call, written: set[object]) -> bool:
+    """As by `state += step` in a loop."""
+    is_one_new_tensor = len(call.results) == len(call.made) == 1 and not call.is_view
+    return is_one_new_tensor and call.made[0].memory in written
+
+
+def _needs_only_a_shape(call: Call) -> bool:
+    if call.function not in (*_READING_A_SHAPE, _DROPOUT) or not call.args:
+        return False
+    is_dense = call.args[0].strides is not None
+    return is_dense and not call.written and (call.draws or call.function is not _DROPOUT)
+
+
+def _apart_from_its_operand(call: Call) -> tuple[list[Call], Call, list[Call]]:
+    """It is given ones, so that all of a loop's noise can be drawn before the loop, in order."""
+    operand, *options = call.args
+    ones = replace(operand, memory=object(), requires_grad=False)
+    layout = ones.shape, ones.strides, ones.dtype
+    blank = Call(_ones, layout, {}, [ones], call.has_grad, work=Work(0))
+    draw = replace(call, args=(ones, *options))
+    if call.function is not _DROPOUT:
+        return [blank], draw, []
+    mask = replace(ones, strides=call.made[0].strides, memory=object())
+    product = Call(torch.mul, (operand, mask), {}, call.made, call.has_grad, call.line)
+    return [blank], replace(draw, results=[mask]), [product]
+
+
+def _ones(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    return torch.empty_strided(shape, strides, dtype=dtype).fill_(1)
