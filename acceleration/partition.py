@@ -5,7 +5,7 @@ The costs are rough. They only spare compilations that cannot pay, and a race de
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -116,7 +116,7 @@ def partition(
             left += members
             continue
         regions = []
-        for group in graph.connected(members):
+        for group in graph.connected(members, set(members).__contains__):
             region = graph.stage(group, is_region=True)
             saved_s = _saved_s(region, graph, prices)
             if saved_s > 0:
@@ -166,20 +166,36 @@ def _by_level(graph: "_Graph") -> dict[int, list[Operation]]:
     for each in reversed(graph.placed):
         latest = min((levels[it] for it in graph.consumers[each]), default=last)
         levels[each] = earliest[each] if _is_kept(each) else latest - latest % 2
+    members = _grouped(graph.placed, levels)
     for level in range(0, last, 2):
-        _bring_forward(graph, level, earliest, levels)
+        here = [each for each in members[level] if levels[each] == level]
+        _bring_forward(graph, here, level, earliest, levels)
+    return _grouped(graph.placed, levels)
+
+
+def _grouped(
+    operations: Sequence[Operation], levels: Mapping[Operation, int]
+) -> dict[int, list[Operation]]:
     members = defaultdict(list)
-    for each in graph.placed:
+    for each in operations:
         members[levels[each]].append(each)
     return members
 
 
 def _bring_forward(
-    graph: "_Graph", level: int, earliest: Mapping[Operation, int], levels: dict[Operation, int]
+    graph: "_Graph",
+    here: Sequence[Operation],
+    level: int,
+    earliest: Mapping[Operation, int],
+    levels: dict[Operation, int],
 ) -> None:
     """Moves to this level the later work that makes its results smaller, such as their sum."""
-    movable = [each for each in graph.placed if earliest[each] <= level < levels[each]]
-    for group in graph.connected(movable):
+
+    def is_movable(operation: Operation) -> bool:
+        return earliest[operation] <= level < levels[operation]
+
+    readers = [it for each in here for it in graph.consumers[each] if is_movable(it)]
+    for group in graph.connected(readers, is_movable):
         read = {value for each in group for value in graph.sources[each]}
         from_here = [it for it in read if it in graph.writer and levels[graph.writer[it]] == level]
         if graph.size(graph.outputs(group)) < graph.size(from_here):
@@ -231,17 +247,19 @@ class _Graph:
     def size(self, values: Iterable[Value]) -> int:
         return sum(self._sizes[value] for value in values)
 
-    def connected(self, operations: Sequence[Operation]) -> list[list[Operation]]:
-        """In groups, of which none reads from another."""
-        unseen, groups = set(operations), []
-        for first in operations:
-            if first not in unseen:
+    def connected(
+        self, starts: Iterable[Operation], belongs: Callable[[Operation], bool]
+    ) -> list[list[Operation]]:
+        """The groups that grow from the `starts`, of which none reads from another."""
+        seen, groups = set[Operation](), []
+        for first in starts:
+            if first in seen:
                 continue
-            unseen.remove(first)
+            seen.add(first)
             group = [first]
             for each in group:
-                joined = unseen.intersection([*self.producers[each], *self.consumers[each]])
-                unseen -= joined
+                joined = {*filter(belongs, [*self.producers[each], *self.consumers[each]])} - seen
+                seen |= joined
                 group += joined
             groups.append(self._in_order(group))
         return groups

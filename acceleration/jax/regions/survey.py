@@ -12,6 +12,7 @@ from gradmark.compiler.arrays import dtypes, tensors
 from gradmark.compiler.arrays.lines import Line, is_users_file
 from gradmark.compiler.arrays.tensors import Tensor
 from gradmark.compiler.errors import UnsupportedError
+from gradmark.compiler.frontends.jax.primitives import RULES
 from gradmark.compiler.frontends.jax.reader import Reader
 
 LARGE_PRODUCT = "a large matrix product"
@@ -24,6 +25,7 @@ class Survey:
         self._flat = flat
         self._moving = set(range(variables))
         self._tensors: dict[int, Tensor] = {}
+        self._accepted = set[Any]()  # questions whose results have a gradient
         self.refused: list[Operation] = []  # those that no kernel can compute
         is_double = any(each.aval.dtype == np.float64 for each in flat.variables)
         with dtypes.tracing_in("float64" if is_double else "float32"):
@@ -53,6 +55,10 @@ class Survey:
         self, equation: Any, reads: list[int], writes: list[int]
     ) -> tuple[str | None, Line | None]:
         """What the equation is and the line within it, if the compiler does not take it."""
+        question = self._question(equation, reads)
+        if question in self._accepted:
+            self._moving.update(writes)
+            return None, None
         try:
             results = self._translated(equation, [*dict.fromkeys(reads)])
         except Exception as error:  # noqa: BLE001 - tensors do less than arrays, so JAX may take it
@@ -61,7 +67,16 @@ class Survey:
             return _named(equation, error), _line_within(equation, error)
         self._tensors.update(zip(writes, results, strict=True))
         self._moving.update(it for it in writes if self._tensors[it].moves)
+        if question and self._moving.issuperset(writes):
+            self._accepted.add(question)
         return None, None
+
+    def _question(self, equation: Any, reads: list[int]) -> tuple[Any, ...] | None:
+        """All that the answer depends on, since a Python loop asks the same at each step."""
+        if equation.primitive.name not in RULES:
+            return None
+        avals, moves = [it.aval for it in equation.invars], [it in self._moving for it in reads]
+        return equation.primitive, *equation.params.items(), *avals, *moves
 
     def _translated(self, equation: Any, reads: list[int]) -> list[Tensor]:
         inputs = [self._flat.variables[number] for number in reads]
