@@ -83,6 +83,7 @@ _BY_NAME = {
     ("random", "SystemRandom"): Kind.CHANNEL,
     ("random", "Random"): Kind.GENERATOR,
     ("logging", "Logger"): Kind.CHANNEL,
+    ("flax", "UUIDManager"): Kind.CHANNEL,  # its counter only makes names unique
     ("torch", "ScriptModule"): Kind.OPAQUE,
     ("torch", "ScriptObject"): Kind.OPAQUE,
     ("torch", "finfo"): Kind.VALUE,

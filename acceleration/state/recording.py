@@ -78,7 +78,7 @@ class Recording:
         origin = self._origin(frame)
         if origin is Origin.MACHINERY:
             if frame.f_code.co_name == "manual_seed" and frame.f_back:
-                self._note_effect(refusals.effect_of_frame(frame), frame.f_back)
+                self._note_effect("seeds a random generator", frame.f_back)
             return
         if frame.f_code is self.ignored:
             return
@@ -86,11 +86,12 @@ class Recording:
             if frame.f_globals.get("__name__") in _UNWATCHED:
                 self._unwatched = frame
                 return
-            if not self._responsible(frame).is_followed:
+            responsible = self._responsible(frame)
+            if not responsible.is_followed:
                 return
             if frame.f_code is _READ_ENVIRONMENT:
                 self.environment.add(frame.f_locals["key"])
-            self._note_effect(refusals.effect_of_frame(frame), frame)
+            self._note_effect(refusals.effect_of_frame(frame, responsible is Origin.USER), frame)
         ran = self.ran.get((id(frame.f_code), id(frame.f_globals))) or self._meet(frame, origin)
         variables = frame.f_locals
         for name, use in ran.reading.given.items():
@@ -116,7 +117,7 @@ class Recording:
         ran = self.ran.get((id(frame.f_code), id(frame.f_globals)))
         if ran is None or not self._responsible(frame).is_followed:
             return
-        self._note_effect(refusals.effect_of_builtin(function), frame)
+        self._note_effect(refusals.effect_of_builtin(function, frame), frame)
         if function.__name__ in LOOKUPS and function.__module__ == "builtins":
             for subject in ran.reading.lookups.get(frame.f_lineno, [None]):
                 value = _value_of(subject, frame) if subject else MISSING

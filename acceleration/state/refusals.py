@@ -20,6 +20,7 @@ _BY_NAME = {
     **dict.fromkeys(["datetime.now", "datetime.utcnow"], "reads the clock"),
     **dict.fromkeys(["datetime.today", "date.today"], "reads the clock"),
 }
+_RANDOM_NAMES = ("equinox._jit",)  # modules that draw only to make a name unique
 _BY_PYTHON_MODULE = {
     "logging": "logs",
     "queue": "uses a queue",
@@ -29,7 +30,6 @@ _BY_PYTHON_MODULE = {
 _BY_PYTHON_NAME = {
     ("threading", "start"): "hands work to others",
     ("random", "seed"): "seeds a random generator",
-    ("torch.random", "manual_seed"): "seeds a random generator",
 }
 
 
@@ -40,21 +40,24 @@ def refusal(what: str, line: Line | None) -> UnsupportedError:
     return error
 
 
-def effect_of_builtin(function: Any) -> str | None:
+def effect_of_builtin(function: Any, frame: FrameType) -> str | None:
     owner = getattr(function, "__self__", None)
     if type(owner) is ModuleType:
         if owner.__name__ == "builtins":
             return _BY_NAME.get(function.__name__)
         if function.__name__ in ("urandom", "getrandom"):
-            return "draws random numbers"
+            is_for_a_name = frame.f_globals.get("__name__") in _RANDOM_NAMES
+            return None if is_for_a_name else "draws random numbers"
         return None if function.__name__ == "fspath" else _BY_MODULE.get(owner.__name__)
     if issubclass(type(owner), io.IOBase):
         return "uses a file"
     return _BY_NAME.get(function.__qualname__) if issubclass(type(owner), type) else None
 
 
-def effect_of_frame(frame: FrameType) -> str | None:
-    """Of a function that is not the user's, and is about to run."""
+def effect_of_frame(frame: FrameType, is_for_user: bool) -> str | None:
+    """Of a function of the standard library that is about to run."""
     module = str(frame.f_globals.get("__name__"))
+    if module == "logging" and not is_for_user:  # libraries offer lines that nobody asks for
+        return "logs" if frame.f_code.co_name == "_log" else None
     by_name = _BY_PYTHON_NAME.get((module, frame.f_code.co_name))
     return by_name or _BY_PYTHON_MODULE.get(module.partition(".")[0])
