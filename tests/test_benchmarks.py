@@ -18,3 +18,17 @@ def test_a_script_prints_its_table_at_a_tiny_size(script, tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert len([line for line in done.stdout.splitlines() if line.startswith("| ")]) >= 3
+
+
+def test_an_accelerated_job_takes_its_program_from_another_folder(tmp_path):
+    (tmp_path / "rk4.py").write_text(
+        "import pathlib, jax.numpy as jnp\n"
+        "pathlib.Path('was read').touch()\n"
+        "def loss(x): return jnp.cosh(x - 1).sum()\n"
+        "def arguments(count): return (jnp.zeros(count),)\n"
+    )
+    script = REPOSITORY / "benchmarks/accelerated_jobs.py"
+    command = [sys.executable, script, "--tiny", "--programs", tmp_path, "rk4"]
+    shown = subprocess.check_output(command, cwd=tmp_path, text=True)
+    assert "| L-BFGS on `rk4` |" in shown
+    assert (tmp_path / "was read").exists()
