@@ -33,10 +33,11 @@ EXPECTED = {
     "per_example.py --param n=4": {"torch-reverse": [OK] * 3},
     "jax_custom_vjp.py": {"jax-reverse": [OK], "jax-forward": [NO]},
 }
+ACCELERATED = ["accelerate_scan.py", "accelerate_torch.py"]
 
 
 def test_no_example_is_left_out():
-    tested = {arguments.split()[0] for arguments in EXPECTED} | {"from_a_script.py"}
+    tested = {arguments.split()[0] for arguments in EXPECTED} | {"from_a_script.py", *ACCELERATED}
     needs_a_download = {"distilgpt2.py"}  # test_real_models.py has a small one of its kind
     assert {path.name for path in EXAMPLES.glob("*.py")} == tested | needs_a_download
 
@@ -49,6 +50,16 @@ def test_example(project, arguments, expected):
     assert [note for cell in cells for note in cell["notes"]] == []
     norms = [cell["derivative_norm"] for cell in cells if cell["status"] == OK]
     assert norms == pytest.approx([norms[0]] * len(norms), rel=1e-4)
+
+
+@pytest.mark.parametrize("name", ACCELERATED)
+def test_an_accelerated_job_lowers_its_loss(name, tmp_path):
+    environment = os.environ | {"GRADMARK_CACHE_DIR": str(tmp_path)}
+    shown = subprocess.check_output([sys.executable, EXAMPLES / name], env=environment, text=True)
+    # A kernel is raced only once it is checked. Whether it wins depends on the machine.
+    assert "as fast" in shown
+    losses = [float(line.split()[-1]) for line in shown.splitlines() if line.startswith("step")]
+    assert losses[-1] < 0.95 * losses[0]
 
 
 def test_a_script_without_a_main_guard(project):
