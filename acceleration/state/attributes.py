@@ -44,6 +44,10 @@ def follow_module(graph: Graph, node: Node, use: Use) -> None:
     is_users = origins.of_namespace(namespace) is Origin.USER
     node.path = node.path._replace(is_library_state=not is_users)
     node.namespace = graph.source.constant(namespace)
+    if node.value.__name__ == "numpy.random":  # whose functions the profile hook does not see
+        graph.pin(node.value.random_sample.__self__, node.path, ESCAPING)
+        if "seed" in use.attributes:
+            graph.refuse("and seeds that generator, which a kernel would not do", node.path)
     wanted = _wanted(use, [name for name in namespace if is_users and not _is_special(name)])
     if is_users:
         node.absent |= wanted.keys() - namespace.keys()

@@ -5,7 +5,7 @@ import itertools
 import operator
 import pickle
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import CellType
 from typing import Any
 
@@ -34,18 +34,11 @@ class Journal:
             self._copies[id(holder)] = holder, _contents(holder)
 
     def keep_reachable(self, roots: Iterable[Any]) -> None:
-        waiting, room = collections.deque(roots), MAX_COPIED_LENGTH
-        for _ in range(MAX_SEARCHED_OBJECTS):
-            if not waiting:
-                break
-            value = waiting.popleft()
-            if id(value) in self._searched:
-                continue
-            self._searched[id(value)] = value
+        room = MAX_COPIED_LENGTH
+        for value in _reachable(roots, self._searched):
             if _is_holder(value) and (length := _length(value)) <= room:
                 room -= length
                 self.keep(value)
-            waiting.extend(each for each in _neighbours(value) if _may_hold(each))
 
     def has(self, holder: Any) -> bool:
         return id(holder) in self._copies
@@ -60,6 +53,22 @@ class Journal:
         if isinstance(before, dict):
             before, now = [*before, *before.values()], [*now, *now.values()]
         return len(before) != len(now) or not all(map(operator.is_, before, now))
+
+    def earlier(self, holder: Any, key: Any) -> Any:
+        """What one entry was. MISSING if there was none, or for the whole."""
+        return MISSING if key is WHOLE else self._copies[id(holder)][1].get(key, MISSING)
+
+    def arrivals(self, holder: Any, key: Any) -> Iterator[Any]:
+        """What a change has put there, and what that holds."""
+        if key is not WHOLE:
+            return _reachable([entry(holder, key)], {})
+        before, now = self._copies[id(holder)][1], _contents(holder)
+        if isinstance(before, bytes):
+            return iter(())
+        if isinstance(before, dict):
+            before, now = before.values(), now.values()
+        known = {*map(id, before)}
+        return _reachable([each for each in now if id(each) not in known], {})
 
     def restore(self, holder: Any, key: Any) -> None:
         before = self._copies[id(holder)][1]
@@ -145,8 +154,17 @@ def _length(holder: Any) -> int:
     return 0
 
 
-def _may_hold(value: Any) -> bool:
-    return value is not MISSING and kind_of(type(value)) not in (Kind.VALUE, Kind.ARRAY)
+def _reachable(roots: Iterable[Any], searched: dict[int, Any]) -> Iterator[Any]:
+    """The nearest first."""
+    waiting = collections.deque(roots)
+    for _ in range(MAX_SEARCHED_OBJECTS):
+        if not waiting:
+            break
+        value = waiting.popleft()
+        if id(value) not in searched:
+            searched[id(value)] = value
+            yield value
+            waiting += (it for it in _neighbours(value) if kind_of(type(it)) is not Kind.VALUE)
 
 
 def _neighbours(value: Any) -> Iterable[Any]:

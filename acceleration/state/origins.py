@@ -14,7 +14,9 @@ _MACHINERY = frozenset(
     "gradmark jax jaxlib numpy torch functorch ml_dtypes opt_einsum optree sympy llvmlite numba "
     "typing_extensions".split()
 )
-_MODELS = ("torch.nn", "torch.distributions", "torch.optim", "torch.utils.data", "torch.ao")
+_FOLLOWED_PARTS = tuple(
+    f"torch.{part}" for part in "nn distributions optim ao utils.data utils.tensorboard".split()
+)
 _STANDARD_FOLDER = sysconfig.get_path("stdlib")
 
 
@@ -46,7 +48,7 @@ def _of_module(name: str, file: str) -> Origin:
         return Origin.STANDARD
     if file and is_users_file(file):
         return Origin.USER
-    if name.startswith(_MODELS):
+    if name.startswith(_FOLLOWED_PARTS):
         return Origin.LIBRARY
     if package in _MACHINERY:
         return Origin.MACHINERY

@@ -77,8 +77,8 @@ class Recording:
     def _enter(self, frame: FrameType) -> None:
         origin = self._origin(frame)
         if origin is Origin.MACHINERY:
-            if frame.f_code.co_name == "manual_seed" and frame.f_back:
-                self._note_effect("seeds a random generator", frame.f_back)
+            if frame.f_code.co_name in refusals.OF_MACHINERY and frame.f_back:
+                self._note_effect(refusals.OF_MACHINERY[frame.f_code.co_name], frame.f_back)
             return
         if frame.f_code is self.ignored:
             return
@@ -110,7 +110,7 @@ class Recording:
             self._journal.keep_reachable(sys.modules.get(name) for name in reading.imports)
             if not self.given_arrays:
                 arguments = [v for k, v in frame.f_locals.items() if k not in code.co_freevars]
-                self.given_arrays = {id(array): array for array in arrays_in(arguments)}
+                self.given_arrays = {id(array): array for array in _arrays_in(arguments)}
         return ran
 
     def _call_builtin(self, frame: FrameType, function: Any) -> None:
@@ -143,13 +143,13 @@ class Recording:
         return (frame.f_code.co_filename, frame.f_lineno) if frame else None
 
 
-def arrays_in(value: Any, depth: int = 3) -> Iterator[Any]:
+def _arrays_in(value: Any, depth: int = 3) -> Iterator[Any]:
     """Those of a framework that it is, or that lie near the top of its containers."""
     if kind_of(type(value)) is Kind.ARRAY:
         yield value
     elif depth and type(value) in (list, tuple, dict) and len(value) <= 100:
         for each in value.values() if type(value) is dict else value:
-            yield from arrays_in(each, depth - 1)
+            yield from _arrays_in(each, depth - 1)
 
 
 def _value_of(subject: Subject, frame: FrameType) -> Any:

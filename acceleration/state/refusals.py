@@ -20,6 +20,11 @@ _BY_NAME = {
     **dict.fromkeys(["datetime.now", "datetime.utcnow"], "reads the clock"),
     **dict.fromkeys(["datetime.today", "date.today"], "reads the clock"),
 }
+# Functions of NumPy and the frameworks, within which nothing else is recorded.
+OF_MACHINERY = {
+    **dict.fromkeys("load loadtxt genfromtxt save savez savetxt".split(), "uses a file"),
+    **dict.fromkeys(["manual_seed", "seed"], "seeds a random generator"),
+}
 _RANDOM_NAMES = ("equinox._jit",)  # modules that draw only to make a name unique
 _BY_PYTHON_MODULE = {
     "logging": "logs",
@@ -42,6 +47,8 @@ def refusal(what: str, line: Line | None) -> UnsupportedError:
 
 def effect_of_builtin(function: Any, frame: FrameType) -> str | None:
     owner = getattr(function, "__self__", None)
+    if function.__name__ in ("fromfile", "tofile"):
+        return "uses a file"
     if type(owner) is ModuleType:
         if owner.__name__ == "builtins":
             return _BY_NAME.get(function.__name__)

@@ -11,7 +11,7 @@ from gradmark.acceleration.state import kinds
 from gradmark.acceleration.state.journal import WHOLE, Journal, entry
 from gradmark.acceleration.state.kinds import Kind, kind_of
 from gradmark.acceleration.state.nodes import Graph, Place
-from gradmark.acceleration.state.recording import Recording, arrays_in
+from gradmark.acceleration.state.recording import Recording
 from gradmark.acceleration.state.refusals import refusal
 from gradmark.acceleration.state.snapshot import Snapshot
 from gradmark.acceleration.state.walking import walk
@@ -112,8 +112,9 @@ class watch:
         for place in changes:
             if kind_of(type(place.holder)) is Kind.GENERATOR:
                 raise refusal("draws random numbers", place.path.line)
-            if any(map(kinds.is_tracer, arrays_in(_value_at(place)))):
+            if self._has_overwritten_a_setting(place):
                 raise self._change(place)
+        self.require_no_stored_tracer()
         if graph.refusal:
             raise graph.refusal
         if changes:
@@ -127,6 +128,12 @@ class watch:
             if not (self._journal.has(place.holder) or place.path.is_library_state):
                 raise _unsettled(self._change(place))
         return graph.snapshot()
+
+    def require_no_stored_tracer(self) -> None:
+        """Raises UnsupportedError if the run has stored something that JAX was tracing."""
+        for place in self._changes():
+            if any(map(kinds.is_tracer, self._journal.arrivals(place.holder, place.key))):
+                raise self._change(place)
 
     def undo(self) -> None:
         """Takes back the run's changes to attributes, variables, containers and generators."""
@@ -151,6 +158,12 @@ class watch:
         journal = self._journal
         kept = [place for place in self._graph.places.values() if journal.has(place.holder)]
         return [place for place in kept if journal.has_changed(place.holder, place.key)]
+
+    def _has_overwritten_a_setting(self, place: Place) -> bool:
+        """Such as a counter or a mode. A cache fills a place that was empty, or held an array."""
+        earlier = self._journal.earlier(place.holder, place.key)
+        is_setting = earlier is not None and kind_of(type(earlier)) is Kind.VALUE
+        return is_setting and not place.path.is_library_state
 
     def _change(self, place: Place) -> UnsupportedError:
         name = place.path.label.rpartition(".")[2]

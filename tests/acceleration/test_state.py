@@ -188,6 +188,7 @@ EFFECTS = {
     "counter": ("n = 0\ndef f():\n global n; n += 1", "changes n", "n == 0"),
     "log": ("log = [1]\ndef f():\n log.append(2)", "changes log", "log == [1]"),
     "attribute": ("c = Box()\ndef f():\n c.last = [1]", "changes c.last", "not vars(c)"),
+    "mode": ("c = Box(on=False)\ndef f():\n c.on = True", "changes c.on", "not c.on"),
     "class": ("Box.n = 0\ndef f():\n Box.n += 1", "changes Box.n", "Box.n == 0"),
     "item": ("c = {'n': 0}\ndef f():\n c['n'] += 1", "changes c", "c == {'n': 0}"),
     "array": ("w = np.zeros(2)\ndef f():\n w[0] += 1", "changes w", "not w.any()"),
@@ -221,6 +222,12 @@ EFFECTS = {
     "logging": ("log = logging.getLogger('x')\ndef f():\n log.debug('x')", "logs", "True"),
     "clock": ("pass\ndef f():\n return time.time()", "clock", "True"),
     "file": ("pass\ndef f():\n open(os.devnull).close()", "opens a file", "True"),
+    "numpy's file": ("pass\ndef f():\n np.loadtxt(os.devnull)", "uses a file", "True"),
+    "seed": (
+        "np.random.seed(0)\ndef f():\n np.random.seed(0)",
+        "seeds",
+        "np.random.seed() is None",
+    ),
     "thread": ("pass\ndef f():\n threading.Thread().start()", "hands work", "True"),
 }
 

@@ -1,10 +1,11 @@
 """Snapshots of functions that use PyTorch's modules and JAX's transforms."""
 
 import dataclasses
+import types
 
 import pytest
 
-from gradmark.acceleration.state.watching import snapshot_of
+from gradmark.acceleration.state.watching import snapshot_of, watch
 from gradmark.compiler.errors import UnsupportedError
 
 
@@ -142,3 +143,21 @@ def test_a_jax_tracer_is_not_left_in_a_cache(jax):
     with pytest.raises(UnsupportedError, match="changes cache"):
         snapshot_of(loss, run=lambda: jax.eval_shape(lambda x: loss(x), 1.0))
     assert cache == {}
+
+
+def test_a_stored_jax_tracer_is_told_from_a_counter(jax):
+    log = [0] * 1000
+
+    def count(x):
+        log.append(1)
+
+    def store(x):
+        log.append(types.SimpleNamespace(doubled=2 * x))
+
+    with watch(count) as counted:
+        jax.eval_shape(count, 1.0)
+    counted.require_no_stored_tracer()
+    with watch(store) as stored:
+        jax.eval_shape(store, 1.0)
+    with pytest.raises(UnsupportedError, match="changes log"):
+        stored.require_no_stored_tracer()
