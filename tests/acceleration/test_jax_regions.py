@@ -1,5 +1,7 @@
 """Kernels for the parts of a JAX function around the operations that JAX keeps."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -58,7 +60,7 @@ def test_regions_around_an_fft_serve_other_lengths_too():
     kernels, rate = Kernels(), np.float32(0.5)
     first = staged(around_an_fft, rate, normal(100), kernels=kernels)
     assert [part.what for part in first.parts] == ["arithmetic with 1 loop"] * 2
-    assert first.reason.startswith("JAX keeps fft (at test_jax_regions.py:23: return jnp.fft.")
+    assert re.match(r"JAX keeps fft \(at test_jax_regions.py:\d+: return jnp.fft", first.reason)
     assert_same(first, around_an_fft, rate, normal(100), kernels=3)
 
     second = staged(around_an_fft, rate, normal(131), kernels=kernels)

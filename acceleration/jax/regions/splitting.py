@@ -50,16 +50,15 @@ class Split:
         plan = self.plan
         if not plan.kept:
             return (Route.WHOLE,)
-        if self._survey.refused:
-            return () if plan.is_hopeless else (Route.REGIONS,)
-        if plan.is_hopeless:
-            return (Route.WHOLE,) if self._may_win_by_fusing else ()
+        by_regions = () if plan.is_hopeless else (Route.REGIONS,)
+        if self._survey.refused or not self._may_win_whole:
+            return by_regions
         if self._kept_share <= MAX_SHARE_FOR_WHOLE_FIRST:
-            return Route.WHOLE, Route.REGIONS
-        return Route.REGIONS, Route.WHOLE
+            return Route.WHOLE, *by_regions
+        return *by_regions, Route.WHOLE
 
     @property
-    def _may_win_by_fusing(self) -> bool:
+    def _may_win_whole(self) -> bool:
         """One kernel can gain on the arithmetic between products, which regions cannot.
 
         It loses that again on several stacked products, as attention has.
@@ -104,9 +103,11 @@ class Split:
         for at in self._worth_compiling():
             try:
                 regions[at] = Region(stages[at], found[at], lengths, kernels)
-            except ExplainedError as error:
+            except Exception as error:  # noqa: BLE001 - JAX then keeps this one, and no other
                 reasons.append(reason_for(error))
-        for at in losers(flat, stages, regions, arrays) if len(regions) > 1 else ():
+        # A single region needs no race of its own, as the whole function has one.
+        slower = losers(flat, stages, regions, arrays) if len(regions) > 1 else []
+        for at in slower:
             del regions[at]
             dearest = max(stages[at].operations, key=lambda each: work.XLA.seconds(each.work))
             reasons.append(f"JAX is as fast as the kernel of one region{at_line(dearest.line)}")
