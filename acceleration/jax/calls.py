@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from types import MethodType
 from typing import Any, NamedTuple
 
 import jax
@@ -36,6 +37,7 @@ class Call:
     kwargs: Mapping[str, Any]
     leaves: list[Any]
     structure: Any
+    is_rehearsal: bool = False  # whether what the function changes as it is traced is undone
 
     @classmethod
     def of(cls, f: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> "Call":
@@ -50,7 +52,8 @@ class Call:
     def function_of(self, model: Any) -> Function:
         if model is None:
             return self.f
-        return self.f.__func__.__get__(model) if inspect.ismethod(self.f) else model  # type: ignore[no-any-return]
+        f: Function = MethodType(self.f.__func__, model) if inspect.ismethod(self.f) else model
+        return f
 
     def described(self, wrt: Wrt) -> list[Leaf]:
         """One for each leaf."""
@@ -75,6 +78,11 @@ def model_of(f: Function) -> Any:
 def is_host_array(leaf: Any) -> bool:
     """A subclass, such as a masked array, means more than its numbers."""
     return type(leaf) is np.ndarray and leaf.dtype.kind in "biuf"
+
+
+def is_host_number(leaf: Any) -> bool:
+    """A whole number is none, as it is so often a length or a switch."""
+    return is_host_array(leaf) or isinstance(leaf, HOST_FLOATS)
 
 
 def is_key(leaf: Any) -> bool:

@@ -7,10 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from gradmark.acceleration.examples import like
+from gradmark.acceleration.jax import regions
 from gradmark.acceleration.jax.tracing import Shapes, Trace
 from gradmark.acceleration.report import Part, part_of
 from gradmark.compiler.bindings.jax import call
 from gradmark.compiler.compiling import Fused, Generated
+from gradmark.compiler.errors import ExplainedError
+from gradmark.compiler.frontends.jax import jaxprs
 from gradmark.compiler.frontends.jax.reader import Pretraced
 from gradmark.compiler.runtime.cache import default_cache, key_of
 from gradmark.compiler.runtime.launching import Kernel
@@ -35,10 +39,28 @@ class Engines:
     def __init__(self, variables: int, dtype: str) -> None:
         self._variables, self._dtype = variables, dtype
         self._generated: list[Generated] = []
+        self._kernels = regions.Kernels()
 
-    def makers(self, trace: Trace, frees_lengths: bool) -> list[Callable[[], Engine]]:
+    def makers(
+        self, trace: Trace, examples: Sequence[Any], frees_lengths: bool
+    ) -> list[Callable[[], Engine]]:
         """Of those that are worth a trial, the likeliest first."""
-        return [partial(self._whole, trace, frees_lengths)]
+        split = regions.Split(trace.jaxpr, self._variables)
+        if not split.routes:
+            raise ExplainedError(split.reason)
+        makers = {
+            regions.Route.WHOLE: partial(self._whole, trace, frees_lengths),
+            regions.Route.REGIONS: partial(self._in_regions, split, trace, examples, frees_lengths),
+        }
+        return [makers[route] for route in split.routes]
+
+    def _in_regions(
+        self, split: regions.Split, trace: Trace, examples: Sequence[Any], frees_lengths: bool
+    ) -> Engine:
+        arrays = like(examples, trace.jaxpr.in_avals)
+        staged = split.compiled(self._kernels, arrays, trace.jaxpr_at if frees_lengths else None)
+        key = key_of(staged.key, [it.name for it in jaxprs.primitives_in(trace.jaxpr)])
+        return Engine(key, staged, None, staged.parts, staged.reason)
 
     def _whole(self, trace: Trace, frees_lengths: bool) -> Engine:
         fused = self._fused(trace.jaxpr_at, frees_lengths)

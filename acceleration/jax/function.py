@@ -1,32 +1,143 @@
 """`gradmark.accelerate` for a function written in JAX."""
 
 import functools
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
+
+import jax
 
 from gradmark.acceleration.given import Given
 from gradmark.acceleration.jax import context
-from gradmark.acceleration.jax.calls import Function, Wrt
+from gradmark.acceleration.jax.calls import Call, Function, Wrt, model_of
+from gradmark.acceleration.jax.eager import Eager, watched_trace
 from gradmark.acceleration.jax.programs import Programs
+from gradmark.acceleration.reasons import reason_for
 from gradmark.acceleration.report import Report
+from gradmark.acceleration.state.watching import is_watching
 from gradmark.acceleration.unchanged import Unchanged
+from gradmark.compiler.errors import UnsupportedError
+
+_JITTED = type(jax.jit(abs))
 
 
 def accelerated(given: Given) -> Any:
-    programs = Programs(Wrt(given.wrt, given.positions, given.is_for_model))
-    report = programs.admit(given.f, given.args, given.kwargs)
-    if not report.accelerated:
-        return Unchanged(given.f, report)
-    return Accelerated(given.f, programs, report)
+    f, wrt = given.f, Wrt(given.wrt, given.positions, given.is_for_model)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            dispatcher = _dispatcher_for(Call.of(f, *_as_jit_passes(given)), wrt)
+    except Exception as error:  # noqa: BLE001 - a model must come back as a tree all the same
+        dispatcher = Dispatcher(Programs(wrt), Report.left(reason_for(error)))
+    if model_of(f) is f:
+        return AcceleratedModel(f, dispatcher)
+    if not dispatcher.report.accelerated:
+        return Unchanged(f, dispatcher.report)
+    return Accelerated(f, dispatcher) if _jit_options(f) is None else AcceleratedJit(f, dispatcher)
+
+
+class Dispatcher:
+    """Sends each call to a kernel or to the original."""
+
+    def __init__(self, programs: Programs, report: Report) -> None:
+        self.report, self._programs, self._eager = report, programs, Eager(programs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dispatcher, (self._programs, self.report)
+
+    def call(self, f: Function, /, *args: Any, **kwargs: Any) -> Any:
+        if self.report.accelerated and not (context.debugging_mode() or is_watching()):
+            if context.is_staging():
+                return self._programs.call(f, args, kwargs)
+            if not self._programs.has_effects:
+                return self._eager.call(f, args, kwargs)
+        return f(*args, **kwargs)
 
 
 class Accelerated:
     __wrapped__: Function
 
-    def __init__(self, f: Function, programs: Programs, report: Report) -> None:
+    def __init__(self, f: Function, dispatcher: Dispatcher) -> None:
         functools.update_wrapper(self, f, updated=())
-        self.report, self._programs = report, programs
+        self.report, self._dispatcher = dispatcher.report, dispatcher
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if context.is_staging():
-            return self._programs.call(self.__wrapped__, args, kwargs)
-        return self.__wrapped__(*args, **kwargs)
+        return self._dispatcher.call(self.__wrapped__, *args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self.__wrapped__, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.__wrapped__, self._dispatcher)
+
+
+class AcceleratedJit(Accelerated):
+    """It is jitted as its function is, and so as quick to call."""
+
+    def __init__(self, f: Function, dispatcher: Dispatcher) -> None:
+        super().__init__(f, dispatcher)
+        options, plain = _jit_options(f), Accelerated(f, dispatcher)
+        self._jitted = jax.jit(
+            plain, static_argnums=options.static_argnums, static_argnames=options.static_argnames
+        )
+        self.lower, self.trace = self._jitted.lower, self._jitted.trace
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._jitted(*args, **kwargs)
+
+
+@jax.tree_util.register_pytree_with_keys_class
+class AcceleratedModel(Accelerated):
+    """It is a tree, as its model is, so that it can be differentiated and updated."""
+
+    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], Dispatcher]:
+        return [(jax.tree_util.GetAttrKey("__wrapped__"), self.__wrapped__)], self._dispatcher
+
+    @classmethod
+    def tree_unflatten(cls, dispatcher: Dispatcher, children: Sequence[Any]) -> "AcceleratedModel":
+        return cls(children[0], dispatcher)
+
+
+def _dispatcher_for(call: Call, wrt: Wrt) -> Dispatcher:
+    try:
+        trace, _ = watched_trace(call, wrt)
+    except UnsupportedError as error:
+        return _for_jit_alone(call, wrt, reason_for(error))
+    programs = Programs(wrt)
+    return Dispatcher(programs, programs.admit_trace(trace))
+
+
+def _for_jit_alone(call: Call, wrt: Wrt, cause: str) -> Dispatcher:
+    """Under `jit`, the original too runs its Python only while it is traced."""
+    programs = Programs(wrt, has_effects=True)
+    try:
+        report = programs.admit(call.f, call.args, call.kwargs)
+    except UnsupportedError:
+        raise
+    except Exception:  # noqa: BLE001 - JAX has no class for the error of a tracer that is stored
+        report = Report.left(cause)
+    if report.accelerated:
+        reasons = filter(None, [report.reason, f"calls outside jit use the original: {cause}"])
+        report = replace(report, reason="; ".join(reasons))
+    return Dispatcher(programs, report)
+
+
+def _jit_options(f: Function) -> Any:
+    """None unless it is jitted. JAX has no public way to ask for the static arguments."""
+    return getattr(f, "_jit_info", None) if type(f) is _JITTED else None
+
+
+def _as_jit_passes(given: Given) -> tuple[Sequence[Any], Mapping[str, Any]]:
+    """A jitted function gets each leaf of its other arguments than the static ones as JAX's."""
+    options = _jit_options(given.f)
+    if options is None:
+        return given.args, given.kwargs
+    static = [at % len(given.args) for at in options.static_argnums if at < len(given.args)]
+    args = [it if at in static else jax.device_put(it) for at, it in enumerate(given.args)]
+    kwargs = {
+        key: it if key in options.static_argnames else jax.device_put(it)
+        for key, it in given.kwargs.items()
+    }
+    return args, kwargs

@@ -5,7 +5,7 @@ tracer: it may test their type, or subtract in float64 what JAX would hold in fl
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -15,7 +15,7 @@ from jax.extend import core
 
 from gradmark.acceleration.examples import like
 from gradmark.acceleration.jax import context
-from gradmark.acceleration.jax.calls import HOST_FLOATS, Call, Leaf, is_host_array
+from gradmark.acceleration.jax.calls import Leaf, is_host_array, is_host_number
 from gradmark.acceleration.jax.tracing import Trace, traced
 from gradmark.compiler.frontends.jax import jaxprs
 
@@ -26,15 +26,6 @@ _MOVES = """
 """.split()
 
 
-def _is_host_number(leaf: Any) -> bool:
-    return is_host_array(leaf) or isinstance(leaf, HOST_FLOATS)
-
-
-def exact_trace(call: Call, leaves: Sequence[Leaf]) -> Trace:
-    """The function gets them as they are, unless they are variables."""
-    return traced(call, leaves, lambda _: False)
-
-
 def lifted(exact: Trace, leaves: Sequence[Leaf], compared: dict[Any, bool]) -> Trace:
     """The trace with the most inputs that computes what the `exact` one does.
 
@@ -43,7 +34,7 @@ def lifted(exact: Trace, leaves: Sequence[Leaf], compared: dict[Any, bool]) -> T
     call = exact.call
     others = [leaf for at, leaf in enumerate(call.leaves) if at not in exact.positions]
     choices: dict[int, Callable[[Any], bool]] = {
-        sum(map(is_input, others)): is_input for is_input in (_is_host_number, is_host_array)
+        sum(map(is_input, others)): is_input for is_input in (is_host_number, is_host_array)
     }
     for count, is_input in choices.items():
         with suppress(Exception):  # the function needs their numbers
@@ -53,7 +44,7 @@ def lifted(exact: Trace, leaves: Sequence[Leaf], compared: dict[Any, bool]) -> T
 
 
 def _is_faithful(trace: Trace, exact: Trace, compared: dict[Any, bool]) -> bool:
-    ours, theirs = Counter(_operations(trace.jaxpr)), Counter(_operations(exact.jaxpr))
+    ours, theirs = _operations(trace.jaxpr), _operations(exact.jaxpr)
     if theirs - ours or trace.jaxpr.out_avals != exact.jaxpr.out_avals:
         return False
     if ours == theirs:
@@ -66,12 +57,8 @@ def _is_faithful(trace: Trace, exact: Trace, compared: dict[Any, bool]) -> bool:
     return compared[key]
 
 
-def _operations(jaxpr: Any) -> Iterator[str]:
-    for equation in jaxprs.equations(jaxpr):
-        if equation.primitive.name not in _MOVES:
-            yield equation.primitive.name
-        for inner in jaxprs.inside(equation):
-            yield from _operations(inner)
+def _operations(jaxpr: Any) -> Counter[str]:
+    return Counter(it.name for it in jaxprs.primitives_in(jaxpr) if it.name not in _MOVES)
 
 
 def _evaluated(trace: Trace) -> list[Any]:

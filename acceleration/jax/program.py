@@ -1,5 +1,6 @@
 """A jaxpr, the engine that may stand in for it, and the `vmap`s around the two."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
@@ -42,6 +43,10 @@ class Program:
 
     def in_batch(self, batch: Batch) -> "Program":
         return replace(self, batches=(*self.batches, batch))
+
+    @property
+    def members(self) -> int:
+        return math.prod(batch.size for batch in self.batches)
 
     @property
     def input_avals(self) -> list[Any]:

@@ -1,7 +1,7 @@
 """The programs that one function has been traced to, each with the engine that won its trial."""
 
-import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -12,14 +12,14 @@ from gradmark.acceleration.jax.calls import Call, Function, Wrt
 from gradmark.acceleration.jax.engines import Engine, Engines, Flat, widest_float
 from gradmark.acceleration.jax.primitive import function_of
 from gradmark.acceleration.jax.program import Program, Use
-from gradmark.acceleration.jax.tracing import Trace
+from gradmark.acceleration.jax.tracing import Trace, traced
 from gradmark.acceleration.jax.verdicts import Verdicts
 from gradmark.acceleration.reasons import reason_for
 from gradmark.acceleration.report import Report
 from gradmark.compiler.errors import UnsupportedError
 from gradmark.compiler.frontends.jax.reader import refuse_effects
 
-MAX_PROGRAMS = 12  # that are compiled, or are refused
+MAX_PROGRAMS = 12
 FIRST_ARGUMENT = Wrt(names=("x",), positions=("x",))
 
 
@@ -35,28 +35,30 @@ class Programs:
         self,
         wrt: Wrt = FIRST_ARGUMENT,
         frees_lengths: bool = True,
+        has_effects: bool = False,
         examples: Mapping[str, Any] | None = None,
     ) -> None:
-        """`examples` are numbers for the leaves, by name, for a trial of a call that has none."""
-        self.wrt, self._frees_lengths, self._examples = wrt, frees_lengths, dict(examples or {})
+        """`has_effects` is for a function that changes something in Python as it is traced.
+
+        `examples` are numbers for the leaves, by name, for the trial of a call that has none.
+        """
+        self.wrt, self.has_effects, self._frees_lengths = wrt, has_effects, frees_lengths
+        self._examples = dict(examples or {})
         self._verdicts = Verdicts()
         self._engines: dict[Any, Engines] = {}
         self._compared: dict[Any, bool] = {}
         self._count = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Programs, (self.wrt, self._frees_lengths, self._examples)
+        return Programs, (self.wrt, self._frees_lengths, self.has_effects, self._examples)
 
     def admit(
         self, f: Function, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None
     ) -> Report:
-        """Compile, check and race a typical call. It raises what tracing or compiling does."""
-        with warnings.catch_warnings(action="ignore"):
-            return self.admit_trace(self.traced(Call.of(f, args, kwargs or {})))
+        """Compile, check and race a typical call. It raises what tracing does."""
+        return self.admit_trace(self._traced(f, args, kwargs or {}))
 
     def admit_trace(self, trace: Trace) -> Report:
-        if mode := context.debugging_mode():
-            raise UnsupportedError(f"{mode} is set, and cannot see into a kernel")
         trace = self._lifted(trace)
         _, report = self._chosen(trace)
         names = [leaf.name for leaf in trace.leaves]
@@ -69,25 +71,28 @@ class Programs:
         """What `f` returns. It is traced at every call, so this is for use under `jit`."""
         kwargs = kwargs or {}
         try:
-            prepared = self.prepared(self.traced(Call.of(f, args, kwargs)))
+            prepared = self.prepared(self._traced(f, args, kwargs))
         except Exception:  # noqa: BLE001 - the original may well work, or else raises for itself
             prepared = None
         if prepared is None:
             return f(*args, **kwargs)
+        if self.has_effects:  # which were undone, and should happen once
+            jax.make_jaxpr(lambda: f(*args, **kwargs) is None)()
         return prepared.trace.result.filled(prepared.function(*prepared.trace.inputs))
 
-    def traced(self, call: Call) -> Trace:
-        return lifting.exact_trace(call, call.described(self.wrt))
+    def _traced(self, f: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Trace:
+        call = replace(Call.of(f, args, kwargs), is_rehearsal=self.has_effects)
+        return traced(call, call.described(self.wrt))
 
     def prepared(self, trace: Trace) -> Prepared | None:
         """None if the original is to be used."""
-        if context.debugging_mode():
-            return None
         trace = self._lifted(trace)
         program, _ = self._chosen(trace)
         return None if program is None else Prepared(trace, function_of(program))
 
     def _lifted(self, trace: Trace) -> Trace:
+        if mode := context.debugging_mode():
+            raise UnsupportedError(f"{mode} is set, and cannot see into a kernel")
         if not trace.variables:
             raise UnsupportedError("there is no array of floats among the arguments in wrt")
         context.require_one_cpu(trace.inputs)
@@ -116,19 +121,18 @@ class Programs:
                 return self._tried(trace, engines)
 
     def _tried(self, trace: Trace, engines: Engines) -> tuple[Program | None, Report]:
-        reports: list[Report] = []
-        for make in engines.makers(trace, self._frees_lengths):
+        reports, examples = list[Report](), self._numbers_for(trace)
+        for make in engines.makers(trace, examples, self._frees_lengths):
             try:
                 program = self._program(trace, make())
             except Exception as error:  # noqa: BLE001 - another engine may do
-                self._count += 1
                 reports.append(Report.left(reason_for(error)))
                 continue
             report = self._verdicts.earlier(program, Use.GRADIENT)
             if report is None:
                 self._count += 1
                 names = [leaf.name for leaf in trace.leaves]
-                report = self._verdicts.first(program, self._numbers_for(trace), names)
+                report = self._verdicts.first(program, examples, names)
             if report.accelerated:
                 return program, report
             reports.append(report)

@@ -1,6 +1,7 @@
 """A call as a jaxpr of plain arrays, with the variables first and the value first."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,6 +12,7 @@ from jax.extend import core
 
 from gradmark.acceleration.jax import context, trees
 from gradmark.acceleration.jax.calls import Call, Leaf, as_plain_array, is_host_array, is_key
+from gradmark.acceleration.state.watching import watch
 from gradmark.compiler.errors import UnsupportedError
 from gradmark.compiler.frontends.jax import jaxprs
 
@@ -59,7 +61,9 @@ class Trace:
         return jaxpr
 
 
-def traced(call: Call, leaves: Sequence[Leaf], is_input: Callable[[Any], bool]) -> Trace:
+def traced(
+    call: Call, leaves: Sequence[Leaf], is_input: Callable[[Any], bool] = lambda _: False
+) -> Trace:
     """The variables and JAX's arrays are always inputs, and other leaves if `is_input` says so."""
     chosen = [
         at
@@ -82,7 +86,7 @@ def _traced(
 ) -> tuple[Any, list[Any], Result]:
     results: list[Result] = []
     # JAX keeps a trace for each function, so this is a new one every time.
-    with context.without_mesh():
+    with context.without_mesh(), _rehearsing(call) if call.is_rehearsal else nullcontext():
         closed = jax.make_jaxpr(partial(_flat, call, positions, results))(*specs)
     if not any(map(context.is_tracer, closed.consts)):
         return closed, [], results[0]
@@ -96,6 +100,17 @@ def _traced(
     more = {at: spec_of(jax.typeof(it)) for at, it in enclosed.items()}
     with context.without_mesh():
         return jax.make_jaxpr(with_enclosed)(specs, more), [*enclosed.values()], results[0]
+
+
+@contextmanager
+def _rehearsing(call: Call) -> Iterator[None]:
+    """A function that stores what it computes is refused, since it would store our tracers."""
+    watched = watch(call.f, call.args, call.kwargs)
+    try:
+        with watched, jax.checking_leaks():
+            yield
+    finally:
+        watched.undo()
 
 
 def _flat(call: Call, positions: Sequence[int], results: list[Result], *arrays: Any) -> list[Any]:

@@ -1,6 +1,5 @@
 """The trials that one function's engines have had, and the bound on further ones."""
 
-import math
 import threading
 import time
 from collections import defaultdict
@@ -13,6 +12,7 @@ from gradmark.acceleration.examples import like
 from gradmark.acceleration.jax import context
 from gradmark.acceleration.jax.program import Program, Use
 from gradmark.acceleration.jax.runners import runner_of
+from gradmark.acceleration.racing import CLEAR_RATIO
 from gradmark.acceleration.reasons import reason_for
 from gradmark.acceleration.report import Report
 from gradmark.acceleration.trial import trial
@@ -61,11 +61,20 @@ class Verdicts:
         if use is Use.SUMMED_GRADIENT and _gradient_entries(program, shared) > MAX_SUMMED_ENTRIES:
             return False
         with self.lock:
+            if use is not Use.VALUE and self._is_far_ahead(program):
+                return True
             report = self.earlier(program, use)
             if report is None and not self.is_spent:
                 with self.charging():
                     report = self._held(program, use)
             return report is not None and report.accelerated
+
+    def _is_far_ahead(self, program: Program) -> bool:
+        """Whether the kernel does the whole batch well before JAX does one member of it."""
+        alone = self.earlier(replace(program, batches=()), Use.GRADIENT)
+        if alone is None or alone.time_ratio is None:
+            return False
+        return alone.time_ratio * program.members <= 1 / CLEAR_RATIO
 
     def _held(self, program: Program, use: Use, names: Sequence[str] = ()) -> Report:
         self._trials += 1
@@ -107,5 +116,4 @@ def _are_near(sizes: Sequence[int], others: Sequence[int]) -> bool:
 
 
 def _gradient_entries(program: Program, variables: Sequence[int]) -> int:
-    members = math.prod(batch.size for batch in program.batches)
-    return members * sum(int(program.jaxpr.in_avals[at].size) for at in variables)
+    return program.members * sum(int(program.jaxpr.in_avals[at].size) for at in variables)

@@ -1,6 +1,6 @@
 """The equations that stand for a jaxpr, and the ways to trace one anew."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -73,14 +73,7 @@ def _implementation(equation: Any) -> Any:
         body = traced(partial(primitive.impl, **equation.params), specs(equation.invars))
     except Exception:  # noqa: BLE001 - it needs numbers, and so the primitive is refused
         return None
-    return None if primitive in _primitives_in(body) else body
-
-
-def _primitives_in(jaxpr: Any) -> Iterator[Any]:
-    for equation in jaxprs.equations(jaxpr):
-        yield equation.primitive
-        for inner in jaxprs.inside(equation):
-            yield from _primitives_in(inner)
+    return None if primitive in jaxprs.primitives_in(body) else body
 
 
 def as_function(equation: Any) -> Function:

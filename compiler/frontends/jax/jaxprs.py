@@ -1,6 +1,6 @@
 """Reading a jaxpr, where the supported versions of JAX differ."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -23,6 +23,14 @@ def inside(equation: Any) -> list[Any]:
     """The jaxprs among its parameters, whatever those are named."""
     found = jax.tree.leaves(list(equation.params.values()))
     return [each for each in found if isinstance(each, core.Jaxpr | core.ClosedJaxpr)]
+
+
+def primitives_in(jaxpr: Any) -> Iterator[Any]:
+    """One for each equation, at any depth."""
+    for equation in equations(jaxpr):
+        yield equation.primitive
+        for inner in inside(equation):
+            yield from primitives_in(inner)
 
 
 def scan_counts(equation: Any) -> tuple[int, int]:
