@@ -31,7 +31,7 @@ class _Entry:
     enclosed: Sequence[Any]  # the arrays that the function read, which are compiled in
     numbers: Mapping[int, bytes]  # of the leaves that are compiled in, by position
     positions: Sequence[int]  # of the leaves that are inputs
-    function: Flat
+    function: Flat | None  # None if the original is to be used
     result: Result
 
     def holds(self, call: Call, watched: Sequence[Any]) -> bool:
@@ -40,15 +40,11 @@ class _Entry:
             return False
         return all(_bytes_of(call.leaves[at]) == it for at, it in self.numbers.items())
 
-    def run(self, call: Call) -> Any:
-        inputs = [as_plain_array(call.leaves[at]) for at in self.positions]
-        return self.result.filled(self.function(*inputs))
-
 
 class Eager:
     def __init__(self, programs: Programs) -> None:
         self._programs = programs
-        # For each signature, its traces. None stands for one that was of no use.
+        # For each signature, its traces. None stands for one that failed.
         self._entries: dict[Any, tuple[_Entry | None, ...]] = {}
         self._lock = threading.RLock()
 
@@ -58,7 +54,10 @@ class Eager:
             entry = self._entry_for(call)
         except Exception:  # noqa: BLE001 - as for a tree that cannot be compared with another
             entry = None
-        return f(*args, **kwargs) if entry is None else entry.run(call)
+        if entry is None or entry.function is None:
+            return f(*args, **kwargs)
+        inputs = [as_plain_array(call.leaves[at]) for at in entry.positions]
+        return entry.result.filled(entry.function(*inputs))
 
     def _entry_for(self, call: Call) -> _Entry | None:
         signature = call.structure, tuple(map(_signature_of, call.leaves)), context.settings()
@@ -84,16 +83,13 @@ class Eager:
         enclosed = snapshot.read(_watched(call))
         if enclosed is None or exact.enclosed:
             return None
-        prepared = self._programs.prepared(exact)
-        if prepared is None:
-            return None
-        trace = prepared.trace
+        trace, function = self._programs.prepared(exact)
         numbers = {
             at: _bytes_of(leaf)
             for at, leaf in enumerate(call.leaves)
             if is_host_number(leaf) and at not in trace.positions
         }
-        return _Entry(snapshot, enclosed, numbers, trace.positions, prepared.function, trace.result)
+        return _Entry(snapshot, enclosed, numbers, trace.positions, function, trace.result)
 
 
 def watched_trace(call: Call, wrt: Wrt) -> tuple[Trace, Snapshot]:

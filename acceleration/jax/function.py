@@ -82,10 +82,19 @@ class AcceleratedJit(Accelerated):
         self._jitted = jax.jit(
             plain, static_argnums=options.static_argnums, static_argnames=options.static_argnames
         )
-        self.lower, self.trace = self._jitted.lower, self._jitted.trace
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._jitted(*args, **kwargs)
+
+    def trace(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._jitted.trace(*args, **kwargs)
+
+    def lower(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._jitted.lower(*args, **kwargs)
+
+    def clear_cache(self) -> None:
+        self.__getattr__("clear_cache")()
+        self._jitted.clear_cache()
 
 
 @jax.tree_util.register_pytree_with_keys_class

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,16 +16,11 @@ from gradmark.acceleration.jax.tracing import Trace, traced
 from gradmark.acceleration.jax.verdicts import Verdicts
 from gradmark.acceleration.reasons import reason_for
 from gradmark.acceleration.report import Report
-from gradmark.compiler.errors import UnsupportedError
+from gradmark.compiler.errors import ExplainedError, UnsupportedError
 from gradmark.compiler.frontends.jax.reader import refuse_effects
 
 MAX_PROGRAMS = 12
 FIRST_ARGUMENT = Wrt(names=("x",), positions=("x",))
-
-
-class Prepared(NamedTuple):
-    trace: Trace
-    function: Flat  # of the trace's inputs
 
 
 class Programs:
@@ -71,24 +66,27 @@ class Programs:
         """What `f` returns. It is traced at every call, so this is for use under `jit`."""
         kwargs = kwargs or {}
         try:
-            prepared = self.prepared(self._traced(f, args, kwargs))
+            trace, function = self.prepared(self._traced(f, args, kwargs))
         except Exception:  # noqa: BLE001 - the original may well work, or else raises for itself
-            prepared = None
-        if prepared is None:
+            function = None
+        if function is None:
             return f(*args, **kwargs)
         if self.has_effects:  # which were undone, and should happen once
             jax.make_jaxpr(lambda: f(*args, **kwargs) is None)()
-        return prepared.trace.result.filled(prepared.function(*prepared.trace.inputs))
+        return trace.result.filled(function(*trace.inputs))
 
     def _traced(self, f: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Trace:
         call = replace(Call.of(f, args, kwargs), is_rehearsal=self.has_effects)
         return traced(call, call.described(self.wrt))
 
-    def prepared(self, trace: Trace) -> Prepared | None:
-        """None if the original is to be used."""
-        trace = self._lifted(trace)
-        program, _ = self._chosen(trace)
-        return None if program is None else Prepared(trace, function_of(program))
+    def prepared(self, trace: Trace) -> tuple[Trace, Flat | None]:
+        """With any more inputs that it can have, and a function of them unless it is left."""
+        try:
+            trace = self._lifted(trace)
+            program, _ = self._chosen(trace)
+        except ExplainedError:
+            return trace, None
+        return trace, None if program is None else function_of(program)
 
     def _lifted(self, trace: Trace) -> Trace:
         if mode := context.debugging_mode():
