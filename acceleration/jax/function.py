@@ -121,12 +121,7 @@ def _dispatcher_for(call: Call, wrt: Wrt) -> Dispatcher:
 def _for_jit_alone(call: Call, wrt: Wrt, cause: str) -> Dispatcher:
     """Under `jit`, the original too runs its Python only while it is traced."""
     programs = Programs(wrt, has_effects=True)
-    try:
-        report = programs.admit(call.f, call.args, call.kwargs)
-    except UnsupportedError:
-        raise
-    except Exception:  # noqa: BLE001 - JAX has no class for the error of a tracer that is stored
-        report = Report.left(cause)
+    report = programs.admit(call.f, call.args, call.kwargs)
     if report.accelerated:
         reasons = filter(None, [report.reason, f"calls outside jit use the original: {cause}"])
         report = replace(report, reason="; ".join(reasons))

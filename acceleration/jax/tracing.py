@@ -14,7 +14,7 @@ from gradmark.acceleration.jax import context, trees
 from gradmark.acceleration.jax.calls import Call, Leaf, as_plain_array, is_host_array, is_key
 from gradmark.acceleration.state.watching import watch
 from gradmark.compiler.errors import UnsupportedError
-from gradmark.compiler.frontends.jax import jaxprs
+from gradmark.compiler.frontends.jax import calls, jaxprs
 
 Shapes = Sequence[tuple[int, ...]]
 
@@ -87,7 +87,7 @@ def _traced(
     results: list[Result] = []
     # JAX keeps a trace for each function, so this is a new one every time.
     with context.without_mesh(), _rehearsing(call) if call.is_rehearsal else nullcontext():
-        closed = jax.make_jaxpr(partial(_flat, call, positions, results))(*specs)
+        closed = calls.traced(partial(_flat, call, positions, results), specs)
     if not any(map(context.is_tracer, closed.consts)):
         return closed, [], results[0]
     jaxpr, constants = jaxprs.opened(closed)
@@ -107,8 +107,9 @@ def _rehearsing(call: Call) -> Iterator[None]:
     """A function that stores what it computes is refused, since it would store our tracers."""
     watched = watch(call.f, call.args, call.kwargs)
     try:
-        with watched, jax.checking_leaks():
+        with watched:
             yield
+        watched.require_no_stored_tracer()
     finally:
         watched.undo()
 

@@ -150,7 +150,7 @@ def test_a_dict_keeps_its_order_and_other_leaves_pass(kernel_calls):
 
 def test_a_python_float_as_the_variable_stays_weak(kernel_calls):
     def cubed(x):
-        return x * x * x
+        return jax.lax.integer_pow(x, 3)
 
     assert_same(accelerated(cubed, 1.5), cubed, 2.0)
     assert kernel_calls
@@ -194,7 +194,7 @@ def test_it_has_the_signature_and_can_be_copied(kernel_calls):
     for other in pickle.loads(pickle.dumps(fast)), copy.deepcopy(fast):
         assert_same(other, loss, W, XS)
     assert len(kernel_calls) == 2
-    with pytest.raises(TypeError, match="incompatible shapes"):
+    with pytest.raises((TypeError, ValueError), match="ncompatible shapes"):
         fast(jnp.ones(2), jnp.array(XS))
 
 
@@ -219,7 +219,7 @@ def printing_in_a_rule(w):
 def test_an_effect_is_not_lost_nor_caused(f, capsys):
     left = gradmark.accelerate(f, W)
     assert not left.report.accelerated
-    assert 'jax.debug.print("seen")' in left.report.reason
+    assert "which has an effect (at test_accelerated_jax_calls.py:" in left.report.reason
     jax.grad(left)(W)
     jax.effects_barrier()
     assert capsys.readouterr().out == "seen\n"
