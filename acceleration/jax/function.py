@@ -1,6 +1,5 @@
 """`gradmark.accelerate` for a function written in JAX."""
 
-import functools
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,12 +10,14 @@ import jax
 from gradmark.acceleration.given import Given
 from gradmark.acceleration.jax import context
 from gradmark.acceleration.jax.calls import Call, Function, Wrt, model_of
-from gradmark.acceleration.jax.eager import Eager, watched_trace
+from gradmark.acceleration.jax.eager import Eager
 from gradmark.acceleration.jax.programs import Programs
+from gradmark.acceleration.jax.reads import watched_trace
 from gradmark.acceleration.reasons import reason_for
 from gradmark.acceleration.report import Report
 from gradmark.acceleration.state.watching import is_watching
 from gradmark.acceleration.unchanged import Unchanged
+from gradmark.acceleration.wrapper import Wrapper, picklable
 from gradmark.compiler.errors import UnsupportedError
 
 _JITTED = type(jax.jit(abs))
@@ -45,7 +46,7 @@ class Dispatcher:
     def __reduce__(self) -> tuple[Any, ...]:
         return Dispatcher, (self._programs, self.report)
 
-    def call(self, f: Function, /, *args: Any, **kwargs: Any) -> Any:
+    def call(self, f: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if self.report.accelerated and not (context.debugging_mode() or is_watching()):
             if context.is_staging():
                 return self._programs.call(f, args, kwargs)
@@ -54,23 +55,16 @@ class Dispatcher:
         return f(*args, **kwargs)
 
 
-class Accelerated:
-    __wrapped__: Function
-
+class Accelerated(Wrapper):
     def __init__(self, f: Function, dispatcher: Dispatcher) -> None:
-        functools.update_wrapper(self, f, updated=())
-        self.report, self._dispatcher = dispatcher.report, dispatcher
+        super().__init__(f, dispatcher.report)
+        self._dispatcher = dispatcher
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._dispatcher.call(self.__wrapped__, *args, **kwargs)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        return getattr(self.__wrapped__, name)
+        return self._dispatcher.call(self.__wrapped__, args, kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.__wrapped__, self._dispatcher)
+        return type(self), (picklable(self.__wrapped__), self._dispatcher)
 
 
 class AcceleratedJit(Accelerated):
@@ -84,7 +78,7 @@ class AcceleratedJit(Accelerated):
         )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._jitted(*args, **kwargs)
+        return (self.__wrapped__ if is_watching() else self._jitted)(*args, **kwargs)
 
     def trace(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._jitted.trace(*args, **kwargs)

@@ -55,10 +55,9 @@ class Programs:
 
     def admit_trace(self, trace: Trace) -> Report:
         trace = self._lifted(trace)
-        _, report = self._chosen(trace)
-        names = [leaf.name for leaf in trace.leaves]
-        self._examples |= zip(names, self._numbers_for(trace), strict=False)
-        return report
+        numbers = zip(trace.leaves, self._numbers_for(trace), strict=False)
+        self._examples |= {leaf.name: array for leaf, array in numbers}
+        return self._chosen(trace)[1]
 
     def call(
         self, f: Function, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None
@@ -144,4 +143,11 @@ class Programs:
         known = [self._examples.get(leaf.name) for leaf in trace.leaves]
         known += [None for _ in trace.enclosed]
         pairs = zip(trace.inputs, known, strict=True)
-        return [example if context.is_tracer(x) else np.array(x) for x, example in pairs]
+        return [_copy_of(x, example) for x, example in pairs]
+
+
+def _copy_of(x: Any, example: Any) -> Any:
+    """Data are mostly the same as in the example, and need not be held twice."""
+    if context.is_tracer(x) or (example is not None and np.array_equal(x, example)):
+        return example
+    return np.array(x)

@@ -1,7 +1,6 @@
 """A call as a jaxpr of plain arrays, with the variables first and the value first."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,7 +11,8 @@ from jax.extend import core
 
 from gradmark.acceleration.jax import context, trees
 from gradmark.acceleration.jax.calls import Call, Leaf, as_plain_array, is_host_array, is_key
-from gradmark.acceleration.state.watching import watch
+from gradmark.acceleration.jax.rehearsing import rehearsing, run_custom_rules
+from gradmark.acceleration.state.watching import is_watching
 from gradmark.compiler.errors import UnsupportedError
 from gradmark.compiler.frontends.jax import calls, jaxprs
 
@@ -55,7 +55,8 @@ class Trace:
         if [*shapes] == [it.shape for it in avals]:
             return self.jaxpr
         specs = [*map(spec_of, avals, shapes)][: len(self.positions)]
-        jaxpr, _, _ = _traced(self.call, self.positions, specs)
+        with rehearsing(self.call):
+            jaxpr, _, _ = _traced(self.call, self.positions, specs)
         if [it.shape for it in jaxpr.in_avals] != [*shapes]:
             raise UnsupportedError("the shape of an array that it closes over cannot change")
         return jaxpr
@@ -72,8 +73,12 @@ def traced(
     ]
     positions = sorted(chosen, key=lambda at: not leaves[at].is_variable)
     specs = [spec_of(jax.typeof(as_plain_array(call.leaves[at]))) for at in positions]
-    jaxpr, enclosed, result = _traced(call, positions, specs)
-    return Trace(call, positions, [leaves[at] for at in positions], enclosed, jaxpr, result)
+    with rehearsing(call):
+        jaxpr, enclosed, result = _traced(call, positions, specs)
+        trace = Trace(call, positions, [leaves[at] for at in positions], enclosed, jaxpr, result)
+        if is_watching():
+            run_custom_rules(jaxpr, trace.variables)
+    return trace
 
 
 def spec_of(aval: Any, shape: tuple[int, ...] | None = None) -> Any:
@@ -86,7 +91,7 @@ def _traced(
 ) -> tuple[Any, list[Any], Result]:
     results: list[Result] = []
     # JAX keeps a trace for each function, so this is a new one every time.
-    with context.without_mesh(), _rehearsing(call) if call.is_rehearsal else nullcontext():
+    with context.without_mesh():
         closed = calls.traced(partial(_flat, call, positions, results), specs)
     if not any(map(context.is_tracer, closed.consts)):
         return closed, [], results[0]
@@ -100,18 +105,6 @@ def _traced(
     more = {at: spec_of(jax.typeof(it)) for at, it in enclosed.items()}
     with context.without_mesh():
         return jax.make_jaxpr(with_enclosed)(specs, more), [*enclosed.values()], results[0]
-
-
-@contextmanager
-def _rehearsing(call: Call) -> Iterator[None]:
-    """A function that stores what it computes is refused, since it would store our tracers."""
-    watched = watch(call.f, call.args, call.kwargs)
-    try:
-        with watched:
-            yield
-        watched.require_no_stored_tracer()
-    finally:
-        watched.undo()
 
 
 def _flat(call: Call, positions: Sequence[int], results: list[Result], *arrays: Any) -> list[Any]:

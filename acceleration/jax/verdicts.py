@@ -49,8 +49,10 @@ class Verdicts:
 
     def first(self, program: Program, examples: Sequence[Any], names: Sequence[str]) -> Report:
         """The trial of its gradient. Those of its other uses take their numbers from this one."""
-        self._examples[program.engine.key] = examples
-        return self._held(program, Use.GRADIENT, names)
+        report = self._held(program, Use.GRADIENT, examples, names)
+        if report.accelerated:
+            self._examples[program.engine.key] = examples
+        return report
 
     def wins(self, program: Program, use: Use) -> bool:
         if use is Use.VALUE and program.engine.value_only is None:
@@ -66,7 +68,7 @@ class Verdicts:
             report = self.earlier(program, use)
             if report is None and not self.is_spent:
                 with self.charging():
-                    report = self._held(program, use)
+                    report = self._held(program, use, self._examples[program.engine.key])
             return report is not None and report.accelerated
 
     def _is_far_ahead(self, program: Program) -> bool:
@@ -76,11 +78,13 @@ class Verdicts:
             return False
         return alone.time_ratio * program.members <= 1 / CLEAR_RATIO
 
-    def _held(self, program: Program, use: Use, names: Sequence[str] = ()) -> Report:
+    def _held(
+        self, program: Program, use: Use, examples: Sequence[Any], names: Sequence[str] = ()
+    ) -> Report:
         self._trials += 1
         try:
             with context.apart():
-                report = _trial(program, use, self._examples[program.engine.key], names)
+                report = _trial(program, use, examples, names)
         except Exception as error:  # noqa: BLE001 - the original is then used
             report = Report.left(reason_for(error))
         self._raced[_kind(program, use)].append((_sizes(program), report))

@@ -86,6 +86,11 @@ def test_a_lost_race_leaves_the_function(race):
     assert str(jax.make_jaxpr(left)(W, XS)) == str(jax.make_jaxpr(loss)(W, XS))
 
 
+REVERSAL = 1.0
+reversed_slope = jax.custom_vjp(lambda w: w)
+reversed_slope.defvjp(lambda w: (w, None), lambda _, g: (-REVERSAL * g,))
+
+
 def test_what_it_reads_counts_as_it_is_at_each_call(kernel_calls):
     settings = SimpleNamespace(power=2, shift=jnp.ones(3), xs=XS.copy())
 
@@ -105,6 +110,17 @@ def test_what_it_reads_counts_as_it_is_at_each_call(kernel_calls):
     settings.xs[0] = 5
     assert_current()
     assert len(kernel_calls) == 8
+
+
+def test_what_a_custom_rule_reads_counts_as_it_is_too(kernel_calls, monkeypatch):
+    def reversing(w):
+        return loss(reversed_slope(w), XS)
+
+    fast = accelerated(reversing, W)
+    assert_same(fast, reversing, W)
+    monkeypatch.setitem(globals(), "REVERSAL", 3.0)
+    assert_same(fast, reversing, W)
+    assert len(kernel_calls) == 2
 
 
 def test_an_eager_call_is_traced_once_and_only_so_often(monkeypatch):

@@ -1,0 +1,52 @@
+"""All that a function read while it was traced, besides the numbers in its arguments."""
+
+import inspect
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+
+from gradmark.acceleration.jax.calls import Call, Wrt, is_host_number
+from gradmark.acceleration.jax.tracing import Trace, traced
+from gradmark.acceleration.state.snapshot import Snapshot
+from gradmark.acceleration.state.watching import snapshot_of
+
+
+class Reads:
+    def __init__(self, call: Call, arguments: Sequence[Any], snapshot: Snapshot) -> None:
+        """`arguments` are those that the snapshot watches."""
+        self._structure, self._arguments, self._snapshot = call.structure, arguments, snapshot
+        self._objects = {at: it for at, it in enumerate(call.leaves) if not _is_numbers(it)}
+        self._arrays = snapshot.read(arguments)  # which are compiled in
+
+    def hold_for(self, call: Call) -> bool:
+        """Whether the function would trace the same, given leaves of the same types."""
+        is_same = all(call.leaves[at] is it for at, it in self._objects.items())
+        if is_same and call.structure == self._structure:
+            arrays = self._snapshot.read(self._arguments)  # a model is dear to rebuild
+        else:
+            arrays = self._snapshot.read(_without_numbers(call))
+        if arrays is None or self._arrays is None:
+            return False
+        return all(map(operator.is_, arrays, self._arrays))
+
+
+def watched_trace(call: Call, wrt: Wrt) -> tuple[Trace, Reads]:
+    """It raises UnsupportedError if the function has an effect in Python, or hidden state."""
+    traces, leaves = list[Trace](), call.described(wrt)
+    arguments, code = _without_numbers(call), call.f
+    if arguments[0] is not None:  # the model, which is watched as an argument
+        code = call.f.__func__ if inspect.ismethod(call.f) else type(call.f).__call__
+    snapshot = snapshot_of(code, arguments, run=lambda: traces.append(traced(call, leaves)))
+    return traces[-1], Reads(call, arguments, snapshot)
+
+
+def _without_numbers(call: Call) -> Sequence[Any]:
+    blanks = {at: None for at, leaf in enumerate(call.leaves) if _is_numbers(leaf)}
+    model, args, kwargs = call.rebuilt(blanks)
+    return model, *args, *kwargs.values()
+
+
+def _is_numbers(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) or is_host_number(leaf)
