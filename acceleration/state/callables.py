@@ -3,7 +3,7 @@
 import gc
 import operator
 from collections.abc import Iterator
-from types import BuiltinMethodType, MethodWrapperType, ModuleType
+from types import BuiltinMethodType, MethodWrapperType
 from typing import Any
 
 from gradmark.acceleration.state import kinds, origins
@@ -15,6 +15,7 @@ from gradmark.acceleration.state.uses import ESCAPING, Use
 
 MAX_WRAPPER_DEPTH = 5
 MAX_WRAPPER_WIDTH = 32
+_NOT_INSTANCES = ("module", "PyCapsule", "pybind11_detail_")  # what C functions are bound to
 _CELL_CONTENTS = operator.attrgetter("cell_contents")
 _UNREAD = Use()  # by this code; any other that is given the value says what it reads
 
@@ -59,7 +60,7 @@ def follow_bundle(graph: Graph, node: Node) -> None:
 def follow_native(graph: Graph, node: Node, recording: Recording) -> None:
     value = node.value
     if type(value) in (BuiltinMethodType, MethodWrapperType):
-        if type(value.__self__) is not ModuleType:
+        if not type(value.__self__).__name__.startswith(_NOT_INSTANCES):
             graph.pin(value.__self__, node.path, ESCAPING)
         return
     wrapped = (kinds.namespace_of(value) or {}).get("__wrapped__")

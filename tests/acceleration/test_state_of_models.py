@@ -90,6 +90,20 @@ def test_a_torch_distribution_may_fill_its_lazy_properties(torch):
     assert id(prior.logits) in ids(snapshot.read([x]))
 
 
+def test_a_custom_operation_of_torch_is_watched_like_a_helper(torch):
+    settings = {"power": 2}
+
+    @torch.library.custom_op("watched::power", mutates_args=())
+    def power(x: torch.Tensor) -> torch.Tensor:
+        return x ** settings["power"]
+
+    x = torch.ones(2)
+    snapshot = snapshot_of(lambda x: power(x) + torch.ops.watched.power(x), [x])
+    assert snapshot.holds([x])
+    settings["power"] = 3
+    assert not snapshot.holds([x])
+
+
 def test_storing_a_torch_argument_is_refused_even_if_it_is_already_there(torch, model):
     def loss(x):
         model.last = x
