@@ -42,7 +42,7 @@ def part_of(outputs: Sequence[Tensor]) -> Part:
     counts = Counter(_NOUNS[x.op] for x in tensors if x.op in _NOUNS and not _reads_a_step(x))
     named = [f"{count} {noun}s" if count > 1 else f"1 {noun}" for noun, count in counts.items()]
     what = f"arithmetic with {', '.join(sorted(named))}" if named else "arithmetic"
-    lines = tuple(dict.fromkeys(x.line for x in tensors if x.line and x.args))
+    lines = tuple(dict.fromkeys(x.line for x in tensors if x.line))
     return Part(what, lines, any(x.dtype == np.float32 for x in tensors))
 
 

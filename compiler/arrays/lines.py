@@ -14,6 +14,7 @@ _ROOT = Path(__file__).parents[2]
 _TRACING = [
     _ROOT / folder for folder in ("acceleration", "backends", "compiler", "problems/inputs")
 ]
+_ENTRANCE = str(_ROOT / "compiler" / "compiling.py")  # a line beyond it only asked for the trace
 _given = ContextVar[tuple[Line | None] | None]("line", default=None)
 
 
@@ -35,6 +36,8 @@ def current() -> Line | None:
         return given[0]
     frame: FrameType | None = sys._getframe(1)
     while frame and not is_users_file(frame.f_code.co_filename):
+        if frame.f_code.co_filename == _ENTRANCE:
+            return None
         frame = frame.f_back
     return (frame.f_code.co_filename, frame.f_lineno) if frame else None
 

@@ -110,8 +110,21 @@ def test_a_race_is_not_misled_by_compiling_or_by_a_busy_spell():
 
         return run
 
-    own_s, new_s = real_race(costing(3e-6), costing(2e-6), lambda: now[0])
+    own_s, new_s = real_race(costing(3e-6), costing(2e-6), lambda: (now[0], now[0]))
     assert (own_s, new_s) == pytest.approx((3e-6, 2e-6), rel=0.01)
+
+
+@pytest.mark.parametrize(("cores", "own_s"), [(0.01, 1e-6), (4, 1e-4), (0, 1e-4)])
+def test_waiting_for_a_core_does_not_count_but_more_cores_do(cores, own_s):
+    clocks = np.zeros(2)
+
+    def using(cores):
+        def run(count):
+            clocks[:] += count * 1e-4 * np.array([1, cores])
+
+        return run
+
+    assert real_race(using(cores), using(1), lambda: (*clocks,)) == pytest.approx((own_s, 1e-4))
 
 
 def test_the_report_gives_the_gain_the_error_and_the_parts():
