@@ -143,12 +143,13 @@ def _run_entry(
     for at in loop(0, outputs):
         write_at(addresses + inputs + at, _buffer_in(results, at).get("data"))
     to_copy_back = []
-    for at, in_xla, in_kernel in conversions:
-        buffer = _buffer_in(operands, at) if at < inputs else _buffer_in(results, at - inputs)
+    for place, in_xla, in_kernel in conversions:
+        is_input = place < inputs
+        buffer = _buffer_in(operands, place) if is_input else _buffer_in(results, place - inputs)
         theirs, size = _pointer_to(buffer.get("data"), in_xla), _numbers_in(buffer)
         ours = allocate(in_kernel, size)
-        write_at(addresses + at, _address_of(ours.llvm))
-        if at < inputs:
+        write_at(addresses + place, _address_of(ours.llvm))
+        if is_input:
             copy(ours, theirs, size)
             _require_the_same_integers(ours, theirs, size)
         else:
@@ -169,7 +170,7 @@ def _require_the_same_integers(copied: Pointer, given: Pointer, size: Value) -> 
     for at in loop(0, size):
         number = load(given, at)
         fail_if(number != load(copied, at), Status.OTHER_INPUTS)
-        if given.dtype == np.uint64:  # a kernel computes in int64
+        if np.uint64 in (given.dtype, copied.dtype):  # a kernel computes in int64
             fail_if(number < 0, Status.OTHER_INPUTS)
 
 

@@ -83,7 +83,7 @@ class NativeFunction:
         for exported in (name, *others):
             library.export_symbol(exported)
         self._library = library.link(_linker(), str(next(_library_numbers)))
-        self.address = self.address_of(name)
+        self.address: int = self.address_of(name)
 
     def address_of(self, name: str) -> int:
         return int(self._library[name])
