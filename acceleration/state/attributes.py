@@ -1,6 +1,5 @@
 """The checks of what is read of an instance, a class or a module."""
 
-from types import FunctionType
 from typing import Any
 
 from gradmark.acceleration.state import kinds, origins
@@ -93,7 +92,7 @@ def _wanted(use: Use, all_names: list[str]) -> dict[str, Use]:
 
 def _namespace_variable(graph: Graph, node: Node) -> str:
     if node.namespace is None:
-        if isinstance(type(node.value).__getattribute__, FunctionType):
+        if kinds.intercepts_attributes(node.value):
             node.namespace = graph.source.variable(f"namespace_of({node.variable})")
         else:
             node.namespace = graph.source.variable(f"{node.variable}.__dict__")
@@ -115,5 +114,5 @@ def _is_special(name: str) -> bool:
 
 
 def _is_setting(name: str, value: Any) -> bool:
-    is_code = kind_of(type(value)) in (Kind.FUNCTION, Kind.BUNDLE, Kind.NATIVE)
+    is_code = kind_of(value) in (Kind.FUNCTION, Kind.BUNDLE, Kind.NATIVE)
     return not (is_code or _is_special(name) or name in _OF_EVERY_CLASS)

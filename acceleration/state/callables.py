@@ -50,11 +50,18 @@ def follow_function(graph: Graph, node: Node, recording: Recording) -> None:
         graph.follow(graph.add(value, getter, path), use)
 
 
-def follow_bundle(graph: Graph, node: Node) -> None:
+def follow_bundle(graph: Graph, node: Node, recording: Recording) -> None:
     for name in kinds.BUNDLES[kinds.base_of(node.value, kinds.BUNDLES)]:
         step = "" if name in ("__self__", "__func__") else f".{name}"
         value = getattr(node.value, name)
-        graph.child(node, name, value, f"{node.variable}.{name}", step, ESCAPING)
+        use = _UNREAD if name == "__self__" and _names_self(node.value, recording) else ESCAPING
+        graph.child(node, name, value, f"{node.variable}.{name}", step, use)
+
+
+def _names_self(method: Any, recording: Recording) -> bool:
+    """If so, its own code tells what is read of the instance. One with `*args` does not."""
+    ran = kind_of(method.__func__) is Kind.FUNCTION and recording.of(method.__func__)
+    return bool(ran and ran.code.co_argcount)
 
 
 def follow_native(graph: Graph, node: Node, recording: Recording) -> None:
@@ -66,14 +73,14 @@ def follow_native(graph: Graph, node: Node, recording: Recording) -> None:
     wrapped = (kinds.namespace_of(value) or {}).get("__wrapped__")
     for held in _held([wrapped], MAX_WRAPPER_DEPTH):
         graph.pin(held, node.path, ESCAPING)
-        if kind_of(type(held)) is not Kind.FUNCTION or not recording.of(held):
+        if kind_of(held) is not Kind.FUNCTION or not recording.of(held):
             graph.has_skipped_code = True
 
 
 def follow_memo(graph: Graph, node: Node, recording: Recording) -> None:
     """The user's cached results may be mutable, and the cache may be cleared."""
     wrapped = node.value.__wrapped__
-    is_function = kind_of(type(wrapped)) is Kind.FUNCTION
+    is_function = kind_of(wrapped) is Kind.FUNCTION
     if is_function and origins.of_namespace(wrapped.__globals__) is not Origin.USER:
         return
     follow_native(graph, node, recording)
@@ -94,7 +101,7 @@ def follow_wrapper(graph: Graph, node: Node) -> None:
 def _held(values: list[Any], depth: int) -> Iterator[Any]:
     """What is not the machinery's own among them, or within them."""
     for value in values:
-        kind = kind_of(type(value))
+        kind = kind_of(value)
         if kind is Kind.FUNCTION:
             is_followed = origins.of_namespace(value.__globals__).is_followed
         else:
@@ -106,7 +113,7 @@ def _held(values: list[Any], depth: int) -> Iterator[Any]:
 
 
 def _inside(value: Any) -> list[Any]:
-    kind, namespace = kind_of(type(value)), kinds.namespace_of(value) or {}
+    kind, namespace = kind_of(value), kinds.namespace_of(value) or {}
     if kind is Kind.FUNCTION:
         return [kinds.content(_CELL_CONTENTS, cell) for cell in value.__closure__ or ()]
     if kind is Kind.NATIVE:

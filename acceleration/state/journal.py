@@ -75,7 +75,7 @@ class Journal:
         if key is not WHOLE:
             _set_entry(holder, key, before.get(key, MISSING))
             return
-        match kind_of(type(holder)):
+        match kind_of(holder):
             case Kind.GENERATOR:
                 _set_random_state(holder, pickle.loads(before))
             case Kind.NUMPY:
@@ -97,7 +97,7 @@ class Journal:
 def entry(holder: Any, key: Any) -> Any:
     if type(holder) is CellType:
         return kinds.content(operator.attrgetter(key), holder)
-    match kind_of(type(holder)):
+    match kind_of(holder):
         case Kind.MAPPING:
             return dict.get(holder, key, MISSING)
         case Kind.CLASS:
@@ -108,7 +108,7 @@ def entry(holder: Any, key: Any) -> Any:
 def _set_entry(holder: Any, key: Any, value: Any) -> None:
     base: Any = type if isinstance(holder, type) else object
     put, remove = base.__setattr__, base.__delattr__
-    if kind_of(type(holder)) is Kind.MAPPING:
+    if kind_of(holder) is Kind.MAPPING:
         base = kinds.base_of(holder, kinds.MAPPINGS)
         put, remove = base.__setitem__, base.__delitem__
     if value is MISSING:
@@ -120,7 +120,7 @@ def _set_entry(holder: Any, key: Any, value: Any) -> None:
 def _contents(holder: Any) -> Any:
     if type(holder) is CellType:
         return {"cell_contents": entry(holder, "cell_contents")}
-    match kind_of(type(holder)):
+    match kind_of(holder):
         case Kind.GENERATOR:
             return pickle.dumps(_random_state(holder))
         case Kind.NUMPY:
@@ -137,7 +137,7 @@ def _contents(holder: Any) -> Any:
 
 
 def _is_holder(value: Any) -> bool:
-    match kind_of(type(value)):
+    match kind_of(value):
         case Kind.NUMPY:
             return not value.dtype.hasobject
         case Kind.GENERATOR | Kind.INSTANCE | Kind.CLASS:
@@ -146,7 +146,7 @@ def _is_holder(value: Any) -> bool:
 
 
 def _length(holder: Any) -> int:
-    if kind_of(type(holder)) is Kind.NUMPY:
+    if kind_of(holder) is Kind.NUMPY:
         return int(holder.nbytes)
     containers = (dict, list, set, collections.deque)
     if issubclass(type(holder), containers):
@@ -164,14 +164,14 @@ def _reachable(roots: Iterable[Any], searched: dict[int, Any]) -> Iterator[Any]:
         if id(value) not in searched:
             searched[id(value)] = value
             yield value
-            waiting += (it for it in _neighbours(value) if kind_of(type(it)) is not Kind.VALUE)
+            waiting += (it for it in _neighbours(value) if kind_of(it) is not Kind.VALUE)
 
 
 def _neighbours(value: Any) -> Iterable[Any]:
     cls = type(value)
     if cls is CellType:
-        return _contents(value).values()
-    match kind_of(cls):
+        return [*_contents(value).values()]
+    match kind_of(value):
         case Kind.MAPPING | Kind.SEQUENCE:
             base = kinds.base_of(value, (*kinds.MAPPINGS, *kinds.SEQUENCES))
             inside = base.values(value) if base in kinds.MAPPINGS else base.__iter__(value)

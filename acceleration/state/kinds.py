@@ -105,8 +105,13 @@ _BY_NAME = {
 _TRANSPARENT = (object, types.SimpleNamespace, threading.local)
 
 
+def kind_of(value: Any) -> Kind:
+    cls: type = type(value)
+    return _kind_of_class(cls)
+
+
 @functools.lru_cache(maxsize=1024)
-def kind_of(cls: type) -> Kind:
+def _kind_of_class(cls: type) -> Kind:
     for base in cls.__mro__:
         if (name := _name(base)) in _BY_NAME:
             return _BY_NAME[name]
@@ -140,7 +145,7 @@ def is_plain(value: Any) -> bool:
     """Whether it can never change."""
     if type(value) in (tuple, frozenset):
         return all(map(is_plain, value))
-    return kind_of(type(value)) is Kind.VALUE
+    return kind_of(value) is Kind.VALUE
 
 
 def is_tracer(value: Any) -> bool:
@@ -158,13 +163,15 @@ def base_of(value: Any, classes: Any) -> Any:
     return next(cls for cls in classes if issubclass(type(value), cls))
 
 
+def intercepts_attributes(value: Any) -> bool:
+    return isinstance(type(value).__getattribute__, types.FunctionType)
+
+
 def namespace_of(value: Any) -> dict[str, Any] | None:
     """An instance's `__dict__`, without a call of its own `__getattribute__`."""
+    cls: Any = object if intercepts_attributes(value) else type(value)
     try:
-        if isinstance(type(value).__getattribute__, types.FunctionType):
-            found = object.__getattribute__(value, "__dict__")
-        else:
-            found = type(value).__getattribute__(value, "__dict__")
+        found = cls.__getattribute__(value, "__dict__")
     except (AttributeError, TypeError):
         return None
     return found if isinstance(found, dict) else None

@@ -60,7 +60,7 @@ class Graph:
 
     def add(self, value: Any, expression: str, path: Path) -> Node | None:
         """Checks that the expression still gives such an object, without looking into it."""
-        source, kind = self.source, kind_of(type(value))
+        source, kind = self.source, kind_of(value)
         if kind is Kind.CHANNEL:
             return None
         if value is None or value is MISSING or type(value) is bool:
@@ -89,13 +89,13 @@ class Graph:
             return source.constant(value)
         variable = expression if expression.isidentifier() else source.variable(expression)
         condition = f"type({variable}) is not {source.constant(type(value))}"
-        if kind_of(type(value)) is Kind.ARRAY:
+        if kind_of(value) is Kind.ARRAY:
             condition += f" and not is_array({variable})"
         source.fail_if(condition)
         return variable
 
     def _is_known_by_identity(self, value: Any) -> bool:
-        kind = kind_of(type(value))
+        kind = kind_of(value)
         if kind is Kind.FUNCTION:
             ran = self._recording.of(value)
             return ran is None or ran.origin is not Origin.USER
@@ -134,7 +134,8 @@ class Graph:
                 source.fail_if(f"not {node.namespace}.keys().isdisjoint({absent})")
         arrays, instances = self._of_kind(Kind.ARRAY), self._of_kind(Kind.INSTANCE)
         for node in instances:
-            if self.has_skipped_code and type(node.value).__hash__ is object.__hash__:
+            cls: Any = type(node.value)
+            if self.has_skipped_code and cls.__hash__ is object.__hash__:
                 source.fail_if(f"{node.variable} is not {source.constant(node.value)}")
         # Code may ask whether two are the same, as a module's `parameters()` does.
         counts = Counter(type(node.value) for node in instances)
@@ -142,7 +143,8 @@ class Graph:
         if len(alike) > 1:
             ids = ", ".join(f"id({node.variable})" for node in alike)
             source.fail_if(f"len({{{ids}}}) != {len(alike)}")
-        return Snapshot(source, {node.variable: node.path.label for node in arrays})
+        slots = {node.variable: node.path.label for node in arrays}
+        return Snapshot(source, slots, has_memo=bool(self._of_kind(Kind.MEMO)))
 
     def _of_kind(self, kind: Kind) -> list[Node]:
-        return [node for node in self.nodes.values() if kind_of(type(node.value)) is kind]
+        return [node for node in self.nodes.values() if kind_of(node.value) is kind]

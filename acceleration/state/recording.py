@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CodeType, FrameType, FunctionType
-from typing import Any
+from typing import Any, NoReturn
 
 from gradmark.acceleration.state import kinds, origins, refusals
 from gradmark.acceleration.state.journal import Journal
@@ -17,8 +17,8 @@ from gradmark.acceleration.state.uses import LOOKUPS, OPEN, Reading, Subject, Us
 from gradmark.compiler.arrays.lines import Line
 from gradmark.compiler.errors import UnsupportedError
 
-# What these do is done once, and is no part of the function.
-_UNWATCHED = {"importlib._bootstrap", "_frozen_importlib", "warnings", "_py_warnings"}
+# What these do is done once and remembered, and is no part of the function.
+_UNWATCHED = {"abc", "importlib._bootstrap", "_frozen_importlib", "warnings", "_py_warnings"}
 _READ_ENVIRONMENT = type(os.environ).__getitem__.__code__
 
 
@@ -82,6 +82,8 @@ class Recording:
             return
         if frame.f_code is self.ignored:
             return
+        if frame.f_code.co_qualname == "LazyModuleMixin._infer_parameters":  # past undoing
+            self._stop("initialises a lazy module", frame)
         if origin is Origin.STANDARD:
             if frame.f_globals.get("__name__") in _UNWATCHED:
                 self._unwatched = frame
@@ -132,10 +134,13 @@ class Recording:
             return
         origin = self._responsible(frame)
         if origin is Origin.USER:
-            self.refusal = refusals.refusal(effect, self._users_line(frame))
-            raise self.refusal
+            self._stop(effect, frame)
         if origin is Origin.LIBRARY and not self.doubt:
             self.doubt = refusals.refusal(effect, self._users_line(frame))
+
+    def _stop(self, effect: str, frame: FrameType) -> NoReturn:
+        self.refusal = refusals.refusal(effect, self._users_line(frame))
+        raise self.refusal
 
     def _users_line(self, frame: FrameType | None) -> Line | None:
         while frame and self._origin(frame) is not Origin.USER:
@@ -145,7 +150,7 @@ class Recording:
 
 def _arrays_in(value: Any, depth: int = 3) -> Iterator[Any]:
     """Those of a framework that it is, or that lie near the top of its containers."""
-    if kind_of(type(value)) is Kind.ARRAY:
+    if kind_of(value) is Kind.ARRAY:
         yield value
     elif depth and type(value) in (list, tuple, dict) and len(value) <= 100:
         for each in value.values() if type(value) is dict else value:

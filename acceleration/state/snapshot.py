@@ -18,10 +18,12 @@ class Snapshot:
     """All that a function read in one call. It never changes, so threads may share it.
 
     Arrays of a framework are not compared. Each place that held one is a *slot*, and `names`
-    has a label for each.
+    has a label for each. `has_memo` says whether the function may call one under
+    `functools.cache`, which would keep whatever a traced run gave it, beyond any undoing.
     """
 
-    def __init__(self, source: "Source", slots: dict[str, str]) -> None:
+    def __init__(self, source: "Source", slots: dict[str, str], has_memo: bool) -> None:
+        self.has_memo = has_memo
         self.names = tuple(slots.values())
         self._read = source.function([*slots], _HELPERS)
         loosened = self._read.__globals__ | {"differs": _differs_beyond_floats}
@@ -115,7 +117,7 @@ def _differs_beyond_floats(value: Any, expected: Any) -> bool:
 
 
 def _is_array(value: Any) -> bool:
-    return kind_of(type(value)) is Kind.ARRAY
+    return kind_of(value) is Kind.ARRAY
 
 
 _HELPERS = {

@@ -96,7 +96,7 @@ class _Walker:
             self._follow(node, use)
 
     def _follow(self, node: Node, use: Use) -> None:
-        graph, kind = self.graph, kind_of(type(node.value))
+        graph, kind = self.graph, kind_of(node.value)
         if kind in (Kind.MAPPING, Kind.SEQUENCE, Kind.SET, Kind.NUMPY):
             self._follow_container(node, use)
             return
@@ -118,7 +118,7 @@ class _Walker:
             self._follow_once(node)
 
     def _follow_container(self, node: Node, use: Use) -> None:
-        match kind_of(type(node.value)):
+        match kind_of(node.value):
             case Kind.MAPPING:
                 containers.follow_mapping(self.graph, node, use)
             case Kind.SEQUENCE:
@@ -144,11 +144,11 @@ class _Walker:
     def _follow_once(self, node: Node) -> None:
         """What does not depend on how the object is used."""
         graph, value = self.graph, node.value
-        match kind_of(type(value)):
+        match kind_of(value):
             case Kind.FUNCTION:
                 callables.follow_function(graph, node, self._recording)
             case Kind.BUNDLE:
-                callables.follow_bundle(graph, node)
+                callables.follow_bundle(graph, node, self._recording)
             case Kind.NATIVE:
                 callables.follow_native(graph, node, self._recording)
             case Kind.MEMO:

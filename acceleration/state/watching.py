@@ -110,7 +110,7 @@ class watch:
             raise recording.refusal
         changes = self._changes()
         for place in changes:
-            if kind_of(type(place.holder)) is Kind.GENERATOR:
+            if kind_of(place.holder) is Kind.GENERATOR:
                 raise refusal("draws random numbers", place.path.line)
             if self._has_overwritten_a_setting(place):
                 raise self._change(place)
@@ -162,7 +162,7 @@ class watch:
     def _has_overwritten_a_setting(self, place: Place) -> bool:
         """Such as a counter or a mode. A cache fills a place that was empty, or held an array."""
         earlier = self._journal.earlier(place.holder, place.key)
-        is_setting = earlier is not None and kind_of(type(earlier)) is Kind.VALUE
+        is_setting = earlier is not None and kind_of(earlier) is Kind.VALUE
         return is_setting and not place.path.is_library_state
 
     def _change(self, place: Place) -> UnsupportedError:

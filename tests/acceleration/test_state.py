@@ -148,6 +148,10 @@ def test_a_change_in_what_was_read_is_seen(cell, change):
 NO_CHANGES = {
     "loop counter": ("i = 0\ndef f(): return sum(i for i in range(3))", "i = 1"),
     "step": (CLASS, "model.step += 1; model.losses.append(0.5); model.note = 'x'"),
+    "namesake": (
+        "class C(Box):\n def loss(self): return np.ones(2).mean()\nc = C(mean=0); f = c.loss",
+        "c.mean = 1",
+    ),
     "other item": ("c = {'b': 1, 'step': 0}\ndef f(): return c['b']", "c['step'] = 1; c['x'] = 2"),
     "equal number": ("b = 0.5\ndef f(): return b", "b = 1 / len('ab')"),
     "nan": ("b = float('nan')\ndef f(): return b", "b = float('nan')"),
@@ -252,6 +256,11 @@ def test_a_state_that_returns_holds_again_and_floats_are_told_apart():
     assert not snapshot.differs_only_in_floats()
     config.b[0], config.on = 0.5, True
     assert snapshot.holds()
+
+
+def test_a_snapshot_says_whether_a_memoised_function_may_be_called():
+    assert Notebook("g = functools.cache(abs)\ndef f(): return g(1)").snapshot().has_memo
+    assert not Notebook("g = functools.cache(abs)\ndef f(): return 1").snapshot().has_memo
 
 
 def test_the_environment_is_watched_by_key(monkeypatch):

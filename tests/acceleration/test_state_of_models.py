@@ -104,6 +104,14 @@ def test_a_custom_operation_of_torch_is_watched_like_a_helper(torch):
     assert not snapshot.holds([x])
 
 
+def test_a_lazy_torch_module_is_refused_before_it_is_initialised(torch):
+    layer, x = torch.nn.LazyLinear(3), torch.ones(2)
+    with pytest.raises(UnsupportedError, match="lazy module"):
+        snapshot_of(layer, [x])
+    assert layer.has_uninitialized_params()
+    assert layer(x).shape == (3,)
+
+
 def test_storing_a_torch_argument_is_refused_even_if_it_is_already_there(torch, model):
     def loss(x):
         model.last = x
