@@ -9,6 +9,7 @@ jax = pytest.importorskip("jax")
 
 import jax.numpy as jnp  # noqa: E402
 
+import gradmark  # noqa: E402
 from gradmark.acceleration import racing  # noqa: E402
 from gradmark.acceleration.jax.regions import Kernels, Route, Split  # noqa: E402
 
@@ -171,3 +172,24 @@ def test_what_is_tried_depends_on_how_much_is_kept(f, side, routes, kept):
     split = split_of(f, normal(side, side), normal(side, side))
     assert split.routes == routes
     assert split.reason.startswith(f"JAX keeps {kept}") if kept else split.reason is None
+
+
+def test_an_accelerated_function_with_regions_is_the_same_function():
+    def loss(rate, xs, key):
+        noisy = smoothed(rate, xs) + jax.random.normal(key, xs.shape, xs.dtype)
+        return jnp.mean(smoothed(rate, noisy) ** 2), noisy
+
+    arguments = jnp.float32(0.5), normal(100), jax.random.key(0)
+    fast = gradmark.accelerate(loss, *arguments, has_aux=True)
+    assert fast.report.accelerated
+    assert fast.report.reason.startswith("JAX keeps random numbers (at test_jax_regions.py")
+
+    def derivatives(f):
+        slope = jax.grad(f, has_aux=True)
+        return jax.jit(lambda *given: [slope(*given), jax.grad(slope, has_aux=True)(*given)])
+
+    other = jnp.float32(0.7), normal(130, seed=1), jax.random.key(1)
+    assert "gradmark_" in derivatives(fast).lower(*other).as_text()
+    found, expected = derivatives(fast)(*other), derivatives(loss)(*other)
+    for ours, theirs in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=2e-4, atol=1e-6)
