@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from gradmark.acceleration.jax import context, lifting
-from gradmark.acceleration.jax.calls import Call, Function, Wrt
+from gradmark.acceleration.jax.calls import Call, Function, Wrt, as_plain_array
 from gradmark.acceleration.jax.engines import Engine, Engines, Flat, widest_float
 from gradmark.acceleration.jax.primitive import function_of
 from gradmark.acceleration.jax.program import Program, Use
@@ -142,8 +142,10 @@ class Programs:
         """Copies of its inputs. In place of a tracer there is an example, or else None."""
         known = [self._examples.get(leaf.name) for leaf in trace.leaves]
         known += [None for _ in trace.enclosed]
-        pairs = zip(trace.inputs, known, strict=True)
-        return [_copy_of(x, example) for x, example in pairs]
+        # Not `trace.inputs`, since a traced key cannot be unwrapped apart from its trace.
+        given = [*(trace.call.leaves[at] for at in trace.positions), *trace.enclosed]
+        plain = [x if context.is_tracer(x) else as_plain_array(x) for x in given]
+        return [_copy_of(x, example) for x, example in zip(plain, known, strict=True)]
 
 
 def _copy_of(x: Any, example: Any) -> Any:
