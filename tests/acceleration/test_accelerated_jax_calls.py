@@ -300,7 +300,7 @@ def test_an_equinox_model_may_be_the_function(kernel_calls):
 
 
 def test_a_flax_model_is_read_at_each_call_and_its_statistics_are_updated(kernel_calls):
-    nnx = pytest.importorskip("flax.nnx")
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)  # it may lag behind JAX
 
     def normalised(model, xs):
         return jnp.sum(jnp.sin(model(xs)))
