@@ -86,7 +86,7 @@ def is_host_number(leaf: Any) -> bool:
 
 
 def is_key(leaf: Any) -> bool:
-    return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    return isinstance(leaf, jax.Array) and jax.numpy.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def as_plain_array(leaf: Any) -> Any:
@@ -96,5 +96,5 @@ def as_plain_array(leaf: Any) -> Any:
 
 def _is_float(leaf: Any) -> bool:
     if isinstance(leaf, jax.Array) or is_host_array(leaf):
-        return bool(jax.dtypes.issubdtype(leaf.dtype, np.floating))
+        return bool(jax.numpy.issubdtype(leaf.dtype, np.floating))
     return isinstance(leaf, HOST_FLOATS)

@@ -17,7 +17,7 @@ from gradmark.acceleration.jax.reads import Reads, watched_trace
 from gradmark.acceleration.jax.tracing import Result
 
 MAX_SIGNATURES = 512  # the oldest is then dropped
-MAX_TRACES = 8  # of one signature; what it reads may change at every call
+MAX_TRACES = 8  # for leaves of the same types; what else it reads may change at every call
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,9 @@ class _Entry:
     result: Result
 
     def holds_for(self, call: Call) -> bool:
-        pairs = self.numbers.items()
-        return self.reads.hold_for(call) and all(
-            _bytes_of(call.leaves[at]) == it for at, it in pairs
-        )
+        if not self.reads.hold_for(call):
+            return False
+        return all(_bytes_of(call.leaves[at]) == it for at, it in self.numbers.items())
 
 
 class Eager:
@@ -56,7 +55,7 @@ class Eager:
         return entry.result.filled(entry.function(*inputs))
 
     def _entry_for(self, call: Call) -> _Entry | None:
-        signature = call.structure, tuple(map(_signature_of, call.leaves)), context.settings()
+        signature = tuple(map(_signature_of, call.leaves)), context.settings()
         entries = self._entries.get(signature, ())
         for entry in entries:
             if entry and entry.holds_for(call):

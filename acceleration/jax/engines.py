@@ -71,7 +71,10 @@ class Engines:
         """One that needs nothing compiled."""
         if not self._generated:
             return None
-        outputs = self._fused(lambda _: jaxpr, False).trace(jaxpr.in_avals)
+        try:
+            outputs = self._fused(lambda _: jaxpr, False).trace(jaxpr.in_avals)
+        except ExplainedError:  # it may still have regions
+            return None
         shapes = [it.shape for it in jaxpr.in_avals]
         fitting = (it for it in self._generated if it.trace.fits(shapes, outputs, it.requirements))
         return next(map(_whole, fitting), None)

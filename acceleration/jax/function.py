@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
@@ -23,18 +23,26 @@ from gradmark.compiler.errors import UnsupportedError
 _JITTED = type(jax.jit(abs))
 
 
+class Static(NamedTuple):
+    """The arguments that a jitted function does not trace."""
+
+    positions: Sequence[int]
+    names: Sequence[str]
+
+
 def accelerated(given: Given) -> Any:
     f, wrt = given.f, Wrt(given.wrt, given.positions, given.is_for_model)
+    static = _static_arguments(f)
     try:
         with warnings.catch_warnings(action="ignore"):
-            dispatcher = _dispatcher_for(Call.of(f, *_as_jit_passes(given)), wrt)
+            dispatcher = _dispatcher_for(Call.of(f, *_as_passed(given, static)), wrt)
     except Exception as error:  # noqa: BLE001 - a model must come back as a tree all the same
         dispatcher = Dispatcher(Programs(wrt), Report.left(reason_for(error)))
     if model_of(f) is f:
         return AcceleratedModel(f, dispatcher)
     if not dispatcher.report.accelerated:
         return Unchanged(f, dispatcher.report)
-    return Accelerated(f, dispatcher) if _jit_options(f) is None else AcceleratedJit(f, dispatcher)
+    return Accelerated(f, dispatcher) if static is None else AcceleratedJit(f, dispatcher, static)
 
 
 class Dispatcher:
@@ -70,12 +78,17 @@ class Accelerated(Wrapper):
 class AcceleratedJit(Accelerated):
     """It is jitted as its function is, and so as quick to call."""
 
-    def __init__(self, f: Function, dispatcher: Dispatcher) -> None:
+    def __init__(self, f: Function, dispatcher: Dispatcher, static: Static) -> None:
         super().__init__(f, dispatcher)
-        options, plain = _jit_options(f), Accelerated(f, dispatcher)
-        self._jitted = jax.jit(
-            plain, static_argnums=options.static_argnums, static_argnames=options.static_argnames
+        self._static = static
+        self._jitted: Any = jax.jit(
+            Accelerated(f, dispatcher),
+            static_argnums=static.positions,
+            static_argnames=static.names,
         )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return AcceleratedJit, (picklable(self.__wrapped__), self._dispatcher, self._static)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return (self.__wrapped__ if is_watching() else self._jitted)(*args, **kwargs)
@@ -94,6 +107,12 @@ class AcceleratedJit(Accelerated):
 @jax.tree_util.register_pytree_with_keys_class
 class AcceleratedModel(Accelerated):
     """It is a tree, as its model is, so that it can be differentiated and updated."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("__") or name in ("report", "_dispatcher"):
+            super().__setattr__(name, value)
+        else:
+            setattr(self.__wrapped__, name, value)
 
     def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], Dispatcher]:
         return [(jax.tree_util.GetAttrKey("__wrapped__"), self.__wrapped__)], self._dispatcher
@@ -122,20 +141,21 @@ def _for_jit_alone(call: Call, wrt: Wrt, cause: str) -> Dispatcher:
     return Dispatcher(programs, report)
 
 
-def _jit_options(f: Function) -> Any:
-    """None unless it is jitted. JAX has no public way to ask for the static arguments."""
-    return getattr(f, "_jit_info", None) if type(f) is _JITTED else None
+def _static_arguments(f: Function) -> Static | None:
+    """None unless it is jitted. JAX has no public way to ask for them."""
+    options = getattr(f, "_jit_info", None) if type(f) is _JITTED else None
+    return None if options is None else Static(options.static_argnums, options.static_argnames)
 
 
-def _as_jit_passes(given: Given) -> tuple[Sequence[Any], Mapping[str, Any]]:
-    """A jitted function gets each leaf of its other arguments than the static ones as JAX's."""
-    options = _jit_options(given.f)
-    if options is None:
+def _as_passed(given: Given, static: Static | None) -> tuple[Sequence[Any], Mapping[str, Any]]:
+    """`jit` makes an array of each leaf that is not static, even of a whole number."""
+    if static is None:
         return given.args, given.kwargs
-    static = [at % len(given.args) for at in options.static_argnums if at < len(given.args)]
-    args = [it if at in static else jax.device_put(it) for at, it in enumerate(given.args)]
+    args = [
+        it if {at, at - len(given.args)} & {*static.positions} else jax.device_put(it)
+        for at, it in enumerate(given.args)
+    ]
     kwargs = {
-        key: it if key in options.static_argnames else jax.device_put(it)
-        for key, it in given.kwargs.items()
+        key: it if key in static.names else jax.device_put(it) for key, it in given.kwargs.items()
     }
     return args, kwargs

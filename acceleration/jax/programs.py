@@ -19,7 +19,7 @@ from gradmark.acceleration.report import Report
 from gradmark.compiler.errors import ExplainedError, UnsupportedError
 from gradmark.compiler.frontends.jax.reader import refuse_effects
 
-MAX_PROGRAMS = 12
+MAX_PROGRAMS = 12  # that have a trial; any other is left to the original
 FIRST_ARGUMENT = Wrt(names=("x",), positions=("x",))
 
 
@@ -74,10 +74,6 @@ class Programs:
             jax.make_jaxpr(lambda: f(*args, **kwargs) is None)()
         return trace.result.filled(function(*trace.inputs))
 
-    def _traced(self, f: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Trace:
-        call = replace(Call.of(f, args, kwargs), is_rehearsal=self.has_effects)
-        return traced(call, call.described(self.wrt))
-
     def prepared(self, trace: Trace) -> tuple[Trace, Flat | None]:
         """With any more inputs that it can have, and a function of them unless it is left."""
         try:
@@ -86,6 +82,10 @@ class Programs:
         except ExplainedError:
             return trace, None
         return trace, None if program is None else function_of(program)
+
+    def _traced(self, f: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Trace:
+        call = replace(Call.of(f, args, kwargs), is_rehearsal=self.has_effects)
+        return traced(call, call.described(self.wrt))
 
     def _lifted(self, trace: Trace) -> Trace:
         if mode := context.debugging_mode():
@@ -100,13 +100,10 @@ class Programs:
         jaxpr = trace.jaxpr
         if any(jax.export.is_symbolic_dim(n) for it in jaxpr.in_avals for n in it.shape):
             raise UnsupportedError("its shapes are symbolic")
-        kinds = (
-            trace.variables,
-            widest_float(jaxpr),
-            *((it.dtype, it.ndim) for it in jaxpr.in_avals),
-        )
+        kinds = trace.variables, widest_float(jaxpr)
+        family = *kinds, *((it.dtype, it.ndim) for it in jaxpr.in_avals)
         with self._verdicts.lock, context.apart():
-            engines = self._engines.setdefault(kinds, Engines(trace.variables, widest_float(jaxpr)))
+            engines = self._engines.setdefault(family, Engines(*kinds))
             if engine := engines.known(jaxpr):
                 program = self._program(trace, engine)
                 report = self._verdicts.earlier(program, Use.GRADIENT)

@@ -22,8 +22,9 @@ class Reads:
 
     def hold_for(self, call: Call) -> bool:
         """Whether the function would trace the same, given leaves of the same types."""
-        is_same = all(call.leaves[at] is it for at, it in self._objects.items())
-        if is_same and call.structure == self._structure:
+        if call.structure != self._structure:
+            return False
+        if all(call.leaves[at] is it for at, it in self._objects.items()):
             arrays = self._snapshot.read(self._arguments)  # a model is dear to rebuild
         else:
             arrays = self._snapshot.read(_without_numbers(call))

@@ -57,7 +57,7 @@ def deferred_tangents(
 
 
 def _is_inexact(x: Any) -> bool:
-    return bool(jax.dtypes.issubdtype(jax.typeof(x).dtype, np.inexact))
+    return bool(jax.numpy.issubdtype(jax.typeof(x).dtype, np.inexact))
 
 
 def _of_some(f: Flat, primals: Sequence[Any], moving: Sequence[int], *moved: Any) -> list[Any]:

@@ -141,7 +141,7 @@ def _are_identical(one: tuple[list[Any], Any], other: tuple[list[Any], Any]) -> 
 
 def _require_a_value(returned: Any) -> None:
     value = returned[0] if isinstance(returned, tuple | list) and returned else returned
-    is_float = context.is_tracer(value) and jax.dtypes.issubdtype(value.dtype, np.floating)
+    is_float = context.is_tracer(value) and jax.numpy.issubdtype(value.dtype, np.floating)
     if not is_float or value.shape:
         raise UnsupportedError(
             "it must return a scalar that JAX computes, alone or as the first of a tuple"

@@ -199,7 +199,7 @@ def test_a_jitted_function_keeps_its_static_arguments(race):
     fast = accelerated(jitted, W, XS, 2, 1)
     assert_same(fast, jitted, W, XS, 2, 3)
     assert race.count == 1
-    assert_same(fast, jitted, W, XS, rows=3, shift=0)
+    assert_same(pickle.loads(pickle.dumps(fast)), jitted, W, XS, rows=3, shift=0)
     assert "@gradmark_" in fast.lower(W, XS, 2, 1).as_text()
 
 
@@ -297,6 +297,18 @@ def test_an_equinox_model_may_be_the_function(kernel_calls):
     assert kernel_calls
     for one, other in zip(jax.tree.leaves(ours), jax.tree.leaves(theirs), strict=True):
         np.testing.assert_allclose(one, other, rtol=2e-5, atol=1e-6)
+
+
+def test_a_tree_that_is_new_at_each_call_is_traced_only_so_often(kernel_calls, monkeypatch):
+    monkeypatch.setattr(eager, "MAX_TRACES", 2)
+
+    def named(w, data):
+        return loss(w, *data.values())
+
+    fast = accelerated(named, W, {"a": XS})
+    for name in "abc":
+        assert_same(fast, named, W, {name: XS})
+    assert len(kernel_calls) == 2
 
 
 def test_a_flax_model_is_read_at_each_call_and_its_statistics_are_updated(kernel_calls):
