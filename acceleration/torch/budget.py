@@ -4,7 +4,6 @@ Tracing costs as much as dozens of calls, and compiling as thousands. Both are p
 time that the kernels have saved, so that a job whose calls keep changing is not slowed.
 """
 
-from collections.abc import Hashable
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -28,36 +27,36 @@ class _Misses:
 
 
 class Budget:
-    """A `subject` is what a missed call shares with the others that its program would take."""
+    """A `subject` is the same number for all the missed calls that one program would take."""
 
     def __init__(self) -> None:
         self.saved_s = 0.0  # by the kernels
-        self.prices_s = {Work.REHEARSING: 0.05, Work.TRACING: 0.1, Work.COMPILING: 1.0}
+        self._prices_s = {Work.REHEARSING: 0.05, Work.TRACING: 0.1, Work.COMPILING: 1.0}
         self._balance_s = 0.0
-        self._misses: dict[Hashable, _Misses] = {}
-        self._latest: tuple[Hashable, int] = None, 0  # a subject, and its misses in a row
+        self._misses: dict[int, _Misses] = {}
+        self._latest = self._streak = 0  # a subject, and its misses in a row
 
-    def is_due(self, subject: Hashable, work: Work) -> bool:
+    def recurs(self, subject: int) -> bool:
         """It counts the miss."""
-        latest, streak = self._latest
-        streak = streak + 1 if subject == latest else 1
-        self._latest = subject, streak
-        misses, price_s = self._misses.get(subject), self.prices_s[work]
-        if misses is None:
-            return False
+        self._streak = self._streak + 1 if subject == self._latest else 1
+        self._latest = subject
+        return subject in self._misses
+
+    def is_due(self, subject: int, work: Work) -> bool:
+        misses, price_s = self._misses.get(subject, _Misses()), self._prices_s[work]
         credit_s = ALLOWANCE_S + SHARE_OF_SAVINGS * self.saved_s + self._balance_s
-        if streak >= STREAK * misses.patience and credit_s >= price_s:
+        if self._streak >= STREAK * misses.patience and credit_s >= price_s:
             return True
         return misses.seconds >= price_s * misses.patience and credit_s > 0
 
-    def note_the_original(self, subject: Hashable, seconds: float) -> None:
+    def note_the_original(self, subject: int, seconds: float) -> None:
         if len(self._misses) >= MAX_REMEMBERED:
             self._misses.clear()
         self._misses.setdefault(subject, _Misses()).seconds += seconds
         self._balance_s += SHARE_OF_THE_ORIGINAL * seconds
 
-    def pay(self, subject: Hashable, work: Work, seconds: float) -> None:
+    def pay(self, subject: int, work: Work, seconds: float) -> None:
         self._balance_s -= seconds
-        self.prices_s[work] = (self.prices_s[work] + seconds) / 2
+        self._prices_s[work] = (self._prices_s[work] + seconds) / 2
         self._misses[subject] = _Misses(patience=2 * self._misses.get(subject, _Misses()).patience)
-        self._latest = None, 0
+        self._streak = 0

@@ -28,6 +28,7 @@ from gradmark.compiler.frontends.torch.recording import never_capturing
 
 MAX_SIZE_RATIO = 8  # a kernel is raced again at sizes that are further from all earlier ones
 GUARD_TIMINGS = 3
+MAX_RECORDED_CALLS = 1000  # more would take a good part of a second, for a rare need
 
 
 class Builder:
@@ -37,25 +38,33 @@ class Builder:
         self._regions: Regions | None = None
         self._races = defaultdict[Any, list[tuple[list[int], Report]]](list)  # with their sizes
 
-    def build(self, call: Call, rehearsal: Rehearsal) -> tuple[Program | None, Report]:
-        """There is no program if the call is to be left to the original."""
+    def build(
+        self, call: Call, rehearsal: Rehearsal, differentiated: Sequence[int] | None
+    ) -> tuple[Program | None, Report]:
+        """There is no program if the call is to be left to the original.
+
+        `differentiated` are the outputs that get a cotangent, if backward passes have shown that.
+        """
+        has_one_value = rehearsal.loss is not None if self._has_aux is None else self._has_aux
+        if differentiated is None and has_one_value:
+            differentiated = [0]
         flattened, call = Flattened(self._f, rehearsal), _private(call, rehearsal.guard)
         if rehearsal.has_effects or rehearsal.has_large_products:
             program, report, is_hopeless = self._in_regions(flattened, call)
             is_final = is_hopeless or rehearsal.has_effects or report.time_ratio is not None
-            return (program, report) if is_final else self._whole(flattened, call)
-        program, report = self._whole(flattened, call)
+            return (program, report) if is_final else self._whole(flattened, call, differentiated)
+        program, report = self._whole(flattened, call, differentiated)
         if program:
             return program, report
         program, their_report, _ = self._in_regions(flattened, call)
         return program, their_report if program else report
 
-    def _whole(self, flattened: Flattened, call: Call) -> tuple[Program | None, Report]:
+    def _whole(
+        self, flattened: Flattened, call: Call, differentiated: Sequence[int] | None
+    ) -> tuple[Program | None, Report]:
         rehearsal = flattened.rehearsal
         inputs = _inputs(rehearsal.guard, call)
         used = [inputs[at] for at in rehearsal.used]
-        has_one_value = self._has_aux or (self._has_aux is None and rehearsal.loss is not None)
-        differentiated = [0] if has_one_value else None
         traceable = partial(flattened.traceable, call, used)
         try:
             with never_capturing(inputs):
@@ -73,7 +82,8 @@ class Builder:
             races.append((sizes, report))
         if not report.accelerated:
             return None, report
-        recorded = _recorded(partial(flattened.pure, call), used)
+        is_recorded = torch.is_grad_enabled() and rehearsal.calls <= MAX_RECORDED_CALLS
+        recorded = _recorded(partial(flattened.pure, call), used) if is_recorded else None
         return replace(program, recorded=recorded, saved_s=_saved_s(report)), report
 
     def _in_regions(self, flattened: Flattened, call: Call) -> tuple[Program | None, Report, bool]:
@@ -102,8 +112,6 @@ class Builder:
 
 
 def _recorded(pure: Flat, used: Sequence[Tensor]) -> Flat | None:
-    if not torch.is_grad_enabled():
-        return None
     try:
         graph = record(pure, used)
     except UnsupportedError:

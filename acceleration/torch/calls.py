@@ -11,25 +11,26 @@ from torch._C import _functorch
 from gradmark.acceleration.state.snapshot import Snapshot
 from gradmark.acceleration.torch import modes, trees
 
-ORDINARY = (Tensor, torch.nn.Parameter)
 Kind = tuple[Any, ...]  # of a tensor, with its shape first
 
 
 class Call:
-    __slots__ = ("form", "key", "objects", "tensors")
+    __slots__ = ("form", "key", "objects", "settings", "tensors")
 
     def __init__(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         self.tensors: list[Tensor] = []
         self.objects: list[Any] = []  # such as modules, which the snapshot of the state guards
-        arguments = (args, kwargs) if kwargs else (args,)
-        self.form = trees.flatten(arguments, self.tensors, self.objects)
-        settings = (
+        self.form = (
+            trees.flatten(args, self.tensors, self.objects),
+            trees.flatten(kwargs, self.tensors, self.objects) if kwargs else None,
+        )
+        self.settings = (
             torch.is_grad_enabled(),
             torch.is_inference_mode_enabled(),
             torch.get_default_dtype(),
             torch.get_num_threads(),
         )
-        self.key = self.form, settings, kinds_of(self.tensors)
+        self.key = self.form, self.settings, kinds_of(self.tensors)
 
     @property
     def family(self) -> Hashable:
@@ -39,8 +40,9 @@ class Call:
 
     def arguments(self, tensors: Sequence[Tensor]) -> tuple[Sequence[Any], dict[str, Any]]:
         """With these tensors in place of its own."""
-        args, *kwargs = trees.rebuild(self.form, iter(tensors), iter(self.objects))
-        return args, kwargs[0] if kwargs else {}
+        (of_args, of_kwargs), leaves = self.form, (iter(tensors), iter(self.objects))
+        args = trees.rebuild(of_args, *leaves)
+        return args, trees.rebuild(of_kwargs, *leaves) if of_kwargs else {}
 
     def with_tensors(self, replacements: Mapping[int, Tensor]) -> "Call":
         """They are by the ids of its own."""
@@ -58,7 +60,7 @@ class Guard:
     def inputs(self, call: Call) -> list[Tensor] | None:
         """The call's tensors and then the outside ones, or None if the state is another."""
         outside = self.snapshot.read(call.objects, {})
-        if outside is None or kinds_of(outside) != self.kinds:
+        if outside is None or (outside and kinds_of(outside) != self.kinds):
             return None
         tensors = [*call.tensors, *outside]
         return tensors if ties_of(tensors) == self.ties else None
@@ -74,7 +76,7 @@ def kinds_of(tensors: Sequence[Any]) -> tuple[Kind, ...]:
                 it.requires_grad or (is_transformed and _requires_grad_within(it)),
                 it.is_contiguous(),
             )
-            if type(it) in ORDINARY and it.is_cpu and it.layout is torch.strided
+            if type(it) in trees.ORDINARY and it.is_cpu and it.layout is torch.strided
             else (None, type(it))
             for it in tensors
         ]

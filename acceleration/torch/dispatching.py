@@ -17,7 +17,7 @@ from gradmark.acceleration.torch import modes
 from gradmark.acceleration.torch.budget import Budget, Work
 from gradmark.acceleration.torch.building import Builder
 from gradmark.acceleration.torch.calls import Call, Guard, private_copy
-from gradmark.acceleration.torch.programs import Program
+from gradmark.acceleration.torch.programs import Program, WholeProgram
 from gradmark.acceleration.torch.rehearsal import rehearse
 
 MAX_KEYS = 512
@@ -33,6 +33,12 @@ class _Case:
     is_pending: bool = False  # it may get a program, if it recurs
     marks: Sequence[int] = ()  # the arguments that the function would make require a gradient
 
+    def differentiated(self) -> Sequence[int] | None:
+        """The outputs that the user differentiates, if its program has guessed them wrongly."""
+        if isinstance(self.program, WholeProgram) and self.program.operation.needs_other_cotangents:
+            return self.program.operation.latest_cotangents
+        return None
+
 
 class Dispatcher:
     def __init__(self, f: Callable[..., Any], has_aux: bool | None) -> None:
@@ -40,7 +46,7 @@ class Dispatcher:
         self._f, self._builder, self._budget = f, Builder(f, has_aux), Budget()
         self._cases: dict[Hashable, Sequence[_Case]] = {}
         self._families = set[Hashable]()  # of the calls that have a program
-        self._checkpointed = set[Hashable]()  # keys whose calls must not change hands
+        self._checkpointed = set[int]()  # hashes of the keys that must stay with the original
         self._is_new = True
         self._building = threading.Lock()
 
@@ -64,6 +70,8 @@ class Dispatcher:
                 self.answered += 1
                 self._budget.saved_s += case.program.saved_s
                 return case.program.flattened.result_of(outputs)
+            if case.differentiated():
+                return self._missed(call, case, args, kwargs)
         return self._f(*args, **kwargs)
 
     def _find(self, call: Call) -> tuple[_Case | None, Sequence[torch.Tensor]]:
@@ -77,28 +85,32 @@ class Dispatcher:
     ) -> Any:
         if modes.is_transformed():
             return self._f(*args, **kwargs)
-        subject = pending or call.key
-        if pending:
-            work = Work.COMPILING
-        elif call.key in self._cases:
-            work = Work.REHEARSING
-        else:
-            work = Work.TRACING if call.family in self._families else Work.COMPILING
-        if modes.has_saved_tensors_hooks():
-            self._checkpointed.add(call.key)
-        is_due = self._is_new or self._budget.is_due(subject, work)
-        if is_due and self._may_add(call) and self._has_worked(call, subject, work):
-            return self(args, kwargs)
+        subject = hash(pending or call.key)  # two that clash only get a program sooner
+        if modes.has_saved_tensors_hooks() and len(self._checkpointed) < MAX_KEYS:
+            self._checkpointed.add(hash(call.key))
+        if self._budget.recurs(subject) or self._is_new:
+            work = self._work_for(call, pending)
+            is_due = self._is_new or self._budget.is_due(subject, work)
+            if is_due and self._may_add(call) and self._has_worked(call, pending, subject, work):
+                return self(args, kwargs)
         started = time.perf_counter()
         result = self._f(*args, **kwargs)
         self._budget.note_the_original(subject, time.perf_counter() - started)
         return result
 
-    def _may_add(self, call: Call) -> bool:
-        has_room = call.key in self._cases or len(self._cases) < MAX_KEYS
-        return has_room and call.key not in self._checkpointed
+    def _work_for(self, call: Call, pending: _Case | None) -> Work:
+        if pending:
+            return Work.COMPILING
+        if call.key in self._cases:
+            return Work.REHEARSING
+        return Work.TRACING if call.family in self._families else Work.COMPILING
 
-    def _has_worked(self, call: Call, subject: Hashable, work: Work) -> bool:
+    def _may_add(self, call: Call) -> bool:
+        if hash(call.key) in self._checkpointed or len(self._checkpointed) >= MAX_KEYS:
+            return False
+        return call.key in self._cases or len(self._cases) < MAX_KEYS
+
+    def _has_worked(self, call: Call, pending: _Case | None, subject: int, work: Work) -> bool:
         """False if another thread is at work. The call does not wait for it."""
         if not self._building.acquire(blocking=False):
             return False
@@ -108,19 +120,19 @@ class Dispatcher:
                 with suppress(Exception), warnings.catch_warnings(action="ignore"):
                     self._add(call, _Case(rehearse(self._f, call).guard, is_pending=True))
             else:
-                self.prepare(call)
+                self.prepare(call, pending.differentiated() if pending else None)
             if not is_free:
                 self._budget.pay(subject, work, time.perf_counter() - started)
         finally:
             self._building.release()
         return True
 
-    def prepare(self, call: Call) -> Report:
+    def prepare(self, call: Call, differentiated: Sequence[int] | None = None) -> Report:
         """Makes a program for the call, if it can have one that is right and faster."""
         self._is_new = False
         try:
             with warnings.catch_warnings(action="ignore"):
-                return self._prepared(call)[1]
+                return self._prepared(call, differentiated)[1]
         except Exception as error:  # noqa: BLE001 - the original answers, or raises it again
             return Report.left(reason_for(error))
 
@@ -130,16 +142,16 @@ class Dispatcher:
         outside = [it for guard in guards for it in guard.snapshot.read(call.objects, {}) or ()]
         return any(each.requires_grad for each in (*call.tensors, *outside))
 
-    def _prepared(self, call: Call) -> tuple[_Case, Report]:
+    def _prepared(self, call: Call, differentiated: Sequence[int] | None) -> tuple[_Case, Report]:
         rehearsal = rehearse(self._f, call)
         if rehearsal.marks:
             tensors = [call.tensors[at] for at in rehearsal.marks]
             marked = call.with_tensors({id(it): private_copy(it, True) for it in tensors})
-            case, report = self._prepared(marked)
+            case, report = self._prepared(marked, differentiated)
             case = replace(case, marks=rehearsal.marks)
         else:
             self._add(call, _Case(rehearsal.guard))  # if building fails, it is not tried again
-            program, report = self._builder.build(call, rehearsal)
+            program, report = self._builder.build(call, rehearsal, differentiated)
             case = _Case(rehearsal.guard, program)
         self._add(call, case)
         if case.program:

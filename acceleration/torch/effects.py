@@ -63,10 +63,10 @@ class Operations(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         is_fresh = func is _aten.lift_fresh.default
-        operands = [*tensors_in((args, kwargs))]
+        operands = tensors_in(args, kwargs)
+        _require_dense_on_the_cpu(operands)
         for each in operands:
-            conversions.check_place(each.device, each.layout)
-            if not (is_fresh or self._is_own(each) or id(each) in self._made):
+            if not (is_fresh or id(each) in self._made or self._is_own(each)):
                 self.foreign.setdefault(id(each), (weakref.ref(each), lines.current()))
         for each in _written(func, args, kwargs):
             if not self._is_own(each):
@@ -77,12 +77,12 @@ class Operations(TorchDispatchMode):
         is_random = torch.Tag.nondeterministic_seeded in func.tags
         results = self._drawn(func, args, kwargs) if is_random else func(*args, **kwargs)
         shared = {*map(_memory_of, operands)}
-        for each in tensors_in(results):
-            conversions.check_place(each.device, each.layout)
-            self._made.add(id(each))
-            is_borrowed = not each.untyped_storage().resizable()  # from NumPy
-            if _memory_of(each) not in shared or (is_fresh and not is_borrowed):
-                self._memories.add(_memory_of(each))
+        made = tensors_in(results)
+        _require_dense_on_the_cpu(made)
+        self._made.update(map(id, made))
+        self._memories |= {*map(_memory_of, made)} - shared
+        if is_fresh and results.untyped_storage().resizable():  # so it is not borrowed from NumPy
+            self._memories |= shared
         return results
 
     def _is_own(self, tensor: Tensor) -> bool:
@@ -115,6 +115,7 @@ class Calls(TorchFunctionMode):
 
     def __init__(self, operations: Operations) -> None:
         super().__init__()
+        self.count = 0
         self.touched = set[int]()  # the ids of the tensors, even if only a shape was read
         self.marked: list[Tensor] = []  # those whose `requires_grad` it has changed
         self.reads_history = False  # so it would tell a leaf from a tensor that was computed
@@ -123,7 +124,8 @@ class Calls(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _REFUSED:
             refuse(_REFUSED[func])
-        self.touched.update(map(id, tensors_in((args, kwargs))))
+        self.count += 1
+        self.touched.update(map(id, tensors_in(args, kwargs)))
         self.reads_history |= func in _READING_HISTORY
         if func not in _MARKING:
             return func(*args, **(kwargs or {}))
@@ -137,12 +139,22 @@ class Calls(TorchFunctionMode):
         return result
 
 
-def tensors_in(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, tuple | list | dict):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from tensors_in(each)
+def tensors_in(*values: Any) -> list[Tensor]:
+    found, waiting = [], [*values]
+    for each in waiting:
+        if isinstance(each, Tensor):
+            found.append(each)
+        elif isinstance(each, tuple | list):
+            waiting += each
+        elif type(each) is dict:
+            waiting += each.values()
+    return found
+
+
+def _require_dense_on_the_cpu(tensors: Sequence[Tensor]) -> None:
+    for each in tensors:
+        if not each.is_cpu or each.layout is not torch.strided:
+            conversions.check_place(each.device, each.layout)
 
 
 def _written(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[Tensor]:

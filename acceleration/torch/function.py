@@ -1,9 +1,7 @@
 """`gradmark.accelerate` for a PyTorch function or module."""
 
-import functools
-import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, final
 
 import torch
 from torch import Tensor, nn
@@ -17,18 +15,18 @@ from gradmark.acceleration.torch.compiled_callers import may_break_the_graph, ou
 from gradmark.acceleration.torch.dispatching import Dispatcher
 from gradmark.acceleration.torch.modules import module_for
 from gradmark.acceleration.unchanged import Unchanged
+from gradmark.acceleration.wrapper import Wrapper, picklable
 from gradmark.compiler.errors import UnsupportedError
 from gradmark.problems.torch_compiled import is_compiled
 
 
-class Accelerated:
+@final
+class Accelerated(Wrapper):
     """A copy of it has no programs, and makes the first at its first call."""
 
-    __wrapped__: Callable[..., Any]
-
     def __init__(self, f: Callable[..., Any], has_aux: bool | None, report: Report) -> None:
-        functools.update_wrapper(self, f, updated=())
-        self.report, self._has_aux = report, has_aux
+        super().__init__(f, report)
+        self._has_aux = has_aux
         self.dispatcher = Dispatcher(f, has_aux)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -38,17 +36,8 @@ class Accelerated:
             return outside_the_graph(self.dispatcher, args, kwargs)
         return self.__wrapped__(*args, **kwargs)
 
-    def __get__(self, instance: Any, _: Any = None) -> Any:
-        is_method = instance is not None and isinstance(self.__wrapped__, types.FunctionType)
-        return types.MethodType(self, instance) if is_method else self
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        return getattr(self.__wrapped__, name)
-
     def __reduce__(self) -> tuple[Any, ...]:
-        return Accelerated, (self.__wrapped__, self._has_aux, self.report)
+        return Accelerated, (picklable(self.__wrapped__), self._has_aux, self.report)
 
 
 def accelerated(given: Given) -> Any:
@@ -67,7 +56,7 @@ def _prepare(dispatcher: Dispatcher, given: Given) -> Report:
         raise UnsupportedError("it is compiled already: give what you gave to torch.compile")
     if modes.is_transformed() or not modes.is_plain():
         raise UnsupportedError("autocast, anomaly detection or another mode of PyTorch is on")
-    call = Call(given.args, given.kwargs)
+    call = Call(given.args, dict(given.kwargs))
     wanted: list[Tensor] = []
     for name, argument in (*enumerate(given.args), *given.kwargs.items()):
         if given.is_variable(name):

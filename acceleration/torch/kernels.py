@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gradmark.acceleration.torch import runners
+from gradmark.acceleration.torch import runners, trees
 from gradmark.acceleration.torch.operation import Operation, Signature
 from gradmark.acceleration.torch.replaying import Flat
 from gradmark.compiler.arrays.tensors import refuse
@@ -71,7 +71,7 @@ class Kernels:
 
 def require_ordinary(tensors: Sequence[Tensor]) -> None:
     for each in tensors:
-        if type(each) not in (Tensor, torch.nn.Parameter):
+        if type(each) not in trees.ORDINARY:
             refuse(f"a tensor of the class {type(each).__name__}")
         if each.is_nested:
             refuse("a nested tensor")
@@ -109,9 +109,8 @@ def _reached(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[int]:
     if not (outputs and variables):
         return []
     gradients = torch.autograd.grad(
-        outputs,
+        [each.sum() for each in outputs],  # given cotangents would make PyTorch import SymPy
         [inputs[at] for at in variables],
-        [*map(torch.ones_like, outputs)],
         retain_graph=True,
         allow_unused=True,
     )

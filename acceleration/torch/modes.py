@@ -8,6 +8,7 @@ from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
 is_transformed = torch._C._are_functorch_transforms_active  # by `torch.func`
+_top_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)  # since 2.8
 
 
 def is_plain() -> bool:
@@ -38,6 +39,8 @@ def is_under_grad_alone() -> bool:
 
 def has_saved_tensors_hooks() -> bool:
     """A checkpoint has them. It runs its function twice, and both runs must save the same."""
+    if _top_hooks:
+        return _top_hooks(True) is not None
     try:
         with disable_saved_tensors_hooks("there are hooks"):
             return False

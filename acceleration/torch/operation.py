@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import _SingleLevelFunction
 
 from gradmark.acceleration.torch import modes, replaying
 from gradmark.acceleration.torch.replaying import Cotangents, Flat
@@ -49,6 +50,7 @@ class Operation:
 
     def __post_init__(self) -> None:
         self.replays_in_a_row = self._skipped = 0
+        self.latest_cotangents = self.signature.differentiated  # the outputs that had one
         self._needs_casts = any(
             each.is_floating_point and each != getattr(torch, self.forward.dtype)
             for each in self.signature.dtypes
@@ -85,7 +87,7 @@ class Operation:
             elif signature.connected:
                 # An input that autograd is not shown keeps a `grad` of None, and its hooks rest.
                 connected = ordered[: len(signature.connected)]
-                outputs = _Kernels.apply((self, original, ordered), *connected)
+                outputs = _apply_kernels((self, original, ordered), *connected)
             else:
                 outputs = self.run_forward(ordered)
         except _KERNEL_ERRORS:
@@ -93,6 +95,12 @@ class Operation:
         if outputs is not None:
             self.calls += 1
         return outputs
+
+    @property
+    def needs_other_cotangents(self) -> bool:
+        """Whether backward passes keep coming for other outputs than the kernels were made for."""
+        is_other = self.latest_cotangents != self.signature.differentiated
+        return is_other and self.replays_in_a_row >= MAX_REPLAYS_IN_A_ROW
 
     def _skips(self) -> bool:
         self._skipped += 1
@@ -110,7 +118,10 @@ class Operation:
 
         Zeros cannot stand for a missing one: they would turn an infinite slope into a NaN.
         """
+        if len(cotangents) == 1:
+            return cotangents[0] is not None and bool(self.signature.differentiated)
         given = [at for at, each in enumerate(cotangents) if each is not None]
+        self.latest_cotangents = given
         return given == self.signature.differentiated
 
     def in_kernel_order(self, original: Flat) -> Flat:
@@ -142,16 +153,16 @@ class _Kernels(torch.autograd.Function):
         return tuple(results[:count])
 
     @staticmethod
-    def backward(ctx: Any, *cotangents: Tensor | None) -> Any:
+    def backward(ctx: Any, *cotangents: Any) -> Any:
         operation: Operation = ctx.operation
         signature, gradients = operation.signature, None
         is_last = not _keeps_graph()
         if ctx.kept is not None and not torch.is_grad_enabled() and operation.takes(cotangents):
-            given = [each for each in cotangents if each is not None]
             if operation.reverse:
+                given = [each for each in cotangents if each is not None]
                 gradients = _by_reverse_kernel(ctx, operation.reverse, given)
             else:
-                gradients = _scaled(ctx.kept, given[0], is_last)
+                gradients = _scaled(ctx.kept, cotangents[0], is_last)
         if gradients is None:
             saved = ctx.saved_tensors  # it raises if they have been freed, or changed in place
             original = operation.in_kernel_order(ctx.original)
@@ -162,7 +173,11 @@ class _Kernels(torch.autograd.Function):
             operation.replays_in_a_row = 0
         if is_last:
             ctx.kept = ctx.original = None
-        return None, *gradients, *[None for _ in signature.connected[len(gradients) :]]
+        return None, *gradients, *[None] * (len(signature.connected) - len(gradients))
+
+
+# `Function.apply` only chooses between this and `torch.func`, and takes microseconds to do it.
+_apply_kernels = super(_SingleLevelFunction, _Kernels).apply
 
 
 def _scaled(gradients: list[Tensor], cotangent: Tensor, is_last: bool) -> Sequence[Tensor]:
@@ -206,16 +221,15 @@ class _ValueAndGradient(torch.autograd.Function):
         ctx.mark_non_differentiable(*[output[at] for at in signature.constant])
 
     @staticmethod
-    def backward(ctx: Any, *cotangents: Tensor | None) -> Any:
+    def backward(ctx: Any, *cotangents: Any) -> Any:
         operation: Operation = ctx.operation
         signature, saved = operation.signature, ctx.saved_tensors
         ordered, kept = saved[: len(signature.order)], saved[len(signature.order) :]
-        [value] = signature.differentiated
         gradients: Sequence[Tensor | None]
         if operation.takes(cotangents):
-            gradients = _scaled(kept, *[it for it in cotangents if it is not None], is_last=False)
+            gradients = _scaled(kept, cotangents[0], is_last=False)
         else:
             original = operation.in_kernel_order(ctx.original)
-            both = replaying.with_gradient(original, value, len(signature.variables))
+            both = replaying.with_gradient(original, len(signature.variables))
             gradients = replaying.transformed(both, ordered, len(signature.connected), cotangents)
         return None, None, *gradients, *[None for _ in ordered[len(gradients) :]]

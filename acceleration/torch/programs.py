@@ -35,6 +35,8 @@ class Flattened:
         return outputs
 
     def result_of(self, outputs: Sequence[Tensor]) -> Any:
+        if self.rehearsal.result is trees.TENSOR:
+            return outputs[0]
         if loss := self.rehearsal.loss:
             outputs = [*outputs[1 : loss + 1], outputs[0], *outputs[loss + 1 :]]
         return trees.rebuild(self.rehearsal.result, iter(outputs), iter(()))

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import BackwardCFunction
 
 from gradmark.acceleration.state.watching import snapshot_of
 from gradmark.acceleration.torch import effects, trees
@@ -27,6 +28,7 @@ class Rehearsal:
     needs_leaves: bool  # it looks at how its inputs were made, as `autograd.grad` does
     has_effects: bool  # it draws random numbers, or writes to one of its inputs
     has_large_products: bool
+    calls: int  # of PyTorch
 
 
 def rehearse(f: Callable[..., Any], call: Call) -> Rehearsal:
@@ -56,6 +58,7 @@ def rehearse(f: Callable[..., Any], call: Call) -> Rehearsal:
         needs_leaves=run.calls.reads_history,
         has_effects=run.operations.draws or run.operations.writes,
         has_large_products=run.operations.has_large_products,
+        calls=run.calls.count,
     )
 
 
@@ -72,6 +75,8 @@ class _Run:
             self.operations = effects.Operations(undoing)
             self.calls = effects.Calls(self.operations)
             undoing.callback(self._unmark)
+            undoing.callback(torch.set_grad_enabled, torch.is_grad_enabled())
+            undoing.callback(torch.set_default_dtype, torch.get_default_dtype())
             with self.operations:
                 outputs = self._forward()
                 self.operations.is_forward = False
@@ -86,6 +91,8 @@ class _Run:
         after = Call(args, kwargs)
         if after.form != before.form or _leaf_ids(after) != _leaf_ids(before):
             refuse("a change to a list, a dict or a dataclass among the arguments")
+        if after.settings != before.settings:
+            refuse("a lasting change to the grad mode or to another setting of PyTorch")
         outputs, objects = list[Tensor](), list[Any]()
         self.result = trees.flatten(result, outputs, objects)
         if objects:
@@ -109,12 +116,23 @@ class _Run:
         outside = [it for it in variables if not any(it is own for own in self.arguments)]
         if len(outside) > 1 and not all(each.is_leaf for each in outside):
             refuse("outside tensors that may be computed from each other: pass them as arguments")
-        torch.autograd.grad(moving, variables, [*map(torch.ones_like, moving)], allow_unused=True)
+        if _has_a_custom_rule(moving):
+            torch.autograd.grad([each.sum() for each in moving], variables, allow_unused=True)
 
     def _unmark(self) -> None:
         for each in reversed(self.calls.marked):
             if each.is_leaf:
                 each.requires_grad_(not each.requires_grad)
+
+
+def _has_a_custom_rule(outputs: Sequence[Tensor]) -> bool:
+    waiting: list[Any] = [each.grad_fn for each in outputs]
+    seen = {None}
+    for node in waiting:
+        if node not in seen:
+            seen.add(node)
+            waiting += [following for following, _ in node.next_functions]
+    return any(issubclass(kind, BackwardCFunction) for kind in {*map(type, seen)})
 
 
 def _leaf_ids(call: Call) -> list[int]:

@@ -49,13 +49,13 @@ def transformed(
     return gradients
 
 
-def with_gradient(original: Flat, value: int, count: int) -> Flat:
-    """Its outputs are followed by the gradient of the one at the position `value`."""
+def with_gradient(original: Flat, count: int) -> Flat:
+    """Its outputs are followed by the gradient of the first."""
 
     def both(*inputs: Tensor) -> list[Tensor]:
         def loss(variables: Sequence[Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
             outputs = original(*variables, *inputs[count:])
-            return outputs[value].sum(), outputs
+            return outputs[0].sum(), outputs
 
         gradients, outputs = torch.func.grad(loss, has_aux=True)(inputs[:count])
         return [*outputs, *gradients]

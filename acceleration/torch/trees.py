@@ -15,6 +15,7 @@ from torch import Tensor
 
 Form = Any
 TENSOR, OBJECT = "tensor", "object"
+ORDINARY = {Tensor, torch.nn.Parameter}
 _PLAIN = {type(None), bool, int, str, bytes, range, torch.dtype, torch.device, torch.Size}
 
 
@@ -30,6 +31,9 @@ def flatten(value: Any, tensors: list[Tensor], objects: list[Any]) -> Form:
         return kind, value.hex()  # which tells -0.0 from 0.0, and makes NaN equal to itself
     names: tuple[Any, ...] = ()
     if kind is tuple or kind is list or _is_a_named_tuple(kind):
+        if ORDINARY.issuperset(map(type, value)):  # as most calls' arguments are
+            tensors += value
+            return kind, names, (TENSOR,) * len(value)
         children = value
     elif kind is dict or kind is OrderedDict:
         names, children = tuple(value), value.values()

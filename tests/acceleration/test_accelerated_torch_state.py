@@ -12,7 +12,7 @@ import torch
 from torch import func, nn
 
 import gradmark
-from gradmark.acceleration.torch import budget
+from gradmark.acceleration.torch import budget, operation, replaying
 
 close = torch.testing.assert_close
 X = torch.linspace(-1, 2, 12).reshape(4, 3)
@@ -264,7 +264,7 @@ def branches(x, _):
     [
         (calls_backward, "x.sum().backward()"),
         (changes_its_list, "among the arguments"),
-        (seeds, "torch.manual_seed(12345)"),
+        (seeds, "random"),
         (branches, "x.max().item()"),
     ],
 )
@@ -275,3 +275,47 @@ def test_what_no_kernel_can_do_is_left_with_a_reason(f, words):
     assert words in report.reason
     assert (x.grad, found) == (None, [])
     assert torch.equal(torch.get_rng_state(), random_state)
+
+
+def test_outputs_that_keep_being_differentiated_get_a_kernel(monkeypatch):
+    def losses(x):
+        return x.sin().sum(), x.square().sum()
+
+    x = X.clone().requires_grad_()
+    fast = gradmark.accelerate(losses, x)
+    for _ in range(operation.MAX_REPLAYS_IN_A_ROW + budget.STREAK):
+        close(torch.autograd.grad(sum(fast(x)), x), (X.cos() + 2 * X,))
+    monkeypatch.delattr(replaying, "pulled")
+    first, second = fast(x)
+    assert is_by_kernel(first)
+    close(torch.autograd.grad(first - second, x), (X.cos() - 2 * X,))
+
+
+def test_an_accelerated_module_within_another_function(models):
+    model, inner = models
+
+    def loss(x):
+        return inner(x.sin()).exp()
+
+    outer = gradmark.accelerate(loss, X)
+    assert agrees(outer, lambda x: model(x.sin()).exp(), [X], [model.first.weight])
+    model.weight = 3.0
+    assert not agrees(outer, lambda x: model(x.sin()).exp(), [X], [model.first.weight])
+
+
+def test_regions_are_compiled_around_what_the_compiler_lacks():
+    outside = SimpleNamespace(w=torch.ones(7, requires_grad=True))
+
+    def loss(x):
+        state = spectrum = torch.fft.rfft(x.ravel()).abs()
+        for _ in range(12):
+            state = torch.tanh(state * outside.w + spectrum / 9)
+        return state.sum()
+
+    x = X.clone().requires_grad_()
+    fast = gradmark.accelerate(loss, x)
+    assert "fft" in fast.report.reason
+    agrees(fast, loss, [x], [x, outside.w])
+    outside.w = torch.zeros(7, requires_grad=True)
+    agrees(fast, loss, [x], [x, outside.w])
+    assert fast.dispatcher.answered == 1
