@@ -5,9 +5,11 @@ import types
 from functools import cache
 from typing import Any
 
+import torch
 from torch import nn
 
 from gradmark.acceleration.report import Report
+from gradmark.acceleration.state.watching import is_watching
 
 
 def module_for(function: Any) -> nn.Module:
@@ -22,6 +24,8 @@ def module_for(function: Any) -> nn.Module:
 @cache
 def _accelerated_class(plain: Any) -> Any:
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not torch.compiler.is_dynamo_compiling() and is_watching():
+            return plain.__call__(self, *args, **kwargs)  # the watch knows this one, not its twin
         return self._accelerated(*args, **kwargs)
 
     def report(self: Any) -> Report:
