@@ -5,58 +5,78 @@ time that the kernels have saved, so that a job whose calls keep changing is not
 """
 
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import Enum
 
-ALLOWANCE_S = 0.5  # that may be spent before anything has been saved
+FREE_TRACINGS = 3  # that may be done before anything has been saved
 SHARE_OF_SAVINGS = 0.5
 SHARE_OF_THE_ORIGINAL = 0.02  # of the time in the original, so that a debt is paid off in the end
 STREAK = 3  # so many misses in a row show that the calls have settled on something new
 MAX_REMEMBERED = 4096
+MIN_COMPILING_S = 1.0
 
 
 class Work(Enum):
-    REHEARSING = auto()  # which shows whether a new state stays
-    TRACING = auto()  # at new lengths, for which a kernel may well be there
-    COMPILING = auto()
+    """Each has as its value what it costs, roughly, in rehearsals."""
+
+    REHEARSING = 1  # which shows whether a new state stays
+    TRACING = 4  # at lengths that a kernel takes
+    COMPILING = 25
 
 
 @dataclass
-class _Misses:
+class Misses:
+    """Calls that one program would take."""
+
+    work: Work | None = None  # that they need, once they have recurred
     seconds: float = 0.0  # that the original has taken for them
-    patience: int = 1  # it doubles whenever work has not ended the misses
+    patience: int = 1  # it doubles whenever work has not ended them
 
 
 class Budget:
-    """A `subject` is the same number for all the missed calls that one program would take."""
-
     def __init__(self) -> None:
         self.saved_s = 0.0  # by the kernels
-        self._prices_s = {Work.REHEARSING: 0.05, Work.TRACING: 0.1, Work.COMPILING: 1.0}
-        self._balance_s = 0.0
-        self._misses: dict[int, _Misses] = {}
-        self._latest = self._streak = 0  # a subject, and its misses in a row
+        self._prices_s = dict.fromkeys(Work, MIN_COMPILING_S)
+        self._balance_s, self._free_tracings = 0.0, FREE_TRACINGS
+        self._misses: dict[int, Misses] = {}
+        self._latest: Misses | None = None
+        self._streak = 0
 
-    def recurs(self, subject: int) -> bool:
-        """It counts the miss."""
-        self._streak = self._streak + 1 if subject == self._latest else 1
-        self._latest = subject
-        return subject in self._misses
+    def open(self, rehearsing_s: float) -> None:
+        """The first rehearsal shows how large the function is."""
+        self._prices_s = {work: work.value * rehearsing_s for work in Work}
+        self._prices_s[Work.COMPILING] += MIN_COMPILING_S
 
-    def is_due(self, subject: int, work: Work) -> bool:
-        misses, price_s = self._misses.get(subject, _Misses()), self._prices_s[work]
-        credit_s = ALLOWANCE_S + SHARE_OF_SAVINGS * self.saved_s + self._balance_s
-        if self._streak >= STREAK * misses.patience and credit_s >= price_s:
+    def count(self, digest: int) -> Misses:
+        """One more miss, among those of this digest."""
+        misses = self._misses.get(digest)
+        if misses is None:
+            if len(self._misses) >= MAX_REMEMBERED:
+                self._misses.clear()
+            misses = self._misses[digest] = Misses()
+        self._streak = self._streak + 1 if misses is self._latest else 1
+        self._latest = misses
+        return misses
+
+    def is_due(self, misses: Misses, work: Work) -> bool:
+        price_s = self._prices_s[work]
+        credit_s = self._balance_s + SHARE_OF_SAVINGS * self.saved_s
+        is_covered = credit_s >= price_s or self._is_free(work)
+        if self._streak >= STREAK * misses.patience and is_covered:
             return True
         return misses.seconds >= price_s * misses.patience and credit_s > 0
 
-    def note_the_original(self, subject: int, seconds: float) -> None:
-        if len(self._misses) >= MAX_REMEMBERED:
-            self._misses.clear()
-        self._misses.setdefault(subject, _Misses()).seconds += seconds
+    def note_the_original(self, misses: Misses, seconds: float) -> None:
+        misses.seconds += seconds
         self._balance_s += SHARE_OF_THE_ORIGINAL * seconds
 
-    def pay(self, subject: int, work: Work, seconds: float) -> None:
-        self._balance_s -= seconds
+    def pay(self, misses: Misses, work: Work, seconds: float) -> None:
+        if self._is_free(work):
+            self._free_tracings -= 1
+        else:
+            self._balance_s -= seconds
         self._prices_s[work] = (self._prices_s[work] + seconds) / 2
-        self._misses[subject] = _Misses(patience=2 * self._misses.get(subject, _Misses()).patience)
+        misses.work, misses.seconds, misses.patience = None, 0.0, 2 * misses.patience
         self._streak = 0
+
+    def _is_free(self, work: Work) -> bool:
+        return work is Work.TRACING and self._free_tracings > 0

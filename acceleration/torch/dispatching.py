@@ -8,13 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-import torch
+from torch import Tensor
 
 from gradmark.acceleration.reasons import reason_for
 from gradmark.acceleration.report import Report
 from gradmark.acceleration.state.watching import is_watching
 from gradmark.acceleration.torch import modes
-from gradmark.acceleration.torch.budget import Budget, Work
+from gradmark.acceleration.torch.budget import Budget, Misses, Work
 from gradmark.acceleration.torch.building import Builder
 from gradmark.acceleration.torch.calls import Call, Guard, private_copy
 from gradmark.acceleration.torch.programs import Program, WholeProgram
@@ -45,10 +45,10 @@ class Dispatcher:
         self.answered = 0  # calls, by a program
         self._f, self._builder, self._budget = f, Builder(f, has_aux), Budget()
         self._cases: dict[Hashable, Sequence[_Case]] = {}
-        self._families = set[Hashable]()  # of the calls that have a program
+        self._by_family: dict[Hashable, WholeProgram] = {}  # the latest
         self._checkpointed = set[int]()  # hashes of the keys that must stay with the original
         self._is_new = True
-        self._building = threading.Lock()
+        self._working = threading.Lock()
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if is_watching() or not modes.is_plain():
@@ -74,76 +74,81 @@ class Dispatcher:
                 return self._missed(call, case, args, kwargs)
         return self._f(*args, **kwargs)
 
-    def _find(self, call: Call) -> tuple[_Case | None, Sequence[torch.Tensor]]:
+    def prepare(self, call: Call, differentiated: Sequence[int] | None = None) -> Report:
+        """Makes a program for the call, if it can have one that is right and faster."""
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return self._prepared(call, differentiated)[1]
+        except Exception as error:  # noqa: BLE001 - the original answers, or raises it again
+            return Report.left(reason_for(error))
+        finally:
+            self._is_new = False
+
+    def has_variables(self, call: Call) -> bool:
+        """Whether any of its tensors requires a gradient, or any that a program reads."""
+        guards = [case.guard for cases in self._cases.values() for case in cases]
+        outside = [it for guard in guards for it in guard.snapshot.read(call.objects) or ()]
+        return any(each.requires_grad for each in (*call.tensors, *outside))
+
+    def _find(self, call: Call) -> tuple[_Case | None, Sequence[Tensor]]:
         for case in self._cases.get(call.key, ()):
             if (inputs := case.guard.inputs(call)) is not None:
                 return case, inputs
         return None, ()
 
     def _missed(
-        self, call: Call, pending: _Case | None, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, call: Call, case: _Case | None, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         if modes.is_transformed():
             return self._f(*args, **kwargs)
-        subject = hash(pending or call.key)  # two that clash only get a program sooner
         if modes.has_saved_tensors_hooks() and len(self._checkpointed) < MAX_KEYS:
             self._checkpointed.add(hash(call.key))
-        if self._budget.recurs(subject) or self._is_new:
-            work = self._work_for(call, pending)
-            is_due = self._is_new or self._budget.is_due(subject, work)
-            if is_due and self._may_add(call) and self._has_worked(call, pending, subject, work):
-                return self(args, kwargs)
+        misses = self._budget.count(hash(case or call.key))
+        if (misses.seconds or self._is_new) and self._has_worked(call, case, misses):
+            return self(args, kwargs)
         started = time.perf_counter()
         result = self._f(*args, **kwargs)
-        self._budget.note_the_original(subject, time.perf_counter() - started)
+        self._budget.note_the_original(misses, time.perf_counter() - started)
         return result
 
-    def _work_for(self, call: Call, pending: _Case | None) -> Work:
-        if pending:
+    def _has_worked(self, call: Call, case: _Case | None, misses: Misses) -> bool:
+        """Does the work that the misses need, if it is due. No call waits for another's work."""
+        work = misses.work = misses.work or self._work_for(call, case)
+        is_free = self._is_new
+        is_due = is_free or self._budget.is_due(misses, work)
+        if not (is_due and self._may_add(call) and self._working.acquire(blocking=False)):
+            return False
+        try:
+            started = time.perf_counter()
+            if work is Work.REHEARSING:
+                with suppress(Exception), warnings.catch_warnings(action="ignore"):
+                    self._add(call, _Case(rehearse(self._f, call).guard, is_pending=True))
+            else:
+                self.prepare(call, case.differentiated() if case else None)
+            if not is_free:
+                self._budget.pay(misses, work, time.perf_counter() - started)
+        finally:
+            self._working.release()
+        return True
+
+    def _work_for(self, call: Call, case: _Case | None) -> Work:
+        if case:
             return Work.COMPILING
         if call.key in self._cases:
             return Work.REHEARSING
-        return Work.TRACING if call.family in self._families else Work.COMPILING
+        program = self._by_family.get(call.family)
+        return Work.TRACING if program and program.takes_the_lengths(call) else Work.COMPILING
 
     def _may_add(self, call: Call) -> bool:
         if hash(call.key) in self._checkpointed or len(self._checkpointed) >= MAX_KEYS:
             return False
         return call.key in self._cases or len(self._cases) < MAX_KEYS
 
-    def _has_worked(self, call: Call, pending: _Case | None, subject: int, work: Work) -> bool:
-        """False if another thread is at work. The call does not wait for it."""
-        if not self._building.acquire(blocking=False):
-            return False
-        is_free, started = self._is_new, time.perf_counter()
-        try:
-            if work is Work.REHEARSING:
-                with suppress(Exception), warnings.catch_warnings(action="ignore"):
-                    self._add(call, _Case(rehearse(self._f, call).guard, is_pending=True))
-            else:
-                self.prepare(call, pending.differentiated() if pending else None)
-            if not is_free:
-                self._budget.pay(subject, work, time.perf_counter() - started)
-        finally:
-            self._building.release()
-        return True
-
-    def prepare(self, call: Call, differentiated: Sequence[int] | None = None) -> Report:
-        """Makes a program for the call, if it can have one that is right and faster."""
-        self._is_new = False
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                return self._prepared(call, differentiated)[1]
-        except Exception as error:  # noqa: BLE001 - the original answers, or raises it again
-            return Report.left(reason_for(error))
-
-    def has_variables(self, call: Call) -> bool:
-        """Whether any of its tensors requires a gradient, or any that a program reads."""
-        guards = [case.guard for cases in self._cases.values() for case in cases]
-        outside = [it for guard in guards for it in guard.snapshot.read(call.objects, {}) or ()]
-        return any(each.requires_grad for each in (*call.tensors, *outside))
-
     def _prepared(self, call: Call, differentiated: Sequence[int] | None) -> tuple[_Case, Report]:
+        started = time.perf_counter()
         rehearsal = rehearse(self._f, call)
+        if self._is_new:
+            self._budget.open(time.perf_counter() - started)
         if rehearsal.marks:
             tensors = [call.tensors[at] for at in rehearsal.marks]
             marked = call.with_tensors({id(it): private_copy(it, True) for it in tensors})
@@ -154,8 +159,8 @@ class Dispatcher:
             program, report = self._builder.build(call, rehearsal, differentiated)
             case = _Case(rehearsal.guard, program)
         self._add(call, case)
-        if case.program:
-            self._families.add(call.family)
+        if isinstance(case.program, WholeProgram):
+            self._by_family[call.family] = case.program
         return case, report
 
     def _add(self, call: Call, case: _Case) -> None:

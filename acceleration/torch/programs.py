@@ -74,6 +74,8 @@ class Flattened:
         arguments = {*map(id, call.tensors)}
         if any(isinstance(it, torch.nn.Parameter) and id(it) not in arguments for it in resized):
             raise ValueError("a module's parameters keep their shapes")
+        if self.rehearsal.guard.snapshot.has_memo:
+            raise ValueError("a functools.cache would keep a traced tensor")
         with watch(self.f, call.objects, {}) as watching:
             try:
                 return self.pure(call, *used)
@@ -97,6 +99,17 @@ class WholeProgram:
         if self.saved_s < MIN_SAVED_UNDER_TRANSFORMS_S and modes.is_transformed():
             return None
         return self.operation.attempt(used, partial(self._as_it_was, call))
+
+    def takes_the_lengths(self, call: Call) -> bool:
+        """Whether its kernel would serve a call of other shapes, if their trace is the same."""
+        rehearsal = self.flattened.rehearsal
+        shapes = [*(it.shape for it in call.tensors), *(it[0] for it in rehearsal.guard.kinds)]
+        ordered = [tuple(shapes[rehearsal.used[at]]) for at in self.operation.signature.order]
+        try:
+            self.operation.forward.kernel.sizes_for(ordered)
+        except ValueError:
+            return False
+        return True
 
     def _as_it_was(self, call: Call, *used: Tensor) -> Sequence[Tensor]:
         """The original for a backward pass, by when a mode or a setting may have been changed."""

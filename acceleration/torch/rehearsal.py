@@ -33,6 +33,8 @@ class Rehearsal:
 
 def rehearse(f: Callable[..., Any], call: Call) -> Rehearsal:
     """It raises UnsupportedError if no program could stand for the call."""
+    if any(not name.startswith("_") for each in call.tensors for name in vars(each)):
+        refuse("a tensor among the arguments that has attributes of your own")
     run = _Run(f, call)
     snapshot = snapshot_of(f, call.objects, {}, run)
     outside = snapshot.read(call.objects, {})

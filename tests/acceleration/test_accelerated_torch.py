@@ -163,12 +163,15 @@ def test_under_torch_compile(fast, fullgraph, calls):
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 def test_a_value_alone_gets_a_kernel_once_it_recurs(fast, mode, monkeypatch):
-    monkeypatch.setattr(budget, "ALLOWANCE_S", 1e3)
+    monkeypatch.setattr(fast.dispatcher._budget, "saved_s", 1e6)
     x = variable()
-    with mode(), answered(fast, 2):
-        values = [fast(x, Y, ROWS) for _ in range(budget.STREAK + 1)]
-    assert not values[-1].requires_grad
-    close(values[-1], loss(X, Y, ROWS))
+    with mode():
+        for _ in range(budget.STREAK):
+            fast(x, Y, ROWS)
+        with answered(fast, 1):
+            value = fast(x, Y, ROWS)
+    assert not value.requires_grad
+    close(value, loss(X, Y, ROWS))
 
 
 @pytest.mark.parametrize("optimiser", [torch.optim.Adam, torch.optim.LBFGS])
@@ -244,16 +247,17 @@ def test_threads_share_it(fast):
     close(ours, [gradient(loss, seed) for seed in range(40)])
 
 
-def test_new_lengths_reuse_the_kernel_once_they_recur(race, monkeypatch):
-    monkeypatch.setattr(budget, "ALLOWANCE_S", 1e3)
+def test_new_lengths_reuse_the_kernel_once_they_recur(race):
     fast = gradmark.accelerate(loss, X, Y, ROWS)
     with answered(fast, 0):
         for n in range(4, 12):
             fast(normal(n, 2).requires_grad_(), Y, ROWS)
     x = normal(20, 2).requires_grad_()
+    for _ in range(budget.STREAK):
+        fast(x, Y, ROWS)
     with answered(fast, 1):
-        values = [fast(x, Y, ROWS) for _ in range(budget.STREAK)]
-    close(torch.autograd.grad(values[-1], x), torch.autograd.grad(loss(x, Y, ROWS), x))
+        value = fast(x, Y, ROWS)
+    close(torch.autograd.grad(value, x), torch.autograd.grad(loss(x, Y, ROWS), x))
     assert race.count == 1
 
 

@@ -1,6 +1,7 @@
 """Modules, trees of arguments, and whatever else a PyTorch loss reads or changes."""
 
 import copy
+import functools
 import pickle
 from collections import namedtuple
 from dataclasses import dataclass
@@ -34,7 +35,7 @@ class Model(nn.Module):
 
 @pytest.fixture(autouse=True)
 def ample_budget(monkeypatch):
-    monkeypatch.setattr(budget, "ALLOWANCE_S", 1e3)
+    monkeypatch.setattr(budget, "SHARE_OF_THE_ORIGINAL", 1e9)
 
 
 @pytest.fixture
@@ -319,3 +320,21 @@ def test_regions_are_compiled_around_what_the_compiler_lacks():
     outside.w = torch.zeros(7, requires_grad=True)
     agrees(fast, loss, [x], [x, outside.w])
     assert fast.dispatcher.answered == 1
+
+
+def test_no_traced_tensor_stays_in_the_users_caches():
+    @functools.cache
+    def cached(n):
+        return torch.arange(n) / 2
+
+    kept = {}
+
+    def by_hand(n):
+        if n not in kept:
+            kept[n] = torch.arange(n) / 2
+        return kept[n]
+
+    for weights in (cached, by_hand):
+        fast = gradmark.accelerate(lambda x, of=weights: x.sin().sum(1) @ of(len(x)), X)
+        assert fast.report.accelerated, fast.report
+    assert (cached.cache_info().currsize, [*kept]) == (1, [len(X)])
