@@ -13,6 +13,7 @@ from torch import Tensor, fx
 from torch.overrides import handle_torch_function, has_torch_function
 
 from gradmark.acceleration.reasons import at_line
+from gradmark.acceleration.report import Report
 from gradmark.acceleration.torch import modes
 from gradmark.acceleration.torch.graphs.operators import tensors_in
 from gradmark.acceleration.torch.regions import Regions
@@ -22,14 +23,40 @@ from gradmark.compiler.arrays import lines
 MAX_SIGNATURES = 256  # of one graph
 # Further shapes are prepared while that has taken less than this, and this share of the time since.
 BUDGET_S, BUDGET_SHARE = 10, 0.05
+_ARGUMENTS = (Tensor, torch.SymInt, torch.SymFloat, torch.SymBool, int, float)
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 
 logger = logging.getLogger("gradmark.accelerate")
 
 
-def backend(module: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
-    """The examples may hold no numbers, so all is decided at the first call."""
+def backend(
+    module: fx.GraphModule, example_inputs: Sequence[Any], **options: Any
+) -> Callable[..., Any]:
+    """The examples may hold no numbers, so the kernels are made at the first call.
+
+    The `options` of `torch.compile` are Inductor's, and are ignored.
+    """
+    if reason := _why_left(module.graph):
+        _log(module, Report.left(reason))
+        return module.forward
     return _Compiled(module)
+
+
+def _why_left(graph: fx.Graph) -> str | None:
+    for node in graph.nodes:
+        example = node.meta.get("example_value")
+        if node.op == "placeholder" and not isinstance(example, _ARGUMENTS):
+            return f"it takes a {type(example).__name__}"
+        # A graph has no `finally`, so a run that is broken off would leave the mode on.
+        is_a_switch = node.op == "call_function" and not (node.all_input_nodes or _is_tensor(node))
+        if is_a_switch and node.target is not torch._C._set_grad_enabled:
+            return f"it changes a mode, as autocast and torch.func do{at_line(_line_of(node))}"
+    return None
+
+
+def _log(module: fx.GraphModule, report: Report) -> None:
+    first_line = next(filter(None, map(_line_of, module.graph.nodes)), None)
+    logger.info("A graph%s:\n%s", at_line(first_line), report, extra={"report": report})
 
 
 class _Compiled:
@@ -60,7 +87,7 @@ class _Compiled:
         run = self._runs[key] if key in self._runs else self._prepared(key, args)
         if run is None:
             return self._module.forward(*args)
-        outputs = [*run(*[args[at] for at in self._tensors])]
+        outputs: list[Any] = [*run(*[args[at] for at in self._tensors])]
         for at in self._number_outputs:
             outputs[at] = outputs[at].item()
         return outputs
@@ -69,7 +96,7 @@ class _Compiled:
         if position in self._floats:
             return repr(argument.item())
         if not isinstance(argument, Tensor):
-            return argument if isinstance(argument, int) else id(argument)
+            return repr(argument)
         is_strided = argument.layout == torch.strided and not argument.is_nested
         return (argument.shape, argument.stride()) if is_strided else None
 
@@ -95,8 +122,7 @@ class _Compiled:
             if self._runs:
                 self._spent_s += time.monotonic() - started
             self._runs[key] = run
-        first_line = next(filter(None, map(_line_of, self._module.graph.nodes)), None)
-        logger.info("A graph%s:\n%s", at_line(first_line), report, extra={"report": report})
+        _log(self._module, report)
         return run
 
     def _is_worth_preparing(self, key: Hashable) -> bool:

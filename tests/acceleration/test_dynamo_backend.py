@@ -140,6 +140,14 @@ def test_higher_order_operators(kernels):
     assert count_in(kernels, fast, f, x) == count_in(kernels, fast, f, -x) == 1
 
 
+@pytest.mark.parametrize("transform", [torch.func.grad, torch.vmap, torch.autocast("cpu")])
+def test_a_graph_that_changes_a_mode_leaves_none_on(transform):
+    f, x = transform(lambda x: settled(x).sum()), numbers(4, 3).detach()
+    torch.testing.assert_close(torch.compile(f, backend="gradmark", mode="max-autotune")(x), f(x))
+    assert not torch.is_autocast_enabled("cpu")
+    assert not torch._C._are_functorch_transforms_active()
+
+
 def test_a_graph_that_loses_runs_eagerly(kernels, race):
     def f(x):
         return [settled(x)]

@@ -132,8 +132,7 @@ def dropout_of_a_transpose(x):
 
 
 def writes_to_a_kept_result(x):
-    state = unknown(x.detach()) + x
-    state = torch.fft.ifft(torch.fft.fft(state)).real.clone()
+    state = torch.fft.ifft(torch.fft.fft(x).square()).real
     total = torch.special.i1(x.detach())
     for t in range(STEPS):
         total += torch.sin(state * t)
@@ -190,8 +189,13 @@ class ByNumPy(torch.autograd.Function):
         return cotangent * ctx.saved_tensors[0].cosh()
 
 
+@torch.library.custom_op("gradmark_tests::ranks", mutates_args=())
+def ranks(x: torch.Tensor) -> torch.Tensor:
+    return torch.from_numpy(x.numpy().argsort().argsort())
+
+
 def has_custom_functions(x):
-    return [settled(Reversed.apply(ByNumPy.apply(x))).sum()]
+    return [settled(Reversed.apply(ByNumPy.apply(x)) * ranks(x.detach())).sum()]
 
 
 def has_a_sparse_product(x):
@@ -236,6 +240,15 @@ def test_inputs_that_newly_share_memory_go_to_the_original():
     before, twin = kernel_calls(run), counts.clone()
     torch.testing.assert_close(run(x, counts, counts[:]), f(x, twin, twin[:]))
     assert kernel_calls(run) == before
+
+
+def test_inputs_in_another_order_of_memory_go_to_the_original():
+    def f(x):
+        return [F.dropout(settled(x)).sum()]
+
+    run = in_regions(f, numbers(3, 3, 3).transpose(0, 1))
+    assert_same(run, f, [numbers(3, 3, 3).transpose(0, 1)])
+    assert_same(run, f, [numbers(3, 3, 3).transpose(1, 2)], runs_kernels=False)
 
 
 def test_results_are_views_and_have_gradients_as_in_the_original():

@@ -134,8 +134,8 @@ def first_difference(one: Graph, other: Graph) -> Call | None:
     """The first call of either graph in which the two differ."""
     twins = dict(zip(one.inputs, other.inputs, strict=False))
     pairs = zip(one.inputs[::-1], one.outside[::-1], other.outside[::-1], strict=False)
-    for value, ours, theirs in pairs:
-        if ours is not theirs:
+    for value, tensor, twin in pairs:
+        if tensor is not twin:
             twins.pop(value, None)
 
     def are_same(ours: Any, theirs: Any) -> bool:

@@ -111,12 +111,9 @@ class _Recorder(TorchFunctionMode):
     def _custom_functions(self) -> Iterator[None]:
         """An `autograd.Function` is one call, which no mode is told of."""
 
-        def by_pytorch(cls: Any, *args: Any, **kwargs: Any) -> Any:
-            return super(_SingleLevelFunction, cls).apply(*args, **kwargs)
-
         def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
             if self._operators.activity or self not in _get_current_function_mode_stack():
-                return by_pytorch(cls, *args, **kwargs)
+                return super(_SingleLevelFunction, cls).apply(*args, **kwargs)  # type: ignore[misc]
             with self._failures, torch._C.DisableTorchFunction():
                 return self._recorded(cls.apply, args, kwargs)
 

@@ -65,6 +65,11 @@ class InRegions:
         written = graph.written
         self._written = [at for at, it in enumerate(graph.inputs) if it.memory in written]
         self._sharing = _sharing([value.memory for value in graph.inputs])
+        self._strides = {
+            at: it.strides
+            for at, it in enumerate(graph.inputs)
+            if it.strides and not it.is_row_major
+        }
         self._runs = self._divergences = 0
 
     def __call__(self, *tensors: torch.Tensor) -> Sequence[torch.Tensor]:
@@ -72,7 +77,7 @@ class InRegions:
         if self._divergences > FREE_DIVERGENCES + MAX_DIVERGENT_SHARE * self._runs:
             return self._original(*tensors)
         inputs = [*tensors, *self._outside]
-        if self._written and not self._share_as_recorded(inputs):
+        if not self._lie_as_recorded(inputs):
             return self._original(*tensors)
         snapshot = self.snapshot_of(inputs)
         try:
@@ -88,9 +93,11 @@ class InRegions:
     def written_among(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         return [inputs[at] for at in self._written]
 
-    def _share_as_recorded(self, inputs: Sequence[torch.Tensor]) -> bool:
-        """The calls' order is right only if a write changes the same inputs as it did then."""
-        return _sharing([*map(memory_of, inputs)]) == self._sharing
+    def _lie_as_recorded(self, inputs: Sequence[torch.Tensor]) -> bool:
+        """In memory. The calls' order is right only if a write changes the same inputs as then."""
+        if any(inputs[at].stride() != strides for at, strides in self._strides.items()):
+            return False
+        return not self._written or _sharing([*map(memory_of, inputs)]) == self._sharing
 
 
 def _sharing(memories: Sequence[Any]) -> list[int]:

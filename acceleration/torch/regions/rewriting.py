@@ -1,7 +1,7 @@
 """Rewrites kept calls, so that they do not cut the loops that they are in or come before."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 
 import torch
@@ -12,10 +12,8 @@ from gradmark.acceleration.torch.graphs.graph import Call, Graph
 from gradmark.acceleration.torch.graphs.running import expect
 
 MIN_DRAWS = 4  # by one line, which is then taken to be in a loop
-_READING_A_SHAPE = (
-    *(torch.randn_like, torch.rand_like, torch.randint_like),
-    *(torch.empty_like, Tensor.new_empty),  # which are then filled by `normal_` or the like
-)
+_DRAWING_LIKE = (torch.randn_like, torch.rand_like, torch.randint_like)
+_EMPTY_LIKE = (torch.empty_like, Tensor.new_empty)
 _DROPOUT = torch.nn.functional.dropout
 
 
@@ -27,11 +25,12 @@ def own_copy(tensor: Tensor) -> Tensor:
 def rewritten(graph: Graph, kept: Mapping[Call, str]) -> tuple[Graph, dict[Call, str]]:
     """The same function, with the calls that are kept in it."""
     written = {memory for call in graph.calls if call not in kept for memory in call.written}
+    drawn = {memory for call in graph.calls if call.draws for memory in call.written}
     counts = Counter((call.function, call.line) for call in graph.calls)
     calls, now_kept, queries = list[Call](), dict[Call, str](), dict(graph.queries)
     for call in graph.calls:
         before, main, after = list[Call](), call, list[Call]()
-        if counts[call.function, call.line] >= MIN_DRAWS and _needs_only_a_shape(call):
+        if counts[call.function, call.line] >= MIN_DRAWS and _draws_for_a_shape(call, drawn):
             before, main, after = _apart_from_its_operand(call)
             operand = call.args[0]
             check = Call(expect, (operand.shape, Tensor.size, operand), has_grad=call.has_grad)
@@ -46,17 +45,19 @@ def rewritten(graph: Graph, kept: Mapping[Call, str]) -> tuple[Graph, dict[Call,
     return replace(graph, calls=calls, queries=queries), now_kept
 
 
-def _is_written_later(call: Call, written: set[object]) -> bool:
+def _is_written_later(call: Call, written: set[Hashable]) -> bool:
     """As by `state += step` in a loop."""
     is_one_new_tensor = len(call.results) == len(call.made) == 1 and not call.is_view
     return is_one_new_tensor and call.made[0].memory in written
 
 
-def _needs_only_a_shape(call: Call) -> bool:
-    if call.function not in (*_READING_A_SHAPE, _DROPOUT) or not call.args:
-        return False
-    is_dense = call.args[0].strides is not None
-    return is_dense and not call.written and (call.draws or call.function is not _DROPOUT)
+def _draws_for_a_shape(call: Call, drawn: set[Hashable]) -> bool:
+    """`drawn` are the memories that `normal_` and the like fill."""
+    if call.function in _EMPTY_LIKE:
+        is_noise = call.made[0].memory in drawn
+    else:
+        is_noise = call.function in (*_DRAWING_LIKE, _DROPOUT) and call.draws and not call.written
+    return is_noise and bool(call.args) and call.args[0].strides is not None
 
 
 def _apart_from_its_operand(call: Call) -> tuple[list[Call], Call, list[Call]]:

@@ -34,7 +34,7 @@ class Trials:
         def held(key: Any) -> Report:
             return trial(
                 runners.runner(body, tensors, differentiated),
-                runners.runner(_by_kernel(operation), tensors, differentiated),
+                runners.runner(_by_kernel(operation, body), tensors, differentiated),
                 runners.arrays_of(tensors),
                 runners.variables_of(tensors),
                 key=key,
@@ -83,11 +83,11 @@ class Trials:
         return report
 
 
-def _by_kernel(operation: Operation) -> Flat:
+def _by_kernel(operation: Operation, body: Program) -> Flat:
     """An operation would hide a kernel that raises, by running the original."""
 
     def run(*tensors: Tensor) -> Sequence[Tensor]:
-        outputs = operation.attempt(tensors, operation.original)
+        outputs = operation.attempt(tensors, body)
         if outputs is None:
             raise DisagreementError("the kernel raises an error where PyTorch does not")
         return outputs
