@@ -161,6 +161,12 @@ def writes_after_a_region_has_read(x):
     return [(y * shift).sum()]
 
 
+def writes_to_a_detached_alias(x):
+    alias = torch.zeros_like(x).detach()
+    alias[0] = settled(x[1])
+    return [settled(unknown(alias + 1) * alias).sum()]
+
+
 def stops_gradients(x, unused):
     with torch.no_grad():
         scale = settled(x * unused)
@@ -212,6 +218,7 @@ CASES = {
     writes_around_a_kept_read: [],
     writes_to_an_argument: [torch.arange(3.0, dtype=torch.float64)],
     writes_after_a_region_has_read: [],
+    writes_to_a_detached_alias: [],
     stops_gradients: [numbers(3)],
     has_custom_functions: [],
     has_a_sparse_product: [],

@@ -34,7 +34,7 @@ _UNCHANGING = (
 
 def kept_calls(graph: Graph) -> dict[Call, str]:
     """Each with what it is, such as "a large product"."""
-    outside, written = {value.memory for value in graph.inputs}, graph.written
+    outside, unrepeatable = {value.memory for value in graph.inputs}, _unrepeatable_views(graph)
     uses = Counter((call.function, it.memory) for call in graph.calls for it in call.reads)
     answers: dict[Hashable, str | None] = {}  # the steps of a loop ask the same
 
@@ -43,7 +43,9 @@ def kept_calls(graph: Graph) -> dict[Call, str]:
         return is_repeated and call.work.multiply_adds <= MAX_STEP_MULTIPLY_ADDS
 
     def kept_as(call: Call) -> str | None:
-        if what := _kept_for_what_it_did(call, outside, written):
+        if call in unrepeatable:
+            return f"{name_of(call.function)} of a tensor that is then changed in place"
+        if what := _kept_for_what_it_did(call, outside):
             return what
         if (question := _question_of(call)) not in answers:
             answers[question] = LARGE_PRODUCT if _is_wide_batch(call) else _asked(call)
@@ -56,7 +58,21 @@ def kept_calls(graph: Graph) -> dict[Call, str]:
     return {call: what for call, what in found.items() if what}
 
 
-def _kept_for_what_it_did(call: Call, outside: set[Hashable], written: set[Hashable]) -> str | None:
+def _unrepeatable_views(graph: Graph) -> set[Call]:
+    """Other views may be made again at any time. These would show another row, or lose a history."""
+    found, written, written_later = set[Call](), graph.written, set[Hashable]()
+    for call in reversed(graph.calls):
+        written_later.update(call.written)
+        if not call.is_view:
+            continue
+        has_a_moving_index = any(value.memory in written for value in call.reads[1:])
+        is_detached = "detach" in call.operators and call.made[0].memory in written_later
+        if has_a_moving_index or is_detached:
+            found.add(call)
+    return found
+
+
+def _kept_for_what_it_did(call: Call, outside: set[Hashable]) -> str | None:
     name = name_of(call.function)
     if call.function is expect:
         return "code that reads a tensor's numbers"
@@ -68,8 +84,6 @@ def _kept_for_what_it_did(call: Call, outside: set[Hashable], written: set[Hasha
         return _WHOLE_LAYERS[min(layers)]
     if any(value.strides is None for value in (*call.reads, *call.made)):
         return f"{name} of a sparse tensor"
-    if call.is_view and any(value.memory in written for value in call.reads[1:]):
-        return f"{name}, whose index is changed in place"
     is_closed = all(isinstance(it, _UNCHANGING) for it in leaves((call.args, call.kwargs)))
     if call.reads_elsewhere or not is_closed:
         return f"{name}, which reads an object or an array"

@@ -51,13 +51,13 @@ class _Ordering:
         self._to_be_written = set(self._last_writes)
         self._writes: dict[Hashable, object] = {}  # the latest token, by memory
         self._uses = defaultdict[Hashable, list[object]](list)  # the tokens since then
-        self._made: set[Value] = set()
+        self._results_made: list[Value] = []
         self._cuts: dict[Value, object] = {}
         self._operations: list[Operation] = []
 
     def operations(self, kept: Mapping[Call, str], pinned: Collection[Call]) -> list[Operation]:
         for call in self._calls:
-            cuts = [self._cut_at(it) for it in call.reads if self._is_watchable(it, call)]
+            cuts = [self._cut_at(it) for it in self._watchable_by(call)]
             # A view reads no numbers, so it can be made before a write or after it.
             is_timeless = call.is_view and call not in kept
             waits_for, gives = ([], []) if is_timeless else self._tokens_of(call)
@@ -72,7 +72,7 @@ class _Ordering:
                 is_ordered=call in kept or call in pinned,
             )
             self._operations.append(operation)
-            self._made.update(call.made)
+            self._results_made += [value for value in call.made if value in self._outputs]
         return self._operations
 
     def _is_cheap(self, call: Call) -> bool:
@@ -95,10 +95,15 @@ class _Ordering:
             self._uses[memory].append(token)
         return waits_for, [token] if is_awaited else []
 
-    def _is_watchable(self, value: Value, reader: Call) -> bool:
-        """Whether the caller gets it, and so may ask for the gradient that comes back to it."""
-        is_final = value in self._made and value.memory not in self._to_be_written
-        return value in self._outputs and is_final and value.requires_grad and reader.has_grad
+    def _watchable_by(self, reader: Call) -> list[Value]:
+        """The results that it reads. The caller may ask for the gradient that comes back to them.
+
+        After a write, that of a view passes through its base, even if the view is the older.
+        """
+        memories = {value.memory for value in reader.reads} & self._writes.keys()
+        read = [it for it in self._results_made if it in reader.reads or it.memory in memories]
+        are_final = [it for it in read if it.memory not in self._to_be_written]
+        return [it for it in are_final if it.requires_grad and reader.has_grad]
 
     def _cut_at(self, value: Value) -> object:
         """A token that keeps the value's readers out of the region that makes it."""

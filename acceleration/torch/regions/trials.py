@@ -74,13 +74,21 @@ class Trials:
         self, program: str, tensors: Sequence[Tensor], held: Callable[[Any], Report]
     ) -> Report:
         size, threads = max([1, *(it.numel() for it in tensors)]), torch.get_num_threads()
-        verdicts = self._verdicts[program, threads]
+        layouts = tuple(_layout_of(it) for it in tensors)
+        verdicts = self._verdicts[program, threads, layouts]
         for raced, report in verdicts:
             if max(size, raced) <= MAX_SIZE_RATIO * min(size, raced):
                 return report
-        report = held(("regions", program, threads, [tuple(it.shape) for it in tensors]))
+        report = held(("regions", program, threads, layouts, [tuple(it.shape) for it in tensors]))
         verdicts.append((size, report))
         return report
+
+
+def _layout_of(tensor: Tensor) -> tuple[int, ...] | None:
+    """It decides whether a reshape is a view, and so what a write to that changes."""
+    if tensor.is_contiguous():
+        return None
+    return tuple(sorted(range(tensor.ndim), key=tensor.stride))
 
 
 def _by_kernel(operation: Operation, body: Program) -> Flat:
