@@ -59,7 +59,7 @@ def kept_calls(graph: Graph) -> dict[Call, str]:
 
 
 def _unrepeatable_views(graph: Graph) -> set[Call]:
-    """Other views may be made again at any time. These would show another row, or lose a history."""
+    """If one of these were made again, it would show another row, or lose its history."""
     found, written, written_later = set[Call](), graph.written, set[Hashable]()
     for call in reversed(graph.calls):
         written_later.update(call.written)
