@@ -106,17 +106,11 @@ class _Compiled:
                 return self._runs.get(key)
             started = time.monotonic()
             fixed = {at: args[at] for at in range(len(args)) if at not in self._tensors}
+            copies = {at: args[at].clone() for at in self._floats}
+            numbers = {at: args[at].item() for at in self._floats}
             regions = self._regions.of_another(
-                partial(
-                    _flat,
-                    self._module.forward,
-                    fixed | {at: args[at].clone() for at in self._floats},
-                ),
-                partial(
-                    _flat,
-                    _WithLines(self._module).run,
-                    fixed | {at: args[at].item() for at in self._floats},
-                ),
+                partial(_flat, self._module.forward, fixed | copies),
+                partial(_flat, _WithLines(self._module).run, fixed | numbers),
             )
             run, report = regions.prepare([args[at] for at in self._tensors])
             if self._runs:

@@ -318,13 +318,15 @@ def test_what_depends_on_numbers_is_never_baked_in(f):
 
 def test_a_distribution_raises_as_in_the_original():
     def f(x, scale):
-        normal = torch.distributions.Normal(settled(unknown(x)), scale, validate_args=True)
-        return [normal.log_prob(x).sum()]
+        mean, covariance = settled(unknown(x)), scale.diag()
+        normal = torch.distributions.MultivariateNormal(mean, covariance, validate_args=True)
+        return [normal.log_prob(x)]
 
     x, scale = numbers(3), torch.ones(3, dtype=torch.float64)
-    run = in_regions(f, x, scale)
+    run, report = Regions(f).prepare([x, scale])
+    assert "cholesky" not in report.reason
     assert_same(run, f, [x, scale])
-    with pytest.raises(ValueError, match="Expected parameter scale"):
+    with pytest.raises(ValueError, match="Expected parameter covariance_matrix"):
         run(x, -scale)
 
 

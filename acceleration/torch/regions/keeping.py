@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from gradmark.acceleration.torch.graphs.graph import Call, Graph, Value, leaves, mapped, name_of
+from gradmark.acceleration.torch.graphs.graph import Call, Graph, Value, leaves, name_of
 from gradmark.acceleration.torch.graphs.running import Program, expect
 from gradmark.compiler.arrays import dtypes, tensors
 from gradmark.compiler.arrays.indexing import MIN_BLAS_SIDE
@@ -110,8 +110,8 @@ def _question_of(call: Call) -> Hashable:
             return leaf.shape, leaf.dtype, leaf.requires_grad
         return type(leaf) if type(leaf) in (int, float) else leaf
 
-    kinds = mapped(kind_of, (call.args, call.kwargs))
-    return call.function, call.has_grad, call.operators, repr(kinds)
+    kinds = [*map(kind_of, leaves((call.args, call.kwargs)))]
+    return call.function, call.has_grad, call.operators, *call.kwargs, repr(kinds)
 
 
 def _asked(call: Call) -> str | None:

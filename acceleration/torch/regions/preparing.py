@@ -24,7 +24,7 @@ from gradmark.acceleration.torch.regions.boundaries import Region, region_of
 from gradmark.acceleration.torch.regions.compiled import CompiledRegion, InRegions
 from gradmark.acceleration.torch.regions.keeping import kept_calls
 from gradmark.acceleration.torch.regions.planning import calls_of, plan_of
-from gradmark.acceleration.torch.regions.rewriting import own_copy, rewritten
+from gradmark.acceleration.torch.regions.rewriting import own_copy, raising, rewritten
 from gradmark.acceleration.torch.regions.stretching import Stretchable
 from gradmark.acceleration.torch.regions.trials import Trials
 from gradmark.acceleration.torch.replaying import Flat
@@ -79,7 +79,8 @@ class Regions:
     def _prepared(
         self, recorded: Graph, tensors: Sequence[Tensor]
     ) -> tuple[InRegions | None, Report]:
-        graph, what_is_kept = rewritten(recorded, kept_calls(recorded))
+        graph = raising(recorded)
+        graph, what_is_kept = rewritten(graph, kept_calls(graph))
         plan = plan_of(graph, what_is_kept)
         kept, self.is_hopeless = _words_for_kept(plan), plan.is_hopeless
         if plan.is_hopeless or not plan.regions:

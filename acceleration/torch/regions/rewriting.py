@@ -14,12 +14,22 @@ from gradmark.acceleration.torch.graphs.running import expect
 MIN_DRAWS = 4  # by one line, which is then taken to be in a loop
 _DRAWING_LIKE = (torch.randn_like, torch.rand_like, torch.randint_like)
 _EMPTY_LIKE = (torch.empty_like, Tensor.new_empty)
+_WITH_INFO = (torch.linalg.cholesky_ex, torch.linalg.inv_ex, torch.linalg.solve_ex)
 _DROPOUT = torch.nn.functional.dropout
 
 
 def own_copy(tensor: Tensor) -> Tensor:
     """A region may write only to what it has made. Outside one, no copy is needed."""
     return tensor.clone()
+
+
+def raising(graph: Graph) -> Graph:
+    """A kernel has no `info` for a factorisation that fails. It raises, and the original runs."""
+    calls = [
+        replace(it, kwargs={**it.kwargs, "check_errors": True}) if it.function in _WITH_INFO else it
+        for it in graph.calls
+    ]
+    return replace(graph, calls=calls)
 
 
 def rewritten(graph: Graph, kept: Mapping[Call, str]) -> tuple[Graph, dict[Call, str]]:
