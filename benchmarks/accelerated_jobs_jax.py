@@ -1,6 +1,7 @@
 """The JAX jobs of accelerated_jobs.py."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ from support import TINY
 
 Job = Callable[[], Any]
 DYNAMICS_STEPS, ADAM_STEPS, OVERHEAD_STEPS = (3, 3, 10) if TINY else (200, 50, 20_000)
+MAX_ITERATIONS = 3 if TINY else 1000
 TIME_STEP = 1e-3
 MAX_OVERHEAD_S = 1e-6
 
@@ -23,8 +25,10 @@ def compared(title: str, program: Program, make: Callable[[Any], Job], tolerance
 
 def lbfgs(program: Program) -> Iterator[Row]:
     from scipy.optimize import minimize
+    from threadpoolctl import threadpool_limits
 
     start, *data = program.arguments
+    fit = partial(minimize, jac=True, method="L-BFGS-B", options={"maxiter": MAX_ITERATIONS})
 
     def make(loss: Any) -> Job:
         both = jax.jit(jax.value_and_grad(loss))
@@ -33,9 +37,11 @@ def lbfgs(program: Program) -> Iterator[Row]:
             value, gradient = both(x, *data)
             return float(value), np.asarray(gradient)
 
-        return lambda: minimize(objective, np.asarray(start), jac=True, method="L-BFGS-B").fun
+        return lambda: fit(objective, np.asarray(start)).fun
 
-    yield compared(f"L-BFGS on `{program.name}`", program, make, tolerance=1e-5)
+    # SciPy's own tiny products would wait on BLAS's threads, which slows both sides.
+    with threadpool_limits(1, user_api="blas"):
+        yield compared(f"L-BFGS on `{program.name}`", program, make, tolerance=1e-5)
 
 
 def dynamics(program: Program) -> Iterator[Row]:
