@@ -52,7 +52,8 @@ def given_call(
         model, _ = models.shared_model({name: plain})
         if model is not None:
             inputs[SELF] = model
-        names = arguments.wrt_names(wrt, positions, inputs, "accelerate")
+        is_a_closure = not inputs and wrt is None  # in PyTorch, its tensors say what they need
+        names = () if is_a_closure else arguments.wrt_names(wrt, positions, inputs, "accelerate")
     except ProblemError as error:
         raise UsageError(str(error)) from None
     return Given(f, args, dict(kwargs), has_aux, names, tuple(positions))

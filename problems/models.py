@@ -57,9 +57,11 @@ def _owner(function: Any) -> Any:
 
 
 def has_parameters(value: Any) -> bool:
+    if is_module(value):  # whose parameters may have no shape yet
+        return any(it.requires_grad and it.is_floating_point() for it in value.parameters())
     equinox = sys.modules.get("equinox")
     is_equinox = equinox is not None and isinstance(value, equinox.Module)
-    is_model = is_equinox or TorchModule.is_one(value) or NnxModule.is_one(value)
+    is_model = is_equinox or NnxModule.is_one(value)
     return is_model and not hasattr(value, "__func__") and bool(_parameters(value))
 
 
