@@ -161,7 +161,9 @@ def test_a_dict_keeps_its_order_and_other_leaves_pass(kernel_calls):
     params, data = {"w": W, "gain": 1.5, "unused": W}, {"xs": XS, "rows": np.array([2, 0])}
     fast = accelerated(of_trees, params, data, jax.random.key(0), "ab")
     assert_same(fast, of_trees, params, data, jax.random.key(1), "ab")
-    assert len(kernel_calls) == 1
+    ours, theirs = (jax.jit(partial(f, data=data, mode="ab")) for f in (fast, of_trees))
+    assert_same(ours, theirs, params, key=jax.random.key(1))
+    assert len(kernel_calls) == 2
 
 
 def test_a_python_float_as_the_variable_stays_weak(kernel_calls):
