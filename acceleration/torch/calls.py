@@ -18,12 +18,10 @@ class Call:
     __slots__ = ("form", "key", "objects", "settings", "tensors")
 
     def __init__(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        self.tensors: list[Tensor] = []
-        self.objects: list[Any] = []  # such as modules, which the snapshot of the state guards
-        self.form = (
-            trees.flatten(args, self.tensors, self.objects),
-            trees.flatten(kwargs, self.tensors, self.objects) if kwargs else None,
-        )
+        leaves = trees.Leaves()
+        self.form = leaves.flatten(args), leaves.flatten(kwargs) if kwargs else None
+        self.tensors = leaves.tensors
+        self.objects = leaves.objects + leaves.classes  # which the snapshot of the state guards
         self.settings = (
             torch.is_grad_enabled(),
             torch.is_inference_mode_enabled(),

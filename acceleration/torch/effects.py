@@ -73,7 +73,8 @@ class Operations(TorchDispatchMode):
                 self._save(each, func, operands)
         if self.is_forward and func.overloadpacket in _PRODUCTS:
             left, right = args[-2:]
-            self.has_large_products |= is_large_product(*left.shape[-2:], right.shape[-1])
+            rows, inner = left.shape[-2:]
+            self.has_large_products |= is_large_product(rows, inner, right.shape[-1])
         is_random = torch.Tag.nondeterministic_seeded in func.tags
         results = self._drawn(func, args, kwargs) if is_random else func(*args, **kwargs)
         shared = {*map(_memory_of, operands)}

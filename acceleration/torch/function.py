@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, final
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from gradmark.acceleration.given import Given
 from gradmark.acceleration.reasons import reason_for
@@ -57,10 +57,8 @@ def _prepare(dispatcher: Dispatcher, given: Given) -> Report:
     if modes.is_transformed() or not modes.is_plain():
         raise UnsupportedError("autocast, anomaly detection or another mode of PyTorch is on")
     call = Call(given.args, dict(given.kwargs))
-    wanted: list[Tensor] = []
-    for name, argument in (*enumerate(given.args), *given.kwargs.items()):
-        if given.is_variable(name):
-            trees.flatten(argument, wanted, [])
+    named: list[tuple[int | str, Any]] = [*enumerate(given.args), *given.kwargs.items()]
+    wanted = trees.tensors_of([argument for name, argument in named if given.is_variable(name)])
     lacking = [each for each in wanted if each.is_floating_point() and not each.requires_grad]
     report = dispatcher.prepare(
         call.with_tensors({id(each): private_copy(each, True) for each in lacking})

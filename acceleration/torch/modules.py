@@ -15,7 +15,8 @@ from gradmark.acceleration.state.watching import is_watching
 def module_for(function: Any) -> nn.Module:
     """`function` has a report, and wraps a module."""
     module = function.__wrapped__
-    twin: nn.Module = object.__new__(_accelerated_class(type(module)))
+    plain: type = type(module)
+    twin: nn.Module = object.__new__(_accelerated_class(plain))
     object.__setattr__(twin, "__dict__", vars(module))
     object.__setattr__(twin, "_accelerated", function)
     return twin

@@ -82,7 +82,7 @@ class Operation:
         try:
             if modes.is_transformed():
                 if signature.variables and not self.reverse and modes.is_under_grad_alone():
-                    results = _ValueAndGradient.apply(self, original, *ordered)
+                    results = _apply_transformed(self, original, *ordered)
                     outputs = results[: len(signature.dtypes)]
             elif signature.connected:
                 # An input that autograd is not shown keeps a `grad` of None, and its hooks rest.
@@ -176,10 +176,6 @@ class _Kernels(torch.autograd.Function):
         return None, *gradients, *[None] * (len(signature.connected) - len(gradients))
 
 
-# `Function.apply` only chooses between this and `torch.func`, and takes microseconds to do it.
-_apply_kernels = super(_SingleLevelFunction, _Kernels).apply
-
-
 def _scaled(gradients: list[Tensor], cotangent: Tensor, is_last: bool) -> Sequence[Tensor]:
     if is_last and modes.has_numbers(cotangent) and modes.is_plain() and cotangent.item() == 1:
         return gradients
@@ -233,3 +229,8 @@ class _ValueAndGradient(torch.autograd.Function):
             both = replaying.with_gradient(original, len(signature.variables))
             gradients = replaying.transformed(both, ordered, len(signature.connected), cotangents)
         return None, None, *gradients, *[None for _ in ordered[len(gradients) :]]
+
+
+_apply_transformed: Callable[..., Any] = _ValueAndGradient.apply
+# `Function.apply` only chooses between this and `torch.func`, and takes microseconds to do it.
+_apply_kernels: Callable[..., Any] = super(_SingleLevelFunction, _Kernels).apply

@@ -28,8 +28,7 @@ class Flattened:
     rehearsal: Rehearsal
 
     def outputs_of(self, result: Any) -> list[Tensor]:
-        outputs: list[Tensor] = []
-        trees.flatten(result, outputs, [])
+        outputs = trees.tensors_of(result)
         if self.rehearsal.loss:
             outputs.insert(0, outputs.pop(self.rehearsal.loss))
         return outputs

@@ -95,10 +95,10 @@ class _Run:
             refuse("a change to a list, a dict or a dataclass among the arguments")
         if after.settings != before.settings:
             refuse("a lasting change to the grad mode or to another setting of PyTorch")
-        outputs, objects = list[Tensor](), list[Any]()
-        self.result = trees.flatten(result, outputs, objects)
-        if objects:
-            refuse(f"a result that holds a {type(objects[0]).__name__}")
+        leaves = trees.Leaves()
+        self.result, outputs = leaves.flatten(result), leaves.tensors
+        if leaves.objects:
+            refuse(f"a result that holds a {type(leaves.objects[0]).__name__}")
         if not outputs:
             refuse("a result that holds no tensor")
         self.calls.touched.update(map(id, outputs))

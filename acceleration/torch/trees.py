@@ -6,7 +6,7 @@ dataclasses, and take several times as long.
 
 import dataclasses
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cache
 from typing import Any
 
@@ -19,31 +19,53 @@ ORDINARY = {Tensor, torch.nn.Parameter}
 _PLAIN = {type(None), bool, int, str, bytes, range, torch.dtype, torch.device, torch.Size}
 
 
-def flatten(value: Any, tensors: list[Tensor], objects: list[Any]) -> Form:
-    """It adds the leaves to the two lists."""
-    kind = type(value)
-    if issubclass(kind, Tensor):
-        tensors.append(value)
-        return TENSOR
-    if kind in _PLAIN:
-        return kind, value
-    if kind is float:
-        return kind, value.hex()  # which tells -0.0 from 0.0, and makes NaN equal to itself
-    names: tuple[Any, ...] = ()
-    if kind is tuple or kind is list or _is_a_named_tuple(kind):
-        if ORDINARY.issuperset(map(type, value)):  # as most calls' arguments are
-            tensors += value
-            return kind, names, (TENSOR,) * len(value)
-        children = value
-    elif kind is dict or kind is OrderedDict:
-        names, children = tuple(value), value.values()
-    elif _is_a_dataclass(kind):
-        attributes = _attributes(value)
-        names, children = tuple(attributes), attributes.values()
-    else:
-        objects.append(value)
+class Leaves:
+    """What has been taken out of some trees."""
+
+    __slots__ = ("classes", "objects", "tensors")
+
+    def __init__(self) -> None:
+        self.tensors: list[Tensor] = []
+        self.objects: list[Any] = []
+        self.classes: list[type] = []  # of the user's containers, which have attributes too
+
+    def flatten(self, value: Any) -> Form:
+        kind: type = type(value)
+        if kind is tuple or kind is list:
+            return self._node(kind, (), value)
+        if issubclass(kind, Tensor):
+            self.tensors.append(value)
+            return TENSOR
+        if kind in _PLAIN:
+            return kind, value
+        if kind is float:
+            return kind, value.hex()  # which tells -0.0 from 0.0, and makes NaN equal to itself
+        if kind is dict or kind is OrderedDict:
+            return self._node(kind, tuple(value), value.values())
+        if _is_a_named_tuple(kind):
+            self.classes.append(kind)
+            return self._node(kind, (), value)
+        if _is_a_dataclass(kind):
+            tensors, objects, attributes = len(self.tensors), len(self.objects), _attributes(value)
+            form = self._node(kind, tuple(attributes), attributes.values())
+            if len(self.tensors) > tensors:
+                self.classes.append(kind)
+                return form
+            del self.objects[objects:]  # it holds settings, of which only those that are read count
+        self.objects.append(value)
         return OBJECT
-    return kind, names, tuple([flatten(each, tensors, objects) for each in children])
+
+    def _node(self, kind: type, names: tuple[Any, ...], children: Collection[Any]) -> Form:
+        if ORDINARY.issuperset(map(type, children)):  # as most calls' arguments are
+            self.tensors += children
+            return kind, names, (TENSOR,) * len(children)
+        return kind, names, tuple(map(self.flatten, children))
+
+
+def tensors_of(value: Any) -> list[Tensor]:
+    leaves = Leaves()
+    leaves.flatten(value)
+    return leaves.tensors
 
 
 def rebuild(form: Form, tensors: Iterator[Tensor], objects: Iterator[Any]) -> Any:

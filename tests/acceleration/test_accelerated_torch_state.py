@@ -6,6 +6,7 @@ import pickle
 from collections import namedtuple
 from dataclasses import dataclass
 from types import SimpleNamespace
+from typing import ClassVar
 
 import numpy as np
 import pytest
@@ -208,12 +209,13 @@ Batch = namedtuple("Batch", ["x", "weights"])
 class Parameters:
     w: torch.Tensor
     power: int
+    scale: ClassVar[float] = 1.0
 
 
-def test_trees_keywords_and_auxiliary_outputs():
+def test_trees_keywords_and_auxiliary_outputs(monkeypatch):
     def loss(parameters, *, batch):
         h = (batch.x * parameters.w) ** parameters.power * torch.as_tensor(batch.weights)
-        return {"best": h.argmax(), "loss": h.sum(), "rows": (h.sum(1), len(h))}
+        return {"best": h.argmax(), "loss": parameters.scale * h.sum(), "rows": (h.sum(1), len(h))}
 
     w, batch = torch.ones(3, requires_grad=True), Batch(X, np.arange(3.0))
     fast = gradmark.accelerate(loss, Parameters(w.detach(), 2), kwargs={"batch": batch})
@@ -223,6 +225,9 @@ def test_trees_keywords_and_auxiliary_outputs():
         close(ours, theirs)
         close(torch.autograd.grad(pick(ours), w), torch.autograd.grad(pick(theirs), w))
     close(fast(Parameters(w, 3), batch=batch), loss(Parameters(w, 3), batch=batch))
+    with monkeypatch.context() as patch:
+        patch.setattr(Parameters, "scale", 3.0)
+        close(fast(Parameters(w, 2), batch=batch), loss(Parameters(w, 2), batch=batch))
     batch.weights[0] = 7
     close(fast(Parameters(w, 2), batch=batch), loss(Parameters(w, 2), batch=batch))
 
