@@ -393,6 +393,15 @@ def test_a_function_that_a_record_cannot_stand_for_is_left(f, words, code):
     assert torch.equal(torch.get_rng_state(), state)
 
 
+def test_a_buffer_that_would_get_a_history_is_left_untouched():
+    total = torch.zeros(3, dtype=torch.float64)
+    run, report = Regions(lambda x: [total.add_(settled(x)).sum()]).prepare([numbers(3)])
+    assert run is None
+    assert "history" in report.reason
+    assert not total.requires_grad
+    assert not total.any()
+
+
 def test_a_generator_of_the_users_draws_the_same():
     generator = torch.Generator().manual_seed(0)
 

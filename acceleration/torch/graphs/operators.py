@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -27,16 +27,17 @@ class Activity:
     written: set[Hashable] = field(default_factory=set)
 
 
+class Write(NamedTuple):
+    target: torch.Tensor
+    changes_shape: bool
+    has_gradient: bool
+
+
 class Operators(TorchDispatchMode):
     supports_higher_order_operators = True
 
-    def __init__(
-        self, on_stray: Callable[[str], None], on_write: Callable[[torch.Tensor, bool], None]
-    ) -> None:
-        """`on_stray` is told of an operator outside any call, and `on_write` of a write to come.
-
-        It gets the tensor, and whether its shape is what changes.
-        """
+    def __init__(self, on_stray: Callable[[str], None], on_write: Callable[[Write], None]) -> None:
+        """`on_stray` is told of an operator outside any call, and `on_write` of a write to come."""
         super().__init__()  # type: ignore[no-untyped-call]
         self.activity: Activity | None = None  # of the call that is being made
         self._on_stray, self._on_write = on_stray, on_write
@@ -57,7 +58,8 @@ class Operators(TorchDispatchMode):
             activity.read |= {*map(memory_of, given)} - activity.made
         named = _by_name(func, args, kwargs)
         for target in _targets(func, named):
-            self._on_write(target, torch.Tag.inplace_view in func.tags)
+            has_gradient = torch.is_grad_enabled() and any(it.requires_grad for it in given)
+            self._on_write(Write(target, torch.Tag.inplace_view in func.tags, has_gradient))
             activity.written.add(memory_of(target))
         if named.get("training") or named.get("train"):  # batch norm does not declare its writes
             statistics = tensors_in((named.get("running_mean"), named.get("running_var")))

@@ -28,7 +28,7 @@ from gradmark.acceleration.torch.graphs.graph import (
     memory_of,
     name_of,
 )
-from gradmark.acceleration.torch.graphs.operators import Activity, Operators, tensors_in
+from gradmark.acceleration.torch.graphs.operators import Activity, Operators, Write, tensors_in
 from gradmark.acceleration.torch.graphs.running import expect, expect_truth
 from gradmark.acceleration.torch.graphs.snapshots import Snapshot
 from gradmark.compiler.arrays import lines
@@ -88,7 +88,6 @@ class _Recorder(TorchFunctionMode):
         self._memories: dict[Any, bool] = {}  # whether the function has made it
         self._calls: list[Call] = []
         self._queries = defaultdict[Value, dict[str, Call]](dict)
-        self._gives_history = False  # whether a write of the present call would be differentiated
 
     def graph_of(self, f: Flat, tensors: Sequence[torch.Tensor]) -> Graph:
         given = [tensor.data.requires_grad_(tensor.requires_grad) for tensor in tensors]
@@ -178,7 +177,6 @@ class _Recorder(TorchFunctionMode):
         """Makes the call, and notes in it what it has done."""
         given = tensors_in((args, kwargs))
         versions = [(it, it._version) for it in given if not it.is_inference()]
-        self._gives_history = call.has_grad and any(it.requires_grad for it in given)
         generators = [it for it in leaves((args, kwargs)) if isinstance(it, torch.Generator)]
         before = _states([torch.default_generator, *generators])
         self._operators.activity = activity = Activity()
@@ -228,14 +226,14 @@ class _Recorder(TorchFunctionMode):
         with self._failures:
             _refuse(f"NumPy, TorchScript or an extension makes a tensor for it (by {operator})")
 
-    def _on_write(self, target: torch.Tensor, changes_shape: bool) -> None:
-        memory = memory_of(target)
+    def _on_write(self, write: Write) -> None:
+        target, memory = write.target, memory_of(write.target)
         if memory not in self._memories:  # the call's own
             return
         with self._failures:
-            if changes_shape and target in self._seen:
+            if write.changes_shape and target in self._seen:
                 _refuse("it changes a tensor's shape in place")
-            if not self._memories[memory] and self._gives_history:
+            if not self._memories[memory] and write.has_gradient:
                 _refuse("it writes a gradient's history into an argument or a buffer")
             if self._memories[memory] and not target.untyped_storage().resizable():
                 _refuse("it writes to a tensor that shares its memory with NumPy")
