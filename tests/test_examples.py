@@ -37,7 +37,8 @@ ACCELERATED = ["accelerate_scan.py", "accelerate_torch.py"]
 
 
 def test_no_example_is_left_out():
-    tested = {arguments.split()[0] for arguments in EXPECTED} | {"from_a_script.py", *ACCELERATED}
+    scripts = {"from_a_script.py", "accelerate_numpyro.py", *ACCELERATED}
+    tested = {arguments.split()[0] for arguments in EXPECTED} | scripts
     needs_a_download = {"distilgpt2.py"}  # test_real_models.py has a small one of its kind
     assert {path.name for path in EXAMPLES.glob("*.py")} == tested | needs_a_download
 
@@ -60,6 +61,16 @@ def test_an_accelerated_job_lowers_its_loss(name, tmp_path):
     assert "as fast" in shown
     losses = [float(line.split()[-1]) for line in shown.splitlines() if line.startswith("step")]
     assert losses[-1] < 0.95 * losses[0]
+
+
+@pytest.mark.slow
+def test_an_accelerated_sampler_finds_what_its_data_were_made_with(tmp_path):
+    command = [sys.executable, EXAMPLES / "accelerate_numpyro.py"]
+    environment = os.environ | {"GRADMARK_CACHE_DIR": str(tmp_path)}
+    shown = subprocess.check_output(command, env=environment, text=True)
+    assert "as fast" in shown
+    mean, deviation = map(float, shown.partition(" floor ")[2].split()[:2])
+    assert mean == pytest.approx(0.2, abs=3 * deviation) and deviation < 0.1
 
 
 def test_a_script_without_a_main_guard(project):

@@ -30,8 +30,8 @@ class Accelerated(HMC):
         is_new, has_chains = self._init_fn is None, not is_prng_key(rng_key)
         data = model_args, model_kwargs or {}
         start = None
-        if self.kernels.are_for(data) and not is_tracer(rng_key):
-            with suppress(Exception):  # NumPyro's own start then says what is wrong
+        with suppress(Exception):  # NumPyro's own start then says what is wrong
+            if self.kernels.are_for(data) and not is_tracer(rng_key):
                 start = self._quick_start(rng_key, data, init_params)
         if start is None:
             start = super()._init_state(rng_key, model_args, model_kwargs, init_params)

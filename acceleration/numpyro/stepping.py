@@ -7,6 +7,7 @@ from numpyro.infer.hmc import HMCState, hmc
 from numpyro.infer.hmc_util import euclidean_kinetic_energy
 from numpyro.infer.util import ParamInfo
 
+from gradmark.acceleration.jax.context import is_staging
 from gradmark.acceleration.numpyro import packing
 from gradmark.acceleration.numpyro.potential import Kernels, PotentialFor
 
@@ -40,7 +41,9 @@ class Stepper:
     def sample(self, state: HMCState, model_args: Any = (), model_kwargs: Any = None) -> HMCState:
         args, kwargs = model_args, model_kwargs or {}
         packs = self._may_pack and packing.can_pack(state)
-        fast, _ = self._kernels.potential(self._potential_for, (args, kwargs), state.z, packs)
+        fast = None
+        if is_staging():  # outside `jit` it is being debugged, and a kernel would only add tracing
+            fast, _ = self._kernels.potential(self._potential_for, (args, kwargs), state.z, packs)
         if fast and packs:
             return packing.unpacked(self._sample(packing.packed(state), (fast,)), state.z)
         return self._sample(state, (fast or self._potential_for(*args, **kwargs),))

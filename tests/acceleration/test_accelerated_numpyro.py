@@ -129,7 +129,6 @@ def test_parallel_chains():
 from test_accelerated_numpyro import *
 from gradmark.acceleration import racing
 racing.race = lambda own, new: (1.0, 0.1)
-numpyro.set_host_device_count(2)
 numpyro.enable_x64()
 kernel, options = gradmark.accelerate(NUTS(conjugate), Y), {"chain_method": "parallel"}
 ours, theirs = (run(it, Y, chains=2, options=options) for it in (kernel, NUTS(conjugate)))
@@ -138,9 +137,8 @@ step = jax.pmap(lambda state: kernel.sample(state, (Y,), {}))
 assert ours.chain_method == "parallel" and "gradmark_" in step.lower(ours.last_state).as_text()
 """
     path = os.pathsep.join([str(Path(__file__).parent), *sys.path])
-    subprocess.run(
-        [sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": path}, check=True
-    )
+    settings = {"PYTHONPATH": path, "JAX_NUM_CPU_DEVICES": "2"}
+    subprocess.run([sys.executable, "-c", script], env=os.environ | settings, check=True)
 
 
 def grouped(y):
@@ -148,7 +146,7 @@ def grouped(y):
     numpyro.sample("y", dist.Normal(means), obs=y)
 
 
-@pytest.mark.parametrize("traces_data", [False, True])
+@pytest.mark.parametrize("traces_data", [False, slow(True)])
 def test_a_run_has_its_own_data(traces_data):
     kernel = gradmark.accelerate(HMC(grouped, **SHORT), Y)
     for y in (Y + 1, Y[:3]):
@@ -160,6 +158,7 @@ def test_a_run_has_its_own_data(traces_data):
     assert "gradmark_" in step.lower(mcmc.last_state, y).as_text()
 
 
+@pytest.mark.slow
 def test_a_pickled_sampler_goes_on_after_its_warm_up():
     runs = []
     for kernel in (gradmark.accelerate(HMC(grouped, **SHORT), Y), HMC(grouped, **SHORT)):
@@ -193,9 +192,7 @@ def narrow():
 
 
 def test_it_starts_where_the_plain_kernel_does_if_most_points_are_not_finite():
-    kernel = gradmark.accelerate(
-        HMC(narrow),
-    )
+    kernel = gradmark.accelerate(HMC(narrow))
     assert kernel.report.accelerated, kernel.report
     ours, theirs = (it.init(KEY, 5) for it in (kernel, HMC(narrow)))
     assert ours.z["x"] > 1.9
@@ -222,7 +219,7 @@ def walk(y):
 def doubling(y):
     x = numpyro.sample("x", dist.LogNormal())
     numpyro.sample(
-        "y", dist.Normal(jax.lax.while_loop(lambda it: it < 9, lambda it: 2 * it, x)), obs=y
+        "y", dist.Normal(jax.lax.while_loop(lambda it: it < 9, lambda it: 2 * it + 1, x)), obs=y
     )
 
 
@@ -257,8 +254,9 @@ class Counting(HMC):
         return super().init(*args, **kwargs)
 
 
-def test_a_subclass_keeps_its_methods_and_may_be_accelerated_twice():
-    kernel = copy.deepcopy(gradmark.accelerate(gradmark.accelerate(Counting(grouped), Y), Y))
+def test_a_subclass_keeps_its_methods_when_accelerated_twice_and_pickled():
+    kernel = gradmark.accelerate(gradmark.accelerate(Counting(grouped), Y), Y)
+    kernel = pickle.loads(pickle.dumps(kernel))
     state = kernel.init(KEY, 5, None, (Y,))
     assert isinstance(kernel, Counting) and kernel.starts == 1
     assert calls_a_kernel(kernel, state, Y)
