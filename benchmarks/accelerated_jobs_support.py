@@ -2,6 +2,7 @@
 
 import sys
 import time
+import timeit
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -72,12 +73,9 @@ def start_row(
     start = time.perf_counter()
     fast = accelerated(program.loss, *program.arguments)
     first_gradient(fast.function)
-    ready = time.perf_counter()
-    trace()
-    traced = time.perf_counter()
-    first_gradient(program.loss)
-    times = [time.perf_counter() - traced, ready - start]
-    beyond_s = times[1] - (traced - ready)
+    accelerated_s = time.perf_counter() - start
+    times = [timeit.timeit(lambda: first_gradient(program.loss), number=1), accelerated_s]
+    beyond_s = accelerated_s - min(timeit.repeat(trace, number=1, repeat=2))
     is_met = fast.function.report.accelerated and beyond_s < MAX_START_S
     job = f"second run of `{program.name}`, to the first gradient"
     return fast.row(job, times, f"{beyond_s:.2f} s beyond tracing", f"{MAX_START_S:g} s", is_met)

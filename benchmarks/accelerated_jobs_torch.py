@@ -104,10 +104,15 @@ def overhead() -> Iterator[Row]:
 
 
 def start(program: Program) -> Iterator[Row]:
-    """Tracing is counted as one eager call, which is the least that it can take."""
+    """Tracing is counted as PyTorch's own, of the value alone, by `make_fx`."""
     variable, *data = program.arguments
 
     def first_gradient(loss: Any) -> None:
         loss(variable.clone().requires_grad_(), *data).backward()
 
-    yield start_row(program, first_gradient, partial(program.loss, *program.arguments))
+    def trace() -> None:
+        from torch.fx.experimental.proxy_tensor import make_fx
+
+        make_fx(program.loss)(*program.arguments)
+
+    yield start_row(program, first_gradient, trace)
