@@ -17,11 +17,14 @@ Kind = tuple[Any, ...]  # of a tensor, with its shape first
 class Call:
     __slots__ = ("form", "key", "objects", "settings", "tensors")
 
-    def __init__(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        leaves = trees.Leaves()
-        self.form = leaves.flatten(args), leaves.flatten(kwargs) if kwargs else None
-        self.tensors = leaves.tensors
-        self.objects = leaves.objects + leaves.classes  # which the snapshot of the state guards
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.form: trees.Form = None  # stands for tensors alone, by position, as most calls have
+        self.objects: Sequence[Any] = ()  # which the snapshot of the state guards
+        self.tensors: Sequence[Tensor] = args
+        if kwargs or not trees.ORDINARY.issuperset(map(type, args)):
+            leaves = trees.Leaves()
+            self.form = leaves.flatten((args, kwargs))
+            self.tensors, self.objects = leaves.tensors, leaves.objects + leaves.classes
         self.settings = (
             torch.is_grad_enabled(),
             torch.is_inference_mode_enabled(),
@@ -36,11 +39,12 @@ class Call:
         form, settings, kinds = self.key
         return form, settings, tuple(kind[1:] for kind in kinds)
 
-    def arguments(self, tensors: Sequence[Tensor]) -> tuple[Sequence[Any], dict[str, Any]]:
+    def arguments(self, tensors: Sequence[Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """With these tensors in place of its own."""
-        (of_args, of_kwargs), leaves = self.form, (iter(tensors), iter(self.objects))
-        args = trees.rebuild(of_args, *leaves)
-        return args, trees.rebuild(of_kwargs, *leaves) if of_kwargs else {}
+        if self.form is None:
+            return tuple(tensors), {}
+        args, kwargs = trees.rebuild(self.form, iter(tensors), iter(self.objects))
+        return args, kwargs
 
     def with_tensors(self, replacements: Mapping[int, Tensor]) -> "Call":
         """They are by the ids of its own."""

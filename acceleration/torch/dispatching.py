@@ -44,13 +44,14 @@ class Dispatcher:
     def __init__(self, f: Callable[..., Any], has_aux: bool | None) -> None:
         self.answered = 0  # calls, by a program
         self._f, self._builder, self._budget = f, Builder(f, has_aux), Budget()
-        self._cases: dict[Hashable, Sequence[_Case]] = {}
+        self._cases: dict[Hashable, list[_Case]] = {}
+        self._latest: tuple[Hashable, list[_Case]] = None, []  # one of those items
         self._by_family: dict[Hashable, WholeProgram] = {}  # the latest
         self._checkpointed = set[int]()  # hashes of the keys that must stay with the original
         self._is_new = True
         self._working = threading.Lock()
 
-    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def answer(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if is_watching() or not modes.is_plain():
             return self._f(*args, **kwargs)
         try:
@@ -91,7 +92,12 @@ class Dispatcher:
         return any(each.requires_grad for each in (*call.tensors, *outside))
 
     def _find(self, call: Call) -> tuple[_Case | None, Sequence[Tensor]]:
-        for case in self._cases.get(call.key, ()):
+        key, cases = self._latest  # comparing a key is quicker than hashing it too
+        if key != call.key:
+            cases = self._cases.get(call.key, [])
+            if cases:
+                self._latest = call.key, cases
+        for case in cases:
             if (inputs := case.guard.inputs(call)) is not None:
                 return case, inputs
         return None, ()
@@ -105,7 +111,7 @@ class Dispatcher:
             self._checkpointed.add(hash(call.key))
         misses = self._budget.count(hash(case or call.key))
         if (misses.seconds or self._is_new) and self._has_worked(call, case, misses):
-            return self(args, kwargs)
+            return self.answer(args, kwargs)
         started = time.perf_counter()
         result = self._f(*args, **kwargs)
         self._budget.note_the_original(misses, time.perf_counter() - started)
@@ -165,6 +171,7 @@ class Dispatcher:
 
     def _add(self, call: Call, case: _Case) -> None:
         """It takes the place of any other for this state. Those with a program are kept longest."""
-        others = [it for it in self._cases.get(call.key, ()) if it.guard.inputs(call) is None]
+        cases = self._cases.setdefault(call.key, [])
+        others = [it for it in cases if it.guard.inputs(call) is None]
         others.sort(key=lambda it: it.program is None)
-        self._cases[call.key] = [case, *others[: MAX_STATES - 1]]
+        cases[:] = [case, *others[: MAX_STATES - 1]]

@@ -5,6 +5,7 @@ from typing import Any, final
 
 import torch
 from torch import nn
+from torch.compiler import is_dynamo_compiling
 
 from gradmark.acceleration.given import Given
 from gradmark.acceleration.reasons import reason_for
@@ -30,10 +31,10 @@ class Accelerated(Wrapper):
         self.dispatcher = Dispatcher(f, has_aux)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if not torch.compiler.is_dynamo_compiling():
-            return self.dispatcher(args, kwargs)
+        if not is_dynamo_compiling():
+            return self.dispatcher.answer(args, kwargs)
         if may_break_the_graph():
-            return outside_the_graph(self.dispatcher, args, kwargs)
+            return outside_the_graph(self.dispatcher.answer, args, kwargs)
         return self.__wrapped__(*args, **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -56,7 +56,7 @@ class Leaves:
         return OBJECT
 
     def _node(self, kind: type, names: tuple[Any, ...], children: Collection[Any]) -> Form:
-        if ORDINARY.issuperset(map(type, children)):  # as most calls' arguments are
+        if ORDINARY.issuperset(map(type, children)):  # as in a long list of parameters
             self.tensors += children
             return kind, names, (TENSOR,) * len(children)
         return kind, names, tuple(map(self.flatten, children))
