@@ -30,7 +30,7 @@ class Leaves:
         self.classes: list[type] = []  # of the user's containers, which have attributes too
 
     def flatten(self, value: Any) -> Form:
-        kind: type = type(value)
+        kind: Any = type(value)
         if kind is tuple or kind is list:
             return self._node(kind, (), value)
         if issubclass(kind, Tensor):
