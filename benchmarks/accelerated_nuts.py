@@ -19,6 +19,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -122,9 +123,17 @@ def stan_loops(it: Posterior) -> list[Callable[[], object]]:
 
     model = stanli.Model(stan_file=str(it.file("stan", "stan")), data=str(it.file("data", "json")))
     fit = model.sample(chains=1, warmup=100, samples=1, refresh=0)
-    point = model.unconstrain({name: fit[name][-1] for name in fit.variables})
+    point = unconstrained(model, {name: fit[name][-1] for name in fit.variables})
     empty = stanli.Model(stan_code="parameters { real x; } model { target += x; }")
     return [partial(repeat, model, point), partial(repeat, empty, np.zeros(1))]
+
+
+def unconstrained(model: Any, draw: dict[str, Any]) -> Any:
+    """A draw lists the parameters and then what is computed of them, which Stan does not take."""
+    for count in range(1, len(draw)):
+        with suppress(ValueError):
+            return model.unconstrain(dict([*draw.items()][:count]))
+    return model.unconstrain(draw)
 
 
 def gradients(posteriors: list[Posterior]) -> Iterator[Row]:
