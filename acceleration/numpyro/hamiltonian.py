@@ -17,12 +17,13 @@ from gradmark.acceleration.numpyro.stepping import Stepper
 from gradmark.acceleration.report import Report
 
 
-class Accelerated(HMC):
+class Accelerated(HMC):  # type: ignore[misc]
     """It overrides the one method in which HMC makes its potential and its first point."""
 
     report: Report
-    plain_class: type[HMC]
+    plain_class: type
     kernels: Kernels
+    _init_fn: Any
 
     def _init_state(
         self, rng_key: Any, model_args: Any, model_kwargs: Any, init_params: Any
@@ -63,12 +64,12 @@ class Accelerated(HMC):
 
 
 @cache
-def accelerated_class(plain: type[HMC]) -> type[Accelerated]:
+def accelerated_class(plain: type) -> type[Accelerated]:
     bases = (Accelerated,) if plain is HMC else (plain, Accelerated)
     return type(plain.__name__, bases, {"plain_class": plain, "__doc__": plain.__doc__})
 
 
-def _blank(plain: type[HMC]) -> Accelerated:
+def _blank(plain: type) -> Accelerated:
     return object.__new__(accelerated_class(plain))
 
 

@@ -34,7 +34,7 @@ def accelerated(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
     except Exception as error:  # noqa: BLE001 - the sampler is as good as it was
         new.report = Report.left(reason_for(error))
     if new.report.accelerated:
-        new.__class__, new.kernels = accelerated_class(type(new)), kernels
+        new.__class__, new.kernels = accelerated_class(new.__class__), kernels
     return new
 
 

@@ -16,7 +16,7 @@ from gradmark.acceleration.jax.context import is_tracer
 from gradmark.acceleration.numpyro.potential import Potential
 
 
-class Unscored(Messenger):
+class Unscored(Messenger):  # type: ignore[misc]
     """Under it a model draws as ever, but its density is constant, so the first point is taken."""
 
     def process_message(self, msg: Any) -> None:
