@@ -144,6 +144,23 @@ def test_a_scan_that_draws_random_numbers_is_kept_and_the_reason_says_so():
     assert "return rate * h + jax.random.normal(key)" in split.reason
 
 
+@pytest.mark.parametrize("backward", [lambda g: jnp.clip(g, -0.01, 0.01), lambda g: g + 1])
+@pytest.mark.parametrize("is_in_a_scan", [False, True])
+def test_a_rule_that_is_not_linear_gets_the_callers_cotangent(backward, is_in_a_scan):
+    ruled = jax.custom_vjp(lambda x: x)
+    ruled.defvjp(lambda x: (x, None), lambda _, g: (backward(g),))
+
+    def loss(rate, xs):
+        rate = jax.lax.map(ruled, rate[None])[0] if is_in_a_scan else ruled(rate)
+        return jnp.mean(smoothed(rate, xs) ** 2)
+
+    arguments = jnp.float32(0.5), normal(100)
+    left = gradmark.accelerate(loss, *arguments)
+    ours, theirs = (jax.vjp(jax.jit(f), *arguments)[1](jnp.float32(100)) for f in (left, loss))
+    np.testing.assert_allclose(ours[0], theirs[0], rtol=1e-5)
+    assert left.report.reason.startswith("the compiler does not take the custom rule of")
+
+
 def attention(w, x):
     q = (x @ w).reshape(4, 64, 16)
     return [jnp.sum(jax.nn.softmax(q @ q.mT) @ q)]

@@ -50,6 +50,9 @@ class Split:
         plan = self.plan
         if not plan.kept:
             return (Route.WHOLE,)
+        # The gradient is taken for a cotangent of one and then scaled, which a clipped one is not.
+        if self._survey.doubted_rule:
+            return ()
         by_regions = () if plan.is_hopeless else (Route.REGIONS,)
         if self._survey.refused or not self._may_win_whole:
             return by_regions
@@ -75,6 +78,9 @@ class Split:
         """What JAX keeps if there are regions, or why there is no route."""
         if not self.plan.kept:
             return None
+        if self._survey.doubted_rule:
+            what, line = self._survey.doubted_rule
+            return f"the compiler does not take {what}{at_line(line)}"
         if self.plan.is_hopeless:
             return f"{self._kept}, and the rest is too little to gain from a kernel"
         return self._kept

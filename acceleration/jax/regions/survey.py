@@ -1,5 +1,6 @@
 """A jaxpr's equations as operations to partition. The front end is asked which it refuses."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import jax.numpy as jnp
@@ -12,8 +13,9 @@ from gradmark.compiler.arrays import dtypes, tensors
 from gradmark.compiler.arrays.lines import Line, is_users_file
 from gradmark.compiler.arrays.tensors import Tensor
 from gradmark.compiler.errors import UnsupportedError
+from gradmark.compiler.frontends.jax import calls, equinox
 from gradmark.compiler.frontends.jax.primitives import RULES
-from gradmark.compiler.frontends.jax.reader import Reader
+from gradmark.compiler.frontends.jax.reader import Reader, users_line
 
 LARGE_PRODUCT = "a large matrix product"
 _HOLDERS = {"scan": "a scan", "while": "a while loop", "cond": "a cond", "remat2": "a checkpoint"}
@@ -27,6 +29,8 @@ class Survey:
         self._tensors: dict[int, Tensor] = {}
         self._accepted = set[Any]()  # questions whose results have a gradient
         self.refused: list[Operation] = []  # those that no kernel can compute
+        # The first reverse rule that may not be in proportion to its cotangent, and its line.
+        self.doubted_rule: tuple[str, Line | None] | None = None
         is_double = any(each.aval.dtype == np.float64 for each in flat.variables)
         with dtypes.tracing_in("float64" if is_double else "float32"):
             self.operations = [self._operation(at) for at in range(len(flat.steps))]
@@ -64,12 +68,24 @@ class Survey:
         except Exception as error:  # noqa: BLE001 - tensors do less than arrays, so JAX may take it
             if not self._moving.isdisjoint(reads):
                 self._moving.update(writes)
+                self.doubted_rule = self.doubted_rule or self._doubted_rule_in(equation)
             return _named(equation, error), _line_within(equation, error)
         self._tensors.update(zip(writes, results, strict=True))
         self._moving.update(it for it in writes if self._tensors[it].moves)
         if question and self._moving.issuperset(writes):
             self._accepted.add(question)
         return None, None
+
+    def _doubted_rule_in(self, equation: Any) -> tuple[str, Line | None] | None:
+        """A rule that the compiler follows is linear. Of any other, nothing is known."""
+        for rule in _reverse_rules(equation):
+            avals = [each.aval for each in rule.invars]
+            alone = calls.traced(calls.as_function(rule), avals)
+            try:
+                Reader().evaluate(alone, [_any_tensor(at, it, True) for at, it in enumerate(avals)])
+            except Exception as error:  # noqa: BLE001 - as in `_refusal`
+                return _named(rule, error), users_line(rule)
+        return None
 
     def _question(self, equation: Any, reads: list[int]) -> tuple[Any, ...] | None:
         """All that the answer depends on, since a Python loop asks the same at each step."""
@@ -87,10 +103,25 @@ class Survey:
         """One that no equation has given stands for any array."""
         if number not in self._tensors:
             aval = self._flat.variables[number].aval
-            dtype = aval.dtype if isinstance(aval.dtype, np.dtype) else bool  # the reader refuses
-            moves = number in self._moving and jnp.issubdtype(dtype, jnp.floating)
-            self._tensors[number] = tensors.argument(number, aval.shape, dtype, moves)
+            self._tensors[number] = _any_tensor(number, aval, number in self._moving)
         return self._tensors[number]
+
+
+def _any_tensor(number: int, aval: Any, may_move: bool) -> Tensor:
+    dtype = aval.dtype if isinstance(aval.dtype, np.dtype) else bool  # the reader refuses
+    moves = may_move and jnp.issubdtype(dtype, jnp.floating)
+    return tensors.argument(number, aval.shape, dtype, moves)
+
+
+def _reverse_rules(equation: Any) -> Iterator[Any]:
+    """The equations with one, at any depth."""
+    name = equation.primitive.name
+    is_custom = name == "custom_vjp_call" and not equinox.is_checkpointed_loop(equation)
+    if is_custom or name == "call_hi_primitive":
+        yield equation
+    else:
+        for inner in work.inside(equation):
+            yield from _reverse_rules(inner)
 
 
 def _is_straight(equation: Any) -> bool:
