@@ -80,6 +80,16 @@ def is_host_array(leaf: Any) -> bool:
     return type(leaf) is np.ndarray and leaf.dtype.kind in "biuf"
 
 
+def fits_jax(leaf: Any) -> bool:
+    """Whether it is an array of NumPy's that JAX can hold. Without x64, a large integer wraps."""
+    if not is_host_array(leaf):
+        return False
+    if leaf.dtype.kind not in "iu" or not leaf.size:
+        return True
+    limits = np.iinfo(jax.dtypes.canonicalize_dtype(leaf.dtype))
+    return bool(limits.min <= leaf.min() and leaf.max() <= limits.max)
+
+
 def is_host_number(leaf: Any) -> bool:
     """A whole number is none, as it is so often a length or a switch."""
     return is_host_array(leaf) or isinstance(leaf, HOST_FLOATS)

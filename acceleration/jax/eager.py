@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from gradmark.acceleration.jax import context
-from gradmark.acceleration.jax.calls import Call, Function, as_plain_array, is_host_number
+from gradmark.acceleration.jax.calls import Call, Function, as_plain_array, fits_jax, is_host_number
 from gradmark.acceleration.jax.engines import Flat
 from gradmark.acceleration.jax.programs import Programs
 from gradmark.acceleration.jax.reads import Reads, watched_trace
@@ -18,6 +18,7 @@ from gradmark.acceleration.jax.tracing import Result
 
 MAX_SIGNATURES = 512  # the oldest is then dropped
 MAX_TRACES = 8  # for leaves of the same types; what else it reads may change at every call
+PROMPT_TRACES = 2  # after so many, a trace is worth a new kernel only if it is met again
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class _Entry:
     positions: Sequence[int]  # of the leaves that are inputs
     function: Flat | None  # None if the original is to be used
     result: Result
+    is_waiting: bool  # to be met again
 
     def holds_for(self, call: Call) -> bool:
         if not self.reads.hold_for(call):
@@ -57,40 +59,42 @@ class Eager:
     def _entry_for(self, call: Call) -> _Entry | None:
         signature = tuple(map(_signature_of, call.leaves)), context.settings()
         entries = self._entries.get(signature, ())
-        for entry in entries:
-            if entry and entry.holds_for(call):
-                return entry
-        if len(entries) >= MAX_TRACES:
+        met = next((it for it in entries if it and it.holds_for(call)), None)
+        if met and not met.is_waiting:
+            return met
+        if not met and len(entries) >= MAX_TRACES:
             return None
         with self._lock:
             if self._entries.get(signature, ()) is not entries:  # another thread has traced it
                 return self._entry_for(call)
             entry = None
             with suppress(Exception):  # the original may well work, or else raises for itself
-                entry = self._new_entry(call)
-            self._entries[signature] = *entries, entry
+                entry = self._new_entry(call, bool(met) or len(entries) < PROMPT_TRACES)
+            others = [it for it in entries if it is None or it is not met]
+            self._entries[signature] = *others, entry
             if len(self._entries) > MAX_SIGNATURES:
                 del self._entries[next(iter(self._entries))]
             return entry
 
-    def _new_entry(self, call: Call) -> _Entry | None:
+    def _new_entry(self, call: Call, may_compile: bool) -> _Entry | None:
         exact, reads = watched_trace(call, self._programs.wrt)
         if exact.enclosed:
             return None
-        trace, function = self._programs.prepared(exact)
+        trace, function = self._programs.prepared(exact, may_compile)
         numbers = {
             at: _bytes_of(leaf)
             for at, leaf in enumerate(call.leaves)
             if is_host_number(leaf) and at not in trace.positions
         }
-        return _Entry(reads, numbers, trace.positions, function, trace.result)
+        is_waiting = function is None and not may_compile
+        return _Entry(reads, numbers, trace.positions, function, trace.result, is_waiting)
 
 
 def _signature_of(leaf: Any) -> Any:
     if isinstance(leaf, jax.Array):
         return jax.typeof(leaf)
     if type(leaf) is np.ndarray:
-        return leaf.shape, leaf.dtype
+        return leaf.shape, leaf.dtype, fits_jax(leaf)
     return type(leaf)
 
 

@@ -1,11 +1,12 @@
 """Which of NumPy's arrays and Python's floats become a jaxpr's inputs.
 
 As inputs they can change without a new kernel. But a function may treat them otherwise than a
-tracer: it may test their type, or subtract in float64 what JAX would hold in float32.
+tracer: it may test their type, or subtract in float64 what JAX would hold in float32. Whether
+that loses digits depends on the numbers, so no arithmetic of NumPy's ever becomes JAX's.
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,58 +14,69 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from gradmark.acceleration.examples import like
-from gradmark.acceleration.jax import context
-from gradmark.acceleration.jax.calls import Leaf, is_host_array, is_host_number
+from gradmark.acceleration.jax.calls import HOST_FLOATS, Leaf, fits_jax
 from gradmark.acceleration.jax.tracing import Trace, traced
 from gradmark.compiler.frontends.jax import jaxprs
 
-TOLERANCE = 1e-5
 # These compute nothing.
 _MOVES = """
     broadcast_in_dim convert_element_type device_put jit reshape slice squeeze stage transpose
 """.split()
 
 
-def lifted(exact: Trace, leaves: Sequence[Leaf], compared: dict[Any, bool]) -> Trace:
-    """The trace with the most inputs that computes what the `exact` one does.
-
-    `compared` keeps the results of comparisons that had to be compiled.
-    """
+def lifted(exact: Trace, leaves: Sequence[Leaf]) -> Trace:
+    """The trace with the most inputs that computes what the `exact` one does."""
     call = exact.call
     others = [leaf for at, leaf in enumerate(call.leaves) if at not in exact.positions]
-    choices: dict[int, Callable[[Any], bool]] = {
-        sum(map(is_input, others)): is_input for is_input in (is_host_number, is_host_array)
-    }
-    for count, is_input in choices.items():
+    choices: list[Callable[[Any], bool]] = []
+    if any(map(fits_jax, others)):
+        choices.append(fits_jax)
+    if any(map(_is_float, others)):
+        choices.append(_is_float)
+    if len(choices) == 2:
+        choices.insert(0, lambda leaf: fits_jax(leaf) or _is_float(leaf))
+    for is_input in choices:
         with suppress(Exception):  # the function needs their numbers
-            if count and _is_faithful(trace := traced(call, leaves, is_input), exact, compared):
+            if _is_faithful(trace := traced(call, leaves, is_input), exact):
                 return trace
     return exact
 
 
-def _is_faithful(trace: Trace, exact: Trace, compared: dict[Any, bool]) -> bool:
-    ours, theirs = _operations(trace.jaxpr), _operations(exact.jaxpr)
-    if theirs - ours or trace.jaxpr.out_avals != exact.jaxpr.out_avals:
+def _is_float(leaf: Any) -> bool:
+    return isinstance(leaf, HOST_FLOATS)
+
+
+def _is_faithful(trace: Trace, exact: Trace) -> bool:
+    """It does the same arithmetic, with no number that the exact one lacks."""
+    ours, theirs = [*_arithmetic(trace.jaxpr)], [*_arithmetic(exact.jaxpr)]
+    return (
+        trace.jaxpr.out_avals == exact.jaxpr.out_avals
+        and _names(ours) == _names(theirs)
+        and _literals(ours) <= _literals(theirs)
+    )
+
+
+def _arithmetic(jaxpr: Any) -> Iterator[Any]:
+    for equation in jaxprs.equations(jaxpr):
+        if equation.primitive.name not in _MOVES or _drops_fractions(equation):
+            yield equation
+        for inner in jaxprs.inside(equation):
+            yield from _arithmetic(inner)
+
+
+def _drops_fractions(equation: Any) -> bool:
+    """A whole number may keep digits of a float64 that a float32 does not."""
+    if equation.primitive.name != "convert_element_type":
         return False
-    if ours == theirs:
-        return True
-    # Some arithmetic that NumPy or Python did is now JAX's.
-    key = frozenset(ours.items()), frozenset(theirs.items()), context.settings()
-    if key not in compared:
-        pairs = zip(_evaluated(trace), _evaluated(exact), strict=True)
-        compared[key] = all(np.allclose(a, b, TOLERANCE, 0, equal_nan=True) for a, b in pairs)
-    return compared[key]
+    old, new = equation.invars[0].aval.dtype, equation.outvars[0].aval.dtype
+    return bool(jax.numpy.issubdtype(old, np.floating) and jax.numpy.issubdtype(new, np.integer))
 
 
-def _operations(jaxpr: Any) -> Counter[str]:
-    return Counter(it.name for it in jaxprs.primitives_in(jaxpr) if it.name not in _MOVES)
+def _names(equations: Sequence[Any]) -> Counter[str]:
+    return Counter(each.primitive.name for each in equations)
 
 
-def _evaluated(trace: Trace) -> list[Any]:
-    """Both traces have the same tracers in the same order, and so get the same numbers for them."""
-    pairs = [*zip(trace.inputs, trace.jaxpr.in_avals, strict=True)]
-    made_up = iter(like([], [aval for x, aval in pairs if context.is_tracer(x)]))
-    arrays = [next(made_up) if context.is_tracer(x) else x for x, _ in pairs]
-    with context.apart():
-        return [*map(np.asarray, jax.jit(core.jaxpr_as_fun(trace.jaxpr))(*arrays))]
+def _literals(equations: Sequence[Any]) -> Counter[bytes]:
+    atoms = [atom for each in equations for atom in each.invars]
+    literals = [it for it in atoms if isinstance(it, core.Literal)]
+    return Counter(np.asarray(it.val, it.aval.dtype).tobytes() for it in literals)

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from gradmark.acceleration.jax import context, lifting
-from gradmark.acceleration.jax.calls import Call, Function, Wrt, as_plain_array
+from gradmark.acceleration.jax.calls import Call, Function, Wrt, as_plain_array, is_host_number
 from gradmark.acceleration.jax.engines import Engine, Engines, Flat, widest_float
 from gradmark.acceleration.jax.primitive import function_of
 from gradmark.acceleration.jax.program import Program, Use
@@ -41,7 +41,6 @@ class Programs:
         self._examples = dict(examples or {})
         self._verdicts = Verdicts()
         self._engines: dict[Any, Engines] = {}
-        self._compared: dict[Any, bool] = {}
         self._count = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -57,6 +56,10 @@ class Programs:
         trace = self._lifted(trace)
         numbers = zip(trace.leaves, self._numbers_for(trace), strict=False)
         self._examples |= {leaf.name: array for leaf, array in numbers}
+        # Those that are compiled in here are inputs where `jit` is given them.
+        for leaf, x in zip(trace.call.described(self.wrt), trace.call.leaves, strict=True):
+            if is_host_number(x) and leaf not in trace.leaves:
+                self._examples[leaf.name] = np.array(x)
         return self._chosen(trace)[1]
 
     def call(
@@ -74,11 +77,11 @@ class Programs:
             jax.make_jaxpr(lambda: f(*args, **kwargs) is None)()
         return trace.result.filled(function(*trace.inputs))
 
-    def prepared(self, trace: Trace) -> tuple[Trace, Flat | None]:
+    def prepared(self, trace: Trace, may_compile: bool = True) -> tuple[Trace, Flat | None]:
         """With any more inputs that it can have, and a function of them unless it is left."""
         try:
             trace = self._lifted(trace)
-            program, _ = self._chosen(trace)
+            program, _ = self._chosen(trace, may_compile)
         except ExplainedError:
             return trace, None
         return trace, None if program is None else function_of(program)
@@ -94,9 +97,9 @@ class Programs:
             raise UnsupportedError("there is no array of floats among the arguments in wrt")
         context.require_one_cpu(trace.inputs)
         refuse_effects(trace.jaxpr)
-        return lifting.lifted(trace, trace.call.described(self.wrt), self._compared)
+        return lifting.lifted(trace, trace.call.described(self.wrt))
 
-    def _chosen(self, trace: Trace) -> tuple[Program | None, Report]:
+    def _chosen(self, trace: Trace, may_compile: bool = True) -> tuple[Program | None, Report]:
         jaxpr = trace.jaxpr
         if any(jax.export.is_symbolic_dim(n) for it in jaxpr.in_avals for n in it.shape):
             raise UnsupportedError("its shapes are symbolic")
@@ -109,7 +112,7 @@ class Programs:
                 report = self._verdicts.earlier(program, Use.GRADIENT)
                 if report and report.accelerated:
                     return program, report
-            if self._count >= MAX_PROGRAMS or self._verdicts.is_spent:
+            if not may_compile or self._count >= MAX_PROGRAMS or self._verdicts.is_spent:
                 return None, Report.left("too many programs have been compiled for it")
             with self._verdicts.charging():
                 return self._tried(trace, engines)

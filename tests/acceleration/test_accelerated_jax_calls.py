@@ -98,8 +98,8 @@ def test_what_it_reads_counts_as_it_is_at_each_call(kernel_calls):
         return loss(w + settings.shift, settings.xs, settings.power)
 
     def assert_current():
-        assert_same(fast, reading, W)
         assert_same(under_jit(fast), reading, W)
+        assert_same(fast, reading, W)
 
     fast = accelerated(reading, W)
     assert_current()
@@ -194,6 +194,49 @@ def test_what_numpy_computes_of_an_argument_stays_numpys(f, kernel_calls):
     xs[1] += 0.2
     assert_same(fast, f, W, xs)
     assert len(kernel_calls) == 2
+
+
+def in_whole_seconds(w, xs):
+    return loss(w, jnp.asarray(xs, jnp.int32) % 7)
+
+
+def as_floats(w, xs):
+    return loss(w, jnp.log(jnp.asarray(xs, jnp.float32)))
+
+
+def with_a_factor_by_the_type(w, xs):
+    return loss(w, xs) * (2 if isinstance(xs, np.ndarray) else 3)
+
+
+@pytest.mark.parametrize(
+    ("f", "first", "later"),
+    [
+        (since_the_start, np.float64(XS), np.float64(XS) + 1.7e9),
+        (in_whole_seconds, np.float64(9 * XS), np.float64(9 * XS) + 1.7e9),
+        (as_floats, np.int64([1, 2, 3]), np.int64([1, 2, 3]) * 10**10),
+        (lambda w, t: loss(w, XS, scale=t % 7), 0.5, 1.7e9 + 0.5),
+        (with_a_factor_by_the_type, XS, XS + 1),
+    ],
+)
+def test_later_numbers_lose_nothing_that_numpy_keeps(f, first, later, kernel_calls):
+    fast = accelerated(f, W, first)
+    for numbers in first, later:
+        assert_same(fast, f, W, numbers)
+    assert_same(under_jit(fast), f, W, later)
+    assert len(kernel_calls) == 3
+
+
+def test_a_number_that_changes_at_each_call_is_not_compiled_at_each(race, kernel_calls):
+    def annealed(w):
+        return loss(w, XS, scale=settings.scale)
+
+    settings = SimpleNamespace(scale=2.0)
+    fast = accelerated(annealed, W)
+    for settings.scale in 2.0, 3.0, 4.0, 5.0:
+        assert_same(fast, annealed, W)
+    assert (race.count, len(kernel_calls)) == (2, 2)
+    assert_same(fast, annealed, W)
+    assert (race.count, len(kernel_calls)) == (3, 3)
 
 
 def test_a_jitted_function_keeps_its_static_arguments(race):
