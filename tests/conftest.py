@@ -26,6 +26,12 @@ def interruptible():
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """No test reads the user's kernels, or leaves any there."""
+    os.environ["GRADMARK_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(scope="session")
 def setup():
     """Each framework is imported once, for all the tests' workers."""

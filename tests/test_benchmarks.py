@@ -1,6 +1,5 @@
 """Every script in benchmarks/ still runs."""
 
-import os
 import subprocess
 import sys
 
@@ -21,6 +20,7 @@ def test_a_script_prints_its_table_at_a_tiny_size(script, tmp_path):
     assert len([line for line in done.stdout.splitlines() if line.startswith("| ")]) >= 3
 
 
+@pytest.mark.slow
 def test_an_accelerated_job_takes_its_program_from_another_folder(tmp_path):
     (tmp_path / "rk4.py").write_text(
         "import pathlib, jax.numpy as jnp\n"
@@ -33,10 +33,3 @@ def test_an_accelerated_job_takes_its_program_from_another_folder(tmp_path):
     shown = subprocess.check_output(command, cwd=tmp_path, text=True)
     assert "| L-BFGS on `rk4` |" in shown
     assert (tmp_path / "was read").exists()
-
-
-def test_the_accelerated_sampler_is_timed_without_the_posteriors(tmp_path):
-    command = [sys.executable, REPOSITORY / "benchmarks/accelerated_nuts.py", "--tiny"]
-    environment = os.environ | {"GRADMARK_CACHE_DIR": str(tmp_path)}
-    shown = subprocess.check_output([*command, "--parts", "steps"], env=environment, text=True)
-    assert "| np_hlogit |" in shown

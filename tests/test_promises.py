@@ -21,6 +21,7 @@ RECORDS = sorted((REPOSITORY / "tests/records").glob("*.jsonl"))
 ARGUMENTS = {
     gradmark.problem: "inputs wrt sizes choices name using tolerance has_aux op batch surrogate",
     gradmark.measure: "f args wrt kwargs has_aux batch",
+    gradmark.accelerate: "f args wrt kwargs has_aux",
     gradmark.advise: "f args wrt kwargs has_aux batch budget out progress",
     gradmark.run: "problem backend out progress scheduler client",
     gradmark.load: "path",
@@ -41,7 +42,7 @@ ARGUMENTS = {
 }
 NAMES = """
     Adapter Backend Family Problem Run UnsupportedError UsageError check_backend load make_xp
-    problem read_data run measure advise
+    problem read_data run measure advise accelerate
 """
 SELECTING = "problem backend variant op size param option dtype threads device seed env timeout"
 SELECTING += " max-memory out json tolerance no-check quick surrogate"
