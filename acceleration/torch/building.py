@@ -18,6 +18,7 @@ from gradmark.acceleration.torch.calls import Call, Guard, private_copy
 from gradmark.acceleration.torch.graphs import running
 from gradmark.acceleration.torch.graphs.recording import record
 from gradmark.acceleration.torch.kernels import Kernels, require_ordinary
+from gradmark.acceleration.torch.links import links_among
 from gradmark.acceleration.torch.programs import Flattened, Program, RegionsProgram, WholeProgram
 from gradmark.acceleration.torch.regions import Regions
 from gradmark.acceleration.torch.rehearsal import Rehearsal
@@ -36,6 +37,7 @@ class Builder:
         self._f, self._has_aux = f, has_aux
         self._kernels = Kernels()
         self._regions: Regions | None = None
+        self._crash: str | None = None  # of the latest regions
         self._races = defaultdict[Any, list[tuple[list[int], Report]]](list)  # with their sizes
 
     def build(
@@ -52,12 +54,16 @@ class Builder:
         if rehearsal.has_effects or rehearsal.has_large_products:
             program, report, is_hopeless = self._in_regions(flattened, call)
             is_final = is_hopeless or rehearsal.has_effects or report.time_ratio is not None
-            return (program, report) if is_final else self._whole(flattened, call, differentiated)
-        program, report = self._whole(flattened, call, differentiated)
-        if program:
-            return program, report
-        program, their_report, _ = self._in_regions(flattened, call)
-        return program, their_report if program else report
+            if not is_final:
+                program, report = self._whole(flattened, call, differentiated)
+        else:
+            program, report = self._whole(flattened, call, differentiated)
+            if not program:
+                program, their_report, _ = self._in_regions(flattened, call)
+                report = their_report if program else report
+        if not program and self._crash and self._crash not in (report.reason or ""):
+            report = replace(report, reason=f"{report.reason}; in regions, {self._crash}")
+        return program, report
 
     def _whole(
         self, flattened: Flattened, call: Call, differentiated: Sequence[int] | None
@@ -73,7 +79,10 @@ class Builder:
             return None, Report.left(reason_for(error))
         # The example's tensors are let go, as each call brings its own original.
         operation = replace(operation, original=None, copies_inputs=True)
-        program = WholeProgram(flattened, operation, recorded=None, saved_s=0.0)
+        links = None
+        if len(operation.signature.dtypes) - len(operation.signature.constant) > 1:
+            links = links_among(flattened.pure(call, *runners.detached(used)))
+        program = WholeProgram(flattened, operation, recorded=None, links=links, saved_s=0.0)
         races = self._races[operation.key, torch.get_num_threads()]
         sizes = [max(each.numel(), 1) for each in used]
         report = next((report for others, report in races if _are_near(sizes, others)), None)
@@ -95,6 +104,7 @@ class Builder:
             self._regions = Regions(live, self._losses_among)
         regions = self._regions.of_another(live, live)
         run, report = regions.prepare(call.tensors)
+        self._crash = regions.crash
         if run is None:
             return None, report, regions.is_hopeless
         assert report.own_s

@@ -8,6 +8,7 @@ from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
 is_transformed = torch._C._are_functorch_transforms_active  # by `torch.func`
+keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph  # the running backward pass
 _top_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)  # since 2.8
 
 

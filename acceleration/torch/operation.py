@@ -19,7 +19,6 @@ MAX_REPLAYS_IN_A_ROW = 8
 CALLS_BETWEEN_RETRIES = 32
 # The last is autograd's, as for a tensor of inference mode that it cannot save.
 _KERNEL_ERRORS = (IndexError, ValueError, MemoryError, RuntimeError)
-_keeps_graph: Callable[[], bool] = torch._C._autograd._get_current_graph_task_keep_graph
 
 
 @dataclass(frozen=True)
@@ -51,6 +50,7 @@ class Operation:
     def __post_init__(self) -> None:
         self.replays_in_a_row = self._skipped = 0
         self.latest_cotangents = self.signature.differentiated  # the outputs that had one
+        self.is_watched = False  # whether the caller has wanted the gradient at one of the outputs
         self._needs_casts = any(
             each.is_floating_point and each != getattr(torch, self.forward.dtype)
             for each in self.signature.dtypes
@@ -100,7 +100,7 @@ class Operation:
     def needs_other_cotangents(self) -> bool:
         """Whether backward passes keep coming for other outputs than the kernels were made for."""
         is_other = self.latest_cotangents != self.signature.differentiated
-        return is_other and self.replays_in_a_row >= MAX_REPLAYS_IN_A_ROW
+        return is_other and not self.is_watched and self.replays_in_a_row >= MAX_REPLAYS_IN_A_ROW
 
     def _skips(self) -> bool:
         self._skipped += 1
@@ -156,7 +156,7 @@ class _Kernels(torch.autograd.Function):
     def backward(ctx: Any, *cotangents: Any) -> Any:
         operation: Operation = ctx.operation
         signature, gradients = operation.signature, None
-        is_last = not _keeps_graph()
+        is_last = not modes.keeps_graph()
         if ctx.kept is not None and not torch.is_grad_enabled() and operation.takes(cotangents):
             if operation.reverse:
                 given = [each for each in cotangents if each is not None]

@@ -12,6 +12,7 @@ from torch import Tensor
 from gradmark.acceleration.state.watching import watch
 from gradmark.acceleration.torch import modes, trees
 from gradmark.acceleration.torch.calls import Call, dressed_as
+from gradmark.acceleration.torch.links import Links
 from gradmark.acceleration.torch.operation import Operation
 from gradmark.acceleration.torch.rehearsal import Rehearsal
 from gradmark.acceleration.torch.replaying import Flat
@@ -87,6 +88,7 @@ class WholeProgram:
     flattened: Flattened
     operation: Operation
     recorded: Flat | None  # PyTorch's calls in one run, if they could be recorded
+    links: Links | None
     saved_s: float  # by each call
 
     def outputs(self, call: Call, inputs: Sequence[Tensor]) -> Sequence[Tensor] | None:
@@ -97,7 +99,11 @@ class WholeProgram:
             return None
         if self.saved_s < MIN_SAVED_UNDER_TRANSFORMS_S and modes.is_transformed():
             return None
-        return self.operation.attempt(used, partial(self._as_it_was, call))
+        original = partial(self._as_it_was, call)
+        outputs = self.operation.attempt(used, original)
+        if outputs is None or self.links is None or modes.is_transformed():
+            return outputs
+        return self.links.applied(outputs, self.operation, original, used)
 
     def takes_the_lengths(self, call: Call) -> bool:
         """Whether its kernel would serve a call of other shapes, if their trace is the same."""

@@ -3,7 +3,9 @@
 In each function here, the variables are the first `count` inputs.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -19,10 +21,44 @@ def pulled(
     given = {at: each for at, each in enumerate(cotangents) if each is not None}
     if not given:
         return []
+    variables, outputs = _replayed(original, inputs, count)
+    return _gradients(outputs, variables, given)
+
+
+def pulled_as_far_as(
+    stops: Sequence[int],
+    original: Flat,
+    inputs: Sequence[Tensor],
+    count: int,
+    given: Mapping[int, Tensor],
+) -> list[Tensor | None]:
+    """The gradients of the outputs at `stops`, and then the variables' by all other ways."""
+    variables, outputs = _replayed(original, inputs, count)
+    stopped: dict[int, Tensor | None] = dict.fromkeys(stops)
+
+    def stop(at: int, gradient: Tensor | None) -> Tensor | None:
+        stopped[at] = gradient
+        return None if gradient is None else torch.zeros_like(gradient)
+
+    with ExitStack() as hooks:
+        for at in stops:
+            hooks.enter_context(outputs[at].register_hook(partial(stop, at)))
+        gradients = _gradients(outputs, variables, given)
+    return [*stopped.values(), *gradients]
+
+
+def _replayed(
+    original: Flat, inputs: Sequence[Tensor], count: int
+) -> tuple[list[Tensor], Sequence[Tensor]]:
     with torch.inference_mode(False), torch.enable_grad():
         # Autograd stops at the views. It would run the inputs' hooks, and follow one to another.
         variables = [each.view_as(each) for each in inputs[:count]]
-        outputs = original(*variables, *inputs[count:])
+        return variables, original(*variables, *inputs[count:])
+
+
+def _gradients(
+    outputs: Sequence[Tensor], variables: Sequence[Tensor], given: Mapping[int, Tensor]
+) -> Sequence[Tensor | None]:
     return torch.autograd.grad(
         [outputs[at] for at in given],
         variables,

@@ -3,6 +3,7 @@
 import copy
 import time
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -30,6 +31,7 @@ from gradmark.acceleration.torch.regions.trials import Trials
 from gradmark.acceleration.torch.replaying import Flat
 from gradmark.acceleration.trial import MIN_GAIN
 from gradmark.compiler.arrays import lines
+from gradmark.compiler.errors import ExplainedError
 
 BUDGET_S = 30  # after which the regions that promise less are not tried
 MAX_NAMED = 4  # kept operations, in a reason
@@ -57,6 +59,7 @@ class Regions:
         self._f, self._losses_among = f, losses_among
         self._to_record = f
         self.is_hopeless = False  # whether the calls that PyTorch keeps left too little, last time
+        self.crash: str | None = None  # an error that was no refusal, last time
         self._kernels, self._trials = Kernels(), Trials()
 
     def of_another(self, f: Flat, to_record: Flat) -> "Regions":
@@ -67,14 +70,20 @@ class Regions:
 
     def prepare(self, tensors: Sequence[Tensor]) -> tuple[InRegions | None, Report]:
         """For tensors of these shapes, strides, dtypes and `requires_grad`, in this grad mode."""
-        self.is_hopeless = False
+        self.is_hopeless, self.crash = False, None
         try:
             with warnings.catch_warnings(action="ignore"):
                 graph = record(self._to_record, tensors)
                 with Snapshot(graph.generators):
                     return self._prepared(graph, tensors)
         except Exception as error:  # noqa: BLE001 - whatever fails, the function is left
-            return None, Report.left(reason_for(error))
+            return None, Report.left(self._reason_for(error))
+
+    def _reason_for(self, error: Exception) -> str:
+        reason = reason_for(error)
+        if not isinstance(error, ExplainedError):
+            self.crash = self.crash or reason
+        return reason
 
     def _prepared(
         self, recorded: Graph, tensors: Sequence[Tensor]
@@ -143,7 +152,7 @@ class Regions:
                     operation = self._kernels.operation(Stretchable(body), inputs, differentiated)
                     report = self._trials.of_region(body, operation, inputs)
             except Exception as error:  # noqa: BLE001 - the other regions may still win
-                failures.append(reason_for(error))
+                failures.append(self._reason_for(error))
                 continue
             if report.accelerated:
                 copied = [at for at, it in enumerate(body.inputs) if it.memory in changing]
@@ -191,9 +200,15 @@ def _words_for_kept(plan: Plan) -> str | None:
         is_trifling = operation.work.entries <= 1  # as batch norm's count of batches is
         if not (is_trifling and operation.line in places.values()):
             places.setdefault(operation.kept_as, operation.line)
-    named = [f"{what}{at_line(line)}" for what, line in places.items()]
-    if len(named) > MAX_NAMED:
-        named[MAX_NAMED:] = [f"{len(named) - MAX_NAMED} more"]
-    if len(named) > 1:
-        return f"PyTorch keeps {', '.join(named[:-1])} and {named[-1]}"
-    return f"PyTorch keeps {named[0]}" if named else None
+    by_line = defaultdict[lines.Line | None, list[str]](list)
+    for what, line in [*places.items()][:MAX_NAMED]:
+        by_line[line].append(str(what))
+    named = [_listed(each) + at_line(line) for line, each in by_line.items()]
+    if len(places) > MAX_NAMED:
+        named.append(f"{len(places) - MAX_NAMED} more")
+    return f"PyTorch keeps {_listed(named)}" if named else None
+
+
+def _listed(words: Sequence[str]) -> str:
+    *others, last = words
+    return f"{', '.join(others)} and {last}" if others else last

@@ -1,0 +1,140 @@
+"""Shows autograd which of a kernel's outputs the original computes from others.
+
+A kernel makes them all at once. But the caller may want the gradient that comes back from the loss
+to an auxiliary output, by `retain_grad`, a hook or `autograd.grad`. The original computes that.
+"""
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import _SingleLevelFunction
+from torch.autograd.graph import GradientEdge, _engine_run_backward, get_gradient_edge
+
+from gradmark.acceleration.torch import modes, replaying
+from gradmark.acceleration.torch.operation import Operation
+from gradmark.acceleration.torch.replaying import Flat
+
+
+@dataclass(frozen=True)
+class Links:
+    """The numbers are positions among the outputs."""
+
+    sources: Mapping[int, Sequence[int]]  # of an output, with no other between; earlier ones first
+    repeats: Mapping[int, int]  # where a tensor that is returned again first occurs
+
+    def applied(
+        self,
+        outputs: Sequence[Tensor],
+        operation: Operation,
+        original: Flat,
+        used: Sequence[Tensor],
+    ) -> list[Tensor]:
+        linked, earlier = [*outputs], dict[int, Tensor]()
+        variables = [used[at] for at in operation.signature.connected]
+        for at, sources in self.sources.items():
+            earlier.update((source, linked[source]) for source in sources)
+            link = _Link(operation, original, used, at, sources, [*earlier.values()])
+            linked[at] = _apply(link, linked[at], *[linked[it] for it in sources], *variables)
+        for at, first in self.repeats.items():
+            linked[at] = linked[first]
+        return linked
+
+
+def links_among(outputs: Sequence[Tensor]) -> Links | None:
+    """From the original's outputs. None if there is nothing to show."""
+    positions, repeats = dict[tuple[Any, int], int](), dict[int, int]()
+    for at, output in enumerate(outputs):
+        if output.requires_grad:
+            first = positions.setdefault(get_gradient_edge(output)[:2], at)
+            if first != at:
+                repeats[at] = first
+    if len(positions) < 2 and not repeats:
+        return None
+    in_order = sorted(positions, key=lambda edge: edge[0]._sequence_nr())
+    found = {positions[edge]: _sources_of(edge[0], positions) for edge in in_order}
+    sources = {at: each for at, each in found.items() if each}
+    return Links(sources, repeats) if sources or repeats else None
+
+
+def _sources_of(start: Any, positions: Mapping[tuple[Any, int], int]) -> list[int]:
+    found, waiting, seen = set[int](), [start], {None}
+    for node in waiting:
+        for edge in node.next_functions:
+            if edge in positions:
+                found.add(positions[edge])
+            elif edge[0] not in seen:
+                seen.add(edge[0])
+                waiting.append(edge[0])
+    return sorted(found)
+
+
+@dataclass(slots=True)
+class _Link:
+    """Of one output, in one call."""
+
+    operation: Operation
+    original: Flat
+    used: Sequence[Tensor]
+    output: int
+    sources: Sequence[int]
+    earlier: Sequence[Tensor]  # among them are all the outputs that lead to this one
+
+
+class _Linked(torch.autograd.Function):
+    """It hands the cotangent on to the kernel, unless an earlier output's gradient is wanted."""
+
+    @staticmethod
+    def forward(ctx: Any, link: _Link, output: Tensor, *_: Tensor) -> Tensor:
+        ctx.link = link
+        ctx.save_for_backward(*link.used)
+        ctx.set_materialize_grads(False)
+        return output.detach()
+
+    @staticmethod
+    def backward(ctx: Any, cotangent: Any) -> Any:
+        if ctx.link is None:
+            return ctx.saved_tensors  # it raises, as they have been freed
+        link: _Link = ctx.link
+        if not modes.keeps_graph():
+            ctx.link = None
+        operation, connected = link.operation, link.operation.signature.connected
+        if cotangent is None or not _is_any_watched(link.earlier):
+            return None, cotangent, *[None] * (len(link.sources) + len(connected))
+        operation.is_watched = True
+        operation.replays_in_a_row += 1
+        used = ctx.saved_tensors
+        gradients = replaying.pulled_as_far_as(
+            link.sources,
+            operation.in_kernel_order(link.original),
+            [used[at] for at in operation.signature.order],
+            len(connected),
+            {link.output: cotangent},
+        )
+        return None, None, *gradients
+
+
+def _is_any_watched(outputs: Sequence[Tensor]) -> bool:
+    if any(each.retains_grad or each._backward_hooks for each in outputs):
+        return True
+    asked = _asked_for()
+    is_by_edge = GradientEdge in map(type, asked)
+    return is_by_edge or not {*map(id, outputs)}.isdisjoint(map(id, asked))
+
+
+def _asked_for() -> Sequence[Any]:
+    """The `inputs` of the backward pass that is running. Autograd's engine does not tell them."""
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code is not _engine_run_backward.__code__:
+        frame = frame.f_back
+    if frame is None:  # as on a GPU's own thread
+        return ()
+    _cotangents, _keeps_graph, _creates_graph, inputs, *_ = frame.f_locals["args"]
+    return tuple(inputs)
+
+
+_apply = super(_SingleLevelFunction, _Linked).apply
