@@ -5,13 +5,14 @@ They are swapped as they are used, so no module or global is ever changed.
 
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 from unittest.mock import patch
 
 from torch import Tensor
 from torch.autograd.function import _SingleLevelFunction
 from torch.overrides import TorchFunctionMode
+from torch.utils import checkpoint
 
 from gradmark.compiler.frontends.torch.tracing import PATCHING
 
@@ -34,8 +35,26 @@ def standing_in(replacements: Mapping[int, Tensor]) -> Iterator[None]:
                 return earlier.__func__(cls, *args, **kwargs)
             return super(_SingleLevelFunction, cls).apply(*args, **kwargs)
 
-        with patch.object(_SingleLevelFunction, "apply", classmethod(apply), create=True), swapping:
+        with (
+            patch.object(_SingleLevelFunction, "apply", classmethod(apply), create=True),
+            _without_checkpoints(thread),
+            swapping,
+        ):
             yield
+
+
+def _without_checkpoints(thread: int) -> AbstractContextManager[Any]:
+    """One would run its function again in the backward pass, when nothing is swapped."""
+    plain = checkpoint._checkpoint_without_reentrant_generator
+
+    def steps(*args: Any, **kwargs: Any) -> Iterator[None]:
+        """The function runs at its one `yield`."""
+        if threading.get_ident() == thread:
+            yield
+        else:
+            yield from plain(*args, **kwargs)
+
+    return patch.object(checkpoint, "_checkpoint_without_reentrant_generator", steps)
 
 
 class _Swapping(TorchFunctionMode):

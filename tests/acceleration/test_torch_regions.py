@@ -10,6 +10,7 @@ torch = pytest.importorskip("torch")
 
 from torch import nn  # noqa: E402
 from torch.nn import functional as F  # noqa: E402
+from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 from gradmark.acceleration.torch.kernels import Kernels  # noqa: E402
 from gradmark.acceleration.torch.regions import Regions  # noqa: E402
@@ -284,6 +285,17 @@ def test_second_derivatives_are_the_originals():
     torch.testing.assert_close(*found)
 
 
+def test_a_checkpoint_around_regions_gives_the_same():
+    def checkpointed(x):
+        return checkpoint(run, x, use_reentrant=False)
+
+    run = in_regions(dropout_of_a_transpose, numbers(4, 3))
+    before = kernel_calls(run)
+    found = [outcome(f, [numbers(4, 3)]) for f in (checkpointed, dropout_of_a_transpose)]
+    torch.testing.assert_close(*found)
+    assert kernel_calls(run) > before
+
+
 def branches(x, counts):
     counts += 1
     y = settled(F.dropout(x, 0.2))
@@ -363,6 +375,20 @@ def casts_by_itself(x):
         return [settled(x).sum()]
 
 
+def clips_a_result(x):
+    y = settled(x) + 1
+    total = (y + x).sum()
+    y.detach().clamp_(max=0.5)
+    return [total, y]
+
+
+def writes_beneath_a_result(x):
+    base = settled(x) + 1
+    y = base[1:]
+    base *= 2
+    return [base.sum(), y]
+
+
 def catches_the_refusal(x):
     try:
         scale = float(x.detach()[0])
@@ -380,6 +406,8 @@ def catches_the_refusal(x):
         (seeds, "random generator", "randn_like"),
         (hooks, "hook", "register_hook"),
         (takes_a_gradient, "gradient of its own", "autograd.grad"),
+        (clips_a_result, "in place to a result", "clamp_"),
+        (writes_beneath_a_result, "in place to a result", "base *= 2"),
         (casts_by_itself, "autocast", None),
         (catches_the_refusal, "reads a tensor's numbers", "float("),
     ],

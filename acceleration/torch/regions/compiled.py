@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.utils.checkpoint import _StopRecomputationError
 
+from gradmark.acceleration.torch import modes
 from gradmark.acceleration.torch.graphs.graph import Call, Graph, Value, memory_of
 from gradmark.acceleration.torch.graphs.running import DivergenceError, Program
 from gradmark.acceleration.torch.graphs.snapshots import Snapshot
@@ -74,7 +76,8 @@ class InRegions:
 
     def __call__(self, *tensors: torch.Tensor) -> Sequence[torch.Tensor]:
         self._runs += 1
-        if self._divergences > FREE_DIVERGENCES + MAX_DIVERGENT_SHARE * self._runs:
+        is_given_up = self._divergences > FREE_DIVERGENCES + MAX_DIVERGENT_SHARE * self._runs
+        if is_given_up and not modes.has_saved_tensors_hooks():
             return self._original(*tensors)
         inputs = [*tensors, *self._outside]
         if not self._lie_as_recorded(inputs):
@@ -82,6 +85,8 @@ class InRegions:
         snapshot = self.snapshot_of(inputs)
         try:
             return self.program(*inputs)
+        except _StopRecomputationError:  # a checkpoint has got all that it needs
+            raise
         except Exception:  # noqa: BLE001 - the original raises in its own words, if at all
             self._divergences += 1
         snapshot.restore()

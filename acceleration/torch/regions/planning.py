@@ -7,6 +7,7 @@ from math import prod
 
 from gradmark.acceleration.partition import Operation, Plan, Prices, Work, partition
 from gradmark.acceleration.torch.graphs.graph import Call, Graph, Value
+from gradmark.compiler.arrays.tensors import refuse
 
 EAGER = Prices(operation_s=8e-6, entry_s=6e-10, indexed_s=3e-9, region_s=1e-4)
 FORWARD = replace(EAGER, region_s=3e-5)  # a call's work already tells that it has no gradient
@@ -14,6 +15,7 @@ FORWARD = replace(EAGER, region_s=3e-5)  # a call's work already tells that it h
 
 def plan_of(graph: Graph, kept: Mapping[Call, str]) -> Plan:
     """The `node` of each operation is a call, or None. Its other values only give an order."""
+    _require_plain_results(graph)
     prices = EAGER if any(value.requires_grad for value in graph.outputs) else FORWARD
     pinned: set[Call] = set()
     while True:
@@ -29,6 +31,28 @@ def plan_of(graph: Graph, kept: Mapping[Call, str]) -> Plan:
 
 def calls_of(operations: Sequence[Operation]) -> list[Call]:
     return [each.node for each in operations if isinstance(each.node, Call)]
+
+
+def _require_plain_results(graph: Graph) -> None:
+    """The caller may ask for the gradient that comes back to a result from the others.
+
+    A cut after its last write shows all of that, unless the result is a view that is older than the
+    write, or autograd does not see the write.
+    """
+    results = {it for it in graph.outputs if it.requires_grad}
+    if len(results) < 2:
+        return
+    made, viewed, detached = set[Hashable](), set[Hashable](), set[Hashable]()
+    for call in graph.calls:
+        for memory in made.intersection(call.written):
+            if memory in viewed or memory in detached or not call.has_grad:
+                refuse("a change in place to a result by way of a view, or without grad", call.line)
+        memories = {it.memory for it in call.made if it in results}
+        made |= memories
+        if call.is_view:
+            viewed |= memories
+        if call.is_view and ("detach" in call.operators or not call.has_grad):
+            detached.update(it.memory for it in call.made)
 
 
 def _size_of(value: Hashable) -> int:
