@@ -144,7 +144,10 @@ class Graph:
             ids = ", ".join(f"id({node.variable})" for node in alike)
             source.fail_if(f"len({{{ids}}}) != {len(alike)}")
         slots = {node.variable: node.path.label for node in arrays}
-        return Snapshot(source, slots, has_memo=bool(self._of_kind(Kind.MEMO)))
+        uses = [(node, use) for node in self.nodes.values() for use in node.uses]
+        identified = {type(node.value): use.line for node, use in uses if use.is_identified}
+        has_memo = bool(self._of_kind(Kind.MEMO))
+        return Snapshot(source, slots, has_memo, identified | self._recording.identified)
 
     def _of_kind(self, kind: Kind) -> list[Node]:
         return [node for node in self.nodes.values() if kind_of(node.value) is kind]

@@ -36,6 +36,7 @@ class Recording:
         self.ran: dict[tuple[int, int], Ran] = {}  # by the ids of the code and its globals
         # By an argument's id. One that dies leaves its uses to another, which only watches more.
         self.uses: defaultdict[int, set[Use]] = defaultdict(set)
+        self.identified: dict[type, Line | None] = {}  # as a snapshot has them
         self.is_anything_open = False
         self.environment: set[str] = set()
         self.given_arrays: dict[int, Any] = {}
@@ -99,6 +100,8 @@ class Recording:
         for name, use in ran.reading.given.items():
             if name in variables:
                 self.uses[id(variables[name])].add(use)
+                if use.is_identified:
+                    self.identified.setdefault(type(variables[name]), use.line)
 
     def _meet(self, frame: FrameType, origin: Origin) -> Ran:
         code, namespace = frame.f_code, frame.f_globals

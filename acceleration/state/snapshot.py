@@ -9,6 +9,7 @@ import numpy as np
 
 from gradmark.acceleration.state import kinds
 from gradmark.acceleration.state.kinds import MISSING, Kind, kind_of
+from gradmark.compiler.arrays.lines import Line
 
 Arguments = Sequence[Any]
 Keywords = Mapping[str, Any] | None
@@ -20,10 +21,17 @@ class Snapshot:
     Arrays of a framework are not compared. Each place that held one is a *slot*, and `names`
     has a label for each. `has_memo` says whether the function may call one under
     `functools.cache`, which would keep whatever a traced run gave it, beyond any undoing.
+    `identified` has the classes of the objects that it may tell from their copies, with the line.
     """
 
-    def __init__(self, source: "Source", slots: dict[str, str], has_memo: bool) -> None:
-        self.has_memo = has_memo
+    def __init__(
+        self,
+        source: "Source",
+        slots: dict[str, str],
+        has_memo: bool,
+        identified: Mapping[type, Line | None],
+    ) -> None:
+        self.has_memo, self.identified = has_memo, identified
         self.names = tuple(slots.values())
         self._read = source.function([*slots], _HELPERS)
         loosened = self._read.__globals__ | {"differs": _differs_beyond_floats}

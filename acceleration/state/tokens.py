@@ -14,6 +14,7 @@ class Op(Enum):
     ATTRIBUTE = auto()
     SUBSCRIPT = auto()
     CONTAINS = auto()
+    IS = auto()
     CALL = auto()
     IMPORT = auto()
     MATCH_CLASS = auto()
@@ -41,6 +42,7 @@ _MEANINGS = {
     "LOAD_GLOBAL": (Op.GLOBAL,),
     "BINARY_SUBSCR": (Op.SUBSCRIPT,),
     "CONTAINS_OP": (Op.CONTAINS,),
+    "IS_OP": (Op.IS,),
     "CALL": (Op.CALL,),
     "IMPORT_NAME": (Op.IMPORT,),
     "IMPORT_FROM": (Op.OTHER, Op.ATTRIBUTE),

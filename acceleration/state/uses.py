@@ -6,9 +6,10 @@ any attribute that some code reads of a value whose source is not known.
 """
 
 import inspect
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import pairwise
 from types import CodeType
 from typing import NamedTuple
 
@@ -30,6 +31,7 @@ class Use:
     takes_length: bool = False
     escapes: bool = False
     is_open: bool = False  # any attribute may be read, under a name that is computed
+    is_identified: bool = False  # the user's code may ask which object it is, by `is` or `id`
     line: Line | None = None
 
     def attribute(self, name: str, line: Line | None) -> "Use":
@@ -44,6 +46,7 @@ class Use:
             self.item(key, use.line).add(use)
         self.takes_length |= other.takes_length
         self.escapes |= other.escapes
+        self.is_identified |= other.is_identified
         self.line = self.line or other.line
 
     def add_attributes(self, other: "Use") -> None:
@@ -90,6 +93,7 @@ class _Reader:
         self._code = code
         self._file = users_file
         self._tokens = tokens_of(code)
+        self._identifying = _identifying_lines(self._tokens) if users_file else set()
         self._reading = Reading()
         self._locals: dict[str, Use] = {}
         self._rebound: set[str] = set()
@@ -187,6 +191,7 @@ class _Reader:
             self._reading.loose.attribute(token.argument, line).escapes = True
         else:
             use.escapes = True
+            use.is_identified |= self._tokens[start].line in self._identifying
         return position
 
     def _key_at(self, position: int) -> tuple[Hashable, int]:
@@ -242,6 +247,14 @@ class _Reader:
 
     def _line(self, token: Token) -> Line | None:
         return (self._file, token.line) if self._file else None
+
+
+def _identifying_lines(tokens: Sequence[Token]) -> set[int]:
+    return {
+        token.line
+        for before, token in pairwise(tokens)
+        if (token.op is Op.IS and before.op is not Op.CONSTANT) or token[:2] == (Op.GLOBAL, "id")
+    }
 
 
 def _is_key(value: object) -> bool:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 
+from gradmark.acceleration.state.snapshot import Snapshot
 from gradmark.acceleration.state.watching import snapshot_of
 from gradmark.acceleration.torch import effects, trees
 from gradmark.acceleration.torch.calls import Call, Guard, kinds_of, private_copy, ties_of
@@ -48,6 +49,7 @@ def rehearse(f: Callable[..., Any], call: Call) -> Rehearsal:
     marked = {*map(id, run.calls.marked)}
     if not marked.isdisjoint(map(id, outside)):
         refuse("a change to the requires_grad of a tensor from outside the function")
+    _require_copies_to_serve(call, snapshot, outside)
     inputs = [*call.tensors, *outside]
     ties = ties_of(inputs)
     touched = run.calls.touched | run.operations.foreign.keys()
@@ -62,6 +64,19 @@ def rehearse(f: Callable[..., Any], call: Call) -> Rehearsal:
         has_large_products=run.operations.has_large_products,
         calls=run.calls.count,
     )
+
+
+def _require_copies_to_serve(call: Call, snapshot: Snapshot, outside: Sequence[Tensor]) -> None:
+    """The function is examined on copies of its tensors and their containers."""
+    if not snapshot.identified:
+        return
+    args, kwargs = call.arguments(call.tensors)
+    forms = [trees.Leaves().flatten(each) for each in (*args, *kwargs.values())]
+    known = {*map(id, outside)}
+    copied = trees.containers_in(forms) | {type(it) for it in call.tensors if id(it) in known}
+    for kind, line in snapshot.identified.items():
+        if kind in copied:
+            refuse(f"a test of which {kind.__name__} an argument is, by `is` or `id`", line)
 
 
 class _Run:

@@ -6,7 +6,7 @@ dataclasses, and take several times as long.
 
 import dataclasses
 from collections import OrderedDict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cache
 from typing import Any
 
@@ -66,6 +66,16 @@ def tensors_of(value: Any) -> list[Tensor]:
     leaves = Leaves()
     leaves.flatten(value)
     return leaves.tensors
+
+
+def containers_in(forms: Iterable[Form]) -> set[type]:
+    """Their classes."""
+    found = set[type]()
+    for form in forms:
+        match form:
+            case (kind, _, children):
+                found |= {kind, *containers_in(children)}
+    return found
 
 
 def rebuild(form: Form, tensors: Iterator[Tensor], objects: Iterator[Any]) -> Any:

@@ -12,9 +12,11 @@ import numpy as np
 import pytest
 import torch
 from torch import func, nn
+from torch.utils.checkpoint import checkpoint
 
 import gradmark
 from gradmark.acceleration.torch import budget, operation, replaying
+from gradmark.acceleration.torch.regions import preparing
 
 close = torch.testing.assert_close
 X = torch.linspace(-1, 2, 12).reshape(4, 3)
@@ -325,6 +327,57 @@ def test_regions_are_compiled_around_what_the_compiler_lacks():
     outside.w = torch.zeros(7, requires_grad=True)
     agrees(fast, loss, [x], [x, outside.w])
     assert fast.dispatcher.answered == 1
+
+
+def test_a_crash_in_the_regions_is_reported(monkeypatch):
+    monkeypatch.setattr(preparing, "plan_of", lambda *_: 1 / 0)
+    reason = gradmark.accelerate(lambda x: torch.special.i0e(x).sum(), X).report.reason
+    assert "i0e" in reason
+    assert "in regions, ZeroDivisionError" in reason
+
+
+def test_a_checkpoint_around_a_module_within_the_function():
+    model = Model()
+
+    def loss(x):
+        return checkpoint(model, x.sin(), use_reentrant=False).exp()
+
+    fast = gradmark.accelerate(loss, X)
+    assert agrees(fast, loss, [X], [*model.parameters()]), fast.report
+
+
+TRAINING = {"x": X}
+
+
+def knows_its_batch(batch):
+    return batch["x"].sum() * (2 if batch is TRAINING else 1)
+
+
+def knows_its_tensor(batch):
+    return batch["x"].sum() * (2 if batch["x"] is TRAINING["x"] else 1)
+
+
+def knows_a_member(batches):
+    return sum(each["x"].sum() for each in batches if id(each) == id(TRAINING)) + batches[0]["x"]
+
+
+@pytest.mark.parametrize(
+    ("f", "argument"),
+    [(knows_its_batch, TRAINING), (knows_its_tensor, TRAINING), (knows_a_member, [TRAINING])],
+)
+def test_a_function_that_would_tell_a_copy_from_its_argument_is_left(f, argument, monkeypatch):
+    monkeypatch.setitem(TRAINING, "x", X.clone().requires_grad_())
+    fast = gradmark.accelerate(f, argument)
+    close(fast(argument), f(argument))
+    assert "by `is` or `id` (at test_accelerated_torch_state.py" in fast.report.reason
+
+
+def test_other_tests_of_identity_are_no_hindrance():
+    def loss(batch, squash=torch.tanh):
+        assert batch is not None
+        return batch["x"].sum() if squash is torch.relu else squash(batch["x"]).sum()
+
+    assert gradmark.accelerate(loss, {"x": X}).report.accelerated
 
 
 def test_no_traced_tensor_stays_in_the_users_caches():
