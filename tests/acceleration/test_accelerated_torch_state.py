@@ -374,8 +374,8 @@ def test_a_function_that_would_tell_a_copy_from_its_argument_is_left(f, argument
 
 def test_other_tests_of_identity_are_no_hindrance():
     def loss(batch, squash=torch.tanh):
-        assert batch is not None
-        return batch["x"].sum() if squash is torch.relu else squash(batch["x"]).sum()
+        is_given = batch is not None
+        return squash(batch["x"]).sum() if is_given and squash is not torch.relu else None
 
     assert gradmark.accelerate(loss, {"x": X}).report.accelerated
 
