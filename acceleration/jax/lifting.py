@@ -19,9 +19,8 @@ from gradmark.acceleration.jax.tracing import Trace, traced
 from gradmark.compiler.frontends.jax import jaxprs
 
 # These compute nothing.
-_MOVES = """
-    broadcast_in_dim convert_element_type device_put jit reshape slice squeeze stage transpose
-""".split()
+_MOVES = "broadcast_in_dim copy device_put jit reshape rev slice squeeze stage transpose".split()
+_COMPARISONS = "eq ne lt le gt ge".split()
 
 
 def lifted(exact: Trace, leaves: Sequence[Leaf]) -> Trace:
@@ -58,18 +57,24 @@ def _is_faithful(trace: Trace, exact: Trace) -> bool:
 
 def _arithmetic(jaxpr: Any) -> Iterator[Any]:
     for equation in jaxprs.equations(jaxpr):
-        if equation.primitive.name not in _MOVES or _drops_fractions(equation):
+        if not _is_exact(equation):
             yield equation
         for inner in jaxprs.inside(equation):
             yield from _arithmetic(inner)
 
 
-def _drops_fractions(equation: Any) -> bool:
-    """A whole number may keep digits of a float64 that a float32 does not."""
-    if equation.primitive.name != "convert_element_type":
-        return False
-    old, new = equation.invars[0].aval.dtype, equation.outvars[0].aval.dtype
-    return bool(jax.numpy.issubdtype(old, np.floating) and jax.numpy.issubdtype(new, np.integer))
+def _is_exact(equation: Any) -> bool:
+    """Whether JAX is given the same numbers in the end, whichever of the two does it."""
+    name = equation.primitive.name
+    if name == "convert_element_type":  # an integer keeps digits of a float64 that a float32 loses
+        return not (_is(equation.invars[0], np.floating) and _is(equation.outvars[0], np.integer))
+    if name in _COMPARISONS:  # as JAX itself makes of each index
+        return _is(equation.invars[0], np.integer)
+    return name in _MOVES
+
+
+def _is(atom: Any, kind: type) -> bool:
+    return bool(jax.numpy.issubdtype(atom.aval.dtype, kind))
 
 
 def _names(equations: Sequence[Any]) -> Counter[str]:

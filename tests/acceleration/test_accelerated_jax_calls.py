@@ -226,6 +226,15 @@ def test_later_numbers_lose_nothing_that_numpy_keeps(f, first, later, kernel_cal
     assert len(kernel_calls) == 3
 
 
+def test_other_indices_need_no_kernel(race, kernel_calls):
+    def gathered(w, indices):
+        return loss(w[indices], XS)
+
+    fast = accelerated(gathered, W, np.array([0, 2, 1]))
+    assert_same(fast, gathered, W, np.array([-1, 1, 1]))
+    assert (len(kernel_calls), race.count) == (1, 1)
+
+
 def test_a_number_that_changes_at_each_call_is_not_compiled_at_each(race, kernel_calls):
     def annealed(w):
         return loss(w, XS, scale=settings.scale)
