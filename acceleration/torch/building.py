@@ -18,7 +18,6 @@ from gradmark.acceleration.torch.calls import Call, Guard, private_copy
 from gradmark.acceleration.torch.graphs import running
 from gradmark.acceleration.torch.graphs.recording import record
 from gradmark.acceleration.torch.kernels import Kernels, require_ordinary
-from gradmark.acceleration.torch.links import links_among
 from gradmark.acceleration.torch.programs import Flattened, Program, RegionsProgram, WholeProgram
 from gradmark.acceleration.torch.regions import Regions
 from gradmark.acceleration.torch.rehearsal import Rehearsal
@@ -47,7 +46,7 @@ class Builder:
 
         `differentiated` are the outputs that get a cotangent, if backward passes have shown that.
         """
-        has_one_value = rehearsal.loss is not None if self._has_aux is None else self._has_aux
+        has_one_value = rehearsal.result.has_a_loss if self._has_aux is None else self._has_aux
         if differentiated is None and has_one_value:
             differentiated = [0]
         flattened, call = Flattened(self._f, rehearsal), _private(call, rehearsal.guard)
@@ -79,10 +78,7 @@ class Builder:
             return None, Report.left(reason_for(error))
         # The example's tensors are let go, as each call brings its own original.
         operation = replace(operation, original=None, copies_inputs=True)
-        links = None
-        if len(operation.signature.dtypes) - len(operation.signature.constant) > 1:
-            links = links_among(flattened.pure(call, *runners.detached(used)))
-        program = WholeProgram(flattened, operation, recorded=None, links=links, saved_s=0.0)
+        program = WholeProgram(flattened, operation, recorded=None, saved_s=0.0)
         races = self._races[operation.key, torch.get_num_threads()]
         sizes = [max(each.numel(), 1) for each in used]
         report = next((report for others, report in races if _are_near(sizes, others)), None)
@@ -133,6 +129,7 @@ def _trial(
     program: WholeProgram, call: Call, used: Sequence[Tensor], differentiated: Sequence[int] | None
 ) -> Report:
     flattened, operation = program.flattened, program.operation
+    result = flattened.rehearsal.result
     guard, pure = flattened.rehearsal.guard, partial(flattened.pure, call)
     args, kwargs = call.arguments(call.tensors)
 
@@ -140,15 +137,16 @@ def _trial(
         return _answered(operation.attempt(tensors, pure))
 
     def plain() -> Sequence[Tensor]:
-        return flattened.outputs_of(flattened.f(*args, **kwargs))
+        return result.outputs_of(flattened.f(*args, **kwargs))
 
     def guarded() -> Sequence[Tensor]:
         """All the work of a call through the user's wrapper."""
         modes.is_plain()
         again = Call(args, kwargs)
         hash(again.key)
-        outputs = _answered(program.outputs(again, _inputs(guard, again)))
-        return flattened.outputs_of(flattened.result_of(outputs))
+        inputs = _inputs(guard, again)
+        outputs = _answered(program.outputs(again, inputs))
+        return result.outputs_of(result.rebuilt(inputs, outputs))
 
     def runner(of_tensors: Callable[..., Any], of_the_call: Callable[[], Any]) -> Runner:
         return Runner(

@@ -70,7 +70,7 @@ class Dispatcher:
             if outputs is not None:
                 self.answered += 1
                 self._budget.saved_s += case.program.saved_s
-                return case.program.flattened.result_of(outputs)
+                return case.program.flattened.rehearsal.result.rebuilt(inputs, outputs)
             if case.differentiated():
                 return self._missed(call, case, args, kwargs)
         return self._f(*args, **kwargs)

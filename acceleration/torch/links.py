@@ -1,4 +1,4 @@
-"""Shows autograd which of a kernel's outputs the original computes from others.
+"""Makes a kernel's outputs like the original's, in memory and in what autograd knows of them.
 
 A kernel makes them all at once. But the caller may want the gradient that comes back from the loss
 to an auxiliary output, by `retain_grad`, a hook or `autograd.grad`. The original computes that.
@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd.function import _SingleLevelFunction
-from torch.autograd.graph import GradientEdge, _engine_run_backward, get_gradient_edge
+from torch.autograd.graph import GradientEdge, _engine_run_backward
 
 from gradmark.acceleration.torch import modes, replaying
 from gradmark.acceleration.torch.operation import Operation
@@ -25,7 +25,8 @@ class Links:
     """The numbers are positions among the outputs."""
 
     sources: Mapping[int, Sequence[int]]  # of an output, with no other between; earlier ones first
-    repeats: Mapping[int, int]  # where a tensor that is returned again first occurs
+    # Of those that are not row-major. They decide what can be a view, and where dropout falls.
+    strides: Mapping[int, Sequence[int]]
 
     def applied(
         self,
@@ -35,30 +36,35 @@ class Links:
         used: Sequence[Tensor],
     ) -> list[Tensor]:
         linked, earlier = [*outputs], dict[int, Tensor]()
+        for at, strides in self.strides.items():
+            linked[at] = linked[at].new_empty_strided(linked[at].shape, strides).copy_(linked[at])
+        if modes.is_transformed():
+            return linked
         variables = [used[at] for at in operation.signature.connected]
         for at, sources in self.sources.items():
             earlier.update((source, linked[source]) for source in sources)
             link = _Link(operation, original, used, at, sources, [*earlier.values()])
             linked[at] = _apply(link, linked[at], *[linked[it] for it in sources], *variables)
-        for at, first in self.repeats.items():
-            linked[at] = linked[first]
         return linked
 
 
 def links_among(outputs: Sequence[Tensor]) -> Links | None:
-    """From the original's outputs. None if there is nothing to show."""
-    positions, repeats = dict[tuple[Any, int], int](), dict[int, int]()
-    for at, output in enumerate(outputs):
-        if output.requires_grad:
-            first = positions.setdefault(get_gradient_edge(output)[:2], at)
-            if first != at:
-                repeats[at] = first
-    if len(positions) < 2 and not repeats:
-        return None
-    in_order = sorted(positions, key=lambda edge: edge[0]._sequence_nr())
-    found = {positions[edge]: _sources_of(edge[0], positions) for edge in in_order}
+    """From the original's outputs. None if a kernel's are like them already."""
+    dense = [torch.empty_like(each.detach()) for each in outputs]
+    strides = {at: it.stride() for at, it in enumerate(dense) if not it.is_contiguous()}
+    moving = [at for at, it in enumerate(outputs) if it.grad_fn]
+    positions = {(outputs[at].grad_fn, outputs[at].output_nr): at for at in moving}
+    found = {}
+    if len(positions) > 1:
+        for edge in sorted(positions, key=_birth_of):
+            found[positions[edge]] = _sources_of(edge[0], positions)
     sources = {at: each for at, each in found.items() if each}
-    return Links(sources, repeats) if sources or repeats else None
+    return Links(sources, strides) if sources or strides else None
+
+
+def _birth_of(edge: tuple[Any, int]) -> int:
+    number: int = edge[0]._sequence_nr()
+    return number
 
 
 def _sources_of(start: Any, positions: Mapping[tuple[Any, int], int]) -> list[int]:

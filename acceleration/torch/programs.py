@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from gradmark.acceleration.state.watching import watch
-from gradmark.acceleration.torch import modes, trees
+from gradmark.acceleration.torch import modes
 from gradmark.acceleration.torch.calls import Call, dressed_as
-from gradmark.acceleration.torch.links import Links
 from gradmark.acceleration.torch.operation import Operation
+from gradmark.acceleration.torch.regions.compiled import InRegions
 from gradmark.acceleration.torch.rehearsal import Rehearsal
 from gradmark.acceleration.torch.replaying import Flat
 from gradmark.acceleration.torch.stand_ins import standing_in
@@ -23,28 +23,15 @@ MIN_SAVED_UNDER_TRANSFORMS_S = 5e-4  # about what `torch.func` takes for an `aut
 
 @dataclass(frozen=True)
 class Flattened:
-    """The user's function, from the tensors that it uses to those in its result, the loss first."""
+    """The user's function, from the tensors that it uses to its result's outputs."""
 
     f: Callable[..., Any]
     rehearsal: Rehearsal
 
-    def outputs_of(self, result: Any) -> list[Tensor]:
-        outputs = trees.tensors_of(result)
-        if self.rehearsal.loss:
-            outputs.insert(0, outputs.pop(self.rehearsal.loss))
-        return outputs
-
-    def result_of(self, outputs: Sequence[Tensor]) -> Any:
-        if self.rehearsal.result is trees.TENSOR:
-            return outputs[0]
-        if loss := self.rehearsal.loss:
-            outputs = [*outputs[1 : loss + 1], outputs[0], *outputs[loss + 1 :]]
-        return trees.rebuild(self.rehearsal.result, iter(outputs), iter(()))
-
     def live(self, call: Call, *tensors: Tensor) -> list[Tensor]:
         """With these in place of the call's tensors. It reads the outside ones for itself."""
         args, kwargs = call.arguments(tensors)
-        return self.outputs_of(self.f(*args, **kwargs))
+        return self.rehearsal.result.outputs_of(self.f(*args, **kwargs))
 
     def pure(self, call: Call, *used: Tensor) -> list[Tensor]:
         """With these in place of all the tensors that it uses."""
@@ -63,8 +50,7 @@ class Flattened:
         pairs = zip(outside, given[count:], strict=True)
         swaps = {id(tensor): stand_in for tensor, stand_in in pairs if stand_in is not tensor}
         with standing_in(swaps):
-            outputs = self.live(call, *given[:count])
-        return [swaps.get(id(each), each) for each in outputs]
+            return self.live(call, *given[:count])
 
     def traceable(self, call: Call, examples: Sequence[Tensor], *used: Tensor) -> list[Tensor]:
         """As `pure`, but the compiler may try it at other lengths than the examples have."""
@@ -88,7 +74,6 @@ class WholeProgram:
     flattened: Flattened
     operation: Operation
     recorded: Flat | None  # PyTorch's calls in one run, if they could be recorded
-    links: Links | None
     saved_s: float  # by each call
 
     def outputs(self, call: Call, inputs: Sequence[Tensor]) -> Sequence[Tensor] | None:
@@ -101,9 +86,9 @@ class WholeProgram:
             return None
         original = partial(self._as_it_was, call)
         outputs = self.operation.attempt(used, original)
-        if outputs is None or self.links is None or modes.is_transformed():
+        if outputs is None or rehearsal.result.links is None:
             return outputs
-        return self.links.applied(outputs, self.operation, original, used)
+        return rehearsal.result.links.applied(outputs, self.operation, original, used)
 
     def takes_the_lengths(self, call: Call) -> bool:
         """Whether its kernel would serve a call of other shapes, if their trace is the same."""
@@ -126,7 +111,7 @@ class WholeProgram:
 @dataclass(frozen=True)
 class RegionsProgram:
     flattened: Flattened
-    run: Flat
+    run: InRegions
     outside: Sequence[Tensor]  # which `run` reads for itself
     saved_s: float
 
@@ -135,7 +120,7 @@ class RegionsProgram:
             return None
         if modes.is_transformed() or not all(map(is_, self.outside, inputs[len(call.tensors) :])):
             return None
-        return self.run(*call.tensors)
+        return self.run.attempt(call.tensors)
 
 
 Program = WholeProgram | RegionsProgram

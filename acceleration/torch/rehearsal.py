@@ -13,6 +13,7 @@ from gradmark.acceleration.state.snapshot import Snapshot
 from gradmark.acceleration.state.watching import snapshot_of
 from gradmark.acceleration.torch import effects, trees
 from gradmark.acceleration.torch.calls import Call, Guard, kinds_of, private_copy, ties_of
+from gradmark.acceleration.torch.results import Result, result_of
 from gradmark.compiler.arrays.tensors import refuse
 from gradmark.compiler.errors import UnsupportedError
 
@@ -24,8 +25,7 @@ class Rehearsal:
     guard: Guard
     used: Sequence[int]  # of each tensor that is used, the first
     marks: Sequence[int]  # the arguments that the function makes require a gradient
-    result: trees.Form
-    loss: int | None  # among the result's tensors, the first scalar that requires a gradient
+    result: Result
     needs_leaves: bool  # it looks at how its inputs were made, as `autograd.grad` does
     has_effects: bool  # it draws random numbers, or writes to one of its inputs
     has_large_products: bool
@@ -41,7 +41,11 @@ def rehearse(f: Callable[..., Any], call: Call) -> Rehearsal:
     outside = snapshot.read(call.objects, {})
     if outside is None:
         raise UnsupportedError("what the function reads has changed while it ran")
+    result = result_of(run.returned, [*run.arguments, *outside])
+    del run.returned  # its graph would keep alive the foreign tensors that the call has made
     seen = [id(each) for each in (*run.arguments, *outside)]
+    if not run.returned_variables.issubset(seen):
+        refuse("a result that the function itself has made require a gradient")
     for reference, line in run.operations.foreign.values():
         tensor = reference()
         if tensor is not None and id(tensor) not in seen:
@@ -57,8 +61,7 @@ def rehearse(f: Callable[..., Any], call: Call) -> Rehearsal:
         Guard(snapshot, kinds_of(outside), ties),
         used=sorted({ties[at] if ties else at for at, it in enumerate(seen) if it in touched}),
         marks=[at for at, it in enumerate(seen) if it in marked],
-        result=run.result,
-        loss=run.loss,
+        result=result,
         needs_leaves=run.calls.reads_history,
         has_effects=run.operations.draws or run.operations.writes,
         has_large_products=run.operations.has_large_products,
@@ -110,15 +113,9 @@ class _Run:
             refuse("a change to a list, a dict or a dataclass among the arguments")
         if after.settings != before.settings:
             refuse("a lasting change to the grad mode or to another setting of PyTorch")
-        leaves = trees.Leaves()
-        self.result, outputs = leaves.flatten(result), leaves.tensors
-        if leaves.objects:
-            refuse(f"a result that holds a {type(leaves.objects[0]).__name__}")
-        if not outputs:
-            refuse("a result that holds no tensor")
+        self.returned, outputs = result, trees.tensors_of(result)
+        self.returned_variables = {id(it) for it in outputs if it.requires_grad and it.is_leaf}
         self.calls.touched.update(map(id, outputs))
-        losses = (at for at, it in enumerate(outputs) if it.requires_grad and it.numel() == 1)
-        self.loss = next(losses, None)
         return outputs
 
     def _backward(self, outputs: Sequence[Tensor]) -> None:

@@ -263,6 +263,11 @@ def seeds(x, _):
     return x.sum()
 
 
+def returns_its_own_variable(x, _):
+    variable = x.detach().requires_grad_()
+    return (x * variable).sum(), variable
+
+
 def branches(x, _):
     return x.sum() * x.max().item()
 
@@ -273,6 +278,7 @@ def branches(x, _):
         (calls_backward, "x.sum().backward()"),
         (changes_its_list, "among the arguments"),
         (seeds, "random"),
+        (returns_its_own_variable, "has made require a gradient"),
         (branches, "x.max().item()"),
     ],
 )
@@ -327,6 +333,36 @@ def test_regions_are_compiled_around_what_the_compiler_lacks():
     outside.w = torch.zeros(7, requires_grad=True)
     agrees(fast, loss, [x], [x, outside.w])
     assert fast.dispatcher.answered == 1
+
+
+def test_a_result_is_wholly_the_originals_when_regions_take_another_path():
+    def loss(x):
+        state, count = torch.special.i0e(x), int((x > 0).sum())
+        for _ in range(12):
+            state = torch.tanh(state + x)
+        return state.sum(), {"count": count, "rows": state if count > 5 else None}
+
+    x = X.clone().requires_grad_()
+    fast = gradmark.accelerate(loss, x)
+    for given in (x, -x):
+        close(fast(given), loss(given))
+    assert fast.dispatcher.answered == 1
+
+
+def test_outputs_are_the_same_objects_and_lie_in_memory_as_the_originals(monkeypatch):
+    def step(x):
+        state = x.sin().T
+        return state, state, x, X
+
+    x = X.clone().requires_grad_()
+    state, again, argument, outside = gradmark.accelerate(step, x)(x)
+    assert again is state
+    assert argument is x
+    assert outside is X
+    close(state, X.sin().T, check_stride=True)
+    monkeypatch.delattr(replaying, "pulled")
+    close(torch.autograd.grad(state.sum() + again.sum(), x), (2 * X.cos(),))
+    assert "_KernelsBackward" in str(state.grad_fn.next_functions)
 
 
 def test_a_crash_in_the_regions_is_reported(monkeypatch):

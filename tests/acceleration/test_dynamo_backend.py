@@ -88,8 +88,8 @@ def test_a_module_trains_as_it_does_eagerly(kernels, caplog):
     assert len(kernels) == 1
     torch.testing.assert_close(model.state_dict(), plain.state_dict())
     [report] = [record.report for record in caplog.records if hasattr(record, "report")]
-    assert "dropout (at test_dynamo_backend.py" in report.reason
-    assert "return settled(self.layers(x))" in report.reason
+    assert "dropout" in report.reason.partition("(at test_dynamo_backend.py")[0]
+    assert report.reason.count("return settled(self.layers(x))") == 1
 
     for mode in torch.no_grad, torch.inference_mode:
         with mode():

@@ -75,13 +75,18 @@ class InRegions:
         self._runs = self._divergences = 0
 
     def __call__(self, *tensors: torch.Tensor) -> Sequence[torch.Tensor]:
+        outputs = self.attempt(tensors)
+        return self._original(*tensors) if outputs is None else outputs
+
+    def attempt(self, tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor] | None:
+        """The outputs, or None if the call is to be left to the original."""
         self._runs += 1
         is_given_up = self._divergences > FREE_DIVERGENCES + MAX_DIVERGENT_SHARE * self._runs
         if is_given_up and not modes.has_saved_tensors_hooks():
-            return self._original(*tensors)
+            return None
         inputs = [*tensors, *self._outside]
         if not self._lie_as_recorded(inputs):
-            return self._original(*tensors)
+            return None
         snapshot = self.snapshot_of(inputs)
         try:
             return self.program(*inputs)
@@ -90,7 +95,7 @@ class InRegions:
         except Exception:  # noqa: BLE001 - the original raises in its own words, if at all
             self._divergences += 1
         snapshot.restore()
-        return self._original(*tensors)
+        return None
 
     def snapshot_of(self, inputs: Sequence[torch.Tensor]) -> Snapshot:
         return Snapshot(self._generators, self.written_among(inputs))
