@@ -14,12 +14,14 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from gradmark.acceleration.jax.calls import HOST_FLOATS, Leaf, fits_jax
+from gradmark.acceleration.jax.calls import HOST_FLOATS, Leaf, fits_jax, is_host_number
 from gradmark.acceleration.jax.tracing import Trace, traced
 from gradmark.compiler.frontends.jax import jaxprs
 
 # These compute nothing.
-_MOVES = "broadcast_in_dim copy device_put jit reshape rev slice squeeze stage transpose".split()
+_MOVES = """
+    broadcast_in_dim copy device_put jit reshape rev slice split squeeze stage transpose unstack
+""".split()
 _COMPARISONS = "eq ne lt le gt ge".split()
 
 
@@ -39,6 +41,19 @@ def lifted(exact: Trace, leaves: Sequence[Leaf]) -> Trace:
             if _is_faithful(trace := traced(call, leaves, is_input), exact):
                 return trace
     return exact
+
+
+def narrows_a_variable(exact: Trace, leaves: Sequence[Leaf]) -> bool:
+    """Whether NumPy would compute with one in float64, as it may where no gradient is taken."""
+    wide = {at for at in exact.positions if _is_narrowed(exact.call.leaves[at])}
+    if not wide:
+        return False
+    fixed = [it._replace(is_variable=False) if at in wide else it for at, it in enumerate(leaves)]
+    return not _is_faithful(exact, traced(exact.call, fixed))
+
+
+def _is_narrowed(leaf: Any) -> bool:
+    return is_host_number(leaf) and np.result_type(leaf) != jax.typeof(leaf).dtype
 
 
 def _is_float(leaf: Any) -> bool:
@@ -83,5 +98,5 @@ def _names(equations: Sequence[Any]) -> Counter[str]:
 
 def _literals(equations: Sequence[Any]) -> Counter[bytes]:
     atoms = [atom for each in equations for atom in each.invars]
-    literals = [it for it in atoms if isinstance(it, core.Literal)]
+    literals: list[Any] = [it for it in atoms if isinstance(it, core.Literal)]
     return Counter(np.asarray(it.val, it.aval.dtype).tobytes() for it in literals)

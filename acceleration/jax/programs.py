@@ -80,6 +80,8 @@ class Programs:
     def prepared(self, trace: Trace, may_compile: bool = True) -> tuple[Trace, Flat | None]:
         """With any more inputs that it can have, and a function of them unless it is left."""
         try:
+            if lifting.narrows_a_variable(trace, trace.call.described(self.wrt)):
+                return trace, None
             trace = self._lifted(trace)
             program, _ = self._chosen(trace, may_compile)
         except ExplainedError:

@@ -226,6 +226,17 @@ def test_later_numbers_lose_nothing_that_numpy_keeps(f, first, later, kernel_cal
     assert len(kernel_calls) == 3
 
 
+def test_a_variable_keeps_its_float64_where_no_gradient_is_taken(kernel_calls):
+    def centred(w):
+        return loss(w - w[0], XS)
+
+    late = np.float64(W) + 1.7e9
+    np.testing.assert_allclose(accelerated(centred, W)(late), centred(late), rtol=2e-5)
+    assert not kernel_calls
+    accelerated(loss, W, XS)(np.float64(W), jnp.array(XS))
+    assert kernel_calls
+
+
 def test_other_indices_need_no_kernel(race, kernel_calls):
     def gathered(w, indices):
         return loss(w[indices], XS)
