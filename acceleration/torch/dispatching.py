@@ -17,6 +17,7 @@ from gradmark.acceleration.torch import modes
 from gradmark.acceleration.torch.budget import Budget, Misses, Work
 from gradmark.acceleration.torch.building import Builder
 from gradmark.acceleration.torch.calls import Call, Guard, private_copy
+from gradmark.acceleration.torch.floats import Floats
 from gradmark.acceleration.torch.programs import Program, WholeProgram
 from gradmark.acceleration.torch.rehearsal import rehearse
 
@@ -48,6 +49,7 @@ class Dispatcher:
         self._latest: tuple[Hashable, list[_Case]] = None, []  # one of those items
         self._by_family: dict[Hashable, WholeProgram] = {}  # the latest
         self._checkpointed = set[int]()  # hashes of the keys that must stay with the original
+        self._floats = Floats(f)
         self._is_new = True
         self._working = threading.Lock()
 
@@ -57,6 +59,9 @@ class Dispatcher:
         try:
             call = Call(args, kwargs)
             case, inputs = self._find(call)
+            if case is None and (varied := self._floats.varied(args, kwargs)):
+                call = varied
+                case, inputs = self._find(call)
         except RuntimeError:  # a nested tensor has no shape, and a list may hold itself
             call = None
         if call is None:
@@ -110,14 +115,21 @@ class Dispatcher:
         if modes.has_saved_tensors_hooks() and len(self._checkpointed) < MAX_KEYS:
             self._checkpointed.add(hash(call.key))
         misses = self._budget.count(hash(case or call.key))
-        if (misses.seconds or self._is_new) and self._has_worked(call, case, misses):
+        if (misses.seconds or self._is_new) and self._has_worked(call, case, misses, args, kwargs):
             return self.answer(args, kwargs)
         started = time.perf_counter()
         result = self._f(*args, **kwargs)
         self._budget.note_the_original(misses, time.perf_counter() - started)
         return result
 
-    def _has_worked(self, call: Call, case: _Case | None, misses: Misses) -> bool:
+    def _has_worked(
+        self,
+        call: Call,
+        case: _Case | None,
+        misses: Misses,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> bool:
         """Does the work that the misses need, if it is due. No call waits for another's work."""
         work = misses.work = misses.work or self._work_for(call, case)
         is_free = self._is_new
@@ -129,8 +141,8 @@ class Dispatcher:
             if work is Work.REHEARSING:
                 with suppress(Exception), warnings.catch_warnings(action="ignore"):
                     self._add(call, _Case(rehearse(self._f, call).guard, is_pending=True))
-            else:
-                self.prepare(call, case.differentiated() if case else None)
+            elif checked := self._floats.checked(call, args, kwargs):
+                self.prepare(checked, case.differentiated() if case else None)
             if not is_free:
                 self._budget.pay(misses, work, time.perf_counter() - started)
         finally:

@@ -47,6 +47,7 @@ class Operations(TorchDispatchMode):
     def __init__(self, undoing: ExitStack) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.writes = self.draws = self.has_large_products = False
+        self.all_writes = 0  # to its own tensors too
         self.is_forward = True
         # By id, the tensors that it has read and that no operation has made, with the line.
         self.foreign: dict[int, tuple[weakref.ref[Tensor], lines.Line | None]] = {}
@@ -69,6 +70,7 @@ class Operations(TorchDispatchMode):
             if not (is_fresh or id(each) in self._made or self._is_own(each)):
                 self.foreign.setdefault(id(each), (weakref.ref(each), lines.current()))
         for each in _written(func, args, kwargs):
+            self.all_writes += 1
             if not self._is_own(each):
                 self._save(each, func, operands)
         if self.is_forward and func.overloadpacket in _PRODUCTS:

@@ -5,7 +5,7 @@ to an auxiliary output, by `retain_grad`, a hook or `autograd.grad`. The origina
 """
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
@@ -143,4 +143,4 @@ def _asked_for() -> Sequence[Any]:
     return tuple(inputs)
 
 
-_apply = super(_SingleLevelFunction, _Linked).apply
+_apply: Callable[..., Tensor] = super(_SingleLevelFunction, _Linked).apply

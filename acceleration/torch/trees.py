@@ -13,6 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gradmark.acceleration.torch.varying import Varying
+
 Form = Any
 TENSOR, OBJECT = "tensor", "object"
 ORDINARY = {Tensor, torch.nn.Parameter}
@@ -42,6 +44,8 @@ class Leaves:
             return kind, value.hex()  # which tells -0.0 from 0.0, and makes NaN equal to itself
         if kind is dict or kind is OrderedDict:
             return self._node(kind, tuple(value), value.values())
+        if kind is Varying:
+            return self._node(kind, (value.name, *value.tensors), value.tensors.values())
         if _is_a_named_tuple(kind):
             self.classes.append(kind)
             return self._node(kind, (), value)
@@ -93,6 +97,8 @@ def rebuild(form: Form, tensors: Iterator[Tensor], objects: Iterator[Any]) -> An
         return kind._make(children) if hasattr(kind, "_make") else kind(children)
     if issubclass(kind, dict):
         return kind(zip(names, children, strict=True))
+    if kind is Varying:
+        return Varying(names[0], dict(zip(names[1:], children, strict=True)))
     instance = object.__new__(kind)
     for name, child in zip(names, children, strict=True):
         object.__setattr__(instance, name, child)
