@@ -46,10 +46,10 @@ def _of_module(name: str, file: str) -> Origin:
     package = name.partition(".")[0]
     if package in sys.stdlib_module_names and (not file or file.startswith(_STANDARD_FOLDER)):
         return Origin.STANDARD
-    if file and is_users_file(file):
-        return Origin.USER
     if name.startswith(_FOLLOWED_PARTS):
         return Origin.LIBRARY
-    if package in _MACHINERY:
+    if package in _MACHINERY:  # wherever it is installed
         return Origin.MACHINERY
+    if file and is_users_file(file):
+        return Origin.USER
     return Origin.LIBRARY if file and not file.startswith("<") else Origin.USER
