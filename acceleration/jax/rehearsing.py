@@ -7,12 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 from jax.extend import core
 
 from gradmark.acceleration.jax.calls import Call
-from gradmark.acceleration.state.watching import watch
+from gradmark.acceleration.state.watching import is_watching, watch
+from gradmark.compiler.compiling import Fused
 from gradmark.compiler.errors import UnsupportedError
 from gradmark.compiler.frontends.jax import jaxprs
+from gradmark.compiler.frontends.jax.reader import Pretraced
 
 _JAX = Path(jax.__file__).parent
 
@@ -34,7 +37,7 @@ def rehearsing(call: Call) -> Iterator[None]:
 
 def run_custom_rules(closed: Any, variables: int) -> None:
     """JAX calls them only when it differentiates, and they too may read or change something."""
-    if not _has_a_custom_rule(closed):
+    if not _has_a_custom_rule(closed) or _is_read_whole(closed):
         return
     avals = closed.in_avals
     try:
@@ -43,6 +46,22 @@ def run_custom_rules(closed: Any, variables: int) -> None:
         raise
     except Exception:  # noqa: BLE001 - it has no gradient for some of its data
         jax.make_jaxpr(partial(_gradient, closed))(avals[:variables], avals[variables:])
+
+
+def _is_read_whole(closed: Any) -> bool:
+    """The compiler's reading runs the rules too, and far sooner than JAX reverses a solver."""
+    avals = closed.in_avals
+    is_wide = any(it.dtype == np.float64 for it in avals)
+    fused = Fused(
+        Pretraced(lambda _: closed), len(avals), "float64" if is_wide else "float32", "jax"
+    )
+    try:
+        fused.trace(avals)
+    except UnsupportedError:
+        if not is_watching():  # it is the watch that has refused, and stopped
+            raise
+        return False
+    return True
 
 
 def _gradient(closed: Any, moving: Sequence[Any], others: Sequence[Any]) -> Any:

@@ -12,6 +12,7 @@ from gradmark.acceleration.state import kinds, origins, refusals
 from gradmark.acceleration.state.journal import Journal
 from gradmark.acceleration.state.kinds import MISSING, Kind, kind_of
 from gradmark.acceleration.state.origins import Origin
+from gradmark.acceleration.state.refusals import OF_MACHINERY
 from gradmark.acceleration.state.tokens import Op
 from gradmark.acceleration.state.uses import LOOKUPS, OPEN, Reading, Subject, Use, reading_of
 from gradmark.compiler.arrays.lines import Line
@@ -47,9 +48,13 @@ class Recording:
         self.ignored: CodeType | None = None  # what only makes the call
         self._journal = journal
         self._origins: dict[int, tuple[Origin, dict[str, Any]]] = {}
+        self._machinery: set[int] = set()  # the ids of its modules' globals
         self._unwatched: FrameType | None = None
 
-    def __call__(self, frame: FrameType, event: str, argument: Any) -> None:
+    def hook(self, frame: FrameType, event: str, argument: Any) -> None:
+        # A framework makes millions of calls as it traces, so those are let through at once.
+        if id(frame.f_globals) in self._machinery and frame.f_code.co_name not in OF_MACHINERY:
+            return
         if self._unwatched:
             if event == "return" and frame is self._unwatched:
                 self._unwatched = None
@@ -65,7 +70,10 @@ class Recording:
         namespace = frame.f_globals
         if id(namespace) not in self._origins:
             self.has_events = True
-            self._origins[id(namespace)] = origins.of_namespace(namespace), namespace
+            origin = origins.of_namespace(namespace)
+            self._origins[id(namespace)] = origin, namespace
+            if origin is Origin.MACHINERY:
+                self._machinery.add(id(namespace))
         return self._origins[id(namespace)][0]
 
     def _responsible(self, frame: FrameType | None) -> Origin:
@@ -78,8 +86,8 @@ class Recording:
     def _enter(self, frame: FrameType) -> None:
         origin = self._origin(frame)
         if origin is Origin.MACHINERY:
-            if frame.f_code.co_name in refusals.OF_MACHINERY and frame.f_back:
-                self._note_effect(refusals.OF_MACHINERY[frame.f_code.co_name], frame.f_back)
+            if frame.f_code.co_name in OF_MACHINERY and frame.f_back:
+                self._note_effect(OF_MACHINERY[frame.f_code.co_name], frame.f_back)
             return
         if frame.f_code is self.ignored:
             return

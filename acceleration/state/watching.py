@@ -49,7 +49,7 @@ def snapshot_of(
 
 def is_watching() -> bool:
     """If so, an accelerated function must run its original, for the watch to see what it reads."""
-    return isinstance(sys.getprofile(), Recording)
+    return isinstance(getattr(sys.getprofile(), "__self__", None), Recording)
 
 
 class watch:
@@ -78,12 +78,12 @@ class watch:
         if self._previous is not None and not _can_be_resumed(self._previous):
             raise UnsupportedError("a profiler is running, so what the function reads is not seen")
         self._recording.caller = sys._getframe(1)
-        sys.setprofile(self._recording)
+        sys.setprofile(self._recording.hook)
         return self
 
     def __exit__(self, *_: object) -> None:
         recording = self._recording
-        is_complete = sys.getprofile() is recording and recording.has_events
+        is_complete = sys.getprofile() == recording.hook and recording.has_events
         sys.setprofile(None)
         recording.caller = None
         if isinstance(self._previous, cProfile.Profile):
