@@ -66,7 +66,8 @@ class Accelerated(HMC):  # type: ignore[misc]
 @cache
 def accelerated_class(plain: type) -> type[Accelerated]:
     bases = (Accelerated,) if plain is HMC else (plain, Accelerated)
-    return type(plain.__name__, bases, {"plain_class": plain, "__doc__": plain.__doc__})
+    members = {"plain_class": plain, "__doc__": plain.__doc__, "__module__": __name__}
+    return type(plain.__name__, bases, members)
 
 
 def _blank(plain: type) -> Accelerated:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
+from numpyro.handlers import condition
 from numpyro.infer import HMC
 
 from gradmark.acceleration.numpyro import starting
@@ -15,7 +16,7 @@ from gradmark.acceleration.numpyro.hamiltonian import (
     packs,
     potential_maker,
 )
-from gradmark.acceleration.numpyro.potential import Data, Kernels
+from gradmark.acceleration.numpyro.potential import Data, Kernels, Potential
 from gradmark.acceleration.reasons import reason_for
 from gradmark.acceleration.report import Report
 from gradmark.compiler.errors import ExplainedError
@@ -59,24 +60,44 @@ def _tried(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple
         )
     if type(kernel)._init_state is not HMC._init_state:
         raise ExplainedError(f"{name} makes its potential in a way of its own")
-    data: Data = (), {}
     if kernel.model is None:
-        sites = jax.tree.map(jax.numpy.asarray, given_point(args, kwargs))
-    else:
-        data = tuple(args), dict(kwargs)
-        sites = _finite_start(kernel, data)
+        return _tried_at(jax.tree.map(jax.numpy.asarray, given_point(args, kwargs)), kernel)
+    data = tuple(args), dict(kwargs)
+    sites = _first_draw(kernel, data)
+    potential = potential_maker(kernel)(*args, **kwargs)
+    if starting.is_finite(jax.jit(potential)(sites)):
+        kernels, report = _tried_at(sites, kernel, data)
+        # The gradient is slow to compile, so it is tested only if it may have prevented the race.
+        if report.time_ratio or _has_finite_gradient(potential, sites, kernel):
+            return kernels, report
+    return _tried_at(_start(kernel, data), kernel, data)
+
+
+def _tried_at(sites: Any, kernel: Any, data: Data = ((), {})) -> tuple[Kernels, Report]:
     if not jax.tree.leaves(sites):
         raise ExplainedError("the model has no continuous latent site")
     kernels = Kernels(sites, data, kernel._forward_mode_differentiation)
     return kernels, kernels.potential(potential_maker(kernel), data, sites, packs(kernel))[1]
 
 
-def _finite_start(kernel: Any, data: Data) -> Any:
-    """NumPyro's slower search is made only if the potential is not finite at its first draw."""
-    key = jax.random.key(0)
+def _start(kernel: Any, data: Data) -> Any:
+    """NumPyro searches, slowly, for a point where the potential and its gradient are finite."""
+    return kernel._init_state(jax.random.key(0), *data, None).z
+
+
+def _first_draw(kernel: Any, data: Data) -> Any:
+    """If NumPyro cannot sum out the discrete sites, they are held, as a Gibbs kernel holds them."""
     with starting.Unscored():
-        sites = kernel._init_state(key, *data, None).z
-    potential = potential_maker(kernel)(*data[0], **data[1])
-    if starting.is_finite(jax.jit(potential)(sites)):
-        return sites
-    return kernel._init_state(key, *data, None).z
+        try:
+            return _start(kernel, data)
+        except (ImportError, RuntimeError, ValueError):
+            discrete = starting.discrete_draws(kernel.model, data)
+            if not discrete:
+                raise
+        kernel._model = condition(kernel.model, discrete)
+        return _start(kernel, data)
+
+
+def _has_finite_gradient(potential: Potential, sites: Any, kernel: Any) -> bool:
+    gradient = jax.jacfwd if kernel._forward_mode_differentiation else jax.grad
+    return starting.is_finite(jax.jit(gradient(potential))(sites))

@@ -9,11 +9,13 @@ from typing import Any
 import jax
 import numpy as np
 from numpyro.distributions import Delta
+from numpyro.handlers import seed, substitute, trace
+from numpyro.infer import init_to_feasible
 from numpyro.infer.util import ParamInfo
 from numpyro.primitives import Messenger
 
 from gradmark.acceleration.jax.context import is_tracer
-from gradmark.acceleration.numpyro.potential import Potential
+from gradmark.acceleration.numpyro.potential import Data, Potential
 
 
 class Unscored(Messenger):  # type: ignore[misc]
@@ -25,6 +27,16 @@ class Unscored(Messenger):  # type: ignore[misc]
         msg["fn"] = msg["fn"].mask(False)
         if is_tracer(msg["value"]):
             msg["value"] = jax.lax.stop_gradient(msg["value"])
+
+
+def discrete_draws(model: Any, data: Data) -> dict[str, Any]:
+    """A value for each discrete latent site."""
+    drawing = substitute(seed(model, 0), substitute_fn=init_to_feasible)
+    return {
+        name: site["value"]
+        for name, site in trace(drawing).get_trace(*data[0], **data[1]).items()
+        if site["type"] == "sample" and not site["is_observed"] and site["fn"].support.is_discrete
+    }
 
 
 def scored(potential: Potential, sites: Any, has_chains: bool) -> ParamInfo:

@@ -15,7 +15,7 @@ import numpyro.distributions as dist
 import pytest
 from numpyro.contrib.control_flow import scan
 from numpyro.diagnostics import effective_sample_size
-from numpyro.infer import HMC, MCMC, NUTS, SA, HMCGibbs, init_to_median
+from numpyro.infer import HMC, MCMC, NUTS, SA, DiscreteHMCGibbs, HMCGibbs, init_to_median
 
 import gradmark
 
@@ -191,10 +191,16 @@ def narrow():
     numpyro.factor("edge", jnp.log(x - 1.9))
 
 
-def test_it_starts_where_the_plain_kernel_does_if_most_points_are_not_finite():
-    kernel = gradmark.accelerate(HMC(narrow))
+def narrow_gradient():
+    x = numpyro.sample("x", dist.Normal())
+    numpyro.factor("edge", jnp.where(x > 1.9, jnp.sqrt(x - 1.9), 0.0))
+
+
+@pytest.mark.parametrize("model", [narrow, narrow_gradient])
+def test_it_starts_where_the_plain_kernel_does_if_most_points_are_not_finite(model):
+    kernel = gradmark.accelerate(HMC(model))
     assert kernel.report.accelerated, kernel.report
-    ours, theirs = (it.init(KEY, 5) for it in (kernel, HMC(narrow)))
+    ours, theirs = (it.init(KEY, 5) for it in (kernel, HMC(model)))
     assert ours.z["x"] > 1.9
     assert_close(ours, theirs)
 
@@ -240,6 +246,23 @@ def test_it_works_inside_a_gibbs_sampler():
 
     kernels = gradmark.accelerate(HMC(conjugate, **SHORT), Y), HMC(conjugate, **SHORT)
     runs = [MCMC(HMCGibbs(it, draw_mean, ["mean"]), num_warmup=4, num_samples=4) for it in kernels]
+    for mcmc in runs:
+        mcmc.run(KEY, Y)
+    assert_same_runs(*runs)
+    assert calls_a_kernel(runs[0].sampler, runs[0].last_state, Y)
+
+
+def mixture(y):
+    means = numpyro.sample("means", dist.Normal().expand([2]))
+    with numpyro.plate("rows", len(y)):
+        numpyro.sample("y", dist.Normal(means[numpyro.sample("of", dist.Bernoulli(0.5))]), obs=y)
+
+
+@pytest.mark.slow
+def test_a_gibbs_sampler_may_draw_its_discrete_sites():
+    kernels = gradmark.accelerate(HMC(mixture, **SHORT), Y), HMC(mixture, **SHORT)
+    assert kernels[0].report.accelerated, kernels[0].report
+    runs = [MCMC(DiscreteHMCGibbs(it), num_warmup=4, num_samples=4) for it in kernels]
     for mcmc in runs:
         mcmc.run(KEY, Y)
     assert_same_runs(*runs)
