@@ -1,4 +1,4 @@
-"""Element-wise arithmetic, rounding and clamping."""
+"""Element-wise arithmetic and rounding."""
 
 import math
 from functools import partial
@@ -11,7 +11,7 @@ from gradmark.compiler.arrays.rules import held
 from gradmark.compiler.arrays.tensors import Tensor, apply, cast
 from gradmark.compiler.frontends.torch.aten.promotion import as_float, as_floats, promoted
 from gradmark.compiler.frontends.torch.aten.registry import aten
-from gradmark.compiler.frontends.torch.aten.slopes import ruled, select, sign, sloped, where
+from gradmark.compiler.frontends.torch.aten.slopes import select, sign, sloped, where
 from gradmark.compiler.frontends.torch.requirements import require
 
 
@@ -169,61 +169,6 @@ def rounded(x: Tensor, decimals: int = 0) -> Tensor:
 @aten("frac")
 def fraction(x: Tensor) -> Tensor:
     return x - _whole("trunc", x)
-
-
-def _extreme(op: str, a: Any, b: Any) -> Tensor:
-    """A tie is shared. If either is NaN, both get the whole gradient."""
-    a, b = promoted(a, b)
-    value = apply(op, a, b)
-    if not value.moves:
-        return value
-    a_loses, b_loses = (a < b, b < a) if op == "maximum" else (b < a, a < b)
-    share = where(a == b, cast(0.5, a.dtype), 1)
-    return sloped(value, (select(a_loses, 0, a) + select(b_loses, 0, b), share))
-
-
-aten("maximum")(partial(_extreme, "maximum"))
-aten("minimum")(partial(_extreme, "minimum"))
-
-
-@aten("fmax")
-def larger_number(a: Any, b: Any) -> Tensor:
-    a, b = promoted(a, b)
-    return select((a >= b) | (b != b), a, b)
-
-
-@aten("fmin")
-def smaller_number(a: Any, b: Any) -> Tensor:
-    a, b = promoted(a, b)
-    return select((a <= b) | (b != b), a, b)
-
-
-@aten("clamp")
-def clamp(x: Any, low: Any = None, high: Any = None) -> Tensor:
-    """At either end, x gets the gradient. A NaN gets none."""
-    if low is None or high is None:
-        return clamp_max(x, high) if low is None else clamp_min(x, low)
-    x, low, high = promoted(x, low, high)
-    linear = select((x >= low) & (x <= high), x, 0)
-    if low.moves:
-        linear += select((x < low) & (low < high), low, 0)
-    if high.moves:
-        linear += select((x > high) | (high < low), high, 0)
-    return ruled(functions.clip(x, low, high), linear)
-
-
-@aten("clamp_min")
-def clamp_min(x: Any, low: Any) -> Tensor:
-    x, low = promoted(x, low)
-    linear = select(x >= low, x, select(x < low, low, 0) if low.moves else 0)
-    return ruled(apply("maximum", x, low), linear)
-
-
-@aten("clamp_max")
-def clamp_max(x: Any, high: Any) -> Tensor:
-    x, high = promoted(x, high)
-    linear = select(x <= high, x, select(x > high, high, 0) if high.moves else 0)
-    return ruled(apply("minimum", x, high), linear)
 
 
 @aten("nan_to_num")

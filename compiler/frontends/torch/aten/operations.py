@@ -10,6 +10,7 @@ from gradmark.compiler.frontends.torch.aten import (  # noqa: F401 - they fill t
     activations,
     arithmetic,
     creation,
+    extremes,
     indexed,
     logic,
     losses,
