@@ -10,11 +10,15 @@ from typing import Any
 from unittest.mock import patch
 
 from torch import Tensor
-from torch.autograd.function import _SingleLevelFunction
 from torch.overrides import TorchFunctionMode
 from torch.utils import checkpoint
 
+from gradmark.compiler.frontends.torch import applying
 from gradmark.compiler.frontends.torch.tracing import PATCHING
+
+_CHECKPOINT_STEPS = "_checkpoint_without_reentrant_generator"
+if hasattr(checkpoint, f"{_CHECKPOINT_STEPS}_impl"):  # as in newer versions of PyTorch
+    _CHECKPOINT_STEPS += "_impl"
 
 
 @contextmanager
@@ -25,27 +29,21 @@ def standing_in(replacements: Mapping[int, Tensor]) -> Iterator[None]:
         return
     swapping, thread = _Swapping(replacements), threading.get_ident()
     with PATCHING:
-        earlier = vars(_SingleLevelFunction).get("apply")
+        earlier = applying.current()
 
         def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
             """No mode sees the call of an `autograd.Function`."""
             if threading.get_ident() == thread:
                 args, kwargs = swapping.swapped((args, kwargs))
-            if earlier:
-                return earlier.__func__(cls, *args, **kwargs)
-            return super(_SingleLevelFunction, cls).apply(*args, **kwargs)
+            return earlier(cls, *args, **kwargs)
 
-        with (
-            patch.object(_SingleLevelFunction, "apply", classmethod(apply), create=True),
-            _without_checkpoints(thread),
-            swapping,
-        ):
+        with applying.intercepting(apply), _without_checkpoints(thread), swapping:
             yield
 
 
 def _without_checkpoints(thread: int) -> AbstractContextManager[Any]:
     """One would run its function again in the backward pass, when nothing is swapped."""
-    plain = checkpoint._checkpoint_without_reentrant_generator
+    plain = getattr(checkpoint, _CHECKPOINT_STEPS)
 
     def steps(*args: Any, **kwargs: Any) -> Iterator[None]:
         """The function runs at its one `yield`."""
@@ -54,7 +52,7 @@ def _without_checkpoints(thread: int) -> AbstractContextManager[Any]:
         else:
             yield from plain(*args, **kwargs)
 
-    return patch.object(checkpoint, "_checkpoint_without_reentrant_generator", steps)
+    return patch.object(checkpoint, _CHECKPOINT_STEPS, steps)
 
 
 class _Swapping(TorchFunctionMode):

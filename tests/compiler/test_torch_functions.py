@@ -1,5 +1,7 @@
 """`autograd.Function`, checkpoints, hooks, and gradients that a loss takes itself."""
 
+import inspect
+
 import pytest
 import torch
 from torch import nn
@@ -220,7 +222,7 @@ def through_a_write_twice(x, y):
 
 
 CASES = {
-    "attributes": lambda x, y: reverse(x * y, 0.5) * x + reverse(y, 2),
+    "attributes": lambda x, y: Reverse.apply(x * y, 0.5) * x + Reverse.apply(y, 2),
     "writes to its cotangent": lambda x, y: Spike.apply(x * y) * y,
     "setup_context": lambda x, y: Exponential.apply(Exponential.apply(x / 9)),
     "several results": lambda x, y: Several.apply(x, "name", y, y[0]),
@@ -265,6 +267,17 @@ def test_it_does_as_pytorch(name):
 @pytest.mark.parametrize("name", TRANSFORMS)
 def test_transforms_inside_a_loss(name):
     assert_as_pytorch(TRANSFORMS[name], X, Y)
+
+
+def test_an_alias_of_apply_keeps_its_rule_or_is_refused():
+    def f(x):
+        return reverse(x * x, 0.5)
+
+    if inspect.isbuiltin(reverse):  # as in newer versions of PyTorch
+        with pytest.raises(UnsupportedError, match=r"an alias of Reverse\.apply"):
+            traced(with_a_loss(f), [X])
+    else:
+        assert_as_pytorch(f, X)
 
 
 def test_a_reentrant_checkpoint_is_its_function():
@@ -359,8 +372,8 @@ def with_saved_tensors_rounded(x):
 @pytest.mark.parametrize(
     ("f", "words"),
     [
-        (Clips.apply, "custom rule of Clips, which is not linear"),
-        (Sorts.apply, "custom rule of Sorts, as it has PyTorch's topk"),
+        (lambda x: Clips.apply(x), "custom rule of Clips, which is not linear"),
+        (lambda x: Sorts.apply(x), "custom rule of Sorts, as it has PyTorch's topk"),
         (lambda x: DoublesItsSecond.apply(x, (x * 2)[1:]), "a view that is not its first"),
         (shares_a_cotangent, "reads the cotangent of another"),
         (with_a_hook, "a hook on a tensor's gradient"),

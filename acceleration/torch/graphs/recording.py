@@ -6,11 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NoReturn
-from unittest.mock import patch
 
 import torch
 from torch.autograd import forward_ad
-from torch.autograd.function import _SingleLevelFunction
 from torch.autograd.graph import disable_saved_tensors_hooks
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
@@ -33,6 +31,7 @@ from gradmark.acceleration.torch.graphs.running import expect, expect_truth
 from gradmark.acceleration.torch.graphs.snapshots import Snapshot
 from gradmark.compiler.arrays import lines
 from gradmark.compiler.errors import UnsupportedError
+from gradmark.compiler.frontends.torch import applying
 from gradmark.compiler.frontends.torch.failures import Failures
 from gradmark.compiler.frontends.torch.tracing import PATCHING
 
@@ -110,13 +109,20 @@ class _Recorder(TorchFunctionMode):
     def _custom_functions(self) -> Iterator[None]:
         """An `autograd.Function` is one call, which no mode is told of."""
 
+        def is_watched() -> bool:
+            return not self._operators.activity and self in _get_current_function_mode_stack()
+
         def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
-            if self._operators.activity or self not in _get_current_function_mode_stack():
-                return super(_SingleLevelFunction, cls).apply(*args, **kwargs)  # type: ignore[misc]
+            if not is_watched():
+                return applying.by_pytorch(cls, *args, **kwargs)
             with self._failures, torch._C.DisableTorchFunction():
                 return self._recorded(cls.apply, args, kwargs)
 
-        with PATCHING, patch.object(_SingleLevelFunction, "apply", classmethod(apply), create=True):
+        with (
+            PATCHING,
+            applying.intercepting(apply),
+            applying.refusing_the_rest(is_watched, self._failures),
+        ):
             yield
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -7,12 +7,13 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-from torch.autograd.function import BackwardCFunction, FunctionCtx, _SingleLevelFunction
+from torch.autograd.function import BackwardCFunction, FunctionCtx
 from torch.autograd.graph import save_on_cpu, saved_tensors_hooks
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from gradmark.compiler.arrays import rules, tensors
 from gradmark.compiler.arrays.tensors import Tensor
+from gradmark.compiler.frontends.torch import applying
 from gradmark.compiler.frontends.torch.recording import Recording
 
 _CHECKPOINT = "torch.utils.checkpoint"
@@ -39,7 +40,6 @@ class Uses:
 
     @contextmanager
     def noting(self) -> Iterator[None]:
-        """`Function.apply` calls that of its base class, even if it was looked up long before."""
         enter, mark = saved_tensors_hooks.__enter__, FunctionCtx.mark_dirty
         materialising = vars(torch._C._FunctionBase)["materialize_grads"]
 
@@ -47,11 +47,14 @@ class Uses:
             """Another thread may use PyTorch meanwhile."""
             return self.recording in _get_current_dispatch_mode_stack()
 
+        def may_have_a_rule() -> bool:
+            return is_here() and torch.is_grad_enabled()
+
         def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
             if is_here():
                 with self.recording.failures:
                     return self._applied(cls, args, kwargs)
-            return _by_pytorch(cls, args, kwargs)
+            return applying.by_pytorch(cls, *args, **kwargs)
 
         def mark_dirty(context: Any, *changed: Any) -> None:
             mark(context, *changed)
@@ -72,7 +75,8 @@ class Uses:
 
         setter = property(fset=set_materialising)
         with (
-            patch.object(_SingleLevelFunction, "apply", classmethod(apply), create=True),
+            applying.intercepting(apply),
+            applying.refusing_the_rest(may_have_a_rule, self.recording.failures),
             patch.object(FunctionCtx, "mark_dirty", mark_dirty),
             patch.object(BackwardCFunction, "materialize_grads", setter),
             patch.object(saved_tensors_hooks, "__enter__", enter_hooks),
@@ -91,7 +95,7 @@ class Uses:
             return function(*operands)
         if owners and cls.__name__ == "BackwardHookFunction":
             tensors.refuse("a module's backward hook")
-        returned = _by_pytorch(cls, args, kwargs)
+        returned = applying.by_pytorch(cls, *args, **kwargs)
         if not (owners and torch.is_grad_enabled()):
             return returned
         results = returned if isinstance(returned, tuple) else (returned,)
@@ -130,7 +134,3 @@ class Uses:
         node = next((it for it in nodes if isinstance(it, cls._backward_cls)), None)
         own = {at: each for at, each in outputs.items() if node and each.own_grad_fn() is node}
         return node, node, own
-
-
-def _by_pytorch(cls: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    return super(_SingleLevelFunction, cls).apply(*args, **kwargs)
