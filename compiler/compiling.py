@@ -1,5 +1,6 @@
 """A function of arrays, traced and compiled as it meets new shapes."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -12,6 +13,7 @@ from gradmark.compiler.arrays.dtypes import DType
 from gradmark.compiler.arrays.rewrites import checkpointing, constants
 from gradmark.compiler.arrays.rewrites.rolling import rolled
 from gradmark.compiler.arrays.tensors import Tensor
+from gradmark.compiler.arrays.walking import in_order
 from gradmark.compiler.bindings.numpy import bind
 from gradmark.compiler.errors import ExplainedError, UnsupportedError
 from gradmark.compiler.expressions.program import Program
@@ -23,6 +25,7 @@ from gradmark.compiler.runtime.launching import Kernel
 from gradmark.compiler.targets.python_source import source_of
 
 ROUND_OFF = {"float32": 5e-7, "float64": 1e-13}  # of a constant that the loss makes of a length
+MAX_INSTRUCTIONS = 20_000  # LLVM may take 20 s for so many, and its time grows as their square
 Function = Callable[..., Any]
 
 
@@ -152,6 +155,7 @@ class Fused:
                 paths = _paths(arrays)
                 return Generated(trace, paths, kinds, self._variables, self._dtype, key, stored)
         made = self._new(arrays, outputs)
+        _refuse_if_long(made)
         made.key = own
         cache.put(own, Stored(replace(made.trace, outputs=[]), made.requirements, made.kernel))
         cache.put(family, own)
@@ -212,6 +216,15 @@ class Fused:
         generated = Generated(trace, paths, kinds, self._variables, self._dtype)
         _ = generated.program  # now, as the passes may refuse it
         return generated
+
+
+def _refuse_if_long(generated: Generated) -> None:
+    """A kernel for the cache is compiled in the user's process, where no time limit can end it."""
+    bodies = [each.body for each in loops.functions(generated.loops.main)]
+    count = sum(1 for body in bodies for _ in loops.statements(body))
+    if count > MAX_INSTRUCTIONS:
+        [(line, _)] = Counter(x.line for x in in_order(generated.trace.outputs)).most_common(1)
+        tensors.refuse(f"code of {count:,} instructions, as from an unrolled loop", line)
 
 
 def _paths(arrays: Sequence[Any]) -> list[str]:

@@ -5,7 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from gradmark.compiler import compiling
 from gradmark.compiler.compiling import Fused
+from gradmark.compiler.errors import UnsupportedError
 from gradmark.compiler.passes import pipeline
 from gradmark.compiler.runtime import cache as caches
 from gradmark.compiler.runtime.cache import Cache, default_cache, key_of
@@ -37,6 +39,13 @@ def test_another_program_gets_another_kernel(cache):
     gradient(cache, x)
     assert gradient(cache, x, weights=(1.0, 3.0)) == pytest.approx(x * [1, 3] / 5)
     assert gradient(cache, x, power=2.5) == pytest.approx(2.5 * x**1.5 * [1, 2] / 10)
+
+
+def test_code_that_would_compile_for_minutes_is_refused_with_its_line(cache, monkeypatch):
+    monkeypatch.setattr(compiling, "MAX_INSTRUCTIONS", 5)
+    with pytest.raises(UnsupportedError, match="instructions") as refusal:
+        gradient(cache, rows(5))
+    assert refusal.value.frames == [(__file__, gradient.__code__.co_firstlineno + 1)]
 
 
 def test_a_key_depends_on_the_processor(monkeypatch):
