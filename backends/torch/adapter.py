@@ -69,7 +69,8 @@ class TorchAdapter(Adapter):
             precision.Widening().__enter__()  # type: ignore[no-untyped-call]
         self._rules = RuleHook()
         if self.settings.reference:
-            apply = self._rules.around(vars(torch.autograd.Function)["apply"].__func__)
+            method = vars(torch.autograd.Function)["apply"]  # in C++, it has no `__func__`
+            apply = self._rules.around(getattr(method, "__func__", method))
             setattr(torch.autograd.Function, "apply", classmethod(apply))  # noqa: B010
         return xp.make()
 
