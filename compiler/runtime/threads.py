@@ -37,7 +37,7 @@ from gradmark.compiler.runtime.mathematics.arithmetic import maximum, minimum
 from gradmark.compiler.runtime.memory import add_to, fill, load, read_at, write_at
 from gradmark.compiler.runtime.values import WORD, Value
 
-MIN_WORK_PER_THREAD = 100_000  # passes of the innermost loop; fewer do not pay for starting it
+MIN_WORK_PER_THREAD = 100_000  # plain passes of an innermost loop; fewer do not pay for starting it
 MIN_ADDED_PER_THREAD = 250_000  # numbers
 PART_ALIGNMENT = 64  # rows; only the last part then ends with a partial vector
 THREAD_STACK_BYTES = 8 * 2**20

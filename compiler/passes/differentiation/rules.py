@@ -16,6 +16,11 @@ def _sqrt(x: Node) -> Node:
     return apply("sqrt", x)
 
 
+def _over(g: Node, divisor: Node, quotient: Node, dividend: Node) -> Node:
+    """g / divisor. A reciprocal has divided already, and a product is far cheaper."""
+    return g * quotient if dividend.number == 1 else g / divisor
+
+
 def _share(g: Node, loser: Node, winner: Node) -> Node:
     """A tie is shared equally, as in JAX."""
     return apply("where", apply("equal", loser, winner), g * 0.5, g)
@@ -42,7 +47,7 @@ RULES: dict[str, Rule] = {
     "multiply": lambda g, y, a, b: [g * b, g * a],
     "fma": lambda g, y, a, b, c: [g * b, g * a, g],
     "negative": lambda g, y, x: [-g],
-    "divide": lambda g, y, a, b: [g / b, -(g / b * y)],
+    "divide": lambda g, y, a, b: [g / b, -(_over(g, b, y, a) * y)],
     "where": lambda g, y, test, a, b: [g, g, g],
     "select": lambda g, y, test, a, b: [
         g,

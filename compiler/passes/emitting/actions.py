@@ -29,6 +29,8 @@ from gradmark.compiler.passes.scheduling.tables import is_apart, is_covered, is_
 from gradmark.compiler.passes.vectorising import Vectoriser, cost_of
 from gradmark.compiler.runtime.threads import MIN_WORK_PER_THREAD
 
+# In additions for each lane. A thread's least work then takes about 60 µs, and starting it 45 µs.
+PLAIN_PASS_COST = 3
 MIN_THREADED_SHARE = 0.1  # of the longest loop's work
 MAX_UNFETCHED_LENGTH = 1024
 MAX_PEELED_COST = 80  # of a loop's body, in additions
@@ -245,10 +247,17 @@ class Emitter:
         if self._vectors.is_whole(loop.axis) or any(map(is_in_order, loop.tasks)):
             return False
         can_grow = any(isinstance(axis.length, Symbol) for it in loop.tasks for axis in it.nest)
-        if not can_grow and loop.work < 2 * MIN_WORK_PER_THREAD:
+        if not can_grow and loop.work * self._weight(loop) < 2 * MIN_WORK_PER_THREAD:
             return False
         reductions = (it.storage.node for it in loop.tasks if it.storage.accumulator)
         return all(it.op == "sum" for it in reductions if it.detail is loop.axis)
+
+    def _weight(self, loop: AxisLoop) -> int:
+        """How many plain passes one of its innermost loop counts for."""
+        deepest = max((task.nest for task in loop.tasks), key=graph.size_of)
+        sources = [task.source for task in loop.tasks if task.nest == deepest]
+        cost = _cost_along(deepest[-1], sources) / self._vectors.register_lanes
+        return max(1, round(cost / PLAIN_PASS_COST))
 
     def _in_parts(self, loop: AxisLoop) -> None:
         """It becomes a function, which each thread calls for a part of the axis."""
@@ -270,20 +279,24 @@ class Emitter:
         self._functions += 1
         function = Function(f"loop_{self._functions}", (start, stop, *shared, *summed), body)
         deepest = max((task.nest for task in loop.tasks), key=graph.size_of)
-        length, work = (
-            self._size(tuple(it.length for it in its)) for its in ([loop.axis], deepest)
-        )
+        length = self._size((loop.axis.length,))
+        work = self._size((*(axis.length for axis in deepest), self._weight(loop)))
         builder.do("in_parts", function, length, work, shared, tuple(summed.items()))
 
 
 def _cost_of_a_block(loop: AxisLoop) -> float:
-    def operands(node: Node) -> Sequence[Node]:
-        return node.args if loop.axis in node.free and node.op != "load" else ()
-
     if any(isinstance(action, AxisLoop) for action in loop.body):
         return math.inf
-    nodes = in_order((task.source for task in loop.tasks), operands)
-    return sum(cost_of(node) for node in nodes if loop.axis in node.free)
+    return _cost_along(loop.axis, [task.source for task in loop.tasks])
+
+
+def _cost_along(axis: Node, sources: Sequence[Node]) -> int:
+    """Of what must be computed again at each place on the axis."""
+
+    def operands(node: Node) -> Sequence[Node]:
+        return node.args if axis in node.free and node.op != "load" else ()
+
+    return sum(cost_of(node) for node in in_order(sources, operands) if axis in node.free)
 
 
 def _counter_name(axis: Node) -> str:
