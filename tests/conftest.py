@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 from contextlib import closing
 from functools import partial
 
@@ -30,6 +31,13 @@ def interruptible():
 def own_cache(tmp_path_factory):
     """No test reads the user's kernels, or leaves any there."""
     os.environ["GRADMARK_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def validating_distributions():
+    """The first `torch.compile` in a process turns that off for all the tests after it."""
+    if distributions := sys.modules.get("torch.distributions"):
+        distributions.Distribution.set_default_validate_args(True)
 
 
 @pytest.fixture(scope="session")
