@@ -24,7 +24,7 @@ unit: bytecode browser
 
 # Every cell starts an interpreter, which may be set to write no bytecode itself.
 bytecode: $(INSTALLED)
-	$(BIN)/python -m compileall -q acceleration backends compiler harness problems reports results
+	$(BIN)/python -m compileall -q acceleration backends compiler diagnostics harness problems reports results
 
 # The report's tests drive a real Chromium. Where we are root on Debian, as in CI, it is installed.
 browser: $(INSTALLED)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gradmark.acceleration.parts import Part, part_of
-from gradmark.reports.text.units import seconds_text
+from gradmark.diagnostics.units import seconds_text
 
 __all__ = ["Part", "Report", "part_of"]
 

@@ -14,7 +14,7 @@ from gradmark.acceleration.agreement import Arrays, Check, DisagreementError, Ev
 from gradmark.acceleration.parts import Part
 from gradmark.acceleration.report import Report
 from gradmark.compiler.runtime.cache import default_cache, digest_of_sources, key_of
-from gradmark.reports.text.units import seconds_text
+from gradmark.diagnostics.units import seconds_text
 
 MIN_GAIN = 1.1
 

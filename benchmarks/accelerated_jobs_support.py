@@ -10,7 +10,7 @@ import numpy as np
 from support import interleaved
 
 import gradmark
-from gradmark.reports.text.units import seconds_text
+from gradmark.diagnostics.units import seconds_text
 
 HEADINGS = ["job", "without", "with", "result", "target", "met", "`accelerate` took"]
 MAX_START_S = 1.0

@@ -5,11 +5,11 @@ from contextlib import closing
 from support import TINY, bench_json, print_table
 
 from gradmark import runs
+from gradmark.diagnostics.units import seconds_text
 from gradmark.measuring import Setup
 from gradmark.measuring.config import MeasureConfig
 from gradmark.plan.selection import Selection
 from gradmark.processes.launcher import Launcher
-from gradmark.reports.text.units import seconds_text
 
 COMPILERS = ["jax-reverse"]
 COMPILERS += [] if TINY else ["jax-rule", "jax-forward", "numba-rule", "torch-compile"]

@@ -17,7 +17,7 @@ from typing import Any
 from support import ARGUMENTS, TINY, bench_json, print_table
 
 import gradmark
-from gradmark.reports.text.units import bytes_text, seconds_text
+from gradmark.diagnostics.units import bytes_text, seconds_text
 
 Cells = list[dict[str, Any]]
 LOSSES = Path(__file__).with_name("fused_losses.py")

@@ -13,9 +13,9 @@ from gradmark.backends.adapter import load_adapter
 from gradmark.backends.catalogue import BACKENDS
 from gradmark.backends.operators import make_operation
 from gradmark.backends.settings import Settings
+from gradmark.diagnostics.units import seconds_text
 from gradmark.problems.inputs.values import InputValues
 from gradmark.problems.trimap import trimap
-from gradmark.reports.text.units import seconds_text
 
 DEVICE, RULE, POINTS = ("cpu", "fused", "100") if TINY else ("cuda", "on_cuda", "1000000")
 AUTOMATIC = ["jax-reverse"] if TINY else ["jax-reverse", "torch-reverse", "torch-compile"]

@@ -13,10 +13,10 @@ from sklearn.datasets import load_digits
 from support import TINY, as_a_worker, bench_json, interleaved, print_table
 from trimap.trimap_ import trimap_grad
 
+from gradmark.diagnostics.units import seconds_text
 from gradmark.problems import embedding, gemm, trimap
 from gradmark.problems.inputs.values import InputValues
 from gradmark.problems.trimap import scores, triplets
-from gradmark.reports.text.units import seconds_text
 
 SIZES = ["default"] if TINY else ["default", "large"]
 DIGITS, DRAWN = (100, 500) if TINY else (1797, 70_000)

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from support import TINY, as_a_worker, bench_json, interleaved, print_table
 
+from gradmark.diagnostics.units import seconds_text
 from gradmark.problems.embedding import embedding
 from gradmark.problems.trimap import trimap
-from gradmark.reports.text.units import seconds_text
 
 NAMES = {"gather": "gather|index_select$", "scatter": "scatter|index_add"}
 Calls = tuple[Callable[[], Any], Callable[[], Any]]

@@ -8,7 +8,7 @@ from typing import Any
 
 from support import ARGUMENTS, TINY, bench_json, print_table
 
-from gradmark.reports.text.units import bytes_text, seconds_text, share_text
+from gradmark.diagnostics.units import bytes_text, seconds_text, share_text
 from gradmark.results.record.cell import Cell
 
 BACKENDS = "numba-rule,jax-reverse,torch-reverse,torch-compile"

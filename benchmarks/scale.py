@@ -10,13 +10,13 @@ from typing import Any
 import distributed
 from support import TINY, bench_json, print_table
 
+from gradmark.diagnostics.units import seconds_text
 from gradmark.plan import planning
 from gradmark.plan.selection import Selection
 from gradmark.problems.description import describe
 from gradmark.problems.embedding import embedding
 from gradmark.recording import Recorder
 from gradmark.reports.text.progress import Observer
-from gradmark.reports.text.units import seconds_text
 from gradmark.results.record import store
 from gradmark.results.statistics import scaling
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from support import TINY, bench_json, print_table
 
-from gradmark.reports.text.units import bytes_text, seconds_text
+from gradmark.diagnostics.units import bytes_text, seconds_text
 
 BACKENDS = "jax-forward" if TINY else "jax-forward,jax-reverse,torch-forward,torch-reverse,autograd"
 

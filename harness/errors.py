@@ -5,6 +5,7 @@ import errno
 import sys
 from collections.abc import Iterable
 
+from gradmark.diagnostics import Diagnostic, quoted
 from gradmark.results.record.cell import Status
 
 
@@ -23,10 +24,14 @@ class MissingError(LoadError):
 class CellError(Exception):
     """A cell cannot go on. It becomes a row, and the run continues."""
 
-    def __init__(self, status: Status, reason: str) -> None:
-        super().__init__(reason)
+    def __init__(self, status: Status, cause: Diagnostic | str) -> None:
         self.status: Status = status
-        self.reason = reason
+        self.cause = quoted(cause) if isinstance(cause, str) else cause
+        super().__init__(self.cause)
+
+    @property
+    def reason(self) -> str:
+        return str(self.cause)
 
 
 def require_a_supported_system() -> None:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, is_dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
+from gradmark.diagnostics import Diagnostic, diagnostic_of
 from gradmark.errors import CellError, UsageError
 from gradmark.source_tree import SourceTree
 
@@ -34,14 +35,18 @@ class Request(ABC, Generic[R]):
 
         reply = json.loads(message)
         if "usage" in reply:
-            raise UsageError(reply["usage"])
+            raise UsageError(Diagnostic.from_json(reply["usage"]))
         if "failure" in reply:
-            raise CellError(*reply["failure"])
+            raise CellError(reply["status"], Diagnostic.from_json(reply["failure"]))
         [reply_type] = typing.get_args(vars(type(self))["__orig_bases__"][0])
         try:
-            return typing.cast(R, msgspec.convert(reply["result"], reply_type))
+            return typing.cast(R, msgspec.convert(reply["result"], reply_type, dec_hook=_decoded))
         except msgspec.ValidationError as error:  # such as a problem whose name is no string
             raise CellError("error", f"a value has the wrong type: {error}") from None
+
+
+def _decoded(kind: type[Diagnostic], data: Any) -> Diagnostic:
+    return kind.from_json(data)
 
 
 def encode_result(result: Any) -> bytes:
@@ -49,14 +54,16 @@ def encode_result(result: Any) -> bytes:
 
 
 def _plain(value: Any) -> Any:
-    """Of a dataclass, or of one of NumPy's scalars."""
+    """Of a diagnostic, a dataclass, or one of NumPy's scalars."""
+    if isinstance(value, Diagnostic):
+        return value.to_json()
     return vars(value) if is_dataclass(value) else value.item()
 
 
 def encode_error(error: UsageError | CellError) -> bytes:
     if isinstance(error, UsageError):
-        return json.dumps({"usage": str(error)}).encode()
-    return json.dumps({"failure": [error.status, error.reason]}).encode()
+        return json.dumps({"usage": diagnostic_of(error)}, default=_plain).encode()
+    return json.dumps({"status": error.status, "failure": error.cause}, default=_plain).encode()
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
+from gradmark.diagnostics import Line
 from gradmark.problems import catalogue
 
 Frame = tuple[str, int]
@@ -16,7 +17,7 @@ Frame = tuple[str, int]
 MAX_LINE_LENGTH = 200
 _PRINTED_FRAME = re.compile(r'File "([^"\n]+)", line (\d+)')
 _HARNESS = Path(__file__).resolve().parent
-BESIDE_THE_HARNESS = "acceleration", "backends", "compiler", "problems", "reports", "results"
+BESIDE_THE_HARNESS = "acceleration backends compiler diagnostics problems reports results".split()
 _OURS = [_HARNESS, *(_HARNESS.parent / folder for folder in BESIDE_THE_HARNESS)]
 _BUILT_IN_FOLDER = Path(catalogue.__file__).parent
 _STANDARD_LIBRARY = re.compile(r"/lib(64)?/python3\.\d+t?/")
@@ -26,16 +27,23 @@ def printed_frames(text: str) -> list[Frame]:
     return [(file, int(line)) for file, line in _PRINTED_FRAME.findall(text)]
 
 
+def users_line(innermost_first: Iterable[Frame]) -> Line | None:
+    return line_of(next((frame for frame in innermost_first if _is_users(frame[0])), None))
+
+
+def line_of(frame: Frame | None) -> Line | None:
+    if frame is None:
+        return None
+    frame = first_line(frame)
+    return Line(short_place(frame), linecache.getline(*frame).strip()[:MAX_LINE_LENGTH])
+
+
 def at_users_line(innermost_first: Iterable[Frame]) -> str:
-    """Such as " (at loss.py:12: y = f(x))", or nothing if no frame is the user's."""
-    return at_line(next((frame for frame in innermost_first if _is_users(frame[0])), None))
+    return str(users_line(innermost_first) or "")
 
 
 def at_line(frame: Frame | None) -> str:
-    if frame is None:
-        return ""
-    code = linecache.getline(*(frame := first_line(frame))).strip()
-    return f" (at {short_place(frame)}{': ' if code else ''}{code[:MAX_LINE_LENGTH]})"
+    return str(line_of(frame) or "")
 
 
 def places_in(text: str) -> list[str]:

@@ -15,7 +15,7 @@ from gradmark.results.record.store import dumps
 _FORMULA = ("=", "+", "-", "@", "\t", "\r", "＝", "＋", "－", "＠")
 _MARKS: dict[str | None, str] = {"partial": "partly-checked", "none": "unchecked"}
 _RAW: tuple[str, ...] = ("samples", "sample_means", "sample_rounds", "choices", "time_ci_s")
-_RAW += ("compilations", "timeline", "profile", "saved", "graph")
+_RAW += ("diagnostics", "compilations", "timeline", "profile", "saved", "graph")
 
 
 def cell_id(it: Identity) -> str:

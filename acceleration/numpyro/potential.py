@@ -14,9 +14,9 @@ from gradmark.acceleration.jax.context import is_tracer
 from gradmark.acceleration.jax.programs import Programs
 from gradmark.acceleration.reasons import reason_for
 from gradmark.acceleration.report import Report
+from gradmark.diagnostics.units import seconds_text
 from gradmark.problems.inputs import trees
 from gradmark.problems.samplers import with_leaves
-from gradmark.reports.text.units import seconds_text
 
 # The race times the gradient alone. A call out of XLA also parts the integrator's operations from
 # those of the gradient, which XLA would have fused. These bound what that costs a step.

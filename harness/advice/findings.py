@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from gradmark.backends.catalogue import BACKENDS
-from gradmark.reports.text.units import bytes_text, seconds_text
+from gradmark.diagnostics.units import bytes_text, seconds_text
 from gradmark.results.record import notes
 from gradmark.results.record.advice import Finding
 from gradmark.results.record.cell import Cell

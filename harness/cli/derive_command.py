@@ -6,12 +6,12 @@ from pathlib import Path
 from gradmark import deriving
 from gradmark.cli import display
 from gradmark.cli.options import Given, selection_of
+from gradmark.diagnostics.units import times_text
 from gradmark.errors import UsageError
 from gradmark.measuring import Setup
 from gradmark.reports.text.labels import cell_name, plain
 from gradmark.reports.text.progress import ProgressBar, say
 from gradmark.reports.text.terminal import print_group
-from gradmark.reports.text.units import times_text
 from gradmark.results.record.cell import Cell
 from gradmark.results.statistics.ranking import overlap, rank
 

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Self
 
 from gradmark.cluster.project import Project
+from gradmark.diagnostics.units import bytes_text
 from gradmark.errors import UsageError
 from gradmark.plan import missing_files, named_files
 from gradmark.plan.named_files import files_in, located, real
 from gradmark.plan.planning import PlannedCell
 from gradmark.reports.text.changes import listed
-from gradmark.reports.text.units import bytes_text
 from gradmark.results.record.cell import Cell
 from gradmark.results.record.store import is_record
 

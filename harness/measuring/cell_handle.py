@@ -10,6 +10,7 @@ from typing import Any
 
 from gradmark.backends.settings import Settings
 from gradmark.checking.verdicts import CheckResult
+from gradmark.diagnostics import Diagnostic, quoted
 from gradmark.errors import CellError
 from gradmark.measuring.config import MeasureConfig
 from gradmark.plan.planning import PlannedCell
@@ -39,7 +40,7 @@ class CellHandle:
         self._worker: WorkerProcess | None = None
         # What even a cell that fails later has in its record
         self.failure = CellError(*planned.refusal) if planned.refusal else None
-        self.notes = list(planned.notes)
+        self.notes: list[Diagnostic | str] = list(planned.notes)
         self.startup_s: float | None = None
         self.first_call: FirstCall | None = None
         self.inputs_digest: str | None = None
@@ -132,7 +133,7 @@ class CellHandle:
         finally:
             self.seconds_left += withheld
 
-    def note(self, *texts: str) -> None:
+    def note(self, *texts: Diagnostic | str) -> None:
         self.notes = list(dict.fromkeys([*self.notes, *texts]))
 
     def close(self) -> None:
@@ -151,7 +152,6 @@ class CellHandle:
         cell = replace(
             cell,
             choices=[] if self.ranks_apart else cell.choices,
-            notes=list(dict.fromkeys([*self.notes, *check.notes, *self._patches_hint()])),
             inputs_digest=self.inputs_digest,
             value=check.value,
             derivative_norm=check.derivative_norm,
@@ -160,6 +160,13 @@ class CellHandle:
             patches=self.patches,
             startup_s=self.startup_s,
             compiles=self.first_call.compiles if self.first_call else None,
+        )
+        remarks = [*self.notes, *check.notes, *self._patches_hint()]
+        cause = failure.cause if failure and cell.reason == failure.reason else cell.reason
+        cell = cell.explained(
+            quoted(cause) if isinstance(cause, str) else cause,
+            [quoted(each) if isinstance(each, str) else each for each in remarks],
+            self.planned.selection.surface,
         )
         return cell if cell.status in FINDINGS else replace(cell, **self.figures)
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from statistics import median_low
 
 from gradmark.checking import policy
+from gradmark.diagnostics.units import seconds_text
 from gradmark.errors import CellError
 from gradmark.measuring.agreement import compare_passing_cells
 from gradmark.measuring.cell_handle import CellHandle
@@ -15,7 +16,6 @@ from gradmark.measuring.checks import CheckedCell, check, check_again, make_firs
 from gradmark.measuring.race import Race
 from gradmark.measuring.references import ReferenceHandle
 from gradmark.protocol import R, Request
-from gradmark.reports.text.units import seconds_text
 from gradmark.results.record.cell import Cell
 from gradmark.results.statistics import estimates
 from gradmark.worker import messages

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
+from gradmark.diagnostics import Surface
 from gradmark.errors import UsageError
 
 DEFAULT_TIMEOUT_S = 300.0
@@ -31,6 +32,7 @@ class Selection:
     tolerance: float | None = None
     surrogates: list[str] = field(default_factory=list)  # the names of custom rules
     quick: bool = False
+    surface: Surface = "command"  # whose terms the messages use
 
     def __post_init__(self) -> None:
         if self.seed < 0:

@@ -14,11 +14,11 @@ from pathlib import Path
 
 import psutil
 
+from gradmark.diagnostics.units import bytes_text
 from gradmark.errors import CellError
 from gradmark.processes import memory_limits
 from gradmark.processes.reaper import signal_group
 from gradmark.protocol import R, Request
-from gradmark.reports.text.units import bytes_text
 from gradmark.results.record.cell import Status
 from gradmark.source_lines import at_users_line, printed_frames
 

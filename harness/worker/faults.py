@@ -9,10 +9,11 @@ from gradmark.backends.adapter import (
     MalformedResultError,
     UnsupportedError,
 )
+from gradmark.diagnostics import Diagnostic, Line, diagnostic_of
 from gradmark.errors import CellError
 from gradmark.problems.errors import ProblemError
 from gradmark.results.record.redaction import Redactor
-from gradmark.source_lines import Frame, at_users_line, printed_frames
+from gradmark.source_lines import Frame, at_users_line, printed_frames, users_line
 from gradmark.worker import mistakes
 
 MAX_MESSAGE_LENGTH = 300
@@ -29,13 +30,15 @@ def diagnose(error: BaseException, adapter: Adapter | None = None) -> CellError:
     if isinstance(error, CellError):
         return error
     if isinstance(error, MalformedResultError):
-        return CellError("wrong", str(error))
+        return CellError("wrong", diagnostic_of(error))
     if isinstance(error, UnsupportedError):
-        return CellError("unsupported", f"{error}{_where(error)}")
+        return CellError("unsupported", _located(error))
     if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
         return CellError("oom", f"{explain(error)}: free some memory")
     if adapter and isinstance(error, Exception) and (limit := adapter.cannot(error)):
         return CellError("unsupported", f"{_summary(error)}{_where(error)}. {limit}")
+    if isinstance(error, ProblemError):
+        return CellError("error", _located(error))
     traced = adapter is not None and adapter.settings.backend.mode != "rule"
     return CellError("error", explain(error, traced=traced))
 
@@ -65,7 +68,15 @@ def _shortened(text: str) -> str:
     return text if len(text) <= MAX_MESSAGE_LENGTH else f"{text[:half]}…{text[-half:]}"
 
 
+def _located(error: BaseException) -> Diagnostic:
+    return diagnostic_of(error).located(_line(error))
+
+
 def _where(error: BaseException) -> str:
+    return str(_line(error) or "")
+
+
+def _line(error: BaseException) -> Line | None:
     stack = traceback.extract_tb(error.__traceback__)
     frames = [(frame.filename, frame.lineno or 0) for frame in stack]
     frames += printed_frames(str(error))  # compilers name the line in their message
@@ -73,4 +84,4 @@ def _where(error: BaseException) -> str:
         frames += reversed(error.frames)
     if isinstance(error, SyntaxError) and error.filename:
         frames.append((error.filename, error.lineno or 0))
-    return at_users_line(reversed(frames))
+    return users_line(reversed(frames))

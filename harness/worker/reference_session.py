@@ -23,6 +23,7 @@ from gradmark.checking.step import StepReference
 from gradmark.checking.surrogate_reference import SurrogateReference
 from gradmark.checking.surrogates import Surrogates
 from gradmark.checking.verdicts import Fault, Verdict
+from gradmark.diagnostics.units import bytes_text
 from gradmark.errors import CellError
 from gradmark.problems.definition import Implementation
 from gradmark.problems.description import real_parameters
@@ -30,7 +31,6 @@ from gradmark.problems.inputs.values import InputValues
 from gradmark.problems.inputs.vectors import real_size
 from gradmark.problems.loading import load_described
 from gradmark.problems.operators import OPERATORS, Operator
-from gradmark.reports.text.units import bytes_text
 from gradmark.source_lines import at_users_line
 from gradmark.worker import faults, pickle_files
 from gradmark.worker.framework import start_adapter

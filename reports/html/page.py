@@ -9,6 +9,7 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
+from gradmark.diagnostics import units
 from gradmark.reports import conditions
 from gradmark.reports.html import cards, downloads, sources
 from gradmark.reports.html.contents import Contents
@@ -24,7 +25,6 @@ from gradmark.reports.text import (
     rows,
     summary,
     sweeps,
-    units,
 )
 from gradmark.results.record import environments
 from gradmark.results.record.cell import SKIPPED

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from gradmark.diagnostics import units
 from gradmark.reports.conditions import tag
 from gradmark.reports.plots.plot import Plot
-from gradmark.reports.text import bisection, changes, rows, summary, sweeps, units
+from gradmark.reports.text import bisection, changes, rows, summary, sweeps
 from gradmark.reports.text import history as history_words
 from gradmark.reports.text.headings import full_heading
 from gradmark.reports.text.labels import cell_name, check_mark, patch_mark, variant_text

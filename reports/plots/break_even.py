@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from matplotlib.axes import Axes
 
+from gradmark.diagnostics import units
 from gradmark.reports.conditions import When
 from gradmark.reports.plots import canvas
-from gradmark.reports.text import units
 from gradmark.reports.text.labels import cell_name
 from gradmark.results.record.cell import Cell
 from gradmark.results.statistics.ranking import Place, break_even, rank, total_seconds

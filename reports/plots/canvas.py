@@ -12,10 +12,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 from rich.cells import cell_len, set_cell_size
 
+from gradmark.diagnostics.units import seconds_text
 from gradmark.reports.conditions import When
 from gradmark.reports.plots import palette
 from gradmark.reports.text.labels import plain
-from gradmark.reports.text.units import seconds_text
 from gradmark.results.record.cell import Cell, Identity
 
 # On the page, these three give way to the theme's own colours.

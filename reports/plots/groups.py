@@ -9,13 +9,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 
+from gradmark.diagnostics import units
 from gradmark.reports.conditions import When
 from gradmark.reports.plots import canvas, palette
 from gradmark.reports.plots.break_even import totals
 from gradmark.reports.plots.canvas import Formatter, Line
 from gradmark.reports.plots.plot import Plot
 from gradmark.reports.plots.workloads import workload_plots
-from gradmark.reports.text import rows, units
+from gradmark.reports.text import rows
 from gradmark.reports.text.labels import cell_name, check_mark, estimate_mark
 from gradmark.results.record.cell import MEASURED, Cell
 from gradmark.results.record.details import PATTERN

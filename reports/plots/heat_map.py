@@ -8,9 +8,9 @@ from functools import partial
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
+from gradmark.diagnostics import units
 from gradmark.reports.plots import canvas
 from gradmark.reports.plots.plot import Plot
-from gradmark.reports.text import units
 from gradmark.reports.text.labels import check_mark
 from gradmark.results.record.cell import MEASURED, SKIPPED, Cell
 from gradmark.results.statistics.ranking import rank

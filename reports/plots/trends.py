@@ -8,12 +8,13 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
+from gradmark.diagnostics import units
 from gradmark.reports.conditions import When
 from gradmark.reports.plots import canvas
 from gradmark.reports.plots.canvas import Formatter, Line
 from gradmark.reports.plots.plot import Plot
 from gradmark.reports.text import history as words
-from gradmark.reports.text import sweeps, units
+from gradmark.reports.text import sweeps
 from gradmark.reports.text.labels import cell_name
 from gradmark.results.compare.thresholds import DEFAULTS
 from gradmark.results.record.cell import MEASURED, SKIPPED, Cell

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gradmark.reports.text.units import (
+from gradmark.diagnostics.units import (
     bytes_text,
     count_text,
     error_text,

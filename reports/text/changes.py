@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from gradmark.diagnostics.units import MISSING, bytes_text, seconds_text
 from gradmark.reports.text.labels import assignments_text, distinguishing, settings_of
 from gradmark.reports.text.tables import Table
-from gradmark.reports.text.units import MISSING, bytes_text, seconds_text
 from gradmark.results.record.cell import Identity
 from gradmark.results.record.comparison import (
     UNDECIDED_THRESHOLDS,

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
-from gradmark.reports.text import units
+from gradmark.diagnostics import units
 from gradmark.reports.text.headings import full_heading
 from gradmark.reports.text.labels import STATE_WORDS, cell_name, estimate_mark
 from gradmark.reports.text.remedies import remedies

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from gradmark.diagnostics.units import MISSING, bytes_text, seconds_text
 from gradmark.reports.text.labels import cell_name
 from gradmark.reports.text.tables import Table
-from gradmark.reports.text.units import MISSING, bytes_text, seconds_text
 from gradmark.results.record.cell import Cell
 from gradmark.results.record.details import ProfileRow, SavedRow
 

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gradmark.reports.text import profiles, units, workloads
+from gradmark.diagnostics import units
+from gradmark.reports.text import profiles, workloads
 from gradmark.reports.text.labels import cell_name, check_mark, estimate_mark, variant_text
 from gradmark.reports.text.tables import Table
 from gradmark.results.record import notes

@@ -4,8 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
+from gradmark.diagnostics.units import bytes_text, count_text, seconds_text, times_text
 from gradmark.reports.text.labels import MAX_NAMED, cell_name, patch_mark
-from gradmark.reports.text.units import bytes_text, count_text, seconds_text, times_text
 from gradmark.results.record.cell import MEASURED, SKIPPED, Cell
 from gradmark.results.statistics.ranking import (
     Place,

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from gradmark.diagnostics.units import MISSING, number_text
 from gradmark.reports.text import headings
 from gradmark.reports.text.labels import STATE_WORDS, cell_name, variant_text
-from gradmark.reports.text.units import MISSING, number_text
 from gradmark.results.record.cell import Cell
 from gradmark.results.record.run import Run
 from gradmark.results.statistics import scaling

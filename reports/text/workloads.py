@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gradmark.reports.text import units
+from gradmark.diagnostics import units
 from gradmark.reports.text.labels import MAX_NAMED, assignments_text, cell_name, variant_text
 from gradmark.reports.text.tables import Table
 from gradmark.results.record.cell import SKIPPED, Cell

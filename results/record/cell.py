@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, Self
 
+from gradmark.diagnostics import Diagnostic, Surface
 from gradmark.results.record import notes
 from gradmark.results.record.details import Artifact, Compilation, Graph, ProfileRow, SavedRow
 
@@ -60,6 +61,7 @@ class Cell:
     status: Status = "ok"
     reason: str | None = None
     notes: list[str] = field(default_factory=list)
+    diagnostics: list[Diagnostic] = field(default_factory=list)  # of the reason, then of each note
 
     race: int | None = None
     side: str | None = None
@@ -106,6 +108,27 @@ class Cell:
     arrays: dict[str, Artifact] = field(default_factory=dict, repr=False)  # lines of their own
 
     @property
+    def cause(self) -> Diagnostic | None:
+        """What `reason` says, as data."""
+        return self.diagnostics[0] if self.reason and self.diagnostics else None
+
+    def find(self, *codes: str) -> Diagnostic | None:
+        """The first of its diagnostics, or of their parts, that has one of these codes."""
+        return next(filter(None, (each.find(*codes) for each in self.diagnostics)), None)
+
+    def explained(
+        self, cause: Diagnostic | None, remarks: Iterable[Diagnostic], surface: Surface
+    ) -> Self:
+        """With these diagnostics, and with their words as its reason and its notes."""
+        remarks = list(dict.fromkeys(remarks))
+        return replace(
+            self,
+            reason=cause.words(surface) if cause else None,
+            notes=[each.words(surface) for each in remarks],
+            diagnostics=[cause, *remarks] if cause else remarks,
+        )
+
+    @property
     def is_workload(self) -> bool:
         """Whether its time is that of a whole workload, and not of one call."""
         return self.identity.op == "workload"
@@ -149,6 +172,7 @@ class Cell:
     def to_json(self) -> dict[str, Any]:
         data = {**vars(self.identity), **vars(self)}
         del data["identity"], data["arrays"]
+        data["diagnostics"] = [each.to_json() for each in self.diagnostics]
         data["graph"] = self.graph and asdict(self.graph)
         data |= {name: [*map(asdict, data[name])] for name in _DETAILS}
         for row in (row for row in data["profile"] if not row["fused"]):
@@ -160,6 +184,7 @@ class Cell:
         known = known_fields(cls, data)
         known["identity"] = Identity(**known_fields(Identity, data))
         known.pop("arrays", None)
+        known["diagnostics"] = [Diagnostic.from_json(it) for it in data.get("diagnostics", [])]
         known["graph"] = Graph(**known_fields(Graph, data["graph"])) if data.get("graph") else None
         for name, kind in _DETAILS.items():
             known[name] = [kind(**known_fields(kind, each)) for each in known.get(name, [])]

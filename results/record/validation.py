@@ -65,7 +65,7 @@ def check_types(data: Any, kind: type) -> None:
 def converted(data: Any, kind: type[T]) -> T:
     import msgspec  # here, so that `bench --help` does not wait for it
 
-    return msgspec.convert(data, kind)
+    return msgspec.convert(data, kind, dec_hook=lambda kind, data: kind.from_json(data))
 
 
 def _finite_float(text: str) -> float:

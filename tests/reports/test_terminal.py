@@ -7,8 +7,8 @@ from rich.cells import cell_len
 from rich.console import Console
 from support import REPOSITORY, make_cell
 
+from gradmark.diagnostics import units
 from gradmark.reports.html.fragment import run_fragment
-from gradmark.reports.text import units
 from gradmark.reports.text.markdown import run_markdown
 from gradmark.reports.text.summary import answer
 from gradmark.reports.text.terminal import print_group, print_run

@@ -1,0 +1,37 @@
+"""The words for every code: a table for each topic, in the form that `templates.py` describes."""
+
+from collections import ChainMap
+from collections.abc import Mapping
+from typing import Any
+
+from gradmark.diagnostics.surfaces import Surface
+from gradmark.diagnostics.templates import filled
+from gradmark.diagnostics.wording import (
+    advice,
+    backends,
+    checking,
+    comparisons,
+    gate,
+    measuring,
+    planning,
+    problems,
+    processes,
+    sparsity,
+)
+
+TEMPLATES = ChainMap(
+    advice.TEMPLATES,
+    backends.TEMPLATES,
+    checking.TEMPLATES,
+    comparisons.TEMPLATES,
+    gate.TEMPLATES,
+    measuring.TEMPLATES,
+    planning.TEMPLATES,
+    problems.TEMPLATES,
+    processes.TEMPLATES,
+    sparsity.TEMPLATES,
+)
+
+
+def words(code: str, fields: Mapping[str, Any], at: str, surface: Surface) -> str:
+    return filled(TEMPLATES[code], fields, surface, at)

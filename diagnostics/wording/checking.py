@@ -1,0 +1,5 @@
+"""What is said of the check."""
+
+from gradmark.diagnostics.templates import Templates
+
+TEMPLATES: Templates = {}

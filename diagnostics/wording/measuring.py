@@ -1,0 +1,5 @@
+"""What is said of the timing, the meters and workloads."""
+
+from gradmark.diagnostics.templates import Templates
+
+TEMPLATES: Templates = {}
