@@ -8,6 +8,7 @@ from statistics import median
 
 from gradmark.checking import policy
 from gradmark.checking.verdicts import NoReferenceError
+from gradmark.diagnostics import Diagnostic
 from gradmark.errors import CellError
 from gradmark.measuring.agreement import compare_passing_cells
 from gradmark.measuring.cell_handle import CellHandle
@@ -17,7 +18,6 @@ from gradmark.measuring.references import ReferenceHandle
 from gradmark.measuring.roofline import measure_rooflines
 from gradmark.measuring.rounds import run_rounds
 from gradmark.measuring.series import Series
-from gradmark.results.record import notes
 from gradmark.results.record.cell import Cell
 from gradmark.results.record.details import TRACE
 from gradmark.results.statistics.estimates import are_too_few
@@ -168,13 +168,15 @@ def _first_call(handle: CellHandle) -> FirstCall:
     return handle.first_call
 
 
-def _timing_notes(handle: CellHandle, series: Series, cpu_share: float) -> Iterator[str]:
+def _timing_notes(
+    handle: CellHandle, series: Series, cpu_share: float
+) -> Iterator[Diagnostic | str]:
     config = handle.config
     if handle.identity.device == "cpu":
         if handle.pool.cores.crowded:
-            yield notes.NOT_PINNED
-        if cpu_share < notes.STARVED_CPU_SHARE:
-            yield notes.starved(cpu_share)
+            yield Diagnostic("not-pinned")
+        if cpu_share < config.starved_cpu_share:
+            yield Diagnostic("starved", cpu_share=cpu_share)
         if cpu_share > config.max_cpu_per_thread * handle.identity.threads:
             yield f"it used {cpu_share:.1f} cores, more than --threads allows"
     estimate = series.estimate()
@@ -183,4 +185,4 @@ def _timing_notes(handle: CellHandle, series: Series, cpu_share: float) -> Itera
     if series.uneven:
         yield "some calls take far longer than others, so its time is their mean"
     elif median(series.seconds) > config.busy_slowdown * min(series.seconds):
-        yield notes.MACHINE_BUSY
+        yield Diagnostic("machine-busy")

@@ -20,7 +20,6 @@ from gradmark.processes.launcher import WorkerSpec
 from gradmark.processes.pool import WorkerPool
 from gradmark.processes.worker_process import WorkerProcess
 from gradmark.protocol import R, Request
-from gradmark.results.record import notes
 from gradmark.results.record.cell import FINDINGS, Cell
 from gradmark.worker.messages import OpenCall, StartFramework
 from gradmark.worker.replies import FirstCall
@@ -108,7 +107,7 @@ class CellHandle:
     def ask(self, request: Request[R], max_seconds: float | None = None) -> R:
         """With `max_seconds`, it is an extra, and is not charged to the cell's timeout."""
         if time.monotonic() > self.planned.last_moment:
-            raise CellError("timeout", notes.OVER_BUDGET)
+            raise CellError("timeout", Diagnostic("over-budget"))
         if max_seconds is not None:
             return self.worker.ask(request, max_seconds)
         started = time.monotonic()
@@ -121,14 +120,14 @@ class CellHandle:
     def within_budget(self) -> Iterator[None]:
         """For a cell that is optional: what happens inside must end by its deadline."""
         if (left := self.planned.deadline - time.monotonic()) <= 0:
-            raise CellError("timeout", notes.OVER_BUDGET)
+            raise CellError("timeout", Diagnostic("over-budget"))
         withheld = max(0.0, self.seconds_left - left)
         self.seconds_left -= withheld
         try:
             yield
         except CellError as error:
             if error.status == "timeout" and withheld:
-                raise CellError("timeout", notes.OVER_BUDGET) from error
+                raise CellError("timeout", Diagnostic("over-budget")) from error
             raise
         finally:
             self.seconds_left += withheld
@@ -173,7 +172,7 @@ class CellHandle:
     def _reason(self, failure: CellError) -> str:
         problem = self.planned.problem
         flag = "--size" if len(problem.sizes) > 1 else "--param" if problem.parameters else None
-        if failure.status in ("timeout", "oom") and flag and failure.reason != notes.OVER_BUDGET:
+        if failure.status in ("timeout", "oom") and flag and not failure.cause.find("over-budget"):
             return f"{failure.reason}, or make the problem smaller with {flag}"
         return failure.reason
 

@@ -46,6 +46,7 @@ class MeasureConfig:
 
     # Notes on a cell
     busy_slowdown: float = 2.0
+    starved_cpu_share: float = 0.8
     max_cpu_per_thread: float = 1.2
 
     # Workloads

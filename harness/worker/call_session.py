@@ -12,10 +12,10 @@ from gradmark.backends.adapter import Call
 from gradmark.backends.operators import make_operation
 from gradmark.backends.operators.bound_call import BoundCall
 from gradmark.backends.operators.step import prepared
+from gradmark.diagnostics import Diagnostic
 from gradmark.errors import CellError
 from gradmark.problems.loading import load_described
 from gradmark.problems.operators import OPERATORS
-from gradmark.results.record import notes
 from gradmark.results.record.cell import Identity
 from gradmark.results.record.details import KERNEL, Artifact
 from gradmark.source_lines import at_users_line
@@ -156,7 +156,7 @@ class CallSession:
             raise CellError(
                 # Eager JAX does so by itself for every scan, through no fault of the code.
                 "error" if backend.compiled or backend.mode == "rule" else "unsupported",
-                notes.COMPILED_AGAIN,
+                Diagnostic("compiled-again"),
             )
         return sample
 
