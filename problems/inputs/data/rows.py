@@ -11,7 +11,6 @@ from typing import IO
 from gradmark.problems.inputs.data.table import MAX_TEXT_BYTES, DataError, too_large
 
 SNIFFED_ROWS = 200
-_ENCODINGS = ["utf-8", "cp1252", "latin-1"]  # in this order, unless it has a byte order mark
 _DELIMITERS = "\t;,| "  # commas come late, since decimal ones split every row too
 _DIGITS = re.compile(r"[-+\u2212]?[\d.,][\d.,\s'eE+-]*")
 _DECIMAL_COMMA = re.compile(r"[-+\u2212]?\d+(\.\d{3})*,\d+([eE][-+]?\d+)?")
@@ -110,7 +109,7 @@ class Rows:
 
 
 def _decoded(file: IO[bytes]) -> str:
-    from bs4.dammit import UnicodeDammit  # a worker that reads no text need not have it
+    import ftfy  # a worker that reads no text need not have it
 
     if isinstance(file, io.BufferedReader) and (size := file.seek(0, io.SEEK_END)) > MAX_TEXT_BYTES:
         raise too_large(f"{size >> 20:,} MiB of text")
@@ -118,7 +117,7 @@ def _decoded(file: IO[bytes]) -> str:
     raw = file.read(MAX_TEXT_BYTES + 1)
     if len(raw) > MAX_TEXT_BYTES:
         raise too_large("more text than that")
-    text = UnicodeDammit(raw, user_encodings=_ENCODINGS).unicode_markup or ""
+    text, _ = ftfy.guess_bytes(raw)
     if "\0" in text:
         raise DataError("it is neither text nor a NumPy file: save it as UTF-8 CSV, or as .npy")
     return text.lstrip("\ufeff").rstrip("\x1a")
