@@ -46,7 +46,7 @@ def header(
         "profiled": kind == "profile",
         "counts_python_objects": True,
         "selection": asdict(selection),
-        "problems": [problem.to_json() for problem in problems],
+        "problems": [asdict(problem) for problem in problems],
     }
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -105,7 +105,7 @@ def resume(request: RunRequest, stored: Run, observer: Observer) -> Run:
         run.pool.sources.require_unchanged()
         problems, races = run.plan()
         redactor = Redactor([*run.selection.env.items()])
-        public = [replace(each, **redactor.data(each.to_json())) for each in problems]
+        public = [replace(each, **redactor.data(asdict(each))) for each in problems]
         is_same = all(map(Description.is_as_stored, public, stored.problems))
         if not is_same or len(problems) != len(stored.problems):
             raise UsageError(

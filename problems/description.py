@@ -47,17 +47,12 @@ class Description:
     tolerance: float | None = None
     op: str = "gradient"
     batch: list[str] = field(default_factory=list)
-    places: dict[str, str] = field(
-        default_factory=dict
-    )  # `file:line`, by a function's name or role
+    places: dict[str, str] = field(default_factory=dict)  # by a function's name or role
 
     @property
     def using(self) -> str | None:
         """The framework that its definition is written for."""
         return self.implementations[0].using
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
 
     def is_as_stored(self, stored: Mapping[str, Any]) -> bool:
         """An earlier version's record lacks some fields, which are not compared."""
@@ -70,7 +65,7 @@ class Description:
                 return added <= _LATER_FIELDS and all(agrees(now.get(k), then[k]) for k in then)
             return bool(now == then)
 
-        return agrees(self.to_json(), dict(stored))
+        return agrees(asdict(self), dict(stored))
 
 
 def describe(problem: Problem, source: str) -> Description:

@@ -1,6 +1,7 @@
 """The exceptions that mean "the problem, or what was asked of it, needs changing"."""
 
 from gradmark.compiler.errors import ExplainedError
+from gradmark.diagnostics import Diagnostic
 
 
 class ProblemError(ExplainedError, ValueError):
@@ -14,4 +15,6 @@ class WrtError(ProblemError):
 def require_at_least(least: int, **parameters: int) -> None:
     for name, value in parameters.items():
         if value < least:
-            raise ProblemError(f"{name}={value} is too small: use --param {name}={least} or more")
+            raise ProblemError(
+                Diagnostic("parameter-too-small", name=name, value=value, least=least)
+            )

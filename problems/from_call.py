@@ -155,7 +155,7 @@ def _dtypes(inputs: Inputs, wrt: Sequence[str], framework: str) -> tuple[str, di
         for path, leaf in trees.with_paths(name, tree):
             if (dtype := float_dtype(leaf)) and not isinstance(leaf, np.generic):
                 dtypes[path] = widest if dtype == "float64" else dtype
-                counts[dtypes[path]] += int(np.prod(leaf.shape)) * (name in wrt)
+                counts[dtypes[path]] += int(np.prod(leaf.shape)) if name in wrt else 0
     usual = max(counts, key=counts.__getitem__, default=widest)
     if jax and "float64" in counts:  # JAX holds float64 only in a cell of that dtype
         usual = "float64"

@@ -1,6 +1,6 @@
 """`bench list`."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from importlib.util import find_spec
 from typing import Any
 
@@ -27,7 +27,7 @@ def show(names: list[str], as_json: bool, setup: Setup) -> None:
         problems = discover(pool, WorkerEnvironment(), problem_names("--problem", names))
     backends = [_backend(backend) for backend in BACKENDS.values()]
     if as_json:
-        described = [problem.to_json() for problem in problems]
+        described = [asdict(problem) for problem in problems]
         display.print_json({"problems": described, "backends": backends, "ops": list(OPERATORS)})
         return
     console = display.results_console()

@@ -2,6 +2,7 @@
 
 from numpy.random import Generator
 
+from gradmark.diagnostics import Diagnostic
 from gradmark.problems.definition import Inputs, problem
 from gradmark.problems.errors import ProblemError, require_at_least
 from gradmark.problems.types import Array, Namespace
@@ -12,7 +13,7 @@ MAX_ROWS = 12  # with one more, the minors of two rows alone fill 100 GB
 def inputs(rng: Generator, n: int = 7) -> Inputs:
     require_at_least(1, n=n)
     if n > MAX_ROWS:
-        raise ProblemError(f"n={n} has too many minors to hold: use --param n={MAX_ROWS} or less")
+        raise ProblemError(Diagnostic("too-many-minors", n=n, most=MAX_ROWS))
     return {"matrix": rng.normal(size=(n, n))}
 
 

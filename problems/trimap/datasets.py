@@ -6,6 +6,7 @@ import numpy as np
 from numpy.random import Generator
 from sklearn.datasets import load_digits, make_swiss_roll
 
+from gradmark.diagnostics import Diagnostic
 from gradmark.problems.errors import ProblemError, require_at_least
 from gradmark.problems.inputs.data import read_data
 from gradmark.problems.inputs.data.table import Label
@@ -33,10 +34,11 @@ def sample(
             return _built_in(rng, data, n)
     table = read_data(data, label)
     points = table.values
-    if len(points) < (n or fewest):
-        remedy = "lower --param n" if n else "add rows, or lower --param inliers"
+    if n and len(points) < n:
+        raise ProblemError(Diagnostic("too-few-points", file=data, points=len(points), needed=n))
+    if len(points) < fewest:
         raise ProblemError(
-            f"{data} has too few points: {len(points):,}, of {n or fewest:,} needed; {remedy}"
+            Diagnostic("too-few-points-for-inliers", file=data, points=len(points), needed=fewest)
         )
     rows = slice(None) if n is None else rng.permutation(len(points))[:n]
     return points[rows], None if table.labels is None else np.asarray(table.labels)[rows]

@@ -55,7 +55,7 @@ def read(file: IO[bytes], kind: str, label: Label) -> Data:
         chosen = _points_among(shapes, label)
         points = _array(archive.open(f"{chosen}.npy"))
         others = [name for name in names if name not in (chosen, label)]
-        notes = [f"the points are {chosen}; {', '.join(others)} set aside"] * bool(others)
+        notes = [f"the points are {chosen}; {', '.join(others)} set aside"] if others else []
         if label not in names:
             return _as_data(points, label, notes)
         labels = _array(archive.open(f"{label}.npy")).ravel()
