@@ -17,6 +17,7 @@ from gradmark.compiler.runtime.cache import default_cache, digest_of_sources, ke
 from gradmark.diagnostics.units import seconds_text
 
 MIN_GAIN = 1.1
+MAX_SIZE_RATIO = 8  # up to which a verdict holds for other lengths
 
 
 class Runner(NamedTuple):
@@ -24,6 +25,12 @@ class Runner(NamedTuple):
 
     evaluate: Evaluate  # takes NumPy's arrays, and gives them
     run: racing.Run  # at the given arrays
+
+
+def are_near(sizes: Sequence[int], others: Sequence[int]) -> bool:
+    """Whether a race at the one counts for the other."""
+    pairs = zip(sizes, others, strict=True)
+    return all(max(pair) <= MAX_SIZE_RATIO * min(pair) for pair in pairs)
 
 
 def trial(

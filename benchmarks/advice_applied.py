@@ -113,12 +113,12 @@ def plain_seconds(case: Case, how: str, code: str, folder: str) -> float:
     *needed, call = code.splitlines()
     is_first = "before importing" in how
     script = SCRIPT.format(
-        first=how * is_first,
+        first=how if is_first else "",
         framework=framework,
         set_up=SET_UP[framework],
         file=str(FOLDER / file),
         name=name,
-        lines="\n".join([how * (not is_first), *needed]),
+        lines="\n".join(needed if is_first else [how, *needed]),
         call=call,
         seconds=0 if TINY else 1.5,
     )

@@ -16,7 +16,8 @@ def rows(n: int, *options: str) -> Iterator[list[str]]:
     for cell in (each for each in cells if each["options"]):
         gain = "–"
         if other := dense.get(cell["backend"]):
-            gain = f"{'~' * (other['status'] != 'ok')}{other['time_s'] / cell['time_s']:,.0f}×"
+            about = "" if other["status"] == "ok" else "~"
+            gain = f"{about}{other['time_s'] / cell['time_s']:,.0f}×"
         yield [
             f"{n:,}",
             cell["backend"],

@@ -1,6 +1,5 @@
 """A function of arrays, traced and compiled as it meets new shapes."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -25,7 +24,6 @@ from gradmark.compiler.runtime.launching import Kernel
 from gradmark.compiler.targets.python_source import source_of
 
 ROUND_OFF = {"float32": 5e-7, "float64": 1e-13}  # of a constant that the loss makes of a length
-MAX_INSTRUCTIONS = 20_000  # LLVM may take 20 s for so many, and its time grows as their square
 Function = Callable[..., Any]
 
 
@@ -97,6 +95,7 @@ class Fused:
         front_end: str = "xp",
         cache: Cache | None = None,
         frees_lengths: bool = True,
+        max_instructions: int | None = None,
     ) -> None:
         """`f` takes arrays, and returns a list with the value first.
 
@@ -105,6 +104,7 @@ class Fused:
         """
         self._f, self._variables, self._dtype, self._front_end = f, variables, dtype, front_end
         self._cache, self._frees_lengths = cache, frees_lengths
+        self._max_instructions = max_instructions
         self.generated: list[Generated] = []
         self._by_shapes: dict[Any, Generated] = {}
 
@@ -139,7 +139,10 @@ class Fused:
             trace = generalising.with_symbols(outputs, shapes, [])
         limits = checkpointing.limits(trace.outputs)  # beyond which another kernel is made
         trace = replace(trace, requirements=[*trace.requirements, *limits])
-        return self._built(trace, _paths(arrays), arrays)
+        made = self._built(trace, _paths(arrays), arrays)
+        if self._max_instructions is not None:
+            _refuse_if_longer(made, self._max_instructions)
+        return made
 
     def _through(self, cache: Cache, arrays: Sequence[Any], outputs: list[Tensor]) -> Generated:
         """A kernel is found by its own trace, or as the latest of those that differ in numbers."""
@@ -155,7 +158,6 @@ class Fused:
                 paths = _paths(arrays)
                 return Generated(trace, paths, kinds, self._variables, self._dtype, key, stored)
         made = self._new(arrays, outputs)
-        _refuse_if_long(made)
         made.key = own
         cache.put(own, Stored(replace(made.trace, outputs=[]), made.requirements, made.kernel))
         cache.put(family, own)
@@ -218,13 +220,13 @@ class Fused:
         return generated
 
 
-def _refuse_if_long(generated: Generated) -> None:
-    """A kernel for the cache is compiled in the user's process, where no time limit can end it."""
+def _refuse_if_longer(generated: Generated, max_instructions: int) -> None:
     bodies = [each.body for each in loops.functions(generated.loops.main)]
     count = sum(1 for body in bodies for _ in loops.statements(body))
-    if count > MAX_INSTRUCTIONS:
-        [(line, _)] = Counter(x.line for x in in_order(generated.trace.outputs)).most_common(1)
-        tensors.refuse(f"code of {count:,} instructions, as from an unrolled loop", line)
+    if count > max_instructions:
+        generalising.refuse_as_unrolled(
+            f"code of {count:,} instructions", in_order(generated.trace.outputs)
+        )
 
 
 def _paths(arrays: Sequence[Any]) -> list[str]:

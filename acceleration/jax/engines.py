@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gradmark.acceleration.compiler import cached_fused
 from gradmark.acceleration.examples import like
 from gradmark.acceleration.jax import regions
 from gradmark.acceleration.jax.tracing import Shapes, Trace
@@ -81,7 +82,7 @@ class Engines:
 
     def _fused(self, jaxpr_at: Callable[[Shapes], Any], frees_lengths: bool) -> Fused:
         f = Pretraced(jaxpr_at)
-        return Fused(f, self._variables, self._dtype, "jax", default_cache(), frees_lengths)
+        return cached_fused(f, self._variables, self._dtype, "jax", frees_lengths)
 
 
 def widest_float(jaxpr: Any) -> str:

@@ -15,9 +15,8 @@ from gradmark.acceleration.jax.runners import runner_of
 from gradmark.acceleration.racing import CLEAR_RATIO
 from gradmark.acceleration.reasons import reason_for
 from gradmark.acceleration.report import Report
-from gradmark.acceleration.trial import trial
+from gradmark.acceleration.trial import are_near, trial
 
-MAX_SIZE_RATIO = 8  # up to which a race counts for other lengths
 MAX_TRIALS = 48
 MAX_SPENT_S = 120.0
 MAX_SUMMED_ENTRIES = 2**24  # of the gradients that a kernel makes for a batch and JAX does not
@@ -45,7 +44,7 @@ class Verdicts:
     def earlier(self, program: Program, use: Use) -> Report | None:
         sizes = _sizes(program)
         raced = self._raced[_kind(program, use)]
-        return next((report for others, report in raced if _are_near(sizes, others)), None)
+        return next((report for others, report in raced if are_near(sizes, others)), None)
 
     def first(self, program: Program, examples: Sequence[Any], names: Sequence[str]) -> Report:
         """The trial of its gradient. Those of its other uses take their numbers from this one."""
@@ -112,11 +111,6 @@ def _kind(program: Program, use: Use) -> tuple[Any, ...]:
 
 def _sizes(program: Program) -> list[int]:
     return [max(aval.size, 1) for aval in program.jaxpr.in_avals]
-
-
-def _are_near(sizes: Sequence[int], others: Sequence[int]) -> bool:
-    pairs = zip(sizes, others, strict=True)
-    return all(max(pair) <= MAX_SIZE_RATIO * min(pair) for pair in pairs)
 
 
 def _gradient_entries(program: Program, variables: Sequence[int]) -> int:

@@ -19,7 +19,7 @@ def follow_instance(graph: Graph, node: Node, use: Use) -> None:
     wanted = _wanted(use, [*(namespace or ()), *members])
     for name in sorted(wanted.keys() & members.keys()):
         getter = f"content({source.constant(members[name].__get__)}, {node.variable})"
-        graph.place(value, name, node.path.to(f".{name}", wanted[name]))
+        graph.watch(value, name, node.path.to(f".{name}", wanted[name]))
         graph.child(node, name, entry(value, name), getter, f".{name}", wanted.pop(name))
     if namespace is None or not (wanted or use.is_open):
         return
@@ -103,7 +103,7 @@ def _follow_entries(
     graph: Graph, node: Node, namespace: Any, wanted: dict[str, Use], holder: Any = None
 ) -> None:
     for name, use in wanted.items():
-        graph.place(namespace if holder is None else holder, name, node.path.to(f".{name}", use))
+        graph.watch(namespace if holder is None else holder, name, node.path.to(f".{name}", use))
         if name in namespace:
             getter = f"{node.namespace}[{graph.source.constant(name)}]"
             graph.child(node, name, namespace[name], getter, f".{name}", use)

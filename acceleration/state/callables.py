@@ -46,7 +46,7 @@ def follow_function(graph: Graph, node: Node, recording: Recording) -> None:
             getter = f"content({source.constant(_CELL_CONTENTS)}, {getter})"
         else:
             getter += ".cell_contents"
-        graph.place(cell, "cell_contents", path)
+        graph.watch(cell, "cell_contents", path)
         graph.follow(graph.add(value, getter, path), use)
 
 

@@ -37,7 +37,7 @@ def follow_mapping(graph: Graph, node: Node, use: Use) -> None:
         _check_length(graph, node)
     for key, inner in use.items.items():
         if isinstance(value, dict):
-            graph.place(value, key, node.path.to(f"[{key!r}]", inner))
+            graph.watch(value, key, node.path.to(f"[{key!r}]", inner))
         getter = f"{methods}.get({node.variable}, {source.constant(key)}, MISSING)"
         graph.child(node, ("item", key), base.get(value, key, MISSING), getter, f"[{key!r}]", inner)
 
@@ -82,7 +82,7 @@ def follow_numpy(graph: Graph, node: Node, use: Use) -> None:
     elif array.nbytes > MAX_ARRAY_BYTES:
         graph.refuse(_TOO_LARGE, node.path)
     else:
-        graph.place(array, WHOLE, node.path)
+        graph.watch(array, WHOLE, node.path)
         source.fail_if(f"differs({node.variable}, {source.constant(NumPyCopy(array))})")
 
 
@@ -127,4 +127,4 @@ def _check_length(graph: Graph, node: Node) -> None:
 
 def _note_place(graph: Graph, node: Node) -> None:
     if isinstance(node.value, dict | list | set | collections.deque):
-        graph.place(node.value, WHOLE, node.path)
+        graph.watch(node.value, WHOLE, node.path)

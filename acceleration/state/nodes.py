@@ -27,7 +27,7 @@ class Path(NamedTuple):
         return Path(f"{self.label}{step}".lstrip("."), use.line or self.line, self.is_library_state)
 
 
-class Place(NamedTuple):
+class Watched(NamedTuple):
     """An entry of a holder, or all of it, which the run must have left as it was."""
 
     holder: Any
@@ -51,7 +51,7 @@ class Graph:
     def __init__(self, recording: Recording) -> None:
         self.source = Source()
         self.nodes: dict[int, Node] = {}
-        self.places: dict[tuple[int, Any], Place] = {}
+        self.watched: dict[tuple[int, Any], Watched] = {}
         self.waiting: deque[tuple[Node, Use]] = deque()
         self.refusal: UnsupportedError | None = None
         # A jitted or memoised function that did not run may read an argument that it knows by id.
@@ -118,8 +118,8 @@ class Graph:
             node.uses.add(use)
             self.waiting.append((node, use))
 
-    def place(self, holder: Any, key: Any, path: Path) -> None:
-        self.places.setdefault((id(holder), key), Place(holder, key, path))
+    def watch(self, holder: Any, key: Any, path: Path) -> None:
+        self.watched.setdefault((id(holder), key), Watched(holder, key, path))
 
     def refuse(self, what: str, path: Path) -> None:
         if self.refusal is None:

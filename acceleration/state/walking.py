@@ -163,7 +163,7 @@ class _Walker:
                 getter = f"{node.variable}.get(MISSING)"
                 graph.child(node, WHOLE, value.get(MISSING), getter, ".get()", ESCAPING)
             case Kind.GENERATOR:
-                graph.place(value, WHOLE, node.path)
+                graph.watch(value, WHOLE, node.path)
             case Kind.ITERATOR:
                 graph.refuse("an iterator, which gives something else at each call", node.path)
             case Kind.OPAQUE if not node.path.is_library_state:

@@ -10,7 +10,7 @@ from typing import Any, Self
 from gradmark.acceleration.state import kinds
 from gradmark.acceleration.state.journal import WHOLE, Journal, entry
 from gradmark.acceleration.state.kinds import Kind, kind_of
-from gradmark.acceleration.state.nodes import Graph, Place
+from gradmark.acceleration.state.nodes import Graph, Watched
 from gradmark.acceleration.state.recording import Recording
 from gradmark.acceleration.state.refusals import refusal
 from gradmark.acceleration.state.snapshot import Snapshot
@@ -109,11 +109,11 @@ class watch:
         if recording.refusal:
             raise recording.refusal
         changes = self._changes()
-        for place in changes:
-            if kind_of(place.holder) is Kind.GENERATOR:
-                raise refusal("draws random numbers", place.path.line)
-            if self._has_overwritten_a_setting(place):
-                raise self._change(place)
+        for watched in changes:
+            if kind_of(watched.holder) is Kind.GENERATOR:
+                raise refusal("draws random numbers", watched.path.line)
+            if self._has_overwritten_a_setting(watched):
+                raise self._change(watched)
         self.require_no_stored_tracer()
         if graph.refusal:
             raise graph.refusal
@@ -121,28 +121,28 @@ class watch:
             raise _unsettled(self._change(changes[0]))
         if recording.doubt:
             raise _unsettled(recording.doubt)
-        for place in graph.places.values():
+        for watched in graph.watched.values():
             # To store the same argument as in the last call changes nothing yet.
-            if self._stores.get(place.key) and id(_value_at(place)) in recording.given_arrays:
-                raise self._change(place)
-            if not (self._journal.has(place.holder) or place.path.is_library_state):
-                raise _unsettled(self._change(place))
+            if self._stores.get(watched.key) and id(_value_at(watched)) in recording.given_arrays:
+                raise self._change(watched)
+            if not (self._journal.has(watched.holder) or watched.path.is_library_state):
+                raise _unsettled(self._change(watched))
         return graph.snapshot()
 
     def require_no_stored_tracer(self) -> None:
         """Raises UnsupportedError if the run has stored something that JAX was tracing."""
-        for place in self._changes():
-            if any(map(kinds.is_tracer, self._journal.arrivals(place.holder, place.key))):
-                raise self._change(place)
+        for watched in self._changes():
+            if any(map(kinds.is_tracer, self._journal.arrivals(watched.holder, watched.key))):
+                raise self._change(watched)
 
     def undo(self) -> None:
         """Takes back the run's changes to attributes, variables, containers and generators."""
-        for place in self._changes():
-            if self._journal.has_changed(place.holder, place.key):  # places may overlap
-                self._journal.restore(place.holder, place.key)
+        for watched in self._changes():
+            if self._journal.has_changed(watched.holder, watched.key):  # two may overlap
+                self._journal.restore(watched.holder, watched.key)
 
     def holders(self) -> list[Any]:
-        return [place.holder for place in self._graph.places.values()]
+        return [watched.holder for watched in self._graph.watched.values()]
 
     @cached_property
     def _graph(self) -> Graph:
@@ -154,20 +154,20 @@ class watch:
         readings = [ran.reading for ran in self._recording.ran.values()]
         return {name: line for each in readings for name, line in each.stores.items() if line}
 
-    def _changes(self) -> list[Place]:
+    def _changes(self) -> list[Watched]:
         journal = self._journal
-        kept = [place for place in self._graph.places.values() if journal.has(place.holder)]
-        return [place for place in kept if journal.has_changed(place.holder, place.key)]
+        kept = [it for it in self._graph.watched.values() if journal.has(it.holder)]
+        return [it for it in kept if journal.has_changed(it.holder, it.key)]
 
-    def _has_overwritten_a_setting(self, place: Place) -> bool:
+    def _has_overwritten_a_setting(self, watched: Watched) -> bool:
         """Such as a counter or a mode. A cache fills a place that was empty, or held an array."""
-        earlier = self._journal.earlier(place.holder, place.key)
+        earlier = self._journal.earlier(watched.holder, watched.key)
         is_setting = earlier is not None and kind_of(earlier) is Kind.VALUE
-        return is_setting and not place.path.is_library_state
+        return is_setting and not watched.path.is_library_state
 
-    def _change(self, place: Place) -> UnsupportedError:
-        name = place.path.label.rpartition(".")[2]
-        return refusal(f"changes {place.path.label}", self._stores.get(name) or place.path.line)
+    def _change(self, watched: Watched) -> UnsupportedError:
+        name = watched.path.label.rpartition(".")[2]
+        return refusal(f"changes {watched.path.label}", self._stores.get(name) or watched.path.line)
 
 
 def _unsettled(error: UnsupportedError) -> _UnsettledError:
@@ -176,8 +176,8 @@ def _unsettled(error: UnsupportedError) -> _UnsettledError:
     return unsettled
 
 
-def _value_at(place: Place) -> Any:
-    return place.holder if place.key is WHOLE else entry(place.holder, place.key)
+def _value_at(watched: Watched) -> Any:
+    return watched.holder if watched.key is WHOLE else entry(watched.holder, watched.key)
 
 
 def _can_be_resumed(profiler: Any) -> bool:

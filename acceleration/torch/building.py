@@ -22,11 +22,10 @@ from gradmark.acceleration.torch.programs import Flattened, Program, RegionsProg
 from gradmark.acceleration.torch.regions import Regions
 from gradmark.acceleration.torch.rehearsal import Rehearsal
 from gradmark.acceleration.torch.replaying import Flat
-from gradmark.acceleration.trial import MIN_GAIN, Runner, trial
+from gradmark.acceleration.trial import MIN_GAIN, Runner, are_near, trial
 from gradmark.compiler.errors import UnsupportedError
 from gradmark.compiler.frontends.torch.recording import never_capturing
 
-MAX_SIZE_RATIO = 8  # a kernel is raced again at sizes that are further from all earlier ones
 GUARD_TIMINGS = 3
 MAX_RECORDED_CALLS = 1000  # more would take a good part of a second, for a rare need
 
@@ -81,7 +80,7 @@ class Builder:
         program = WholeProgram(flattened, operation, recorded=None, saved_s=0.0)
         races = self._races[operation.key, torch.get_num_threads()]
         sizes = [max(each.numel(), 1) for each in used]
-        report = next((report for others, report in races if _are_near(sizes, others)), None)
+        report = next((report for others, report in races if are_near(sizes, others)), None)
         if report is None:
             report = _trial(program, call, used, differentiated)
             races.append((sizes, report))
@@ -193,10 +192,6 @@ def _answered(outputs: Sequence[Tensor] | None) -> Sequence[Tensor]:
     if outputs is None:
         raise UnsupportedError("the kernel fails at arguments that PyTorch takes")
     return outputs
-
-
-def _are_near(sizes: Sequence[int], others: Sequence[int]) -> bool:
-    return all(max(pair) <= MAX_SIZE_RATIO * min(pair) for pair in zip(sizes, others, strict=True))
 
 
 def _saved_s(report: Report) -> float:

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from gradmark.acceleration.compiler import cached_fused
 from gradmark.acceleration.torch import runners, trees
 from gradmark.acceleration.torch.operation import Operation, Signature
 from gradmark.acceleration.torch.replaying import Flat
 from gradmark.compiler.arrays.tensors import refuse
-from gradmark.compiler.compiling import Fused, Generated
+from gradmark.compiler.compiling import Generated
 from gradmark.compiler.frontends.torch import conversions
-from gradmark.compiler.runtime.cache import default_cache
 
 
 class _Array(NamedTuple):
@@ -63,7 +63,7 @@ class Kernels:
 
     def _generate(self, f: Flat, tensors: Sequence[Tensor], count: int, dtype: str) -> Generated:
         arrays = [_Array(tuple(it.shape), conversions.numpy_dtype(it.dtype)) for it in tensors]
-        fused = Fused(f, count, dtype, "torch", cache=default_cache())
+        fused = cached_fused(f, count, dtype, "torch")
         kinds = [(len(each.shape), each.dtype) for each in arrays]
         fused.generated = self._generated[count, dtype, *kinds]
         return fused.generate(arrays)

@@ -10,7 +10,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NoReturn
 
 from gradmark.compiler.arrays import lines, tensors
 from gradmark.compiler.arrays.sizes import Shape, Symbol
@@ -34,8 +34,8 @@ EMPTY_STAND_IN = 12
 
 Shapes = Sequence[tuple[int, ...]]
 Trace = Callable[[Shapes], list[Tensor]]
-Place = tuple[int, int]  # an argument and one of its axes
-Group = tuple[Place, ...]  # axes that always have one length
+ArgumentAxis = tuple[int, int]  # an argument and one of its axes
+Group = tuple[ArgumentAxis, ...]  # axes that always have one length
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,7 @@ class _Flat:
     def of(cls, outputs: Sequence[Tensor]) -> "_Flat":
         found = in_order(outputs)
         if len(found) > MAX_OPERATIONS:
-            [(line, _)] = Counter(x.line for x in found).most_common(1)
-            tensors.refuse(f"{len(found):,} operations, as from an unrolled loop", line)
+            refuse_as_unrolled(f"{len(found):,} operations", found)
         places, numbers = {x: at for at, x in enumerate(found)}, list[Any]()
 
         def taken_out(number: Any) -> str:
@@ -138,9 +137,9 @@ class FreeLengths:
     def shapes(self) -> list[Shape]:
         """Of the arguments, with a Symbol for each length that can change."""
         symbols = {
-            place: Symbol(name, self.length_of(group))
+            axis: Symbol(name, self.length_of(group))
             for group, name in self.names.items()
-            for place in group
+            for axis in group
         }
         return [
             tuple(symbols.get((at, axis), n) for axis, n in enumerate(shape))
@@ -182,6 +181,12 @@ class FreeLengths:
             if self.numbers_at({group: self.times(group, 1) + step}) is not None:
                 return step
         return self.times(group, 1)
+
+
+def refuse_as_unrolled(what: str, found: Sequence[Tensor]) -> NoReturn:
+    """At the line that made most of them."""
+    [(line, _)] = Counter(x.line for x in found).most_common(1)
+    tensors.refuse(f"{what}, as from an unrolled loop", line)
 
 
 def generalise(
@@ -261,15 +266,15 @@ def _free_groups(
     shapes: Shapes, numbers_at: Callable[[Group], list[Any] | None]
 ) -> Iterator[tuple[Group, list[Any]]]:
     """The smallest sets of axes that can grow together, the longest first."""
-    by_length: dict[int, list[Place]] = {}
+    by_length: dict[int, list[ArgumentAxis]] = {}
     for argument, shape in enumerate(shapes):
         for axis, length in enumerate(shape):
             if length > MAX_WIDTH or (axis == 0 and length != 1):
                 by_length.setdefault(length, []).append((argument, axis))
-    for _, places in sorted(by_length.items(), reverse=True):
-        while places:
-            first, *rest = places
-            counts = range(len(places)) if len(places) <= MAX_SEPARATED else [len(rest)]
+    for _, axes in sorted(by_length.items(), reverse=True):
+        while axes:
+            first, *rest = axes
+            counts = range(len(axes)) if len(axes) <= MAX_SEPARATED else [len(rest)]
             tried = ((first, *it) for count in counts for it in itertools.combinations(rest, count))
             group, numbers = next(
                 ((it, found) for it in tried if (found := numbers_at(it)) is not None),
@@ -277,8 +282,8 @@ def _free_groups(
             )
             if numbers is not None:
                 yield group, numbers
-            places = (
-                [each for each in rest if each not in group] if len(places) <= MAX_SEPARATED else []
+            axes = (
+                [each for each in rest if each not in group] if len(axes) <= MAX_SEPARATED else []
             )
 
 

@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from gradmark.compiler import compiling
 from gradmark.compiler.compiling import Fused
 from gradmark.compiler.errors import UnsupportedError
 from gradmark.compiler.passes import pipeline
@@ -41,11 +40,13 @@ def test_another_program_gets_another_kernel(cache):
     assert gradient(cache, x, power=2.5) == pytest.approx(2.5 * x**1.5 * [1, 2] / 10)
 
 
-def test_code_that_would_compile_for_minutes_is_refused_with_its_line(cache, monkeypatch):
-    monkeypatch.setattr(compiling, "MAX_INSTRUCTIONS", 5)
+def test_code_that_would_compile_for_minutes_is_refused_with_its_line():
+    def loss(x):
+        return [(x**3).mean()]
+
     with pytest.raises(UnsupportedError, match="instructions") as refusal:
-        gradient(cache, rows(5))
-    assert refusal.value.frames == [(__file__, gradient.__code__.co_firstlineno + 1)]
+        Fused(loss, 1, "float64", max_instructions=5)(rows(5))
+    assert refusal.value.frames == [(__file__, loss.__code__.co_firstlineno + 1)]
 
 
 def test_a_key_depends_on_the_processor(monkeypatch):

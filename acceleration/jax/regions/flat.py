@@ -17,7 +17,7 @@ StageFunction = Callable[..., list[Any]]  # from a stage's inputs to its outputs
 Computed = Iterable[tuple[Stage, StageFunction]]
 
 
-class Step(NamedTuple):
+class Located(NamedTuple):
     equation: Any
     line: Line | None
 
@@ -30,7 +30,7 @@ class Flat:
         self.variables: list[Any] = []  # of the jaxpr, by their numbers; the arguments are first
         self._numbers: dict[Any, int] = {}
         self.constants: dict[int, Any] = {}
-        self.steps: list[Step] = []
+        self.equations: list[Located] = []
         self.arguments = [self._fresh(each) for each in self._template.invars]
         self.results = self._inline(self._template, constants, self.arguments, None)
 
@@ -57,7 +57,9 @@ class Flat:
                 outputs = self._inline(*jaxprs.opened(equation.params["jaxpr"]), inputs, own_line)
             else:
                 outputs = [self._fresh(each) for each in equation.outvars]
-                self.steps.append(Step(equation.replace(invars=inputs, outvars=outputs), own_line))
+                self.equations.append(
+                    Located(equation.replace(invars=inputs, outvars=outputs), own_line)
+                )
             renamed.update(zip(equation.outvars, outputs, strict=True))
         return read(jaxpr.outvars)
 
@@ -70,12 +72,12 @@ class Flat:
     @cached_property
     def wiring(self) -> tuple[Any, ...]:
         """What two traces must share for the stages of one to compute the other."""
-        steps = [
+        equations = [
             (it.primitive.name, bool(it.effects), *self.numbers([*it.invars, *it.outvars]))
-            for it, _ in self.steps
+            for it, _ in self.equations
         ]
         dtypes = [each.aval.dtype for each in self.variables]
-        return (*steps, *dtypes, *self.numbers(self.results))
+        return (*equations, *dtypes, *self.numbers(self.results))
 
     def jaxpr_of(self, equations: Sequence[Any], inputs: Sequence[Any], outputs: Any) -> Any:
         effects = {effect for each in equations for effect in each.effects}
@@ -84,7 +86,7 @@ class Flat:
         return core.ClosedJaxpr(part, [])
 
     def function_of(self, stage: Stage) -> StageFunction:
-        equations = [self.steps[each.node].equation for each in stage.operations]
+        equations = [self.equations[each.node].equation for each in stage.operations]
         inputs = [self.variables[number] for number in stage.inputs]
         outputs = [self.variables[number] for number in stage.outputs]
         function: StageFunction = core.jaxpr_as_fun(self.jaxpr_of(equations, inputs, outputs))

@@ -10,15 +10,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gradmark.acceleration.compiler import cached_fused
 from gradmark.acceleration.jax.regions.activity import Activity
 from gradmark.acceleration.jax.regions.flat import StageFunction
 from gradmark.acceleration.jax.regions.lengths import Lengths, Shape
 from gradmark.acceleration.partition import Stage
 from gradmark.acceleration.parts import Part, part_of
 from gradmark.compiler.bindings.jax import call
-from gradmark.compiler.compiling import Fused, Generated
+from gradmark.compiler.compiling import Generated
 from gradmark.compiler.frontends.jax.reader import Pretraced
-from gradmark.compiler.runtime.cache import default_cache
 
 
 class Kernels:
@@ -39,7 +39,7 @@ class Kernels:
             return jax.make_jaxpr(f)(*map(jax.ShapeDtypeStruct, shapes, kinds))
 
         # A new one each time, as the same shapes may come with another trace.
-        fused = Fused(Pretraced(jaxpr_at), variables, dtype, "jax", default_cache(), is_free)
+        fused = cached_fused(Pretraced(jaxpr_at), variables, dtype, "jax", is_free)
         with self._lock:
             fused.generated = self._generated[variables, dtype, kinds]
             return fused.generate(arrays)

@@ -66,7 +66,7 @@ class Split:
 
         It loses that again on several stacked products, as attention has.
         """
-        stacked = sum(work.stacked_products(step.equation) for step in self._flat.steps)
+        stacked = sum(work.stacked_products(each.equation) for each in self._flat.equations)
         return self._kept_share <= MAX_SHARE_FOR_WHOLE and stacked <= 1
 
     @property

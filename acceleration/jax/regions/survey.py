@@ -33,10 +33,10 @@ class Survey:
         self.doubted_rule: tuple[str, Line | None] | None = None
         is_double = any(each.aval.dtype == np.float64 for each in flat.variables)
         with dtypes.tracing_in("float64" if is_double else "float32"):
-            self.operations = [self._operation(at) for at in range(len(flat.steps))]
+            self.operations = [self._operation(at) for at in range(len(flat.equations))]
 
     def _operation(self, at: int) -> Operation:
-        equation, line = self._flat.steps[at]
+        equation, line = self._flat.equations[at]
         reads, writes = self._flat.numbers(equation.invars), self._flat.numbers(equation.outvars)
         refusal, inner_line = self._refusal(equation, reads, writes)
         cost = work.work_of(equation)

@@ -17,9 +17,7 @@ from gradmark.acceleration.torch.graphs.running import Program
 from gradmark.acceleration.torch.operation import Operation
 from gradmark.acceleration.torch.regions.compiled import InRegions
 from gradmark.acceleration.torch.replaying import Flat
-from gradmark.acceleration.trial import Runner, trial
-
-MAX_SIZE_RATIO = 8  # within which a verdict holds for other lengths
+from gradmark.acceleration.trial import Runner, are_near, trial
 
 
 class Trials:
@@ -77,7 +75,7 @@ class Trials:
         layouts = tuple(_layout_of(it) for it in tensors)
         verdicts = self._verdicts[program, threads, layouts]
         for raced, report in verdicts:
-            if max(size, raced) <= MAX_SIZE_RATIO * min(size, raced):
+            if are_near([size], [raced]):
                 return report
         report = held(("regions", program, threads, layouts, [tuple(it.shape) for it in tensors]))
         verdicts.append((size, report))

@@ -15,7 +15,7 @@ from gradmark.compiler.loops.program import Array, For, Function, Statement, Val
 from gradmark.compiler.passes.emitting import jamming
 from gradmark.compiler.passes.emitting.builder import Builder, Operand, assigned_in, used_in
 from gradmark.compiler.passes.emitting.reductions import Reductions
-from gradmark.compiler.passes.emitting.values import Place, Values, VectorLoop
+from gradmark.compiler.passes.emitting.values import Address, Values, VectorLoop
 from gradmark.compiler.passes.emitting.writing import Writer
 from gradmark.compiler.passes.scheduling.schedule import (
     Action,
@@ -43,7 +43,7 @@ class Emitter:
         """`outputs` are the arrays that some tables are to be written in."""
         self._builder, self._values, self._vectors = builder, values, vectors
         self._outputs, self._reductions = outputs, Reductions(builder, values, vectors)
-        self._places: dict[Storage, Place] = {}
+        self._addresses: dict[Storage, Address] = {}
         self._functions = 0
 
     def emit(self, actions: Sequence[Action]) -> None:
@@ -61,8 +61,8 @@ class Emitter:
             if isinstance(action, Storage):
                 self._declare(action)
             elif isinstance(action, Ready):
-                if action.storage in self._places:
-                    self._values.stored[action.storage.node] = self._places[action.storage]
+                if action.storage in self._addresses:
+                    self._values.stored[action.storage.node] = self._addresses[action.storage]
             elif isinstance(action, AxisLoop):
                 self._axis_loop(action, outer, 0, self._values.of(constant(action.axis.length)))
             elif isinstance(action, OrderedLoop):
@@ -89,7 +89,7 @@ class Emitter:
                 builder.do(
                     "fill", array, size, values.number(identity(node.op, node.kind), node.kind)
                 )
-            self._places[storage] = Place(array, shape, storage.axes, lanes)
+            self._addresses[storage] = Address(array, shape, storage.axes, lanes)
 
     def _declare_array(self, node: Node) -> None:
         builder, values = self._builder, self._values
@@ -103,22 +103,22 @@ class Emitter:
     def _task(self, task: Task, writer: Writer) -> None:
         values, storage, source = self._values, task.storage, task.source
         if source.op in graph.WRITES:
-            place = Place(values.arrays[storage.node], source.detail, source.args[1:])
+            address = Address(values.arrays[storage.node], source.detail, source.args[1:])
             adds = source.op == "write" and not is_covered(storage.node)
             value = values.of(source.args[0])
-            writer.put(place, value, "sum" if adds else None, can_wait=not is_in_order(task))
+            writer.put(address, value, "sum" if adds else None, can_wait=not is_in_order(task))
         elif source.op in graph.ROUTINES:
             self._routine(source)
         elif task.moves_rows:
-            values.transpose(source, self._places[storage])
+            values.transpose(source, self._addresses[storage])
         elif storage.accumulator:
-            self._reductions.add(task, self._places.get(storage), writer)
+            self._reductions.add(task, self._addresses.get(storage), writer)
         else:
             self._keep(storage, values.of(source))
 
     def _keep(self, storage: Storage, value: Operand) -> None:
-        if storage in self._places:
-            Writer(self._builder, self._values).put(self._places[storage], value, None)
+        if storage in self._addresses:
+            Writer(self._builder, self._values).put(self._addresses[storage], value, None)
         else:
             self._values.known[storage.node] = value
 
@@ -151,7 +151,7 @@ class Emitter:
             self._one_by_one(loop, nest, start, stop)
         for task in ending:
             if task.storage.accumulator == "lanes":
-                self._reductions.collapse_lanes(task, self._places[task.storage])
+                self._reductions.collapse_lanes(task, self._addresses[task.storage])
             else:
                 self._keep(task.storage, self._reductions.result(task, lanes))
 
@@ -262,14 +262,14 @@ class Emitter:
     def _in_parts(self, loop: AxisLoop) -> None:
         """It becomes a function, which each thread calls for a part of the axis."""
         builder, values = self._builder, self._values
-        numbers = [it.storage for it in _ending_in(loop) if it.storage not in self._places]
+        numbers = [it.storage for it in _ending_in(loop) if it.storage not in self._addresses]
         for storage in numbers:
             array = builder.allocate("total", values.dtypes[storage.node.kind], 1)
-            self._places[storage] = Place(array, (), ())
+            self._addresses[storage] = Address(array, (), ())
         summed: dict[Array, Operand] = {}
         for task in (it for it in loop.tasks if not is_apart(it, loop)):
-            if place := self._places.get(task.storage):
-                summed[place.array] = self._size(place.shape)
+            if address := self._addresses.get(task.storage):
+                summed[address.array] = self._size(address.shape)
             else:
                 summed[values.arrays[task.storage.node]] = self._size(task.storage.node.shape)
         start, stop = Value("start", INT64), Value("stop", INT64)
@@ -291,7 +291,7 @@ def _cost_of_a_block(loop: AxisLoop) -> float:
 
 
 def _cost_along(axis: Node, sources: Sequence[Node]) -> int:
-    """Of what must be computed again at each place on the axis."""
+    """Of what must be computed again at each position on the axis."""
 
     def operands(node: Node) -> Sequence[Node]:
         return node.args if axis in node.free and node.op != "load" else ()

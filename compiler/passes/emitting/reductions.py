@@ -9,7 +9,7 @@ from gradmark.compiler.expressions.indices import entries_in, flat_index
 from gradmark.compiler.expressions.loop_order import Nest
 from gradmark.compiler.loops.program import Array, Variable
 from gradmark.compiler.passes.emitting.builder import Builder, Operand, dtype_of, lanes_of
-from gradmark.compiler.passes.emitting.values import Place, Values
+from gradmark.compiler.passes.emitting.values import Address, Values
 from gradmark.compiler.passes.emitting.writing import Writer
 from gradmark.compiler.passes.scheduling.schedule import Storage, Task
 from gradmark.compiler.passes.vectorising import Vectoriser
@@ -46,7 +46,7 @@ class Reductions:
             first = builder.spread(first, lanes or (values.vector.lanes if values.vector else 0))
         self._partial[task.storage] = builder.variable("partial", first)
 
-    def add(self, task: Task, place: Place | None, writer: Writer) -> None:
+    def add(self, task: Task, address: Address | None, writer: Writer) -> None:
         builder, values, storage = self._builder, self._values, task.storage
         op, vector = storage.node.op, values.vector
         is_across = vector is not None and vector.axis is storage.node.detail
@@ -54,8 +54,8 @@ class Reductions:
         value = self._without_tail(task) if has_tail else values.of(task.source)
         partial: Any = self._partial.get(storage)
         if storage.accumulator == "memory":
-            assert place
-            writer.put(place, self._collapsed(op, value) if is_across else value, op)
+            assert address
+            writer.put(address, self._collapsed(op, value) if is_across else value, op)
         elif storage.accumulator == "lanes":
             inner, lanes = _inner_axes(task), self._vectors.register_lanes
             at = values.of(flat_index(tuple(it.length for it in inner), inner) * lanes)
@@ -77,17 +77,17 @@ class Reductions:
         value = self._collapsed(node.op, value) if lanes else value
         return self._builder.converted(value, self._values.dtypes[node.kind])
 
-    def collapse_lanes(self, task: Task, place: Place) -> None:
+    def collapse_lanes(self, task: Task, address: Address) -> None:
         builder, values, sums = self._builder, self._values, self._partial.pop(task.storage)
         inner, lanes = _inner_axes(task), self._vectors.register_lanes
-        first = tuple(constant(0) if axis in inner else axis for axis in place.indices)
-        start = values.position(Place(place.array, place.shape, first))
+        first = tuple(constant(0) if axis in inner else axis for axis in address.indices)
+        start = values.position(Address(address.array, address.shape, first))
         size = values.of(entries_in(tuple(it.length for it in inner)))
         with builder.loop("k", 0, size) as number:
             at = builder.like("multiply", number, lanes, name="at")
             vector = builder.value("sums_at", sums.dtype, lanes, "load", sums, at, lanes, None)
             at = builder.like("add", start, number, name="at")
-            builder.do("store", place.array, at, self._collapsed("sum", vector), None)
+            builder.do("store", address.array, at, self._collapsed("sum", vector), None)
 
     def _collapsed(self, op: str, vector: Operand) -> Operand:
         return self._builder.value(_COLLAPSE[op], dtype_of(vector), 0, _COLLAPSE[op], vector)

@@ -37,7 +37,7 @@ class VectorLoop:
 
 
 @dataclass(frozen=True)
-class Place:
+class Address:
     """Entries of an array. With `lanes`, each entry is a whole vector of the enclosing loop."""
 
     array: Array
@@ -63,7 +63,7 @@ class Values:
         self.vector: VectorLoop | None = None
         # What the present block can use
         self.arrays: ChainMap[Node, Array] = ChainMap()
-        self.stored: ChainMap[Node, Place] = ChainMap()
+        self.stored: ChainMap[Node, Address] = ChainMap()
         self.known: ChainMap[Node, Operand] = ChainMap()
         self._gathered: ChainMap[Hashable, Sequence[Value]] = ChainMap()
 
@@ -109,7 +109,7 @@ class Values:
                 "rows", INT64, lanes, "lane_numbers", *operands, self.vector.count
             )
         if node.op == "load":
-            return self.read(self.place_of(node))
+            return self.read(self.address_of(node))
         if node.op == "entered":
             return self.of(node.args[1])
         args, dtype = [self.known[each] for each in node.args], self.dtypes[node.kind]
@@ -125,44 +125,44 @@ class Values:
         name = text if text.isidentifier() and node.kind == "int" else "length"
         return self.scalars.setdefault((text, node.kind), Value(name, self.dtypes[node.kind]))
 
-    def place_of(self, load: Node) -> Place:
-        return Place(self.arrays[load.args[0]], load.detail, load.args[1:])
+    def address_of(self, load: Node) -> Address:
+        return Address(self.arrays[load.args[0]], load.detail, load.args[1:])
 
-    def transpose(self, load: Node, block: Place) -> None:
+    def transpose(self, load: Node, block: Address) -> None:
         """Fill the block with a vector for each value of the load's last index."""
         source, target = (
             replace(it, indices=(*it.indices[:-1], constant(0)))
-            for it in (self.place_of(load), block)
+            for it in (self.address_of(load), block)
         )
         rows, width = self.rows(source, is_whole=False)[0], load.args[-1].length
         self._builder.do("transpose", *rows, width, block.array, self.position(target))
 
-    def read(self, place: Place) -> Value:
-        name, dtype = f"{place.array.name.rstrip('_')}_at", read_as(place.array.dtype)
-        at = self.position(place)
+    def read(self, address: Address) -> Value:
+        name, dtype = f"{address.array.name.rstrip('_')}_at", read_as(address.array.dtype)
+        at = self.position(address)
         if at is not None:
-            lanes, count = self.span(place)
-            return self._builder.value(name, dtype, lanes, "load", place.array, at, lanes, count)
-        rows, width, column = self.rows(place)
+            lanes, count = self.span(address)
+            return self._builder.value(name, dtype, lanes, "load", address.array, at, lanes, count)
+        rows, width, column = self.rows(address)
         if (rows, width) not in self._gathered:
             columns = tuple(Value(name, dtype, rows.rows.lanes) for _ in range(width))
             self._builder.block.append(Instruction("gather", (*rows, width), columns))
             self._gathered[rows, width] = columns
         return self._gathered[rows, width][column]
 
-    def span(self, place: Place) -> tuple[int, Operand | None]:
+    def span(self, address: Address) -> tuple[int, Operand | None]:
         """The lanes of what lies there side by side, and how many of them count."""
-        if place.lanes:
-            return place.lanes, None
-        if self.vector and any(map(self.is_vector, place.indices)):
+        if address.lanes:
+            return address.lanes, None
+        if self.vector and any(map(self.is_vector, address.indices)):
             return self.vector.lanes, self.vector.count
         return 0, None
 
-    def position(self, place: Place) -> Operand | None:
+    def position(self, address: Address) -> Operand | None:
         """Of its first number. None if the numbers of a vector do not lie side by side."""
-        flat = flat_index(place.shape, place.indices)
+        flat = flat_index(address.shape, address.indices)
         if not (self.vector and self.is_vector(flat)):
-            return self.of(flat * (place.lanes or 1))
+            return self.of(flat * (address.lanes or 1))
         offset = offset_from(self.vector.axis, flat)
         if offset is None:
             return None
@@ -172,9 +172,9 @@ class Values:
             return self.vector.start
         return self._builder.like("add", self.of(offset), self.vector.start, name="at")
 
-    def rows(self, place: Place, is_whole: bool = True) -> tuple[Rows, int, int]:
+    def rows(self, address: Address, is_whole: bool = True) -> tuple[Rows, int, int]:
         """With their width, and the column that is meant. A short row moves whole."""
-        shape, indices, width, column = place.shape, [*place.indices], 1, 0
+        shape, indices, width, column = address.shape, [*address.indices], 1, 0
         last = shape[-1]
         if (
             is_whole
@@ -190,4 +190,4 @@ class Values:
             start, stride = (flat_index(shape, each) for each in (indices, unit))
         else:
             start, stride, rows = constant(0), constant(1), flat_index(shape, indices)
-        return Rows(place.array, self.of(start), self.of(rows), self.of(stride)), width, column
+        return Rows(address.array, self.of(start), self.of(rows), self.of(stride)), width, column

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from gradmark.compiler.arrays import dtypes
 from gradmark.compiler.arrays.operations import REDUCTIONS
 from gradmark.compiler.passes.emitting.builder import Builder, Operand
-from gradmark.compiler.passes.emitting.values import Place, Rows, Values
+from gradmark.compiler.passes.emitting.values import Address, Rows, Values
 
 
 @dataclass
 class _Scatter:
     width: int
-    columns: dict[int, tuple[Place, Operand]] = field(default_factory=dict)
+    columns: dict[int, tuple[Address, Operand]] = field(default_factory=dict)
 
 
 class Writer:
@@ -21,32 +21,32 @@ class Writer:
         self._builder, self._values = builder, values
         self._scatters: dict[tuple[str, Rows], _Scatter] = {}
 
-    def put(self, place: Place, value: Operand, op: str | None, can_wait: bool = False) -> None:
+    def put(self, address: Address, value: Operand, op: str | None, can_wait: bool = False) -> None:
         """Assign the value, or combine it with what is there by the reduction `op`."""
         builder, values = self._builder, self._values
         if op in ("max", "min"):
-            value, op = builder.like(REDUCTIONS[op], values.read(place), value), None
-        at = values.position(place)
+            value, op = builder.like(REDUCTIONS[op], values.read(address), value), None
+        at = values.position(address)
         if at is not None:
-            lanes, count = values.span(place)
+            lanes, count = values.span(address)
             value = builder.spread(value, lanes)
-            builder.do("add_to" if op else "store", place.array, at, value, count)
+            builder.do("add_to" if op else "store", address.array, at, value, count)
             return
         function = "scatter_add" if op else "scatter"
-        rows, width, column = values.rows(place, is_whole=can_wait)
+        rows, width, column = values.rows(address, is_whole=can_wait)
         if not can_wait:
             builder.do(function, *rows, self._count(), value)
             return
         columns = self._scatters.setdefault((function, rows), _Scatter(width)).columns
         if column in columns:
             value = builder.like("add", columns[column][1], value, name="addend")
-        columns[column] = place, value
+        columns[column] = address, value
 
     def finish(self) -> None:
         for (function, rows), scatter in self._scatters.items():
             if function == "scatter" and len(scatter.columns) < scatter.width:
-                for place, value in scatter.columns.values():  # another loop has the others
-                    self.put(place, value, None)
+                for address, value in scatter.columns.values():  # another loop has the others
+                    self.put(address, value, None)
                 continue
             zero = self._values.number(0, dtypes.kind_of(rows.array.dtype))
             columns = {at: value for at, (_, value) in scatter.columns.items()}

@@ -42,12 +42,16 @@ class Survey:
         self._reads_a_matrix = _reading_matrices(self.tensors)
         self._costs: dict[Tensor, float] = {}
         self.deferred = self._deferred()
-        self._instructions = Counter[bool]()  # inside loops, and outside them
-        for x in self.tensors:
-            self._instructions[_is_in_a_loop(x)] += _instructions(x)
+        self._instructions_in_loops = sum(
+            _instructions(x) for x in self.tensors if _is_in_a_loop(x)
+        )
+        self._other_instructions = (
+            sum(map(_instructions, self.tensors)) - self._instructions_in_loops
+        )
 
     def max_unrolled(self, x: Tensor) -> int:
-        is_short = self._instructions[_is_in_a_loop(x)] <= MAX_UNROLLED_INSTRUCTIONS
+        beside = self._instructions_in_loops if _is_in_a_loop(x) else self._other_instructions
+        is_short = beside <= MAX_UNROLLED_INSTRUCTIONS
         return MAX_UNROLLED if is_short else 1
 
     def can_hold(self, x: Tensor) -> bool:
