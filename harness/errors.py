@@ -39,14 +39,13 @@ def require_a_supported_system() -> None:
         raise UsageError("gradmark runs on Linux and macOS: on Windows, run it inside WSL")
 
 
-def full_disk(error: BaseException, where: object) -> UsageError | None:
+def full_disk(error: BaseException) -> UsageError | None:
     """If that is what `error` is. It is no fault of the cell that met it."""
     if not (isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)):
         return None
-    return UsageError(
-        f"the disk that holds {error.filename or where} is full: make room, or set TMPDIR to "
-        f"another disk, and then use --resume"
-    )
+    if error.filename:
+        return UsageError(Diagnostic("disk-full", path=str(error.filename)))
+    return UsageError(Diagnostic("unknown-disk-full"))
 
 
 def unknown(

@@ -9,7 +9,6 @@ from gradmark import __version__
 from gradmark.backends.settings import Settings
 from gradmark.errors import CellError, UsageError
 from gradmark.measuring.config import MeasureConfig
-from gradmark.processes.cores import pin
 from gradmark.processes.environment import WorkerEnvironment
 from gradmark.processes.launcher import WorkerSpec
 from gradmark.processes.pool import WorkerPool
@@ -85,5 +84,5 @@ class Tool:
         spec = WorkerSpec(WorkerEnvironment(), settings.backend, settings.threads)
         with pool.helper_worker(spec) as worker:
             worker.ask(StartFramework(settings), MeasureConfig.start_s)
-            pin(worker.pid, pool.cores.claimed)
+            worker.pin(pool.cores.claimed)
             return worker.ask(request, pool.limits.timeout_s)

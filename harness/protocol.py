@@ -5,29 +5,21 @@ Requests are pickled. Replies are JSON, so that reading one never runs a user's 
 
 import json
 import typing
-from abc import ABC, abstractmethod
 from dataclasses import dataclass, is_dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from gradmark.diagnostics import Diagnostic, diagnostic_of
 from gradmark.errors import CellError, UsageError
 from gradmark.source_tree import SourceTree
 
-if TYPE_CHECKING:
-    from gradmark.worker.server import Worker
-
 R = TypeVar("R")
 
 
-class Request(ABC, Generic[R]):
+class Request(Generic[R]):
     """Something that a worker can be asked, whose reply is an `R`."""
 
-    stage: ClassVar[str] = ""  # what a timeout says that the worker was busy with
-
-    @abstractmethod
-    def answer(self, worker: "Worker") -> R:
-        """Runs in the worker."""
+    stage: ClassVar[Diagnostic | None] = None  # what a timeout says that the worker was busy with
 
     def read_reply(self, message: bytes) -> R:
         """Runs in the driver, and raises what the worker raised."""
@@ -42,7 +34,7 @@ class Request(ABC, Generic[R]):
         try:
             return typing.cast(R, msgspec.convert(reply["result"], reply_type, dec_hook=_decoded))
         except msgspec.ValidationError as error:  # such as a problem whose name is no string
-            raise CellError("error", f"a value has the wrong type: {error}") from None
+            raise CellError("error", Diagnostic("ill-typed-reply", message=str(error))) from None
 
 
 def _decoded(kind: type[Diagnostic], data: Any) -> Diagnostic:
@@ -79,16 +71,10 @@ class ProcessSetup:
 class UseSourceTree(Request[None]):
     tree: SourceTree
 
-    def answer(self, worker: "Worker") -> None:
-        worker.use_source_tree(self.tree)
-
 
 @dataclass(frozen=True)
 class WatchUnsentFiles(Request[None]):
     paths: list[str]
-
-    def answer(self, worker: "Worker") -> None:
-        worker.watch_unsent_files(self.paths)
 
 
 @dataclass(frozen=True)
@@ -97,9 +83,6 @@ class Preload(Request[float]):
 
     modules: tuple[str, ...]
 
-    def answer(self, worker: "Worker") -> float:
-        return worker.forking.preload(self.modules)
-
 
 @dataclass(frozen=True)
 class Fork(Request[int]):
@@ -107,15 +90,9 @@ class Fork(Request[int]):
 
     setup: ProcessSetup
 
-    def answer(self, worker: "Worker") -> int:
-        return worker.forking.fork(self.setup)
-
 
 @dataclass(frozen=True)
 class Wait(Request[int]):
     """For a child that has been killed. The reply is as `Popen.returncode`."""
 
     pid: int
-
-    def answer(self, worker: "Worker") -> int:
-        return worker.forking.wait(self.pid)

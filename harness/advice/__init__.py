@@ -1,14 +1,13 @@
 """`bench advise` from end to end: look into the original, race changes, and combine the best."""
 
 import math
-import time
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from gradmark import runs
+from gradmark import clock, runs
 from gradmark.advice import experiments, verdicts
 from gradmark.advice.experiments import Experiment
 from gradmark.advice.findings import findings_of
@@ -47,7 +46,7 @@ def advise(
         raise UsageError(f"--budget {budget_s:g}: give a number of seconds above 0")
     if not request.selection.check:
         raise UsageError("advice is only given if it passes the check: leave out --no-check")
-    deadline, selection = time.monotonic() + budget_s, request.selection
+    deadline, selection = clock.now() + budget_s, request.selection
     threads = [
         *selection.threads,
         min(core_allowance(), MAX_THREADS),
@@ -91,10 +90,10 @@ class _Search:
         self._environment = environment_record(run.pool, run.environment, run.selection.devices)
 
     def consult(self, threads: int) -> Consultation:
-        original, it, started = self._original, self._original.identity, time.monotonic()
+        original, it, started = self._original, self._original.identity, clock.now()
         one_call = replace(original, identity=replace(it, op=original.operator.called))
         [seen] = self._race([one_call], replace(self._config.quick(), profiled=True), 0.0, 0.2)
-        cell_s = (time.monotonic() - started) / 2  # a cell in a race shares much with the others
+        cell_s = (clock.now() - started) / 2  # a cell in a race shares much with the others
         if seen.status not in (*MEASURED, "oom", "timeout"):
             self._store(0, replace(seen, identity=it))
             return Consultation(it, findings_of(seen, seen))
@@ -139,7 +138,7 @@ class _Search:
         self, wanted: Sequence[Experiment], cell_s: float
     ) -> tuple[list[Experiment], list[Experiment]]:
         """Those that there should be time for, beside the original; and the others."""
-        left, chosen = self._deadline - time.monotonic() - cell_s, list[Experiment]()
+        left, chosen = self._deadline - clock.now() - cell_s, list[Experiment]()
         for each in wanted:
             cost = cell_s + SLOW_START_S * each.applied_to(self._original).backend.slow_start
             if cost < left:
@@ -151,7 +150,7 @@ class _Search:
     ) -> tuple[Cell, list[Cell]]:
         """An original that did not fit or end is not tried again."""
         original = self._original
-        deadline = time.monotonic() + COMPILING_SHARE * (self._deadline - time.monotonic())
+        deadline = clock.now() + COMPILING_SHARE * (self._deadline - clock.now())
         last = self._deadline + GRACE_S
         planned = [
             replace(each.applied_to(original), deadline=deadline, last_moment=last)

@@ -1,9 +1,9 @@
 """Gating one revision against another. A step that the record holds is not measured again."""
 
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from gradmark import clock
 from gradmark.bisection.goal import Goal
 from gradmark.bisection.history import History
 from gradmark.errors import LoadError
@@ -108,7 +108,7 @@ class Steps:
         sides = [self._revisions.sides[each] for each in (base, head)]
         environments = [side.environment for side in sides]
         cell = CellComparison(self._revisions.pool, self._config, environments, planned)
-        deadline = time.monotonic() + self._budget_s
+        deadline = clock.now() + self._budget_s
         with sides[0].explaining_refusals(), sides[1].explaining_refusals():
             while is_open(cell.run_batch(progress)) and cell.has_time(deadline):
                 pass

@@ -311,7 +311,7 @@ def run_command_line(setup: "Setup | None" = None) -> None:
         try:
             app(prog_name="bench", obj=setup)
         except OSError as error:
-            raise full_disk(error, "the output or the temporary files") or error from None
+            raise full_disk(error) or error from None
     except (UsageError, RecordError) as error:
         from gradmark.reports.text.labels import plain
 

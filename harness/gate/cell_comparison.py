@@ -1,10 +1,10 @@
 """One cell's two sides, raced in ever more new interpreters until the verdict is clear."""
 
 import math
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from gradmark import clock
 from gradmark.gate.attribution import attributed
 from gradmark.gate.pairing import PlannedComparison, as_on_side, has_two_sides
 from gradmark.measuring import measure
@@ -61,11 +61,11 @@ class CellComparison:
     def has_time(self, deadline: float) -> bool:
         """For another batch. There is always time for the first."""
         seconds = self._seconds_per_process * sequential.batch_size(len(self.replicates.batches))
-        return self.comparison is None or time.monotonic() + seconds <= deadline
+        return self.comparison is None or clock.now() + seconds <= deadline
 
     def run_batch(self, progress: Progress) -> Comparison:
         """A cell without a counterpart is only checked, and one that was removed is not run."""
-        started, timed = time.monotonic(), has_two_sides(self.pair)
+        started, timed = clock.now(), has_two_sides(self.pair)
         count = sequential.batch_size(len(self.replicates.batches)) if timed else 1
         present = [(side, cell) for side, cell in enumerate(self.pair) if cell]
         results = [planned.cell() for _, planned in present]
@@ -78,7 +78,7 @@ class CellComparison:
             batch[side].append(replace(cell, side=SIDES[side], identity=planned.identity))
         self.replicates.batches.append(batch)
         self.comparison = self.replicates.compare(self._thresholds, self._cells)
-        self._seconds_per_process = (time.monotonic() - started) / count
+        self._seconds_per_process = (clock.now() - started) / count
         return self.comparison
 
     def settle(self, progress: Progress | None) -> Settled:

@@ -1,11 +1,11 @@
 """A gate's cells as jobs for a cluster. Both sides of a cell stay on one host to the end."""
 
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from gradmark import clock
 from gradmark.cluster import host
 from gradmark.cluster.dispatch import Dispatcher
 from gradmark.cluster.file_bundle import FileBundle
@@ -45,7 +45,7 @@ class _Task:
                 )
             )
             moved = [replace(self.planned, pair=(base, head))]
-            deadline = time.monotonic() + self.budget_s
+            deadline = clock.now() + self.budget_s
             [done] = settle(
                 moved, state.environments, pool, state.spec.config, deadline, Observer()
             )

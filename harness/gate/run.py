@@ -2,14 +2,13 @@
 
 import math
 import os
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gradmark import recording
+from gradmark import clock, recording
 from gradmark.cluster.connection import connected
 from gradmark.errors import UsageError
 from gradmark.gate.cell_comparison import Settled
@@ -68,7 +67,7 @@ def run_gate(
     observer: Observer,
     config: MeasureConfig,
 ) -> Run:
-    started = time.monotonic()
+    started = clock.now()
     planning.check_names(selection)
     config = config.quick() if selection.quick else config
     with (

@@ -1,13 +1,13 @@
 """The driver's side of one cell: its worker, its time allowance, and what it has shown so far."""
 
 import math
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from gradmark import clock
 from gradmark.backends.settings import Settings
 from gradmark.checking.verdicts import CheckResult
 from gradmark.diagnostics import Diagnostic, quoted
@@ -18,7 +18,7 @@ from gradmark.processes.cores import core_allowance
 from gradmark.processes.environment import WorkerEnvironment
 from gradmark.processes.launcher import WorkerSpec
 from gradmark.processes.pool import WorkerPool
-from gradmark.processes.worker_process import WorkerProcess
+from gradmark.processes.worker import Worker
 from gradmark.protocol import R, Request
 from gradmark.results.record.cell import FINDINGS, Cell
 from gradmark.worker.messages import OpenCall, StartFramework
@@ -36,7 +36,7 @@ class CellHandle:
         self.environment, self.planned, self.identity = environment, planned, planned.identity
         self.pool, self.config = pool, config
         self.seconds_left = pool.limits.timeout_s
-        self._worker: WorkerProcess | None = None
+        self._worker: Worker | None = None
         # What even a cell that fails later has in its record
         self.failure = CellError(*planned.refusal) if planned.refusal else None
         self.notes: list[Diagnostic | str] = list(planned.notes)
@@ -51,7 +51,7 @@ class CellHandle:
         self.figures: dict[str, Any] = {}  # fields of its cell; they are void if it proves faulty
 
     @property
-    def worker(self) -> WorkerProcess:
+    def worker(self) -> Worker:
         assert self._worker
         return self._worker
 
@@ -106,20 +106,20 @@ class CellHandle:
 
     def ask(self, request: Request[R], max_seconds: float | None = None) -> R:
         """With `max_seconds`, it is an extra, and is not charged to the cell's timeout."""
-        if time.monotonic() > self.planned.last_moment:
+        if clock.now() > self.planned.last_moment:
             raise CellError("timeout", Diagnostic("over-budget"))
         if max_seconds is not None:
             return self.worker.ask(request, max_seconds)
-        started = time.monotonic()
+        started = clock.now()
         try:
             return self.worker.ask(request, self.seconds_left)
         finally:
-            self.seconds_left -= time.monotonic() - started
+            self.seconds_left -= clock.now() - started
 
     @contextmanager
     def within_budget(self) -> Iterator[None]:
         """For a cell that is optional: what happens inside must end by its deadline."""
-        if (left := self.planned.deadline - time.monotonic()) <= 0:
+        if (left := self.planned.deadline - clock.now()) <= 0:
             raise CellError("timeout", Diagnostic("over-budget"))
         withheld = max(0.0, self.seconds_left - left)
         self.seconds_left -= withheld

@@ -15,7 +15,6 @@ from gradmark.measuring.cell_handle import CellHandle
 from gradmark.measuring.config import MeasureConfig
 from gradmark.measuring.references import Entry, ReferenceHandle, References
 from gradmark.processes import memory_limits
-from gradmark.processes.cores import pin
 from gradmark.processes.pool import WorkerPool
 from gradmark.results.record.cell import Cell
 
@@ -114,7 +113,7 @@ class Race:
         largest = max(each.worker.peak_resident for each in handles)
         width = min(len(cores) // threads_each, memory_limits.free_bytes() // (2 * largest or 1))
         for handle in handles:
-            pin(handle.worker.pid, cores)
+            handle.worker.pin(cores)
         with self._threads(width if handles[0].identity.device == "cpu" else 1) as threads:
             steps: dict[Future[T], CellHandle] = {threads.submit(step, h): h for h in handles}
             for done, future in enumerate(as_completed(steps), start=1):
@@ -124,7 +123,7 @@ class Race:
         return results
 
     def pin_for_timing(self, handle: CellHandle) -> None:
-        pin(handle.worker.pid, self.pool.cores.claimed[: handle.identity.threads])
+        handle.worker.pin(self.pool.cores.claimed[: handle.identity.threads])
 
     def close(self) -> None:
         self.references.end_workers()

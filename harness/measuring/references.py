@@ -17,7 +17,7 @@ from gradmark.processes.environment import WorkerEnvironment
 from gradmark.processes.launcher import WorkerSpec
 from gradmark.processes.machine import short_hash
 from gradmark.processes.pool import WorkerPool
-from gradmark.processes.worker_process import WorkerProcess
+from gradmark.processes.worker import Worker
 from gradmark.protocol import R, Request
 from gradmark.results.record.cell import canonical
 from gradmark.worker import messages
@@ -50,7 +50,7 @@ class ReferenceHandle:
         self.facts = InputFacts()
         self.too_large: str | None = None  # why no dense matrix could be held
         self._failure: str | None = None
-        self._worker: WorkerProcess | None = None
+        self._worker: Worker | None = None
         self._lock = threading.Lock()
         self._points: dict[int, bool] = {0: True}
         self._verdicts: dict[Hashable, dict[str, Verdict]] = {}  # then by result

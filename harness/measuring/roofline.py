@@ -8,7 +8,6 @@ from gradmark.errors import CellError
 from gradmark.measuring.cell_handle import CellHandle
 from gradmark.measuring.race import Race
 from gradmark.problems.dtypes import FULL
-from gradmark.processes.cores import pin
 from gradmark.processes.launcher import WorkerSpec
 from gradmark.worker.messages import MeasureRates, StartFramework
 
@@ -32,7 +31,7 @@ def _rates(handle: CellHandle, working_bytes: float) -> dict[str, float]:
     for backend in (BACKENDS[name] for name in ROOFLINE_BACKENDS[it.device]):
         spec = WorkerSpec(handle.environment, backend, device=it.device)
         with suppress(CellError), pool.helper_worker(spec, capped=False) as worker:
-            pin(worker.pid, pool.cores.claimed[:1])
+            worker.pin(pool.cores.claimed[:1])
             worker.ask(StartFramework(Settings(backend, it.dtype, device=it.device)), timeout_s)
             return worker.ask(MeasureRates(working_bytes), timeout_s)
     return {}

@@ -3,9 +3,9 @@
 import itertools
 import math
 import random
-import time
 from collections.abc import Iterator, Mapping
 
+from gradmark import clock
 from gradmark.measuring.cell_handle import CellHandle
 from gradmark.measuring.config import MeasureConfig
 from gradmark.measuring.race import Race
@@ -23,11 +23,11 @@ def run_rounds(race: Race, series: Mapping[CellHandle, list[Series]]) -> None:
     budget_s = min(config.max_rounds_s, config.rounds_s_per_cell * len(race.running))
     for handle in race.running:
         race.pin_for_timing(handle)
-    deadline, previous = time.monotonic() + budget_s, None
+    deadline, previous = clock.now() + budget_s, None
     for round_ in itertools.count():
         able = [each for each, its in owners.items() if _has_time(its, each, series[its][0])]
         random.shuffle(able)
-        has_time = time.monotonic() < deadline
+        has_time = clock.now() < deadline
         if able and (round_ < config.min_rounds or (has_time and _is_noisy(able, round_, config))):
             order = iter([each for each in able if _is_due(each, round_, config)])
         elif has_time and not config.max_sampling_error and (unsettled := _unsettled(able, config)):
@@ -54,7 +54,7 @@ def _take_turn(handle: CellHandle, series: Series, previous: Turn | None) -> Tur
 def _has_time(handle: CellHandle, series: Series, cells_own: Series) -> bool:
     """Sampling stops before it would itself cause a timeout."""
     closing_s, samples = handle.config.closing_calls * cells_own.call_s, len(series.turns)
-    if samples >= LEAST_SAMPLES and time.monotonic() + 4 * closing_s > handle.planned.last_moment:
+    if samples >= LEAST_SAMPLES and clock.now() + 4 * closing_s > handle.planned.last_moment:
         return False  # the race's other cells must be closed too
     kept_s = closing_s + handle.pool.limits.timeout_s / 2
     return not handle.failure and (samples < 2 or handle.seconds_left > kept_s)

@@ -2,11 +2,11 @@
 
 import math
 import random
-import time
 from contextlib import closing
 from dataclasses import dataclass, replace
 from statistics import median_low
 
+from gradmark import clock
 from gradmark.checking import policy
 from gradmark.diagnostics.units import seconds_text
 from gradmark.errors import CellError
@@ -39,14 +39,14 @@ class _Reruns:
 
     def __init__(self, handle: CellHandle, timing: JobTiming) -> None:
         self._handle, self._running_s = handle, timing.seconds - timing.compile_s
-        self._deadline = min(time.monotonic() + handle.seconds_left, handle.planned.deadline)
+        self._deadline = min(clock.now() + handle.seconds_left, handle.planned.deadline)
         self._failure: str | None = None
         flag = "--budget" if self._deadline == handle.planned.deadline else "--timeout"
         self._no_time = f"another run of the job does not fit in the time left: raise {flag}"
 
     def ask(self, request: Request[R], otherwise: str) -> R | None:
         """Without an answer, the cell gets a note that begins with `otherwise`."""
-        seconds_left = self._deadline - time.monotonic()
+        seconds_left = self._deadline - clock.now()
         if not self._failure and seconds_left > self._running_s:
             try:
                 return self._handle.ask(request, seconds_left)
@@ -167,7 +167,7 @@ def _check_last_call(race: Race, handle: CellHandle) -> None:
 
 
 def _is_worth_repeating(handle: CellHandle, jobs: _Jobs) -> bool:
-    seconds_left = min(handle.seconds_left, handle.planned.deadline - time.monotonic())
+    seconds_left = min(handle.seconds_left, handle.planned.deadline - clock.now())
     return jobs.timings[0].seconds < min(handle.config.max_repeated_job_s, seconds_left / 4)
 
 

@@ -28,7 +28,7 @@ class PlannedCell:
     value_variant: str | None = None  # the function alone, for derivative ÷ function
     refusal: tuple[Status, str] | None = None  # why it is not run at all
     notes: tuple[str, ...] = ()
-    deadline: float = math.inf  # by time.monotonic; after it, the cell is no longer compiled or run
+    deadline: float = math.inf  # by clock.now; after it, the cell is no longer compiled or run
     last_moment: float = math.inf  # and after this, not checked or timed either
 
     @property

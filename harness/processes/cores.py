@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import psutil
@@ -80,7 +81,7 @@ class Cores:
             self._locks.popitem()[1].release()
 
 
-def pin(pid: int, cores: list[int]) -> None:
+def pin(pid: int, cores: Sequence[int]) -> None:
     """Every thread that the process has; later ones inherit it."""
     if cores and can_pin():
         with contextlib.suppress(psutil.Error):

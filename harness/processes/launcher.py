@@ -12,17 +12,20 @@ import tempfile
 import threading
 from collections import defaultdict
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from multiprocessing import Pipe
 from pathlib import Path
 
 from gradmark.backends.catalogue import Backend
+from gradmark.diagnostics import Diagnostic
 from gradmark.errors import CellError
-from gradmark.processes.cores import can_pin, pin
+from gradmark.processes.cores import Cores, can_pin
 from gradmark.processes.environment import WorkerEnvironment
 from gradmark.processes.reaper import Reaper
-from gradmark.processes.worker_process import Limits, WorkerProcess
+from gradmark.processes.worker import Limits, Worker
+from gradmark.processes.worker_process import WorkerProcess
 from gradmark.protocol import Fork, Preload, ProcessSetup, Wait
 
 SERVER_LIMITS = Limits(timeout_s=120.0, max_memory=1 << 62, reserve=0)
@@ -52,9 +55,7 @@ class Launcher:
         self._server_locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._starting, self._stopped = threading.RLock(), False
 
-    def start(
-        self, spec: WorkerSpec, folder: Path, limits: Limits, cores: list[int]
-    ) -> WorkerProcess:
+    def start(self, spec: WorkerSpec, folder: Path, limits: Limits, cores: list[int]) -> Worker:
         """Its files go into a new folder inside `folder`."""
         server = None
         for number, (modules, backend) in enumerate(imports := self._imports(spec), start=1):
@@ -66,6 +67,14 @@ class Launcher:
                     self._servers[key] = self._start_server(spec, backend, server, modules, cores)
             server = self._servers[key] or server
         return self._start(spec, spec.backend, server, folder, limits, cores)
+
+    def claim_cores(self, count: int) -> Cores:
+        """For its workers to be timed on."""
+        return Cores(count)
+
+    def threads(self, width: int) -> ThreadPoolExecutor:
+        """For asking so many of its workers at once."""
+        return ThreadPoolExecutor(width)
 
     def stop(self) -> None:
         """End every process and start no more, which frees any thread that waits for one."""
@@ -117,7 +126,7 @@ class Launcher:
     ) -> WorkerProcess:
         with self._starting:
             if self._stopped:
-                raise CellError("error", "the run was stopped")
+                raise CellError("error", Diagnostic("run-stopped"))
             scratch, (ours, theirs) = Path(tempfile.mkdtemp(dir=folder)), Pipe()
             variables = spec.variables(scratch, backend)
             setup = ProcessSetup(spec.environment.folder, variables, scratch / "log")
@@ -131,7 +140,7 @@ class Launcher:
             process = WorkerProcess(pid, ours, partial(self._reap, pid, wait), setup.log, limits)
             self._processes[pid] = process
         process.preload_s = server.preload_s if server else 0.0
-        pin(pid, cores)
+        process.pin(cores)
         return process
 
     def _reap(self, pid: int, wait: Callable[[], int]) -> int:
@@ -154,14 +163,15 @@ def _spawn(python: str, setup: ProcessSetup, descriptor: int) -> tuple[int, Call
                 start_new_session=True,  # a group of its own, so its children end with it
             )
         except OSError as error:
-            raise CellError("error", f"cannot start {python}: {error.strerror}") from None
+            cause = Diagnostic("interpreter-does-not-start", python=python, message=error.strerror)
+            raise CellError("error", cause) from None
     return process.pid, process.wait
 
 
 def _fork(
     server: WorkerProcess, setup: ProcessSetup, descriptor: int
 ) -> tuple[int, Callable[[], int]]:
-    pid = server.ask(Fork(setup), SERVER_LIMITS.timeout_s, descriptor)
+    pid = server.ask(Fork(setup), SERVER_LIMITS.timeout_s, handle=descriptor)
 
     def wait() -> int:
         with contextlib.suppress(CellError):  # its server is gone too

@@ -8,12 +8,13 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from gradmark.diagnostics import Diagnostic
 from gradmark.errors import CellError
 from gradmark.processes import memory_limits
-from gradmark.processes.cores import Cores, usable_cores
+from gradmark.processes.cores import usable_cores
 from gradmark.processes.launcher import SERVER_LIMITS, Launcher, WorkerSpec
 from gradmark.processes.source_files import SourceFiles
-from gradmark.processes.worker_process import Limits, WorkerProcess
+from gradmark.processes.worker import Limits, Worker
 from gradmark.protocol import UseSourceTree, WatchUnsentFiles
 
 
@@ -24,15 +25,15 @@ class WorkerPool:
         """It claims so many `cores` to time on. A `launcher` that is given is left open."""
         max_memory = max_memory or memory_limits.default_limit()
         self.limits = Limits(timeout_s, max_memory, memory_limits.reserve())
-        self.cores = Cores(cores)
         self._launcher, self._owns_launcher = launcher or Launcher(), launcher is None
+        self.cores = self._launcher.claim_cores(cores)
         self.scratch = Path(tempfile.mkdtemp(dir=self._launcher.scratch))
         self.inputs_folder = self.scratch  # for inputs that are made once a run
         self.sources = SourceFiles()
-        self._workers: list[WorkerProcess] = []
+        self._workers: list[Worker] = []
         self._stopped = False
 
-    def start_worker(self, spec: WorkerSpec, capped: bool = True) -> WorkerProcess:
+    def start_worker(self, spec: WorkerSpec, capped: bool = True) -> Worker:
         """`capped` holds it to the cells' --max-memory."""
         limits = self.limits
         if not capped:
@@ -41,21 +42,21 @@ class WorkerPool:
         self._workers.append(worker := self._launcher.start(spec, self.scratch, limits, cores))
         if self._stopped:
             worker.close()
-            raise CellError("error", "the run was stopped")
+            raise CellError("error", Diagnostic("run-stopped"))
         if tree := spec.environment.tree:
             worker.ask(UseSourceTree(tree), SERVER_LIMITS.timeout_s)
         if unsent := spec.environment.unsent:
             worker.ask(WatchUnsentFiles(list(unsent)), SERVER_LIMITS.timeout_s)
         return worker
 
-    def helper_worker(self, spec: WorkerSpec, capped: bool = True) -> "closing[WorkerProcess]":
+    def helper_worker(self, spec: WorkerSpec, capped: bool = True) -> "closing[Worker]":
         """For work that times no cell."""
         return closing(self.start_worker(spec, capped))
 
     @contextmanager
     def threads(self, width: int) -> Iterator[ThreadPoolExecutor]:
         """For asking several workers at once."""
-        with ThreadPoolExecutor(max(1, width)) as threads:
+        with self._launcher.threads(max(1, width)) as threads:
             try:
                 yield threads
             except BaseException:  # such as a Ctrl-C, which must not wait for the workers

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from gradmark.diagnostics import Diagnostic
 from gradmark.errors import UsageError
 
 
@@ -43,10 +44,7 @@ class SourceFiles:
 
 
 def _changed(file: Path) -> UsageError:
-    return UsageError(
-        f"{file} has changed since the run began, and a record holds one version of the code: "
-        f"start a new run, or restore the file and use --resume"
-    )
+    return UsageError(Diagnostic("source-changed", file=str(file)))
 
 
 def _digest(path: Path) -> str:

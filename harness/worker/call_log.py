@@ -1,12 +1,12 @@
 """A job's clock: its calls and the stretches between them, and what was compiled in each."""
 
 import itertools
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 from typing import Any, Self
 
+from gradmark import clock
 from gradmark.backends.adapter import Call
 from gradmark.results.record.details import Compilation
 from gradmark.worker.replies import JobTiming
@@ -60,10 +60,10 @@ class CallLog:
         self.resume()
 
     def resume(self) -> None:
-        self._counted, self._since = self._compilations(), time.perf_counter()
+        self._counted, self._since = self._compilations(), clock.now()
 
     def pause(self, form: Form | None = None) -> None:
-        seconds = time.perf_counter() - self._since
+        seconds = clock.now() - self._since
         self._entries.append(_Entry(seconds, self._compilations() - self._counted, form))
 
     def time(self, call: Call, form: Form) -> Any:

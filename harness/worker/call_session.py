@@ -1,6 +1,5 @@
 """The worker's side of a cell that is one call. `measuring/calls.py` gives the order."""
 
-import time
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -8,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gradmark import clock
 from gradmark.backends.adapter import Call
 from gradmark.backends.operators import make_operation
 from gradmark.backends.operators.bound_call import BoundCall
@@ -101,8 +101,8 @@ class CallSession:
         freeze_heap()
         preemption = PreemptionClock()
         with timing.ImportClock(self._framework.adapter.compilations) as imports:
-            started, result = time.perf_counter(), call()
-            seconds = time.perf_counter() - started - imports.seconds
+            started, result = clock.now(), call()
+            seconds = clock.now() - started - imports.seconds
         return result, seconds * (1 - preemption.share()), imports.seconds
 
     def _precision(self) -> tuple[str, list[str]]:

@@ -38,7 +38,7 @@ def notes_on(adapter: Adapter, run: Callable[[Adapter], object]) -> list[str]:
             with loop_watch.watching(watched.xp) as found:
                 run(watched)
         except Exception as error:  # noqa: BLE001 - the cell's own call has worked, and stands
-            failures.append(faults.explain(error))
+            failures.append(str(faults.explain(error)))
         else:
             return sorted({_note(*each) for each in found})
     return [f"it is not known whether its loops converge within max_steps: {failures[0]}"]

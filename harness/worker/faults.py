@@ -1,19 +1,15 @@
-"""From an exception to a status, and a reason that points at the user's line."""
+"""From an exception to a status, and a diagnostic that points at the user's line."""
 
 import re
 import traceback
 from collections.abc import Sequence
 
-from gradmark.backends.adapter import (
-    Adapter,
-    MalformedResultError,
-    UnsupportedError,
-)
-from gradmark.diagnostics import Diagnostic, Line, diagnostic_of
+from gradmark.backends.adapter import Adapter, MalformedResultError, UnsupportedError
+from gradmark.diagnostics import Diagnostic, Line, diagnostic_of, quoted
 from gradmark.errors import CellError
 from gradmark.problems.errors import ProblemError
 from gradmark.results.record.redaction import Redactor
-from gradmark.source_lines import Frame, at_users_line, printed_frames, users_line
+from gradmark.source_lines import Frame, printed_frames, users_line
 from gradmark.worker import mistakes
 
 MAX_MESSAGE_LENGTH = 300
@@ -32,48 +28,60 @@ def diagnose(error: BaseException, adapter: Adapter | None = None) -> CellError:
     if isinstance(error, MalformedResultError):
         return CellError("wrong", diagnostic_of(error))
     if isinstance(error, UnsupportedError):
-        return CellError("unsupported", _located(error))
+        return CellError("unsupported", diagnostic_of(error).located(_line(error)))
     if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
-        return CellError("oom", f"{explain(error)}: free some memory")
+        return CellError("oom", Diagnostic("allocation-failed", exception=explain(error)))
     if adapter and isinstance(error, Exception) and (limit := adapter.cannot(error)):
-        return CellError("unsupported", f"{_summary(error)}{_where(error)}. {limit}")
-    if isinstance(error, ProblemError):
-        return CellError("error", _located(error))
+        exception = _exception(error, _line(error))
+        remedy = quoted(limit) if isinstance(limit, str) else limit  # a plug-in gives its own words
+        return CellError(
+            "unsupported", Diagnostic("framework-limit", exception=exception, remedy=remedy)
+        )
     traced = adapter is not None and adapter.settings.backend.mode != "rule"
     return CellError("error", explain(error, traced=traced))
 
 
-def explain(error: BaseException, otherwise_at: Sequence[Frame] = (), traced: bool = False) -> str:
-    where = _where(error) or at_users_line(otherwise_at)
+def explain(
+    error: BaseException, otherwise_at: Sequence[Frame] = (), traced: bool = False
+) -> Diagnostic:
+    """With its remedy, if the mistake is a known one. `traced`: an AD backend ran the code."""
+    line = _line(error) or users_line(otherwise_at)
     if isinstance(error, ProblemError):
-        return f"{error}{where}"
-    advice = mistakes.remedy(error, where, traced)
-    # Where the mistake is known, a framework's own advice would only distract.
-    return f"{_summary(error, 1)}{where}: {advice}" if advice else f"{_summary(error)}{where}"
+        return diagnostic_of(error).located(line)
+    if remedy := mistakes.remedy(error, line, traced):
+        # The framework's own advice would only distract.
+        exception = _exception(error, line, is_brief=True)
+        return Diagnostic("known-mistake", exception=exception, remedy=remedy)
+    return _exception(error, line)
 
 
-def _summary(error: BaseException, max_lines: int = 2) -> str:
-    message = error.msg if isinstance(error, SyntaxError) else str(error)
+def _exception(error: BaseException, line: Line | None, is_brief: bool = False) -> Diagnostic:
+    message: Diagnostic | str
+    if len(error.args) == 1 and isinstance(error.args[0], Diagnostic):
+        message = error.args[0]
+    else:
+        message = _gist(error.msg if isinstance(error, SyntaxError) else str(error), is_brief)
+    filename = str(error.filename) if isinstance(error, OSError) and error.filename else None
+    return Diagnostic(
+        "exception", line, type=type(error).__name__, message=message, filename=filename
+    )
+
+
+def _gist(message: str, is_brief: bool) -> str:
+    """Its first lines, and its last cause: a wrapper's message ends with what went wrong."""
     message = Redactor().text(message)  # while it is whole: half a secret is not recognised
     lines = [line.strip() for line in message.splitlines() if line.strip()]
-    # A wrapper's message, or a dump, ends with what went wrong.
-    rest = [line for line in lines[max_lines:] if not _BOILERPLATE.search(line)]
-    causes = [line for line in rest if _CAUSE.search(line)] or rest * (max_lines > 1)
-    gist = " … ".join(map(_shortened, [" ".join(lines[:max_lines]), *causes[-1:]]))
-    return f"{type(error).__name__}{': ' if gist else ''}{gist}"
+    count = 1 if is_brief else 2
+    rest = [line for line in lines[count:] if not _BOILERPLATE.search(line)]
+    causes = [line for line in rest if _CAUSE.search(line)]
+    if not causes and not is_brief:
+        causes = rest
+    return " … ".join(map(_shortened, [" ".join(lines[:count]), *causes[-1:]]))
 
 
 def _shortened(text: str) -> str:
     half = MAX_MESSAGE_LENGTH // 2
     return text if len(text) <= MAX_MESSAGE_LENGTH else f"{text[:half]}…{text[-half:]}"
-
-
-def _located(error: BaseException) -> Diagnostic:
-    return diagnostic_of(error).located(_line(error))
-
-
-def _where(error: BaseException) -> str:
-    return str(_line(error) or "")
 
 
 def _line(error: BaseException) -> Line | None:

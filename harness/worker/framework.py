@@ -1,13 +1,14 @@
 """A worker's framework, started and warmed up."""
 
 import gc
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
+from gradmark import clock
 from gradmark.backends.adapter import Adapter, NoDeviceError, UnsupportedError, load_adapter
 from gradmark.backends.settings import Settings
+from gradmark.diagnostics import Diagnostic, diagnostic_of
 from gradmark.errors import CellError
 from gradmark.worker.faults import explain
 
@@ -27,11 +28,11 @@ class Framework:
     def compile_seconds_of(self, step: Callable[[], T]) -> tuple[T, float]:
         """The step's result, and the time that it spent on compiling."""
         count, before = self.compilations, self.adapter.compile_seconds()
-        started, result = time.perf_counter(), step()
+        started, result = clock.now(), step()
         if self.compilations == count:
             return result, 0.0
         after = self.adapter.compile_seconds()
-        return result, time.perf_counter() - started if after is None else after - (before or 0.0)
+        return result, clock.now() - started if after is None else after - (before or 0.0)
 
 
 def start_adapter(settings: Settings) -> Adapter:
@@ -43,14 +44,21 @@ def start_adapter(settings: Settings) -> Adapter:
                 adapter.warm_up()
             freeze_heap()
     except NoDeviceError as error:
-        raise CellError("unavailable", str(error)) from error
+        raise CellError("unavailable", diagnostic_of(error)) from error
     except UnsupportedError as error:
-        raise CellError("unsupported", str(error)) from error
+        raise CellError("unsupported", diagnostic_of(error)) from error
     except ImportError as error:
-        reason = f"{family.name} cannot be imported ({error}): {family.install}"
+        reason = Diagnostic(
+            "framework-not-importable",
+            framework=family.name,
+            message=str(error),
+            install=family.install,
+        )
         raise CellError("unavailable", reason) from error
     except Exception as error:
-        reason = f"{settings.backend.name} does not start: {explain(error)}"
+        reason = Diagnostic(
+            "backend-does-not-start", backend=settings.backend.name, exception=explain(error)
+        )
         raise CellError("unavailable", reason) from error
     return adapter
 

@@ -1,6 +1,5 @@
 """A problem's inputs. Those that are slow to make are made once a run."""
 
-import time
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -9,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from gradmark import clock
 from gradmark.backends.operators.arguments import wanted_inputs
 from gradmark.errors import UsageError
 from gradmark.problems.definition import Inputs, Problem
@@ -37,7 +37,7 @@ class InputSet:
         if path.exists():
             made: Self = pickle_files.load(path)
             return made
-        started = time.monotonic()
+        started = clock.now()
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
             try:
@@ -46,7 +46,7 @@ class InputSet:
                 place = problem.definition.place if isinstance(error, WrtError) else []
                 raise UsageError(f"{problem.name}: {explain(error, place)}") from error
         notes = [str(each.message) for each in caught if each.category is UserWarning]
-        made = cls(point, notes, time.monotonic() - started > SLOW_S)
+        made = cls(point, notes, clock.now() - started > SLOW_S)
         if made.slow or keep:
             pickle_files.save(path, made)
         return made

@@ -1,16 +1,19 @@
-"""What a worker can be asked. The driver imports this, so it needs no NumPy."""
+"""What a worker can be asked. `responder.py` answers.
+
+The driver imports this, so it needs no NumPy.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from gradmark.backends.settings import Settings
 from gradmark.checking.verdicts import CallSummary, Suspects, Verdict
+from gradmark.diagnostics import Diagnostic
 from gradmark.problems.description import Description
 from gradmark.protocol import Request
 from gradmark.results.record.cell import Identity
-from gradmark.source_lines import loaded_user_files
 from gradmark.worker.replies import (
     Evaluation,
     FirstCall,
@@ -22,9 +25,6 @@ from gradmark.worker.replies import (
     Profile,
     Sample,
 )
-
-if TYPE_CHECKING:
-    from gradmark.worker.server import Worker
 
 Timed = Literal["cell", "function"]  # the cell's own call, or its function alone for "÷ func"
 DERIVED = "derived rule"  # the variant that a file from `bench derive` is measured as
@@ -43,15 +43,11 @@ class StartFramework(Request[float]):
     """Import it and pay its one-off costs. The reply is the seconds that took."""
 
     settings: Settings
-    stage = "starting its framework"
-
-    def answer(self, worker: "Worker") -> float:
-        return worker.start_framework(self.settings)
+    stage = Diagnostic("stage-start")
 
 
 class ListSourceFiles(Request[list[str]]):
-    def answer(self, worker: "Worker") -> list[str]:
-        return loaded_user_files()
+    """The user's files that it has imported."""
 
 
 # To a helper worker, which times no cell
@@ -61,21 +57,14 @@ class ListSourceFiles(Request[list[str]]):
 class DescribeProblems(Request[list[Description]]):
     source: str
 
-    def answer(self, worker: "Worker") -> list[Description]:
-        return worker.describe_problems(self.source)
-
 
 class ListLibraries(Request[Libraries]):
-    def answer(self, worker: "Worker") -> Libraries:
-        return worker.list_libraries()
+    """Those that its interpreter has."""
 
 
 @dataclass(frozen=True)
 class MeasureRates(Request[dict[str, float]]):
     working_bytes: float
-
-    def answer(self, worker: "Worker") -> dict[str, float]:
-        return worker.measure_rates(self.working_bytes)
 
 
 @dataclass(frozen=True)
@@ -86,10 +75,7 @@ class FindOwnDtype(Request[str]):
     identity: Identity
     seed: int
     path: Path  # where the inputs are left if they were slow to make
-    stage = "making the inputs"
-
-    def answer(self, worker: "Worker") -> str:
-        return worker.find_own_dtype(self)
+    stage = Diagnostic("stage-inputs")
 
 
 @dataclass(frozen=True)
@@ -99,10 +85,7 @@ class WriteRule(Request[None]):
     seed: int
     target: str
     path: Path
-    stage = "generating the kernel"
-
-    def answer(self, worker: "Worker") -> None:
-        worker.write_rule(self)
+    stage = Diagnostic("stage-generating")
 
 
 # To the worker of a reference
@@ -122,41 +105,26 @@ class ReferenceSpec:
 @dataclass(frozen=True)
 class OpenReference(Request[None]):
     spec: ReferenceSpec
-    stage = "loading the problem"
-
-    def answer(self, worker: "Worker") -> None:
-        with worker.verified_imports(audit=True):
-            worker.open_reference(self.spec)
+    stage = Diagnostic("stage-loading")
 
 
 @dataclass(frozen=True)
 class MakeInputs(Request[InputFacts]):
     kept_path: Path  # for inputs that are made once a run
-    stage = "making the inputs"
-
-    def answer(self, worker: "Worker") -> InputFacts:
-        with worker.verified_imports(audit=True):
-            return worker.reference.make_inputs(self.kept_path)
+    stage = Diagnostic("stage-inputs")
 
 
 @dataclass(frozen=True)
 class Evaluate(Request[Evaluation]):
     max_result_bytes: int
     to_check: bool  # otherwise only the value's shape is wanted
-    stage = "evaluating the problem's own function"
-
-    def answer(self, worker: "Worker") -> Evaluation:
-        with worker.verified_imports(audit=True):
-            return worker.reference.evaluate(self.max_result_bytes, self.to_check)
+    stage = Diagnostic("stage-own-function")
 
 
 @dataclass(frozen=True)
 class MakePoint(Request[bool]):
     number: int
-    stage = "making other inputs"
-
-    def answer(self, worker: "Worker") -> bool:
-        return worker.reference.make_point(self.number)
+    stage = Diagnostic("stage-other-inputs")
 
 
 @dataclass(frozen=True)
@@ -166,10 +134,7 @@ class Judge(Request[Verdict]):
     variant: str
     dtype: str
     tolerance: float | None
-    stage = "taking finite differences"
-
-    def answer(self, worker: "Worker") -> Verdict:
-        return worker.reference.judge(self)
+    stage = Diagnostic("stage-differences")
 
 
 # To the worker of a cell that is one call
@@ -181,20 +146,13 @@ class OpenCall(Request[None]):
     identity: Identity
     seed: int
     folder: Path  # the reference's
-    stage = "loading the problem"
-
-    def answer(self, worker: "Worker") -> None:
-        worker.open_call(self)
+    stage = Diagnostic("stage-loading")
 
 
 @dataclass(frozen=True)
 class MakeFirstCall(Request[FirstCall]):
     max_call_s: float  # if all the passes take longer, later calls make only some of them
-    stage = "its first call"
-
-    def answer(self, worker: "Worker") -> FirstCall:
-        with worker.verified_imports():
-            return worker.call.make_first_call(self.max_call_s)
+    stage = Diagnostic("stage-first-call")
 
 
 @dataclass(frozen=True)
@@ -202,31 +160,21 @@ class CallAt(Request[CallSummary]):
     timed: Timed
     point: int
     judged: frozenset[str]  # the digests of results that need not be saved
-    stage = "its check"
-
-    def answer(self, worker: "Worker") -> CallSummary:
-        return worker.examiner(self.timed).call_at(self.point, self.judged)
+    stage = Diagnostic("stage-check")
 
 
 class ListPatches(Request[dict[str, str]]):
-    def answer(self, worker: "Worker") -> dict[str, str]:
-        return worker.call.patches()
+    """gradmark's changes to the framework that its calls have needed."""
 
 
 @dataclass(frozen=True)
 class FindSuspects(Request[Suspects]):
     not_finite: bool
 
-    def answer(self, worker: "Worker") -> Suspects:
-        return worker.examiner("cell").suspects(self.not_finite)
-
 
 @dataclass(frozen=True)
 class AddFunction(Request[None]):
     variant: str
-
-    def answer(self, worker: "Worker") -> None:
-        worker.call.add_function(self.variant)
 
 
 @dataclass(frozen=True)
@@ -235,10 +183,7 @@ class WarmUp(Request[float]):
 
     timed: Timed
     seconds: float
-    stage = "its warm-up"
-
-    def answer(self, worker: "Worker") -> float:
-        return worker.call.warm_up(self.timed, self.seconds)
+    stage = Diagnostic("stage-warm-up")
 
 
 @dataclass(frozen=True)
@@ -247,10 +192,7 @@ class AlternateIfNeeded(Request[bool]):
 
     timed: Timed
     repeat_s: float  # about how long a call takes at inputs that it has just seen
-    stage = "its warm-up"
-
-    def answer(self, worker: "Worker") -> bool:
-        return worker.call.alternate_if_needed(self.timed, self.repeat_s)
+    stage = Diagnostic("stage-warm-up")
 
 
 @dataclass(frozen=True)
@@ -258,26 +200,17 @@ class TakeSample(Request[Sample]):
     timed: Timed
     call_s: float
     turn_s: float
-    stage = "the timing"
-
-    def answer(self, worker: "Worker") -> Sample:
-        return worker.call.take_sample(self.timed, self.call_s, self.turn_s)
+    stage = Diagnostic("stage-timing")
 
 
 @dataclass(frozen=True)
 class MeasureMemory(Request[PeakMemory]):
     calls: int
-    stage = "measuring its memory"
-
-    def answer(self, worker: "Worker") -> PeakMemory:
-        return worker.call.measure_memory(self.calls)
+    stage = Diagnostic("stage-memory")
 
 
 class TakeProfile(Request[Profile]):
-    stage = "profiling"
-
-    def answer(self, worker: "Worker") -> Profile:
-        return worker.call.take_profile()
+    stage = Diagnostic("stage-profile")
 
 
 # To the worker of one job of a workload
@@ -289,24 +222,15 @@ class OpenWorkload(Request[None]):
     identity: Identity
     inputs_path: Path
     modules_as_dicts: bool
-    stage = "loading the problem"
-
-    def answer(self, worker: "Worker") -> None:
-        worker.open_workload(self)
+    stage = Diagnostic("stage-loading")
 
 
 class RunJob(Request[JobTiming]):
-    stage = "the job"
-
-    def answer(self, worker: "Worker") -> JobTiming:
-        return worker.workload.run_job()
+    stage = Diagnostic("stage-job")
 
 
 class GetJobOutputs(Request[JobOutputs]):
-    stage = "scoring the job"
-
-    def answer(self, worker: "Worker") -> JobOutputs:
-        return worker.workload.outputs()
+    stage = Diagnostic("stage-scoring")
 
 
 @dataclass(frozen=True)
@@ -315,19 +239,10 @@ class SaveLastCall(Request[None]):
 
     folder: Path
 
-    def answer(self, worker: "Worker") -> None:
-        worker.workload.save_last_call(self.folder)
-
 
 class WatchJobLoops(Request[list[str]]):
-    stage = "watching its loops"
-
-    def answer(self, worker: "Worker") -> list[str]:
-        return worker.workload.watch_loops()
+    stage = Diagnostic("stage-loops")
 
 
 class MeasureJobMemory(Request[PeakMemory]):
-    stage = "measuring its memory"
-
-    def answer(self, worker: "Worker") -> PeakMemory:
-        return worker.workload.measure_memory()
+    stage = Diagnostic("stage-memory")

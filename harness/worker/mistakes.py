@@ -1,83 +1,52 @@
-"""The usual mistakes in differentiated code, known by their symptoms, and the remedy for each."""
+"""The usual mistakes in differentiated code, known by what a framework says of them."""
 
 import re
 
+from gradmark.diagnostics import Diagnostic, Line
 from gradmark.problems.dtypes import MIXED_DTYPES
 
-_NUMPY = (
-    "NumPy cannot follow a traced array: call xp's function, or the framework's, in place of np's"
-)
-_BRANCH = "an `if` on a traced value cannot be compiled or batched: use xp.where(test, a, b)"
-_LOOP = (
-    "a `while` on a traced value cannot be compiled or batched: use "
-    "xp.while_loop(cond, body, init, max_steps)"
-)
-_ASSIGNMENT = (
-    "an array cannot be assigned into here: build a new one with xp.where, xp.scatter_add "
-    "or xp.concatenate"
-)
-_SYMPTOMS = [
-    (r"TracerBoolConversionError|data-dependent control flow", _BRANCH),
-    (
-        r"does not support item assignment|arrays are immutable|destination is read-only"
-        r"|output array is read-only|in-place operation|inplace operation|inplace arithmetic",
-        _ASSIGNMENT,
+_NUMPY = Diagnostic("numpy-on-traced-array")
+_BRANCH = Diagnostic("branch-on-traced-value")
+# The first that matches "TypeName: message" counts.
+_SYMPTOMS = {
+    r"TracerBoolConversionError|data-dependent control flow": _BRANCH,
+    r"does not support item assignment|arrays are immutable|destination is read-only"
+    r"|output array is read-only|in-place operation|inplace operation|inplace arithmetic": (
+        Diagnostic("assignment-into-array")
     ),
-    (
-        r"TracerArrayConversionError|Can't call numpy\(\)|of type (numpy\.)?ArrayBox"
-        r"|Cannot access data pointer",
-        _NUMPY,
+    r"TracerArrayConversionError|Can't call numpy\(\)|of type (numpy\.)?ArrayBox"
+    r"|Cannot access data pointer": _NUMPY,
+    r"ConcretizationTypeError|TracerIntegerConversionError|not 'ArrayBox'": (
+        Diagnostic("traced-value-as-number")
     ),
-    (
-        r"ConcretizationTypeError|TracerIntegerConversionError|not 'ArrayBox'",
-        "a traced value cannot become a Python number: keep it an array, and pass sizes as ints",
+    r"NonConcreteBooleanIndexError": Diagnostic("boolean-index"),
+    r"'dict' object (is not callable|has no attribute '(named_)?parameters')": (
+        Diagnostic("module-outside-torch")
     ),
-    (
-        r"NonConcreteBooleanIndexError",
-        "a boolean index has no fixed shape: use xp.where(mask, x, 0)",
+    MIXED_DTYPES: Diagnostic("mixed-float-widths"),
+    r"\b(BFloat16|Half)\b": Diagnostic("mixed-half-floats"),
+    r"backward through the graph a second time|'float' object has no attribute 'requires_grad'": (
+        Diagnostic("backward-in-loss")
     ),
-    (
-        r"'dict' object (is not callable|has no attribute '(named_)?parameters')",
-        'a torch.nn.Module reaches only code with using="torch"; other code gets its parameters',
+    r"expected np\.ndarray \(got Tensor\)": Diagnostic("already-a-tensor"),
+    r"'Xp' object is not callable": Diagnostic("misplaced-xp"),
+    r"BrokenProcessPool|PicklingError|Can't (pickle|get) local": (
+        Diagnostic("spawned-local-function")
     ),
-    (
-        MIXED_DTYPES,
-        "it mixes float32 with float64: use the --dtype that it was written for",
-    ),
-    (
-        r"\b(BFloat16|Half)\b",
-        "it mixes 16-bit floats with others, or PyTorch lacks this operation for them: use the "
-        "--dtype that it was written for, or --dtype float32 --option autocast=bfloat16",
-    ),
-    (
-        r"backward through the graph a second time|'float' object has no attribute 'requires_grad'",
-        "a loss returns a tensor, and leaves backward() to gradmark; a function that takes its own "
-        "gradient needs --op step",
-    ),
-    (
-        r"expected np\.ndarray \(got Tensor\)",
-        "gradmark has made this array a tensor already: use torch.as_tensor, which takes both",
-    ),
-    (
-        r"'Xp' object is not callable",
-        "xp has gone to another argument: a workload begins with (xp, value_and_grad, ...)",
-    ),
-    (
-        r"BrokenProcessPool|PicklingError|Can't (pickle|get) local",
-        "a spawned process must import the function that it runs: define it at the top of a file",
-    ),
-    (
-        r"ModuleNotFoundError",
-        "install it into this environment, or put it beside the problem's file",
-    ),
-    (r"^(SyntaxError|IndentationError|TabError)", "fix that line"),
-]
+    r"ModuleNotFoundError": Diagnostic("module-not-installed"),
+    r"^(SyntaxError|IndentationError|TabError)": Diagnostic("bad-syntax"),
+}
 
 
-def remedy(error: BaseException, where: str, traced: bool = False) -> str | None:
-    """`where` quotes the user's line; `traced` says that an AD backend was running it."""
-    symptom = f"{type(error).__name__}: {error}"
-    for pattern, advice in _SYMPTOMS:
-        if re.search(pattern, symptom):
-            return _LOOP if advice is _BRANCH and re.search(r": while\b", where) else advice
-    return _NUMPY if traced and re.search(r"\b(np|numpy|math|scipy)\.\w", where) else None
+def remedy(error: BaseException, line: Line | None, traced: bool) -> Diagnostic | None:
+    """`line` is the user's, and `traced` says that an AD backend was running it."""
+    symptom, source = f"{type(error).__name__}: {error}", line.source if line else ""
+    for pattern, mistake in _SYMPTOMS.items():
+        if not re.search(pattern, symptom):
+            continue
+        if mistake is _BRANCH and re.match(r"while\b", source):
+            return Diagnostic("loop-on-traced-value")
+        return mistake
+    if traced and re.search(r"\b(np|numpy|math|scipy)\.\w", source):
+        return _NUMPY
+    return None

@@ -91,7 +91,7 @@ class ReferenceSession:
         except (CellError, MemoryError):
             raise
         except Exception as error:  # noqa: BLE001 - a cell may still run what the reference cannot
-            return Evaluation(failure=faults.explain(error, self._problem.definition.place))
+            return Evaluation(failure=str(faults.explain(error, self._problem.definition.place)))
         timed = self._load(0)
         too_large = _why_too_large(self._operator, timed, function, max_result_bytes)
         digest = None

@@ -1,12 +1,9 @@
-"""What `bench gradbench` asks a worker. The driver imports this, so the work is imported late."""
+"""What `bench gradbench` asks a worker. The driver imports this, so it needs no NumPy."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+from gradmark.diagnostics import Diagnostic
 from gradmark.protocol import Request
-
-if TYPE_CHECKING:
-    from gradmark.worker.server import Worker
 
 
 @dataclass(frozen=True)
@@ -20,13 +17,7 @@ class ModuleOutput:
 @dataclass(frozen=True)
 class DefineModule(Request[None]):
     module: str
-    stage = "a trial on a tiny input"
-
-    def answer(self, worker: "Worker") -> None:
-        from gradmark.worker.gradbench.evaluation import define
-
-        assert worker.framework
-        define(worker.framework.adapter, self.module)
+    stage = Diagnostic("stage-trial")
 
 
 @dataclass(frozen=True)
@@ -34,9 +25,3 @@ class EvaluateFunction(Request[ModuleOutput]):
     module: str
     function: str
     input_json: bytes
-
-    def answer(self, worker: "Worker") -> ModuleOutput:
-        from gradmark.worker.gradbench.evaluation import evaluate
-
-        assert worker.framework
-        return evaluate(worker.framework.adapter, self.module, self.function, self.input_json)

@@ -2,7 +2,6 @@
 
 import itertools
 import secrets
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -12,6 +11,7 @@ from gradmark.backends.adapter import Call
 from gradmark.backends.operators.bound_call import BoundCall
 from gradmark.backends.operators.step import StatefulCall
 from gradmark.problems.inputs.values import InputValues
+from gradmark.worker.meters import timing
 
 TRIALS = 12
 MAX_MISSES = 2  # of the trials, so many may be disturbed
@@ -77,6 +77,4 @@ class AlternatingCall(StatefulCall):
 
     def _seconds_at(self, number: int) -> float:
         self._move_to(self._points[0], number)  # a repeat too, so both find the CPU's caches alike
-        started = time.perf_counter()
-        self._bound.call()
-        return time.perf_counter() - started
+        return timing.seconds_per_call(self._bound.call)

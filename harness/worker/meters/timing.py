@@ -1,14 +1,14 @@
-"""The clock."""
+"""How long a call takes."""
 
 import builtins
 import resource
 import secrets
 import sys
-import time
 from collections.abc import Callable
 from itertools import repeat
 from typing import Any, Self
 
+from gradmark import clock
 from gradmark.backends.adapter import Call
 from gradmark.backends.operators.step import StatefulCall
 from gradmark.worker.replies import Sample
@@ -16,6 +16,7 @@ from gradmark.worker.replies import Sample
 BATCH_S = 0.0004  # long against the clock's own cost, short against a neighbour's bursts
 LONG_CALL_S = 0.020  # refilling the caches is nothing to a call so long
 WARM_UP_S = 0.050
+RESOLUTION_S = 1e-9
 
 
 def seconds_per_call(call: Call, loops: int = 1) -> float:
@@ -25,16 +26,16 @@ def seconds_per_call(call: Call, loops: int = 1) -> float:
         ready = iter([call.prepare() for _ in range(loops)])
         return seconds_per_call(lambda: next(ready)(), loops)
     calls = repeat(None, loops)
-    started = time.perf_counter_ns()
+    started = clock.now()
     for _ in calls:
         call()
-    return max(time.perf_counter_ns() - started, 1) / loops / 1e9
+    return max(clock.now() - started, RESOLUTION_S) / loops
 
 
 def warm_up(call: Call, for_s: float = WARM_UP_S) -> float:
     """Returns about how long a call takes."""
-    deadline, quickest = time.perf_counter() + for_s, seconds_per_call(call)
-    while time.perf_counter() < deadline:
+    deadline, quickest = clock.now() + for_s, seconds_per_call(call)
+    while clock.now() < deadline:
         quickest = min(quickest, seconds_per_call(call, _loops(quickest)))
     return quickest
 
@@ -47,13 +48,13 @@ def sample(call: Call, call_s: float, turn_s: float) -> Sample:
     count = max(1, round(turn_s / (call_s * loops)))
     if call_s < LONG_CALL_S:  # or every nth call, if slow, could always be the untimed one
         count += secrets.randbits(1)
-    faults, cpu, started = _page_faults(), time.process_time(), time.perf_counter()
+    faults, cpu, started = _page_faults(), clock.cpu_seconds(), clock.now()
     batches = [seconds_per_call(call, loops) for _ in range(count)]
-    cpu, faults = time.process_time() - cpu, _page_faults() - faults
+    cpu, faults = clock.cpu_seconds() - cpu, _page_faults() - faults
     calls, mean = count * loops, sum(batches) / count
     if not isinstance(call, StatefulCall):
         return Sample(min(batches), mean, cpu / (mean * calls), faults / calls)
-    cpu_share = cpu / (time.perf_counter() - started)  # putting the state back counts in both
+    cpu_share = cpu / (clock.now() - started)  # putting the state back counts in both
     return Sample(min(batches), mean, cpu_share, faults / calls)
 
 
@@ -75,14 +76,14 @@ class ImportClock:
     def _import(self, *args: Any, **kwargs: Any) -> Any:
         if self._inside:
             return self._real(*args, **kwargs)
-        modules, compiled, started = len(sys.modules), self._compilations(), time.perf_counter()
+        modules, compiled, started = len(sys.modules), self._compilations(), clock.now()
         self._inside = True
         try:
             return self._real(*args, **kwargs)
         finally:
             self._inside = False
             if len(sys.modules) > modules and self._compilations() == compiled:
-                self.seconds += time.perf_counter() - started
+                self.seconds += clock.now() - started
 
 
 def _loops(seconds: float) -> int:
