@@ -24,9 +24,9 @@ from gradmark.checking.verdicts import (
     NoReferenceError,
     Verdict,
 )
+from gradmark.diagnostics import Diagnostic, quoted
 from gradmark.errors import CellError
 from gradmark.problems.dtypes import HALF
-from gradmark.results.record import notes
 
 MAX_POINTS = 3
 _UNJUDGED_RULE = (
@@ -64,13 +64,17 @@ def first_check(cell: Checked, result: CheckResult) -> None:
         doubts = doubts_of(verdicts)
     except NoReferenceError as error:
         doubts = [f"it is checked at the timed inputs alone, as {error}"]
-        doubts = [*doubts_of(verdicts), *doubts] if verdicts else [notes.unchecked(str(error))]
-    doubts += [notes.SAMPLED] * (bool(verdicts) and not timed.is_whole)
+        doubts = (
+            [*doubts_of(verdicts), *doubts]
+            if verdicts
+            else [Diagnostic("unchecked", cause=quoted(str(error)))]
+        )
+    doubts += [Diagnostic("sampled-entries")] * (bool(verdicts) and not timed.is_whole)
     doubts += [*timed.doubts, *result.doubts]
     result.level = "none" if not verdicts else "partial" if doubts else "full"
     if verdicts and all(verdict.has_unjudged_rule for verdict in verdicts):
         result.level, result.rel_error = "none", None
-        doubts = [notes.unchecked(_UNJUDGED_RULE)]
+        doubts = [Diagnostic("unchecked", cause=quoted(_UNJUDGED_RULE))]
     result.notes += [note for verdict in verdicts for note in verdict.notes] + doubts
     if verdicts and verdicts[0].flat and not verdicts[0].doubtful:
         result.notes.append(

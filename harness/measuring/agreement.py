@@ -2,95 +2,103 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from gradmark.checking.verdicts import CheckResult
+from gradmark.checking.result import CheckResult
+from gradmark.diagnostics import Diagnostic
 from gradmark.errors import CellError
-from gradmark.measuring.cell_handle import CellHandle
-from gradmark.measuring.race import Race
-from gradmark.reports.text.labels import assignments_text
+from gradmark.plan.planning import PlannedCell
+from gradmark.processes.environment import WorkerEnvironment
 
 SAME_RESULT = {"float64": 1e-6, "float32": 5e-3, "float16": 0.02, "bfloat16": 0.08}
 SAME_SUBGRADIENT = 0.01
 
 
-def compare_passing_cells(race: Race) -> None:
-    for environment in {handle.environment for handle in race.running}:
-        handles = [each for each in race.running if each.environment is environment]
-        checked = [each for each in handles if each.check.level != "none"]
-        for handle in checked:
-            _compare_at_kinks(
-                handle, [each for each in checked if _choices(each) == _choices(handle)]
-            )
-        for handle in checked:
-            with race.attempt(handle):
-                _compare_choices(race, handle, min(checked, key=_distance_from_the_usual))
+@dataclass(frozen=True)
+class Passed:
+    environment: WorkerEnvironment
+    planned: PlannedCell
+    precision: str  # the least precise dtype that it computes in
+    arrays_digest: str | None  # of its inputs
+    check: CheckResult
+
+    @property
+    def choices(self) -> dict[str, object]:
+        return {name: self.planned.identity.params[name] for name in self.planned.problem.choices}
 
 
-def _choices(handle: CellHandle) -> dict[str, object]:
-    return {name: handle.identity.params[name] for name in handle.planned.problem.choices}
+def compare_passing_cells(cells: Sequence[Passed]) -> list[CheckResult]:
+    """For each cell, its check with what the comparison adds to it."""
+    checked = [each for each in cells if each.check.level != "none"]
+    return [
+        _compared(cell, [each for each in checked if each.environment is cell.environment])
+        for cell in cells
+    ]
 
 
-def _distance_from_the_usual(handle: CellHandle) -> tuple[int, bool]:
+def _compared(cell: Passed, peers: Sequence[Passed]) -> CheckResult:
+    check = cell.check
+    if check.level == "none":
+        return check
+    alike = [each for each in peers if each.choices == cell.choices]
+    if check.is_kinked and any(_slopes_differ(cell, each, SAME_SUBGRADIENT) for each in alike):
+        check = replace(check, notes=(*check.notes, Diagnostic("other-subgradients")))
+
+    # Each choice has a reference of its own, and so could compute anything.
+    usual = min(peers, key=_distance_from_the_usual)
+    difference = None if cell.choices == usual.choices else _difference(cell, usual)
+    if difference is None:
+        return check
+    if cell.arrays_digest == usual.arrays_digest:
+        cause = Diagnostic("choice-changes-result", difference=difference)
+        return replace(check, failure=CellError("wrong", cause))
+    note = Diagnostic("choice-changes-inputs", difference=difference)
+    return replace(check, notes=(*check.notes, note), ranks_apart=True)
+
+
+def _distance_from_the_usual(cell: Passed) -> tuple[int, bool]:
     """The cell that the others are held to has the default choices, and a whole derivative."""
-    defaults = handle.planned.problem.parameters
-    changed = sum(value != defaults[name].default for name, value in _choices(handle).items())
-    return changed, handle.check.derivative_norm is None
+    defaults = cell.planned.problem.parameters
+    changed = sum(value != defaults[name].default for name, value in cell.choices.items())
+    return changed, cell.check.derivative_norm is None
 
 
-def _compare_choices(race: Race, handle: CellHandle, usual: CellHandle) -> None:
-    """Each choice has a reference of its own, and so could compute anything."""
-    if _choices(handle) == _choices(usual):
-        return
-    planned = handle.planned
-    tolerance = max(
-        SAME_RESULT[handle.precision], SAME_RESULT[usual.precision], 2 * (planned.tolerance or 0.0)
-    )
-    # A tangent is drawn anew for each layout, and at a kink two right derivatives may differ.
-    by_norm = not (planned.operator.seed or handle.check.is_kinked or usual.check.is_kinked)
-    digests = {race.reference(each).facts.arrays_digest for each in (handle, usual)}
-    difference = _difference(handle.check, usual.check, tolerance, by_norm)
-    if by_norm and len(digests) == 1 and _slopes_differ(handle, usual, 100 * tolerance):
-        difference = difference or "the derivative points another way than it does"
-    if not difference:
-        return
-    ours, theirs = (assignments_text(_choices(each)) for each in (handle, usual))
-    finding = f"with {ours}, {difference} with {theirs}"
-    if len(digests) == 1:
-        remedy = "fix it, or take the parameter out of choices"
-        raise CellError("wrong", f"{finding}. A choice must not change the result: {remedy}")
-    handle.ranks_apart = True
-    handle.note(f"{finding}, so they are ranked apart: a choice should keep the inputs' values")
-
-
-def _difference(
-    one: CheckResult, usual: CheckResult, tolerance: float, by_norm: bool
-) -> str | None:
+def _difference(cell: Passed, usual: Passed) -> Diagnostic | None:
     """A choice may rearrange or pad the arrays, which changes neither the value nor the norm."""
-    pairs = [("the value", one.value, usual.value)]
-    pairs += [("the derivative's norm", one.derivative_norm, usual.derivative_norm)] * by_norm
-    cancelled = 1e-3 * tolerance * max(abs(usual.value or 0.0), usual.derivative_norm or 0.0)
-    for what, got, expected in pairs:
+    one, other, given = cell.check, usual.check, cell.planned.tolerance or 0.0
+    tolerance = max(SAME_RESULT[cell.precision], SAME_RESULT[usual.precision], 2 * given)
+    cancelled = 1e-3 * tolerance * max(abs(other.value or 0.0), other.derivative_norm or 0.0)
+
+    def differ(got: float | None, expected: float | None) -> bool:
         if got is None or expected is None:
-            continue
-        if not math.isclose(got, expected, rel_tol=tolerance, abs_tol=cancelled):
-            return f"{what} is {got:.9g}, but it is {expected:.9g}"
+            return False
+        return not math.isclose(got, expected, rel_tol=tolerance, abs_tol=cancelled)
+
+    ours, theirs = _assignments(cell), _assignments(usual)
+    if differ(one.value, other.value):
+        return Diagnostic(
+            "other-value", ours=ours, theirs=theirs, got=one.value, expected=other.value
+        )
+    # A tangent is drawn anew for each layout, and at a kink two right derivatives may differ.
+    if cell.planned.operator.seed or one.is_kinked or other.is_kinked:
+        return None
+    got, expected = one.derivative_norm, other.derivative_norm
+    if differ(got, expected):
+        return Diagnostic("other-norm", ours=ours, theirs=theirs, got=got, expected=expected)
+    is_comparable = (
+        cell.arrays_digest == usual.arrays_digest and one.has_slopes and other.has_slopes
+    )
+    if is_comparable and _slopes_differ(cell, usual, 100 * tolerance):
+        return Diagnostic("other-direction", ours=ours, theirs=theirs)
     return None
 
 
-def _slopes_differ(one: CellHandle, other: CellHandle, tolerance: float) -> bool:
-    """A slower function has fewer directions, but they are the same ones."""
-    pairs = list(zip(one.check.fingerprint, other.check.fingerprint, strict=False))
-    if not (pairs and one.check.has_slopes and other.check.has_slopes):
-        return False  # a derivative of zero is all round-off
-    ours, theirs = zip(*pairs, strict=True)
+def _slopes_differ(one: Passed, other: Passed, tolerance: float) -> bool:
+    ours, theirs = one.check.fingerprint, other.check.fingerprint
+    if len(ours) != len(theirs):  # an estimate has none
+        return False
     return math.dist(ours, theirs) > tolerance * max(math.hypot(*ours), math.hypot(*theirs))
 
 
-def _compare_at_kinks(handle: CellHandle, peers: Sequence[CellHandle]) -> None:
-    ours = handle.check.fingerprint
-    for theirs in (each.check.fingerprint for each in peers if handle.check.is_kinked):
-        size = max(math.hypot(*ours), math.hypot(*theirs))
-        if len(ours) == len(theirs) and math.dist(ours, theirs) > SAME_SUBGRADIENT * size:
-            handle.note(
-                "the cells that pass disagree: they take different subgradients at the kink"
-            )
+def _assignments(cell: Passed) -> list[str]:
+    return [f"{name}={value}" for name, value in cell.choices.items()]

@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from statistics import median
 
-from gradmark.checking import policy
-from gradmark.checking.verdicts import NoReferenceError
 from gradmark.diagnostics import Diagnostic
 from gradmark.errors import CellError
-from gradmark.measuring.agreement import compare_passing_cells
 from gradmark.measuring.cell_handle import CellHandle
-from gradmark.measuring.checks import CheckedCell, check, check_again, make_first_call
+from gradmark.measuring.checks import (
+    check,
+    check_again,
+    fault_of_function_alone,
+    keep,
+    make_first_call,
+    note_patches,
+)
 from gradmark.measuring.race import Race
 from gradmark.measuring.references import ReferenceHandle
 from gradmark.measuring.roofline import measure_rooflines
@@ -38,7 +41,7 @@ def measure_calls(race: Race) -> dict[CellHandle, Cell]:
 
     race.phase("checking", until=0.7)
     series = race.side_by_side(lambda handle: _check_and_warm_up(handle, race.reference(handle)))
-    compare_passing_cells(race)
+    race.compare_passing_cells()
 
     race.phase("timing", until=0.9)
     run_rounds(race, series)
@@ -54,7 +57,8 @@ def measure_calls(race: Race) -> dict[CellHandle, Cell]:
 
 def _check_and_warm_up(handle: CellHandle, reference: ReferenceHandle) -> list[Series]:
     """Returns what is to be timed: the cell's call, and perhaps its function alone."""
-    check(handle, reference)
+    keep(handle, check(handle, _first_call(handle), reference))
+    note_patches(handle)
     if not handle.config.timed:
         return []
     call_s = _warm_up(handle, "cell")
@@ -86,9 +90,7 @@ def _function_alone(handle: CellHandle, variant: str, reference: ReferenceHandle
     try:
         handle.ask(messages.AddFunction(variant), allowed)
         if handle.check.level != "none":
-            with suppress(NoReferenceError):
-                function = CheckedCell(handle, reference, "function", allowed)
-                fault = policy.fault_of_function_alone(function)
+            fault = fault_of_function_alone(handle, _first_call(handle), reference, allowed)
         if not fault:
             call_s = _warm_up(handle, "function", allowed)
             return [Series("function", call_s)]
@@ -132,7 +134,8 @@ def _record_times(handle: CellHandle, series: Series, function: Series | None = 
 
 
 def _check_again_and_measure_memory(handle: CellHandle, reference: ReferenceHandle) -> PeakMemory:
-    check_again(handle, reference)
+    keep(handle, check_again(handle, _first_call(handle), reference, handle.check))
+    note_patches(handle)
     if not handle.config.timed:
         return PeakMemory()
     return handle.ask(messages.MeasureMemory(handle.config.memory_calls))

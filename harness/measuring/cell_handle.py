@@ -9,7 +9,7 @@ from typing import Any
 
 from gradmark import clock
 from gradmark.backends.settings import Settings
-from gradmark.checking.verdicts import CheckResult
+from gradmark.checking.result import CheckResult
 from gradmark.diagnostics import Diagnostic, quoted
 from gradmark.errors import CellError
 from gradmark.measuring.config import MeasureConfig
@@ -47,7 +47,6 @@ class CellHandle:
         self.modules_as_dicts = False  # for its workload
         self.stands_for: str | None = None  # see Settings
         self.patches: list[str] = []
-        self.ranks_apart = False  # from the cells with other choices
         self.figures: dict[str, Any] = {}  # fields of its cell; they are void if it proves faulty
 
     @property
@@ -150,7 +149,7 @@ class CellHandle:
         )
         cell = replace(
             cell,
-            choices=[] if self.ranks_apart else cell.choices,
+            choices=[] if check.ranks_apart else cell.choices,
             inputs_digest=self.inputs_digest,
             value=check.value,
             derivative_norm=check.derivative_norm,

@@ -1,19 +1,21 @@
 """A cell's first call and its checks, which single calls and workloads both go through."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 
 from gradmark.backends.catalogue import AUTOGRAD, BACKENDS, references_for
-from gradmark.checking import policy, round_off
-from gradmark.checking.verdicts import CallSummary, Suspects, Verdict
+from gradmark.checking import policy, round_off, verdicts
+from gradmark.checking.result import CheckResult
+from gradmark.checking.verdicts import CallSummary, NoReferenceError, Suspects, Verdict
+from gradmark.diagnostics import Diagnostic, quoted
 from gradmark.errors import CellError
 from gradmark.measuring.cell_handle import CellHandle
 from gradmark.measuring.references import ReferenceHandle
 from gradmark.plan import options
 from gradmark.plan.planning import PlannedCell
 from gradmark.problems.dtypes import HALF
-from gradmark.results.record import notes
 from gradmark.results.record.cell import Identity, canonical
 from gradmark.worker import messages
 from gradmark.worker.messages import Timed
@@ -26,21 +28,22 @@ class CheckedCell:
     def __init__(
         self,
         handle: CellHandle,
+        first: FirstCall,
         reference: ReferenceHandle,
         timed: Timed = "cell",
         max_seconds: float | None = None,
     ) -> None:
         """With `max_seconds`, its calls are extras, which are not charged to the cell's timeout."""
         self._handle, self._reference, self._timed = handle, reference, timed
-        self._max_seconds = max_seconds
+        self._first, self._max_seconds = first, max_seconds
         planned = handle.planned
         self.is_rule, self.is_native = planned.is_rule, planned.problem.using is not None
         self.is_definition = handle.identity.variant == planned.problem.implementations[0].name
         self.is_compiled = planned.backend.compiled
-        self.dtype, self.tolerance = handle.precision, planned.tolerance
+        self.dtype, self.tolerance = first.precision, planned.tolerance
         self._is_right_in_float64: bool | None = None
         self._meant_rules: set[str] = set()
-        self.place = handle.first_call.place if handle.first_call else ""
+        self.place = first.place
         self.pattern_doubt = None
         if planned.identity.options.get("sparse"):
             is_stated = "sparsity" in planned.problem.hooks
@@ -51,8 +54,7 @@ class CheckedCell:
             )
 
     def first_calls(self) -> Sequence[CallSummary]:
-        assert self._handle.first_call
-        return self._handle.first_call.calls
+        return self._first.calls
 
     def call(self, point: int) -> CallSummary | None:
         if not self._reference.has_point(point):
@@ -66,16 +68,16 @@ class CheckedCell:
         return verdict
 
     def suspects(self, not_finite: bool) -> Suspects | None:
-        config, first = self._handle.config, self._handle.first_call
+        config, first = self._handle.config, self._first
         allowed = config.diagnosis_s + config.diagnosis_first_calls * (
             first.seconds if first else 0
         )
         try:
             found = self._handle.ask(messages.FindSuspects(not_finite), allowed)
         except CellError:
-            if not_finite:
-                self._handle.note("the search for the first NaN gave up: try a smaller problem")
-            return None
+            return (
+                Suspects(nan_source="The search for the first NaN gave up") if not_finite else None
+            )
         return replace(found, rules=[it for it in found.rules if it not in self._meant_rules])
 
     def is_right_in_float64(self) -> bool:
@@ -92,11 +94,11 @@ class CheckedCell:
             # The code's own casts are undone by a mode that the compiler cannot follow.
             it = replace(it, backend=references_for(backend.family.name)[0].name)
         try:
-            with self._twin(it, stands_for=handle.identity.dtype) as twin:
-                check(twin, self._reference)
+            with self._twin(it, stands_for=handle.identity.dtype) as (twin, first):
+                found = check(twin, first, self._reference)
         except CellError:
             return False
-        return twin.check.level != "none"
+        return found.level != "none" and not found.failure
 
     def verdict_on_definition(self, point: int) -> Verdict | None:
         it = _as_the_plain_definition(self._handle.planned)
@@ -106,24 +108,25 @@ class CheckedCell:
         )
         if key not in verdicts:
             try:
-                with self._twin(it) as twin:
+                with self._twin(it) as (twin, first):
                     verdicts[key] = _verdict_as_a_standard(
-                        CheckedCell(twin, self._reference), point
+                        CheckedCell(twin, first, self._reference), point
                     )
             except CellError:
                 verdicts[key] = None
         return verdicts[key]
 
     @contextmanager
-    def _twin(self, identity: Identity, stands_for: str | None = None) -> Iterator[CellHandle]:
+    def _twin(
+        self, identity: Identity, stands_for: str | None = None
+    ) -> Iterator[tuple[CellHandle, FirstCall]]:
         """Another cell at the same inputs, which has made its first call."""
         handle = self._handle
         planned = replace(handle.planned, identity=identity)
         with closing(CellHandle(handle.environment, planned, handle.pool, handle.config)) as twin:
             twin.stands_for = stands_for
             twin.start()
-            make_first_call(twin, self._reference)
-            yield twin
+            yield twin, make_first_call(twin, self._reference)
 
 
 def _as_the_plain_definition(planned: PlannedCell) -> Identity:
@@ -178,26 +181,65 @@ def make_first_call(handle: CellHandle, reference: ReferenceHandle) -> FirstCall
     return first
 
 
-def check(handle: CellHandle, reference: ReferenceHandle) -> None:
-    cell = CheckedCell(handle, reference)
-    call = cell.first_calls()[-1]
-    handle.check.value, handle.check.derivative_norm = call.value, call.derivative_norm
-    handle.note(*call.notes)
-    if handle.planned.selection.check:
-        policy.first_check(cell, handle.check)
-    else:
-        handle.note(notes.NO_CHECK)
-    _note_patches(handle)
+def check(handle: CellHandle, first: FirstCall, reference: ReferenceHandle) -> CheckResult:
+    call = first.calls[-1]
+    start = CheckResult(
+        value=call.value, derivative_norm=call.derivative_norm, notes=(*map(quoted, call.notes),)
+    )
+    if not handle.planned.selection.check:
+        return replace(start, notes=(*start.notes, Diagnostic("no-check")))
+    return _after(start, partial(policy.first_check, CheckedCell(handle, first, reference)))
 
 
-def check_again(handle: CellHandle, reference: ReferenceHandle) -> None:
+def check_again(
+    handle: CellHandle, first: FirstCall, reference: ReferenceHandle, earlier: CheckResult
+) -> CheckResult:
     """In case the function keeps state."""
-    if handle.planned.selection.check:
-        policy.later_check(CheckedCell(handle, reference), handle.check, "after repeated calls")
-    _note_patches(handle)  # a cache is first used by a later call
+    if not handle.planned.selection.check:
+        return earlier
+    cell = CheckedCell(handle, first, reference)
+    return _after(earlier, partial(policy.later_check, cell, when="after repeated calls"))
 
 
-def _note_patches(handle: CellHandle) -> None:
+def check_last_call(handle: CellHandle, first: FirstCall, earlier: CheckResult) -> CheckResult:
+    """Of a job, in the worker that has just run it."""
+    if earlier.level == "none":
+        return earlier
+    entry, families = (handle.environment, handle.planned), [handle.planned.backend.family.name]
+    with closing(ReferenceHandle(entry, handle.pool, handle.config, families)) as reference:
+        handle.ask(messages.SaveLastCall(reference.folder))
+        try:
+            reference.evaluate()
+        except CellError as error:
+            note = quoted(f"the job's last call could not be checked: {error.reason}")
+            return replace(earlier, level="partial", notes=(*earlier.notes, note))
+        cell = CheckedCell(handle, first, reference)
+        return _after(earlier, partial(policy.check_last_call, cell))
+
+
+def fault_of_function_alone(
+    handle: CellHandle, first: FirstCall, reference: ReferenceHandle, max_seconds: float
+) -> Diagnostic | None:
+    with suppress(NoReferenceError):
+        function = CheckedCell(handle, first, reference, "function", max_seconds)
+        if fault := policy.fault_of_function_alone(function):
+            return quoted(fault)
+    return None
+
+
+def _after(earlier: CheckResult, run: Callable[[verdicts.CheckResult], object]) -> CheckResult:
+    kept = {k: v for k, v in vars(earlier).items() if k not in ("notes", "failure", "ranks_apart")}
+    found, failure = verdicts.CheckResult(**kept), None
+    try:
+        run(found)
+    except CellError as error:
+        failure = error
+    notes = [quoted(each) if isinstance(each, str) else each for each in found.notes]
+    changed = {name: getattr(found, name) for name in kept}
+    return replace(earlier, **changed, notes=(*earlier.notes, *notes), failure=failure)
+
+
+def note_patches(handle: CellHandle) -> None:
     patches = handle.ask(messages.ListPatches())
     if patches and not handle.is_patched:
         raise CellError(
@@ -207,3 +249,9 @@ def _note_patches(handle: CellHandle) -> None:
         )
     handle.patches = list(patches)
     handle.note(*patches.values())
+
+
+def keep(handle: CellHandle, result: CheckResult) -> None:
+    handle.check = result
+    if result.failure:
+        raise result.failure

@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import TypeVar
 
 from gradmark.errors import CellError
+from gradmark.measuring.agreement import Passed, compare_passing_cells
 from gradmark.measuring.cell_handle import CellHandle
 from gradmark.measuring.config import MeasureConfig
 from gradmark.measuring.references import Entry, ReferenceHandle, References
@@ -121,6 +122,24 @@ class Race:
                 with self.attempt(steps[future]):
                     results[steps[future]] = future.result()
         return results
+
+    def compare_passing_cells(self) -> None:
+        handles = self.running
+        passed = [
+            Passed(
+                h.environment,
+                h.planned,
+                h.precision,
+                self.reference(h).facts.arrays_digest,
+                h.check,
+            )
+            for h in handles
+        ]
+        for handle, result in zip(handles, compare_passing_cells(passed), strict=True):
+            handle.check = result
+            with self.attempt(handle):
+                if result.failure:
+                    raise result.failure
 
     def pin_for_timing(self, handle: CellHandle) -> None:
         handle.worker.pin(self.pool.cores.claimed[: handle.identity.threads])

@@ -2,19 +2,22 @@
 
 import math
 import random
-from contextlib import closing
 from dataclasses import dataclass, replace
 from statistics import median_low
 
 from gradmark import clock
-from gradmark.checking import policy
 from gradmark.diagnostics.units import seconds_text
 from gradmark.errors import CellError
-from gradmark.measuring.agreement import compare_passing_cells
 from gradmark.measuring.cell_handle import CellHandle
-from gradmark.measuring.checks import CheckedCell, check, check_again, make_first_call
+from gradmark.measuring.checks import (
+    check,
+    check_again,
+    check_last_call,
+    keep,
+    make_first_call,
+    note_patches,
+)
 from gradmark.measuring.race import Race
-from gradmark.measuring.references import ReferenceHandle
 from gradmark.protocol import R, Request
 from gradmark.results.record.cell import Cell
 from gradmark.results.statistics import estimates
@@ -65,7 +68,7 @@ def measure_workloads(race: Race) -> dict[CellHandle, Cell]:
 
     race.phase("checking", until=0.25)
     call_s = race.alone(lambda handle: _check_one_call(race, handle))
-    compare_passing_cells(race)
+    race.compare_passing_cells()
     race.references.end_workers()
 
     # The quickest go first, and tell how many calls the others would have to make.
@@ -90,9 +93,11 @@ def measure_workloads(race: Race) -> dict[CellHandle, Cell]:
 def _check_one_call(race: Race, handle: CellHandle) -> float:
     """Returns about how long a whole call takes."""
     first = make_first_call(handle, race.reference(handle))
-    check(handle, race.reference(handle))
+    keep(handle, check(handle, first, race.reference(handle)))
+    note_patches(handle)
     call_s = handle.ask(messages.WarmUp("cell", race.config.warm_up_s)) / first.later_time_share
-    check_again(handle, race.reference(handle))
+    keep(handle, check_again(handle, first, race.reference(handle), handle.check))
+    note_patches(handle)
     handle.close()  # it has compiled, and a job starts cold
     return call_s
 
@@ -109,7 +114,8 @@ def _first_job(race: Race, handle: CellHandle, call_s: float, others_calls: list
     others_calls.append(timing.calls)
     outputs, peak = handle.ask(messages.GetJobOutputs()), PeakMemory()
     handle.note(*outputs.notes)
-    _check_last_call(race, handle)
+    assert handle.first_call
+    keep(handle, check_last_call(handle, handle.first_call, handle.check))
     reruns = _Reruns(handle, timing)
     if timing.has_bounded_loop:
         doubt = "it is not known whether its loops converge within max_steps after its first call"
@@ -149,21 +155,6 @@ def _run_job_with_modules_or_dicts(race: Race, handle: CellHandle) -> JobTiming:
         f"the job got a dict of the module's parameters, as it fails with a module: {reason}"
     )
     return timing
-
-
-def _check_last_call(race: Race, handle: CellHandle) -> None:
-    if handle.check.level == "none":
-        return
-    entry, families = (handle.environment, handle.planned), [handle.planned.backend.family.name]
-    with closing(ReferenceHandle(entry, race.pool, race.config, families)) as reference:
-        handle.ask(messages.SaveLastCall(reference.folder))
-        try:
-            reference.evaluate()
-        except CellError as error:
-            handle.check.level = "partial"
-            handle.note(f"the job's last call could not be checked: {error.reason}")
-        else:
-            policy.check_last_call(CheckedCell(handle, reference), handle.check)
 
 
 def _is_worth_repeating(handle: CellHandle, jobs: _Jobs) -> bool:
