@@ -1,23 +1,22 @@
 """gradmark from Python: in a script, with or without a `__main__` guard, or in a notebook."""
 
-import inspect
 import io
 import os
 import sys
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
 from gradmark import advice, runs
 from gradmark.backends.catalogue import BACKENDS
+from gradmark.diagnostics import Diagnostic, Surface, diagnostic_of
 from gradmark.errors import UsageError, require_a_supported_system, unknown
 from gradmark.plan import api_arguments, parsing
+from gradmark.plan.api_arguments import speaking_as
 from gradmark.problems.definition import Problem
-from gradmark.problems.errors import ProblemError
 from gradmark.problems.pickling import PICKLE_FOLDER
 from gradmark.problems.torch_compiled import is_compiled
 from gradmark.reports.html.fragment import run_fragment
@@ -58,13 +57,13 @@ class Run(records.Run):
 
 def run(
     problem: api_arguments.Problems,
-    backend: api_arguments.Many[str] = "all",
+    backend: str | Iterable[str] = "all",
     *,
     out: str | os.PathLike[str] | None = None,
     progress: bool = True,
     scheduler: Any = None,
     client: Any = None,
-    **options: Unpack[api_arguments.Options],
+    **options: Any,
 ) -> Run:
     """Check, time and store a problem, as `bench run` does.
 
@@ -74,13 +73,9 @@ def run(
 
     `client`, a Dask client, or `scheduler`, a client or an address, spreads it over a cluster.
     """
-    _require_a_users_process()
-    selection, objects = api_arguments.select(problem, backend, **options)
-    request = runs.RunRequest(selection, objects=objects, scheduler=client or scheduler)
-    command, path = _command(), Path(out) if out else None
-    with ProgressBar() as bar:
-        done = runs.start(request, command, path, bar if progress else Observer())
-    return Run(**vars(done))
+    with speaking_as("python"):
+        keywords = {"backend": backend, **options}
+        return _run(problem, "python", out, progress, scheduler, client, **keywords)
 
 
 def measure(
@@ -104,13 +99,13 @@ def measure(
     `f` may also be NumPyro's `NUTS` or `HMC`, with its model's arguments. Then the gradient is that
     of the potential, for the latent sites.
     """
-    known = [*inspect.signature(run).parameters][1:-1]
-    with _as_usage_error():
+    known = ["out", "progress", "scheduler", "client"]
+    with speaking_as("call"):
         call, options = _call_and_options(f, args, wrt, kwargs, has_aux, batch, options, known)
         own = [it for it in BACKENDS.values() if it.family.name == call.framework]
         reverse = [it.name for it in own if it.mode == "reverse"]
         options.setdefault("backend", reverse or "reverse")
-        return run(call.problem, **options)
+        return _run(call.problem, "call", **options)
 
 
 def advise(
@@ -133,19 +128,37 @@ def advise(
     unless `f` or a model is compiled. The run has the lists `findings` and `advice`.
     """
     _require_a_users_process()
-    with _as_usage_error():
-        if args or kwargs or not isinstance(f, Problem | str | Path):
+    is_a_problem = isinstance(f, Problem | str | Path) and not (args or kwargs)
+    surface: Surface = "python" if is_a_problem else "call"
+    with speaking_as(surface):
+        if not is_a_problem:
             if any(map(is_compiled, (f, *args))):
                 options = {"backend": "torch-compile"} | options
-            call, options = _call_and_options(
-                f, args, wrt, kwargs, has_aux, batch, options, ["backend"]
-            )
+            call, options = _call_and_options(f, args, wrt, kwargs, has_aux, batch, options, [])
             f = call.problem
-        selection, objects = api_arguments.select(f, **options)
+        selection, objects = api_arguments.select(f, options, surface)
         request, command = runs.RunRequest(selection, objects=objects), _command()
         with ProgressBar() as bar:
-            budget_s, path = parsing.real_number("budget", str(budget)), Path(out) if out else None
+            budget_s, path = parsing.real_number("budget", budget), Path(out) if out else None
             done = advice.advise(request, budget_s, command, path, bar if progress else Observer())
+    return Run(**vars(done))
+
+
+def _run(
+    problem: api_arguments.Problems,
+    surface: Surface,
+    out: str | os.PathLike[str] | None = None,
+    progress: bool = True,
+    scheduler: Any = None,
+    client: Any = None,
+    **options: Any,
+) -> Run:
+    _require_a_users_process()
+    selection, objects = api_arguments.select(problem, options, surface)
+    request = runs.RunRequest(selection, objects=objects, scheduler=client or scheduler)
+    command, path = _command(), Path(out) if out else None
+    with ProgressBar() as bar:
+        done = runs.start(request, command, path, bar if progress else Observer())
     return Run(**vars(done))
 
 
@@ -167,23 +180,14 @@ def _call_and_options(
     from gradmark.problems.from_call import problem_of  # it needs NumPy
     from gradmark.problems.samplers import uses_forward_mode
 
-    known = [*also_known, *api_arguments.Options.__annotations__]
+    known = [*also_known, *api_arguments.KEYWORDS]
     for name in options.keys() - set(known):
-        raise UsageError(
-            f"{unknown('option', name, known)} To pass it to f, write kwargs={{{name!r}: ...}}"
-        )
+        cause = diagnostic_of(unknown("option", name, known))
+        raise UsageError(Diagnostic("unknown-keyword", unknown=cause, keyword=name))
     call = problem_of(f, args, kwargs or {}, wrt, has_aux, batch, "dtype" not in options)
     if uses_forward_mode(f):
         options = {"backend": "jax-forward"} | options
     return call, {"dtype": call.dtype, "device": call.device} | options
-
-
-@contextmanager
-def _as_usage_error() -> Iterator[None]:
-    try:
-        yield
-    except ProblemError as error:
-        raise UsageError(str(error)) from error
 
 
 def _require_a_users_process() -> None:
@@ -197,7 +201,8 @@ def _require_a_users_process() -> None:
 
 def load(path: str | os.PathLike[str] | None = None) -> Run:
     """Open a stored run or gate; by default the latest. A damaged line gives a warning."""
-    stored = store.load(store.latest_path() if path is None else path)
+    with speaking_as("python"):
+        stored = store.load(store.latest_path() if path is None else path)
     for message in stored.warnings:
         warnings.warn(message, stacklevel=2)
     return Run(**vars(stored))

@@ -14,7 +14,7 @@ from gradmark.backends.catalogue import BACKENDS, DERIVE_TARGETS, GENERATOR
 from gradmark.errors import CellError, UsageError, unknown
 from gradmark.measuring import Setup
 from gradmark.measuring.cell_handle import CellHandle
-from gradmark.plan import planning
+from gradmark.plan.backend_names import selected_backends
 from gradmark.plan.planning import PlannedCell
 from gradmark.plan.selection import Selection
 from gradmark.problems.description import Description
@@ -78,7 +78,6 @@ def derive(selection: Selection, target: str, setup: Setup, observer: Observer) 
     """Unless the selection has a dtype, the rule has that of the problem's own inputs."""
     if target not in DERIVE_TARGETS:
         raise unknown("--for", target, DERIVE_TARGETS)
-    planning.check_names(selection)
     with tempfile.TemporaryDirectory() as folder:
         rule, problem_file = Path(folder, "rule.py"), Path(folder, "problem.py")
         planned = _write_rule(replace(selection, backends=[GENERATOR]), target, setup, rule)
@@ -91,7 +90,7 @@ def derive(selection: Selection, target: str, setup: Setup, observer: Observer) 
         able = [name for name in DERIVE_TARGETS["numpy"][1] if BACKENDS[name].runs(using)]
         rivals = [name for name in rivals if name in able] or able
         if selection.backends != Selection().backends:
-            rivals = [each.name for each in planning.selected_backends(selection.backends)]
+            rivals = [each.name for each in selected_backends(selection.backends)]
         wanted = {(own, DERIVED), *((name, variant) for name in rivals)}
         racing = replace(
             selection,
@@ -157,6 +156,6 @@ def _cells_to_derive(
     if refusal := cells[0].refusal:
         raise UsageError(
             f"a rule can be derived only from xp, JAX or PyTorch code, in float32 or float64; "
-            f"{refusal[1].partition(':')[0]}"
+            f"{str(refusal.cause).partition(':')[0]}"
         )
     return by_dtype

@@ -49,11 +49,18 @@ def full_disk(error: BaseException) -> UsageError | None:
 
 
 def unknown(
-    what: str, name: object, valid: Iterable[object], kind: type[UsageError] = UsageError
+    what: Diagnostic | str,
+    name: str | float | None,
+    valid: Iterable[object],
+    kind: type[UsageError] = UsageError,
 ) -> UsageError:
+    """`what` is a noun, or an option from `parsing.named`."""
     names = list(dict.fromkeys(map(str, valid)))
+    if not names:
+        return kind(Diagnostic("no-valid-name", what=what, name=name))
     near = difflib.get_close_matches(str(name), names, cutoff=0.5)
-    if near and difflib.SequenceMatcher(None, str(name), near[0]).ratio() > 0.85:  # a slip
+    if not near:
+        return kind(Diagnostic("unknown-name", what=what, name=name, valid=names))
+    if difflib.SequenceMatcher(None, str(name), near[0]).ratio() > 0.85:  # a slip
         near = difflib.get_close_matches(str(name), names, cutoff=0.85)
-    guess = f" Did you mean {' or '.join(near)}?" if near else ""
-    return kind(f"unknown {what} {name!r}.{guess} Valid: {', '.join(names) or 'none'}.")
+    return kind(Diagnostic("misspelt-name", what=what, name=name, near=near, valid=names))

@@ -29,9 +29,11 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     from gradmark.reports.text.changes import names
 
     try:
-        selection, objects = api_arguments.select(*marker.args, **marker.kwargs)
-        request = runs.RunRequest(selection, objects=objects)
-        cells = [cell for cell in runs.planned_cells(request) if not cell.refusal]
+        with api_arguments.speaking_as("python"):
+            problem, options = _as_for_run(*marker.args, **marker.kwargs)
+            selection, objects = api_arguments.select(problem, options, "python")
+            request = runs.RunRequest(selection, objects=objects)
+            cells = [cell for cell in runs.planned_cells(request) if not cell.refusal]
     except UsageError as error:
         pytest.fail(f"gradmark: {error}", pytrace=False)
     ids = [name.replace(" ", "-") for name in names([cell.identity for cell in cells])]
@@ -40,6 +42,10 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     planned = metafunc.config.stash.setdefault(_PLANNED, {})
     planned |= {(key, name): (request, cell) for name, cell in zip(ids, cells, strict=True)}
     metafunc.parametrize(FIXTURE, [(key, name) for name in ids], ids=ids, indirect=True)
+
+
+def _as_for_run(problem: Any, backend: Any = "all", **options: Any) -> tuple[Any, dict[str, Any]]:
+    return problem, {"backend": backend, **options}
 
 
 @pytest.fixture

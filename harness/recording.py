@@ -2,7 +2,6 @@
 
 import ast
 import linecache
-import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
@@ -20,12 +19,11 @@ from gradmark.reports.text.progress import Observer
 from gradmark.results.record import environments, store
 from gradmark.results.record.cell import Cell, Identity
 from gradmark.results.record.details import Excerpt
-from gradmark.results.record.redaction import HIDDEN, Redactor, public_params, public_variables
+from gradmark.results.record.redaction import public_params
 from gradmark.results.record.run import Run
 from gradmark.source_lines import frame_of, places_in
 
 Kind = Literal["run", "check", "profile"]  # the command, of which only the first times anything
-ADJUSTABLE_ON_RESUME = ("timeout", "max_memory")
 CONTEXT_LINES = 2
 MAX_EXCERPTS = 40  # for each of a cell's tables
 
@@ -45,7 +43,8 @@ def header(
         "timed": kind == "run",
         "profiled": kind == "profile",
         "counts_python_objects": True,
-        "selection": asdict(selection),
+        "selection": selection.to_json(),
+        "surface": selection.surface,
         "problems": [asdict(problem) for problem in problems],
     }
 
@@ -58,54 +57,6 @@ def _require_distinct_when_hidden(params: Mapping[str, Sequence[Any]]) -> None:
                 f"some values of {name} differ only in a login or a token, which a record does not "
                 f"hold: sweep over plain names, and pass the secrets with --env"
             )
-
-
-def stored_selection(stored: Run, given: Mapping[str, Any]) -> Selection:
-    """To resume with. `given` are the fields of a Selection that the user repeated or changed."""
-    try:
-        selection = Selection(**store.header_as_written(stored.path)["selection"])
-    except (KeyError, TypeError):
-        raise UsageError(f"{stored.path} does not say what was planned: start a new run") from None
-    given = dict(given)
-    for name in given.keys() & {"env", "params"}:  # the names that the record lacks are enough
-        given[name] = getattr(selection, name) | given[name]
-    for name, value in given.items():
-        started_with = getattr(selection, name)
-        if name not in ADJUSTABLE_ON_RESUME and started_with not in (value, _public(name, value)):
-            raise UsageError(
-                f"{stored.path} was started with other {name} ({_public(name, started_with)}): "
-                f"leave that option out, or start a new run"
-            )
-    selection = replace(selection, **given)
-    if lacking := _options_with_hidden_values(selection):
-        raise UsageError(
-            f"{stored.path} does not hold values that may be secret: give them again, with "
-            f"{shlex.join(lacking)}"
-        )
-    return selection
-
-
-def options_to_resume(stored: Run) -> list[str]:
-    """What `--resume` will ask for."""
-    return _options_with_hidden_values(
-        Selection(**store.header_as_written(stored.path)["selection"])
-    )
-
-
-def _public(name: str, value: Any) -> Any:
-    """A field of a Selection, as a record holds it."""
-    return public_variables(value) if name == "env" else Redactor().data({name: value})[name]
-
-
-def _options_with_hidden_values(selection: Selection) -> list[str]:
-    words = []
-    for name, value in selection.env.items():
-        if HIDDEN in value:
-            words += ["--env", f"{name}=..."]
-    for name, values in selection.params.items():
-        if any(HIDDEN in str(each) for each in values):
-            words += ["--param", f"{name}=..."]
-    return words
 
 
 class Recorder:

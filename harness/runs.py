@@ -13,14 +13,16 @@ from gradmark.measuring import Setup, measure
 from gradmark.measuring.config import MeasureConfig
 from gradmark.measuring.discovery import discover, environment_record
 from gradmark.plan import planning
+from gradmark.plan.backend_names import selected_backends
 from gradmark.plan.planning import PlannedCell
+from gradmark.plan.resuming import stored_selection
 from gradmark.plan.selection import Selection
 from gradmark.problems import pickling
 from gradmark.problems.definition import Problem
 from gradmark.problems.description import Description
 from gradmark.processes.environment import WorkerEnvironment
 from gradmark.processes.pool import WorkerPool
-from gradmark.recording import Kind, Recorder, header, stored_selection
+from gradmark.recording import Kind, Recorder, header
 from gradmark.reports.text.progress import Observer
 from gradmark.results.record import store
 from gradmark.results.record.cell import Cell, Identity
@@ -47,7 +49,7 @@ class OpenRun:
     client: Any
 
     def plan(self) -> tuple[list[Description], list[list[PlannedCell]]]:
-        backends = planning.selected_backends(self.selection.backends)
+        backends = selected_backends(self.selection.backends)
         problems = discover(self.pool, self.environment, self.selection.problems, backends)
         return problems, planning.plan(problems, self.selection)
 
@@ -138,7 +140,7 @@ def selection_to_resume(stored: Run, given: Mapping[str, Any], kind: Kind) -> Se
         raise UsageError(f"{stored.path} is advice, which has one race: run `bench advise` again")
     if (command := stored.kind) != kind:
         raise UsageError(f"{stored.path} is a {command}: resume it with `bench {command} --resume`")
-    return stored_selection(stored, given)
+    return stored_selection(stored.path, given)
 
 
 def planned_cells(request: RunRequest) -> list[PlannedCell]:
@@ -159,7 +161,6 @@ def measure_alone(request: RunRequest, cell: PlannedCell) -> Cell:
 @contextmanager
 def opened(request: RunRequest, folder: Path) -> Iterator[OpenRun]:
     selection, kind = request.selection, request.kind
-    planning.check_names(selection)
     config = replace(request.setup.config, timed=kind == "run", profiled=kind == "profile")
     config = config.quick() if selection.quick else config
     setup = replace(request.setup, config=config)

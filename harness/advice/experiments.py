@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from gradmark.backends.catalogue import BACKENDS, GENERATOR, Backend
-from gradmark.plan import options
+from gradmark.plan import options, refusals
 from gradmark.plan.planning import PlannedCell
 from gradmark.problems.operators import BATCHINGS, ORDERS
 from gradmark.processes.machine import has_fast_bfloat16
@@ -103,7 +103,7 @@ def _modes(original: PlannedCell, seen: Cell) -> Iterator[Experiment]:
     other = "forward" if backend.mode == "reverse" else "reverse"
     twins = [each for each in _relatives(original) if each.mode == other]
     twins.sort(key=lambda each: each.compiled != backend.compiled)
-    if not twins or options.limit(twins[0], it.op, {}) or it.op == "value":
+    if not twins or refusals.of_operator(twins[0], it.op, {}) or it.op == "value":
         return
     if other == "forward" and it.op != "jvp":
         outputs = graph.outputs if graph and it.op == "jacobian" else 0

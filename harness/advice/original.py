@@ -33,7 +33,7 @@ def original_among(cells: Sequence[PlannedCell]) -> PlannedCell:
     installed = [cell for cell in able if find_spec(cell.backend.family.name)] or able
     if not installed:
         assert first.refusal
-        raise UsageError(f"{first.identity.backend} cannot run it: {first.refusal[1]}")
+        raise UsageError(f"{first.identity.backend} cannot run it: {first.refusal.cause}")
     if (found := installed[0]).is_rule:
         raise UsageError(
             f"advice is for a function that AD differentiates, and {found.identity.variant} is a "

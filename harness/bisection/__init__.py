@@ -20,7 +20,7 @@ from gradmark.gate.run import pool_of_new_interpreters, require_budget
 from gradmark.gate.sides import problem_file
 from gradmark.measuring.config import MeasureConfig
 from gradmark.measuring.discovery import environment_record
-from gradmark.plan import planning
+from gradmark.plan.resuming import stored_selection
 from gradmark.plan.selection import Selection
 from gradmark.processes.environment import WorkerEnvironment
 from gradmark.reports.text.progress import Observer
@@ -60,7 +60,6 @@ def run_bisection(
     config: MeasureConfig,
 ) -> Run:
     """`record` is a stored bisection to go on with, or the path for a new one."""
-    planning.check_names(selection)
     config = config.quick() if selection.quick else config
     with pool_of_new_interpreters(selection, config) as pool:
         history: History = (
@@ -126,4 +125,4 @@ def stored_request(stored: Run, given: dict[str, Any]) -> tuple[Selection, Bisec
         raise UsageError(f"{stored.path} is no bisection: resume it with `bench {stored.kind}`")
     if Path(stored.header["folder"]) != Path.cwd():
         raise UsageError(f"{stored.path} was started in {stored.header['folder']}: resume it there")
-    return recording.stored_selection(stored, given), BisectOptions(**stored.header["bisect"])
+    return stored_selection(stored.path, given), BisectOptions(**stored.header["bisect"])

@@ -10,7 +10,8 @@ from gradmark.cli import display
 from gradmark.cli.options import Given, selection_of
 from gradmark.errors import UsageError
 from gradmark.measuring import Setup
-from gradmark.recording import Kind, options_to_resume
+from gradmark.plan.resuming import values_to_give_again
+from gradmark.recording import Kind
 from gradmark.reports.text.advice import pointer
 from gradmark.reports.text.progress import ProgressBar, say
 from gradmark.reports.text.terminal import print_ending, print_group
@@ -76,8 +77,8 @@ def run(
             if terminal.run:
                 command = ["bench", kind, "--resume", str(terminal.run.path)]
                 command += ["--scheduler", without_passwords(scheduler)] if scheduler else []
-                command += options_to_resume(terminal.run)
-                say(f"Stopped. To finish: {shlex.join(command)}")
+                again = [each.words("command") for each in values_to_give_again(terminal.run.path)]
+                say(" ".join(["Stopped. To finish:", shlex.join(command), *again]))
             return INTERRUPTED if isinstance(stop, KeyboardInterrupt) else 1
     if as_json:
         display.print_json(done.to_json())

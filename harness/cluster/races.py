@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from gradmark.cluster import host
 from gradmark.cluster.file_bundle import FileBundle
 from gradmark.cluster.worker_registry import Environments
+from gradmark.diagnostics import quoted
 from gradmark.measuring import measure
 from gradmark.plan.planning import PlannedCell
 from gradmark.recording import Recorder
@@ -51,4 +52,4 @@ class RaceJobs:
         self._recorder.finish(number, environments[0], result)
 
     def crashed(self, number: int, reason: str) -> list[Cell]:
-        return [planned.cell("crashed", reason) for planned in self._races[number]]
+        return [planned.cell("crashed", quoted(reason)) for planned in self._races[number]]

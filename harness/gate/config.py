@@ -9,9 +9,9 @@ from typing import Any
 
 from gradmark.backends.catalogue import BACKENDS
 from gradmark.errors import UsageError, unknown
+from gradmark.plan.backend_names import selected_backends
 from gradmark.plan.named_files import FILES_KEY, project_file, project_settings
 from gradmark.plan.parsing import byte_count, duration, percentage
-from gradmark.plan.planning import selected_backends
 from gradmark.problems.catalogue import BUILT_IN
 from gradmark.results.compare.thresholds import DEFAULTS, Policy, Thresholds
 from gradmark.results.record.cell import Cell

@@ -4,12 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from gradmark.diagnostics import quoted
 from gradmark.errors import LoadError, MissingError
 from gradmark.gate.sides import Side
 from gradmark.measuring.discovery import discover
 from gradmark.plan import parameters, planning
 from gradmark.plan.named_files import parameter_texts
 from gradmark.plan.planning import PlannedCell
+from gradmark.plan.refusals import Refusal
 from gradmark.plan.selection import Selection
 from gradmark.problems.description import Description
 from gradmark.processes.environment import WorkerEnvironment
@@ -117,7 +119,7 @@ def pair_up(base: Loaded, head: Loaded, selection: Selection) -> Pairing:
     for cells, counterparts, reasons in zip((was, now), (now, was), unloadable, strict=True):
         for it, cell in counterparts.items():
             if it.problem in reasons and not cell.refusal:
-                cells[it] = replace(cell, refusal=("error", reasons[it.problem]))
+                cells[it] = replace(cell, refusal=Refusal("error", quoted(reasons[it.problem])))
     defaults = matching.defaults_of(*([p.to_json() for p in side.values()] for side in (old, new)))
     pairs = [
         (was[first] if first else None, now[second] if second else None)

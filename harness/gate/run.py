@@ -19,7 +19,6 @@ from gradmark.gate.sides import Base, Side, make_sides
 from gradmark.measuring import Setup
 from gradmark.measuring.config import MeasureConfig
 from gradmark.measuring.discovery import environment_records
-from gradmark.plan import planning
 from gradmark.plan.selection import Selection
 from gradmark.processes.launcher import Launcher
 from gradmark.processes.pool import WorkerPool
@@ -68,7 +67,6 @@ def run_gate(
     config: MeasureConfig,
 ) -> Run:
     started = clock.now()
-    planning.check_names(selection)
     config = config.quick() if selection.quick else config
     with (
         pool_of_new_interpreters(selection, config) as pool,

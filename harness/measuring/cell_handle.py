@@ -143,7 +143,7 @@ class CellHandle:
         """With all that has been found so far."""
         failure, check = self.failure, self.check
         cell = (
-            self.planned.cell(failure.status, self._reason(failure))
+            self.planned.cell(failure.status, quoted(self._reason(failure)))
             if failure
             else self.planned.cell()
         )

@@ -1,126 +1,77 @@
-"""A selection spelled as Python arguments, which mirror the command line's options."""
+"""From the arguments of a Python call to a selection, and from a refusal to its words."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack
+from typing import Any
 
+from gradmark.diagnostics import Surface, diagnostic_of
 from gradmark.errors import UsageError, unknown
 from gradmark.plan import parsing
-from gradmark.plan.selection import Selection
+from gradmark.plan.selection import OPTIONS, Selection
 from gradmark.problems import pickling
 from gradmark.problems.definition import Problem, listed_rules
-from gradmark.problems.dtypes import DTYPES
 from gradmark.problems.errors import ProblemError
+from gradmark.results.record.store import RecordError
 
-T = TypeVar("T")
-Many: TypeAlias = T | Iterable[T]
-Problems = Many[Problem | str | Path]
+Problems = Problem | str | Path | Iterable[Problem | str | Path]
 
-
-class Options(TypedDict, total=False):
-    """Each takes one value or a list, and the lists multiply out."""
-
-    variant: Many[str]
-    op: Many[str]
-    size: Many[str]
-    params: Mapping[str, Any]
-    options: Mapping[str, Any]
-    dtype: Many[str]
-    threads: Many[int]
-    device: Many[str]
-    seed: int
-    env: Mapping[str, str]
-    timeout: float
-    max_memory: int | str
-    check: bool
-    tolerance: float | None
-    surrogate: Any  # custom rules, or their names
-    quick: bool
-
-
-_NAMES = {"backend": "backends", "variant": "variants", "op": "ops", "size": "sizes"}
-_NAMES |= {"dtype": "dtypes", "device": "devices"}
+# The fields of a Selection, by keyword. The problems are each call's first argument.
+KEYWORDS = {option.keyword: name for name, option in OPTIONS.items() if name != "problems"}
 
 
 def select(
-    problem: Problems, backend: Many[str] = "all", **options: Unpack[Options]
+    problems: Problems, keywords: Mapping[str, Any], surface: Surface
 ) -> tuple[Selection, list[Problem]]:
     """The selection, and those of its problems that must be pickled for the workers."""
-    fields: dict[str, Any] = {"problems": []}
+    sources, objects = _sources_and_objects(problems)
+    keywords = dict(keywords)
+    if "surrogate" in keywords and all(map(pickling.is_pickled, sources)):
+        rules = listed_rules(keywords.pop("surrogate"))  # not by name, as two may have the same
+        objects = [replace(each, surrogates=(*each.surrogates, *rules)) for each in objects]
+    return Selection(sources, **_fields(keywords), surface=surface), objects
+
+
+@contextmanager
+def speaking_as(surface: Surface) -> Iterator[None]:
+    """Word each refusal in the terms of that surface. A problem's own is bad usage too."""
+    try:
+        yield
+    except (UsageError, RecordError) as error:
+        error.args = (diagnostic_of(error).words(surface),)
+        raise
+    except ProblemError as error:
+        raise UsageError(diagnostic_of(error).words(surface)) from error.__cause__
+
+
+def _sources_and_objects(problems: Problems) -> tuple[list[str], list[Problem]]:
+    sources: list[str] = []
     objects: list[Problem] = []
-    rules = _rules(options.pop("surrogate", ()))
-    for each in _listed(problem):
+    for each in parsing.listed(problems):
         if isinstance(each, Problem):
             if any(other.name == each.name and other is not each for other in objects):
                 raise UsageError(f"two problems are named {each.name!r}: give each its own name=")
             objects.append(each)
-            fields["problems"].append(pickling.source_of(each))
+            sources.append(pickling.source_of(each))
         elif isinstance(each, str | Path):
-            fields["problems"] += parsing.problem_names("problem", [str(each)])
+            sources += parsing.problem_names(parsing.named("problem"), [str(each)])
         else:
             raise UsageError(
                 f"{each!r:.80} is no problem: decorate it with @gradmark.problem(...), or give it "
                 f"with its arguments, as in gradmark.measure(loss, params, x)"
             )
-    for name, value in {"backend": backend, **options}.items():
-        fields[_NAMES.get(name, name)] = _read(name, value)
-    pickled = [each for each in objects if pickling.is_pickled(pickling.source_of(each))]
-    if len(pickled) < len(fields["problems"]):
-        fields["surrogates"] = [it if isinstance(it, str) else _name_of_rule(it) for it in rules]
-    elif rules:  # a rule travels with its problem, as two of them may have one name
-        objects = [replace(each, surrogates=(*each.surrogates, *rules)) for each in objects]
-    return Selection(**fields), objects
+    return sources, objects
 
 
-def _rules(given: Any) -> tuple[Any, ...]:
-    try:
-        return listed_rules(given)
-    except ProblemError as error:
-        raise UsageError(str(error)) from error
-
-
-def _name_of_rule(rule: Any) -> str:
-    name: str = getattr(rule, "__name__", "")
-    if not name.isidentifier():
-        raise UsageError(
-            f"surrogate has {rule!r:.80}, which has no name: give that of its variable"
-        )
-    return name
-
-
-def _read(name: str, value: Any) -> Any:
-    if name in _NAMES:
-        return parsing.comma_lists(name, map(_text, _listed(value)))
-    if name in ("params", "options", "env") and not isinstance(value, Mapping):
-        raise UsageError(f"{name}={value!r}: give a dict of names and their values")
-    if name in ("params", "options"):
-        as_text = _text if name == "options" else str
-        return {key: [as_text(each) for each in _listed(values)] for key, values in value.items()}
-    if name == "threads":
-        return list(dict.fromkeys(parsing.whole_number(name, each) for each in _listed(value)))
-    if name == "env":
-        return {key: str(text) for key, text in value.items()}
-    if name == "tolerance" and value is None:
-        return None
-    readers: dict[str, Callable[[str, str], Any]] = {
-        "seed": parsing.whole_number,
-        "check": parsing.truth,
-        "quick": parsing.truth,
-        "tolerance": parsing.real_number,
-        "timeout": parsing.real_number,
-        "max_memory": parsing.byte_count,
-    }
-    if name not in readers:
-        raise unknown("argument", name, Options.__annotations__)
-    return readers[name](name, str(value))
-
-
-def _text(value: Any) -> str:
-    """A framework's own dtype, such as `torch.bfloat16` or `jnp.float32`, stands for its name."""
-    name = str(getattr(value, "__name__", value)).removeprefix("torch.")
-    return name if name in DTYPES else str(value)
-
-
-def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+def _fields(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    fields, defaults = {}, Selection()
+    for keyword, given in keywords.items():
+        if keyword not in KEYWORDS:
+            raise unknown("argument", keyword, KEYWORDS)
+        name = KEYWORDS[keyword]
+        if given is None and getattr(defaults, name) is None:
+            continue
+        read = OPTIONS[name].read_python or OPTIONS[name].read
+        fields[name] = read(parsing.named(keyword), given)
+    return fields

@@ -1,130 +1,192 @@
-"""`--option`: the ways in which a backend takes a derivative."""
+"""A cell's options: the ways in which a backend takes a derivative. Each is one class here."""
 
-from collections.abc import Callable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from gradmark.backends.catalogue import Backend
+from gradmark.diagnostics import Diagnostic
 from gradmark.errors import UsageError, unknown
-from gradmark.plan.parameters import multiply_out
-from gradmark.plan.parsing import truth, whole_number
+from gradmark.plan.combinations import distinct, multiply_out
+from gradmark.plan.parsing import named, truth, whole_number
 from gradmark.problems.dtypes import HALF
-from gradmark.problems.operators import BATCHINGS, OPERATORS, ORDERS
-from gradmark.results.record.cell import canonical
+from gradmark.problems.operators import BATCHINGS, OPERATORS, ORDERS, Operator
 
-Chosen = Mapping[str, Sequence[Any]]
+Chosen = Mapping[str, Sequence[Any]]  # the values that were asked for, by option
+Asked = Sequence[Any] | None  # those of one option, if there are any
+
 CHECKPOINTS = ("scan", "blocks", "scan-dots", "blocks-dots")
+LEFT_OUT = (None,)  # a cell with this value is the same cell as without the option
 
 
-def _chunk(text: str) -> int:
-    if (chunk := whole_number("--option chunk", text)) < 1:
-        raise UsageError("--option chunk must be 1 or more")
-    return chunk
+class CellOption(ABC):
+    name: str
+    is_for_rules = False  # a rule is called as it is, so only the framework under it can differ
 
+    @abstractmethod
+    def read(self, what: Diagnostic, text: str) -> Any: ...
 
-def _order(text: str) -> str:
-    if text not in ORDERS:
-        raise unknown("order", text, ORDERS)
-    return text
+    @abstractmethod
+    def values(self, backend: Backend, operator: Operator, asked: Asked) -> Sequence[Any]:
+        """One for each cell that a variant has on this backend."""
 
-
-def _batching(text: str) -> str:
-    if text not in BATCHINGS:
-        raise unknown("--option batching", text, BATCHINGS)
-    return text
-
-
-def _checkpoint(text: str) -> str | None:
-    if text.lower() in ("none", "false", "off"):
+    def why_ignored(self, backend: Backend, operator: Operator, is_rule: bool) -> Diagnostic | None:
+        """A note for a cell that might be thought to have used it."""
         return None
-    if text not in CHECKPOINTS:
-        raise unknown("--option checkpoint", text, [*CHECKPOINTS, "none"])
-    return text
 
 
-def _sparse(text: str) -> bool | None:
-    """A dense cell is the same cell as without the option."""
-    return truth("--option sparse", text) or None
+class Order(CellOption):
+    name = "order"
+
+    def read(self, what: Diagnostic, text: str) -> str:
+        return _one_of(what, text, ORDERS)
+
+    def values(self, backend: Backend, operator: Operator, asked: Asked) -> Sequence[Any]:
+        if operator.order != 2:
+            return LEFT_OUT
+        if backend.mode == "reverse":  # it has all three, whatever else is selected
+            return asked or ORDERS
+        return [order for order in asked or ORDERS if order.startswith("forward")]
 
 
-def _patches(text: str) -> bool | None:
-    return truth("--option patches", text) or None
+class Batching(CellOption):
+    name = "batching"
+
+    def read(self, what: Diagnostic, text: str) -> str:
+        return _one_of(what, text, BATCHINGS)
+
+    def values(self, backend: Backend, operator: Operator, asked: Asked) -> Sequence[Any]:
+        if not operator.is_per_example:
+            return LEFT_OUT
+        return [way for way in asked or BATCHINGS if backend.family.can_batch or way == "loop"]
 
 
-def _dynamic(text: str) -> bool | str:
-    """None is PyTorch's own name for `auto`."""
-    if text.lower() in ("auto", "none"):
-        return "auto"
-    try:
-        return truth("--option dynamic", text)
-    except UsageError:
-        raise unknown("--option dynamic", text, ["false", "auto", "true"]) from None
+class Chunk(CellOption):
+    name = "chunk"
+
+    def read(self, what: Diagnostic, text: str) -> int:
+        chunk = whole_number(what, text)
+        if chunk < 1:
+            raise UsageError(Diagnostic("value-too-small", what=what, least=1))
+        return chunk
+
+    def values(self, backend: Backend, operator: Operator, asked: Asked) -> Sequence[Any]:
+        forward_passes = backend.mode == "forward" and operator.called in ("gradient", "vjp")
+        return asked if asked and (operator.is_matrix or forward_passes) else LEFT_OUT
 
 
-def _autocast(text: str) -> str | None:
-    if text.lower() in ("none", "false", "off"):
+class Sparse(CellOption):
+    name = "sparse"
+
+    def read(self, what: Diagnostic, text: str) -> bool | None:
+        return truth(what, text) or None
+
+    def values(self, backend: Backend, operator: Operator, asked: Asked) -> Sequence[Any]:
+        return asked if asked and operator.can_be_sparse else LEFT_OUT
+
+    def why_ignored(self, backend: Backend, operator: Operator, is_rule: bool) -> Diagnostic | None:
+        return None if operator.can_be_sparse else Diagnostic("sparse-ignored")
+
+
+class Checkpoint(CellOption):
+    name = "checkpoint"
+
+    def read(self, what: Diagnostic, text: str) -> str | None:
+        return _one_or_none_of(what, text, CHECKPOINTS)
+
+    def values(self, backend: Backend, operator: Operator, asked: Asked) -> Sequence[Any]:
+        return asked if asked and can_checkpoint(backend, operator.name) else LEFT_OUT
+
+    def why_ignored(self, backend: Backend, operator: Operator, is_rule: bool) -> Diagnostic | None:
+        if is_rule or not can_checkpoint(backend, operator.name):
+            return Diagnostic("checkpoint-ignored")
         return None
-    if text not in HALF:
-        raise unknown("--option autocast", text, [*HALF, "none"])
-    return text
 
 
-_READERS: dict[str, Callable[[str], Any]] = {
-    "order": _order,
-    "chunk": _chunk,
-    "sparse": _sparse,
-    "checkpoint": _checkpoint,
-    "batching": _batching,
-    "dynamic": _dynamic,
-    "autocast": _autocast,
-    "patches": _patches,
+class Dynamic(CellOption):
+    name = "dynamic"
+
+    def read(self, what: Diagnostic, text: str) -> bool | str:
+        if text.lower() in ("auto", "none"):  # None is PyTorch's own name for it
+            return "auto"
+        try:
+            return truth(what, text)
+        except UsageError:
+            raise unknown(what, text, ["false", "auto", "true"]) from None
+
+    def values(self, backend: Backend, operator: Operator, asked: Asked) -> Sequence[Any]:
+        if not backend.can_be_dynamic:
+            return LEFT_OUT
+        return asked or ([False, "auto", True] if operator.is_workload else LEFT_OUT)
+
+
+class Autocast(CellOption):
+    name = "autocast"
+
+    def read(self, what: Diagnostic, text: str) -> str | None:
+        return _one_or_none_of(what, text, HALF)
+
+    def values(self, backend: Backend, operator: Operator, asked: Asked) -> Sequence[Any]:
+        return asked if asked and backend.family.can_autocast else LEFT_OUT
+
+    def why_ignored(self, backend: Backend, operator: Operator, is_rule: bool) -> Diagnostic | None:
+        if is_rule:
+            return Diagnostic("autocast-ignored-by-rule")
+        if not backend.family.can_autocast:
+            return Diagnostic("autocast-ignored", family=backend.family.name)
+        return None
+
+
+class Patches(CellOption):
+    name = "patches"
+    is_for_rules = True
+
+    def read(self, what: Diagnostic, text: str) -> bool | None:
+        return truth(what, text) or None
+
+    def values(self, backend: Backend, operator: Operator, asked: Asked) -> Sequence[Any]:
+        return asked if asked and backend.has_patches else LEFT_OUT
+
+
+CELL_OPTIONS = {  # in the order in which a cell's name gives them
+    each.name: each
+    for each in (
+        Order(),
+        Batching(),
+        Chunk(),
+        Sparse(),
+        Checkpoint(),
+        Dynamic(),
+        Autocast(),
+        Patches(),
+    )
 }
 
 
 def read(given: Mapping[str, Sequence[str]]) -> Chosen:
-    for name in given:
-        if name not in _READERS:
-            raise unknown("option", name, _READERS)
-    return {name: list(dict.fromkeys(map(_READERS[name], given[name]))) for name in given}
+    chosen = {}
+    for name, texts in given.items():
+        if name not in CELL_OPTIONS:
+            raise unknown("option", name, CELL_OPTIONS)
+        values = (CELL_OPTIONS[name].read(named("options", name), text) for text in texts)
+        chosen[name] = list(dict.fromkeys(values))
+    return chosen
 
 
-def ways_of_a_rule(backend: Backend, chosen: Chosen) -> list[dict[str, Any]]:
-    """A rule is called as it is, so only the framework under it can differ."""
-    return _distinct(_patches_axis(backend, chosen))
+def ways(backend: Backend, op: str, chosen: Chosen, is_rule: bool = False) -> list[dict[str, Any]]:
+    """The options of each cell that a variant, or a rule, has on this backend."""
+    axes = {
+        name: option.values(backend, OPERATORS[op], chosen.get(name))
+        for name, option in CELL_OPTIONS.items()
+        if option.is_for_rules or not is_rule
+    }
+    return distinct(map(_in_force, multiply_out(axes)))
 
 
-def ways(backend: Backend, op: str, chosen: Chosen) -> list[dict[str, Any]]:
-    """The options of each cell that a variant has on this backend."""
-    operator = OPERATORS[op]
-    axes: dict[str, Sequence[Any]] = {}
-    if operator.order == 2:  # a reverse backend has all three, whatever else is selected
-        orders = chosen.get("order", ORDERS)
-        axes["order"] = [
-            it for it in orders if backend.mode == "reverse" or it.startswith("forward")
-        ]
-    if operator.is_per_example:
-        batchings = chosen.get("batching", BATCHINGS)
-        axes["batching"] = [it for it in batchings if backend.family.can_batch or it == "loop"]
-    forward_passes = backend.mode == "forward" and operator.called in ("gradient", "vjp")
-    if "chunk" in chosen and (operator.is_matrix or forward_passes):
-        axes["chunk"] = chosen["chunk"]
-    if "sparse" in chosen and operator.can_be_sparse:
-        axes["sparse"] = chosen["sparse"]
-    if "checkpoint" in chosen and can_checkpoint(backend, op):
-        axes["checkpoint"] = chosen["checkpoint"]
-    if backend.can_be_dynamic and ("dynamic" in chosen or operator.is_workload):
-        axes["dynamic"] = chosen.get("dynamic", [False, "auto", True])
-    if backend.family.can_autocast and "autocast" in chosen:
-        axes["autocast"] = chosen["autocast"]
-    return _distinct(axes | _patches_axis(backend, chosen))
-
-
-def _patches_axis(backend: Backend, chosen: Chosen) -> dict[str, Sequence[Any]]:
-    return {"patches": chosen["patches"]} if backend.has_patches and "patches" in chosen else {}
-
-
-def _distinct(axes: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
-    found = map(_in_force, multiply_out(axes))
-    return [*{canonical(way): way for way in found}.values()]
+def ignored(backend: Backend, op: str, chosen: Chosen, is_rule: bool) -> tuple[Diagnostic, ...]:
+    asked = [option for name, option in CELL_OPTIONS.items() if any(chosen.get(name, ()))]
+    notes = (option.why_ignored(backend, OPERATORS[op], is_rule) for option in asked)
+    return tuple(note for note in notes if note)
 
 
 def can_checkpoint(backend: Backend, op: str) -> bool:
@@ -132,36 +194,19 @@ def can_checkpoint(backend: Backend, op: str) -> bool:
 
 
 def _in_force(way: Mapping[str, Any]) -> dict[str, Any]:
-    has_chunks = way.get("batching", "chunks") == "chunks"
-    return {k: v for k, v in way.items() if v is not None and (has_chunks or k != "chunk")}
+    options = {name: value for name, value in way.items() if value is not None}
+    if options.get("batching") in ("loop", "vmap"):
+        options.pop("chunk", None)
+    return options
 
 
-def ignored(backend: Backend, op: str, chosen: Chosen, is_rule: bool) -> tuple[str, ...]:
-    """Notes on the options that a cell might be thought to have used."""
-    notes = []
-    if any(chosen.get("autocast", ())) and (is_rule or not backend.family.can_autocast):
-        why = "a rule is called as it is" if is_rule else f"{backend.family.name} has none"
-        notes.append(f"--option autocast did nothing, as {why}")
-    if any(chosen.get("sparse", ())) and not OPERATORS[op].can_be_sparse:
-        notes.append("--option sparse did nothing, as it is for --op jacobian and hessian")
-    if any(chosen.get("checkpoint", ())) and (is_rule or not can_checkpoint(backend, op)):
-        notes.append("--option checkpoint did nothing, as it is for one call of reverse-mode AD")
-    return tuple(notes)
+def _one_of(what: Diagnostic, text: str, valid: Iterable[str]) -> str:
+    if text not in valid:
+        raise unknown(what, text, valid)
+    return text
 
 
-def limit(backend: Backend, op: str, chosen: Chosen) -> str | None:
-    """Why this backend cannot do what was asked, whatever the problem."""
-    operator = OPERATORS[op]
-    if backend.operators and operator.called not in backend.operators:
-        return f"it computes only --op {','.join(backend.operators)}: use another backend"
-    if backend.mode == "forward" and op == "pullback":
-        return "forward mode has no backward pass: use --op vjp"
-    if backend.mode == "forward" and operator.is_step:
-        return "a step takes its own gradient: use --backend reverse"
-    if backend.mode == "forward" and operator.is_per_example:
-        return "per-example gradients are taken in reverse mode: use --backend reverse"
-    if backend.mode == "rule" or ways(backend, op, chosen):
+def _one_or_none_of(what: Diagnostic, text: str, valid: Iterable[str]) -> str | None:
+    if text.lower() in ("none", "false", "off"):
         return None
-    if operator.is_per_example:
-        return f"{backend.family.name} has no vmap: use --option batching=loop"
-    return "the chosen order starts in reverse mode: use --backend reverse"
+    return _one_of(what, text, [*valid, "none"])

@@ -1,15 +1,15 @@
-"""From `--size` and `--param` to the full parameters of each race."""
+"""From the selected sizes and parameters to the full parameters of each race."""
 
-import itertools
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from gradmark.diagnostics import Diagnostic
 from gradmark.errors import UsageError, unknown
-from gradmark.plan.parsing import is_file, real_number, truth, whole_number
+from gradmark.plan.combinations import distinct, multiply_out
+from gradmark.plan.parsing import is_file, named, real_number, truth, whole_number
 from gradmark.plan.selection import Selection
 from gradmark.problems.description import Description, ParameterDescription, Scalar
-from gradmark.results.record.cell import canonical
 
 
 def check_names(problems: Sequence[Description], selection: Selection) -> None:
@@ -39,11 +39,7 @@ def grid(problem: Description, selection: Selection) -> list[dict[str, Scalar]]:
         for size in selection.sizes
         for chosen in multiply_out(swept)
     ]
-    return list({canonical(point): point for point in points}.values())
-
-
-def multiply_out(lists: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
-    return [dict(zip(lists, each, strict=True)) for each in itertools.product(*lists.values())]
+    return distinct(points)
 
 
 def is_larger(params: Mapping[str, Any], than: Mapping[str, Any]) -> bool:
@@ -64,7 +60,7 @@ def _rising(values: list[Any]) -> list[Any]:
 
 
 def _typed(name: str, parameter: ParameterDescription, given: Any) -> Scalar:
-    what, text = f"--param {name}", str(given)
+    what, text = named("params", name), str(given)
     value: Scalar = text
     if parameter.type == "int":
         value = whole_number(what, text)
@@ -75,10 +71,7 @@ def _typed(name: str, parameter: ParameterDescription, given: Any) -> Scalar:
     elif parameter.type == "NoneType":
         value = _guessed(text)
     elif parameter.type == "other":
-        raise UsageError(
-            f"{what}: its default, {parameter.default}, is no number, string or boolean. "
-            f"Give it other values through sizes= and --size"
-        )
+        raise UsageError(Diagnostic("parameter-not-plain", what=what, default=parameter.default))
     if parameter.allowed is not None and value not in parameter.allowed:
         if parameter.file_unsets is None:
             raise unknown(name, value, parameter.allowed)

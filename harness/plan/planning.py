@@ -7,17 +7,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gradmark.backends.catalogue import BACKENDS, Backend
-from gradmark.errors import UsageError, unknown
-from gradmark.plan import options, parameters
+from gradmark.diagnostics import Diagnostic
+from gradmark.errors import UsageError
+from gradmark.plan import implementations, options, parameters, refusals
+from gradmark.plan.backend_names import selected_backends
+from gradmark.plan.combinations import multiply_out
+from gradmark.plan.refusals import Refusal
 from gradmark.plan.selection import Selection
-from gradmark.problems.definition import DEVICES
 from gradmark.problems.description import Description, ImplementationDescription
-from gradmark.problems.dtypes import DTYPES
 from gradmark.problems.operators import OPERATORS, Operator
 from gradmark.results.record.cell import Cell, Identity, Status, canonical
 
 MAX_CELLS = 100_000  # at seconds each, days of measuring
-_EXHAUSTED = {"timeout": ("timed out", "--timeout"), "oom": ("ran out of memory", "--max-memory")}
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,8 @@ class PlannedCell:
     problem: Description
     selection: Selection
     value_variant: str | None = None  # the function alone, for derivative ÷ function
-    refusal: tuple[Status, str] | None = None  # why it is not run at all
-    notes: tuple[str, ...] = ()
+    refusal: Refusal | None = None  # why it is not run at all
+    notes: tuple[Diagnostic, ...] = ()
     deadline: float = math.inf  # by clock.now; after it, the cell is no longer compiled or run
     last_moment: float = math.inf  # and after this, not checked or timed either
 
@@ -65,49 +66,20 @@ class PlannedCell:
     def _implementation(self) -> ImplementationDescription:
         return next(it for it in self.problem.implementations if it.name == self.identity.variant)
 
-    def cell(self, status: Status = "ok", reason: str | None = None) -> Cell:
-        """Without any figure. A refusal overrides the status."""
+    def cell(self, status: Status = "ok", cause: Diagnostic | None = None) -> Cell:
+        """Without any figure. A refusal overrides the status and its cause."""
+        if self.refusal:
+            status, cause = self.refusal
         mode = "rule" if self.is_rule else self.backend.mode
         family, choices = self.backend.family.name, list(self.problem.choices)
-        return Cell(
-            self.identity, family, mode, choices, *(self.refusal or (status, reason)), check="none"
-        )
-
-
-def check_names(selection: Selection) -> None:
-    """All that can be refused before any problem is loaded."""
-    selected_backends(selection.backends)
-    for what, given, valid in [
-        ("operator", selection.ops, OPERATORS),
-        ("dtype", selection.dtypes, DTYPES),
-        ("device", selection.devices, DEVICES),
-    ]:
-        for name in given:
-            if name not in valid:
-                raise unknown(what, name, valid)
-    options.read(selection.options)
-
-
-def selected_backends(names: Sequence[str]) -> list[Backend]:
-    def aliases(backend: Backend) -> tuple[str, ...]:
-        return backend.name, backend.family.name, backend.mode, "all"
-
-    valid = [alias for each in zip(*map(aliases, BACKENDS.values()), strict=True) for alias in each]
-    for name in names:
-        if name not in valid:
-            raise unknown("backend", name, valid)
-    return [backend for backend in BACKENDS.values() if set(names) & set(aliases(backend))]
+        cell = Cell(self.identity, family, mode, choices, status, check="none")
+        return cell.explained(cause, [], self.selection.surface)
 
 
 def plan(problems: Sequence[Description], selection: Selection) -> list[list[PlannedCell]]:
     """A race holds a whole group and, in a sweep over threads, each count of them."""
     parameters.check_names(problems, selection)
-    _check_libraries(problems)
-    variants = [each.name for problem in problems for each in problem.implementations]
-    for name in selection.variants:
-        if name not in variants:
-            raise unknown("variant", name, variants)
-
+    implementations.check_names(problems, selection.variants)
     _check_count(problems, selection)
     races: dict[str, list[PlannedCell]] = {}
     for problem in problems:
@@ -117,10 +89,7 @@ def plan(problems: Sequence[Description], selection: Selection) -> list[list[Pla
             key = canonical([it.problem, defining, it.op, it.dtype, it.device])
             races.setdefault(key, []).append(cell)
     if not races:
-        raise UsageError(
-            f"none of the chosen backends runs {', '.join(selection.variants)} for this --op: "
-            f"variants run on the AD backends, and rules on --backend rule"
-        )
+        raise UsageError(Diagnostic("no-cells", variants=selection.variants))
     return list(races.values())
 
 
@@ -133,134 +102,61 @@ def _check_count(problems: Sequence[Description], selection: Selection) -> None:
         cells = cells_of(problem, replace(selection, params=firsts))
         count += math.prod(swept) * sum(1 for _ in itertools.islice(cells, MAX_CELLS + 1))
     if count > MAX_CELLS:
-        raise UsageError(
-            f"the options multiply out to {count:,} cells, and a run may have {MAX_CELLS:,}: "
-            f"give fewer values of --param, or fewer backends"
-        )
-
-
-def _check_libraries(problems: Sequence[Description]) -> None:
-    for problem in problems:
-        for each in problem.implementations:
-            able = [b for b in BACKENDS.values() if each.kind == "rule" or b.mode != "rule"]
-            families = [name for backend in able for name in backend.reads or [backend.family.name]]
-            if each.using not in (None, *families):
-                raise unknown(f"using= on the {each.kind} {each.name},", each.using, families)
-
-
-def exhausted(cells: Iterable[Cell]) -> list[Cell]:
-    """Those that ran out of time or memory, or were skipped for it."""
-    return [cell for cell in cells if cell.status in _EXHAUSTED]
-
-
-def skip_larger_than_failed(
-    race: Sequence[PlannedCell], exhausted: Sequence[Cell]
-) -> list[PlannedCell]:
-    """Refuse each cell that has run out of time or memory at a smaller size."""
-
-    def skipped_if_hopeless(planned: PlannedCell) -> PlannedCell:
-        it = planned.identity
-        for cell in exhausted:
-            smaller = cell.identity.params
-            if replace(it, params=smaller) == cell.identity and parameters.is_larger(
-                it.params, smaller
-            ):
-                at = " ".join(f"{k}={v}" for k, v in smaller.items() if it.params.get(k) != v)
-                what, flag = _EXHAUSTED[cell.status]
-                reason = f"skipped, since it {what} at {at}: raise {flag}"
-                return replace(planned, refusal=(cell.status, reason))
-        return planned
-
-    return [planned if planned.refusal else skipped_if_hopeless(planned) for planned in race]
+        raise UsageError(Diagnostic("too-many-cells", count=count, most=MAX_CELLS))
 
 
 def cells_of(problem: Description, selection: Selection) -> Iterator[PlannedCell]:
-    backends, chosen = selected_backends(selection.backends), options.read(selection.options)
+    chosen = options.read(selection.options)
     axes: dict[str, Sequence[Any]] = {
         "params": parameters.grid(problem, selection),
         "op": selection.ops or [problem.op],
         "dtype": selection.dtypes,
         "device": selection.devices,
         "threads": selection.threads,
-        "backend": backends,
+        "backend": [backend.name for backend in selected_backends(selection.backends)],
     }
-    for at in parameters.multiply_out(axes):
-        backend, op = at.pop("backend"), at["op"]
-        common = {"problem": problem.name, "backend": backend.name, **at}
-        found = _implementations(problem, backend, OPERATORS[op].called, at["device"])
-        limit = options.limit(backend, op, chosen)
-        if at["device"] not in backend.family.devices:
-            limit = "it runs on the CPU alone: use --device cpu"
-        elif at["dtype"] not in backend.family.dtypes:
-            limit = f"{backend.family.name} has no {at['dtype']}: use --dtype float32"
-        elif OPERATORS[op].is_workload and "workload" not in problem.hooks:
-            limit = f"it has no whole job: add one with @{problem.name}.workload"
-        elif OPERATORS[op].is_per_example and not problem.batch:
-            limit = (
-                'nothing says which inputs hold the examples: give batch=, as in batch=("x", "y")'
-            )
-        if limit or not (found or selection.variants):
-            identity = Identity(variant=problem.implementations[0].name, options={}, **common)
-            reason = limit or _how_to_add(problem, backend, OPERATORS[op].called, at["device"])
-            yield PlannedCell(identity, problem, selection, refusal=("unsupported", reason))
+    own_function = problem.implementations[0].name
+    for setting in multiply_out(axes):
+        identity = Identity(problem=problem.name, variant=own_function, options={}, **setting)
+        yield from _on_one_backend(PlannedCell(identity, problem, selection), chosen)
+
+
+def _on_one_backend(plain: PlannedCell, chosen: options.Chosen) -> Iterator[PlannedCell]:
+    """`plain` with each variant or rule, in each way; or else with the reason why there is none."""
+    it, problem, backend = plain.identity, plain.problem, plain.backend
+    variants = plain.selection.variants
+    runnable = implementations.runnable(problem, backend, plain.operator.called, it.device)
+    cause = (
+        refusals.of_setting(backend, it.dtype, it.device)
+        or refusals.of_problem(problem, it.op)
+        or refusals.of_operator(backend, it.op, chosen)
+    )
+    if not (cause or runnable or variants):
+        cause = refusals.of_missing_code(problem, backend, plain.operator.called, it.device)
+    if cause:
+        yield replace(plain, refusal=Refusal("unsupported", cause))
+        return
+    for each in runnable:
+        if variants and each.name not in variants:
             continue
-        for each in found:
-            if each.name in selection.variants or not selection.variants:
-                value = (
-                    None
-                    if op in ("value", "workload", "step", "per-example")
-                    else _function_alone(problem, backend, each, at["device"])
-                )
-                is_rule = each.kind == "rule"
-                if is_rule:
-                    ways = options.ways_of_a_rule(backend, chosen)
-                else:
-                    ways = options.ways(backend, op, chosen)
-                for way in ways:
-                    identity = Identity(variant=each.name, options=way, **common)
-                    notes = options.ignored(backend, op, chosen, is_rule)
-                    yield PlannedCell(identity, problem, selection, value, notes=notes)
+        is_rule = each.kind == "rule"
+        value_variant = implementations.function_alone(problem, backend, each, it.op, it.device)
+        notes = options.ignored(backend, it.op, chosen, is_rule)
+        for way in options.ways(backend, it.op, chosen, is_rule):
+            identity = replace(it, variant=each.name, options=way)
+            yield replace(plain, identity=identity, value_variant=value_variant, notes=notes)
 
 
-def _implementations(
-    problem: Description, backend: Backend, op: str, device: str
-) -> list[ImplementationDescription]:
-    family = backend.family
-    runnable = [each for each in problem.implementations if backend.runs(each.using)]
-    variants = [each for each in runnable if each.kind == "variant"]
-    # An array library's code runs wherever its arrays are, and a kernel does not.
-    portable = ("cpu",) if family.has_xp else ()
-    rules = [each for each in runnable if each.op == op and each.device in (device, *portable)]
-    if backend.mode != "rule":
-        return variants + [each for each in rules if each.using and _hosts_rules(backend)]
-    return rules or (variants if op == "value" else [])  # a function is its own rule for its value
+def exhausted(cells: Iterable[Cell]) -> list[Cell]:
+    """Those that ran out of time or memory, or were skipped for it."""
+    return [cell for cell in cells if cell.status in ("timeout", "oom")]
 
 
-def _hosts_rules(backend: Backend) -> bool:
-    """A framework without a backend for rules, such as autograd, runs them on its first."""
-    own = [each for each in BACKENDS.values() if each.family.name == backend.family.name]
-    return backend == own[0] and all(each.mode != "rule" for each in own)
-
-
-def _function_alone(
-    problem: Description, backend: Backend, derivative: ImplementationDescription, device: str
-) -> str | None:
-    if derivative.kind == "variant":
-        return derivative.name
-    return next((each.name for each in _implementations(problem, backend, "value", device)), None)
-
-
-def _how_to_add(problem: Description, backend: Backend, op: str, device: str) -> str:
-    if backend.mode != "rule":
-        written = " and ".join(
-            dict.fromkeys(
-                f"{each.using}" for each in problem.implementations if each.kind == "variant"
-            )
-        )
-        return f"written for {written}: add @{problem.name}.variant(using=...)"
-    arguments = [] if op == "gradient" else [f'op="{op}"']
-    if not backend.family.has_xp:
-        arguments.append(f'using="{backend.family.name}"')
-        arguments += [f'device="{device}"'] * (device != "cpu")
-    call = f"({', '.join(arguments)})" if arguments else ""
-    return f"no rule: add @{problem.name}.rule{call}"
+def skip_larger_than_failed(
+    race: Sequence[PlannedCell], exhausted: Sequence[Cell]
+) -> list[PlannedCell]:
+    """Refuse each cell that has run out of time or memory at a smaller size."""
+    return [
+        replace(planned, refusal=planned.refusal or refusals.after(exhausted, planned.identity))
+        for planned in race
+    ]

@@ -13,7 +13,7 @@ from support import REPOSITORY, SQUARES
 
 import gradmark
 from gradmark.cli.app import app
-from gradmark.plan.api_arguments import Options
+from gradmark.plan.api_arguments import KEYWORDS
 from gradmark.problems.definition import Problem
 
 RECORDS = sorted((REPOSITORY / "tests/records").glob("*.jsonl"))
@@ -96,7 +96,7 @@ def test_the_python_names_and_arguments():
         assert list(inspect.signature(function).parameters)[: len(promised)] == promised
     keywords = "variant op size params options dtype threads device seed env timeout max_memory"
     keywords += " tolerance check quick surrogate"
-    assert set(keywords.split()) <= Options.__annotations__.keys()
+    assert set(keywords.split()) <= KEYWORDS.keys()
 
 
 def test_the_commands_and_their_flags():
