@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from gradmark.compiler.arrays.lines import Line
-from gradmark.compiler.arrays.tensors import Tensor
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.walking import in_order
 
 MAX_FILES = 3

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradmark.compiler.arrays import dtypes, tensors
+from gradmark.compiler.arrays import dtypes, products, tensors
 from gradmark.compiler.arrays.dtypes import DType
+from gradmark.compiler.arrays.node import MAX_TRACED, Tensor, limited_tracing
 from gradmark.compiler.arrays.rewrites import checkpointing, constants
 from gradmark.compiler.arrays.rewrites.rolling import rolled
-from gradmark.compiler.arrays.tensors import Tensor
 from gradmark.compiler.arrays.walking import in_order
 from gradmark.compiler.bindings.numpy import bind
 from gradmark.compiler.errors import ExplainedError, UnsupportedError
@@ -105,6 +105,7 @@ class Fused:
         self._f, self._variables, self._dtype, self._front_end = f, variables, dtype, front_end
         self._cache, self._frees_lengths = cache, frees_lengths
         self._max_instructions = max_instructions
+        self._orders: products.Orders = {}
         self.generated: list[Generated] = []
         self._by_shapes: dict[Any, Generated] = {}
 
@@ -169,7 +170,7 @@ class Fused:
         proposal = generalising.FreeLengths(
             partial(self._trace, arrays), shapes, self.trace(arrays)
         )
-        with dtypes.tracing_in(self._dtype):
+        with dtypes.tracing_in(self._dtype), products.keeping_orders(self._orders):
             given = self._arguments(arrays, shapes)
             trace = guarding.guarded(self._f, given, proposal, self._front_end)
         return self._built(trace, paths, arrays)
@@ -194,8 +195,8 @@ class Fused:
         ]
 
     def _trace(self, arrays: Sequence[Any], shapes: generalising.Shapes) -> list[Tensor]:
-        with dtypes.tracing_in(self._dtype):
-            with tensors.limited_tracing(tensors.MAX_TRACED):
+        with dtypes.tracing_in(self._dtype), products.keeping_orders(self._orders):
+            with limited_tracing(MAX_TRACED):
                 outputs = self._read(self._arguments(arrays, shapes))
             return rolled(outputs)
 

@@ -12,8 +12,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from gradmark.compiler.arrays import lines
-from gradmark.compiler.arrays.indexing import is_large_product
-from gradmark.compiler.arrays.tensors import refuse
+from gradmark.compiler.arrays.products import is_large_product
+from gradmark.compiler.arrays.refusals import refuse
 from gradmark.compiler.frontends.torch import conversions
 
 _aten = torch.ops.aten

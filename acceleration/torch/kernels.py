@@ -11,7 +11,7 @@ from gradmark.acceleration.compiler import cached_fused
 from gradmark.acceleration.torch import runners, trees
 from gradmark.acceleration.torch.operation import Operation, Signature
 from gradmark.acceleration.torch.replaying import Flat
-from gradmark.compiler.arrays.tensors import refuse
+from gradmark.compiler.arrays.refusals import refuse
 from gradmark.compiler.compiling import Generated
 from gradmark.compiler.frontends.torch import conversions
 

@@ -14,7 +14,7 @@ from gradmark.acceleration.state.watching import snapshot_of
 from gradmark.acceleration.torch import effects, trees
 from gradmark.acceleration.torch.calls import Call, Guard, kinds_of, private_copy, ties_of
 from gradmark.acceleration.torch.results import Result, result_of
-from gradmark.compiler.arrays.tensors import refuse
+from gradmark.compiler.arrays.refusals import refuse
 from gradmark.compiler.errors import UnsupportedError
 
 

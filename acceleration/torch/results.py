@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gradmark.acceleration.torch import trees
 from gradmark.acceleration.torch.links import Links, links_among
-from gradmark.compiler.arrays.tensors import refuse
+from gradmark.compiler.arrays.refusals import refuse
 
 
 @dataclass(frozen=True)

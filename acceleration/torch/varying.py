@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 from torch import Tensor
 
-from gradmark.compiler.arrays.tensors import refuse
+from gradmark.compiler.arrays.refusals import refuse
 
 MAX_FORMULA_SIZE = 64  # a loop could double it at each step
 Name = int | str  # of an argument: its position or its keyword

@@ -13,7 +13,7 @@ from gradmark.backends.catalogue import references_for
 from gradmark.backends.fused.xp import XP
 from gradmark.backends.numpy import xp as numpy_xp
 from gradmark.backends.tracing import Locate, Span
-from gradmark.compiler.arrays import tensors
+from gradmark.compiler.arrays import refusals
 from gradmark.compiler.compiling import Fused
 from gradmark.problems.definition import Function
 from gradmark.problems.inputs import trees
@@ -131,7 +131,7 @@ class FusedAdapter(Adapter):
         return bind
 
     def _grad(self, f: Function, mode: str = "reverse") -> Function:
-        tensors.refuse("xp.grad")
+        refusals.refuse("xp.grad")
 
     def compilations(self) -> int:
         """A function's kernels count as one."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gradmark.backends.fused import input_checks as checks
-from gradmark.compiler.arrays import tensors
+from gradmark.compiler.arrays import refusals
 from gradmark.compiler.arrays.operations import ARITHMETIC
 from gradmark.compiler.arrays.walking import in_order
 from gradmark.compiler.compiling import Generated
@@ -40,7 +40,9 @@ def entry_points(
     }
     states = [it.state_name for it in modules.values() if _is_read(it.state_name, point, generated)]
     if states and target != "torch":
-        tensors.refuse("a module with buffers or frozen parameters into a file without --for torch")
+        refusals.refuse(
+            "a module with buffers or frozen parameters into a file without --for torch"
+        )
     lines += [_opening(name, module, point) for name, module in modules.items()]
     for name in [*names, *states]:
         tree, code = point.inputs[name], f"inputs[{name!a}]"
@@ -53,7 +55,7 @@ def entry_points(
             lines += found
             needed.append(name)
     if missing := [path for path in generated.paths if path not in lookups]:
-        tensors.refuse(f"a model with state, such as {missing[0]}, into a file")
+        refusals.refuse(f"a model with state, such as {missing[0]}, into a file")
     needed = [name for name in needed if name not in states]
     known = [*dict.fromkeys([*names, *interface.ignored])]
     stream = (f"gradients[{at}]" for at in range(len(point.variables)))
@@ -85,7 +87,7 @@ def _opening(name: str, module: TorchModule, point: InputValues) -> str:
     try:
         settings = checks.module_settings(module.assembler()(parameters | state))
     except (TypeError, RecursionError):
-        tensors.refuse(f"{name} into a file, which could not tell it from another of its kind")
+        refusals.refuse(f"{name} into a file, which could not tell it from another of its kind")
     arguments = f"{name!a}, inputs[{name!a}], {literal([*parameters])}, {literal(settings)}"
     return f"inputs[{name!a}], inputs[{module.state_name!a}] = opened_module({arguments})"
 
@@ -148,7 +150,7 @@ def _described(path: str, value: Any, is_node: bool = False) -> str:
     try:
         return checks.node_description(value) if is_node else checks.description(value)
     except (TypeError, RecursionError):
-        tensors.refuse(f"{path} into a file, which could not tell it from another of its kind")
+        refusals.refuse(f"{path} into a file, which could not tell it from another of its kind")
 
 
 def literal(value: Any) -> str:
@@ -160,7 +162,7 @@ def literal(value: Any) -> str:
         return ascii(str.__str__(value))  # a subclass could print as anything
     kind = next((each for each in (bool, int, float) if isinstance(value, each)), None)
     if kind is None:
-        tensors.refuse(f"a dict with a key of type {type(value).__name__} into a file")
+        refusals.refuse(f"a dict with a key of type {type(value).__name__} into a file")
     return ascii(kind(value))
 
 

@@ -6,7 +6,7 @@ from gradmark.backends import fused
 from gradmark.backends.fused import fixed_lengths
 from gradmark.backends.fused.entry_points import Interface, entry_points, literal
 from gradmark.backends.fused.wrappers import WRAPPERS
-from gradmark.compiler.arrays import tensors
+from gradmark.compiler.arrays import refusals
 from gradmark.compiler.compiling import Generated
 from gradmark.compiler.loops.program import ROUTINES, Instruction, Program, functions, statements
 from gradmark.compiler.targets import library
@@ -34,7 +34,7 @@ def rule_file(generated: Generated, point: InputValues, interface: Interface, ta
     """`target` is numpy, torch or jax."""
     program = generated.loops
     if sum(each.size for each in program.constants) > MAX_CAPTURED:
-        tensors.refuse("so large an array into a file, unless it is one of the inputs")
+        refusals.refuse("so large an array into a file, unless it is one of the inputs")
     captured = [
         f"np.array({literal(it.tolist())}, {it.dtype.name!r}).reshape({it.shape})"
         for it in program.constants

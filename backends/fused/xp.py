@@ -10,7 +10,8 @@ from gradmark.backends.numpy import xp as numpy_xp
 from gradmark.backends.xp import names, namespace, transforms
 from gradmark.compiler.arrays import batching, control, functions, indexing, rules, tensors
 from gradmark.compiler.arrays.control import Tensors
-from gradmark.compiler.arrays.tensors import Tensor, as_tensor
+from gradmark.compiler.arrays.node import Tensor
+from gradmark.compiler.arrays.tensors import as_tensor
 from gradmark.compiler.frontends import xp as front_end
 from gradmark.problems.definition import Function
 from gradmark.problems.inputs import trees

@@ -9,11 +9,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from gradmark.compiler.arrays import control, dtypes, indexing, linalg, lines, tensors, updates
+from gradmark.compiler.arrays import control, dtypes, indexing, linalg, lines, products, updates
 from gradmark.compiler.arrays.functions import moveaxis, where
+from gradmark.compiler.arrays.node import Tensor, substituted
 from gradmark.compiler.arrays.operations import OPERATIONS
 from gradmark.compiler.arrays.rules import held
-from gradmark.compiler.arrays.tensors import Tensor, as_tensor, cast, iota, placed
+from gradmark.compiler.arrays.tensors import as_tensor, cast, iota, placed
 from gradmark.compiler.arrays.walking import in_order
 
 _HARMLESS = ("step", "state", "view", "reshape", "concatenate")
@@ -28,7 +29,7 @@ def vmap(body: Callable[[Tensor], Sequence[Any]], length: Any) -> list[Tensor]:
     if not all(map(_can_idle, uneven)):
         # The rows take different paths, so they are done one after another.
         _, stacked = control.scan(
-            lambda step, _: ([], tensors.substituted(results, {row: step})), [], length
+            lambda step, _: ([], substituted(results, {row: step})), [], length
         )
         return stacked
     if uneven:
@@ -143,7 +144,7 @@ class _Batch:
         if x.op in ("matrix_product", "triangular_solve"):
             a, b = (self.whole(it) if it in self._varying else self._one(it) for it in x.args)
             if x.op == "matrix_product":
-                return indexing.matmul(a, b)
+                return products.matmul(a, b)
             return linalg.solve_triangular(held(a), b, *x.detail)
         if x.op == "update_slice":
             return self._updated(*x.args)
@@ -182,11 +183,11 @@ class _Batch:
         ours = ["row", *own]
         lengths: dict[Any, Any] = dict(enumerate(product.shape))
         lengths["row"] = self._length
-        if not indexing.is_left_to_blas(ours, theirs, {"row", *kept}, lengths):
+        if not products.is_left_to_blas(ours, theirs, {"row", *kept}, lengths):
             return None
         a = self.whole(_without_repeats(self._one(moving), own))
         b = _without_repeats(self._one(fixed), theirs)
-        return indexing.contract([a, b], [ours, theirs], ["row", *kept])
+        return products.contract([a, b], [ours, theirs], ["row", *kept])
 
 
 def _changing_axes(x: Tensor) -> list[int]:

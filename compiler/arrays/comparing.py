@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.compiler.arrays.tensors import Tensor
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.walking import in_order
 
 SINGLE_ROUND_OFF = 6e-8

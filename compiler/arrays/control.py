@@ -24,7 +24,8 @@ from operator import attrgetter
 from typing import Any
 
 from gradmark.compiler.arrays import dtypes, symbolic, tensors, updates
-from gradmark.compiler.arrays.tensors import Tensor, as_tensor, cast
+from gradmark.compiler.arrays.node import Tensor
+from gradmark.compiler.arrays.tensors import as_tensor, cast
 
 MAX_WRITTEN_OUT = 8  # steps of a running sum or product; more make a scan
 

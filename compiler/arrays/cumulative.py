@@ -7,8 +7,9 @@ from functools import partial
 from typing import Any
 
 from gradmark.compiler.arrays import control, functions, tensors
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.symbolic import agree, value_of
-from gradmark.compiler.arrays.tensors import Tensor, apply, as_tensor, cast, convert
+from gradmark.compiler.arrays.tensors import apply, as_tensor, cast, convert
 
 
 def cumsum(a: Any, axis: int | None = None, reverse: bool = False) -> Tensor:

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.compiler.arrays import control, rules, tensors
+from gradmark.compiler.arrays import control, refusals, rules, tensors
 from gradmark.compiler.arrays.indexing import transpose
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.symbolic import value_of
-from gradmark.compiler.arrays.tensors import Tensor, along, apply, as_tensor, cast, convert, reduce
+from gradmark.compiler.arrays.tensors import along, apply, as_tensor, cast, convert, reduce
 
 MAX_MULTIPLIED_POWER = 16
 where = partial(apply, "where")
@@ -21,7 +22,7 @@ def power(base: Any, exponent: Any) -> Any:
     n = math.nan if tensors.number_in(y) is None else y.detail[0]
     x = cast(x, tensors.common_dtype(x, y))
     if x.kind != "float" and not n >= 0:
-        tensors.refuse("an integer to a negative or varying integer power, unless one is a float")
+        refusals.refuse("an integer to a negative or varying integer power, unless one is a float")
     is_multiplied = abs(n) <= MAX_MULTIPLIED_POWER and n % 1 == 0
     if x.kind == "float" and not is_multiplied and abs(n) != 0.5:
         return apply("power", x, y)
@@ -84,7 +85,7 @@ def rounded(x: Any, decimals: int = 0) -> Any:
 
 def reciprocal(x: Any) -> Any:
     if as_tensor(x).kind != "float":
-        tensors.refuse("the reciprocal of integers")
+        refusals.refuse("the reciprocal of integers")
     return 1 / x
 
 
@@ -166,7 +167,7 @@ def norm(x: Tensor, ord: Any = None, axis: Any = None, keepdims: bool = False) -
     if ord in (None, "fro"):
         return apply("sqrt", reduce("sum", x * x, axis, keepdims))
     if len(tensors.axes_of(axis, x.ndim)) != 1:
-        tensors.refuse(f"the matrix norm of order {ord}")
+        refusals.refuse(f"the matrix norm of order {ord}")
     if ord in (math.inf, -math.inf):
         return reduce("max" if ord > 0 else "min", abs(x), axis, keepdims)
     if ord == 0:
@@ -237,7 +238,7 @@ def above_diagonal(rows: int, columns: int) -> Any:
 def _on_booleans(function: Callable[..., Any]) -> Callable[..., Any]:
     def checked(*values: Any) -> Any:
         if any(as_tensor(each).kind != "bool" for each in values):
-            tensors.refuse("bitwise operations on integers")
+            refusals.refuse("bitwise operations on integers")
         return function(*values)
 
     return checked

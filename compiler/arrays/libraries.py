@@ -10,7 +10,7 @@ from gradmark.compiler.arrays.operations import OPERATIONS
 
 Array = Any
 Arrays = Sequence[Array]
-Step = Callable[[Array, Arrays], Any]  # of a loop's count so far, and its states
+LoopFunction = Callable[[Array, Arrays], Any]  # of a loop's count so far, and its states
 
 
 class Library(ABC):
@@ -48,12 +48,12 @@ class Library(ABC):
 
     @abstractmethod
     def scan(
-        self, body: Step, first: Arrays, zeros: Arrays, length: int, count: Array | None
+        self, body: LoopFunction, first: Arrays, zeros: Arrays, length: int, count: Array | None
     ) -> tuple[Arrays, Arrays]:
         """`zeros` are the rows of a step that is not taken. Without a `count`, all are taken."""
 
     @abstractmethod
-    def while_loop(self, test: Step, body: Step, first: Arrays) -> Arrays: ...
+    def while_loop(self, test: LoopFunction, body: LoopFunction, first: Arrays) -> Arrays: ...
 
     @abstractmethod
     def switch(self, index: Array, branch: Callable[[int], Arrays], count: int) -> Arrays: ...
@@ -123,7 +123,7 @@ class NumPy(Library):
         return np.stack([row_at(np.asarray(at)) for at in range(length)])
 
     def scan(
-        self, body: Step, first: Arrays, zeros: Arrays, length: int, count: Array | None
+        self, body: LoopFunction, first: Arrays, zeros: Arrays, length: int, count: Array | None
     ) -> tuple[Arrays, Arrays]:
         states, stacked = first, [np.repeat(each[None], length, 0) for each in zeros]
         for at in range(length if count is None else count):
@@ -132,7 +132,7 @@ class NumPy(Library):
                 array[at] = row
         return states, stacked
 
-    def while_loop(self, test: Step, body: Step, first: Arrays) -> Arrays:
+    def while_loop(self, test: LoopFunction, body: LoopFunction, first: Arrays) -> Arrays:
         states, count = first, 0
         while test(np.asarray(count), states):
             states, count = body(np.asarray(count), states), count + 1

@@ -12,6 +12,7 @@ from gradmark.compiler.arrays import (
     dtypes,
     functions,
     indexing,
+    refusals,
     routines,
     shaping,
     small_matrices,
@@ -19,9 +20,11 @@ from gradmark.compiler.arrays import (
     tensors,
 )
 from gradmark.compiler.arrays.functions import above_diagonal, where
-from gradmark.compiler.arrays.indexing import matmul, matrix_transpose
+from gradmark.compiler.arrays.indexing import matrix_transpose
+from gradmark.compiler.arrays.node import Tensor
+from gradmark.compiler.arrays.products import matmul
 from gradmark.compiler.arrays.rules import held, ruled
-from gradmark.compiler.arrays.tensors import Tensor, apply, broadcast_to, cast, convert, reduce
+from gradmark.compiler.arrays.tensors import apply, broadcast_to, cast, convert, reduce
 
 MAX_WRITTEN_OUT = 6  # rows
 MAX_BY_COFACTORS = 3
@@ -149,9 +152,9 @@ def _is_small(a: Tensor) -> bool:
 def _square(matrices: Any) -> Tensor:
     a = convert(matrices, "float")
     if a.ndim < 2 or a.shape[-2] != a.shape[-1]:
-        tensors.refuse(f"a factor or a solve of the shape {a.shape}, which is not square")
+        refusals.refuse(f"a factor or a solve of the shape {a.shape}, which is not square")
     if a.shape[-1] == 0:
-        tensors.refuse("a factor or a solve of an empty matrix")
+        refusals.refuse("a factor or a solve of an empty matrix")
     return a
 
 

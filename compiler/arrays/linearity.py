@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
-from gradmark.compiler.arrays import control, tensors
-from gradmark.compiler.arrays.tensors import Tensor
+from gradmark.compiler.arrays import control, refusals, tensors
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.walking import in_order
 
 # For each operation that can be linear, the arguments in which it is not.
@@ -20,7 +20,7 @@ _PRODUCTS = ("multiply", "matrix_product")
 
 
 def refuse(name: str, cause: str, x: Tensor | None = None) -> NoReturn:
-    tensors.refuse(f"the custom rule of {name}, {cause}", None if x is None else x.line)
+    refusals.refuse(f"the custom rule of {name}, {cause}", None if x is None else x.line)
 
 
 def operands(x: Tensor) -> Sequence[Tensor]:

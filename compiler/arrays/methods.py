@@ -4,7 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from gradmark.compiler.arrays import cumulative, functions, indexing, shaping, tensors
+from gradmark.compiler.arrays import cumulative, functions, indexing, products, shaping, tensors
+from gradmark.compiler.arrays.node import METHODS
 from gradmark.compiler.arrays.operations import OPERATIONS
 
 BY_NAME: dict[str, Callable[..., Any]] = {
@@ -12,14 +13,16 @@ BY_NAME: dict[str, Callable[..., Any]] = {
     **functions.COMPOSED,
     "cumsum": cumulative.cumsum,
     "cumprod": cumulative.cumprod,
+    "reshape": tensors.reshape,
+    "unstack": tensors.unstack,
     "subscript": indexing.subscript,
     "take": indexing.take,
     "transpose": indexing.transpose,
     "matrix_transpose": indexing.matrix_transpose,
-    "matmul": indexing.matmul,
-    "dot": indexing.dot,
+    "matmul": products.matmul,
+    "dot": products.dot,
     "diagonal": shaping.diagonal,
     "trace": shaping.trace,
     "repeat": shaping.repeat,
 }
-tensors.METHODS.update(BY_NAME)
+METHODS.update(BY_NAME)

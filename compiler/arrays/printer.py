@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from gradmark.compiler.arrays import control
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.symbolic import Length
-from gradmark.compiler.arrays.tensors import Tensor
 from gradmark.compiler.arrays.walking import in_order
 
 Names = Mapping[Tensor, str]

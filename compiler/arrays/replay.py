@@ -11,10 +11,10 @@ import numpy as np
 
 from gradmark.compiler.arrays import control
 from gradmark.compiler.arrays.libraries import Array, Arrays, Library, NumPy
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.operations import OPERATIONS, REDUCTIONS
 from gradmark.compiler.arrays.sizes import Symbol
 from gradmark.compiler.arrays.symbolic import value_of
-from gradmark.compiler.arrays.tensors import Tensor
 from gradmark.compiler.arrays.walking import in_order
 
 Values = dict[Tensor, Array]

@@ -14,9 +14,9 @@ import jax.scipy.special
 import numpy as np
 from jax import lax
 
-from gradmark.compiler.arrays.libraries import Array, Arrays, Library, Step
+from gradmark.compiler.arrays.libraries import Array, Arrays, Library, LoopFunction
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.replay import replay
-from gradmark.compiler.arrays.tensors import Tensor
 
 MAX_WHILE_STEPS = 200  # JAX reverses only a loop of fixed length; a longer one gives NaN
 QUICK_COMPILATION = {"xla_backend_optimization_level": 0}  # it is run only once
@@ -121,7 +121,7 @@ class Jax(Library):
         return jax.vmap(row_at)(jnp.arange(length))
 
     def scan(
-        self, body: Step, first: Arrays, zeros: Arrays, length: int, count: Array | None
+        self, body: LoopFunction, first: Arrays, zeros: Arrays, length: int, count: Array | None
     ) -> tuple[Arrays, Arrays]:
         def step(states: Arrays, at: Array) -> Any:
             if count is None:
@@ -132,7 +132,7 @@ class Jax(Library):
             return first, [jnp.zeros((0, *each.shape), each.dtype) for each in zeros]
         return lax.scan(step, [*first], jnp.arange(length))
 
-    def while_loop(self, test: Step, body: Step, first: Arrays) -> Arrays:
+    def while_loop(self, test: LoopFunction, body: LoopFunction, first: Arrays) -> Arrays:
         def taken(count: Array, states: Arrays) -> tuple[Array, Arrays]:
             return count + 1, body(count, states)
 

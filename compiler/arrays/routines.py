@@ -1,6 +1,6 @@
 """The operations that BLAS and LAPACK do, on stacks of matrices with equal leading axes."""
 
-from gradmark.compiler.arrays.tensors import Tensor
+from gradmark.compiler.arrays.node import Tensor
 
 
 def matrix_product(a: Tensor, b: Tensor) -> Tensor:

@@ -9,9 +9,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from gradmark.compiler.arrays import linearity, symbolic, tensors
+from gradmark.compiler.arrays import linearity, refusals, symbolic
 from gradmark.compiler.arrays.linearity import refuse
-from gradmark.compiler.arrays.tensors import Tensor, apply
+from gradmark.compiler.arrays.node import Tensor
+from gradmark.compiler.arrays.tensors import apply
 from gradmark.compiler.arrays.transposing import transposed
 from gradmark.compiler.arrays.walking import in_order
 
@@ -34,7 +35,7 @@ def moves(x: Any) -> bool:
 
 def placeholder(shape: Sequence[Any], dtype: Any) -> Tensor:
     """For a tangent or a cotangent, while a rule is traced."""
-    return Tensor("placeholder", (), tuple(shape), tensors.checked(dtype))
+    return Tensor("placeholder", (), tuple(shape), refusals.checked(dtype))
 
 
 def from_tangents(

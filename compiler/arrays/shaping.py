@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from gradmark.compiler.arrays import dtypes, functions, indexing, symbolic, tensors
-from gradmark.compiler.arrays.tensors import Tensor, as_tensor, cast
+from gradmark.compiler.arrays.node import Tensor
+from gradmark.compiler.arrays.tensors import as_tensor, cast
 
 
 def asarray(value: Any, dtype: Any = None) -> Tensor:

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 
 from gradmark.compiler.arrays import tensors
 from gradmark.compiler.arrays.functions import where
-from gradmark.compiler.arrays.tensors import Tensor, apply, as_tensor, cast
+from gradmark.compiler.arrays.node import Tensor
+from gradmark.compiler.arrays.tensors import apply, as_tensor, cast
 
 Entries = list[list[Tensor]]  # by row, and then by column; each has the shape of the stack
 

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from gradmark.compiler.arrays import indexing, tensors
+from gradmark.compiler.arrays import indexing, refusals, tensors
 from gradmark.compiler.arrays.functions import moveaxis, where
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.symbolic import value_of
-from gradmark.compiler.arrays.tensors import Tensor, as_tensor, iota, reduce
+from gradmark.compiler.arrays.tensors import as_tensor, iota, reduce
 
 MAX_SORTED = 64
 
@@ -15,7 +16,7 @@ def sorting_order(keys: Sequence[Tensor]) -> Tensor:
     """Along the last axis. A later key decides only a tie, and no key may hold a NaN."""
     length = keys[0].shape[-1]
     if length > MAX_SORTED:
-        tensors.refuse(f"a sort of {value_of(length):,} entries (the most is {MAX_SORTED})")
+        refusals.refuse(f"a sort of {value_of(length):,} entries (the most is {MAX_SORTED})")
     positions = iota(length)
     comes_before = positions < positions[:, None]
     for key in reversed(keys):

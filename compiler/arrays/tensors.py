@@ -1,176 +1,22 @@
-"""The arrays that a loss is traced with. They hold no numbers, only how they were made."""
+"""The basic ways to make a tensor: from numbers, or by one operation on other tensors."""
 
 import hashlib
-import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
-from typing import Any, NoReturn
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from gradmark.compiler.arrays import dependence, dtypes, lines, symbolic
+from gradmark.compiler.arrays import dtypes, symbolic
 from gradmark.compiler.arrays.dtypes import DType
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.operations import ARITHMETIC, OPERATIONS, Kind
+from gradmark.compiler.arrays.refusals import checked, refuse
 from gradmark.compiler.arrays.symbolic import Length, agree, value_of
-from gradmark.compiler.arrays.walking import in_order
-from gradmark.compiler.errors import UnsupportedError
 
 MAX_UNSTACKED = 100_000
-MAX_TRACED = 500_000  # operations, which take about ten seconds
-next_serial = itertools.count().__next__
-_last_serial = ContextVar[float]("last_serial", default=math.inf)
-METHODS: dict[str, Callable[..., Any]] = {}  # by their names in `xp`; `methods.py` fills it
-_NAMED_METHODS = """
-    sum mean max min var std prod all any argmax argmin astype clip dot ravel squeeze swapaxes take
-    cumsum cumprod diagonal trace repeat round
-""".split()
 # Of a view, for each axis of its source: the view's axis that runs along it, a start and a step.
 Cut = tuple[int | None, Any, int]
-
-
-def refuse(what: str, line: lines.Line | None = None) -> NoReturn:
-    """`line` is for a stage whose stack does not hold the user's code. A tensor has one."""
-    error = UnsupportedError(
-        f"numba-fused cannot fuse {what}: write it another way, or use another backend"
-    )
-    error.what = what
-    if line:
-        error.frames = [line]
-    raise error
-
-
-@contextmanager
-def limited_tracing(operations: int) -> Iterator[None]:
-    """A trace is refused as soon as it is too long, and not at its end."""
-    token = _last_serial.set(min(_last_serial.get(), next_serial() + operations))
-    try:
-        yield
-    finally:
-        _last_serial.reset(token)
-
-
-def _operator(name: str, reflected: bool = False) -> Callable[..., "Tensor"]:
-    def method(*operands: Any) -> "Tensor":
-        result: Tensor = METHODS[name](*(operands[::-1] if reflected else operands))
-        return result
-
-    return method
-
-
-@dataclass(frozen=True, eq=False, repr=False, slots=True)
-class Tensor:
-    """`op` is an element-wise operation, a reduction, or the name of the function that made it.
-
-    Its shape and `detail` hold ints or Lengths, until a Symbol is put for each that can change.
-    """
-
-    op: str
-    args: tuple["Tensor", ...]
-    shape: tuple[Any, ...]
-    dtype: DType
-    detail: tuple[Any, ...] = ()
-    array: Any = None  # if it was captured from NumPy
-    is_weak: bool = False  # a Python number, which takes the dtype of the array beside it
-    is_variable: bool = False  # an argument whose gradient is wanted
-    line: lines.Line | None = field(default_factory=lines.current)  # of the user's code
-    serial: int = field(init=False, default_factory=next_serial)  # as they are made
-    open_steps: frozenset["Tensor"] = field(init=False)  # of the bodies that it lies in
-    sources: frozenset[Any] = field(init=False)  # where its gradient goes
-
-    def __post_init__(self) -> None:
-        if self.serial > _last_serial.get():
-            refuse(f"a loss that makes over {MAX_TRACED:,} operations, as a long Python loop does")
-        object.__setattr__(self, "open_steps", dependence.open_steps(self))
-        object.__setattr__(self, "sources", dependence.sources(self))
-
-    __array_ufunc__ = None  # so that NumPy's operators defer to these
-    __hash__ = object.__hash__
-    __add__, __radd__ = _operator("add"), _operator("add", True)
-    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
-    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
-    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
-    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", True)
-    __mod__, __rmod__ = _operator("remainder"), _operator("remainder", True)
-    __pow__, __rpow__ = _operator("power"), _operator("power", True)
-    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", True)
-    __and__ = __rand__ = _operator("bitwise_and")
-    __or__ = __ror__ = _operator("bitwise_or")
-    __xor__ = __rxor__ = _operator("bitwise_xor")
-    __lt__, __le__ = _operator("less"), _operator("less_equal")
-    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
-    __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]
-    __neg__, __pos__ = _operator("negative"), _operator("positive")
-    __abs__, __invert__ = _operator("abs"), _operator("invert")
-    __getitem__ = _operator("subscript")
-    T, mT = property(_operator("transpose")), property(_operator("matrix_transpose"))
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> Any:
-        return math.prod(self.shape)
-
-    @property
-    def kind(self) -> Kind:
-        return dtypes.kind_of(self.dtype)
-
-    @property
-    def moves(self) -> bool:
-        """Whether a gradient may pass through it."""
-        return bool(self.sources) and self.dtype.kind == "f"
-
-    def reshape(self, *shape: Any) -> "Tensor":
-        return reshape(self, shape[0] if len(shape) == 1 else shape)
-
-    def flatten(self) -> "Tensor":
-        return reshape(self, -1)
-
-    def transpose(self, *axes: Any) -> Any:
-        return METHODS["transpose"](self, axes[0] if len(axes) == 1 else axes or None)
-
-    def __getattr__(self, name: str) -> Any:
-        if name in _NAMED_METHODS:
-            return lambda *args, **kwargs: METHODS[name](self, *args, **kwargs)
-        if not name.startswith("_") and (name == "at" or hasattr(np.ndarray, name)):
-            refuse(f"an array's .{name}")
-        raise AttributeError(f"an array has no {name}")
-
-    def __len__(self) -> int:
-        if not self.shape:
-            raise TypeError("len() of unsized object")
-        return int(self.shape[0])
-
-    def __iter__(self) -> Iterator["Tensor"]:
-        return iter(unstack(self))
-
-    def _as_a_number(self, *_: Any, **__: Any) -> NoReturn:
-        refuse("code that needs an array's numbers, as `if`, float() and NumPy's functions do")
-
-    __bool__ = __float__ = __int__ = __index__ = __array__ = _as_a_number
-
-    def __setitem__(self, *_: Any) -> NoReturn:
-        refuse("an assignment into an array")
-
-
-def substituted(outputs: Sequence[Tensor], replacements: Mapping[Tensor, Tensor]) -> list[Tensor]:
-    """With other tensors, of the same shapes and dtypes, in place of some that they depend on."""
-    made = dict(replacements)
-    for x in in_order(outputs):
-        if x not in made and any(each in made for each in x.args):
-            made[x] = replace(x, args=tuple(made.get(each, each) for each in x.args))
-    return [made.get(each, each) for each in outputs]
-
-
-def checked(dtype: Any) -> DType:
-    found: DType = np.dtype(dtype)
-    if not dtypes.is_supported(found):
-        refuse(f"{found} numbers")
-    return found
 
 
 def as_tensor(value: Any) -> Tensor:

@@ -4,7 +4,8 @@ from collections.abc import Container, Iterator
 
 from gradmark.compiler.arrays import indexing, linearity, routines, tensors, updates
 from gradmark.compiler.arrays.indexing import matrix_transpose
-from gradmark.compiler.arrays.tensors import Tensor, apply, cast, iota, placed
+from gradmark.compiler.arrays.node import Tensor
+from gradmark.compiler.arrays.tensors import apply, cast, iota, placed
 
 Shares = Iterator[tuple[Tensor, Tensor]]  # arguments, each with what it gets of a tangent
 

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from gradmark.compiler.arrays import dtypes, tensors
-from gradmark.compiler.arrays.tensors import Tensor, as_tensor, broadcast_to, cast, iota, placed
+from gradmark.compiler.arrays import dtypes, refusals
+from gradmark.compiler.arrays.node import Tensor
+from gradmark.compiler.arrays.tensors import as_tensor, broadcast_to, cast, iota, placed
 
 MAX_COPIED = 64  # numbers; a state so small is copied in each step, and may stay in registers
 
@@ -54,7 +55,7 @@ def scatter_rows(
     """At `target[index]`, to which the values are broadcast. `is_kept` has the index's shape."""
     x, rows = as_tensor(target), as_tensor(index)
     if rows.kind != "int":
-        tensors.refuse("an index that is not of integers, such as a mask")
+        refusals.refuse("an index that is not of integers, such as a mask")
     shape, leading = (*rows.shape, *x.shape[1:]), range(rows.ndim)
     within = [placed(iota(shape[at]), shape, [at]) for at in range(rows.ndim, len(shape))]
     kept = placed(broadcast_to(is_kept, rows.shape), shape, leading)

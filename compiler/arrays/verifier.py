@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from gradmark.compiler.arrays import control, dtypes
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.operations import OPERATIONS, REDUCTIONS
 from gradmark.compiler.arrays.sizes import traced
 from gradmark.compiler.arrays.symbolic import value_of
-from gradmark.compiler.arrays.tensors import Tensor
 from gradmark.compiler.arrays.walking import in_order
 
 

@@ -7,6 +7,7 @@ from gradmark.compiler.arrays import (
     indexing,
     linalg,
     methods,
+    products,
     rules,
     shaping,
     sorting,
@@ -14,7 +15,8 @@ from gradmark.compiler.arrays import (
     updates,
 )
 from gradmark.compiler.arrays.functions import where
-from gradmark.compiler.arrays.tensors import Tensor, as_tensor
+from gradmark.compiler.arrays.node import Tensor
+from gradmark.compiler.arrays.tensors import as_tensor
 
 
 class SlogdetResult(NamedTuple):
@@ -58,13 +60,11 @@ def _is_less(a: Tensor, b: Tensor) -> Any:
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **methods.BY_NAME,
-    "reshape": tensors.reshape,
     "broadcast_to": tensors.broadcast_to,
     "concatenate": tensors.concatenate,
-    "unstack": tensors.unstack,
     "take_along_axis": indexing.take_along_axis,
-    "einsum": indexing.einsum,
-    "tensordot": indexing.tensordot,
+    "einsum": products.einsum,
+    "tensordot": products.tensordot,
     "asarray": shaping.asarray,
     "array": shaping.asarray,
     "diag": shaping.diag,

@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
-from gradmark.compiler.arrays import lines, tensors
+from gradmark.compiler.arrays import lines, refusals
+from gradmark.compiler.arrays.node import Tensor, limited_tracing, next_serial
 from gradmark.compiler.arrays.sizes import Shape, Symbol
 from gradmark.compiler.arrays.symbolic import Length
-from gradmark.compiler.arrays.tensors import Tensor
 from gradmark.compiler.arrays.walking import in_order
 from gradmark.compiler.lengths import formulas
 from gradmark.compiler.lengths.formulas import Lengths
@@ -123,7 +123,7 @@ class FreeLengths:
         """`outputs` is the trace at `shapes`. For `is_patient`, see `generalise`."""
         self._trace, self._shapes, self.base = trace, shapes, _Flat.of(outputs)
         self._probes: dict[Any, list[Any] | None] = {}  # by the lengths
-        self._last_serial = tensors.next_serial() + MAX_MADE_BY_PROBES
+        self._last_serial = next_serial() + MAX_MADE_BY_PROBES
         found = _free_groups(shapes, lambda group: self.numbers_at({group: self.times(group, 2)}))
         most = MAX_LENGTHS if self.base.is_worth_probing(is_patient) else 0
         self.doubled = dict(itertools.islice(found, most))  # the numbers at twice the length
@@ -161,7 +161,7 @@ class FreeLengths:
             with (
                 lines.at(None),
                 warnings.catch_warnings(action="ignore"),
-                tensors.limited_tracing(self._last_serial - tensors.next_serial()),
+                limited_tracing(self._last_serial - next_serial()),
             ):
                 flat = _Flat.of(self._trace([*map(tuple, other)]))
         except Exception:  # noqa: BLE001 - those axes cannot change so
@@ -186,7 +186,7 @@ class FreeLengths:
 def refuse_as_unrolled(what: str, found: Sequence[Tensor]) -> NoReturn:
     """At the line that made most of them."""
     [(line, _)] = Counter(x.line for x in found).most_common(1)
-    tensors.refuse(f"{what}, as from an unrolled loop", line)
+    refusals.refuse(f"{what}, as from an unrolled loop", line)
 
 
 def generalise(

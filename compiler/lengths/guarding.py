@@ -13,10 +13,10 @@ from unittest.mock import patch
 import numpy as np
 
 from gradmark.compiler.arrays import shaping, symbolic, tensors
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.rewrites.rolling import rolled
 from gradmark.compiler.arrays.sizes import Symbol
 from gradmark.compiler.arrays.symbolic import Guards, Length
-from gradmark.compiler.arrays.tensors import Tensor
 from gradmark.compiler.lengths import generalising
 from gradmark.compiler.lengths.generalising import FreeLengths, GeneralTrace
 

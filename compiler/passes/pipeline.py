@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gradmark.compiler.arrays import dtypes, tensors
+from gradmark.compiler.arrays import dtypes, refusals
 from gradmark.compiler.arrays.dtypes import DType
 from gradmark.compiler.arrays.walking import in_order
 from gradmark.compiler.expressions import graph
@@ -32,7 +32,7 @@ def graph_of(trace: GeneralTrace, given: Sequence[DType], variables: int, dtype:
     lowered = lower(trace.outputs, trace.shapes, real)
     outputs, checks, found = lowered.outputs, [*lowered.checks], list[Node]()
     if (count := len(in_order(outputs))) > MAX_NODES:
-        tensors.refuse(f"a loss of {count:,} operations on single numbers")
+        refusals.refuse(f"a loss of {count:,} operations on single numbers")
     order = LoopOrder(outputs)
     if variables:
         shapes = {graph.argument(at, "float"): trace.shapes[at] for at in range(variables)}

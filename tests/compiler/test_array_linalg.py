@@ -13,7 +13,7 @@ from array_programs import (
     values_both_ways,
 )
 
-from gradmark.compiler.arrays import indexing, linalg
+from gradmark.compiler.arrays import linalg, products
 
 LARGE = linalg.MAX_WRITTEN_OUT + 1
 
@@ -118,7 +118,7 @@ def test_a_factor_reads_one_triangle():
 
 
 def test_large_products_go_to_blas(monkeypatch):
-    monkeypatch.setattr(indexing, "is_large_product", lambda *sides: min(sides) > 3)
+    monkeypatch.setattr(products, "is_large_product", lambda *sides: min(sides) > 3)
     functions = [
         lambda xp, t, m: t @ m,
         lambda xp, t, m: xp.einsum("bij,bkj->kbi", t, t),

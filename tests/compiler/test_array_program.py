@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from array_programs import traced
 
-from gradmark.compiler.arrays import control, lines, tensors, updates
+from gradmark.compiler.arrays import control, lines, refusals, tensors, updates
 from gradmark.compiler.arrays.printer import text_of
 from gradmark.compiler.arrays.verifier import MalformedProgramError, verify
 from gradmark.compiler.errors import UnsupportedError
@@ -36,7 +36,7 @@ def test_a_refusal_after_tracing_can_name_the_line():
     line = inspect.currentframe().f_lineno + 1
     [y] = traced(lambda xp, x: [xp.logsumexp(x)], [np.ones(5)])
     with pytest.raises(UnsupportedError) as caught:
-        tensors.refuse("this", y.line)
+        refusals.refuse("this", y.line)
     assert caught.value.frames == [(__file__, line)]
     with lines.at(("model.py", 7)):
         assert (y + 1).line == ("model.py", 7)

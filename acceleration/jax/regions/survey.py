@@ -11,7 +11,7 @@ from gradmark.acceleration.jax.regions.flat import Flat
 from gradmark.acceleration.partition import Operation
 from gradmark.compiler.arrays import dtypes, tensors
 from gradmark.compiler.arrays.lines import Line, is_users_file
-from gradmark.compiler.arrays.tensors import Tensor
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.errors import UnsupportedError
 from gradmark.compiler.frontends.jax import calls, equinox
 from gradmark.compiler.frontends.jax.primitives import RULES

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from gradmark.acceleration.partition import Prices, Work
-from gradmark.compiler.arrays.indexing import is_large_product
+from gradmark.compiler.arrays.products import is_large_product
 from gradmark.compiler.frontends.jax import jaxprs
 
 # XLA fuses element-wise work, but runs each operation of a loop's body on its own.

@@ -10,8 +10,9 @@ import torch
 
 from gradmark.acceleration.torch.graphs.graph import Call, Graph, Value, leaves, name_of
 from gradmark.acceleration.torch.graphs.running import Program, expect
-from gradmark.compiler.arrays import dtypes, tensors
-from gradmark.compiler.arrays.indexing import MIN_BLAS_SIDE
+from gradmark.compiler.arrays import dtypes, refusals, tensors
+from gradmark.compiler.arrays.node import Tensor
+from gradmark.compiler.arrays.products import MIN_BLAS_SIDE
 from gradmark.compiler.arrays.walking import in_order
 from gradmark.compiler.frontends.torch import conversions, tracing
 
@@ -121,7 +122,7 @@ def _asked(call: Call) -> str | None:
         copies = [tensor.clone() for tensor in given]  # which it may write to
         results = Program(call.reads, [call], call.made)(*copies)
         if [tuple(it.shape) for it in results] != [it.shape for it in call.made]:
-            tensors.refuse(name_of(call.function))
+            refusals.refuse(name_of(call.function))
         # Only the gradient of a value shows whether a custom rule can be followed.
         return [sum((tensor.sum() for tensor in (*results, *copies)), torch.zeros(()))]
 
@@ -135,7 +136,7 @@ def _asked(call: Call) -> str | None:
     return LARGE_PRODUCT if any(x.op == "matrix_product" for x in trace) else None
 
 
-def _argument(position: int, value: Value) -> tensors.Tensor:
+def _argument(position: int, value: Value) -> Tensor:
     dtype = conversions.numpy_dtype(value.dtype)
     return tensors.argument(position, value.shape, dtype, value.requires_grad)
 

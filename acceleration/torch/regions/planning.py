@@ -7,7 +7,7 @@ from math import prod
 
 from gradmark.acceleration.partition import Operation, Plan, Prices, Work, partition
 from gradmark.acceleration.torch.graphs.graph import Call, Graph, Value
-from gradmark.compiler.arrays.tensors import refuse
+from gradmark.compiler.arrays.refusals import refuse
 
 EAGER = Prices(operation_s=8e-6, entry_s=6e-10, indexed_s=3e-9, region_s=1e-4)
 FORWARD = replace(EAGER, region_s=3e-5)  # a call's work already tells that it has no gradient

@@ -11,10 +11,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gradmark.compiler.arrays import control, dtypes, lines, tensors
+from gradmark.compiler.arrays import control, dtypes, lines
 from gradmark.compiler.arrays.control import Tensors
+from gradmark.compiler.arrays.node import Tensor, substituted
 from gradmark.compiler.arrays.sizes import Size, Symbol, traced
-from gradmark.compiler.arrays.tensors import Tensor, apply
+from gradmark.compiler.arrays.tensors import apply
 from gradmark.compiler.arrays.walking import in_order
 
 MAX_STORED_BYTES = 256 * 2**20  # by one scan
@@ -28,7 +29,7 @@ def checkpointed(outputs: Sequence[Tensor]) -> list[Tensor]:
         if loop is None:
             return result
         blocked = _in_blocks(loop, scans[loop], seen)
-        result = tensors.substituted(result, dict(zip(scans[loop], blocked, strict=True)))
+        result = substituted(result, dict(zip(scans[loop], blocked, strict=True)))
 
 
 def limits(outputs: Sequence[Tensor]) -> list[str]:

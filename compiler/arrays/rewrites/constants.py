@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from gradmark.compiler.arrays import tensors
+from gradmark.compiler.arrays.node import Tensor, substituted
 from gradmark.compiler.arrays.operations import OPERATIONS, REDUCTIONS
 from gradmark.compiler.arrays.replay import replay
 from gradmark.compiler.arrays.sizes import Symbol
-from gradmark.compiler.arrays.tensors import Tensor
 from gradmark.compiler.arrays.walking import in_order
 
 _COMPUTED = frozenset([*OPERATIONS, *REDUCTIONS, "captured"]) - {"fma", "position"}
@@ -35,7 +35,7 @@ def folded(outputs: Sequence[Tensor]) -> list[Tensor]:
 
     found = [*filter(is_folded, in_order(outputs, lambda x: () if is_folded(x) else x.args))]
     made = map(_as_tensor, found, replay(found, []))
-    return tensors.substituted(outputs, dict(zip(found, made, strict=True)))
+    return substituted(outputs, dict(zip(found, made, strict=True)))
 
 
 def _is_fixed(value: Any) -> bool:

@@ -12,7 +12,7 @@ import jax
 from jax.extend import core
 
 from gradmark.compiler.arrays import rules
-from gradmark.compiler.arrays.tensors import Tensor
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.errors import UnsupportedError
 from gradmark.compiler.frontends.jax import calls, jaxprs, linearity
 from gradmark.compiler.frontends.jax.loops import Evaluate

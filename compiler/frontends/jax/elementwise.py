@@ -11,10 +11,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from gradmark.compiler.arrays import dtypes, functions, rules, tensors
+from gradmark.compiler.arrays import dtypes, functions, refusals, rules, tensors
 from gradmark.compiler.arrays.functions import where
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.symbolic import shapes_agree
-from gradmark.compiler.arrays.tensors import Tensor, apply, cast
+from gradmark.compiler.arrays.tensors import apply, cast
 from gradmark.compiler.frontends.jax import integers, ranges
 
 _SAME_NAME = """
@@ -152,7 +153,7 @@ def _digamma(x: Tensor, **_: Any) -> Tensor:
 def _polygamma(order: Tensor, x: Tensor, **_: Any) -> Tensor:
     """The first order is in the derivative of `digamma`."""
     if ranges.uniform_number(order) != 1 or x.moves:
-        tensors.refuse("JAX's polygamma, but for the value of its first order")
+        refusals.refuse("JAX's polygamma, but for the value of its first order")
     return apply("trigamma", x)
 
 
@@ -220,7 +221,7 @@ def _select(which: Tensor, *cases: Tensor, **_: Any) -> Tensor:
 
 def _convert(x: Tensor, out_dtype: Any, **_: Any) -> Tensor:
     """A float saturates as an integer, and a NaN becomes zero."""
-    dtype = tensors.checked(out_dtype)
+    dtype = refusals.checked(out_dtype)
     if x.kind != "float" or dtype.kind not in "iu":
         return cast(x, dtype)
     limits, whole = np.iinfo(dtype), cast(where(x == x, x, 0), dtypes.INT64)
@@ -232,7 +233,7 @@ def _reduce_precision(x: Tensor, exponent_bits: int, mantissa_bits: int, **_: An
     """`jax.checkpoint` uses it to keep a value in the precision that it has."""
     own = np.finfo(x.dtype)
     if exponent_bits < own.nexp or mantissa_bits < own.nmant:
-        tensors.refuse("JAX's reduce_precision")
+        refusals.refuse("JAX's reduce_precision")
     return x
 
 

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.compiler.arrays import dtypes, indexing, rules, tensors
+from gradmark.compiler.arrays import dtypes, indexing, refusals, rules, tensors
 from gradmark.compiler.arrays.functions import where
-from gradmark.compiler.arrays.tensors import Tensor, apply, cast
+from gradmark.compiler.arrays.node import Tensor
+from gradmark.compiler.arrays.tensors import apply, cast
 from gradmark.compiler.frontends.jax import ranges
 
 _BIT_CASTS = {
@@ -90,9 +91,9 @@ def _shift_right_logical(x: Tensor, count: Tensor, **_: Any) -> Tensor:
 
 def _reinterpret(x: Tensor, out_dtype: Any, **_: Any) -> Tensor:
     """An unsigned integer goes by way of the signed one of its width."""
-    given, wanted = x.dtype, tensors.checked(out_dtype)
+    given, wanted = x.dtype, refusals.checked(out_dtype)
     if given.itemsize != wanted.itemsize:
-        tensors.refuse(f"JAX's bitcast_convert_type from {given} to {wanted}")
+        refusals.refuse(f"JAX's bitcast_convert_type from {given} to {wanted}")
     if dtypes.kind_of(given) == dtypes.kind_of(wanted):
         return cast(rules.held(x), wanted)
     signed = np.dtype(f"i{given.itemsize}")

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from gradmark.compiler.arrays import functions, indexing, shaping, tensors
-from gradmark.compiler.arrays.tensors import Tensor, along, as_tensor, cast, iota, placed
+from gradmark.compiler.arrays.node import Tensor
+from gradmark.compiler.arrays.tensors import along, as_tensor, cast, iota, placed
 
 # They say where and how an array is kept, which means nothing to a kernel.
 IDENTITIES = ["copy", "name", "sharding_constraint"]

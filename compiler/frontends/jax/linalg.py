@@ -9,10 +9,13 @@ from gradmark.compiler.arrays import (
     functions,
     indexing,
     linalg,
+    products,
+    refusals,
     tensors,
 )
 from gradmark.compiler.arrays.functions import where
-from gradmark.compiler.arrays.tensors import Tensor, cast, iota
+from gradmark.compiler.arrays.node import Tensor
+from gradmark.compiler.arrays.tensors import cast, iota
 
 
 def _dot(a: Tensor, b: Tensor, dimension_numbers: Any, out_dtype: Any, **_: Any) -> Tensor:
@@ -20,7 +23,7 @@ def _dot(a: Tensor, b: Tensor, dimension_numbers: Any, out_dtype: Any, **_: Any)
     same = dict(zip([*their_summed, *their_batch], [*summed, *batch], strict=True))
     labels = [[*range(a.ndim)], [same.get(at, a.ndim + at) for at in range(b.ndim)]]
     kept = [*batch, *(it for own in labels for it in own if it not in same.values())]
-    return indexing.contract([cast(a, out_dtype), cast(b, out_dtype)], labels, kept)
+    return products.contract([cast(a, out_dtype), cast(b, out_dtype)], labels, kept)
 
 
 def _triangular_solve(
@@ -40,7 +43,7 @@ def _triangular_solve(
 
 def _lu(a: Tensor, **_: Any) -> list[Tensor]:
     if a.shape[-2] != a.shape[-1]:
-        tensors.refuse("the LU factors of a matrix that is not square")
+        refusals.refuse("the LU factors of a matrix that is not square")
     factors, order = linalg.lu(a)
     return [factors, _pivots(cast(order, dtypes.INT64)), order]
 

@@ -9,8 +9,9 @@ import numpy as np
 from jax.extend import core
 
 from gradmark.compiler.arrays import control, dtypes, functions, indexing, tensors
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.symbolic import agree
-from gradmark.compiler.arrays.tensors import Tensor, cast, iota, placed
+from gradmark.compiler.arrays.tensors import cast, iota, placed
 from gradmark.compiler.frontends.jax import equinox, jaxprs, ranges
 
 Evaluate = Callable[[Any, Sequence[Tensor]], list[Tensor]]  # a jaxpr, at its arguments

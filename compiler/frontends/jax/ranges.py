@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradmark.compiler.arrays import dtypes
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.symbolic import agree, value_of
-from gradmark.compiler.arrays.tensors import Tensor, apply, broadcast_to, cast, view
+from gradmark.compiler.arrays.tensors import apply, broadcast_to, cast, view
 
 MAX_DEPTH = 12  # of the operations that are followed back
 _REARRANGING = ("view", "reshape", "gather", "to_int")

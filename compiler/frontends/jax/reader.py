@@ -11,8 +11,8 @@ import numpy as np
 from jax import export
 from jax.extend import core
 
-from gradmark.compiler.arrays import lines, tensors
-from gradmark.compiler.arrays.tensors import Tensor
+from gradmark.compiler.arrays import lines, refusals, tensors
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.errors import UnsupportedError
 from gradmark.compiler.frontends.jax import calls, custom_rules, equinox, jaxprs, loops, primitives
 from gradmark.compiler.frontends.jax.calls import Function
@@ -45,7 +45,7 @@ def refuse_effects(jaxpr: Any) -> None:
             with _refusing_at(equation):
                 for inner in jaxprs.inside(equation):
                     refuse_effects(inner)
-                tensors.refuse(f"JAX's {equation.primitive.name}, which has an effect")
+                refusals.refuse(f"JAX's {equation.primitive.name}, which has an effect")
 
 
 class Reader:
@@ -76,7 +76,7 @@ class Reader:
             dtype = variable.aval.dtype
             if not isinstance(dtype, np.dtype):
                 is_key = jax.numpy.issubdtype(dtype, jax.dtypes.prng_key)
-                tensors.refuse("random numbers" if is_key else f"{dtype} numbers")
+                refusals.refuse("random numbers" if is_key else f"{dtype} numbers")
             if isinstance(variable, core.Literal):
                 return tensors.cast(variable.val, dtype)
             values[variable] = x = tensors.cast(values[variable], dtype)
@@ -109,7 +109,7 @@ class Reader:
             return custom_rules.linear_solve(evaluate, equation, args)
         body = calls.body_of(equation)
         if body is None:
-            tensors.refuse("random numbers" if name.startswith("random_") else f"JAX's {name}")
+            refusals.refuse("random numbers" if name.startswith("random_") else f"JAX's {name}")
         if is_differentiated and name not in (*calls.PLAIN, *calls.WITH_A_RULE):
             return self._with_rule(equation, args)  # a library's primitive has its own derivative
         return evaluate(body, args)

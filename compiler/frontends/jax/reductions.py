@@ -6,11 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.compiler.arrays import cumulative, dtypes, functions, indexing, tensors, updates
+from gradmark.compiler.arrays import (
+    cumulative,
+    dtypes,
+    functions,
+    indexing,
+    refusals,
+    tensors,
+    updates,
+)
 from gradmark.compiler.arrays.functions import where
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.sorting import sorting_order
 from gradmark.compiler.arrays.symbolic import value_of
-from gradmark.compiler.arrays.tensors import Tensor, apply, cast, iota, placed, reduce
+from gradmark.compiler.arrays.tensors import apply, cast, iota, placed, reduce
 from gradmark.compiler.frontends.jax import elementwise, integers
 
 MAX_VISITS = 400  # of a row's entries by `top_k`, beyond which XLA's own is quicker
@@ -34,7 +43,7 @@ def _extreme(op: str, x: Tensor, axes: Sequence[int]) -> Tensor:
 
 def _count(x: Tensor, axes: Sequence[int]) -> Tensor:
     if x.kind != "bool":
-        tensors.refuse("a bitwise reduction of integers")
+        refusals.refuse("a bitwise reduction of integers")
     return reduce("sum", x, axes)
 
 
@@ -94,7 +103,7 @@ def _sort(*arrays: Tensor, dimension: int, num_keys: int, **_: Any) -> list[Tens
 def _top_k(x: Tensor, k: Any, axis: int = -1, **_: Any) -> list[Tensor]:
     """Each is found in a pass over the entries that rank below the one before."""
     if k == 0 or k * x.shape[axis] > MAX_VISITS:
-        tensors.refuse(f"JAX's top_k of {value_of(k):,} among {value_of(x.shape[axis]):,} entries")
+        refusals.refuse(f"JAX's top_k of {value_of(k):,} among {value_of(x.shape[axis]):,} entries")
     key = cast(integers.in_total_order(functions.moveaxis(x, axis, -1)), dtypes.INT64)
     positions, is_left, picked = iota(key.shape[-1]), tensors.as_tensor(True), []
     for _rank in range(k):

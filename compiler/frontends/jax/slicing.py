@@ -11,9 +11,10 @@ from typing import Any
 
 from jax.lax import GatherScatterMode as Mode
 
-from gradmark.compiler.arrays import control, indexing, rules, tensors, updates
+from gradmark.compiler.arrays import control, indexing, refusals, rules, tensors, updates
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.symbolic import Length, agree
-from gradmark.compiler.arrays.tensors import Tensor, apply, as_tensor, cast, iota, placed
+from gradmark.compiler.arrays.tensors import apply, as_tensor, cast, iota, placed
 from gradmark.compiler.frontends.jax import elementwise, ranges
 
 Combine = Callable[[Tensor, Tensor], Tensor]  # the old entries and the updates, to the new entries
@@ -204,7 +205,7 @@ def _scatter(how: str) -> Callable[..., Tensor]:
         x: Tensor, given: Tensor, values: Tensor, dimension_numbers: Any, mode: Any, **options: Any
     ) -> Tensor:
         if how == "set" and options["update_jaxpr"] is not None:
-            tensors.refuse("JAX's .at[].apply")
+            refusals.refuse("JAX's .at[].apply")
         if agree(x.size, 0) or agree(values.size, 0):
             return x
         windows, values = _scattered(x, given, values, dimension_numbers)

@@ -7,10 +7,10 @@ of a history that one tensor shows.
 
 from dataclasses import dataclass
 
-from gradmark.compiler.arrays import rules, tensors
-from gradmark.compiler.arrays.tensors import Tensor
+from gradmark.compiler.arrays import refusals, rules
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.frontends.torch import views
-from gradmark.compiler.frontends.torch.views import Reshape, Runs, Step, Window
+from gradmark.compiler.frontends.torch.views import Reshape, Runs, View, Window
 
 
 @dataclass(eq=False)
@@ -29,12 +29,14 @@ class Memory:
 
     def read(self) -> Tensor:
         if self.writes_seen != self.group.writes:
-            tensors.refuse("a tensor that a write to another may have changed, unless it is cloned")
+            refusals.refuse(
+                "a tensor that a write to another may have changed, unless it is cloned"
+            )
         return self.value
 
     def write(self, value: Tensor) -> None:
         if self.group.owner:
-            tensors.refuse(f"a change in place to {self.group.owner}")
+            refusals.refuse(f"a change in place to {self.group.owner}")
         self.group.writes += 1
         self.value, self.writes_seen = value, self.group.writes
 
@@ -75,8 +77,8 @@ class History:
 
 
 class Alias:
-    def __init__(self, history: History, steps: tuple[Step, ...] = ()) -> None:
-        self.history, self.steps = history, steps
+    def __init__(self, history: History, chain: tuple[View, ...] = ()) -> None:
+        self.history, self.chain = history, chain
         self._last: tuple[Tensor, Tensor] | None = None  # the history's value, and this part of it
 
     @classmethod
@@ -89,20 +91,20 @@ class Alias:
 
     @property
     def shape(self) -> views.Shape:
-        return self.steps[-1].shape if self.steps else self.memory.value.shape
+        return self.chain[-1].shape if self.chain else self.memory.value.shape
 
     def read(self) -> Tensor:
         base = self.history.read()
         if not self._last or self._last[0] is not base:
-            self._last = base, views.read(base, self.steps)
+            self._last = base, views.read(base, self.chain)
         return self._last[1]
 
     def write(self, values: Tensor, is_recorded: bool, keeps_gradient: bool) -> None:
         """Autograd has `is_recorded` the write, and `keeps_gradient` for the other entries."""
         if self.history.is_unwatched:
-            tensors.refuse("a change in place through a tensor's .data")
+            refusals.refuse("a change in place through a tensor's .data")
         base = self.history.read()
-        changed = views.written(base if keeps_gradient else rules.held(base), self.steps, values)
+        changed = views.written(base if keeps_gradient else rules.held(base), self.chain, values)
         self.memory.write(changed)
         if is_recorded or not base.moves:
             self.history.record(changed)
@@ -111,34 +113,34 @@ class Alias:
 
     def attach(self, values: Tensor) -> None:
         """They have its numbers, and another gradient."""
-        self.history.record(views.written(self.history.read(), self.steps, values))
+        self.history.record(views.written(self.history.read(), self.chain, values))
         self.history.is_recorded = True
         self._last = self.history.read(), values
 
-    def viewed(self, step: Step) -> "Alias":
-        if not isinstance(step, Reshape) or self.is_contiguous():
-            return Alias(self.history, views.followed(self.steps, step))
+    def viewed(self, view: View) -> "Alias":
+        if not isinstance(view, Reshape) or self.is_contiguous():
+            return Alias(self.history, views.followed(self.chain, view))
         # Whether this was a view or a copy hangs on strides, which are not followed.
-        twin = Alias.new(step.read(self.read()), is_row_major=False, group=self.memory.group)
+        twin = Alias.new(view.read(self.read()), is_row_major=False, group=self.memory.group)
         twin.history.is_unwatched = self.history.is_unwatched
         return twin
 
     def is_same(self, other: "Alias") -> bool:
-        return self.history is other.history and self.steps == other.steps
+        return self.history is other.history and self.chain == other.chain
 
     def is_contiguous(self) -> bool:
         """False where that is not known."""
         if not self.has_known_strides():
             return False
-        if self.steps and isinstance(last := self.steps[-1], Window):
-            return last.is_contiguous(Alias(self.history, self.steps[:-1]).shape)
+        if self.chain and isinstance(last := self.chain[-1], Window):
+            return last.is_contiguous(Alias(self.history, self.chain[:-1]).shape)
         return True
 
     def has_known_strides(self) -> bool:
-        return self.memory.is_row_major and not any(isinstance(it, Runs) for it in self.steps)
+        return self.memory.is_row_major and not any(isinstance(it, Runs) for it in self.chain)
 
     def may_be_transposed(self) -> bool:
         """PyTorch lays many results out in memory as their operands are."""
-        if self.steps and isinstance(last := self.steps[-1], Window) and last.is_transposed():
+        if self.chain and isinstance(last := self.chain[-1], Window) and last.is_transposed():
             return True
         return not self.has_known_strides()

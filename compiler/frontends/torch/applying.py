@@ -10,7 +10,7 @@ from unittest.mock import patch
 import torch
 from torch.autograd.function import BackwardCFunction, Function, _SingleLevelFunction
 
-from gradmark.compiler.arrays import tensors
+from gradmark.compiler.arrays import refusals
 from gradmark.compiler.frontends.torch.failures import Failures
 
 Apply = Callable[..., Any]  # takes the class, and then the arguments
@@ -39,7 +39,7 @@ def refusing_the_rest(is_watched: Callable[[], bool], failures: Failures) -> Ite
         if is_watched() and sys._getframe(1).f_code is not by_pytorch.__code__:
             name = context._forward_cls.__name__
             with failures:
-                tensors.refuse(f"an alias of {name}.apply (call {name}.apply itself)")
+                refusals.refuse(f"an alias of {name}.apply (call {name}.apply itself)")
 
     with patch.object(BackwardCFunction, "__init__", on_context):
         yield

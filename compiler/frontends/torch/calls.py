@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import torch
 from torch.overrides import TorchFunctionMode
 
-from gradmark.compiler.arrays import tensors
+from gradmark.compiler.arrays import refusals
 from gradmark.compiler.frontends.torch import constants, requirements, sizes
 from gradmark.compiler.frontends.torch.recording import Recording
 from gradmark.compiler.frontends.torch.traced import Traced
@@ -122,7 +122,7 @@ class Calls(TorchFunctionMode):
     ) -> Any:
         """PyTorch would find the diagonal by strides."""
         if tensor.ndim != 2 or (wrap and tensor.shape[0] > tensor.shape[1] + 1):
-            tensors.refuse("fill_diagonal_ that wraps, or of other than two axes")
+            refusals.refuse("fill_diagonal_ that wraps, or of other than two axes")
         tensor.diagonal().fill_(fill_value)
         return tensor
 
@@ -130,7 +130,7 @@ class Calls(TorchFunctionMode):
         """A kernel raises where `info` is not zero, as a distribution's test does too."""
         callers = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
         if not (options.get("check_errors") or "torch.distributions.constraints" in callers):
-            tensors.refuse(f"PyTorch's {func.__name__}, unless it has check_errors=True")
+            refusals.refuse(f"PyTorch's {func.__name__}, unless it has check_errors=True")
         return func(*args, **options)
 
     def on_real_numbers(self, func: Function, *args: Any, **kwargs: Any) -> Any:
@@ -138,10 +138,12 @@ class Calls(TorchFunctionMode):
             return func(*args, **kwargs)
 
     def backward(self, *_: Any, **__: Any) -> NoReturn:
-        tensors.refuse("a call of backward() inside the function, unless it is torch.autograd.grad")
+        refusals.refuse(
+            "a call of backward() inside the function, unless it is torch.autograd.grad"
+        )
 
     def set_data(self, *_: Any) -> NoReturn:
-        tensors.refuse("an assignment to a tensor's .data")
+        refusals.refuse("an assignment to a tensor's .data")
 
 
 _MASKS = (torch.bool, torch.uint8)

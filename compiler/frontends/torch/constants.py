@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.compiler.arrays import tensors
+from gradmark.compiler.arrays import refusals
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.replay import replay
 from gradmark.compiler.arrays.symbolic import Length
-from gradmark.compiler.arrays.tensors import Tensor
 from gradmark.compiler.arrays.walking import in_order
 
 
@@ -26,7 +26,7 @@ def is_constant(x: Tensor) -> bool:
 def numbers(x: Tensor, use: str) -> np.ndarray[Any, Any]:
     """Unless x is a constant, that `use` of it is refused."""
     if not is_constant(x):
-        tensors.refuse(use)
+        refusals.refuse(use)
     for each in in_order([x]):
         _pin((each.shape, each.detail))
     return np.array(replay([x], [])[0])

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from gradmark.compiler.arrays import tensors
+from gradmark.compiler.arrays import refusals, tensors
 from gradmark.compiler.arrays.dtypes import DType
-from gradmark.compiler.arrays.tensors import Tensor
+from gradmark.compiler.arrays.node import Tensor
 
 _NAMES = "bool uint8 int8 int16 int32 int64 float32 float64".split()
 _AS_NUMPY = {getattr(torch, name): np.dtype(name) for name in _NAMES}
@@ -19,13 +19,13 @@ _AS_TORCH = {ours: theirs for theirs, ours in _AS_NUMPY.items()}
 
 def numpy_dtype(dtype: torch.dtype) -> DType:
     if dtype not in _AS_NUMPY:
-        tensors.refuse(f"{str(dtype).removeprefix('torch.')} numbers")
+        refusals.refuse(f"{str(dtype).removeprefix('torch.')} numbers")
     return _AS_NUMPY[dtype]
 
 
 def torch_dtype(dtype: DType) -> torch.dtype:
     if dtype not in _AS_TORCH:
-        tensors.refuse(f"{dtype} numbers in PyTorch code")
+        refusals.refuse(f"{dtype} numbers in PyTorch code")
     found: torch.dtype = _AS_TORCH[dtype]
     return found
 
@@ -46,16 +46,16 @@ def defaulting_to(dtype: str) -> Iterator[None]:
 
 def check_place(device: Any, layout: Any) -> None:
     if device is not None and torch.device(device).type != "cpu":
-        tensors.refuse(f"a tensor on the device {device}")
+        refusals.refuse(f"a tensor on the device {device}")
     if layout not in (None, torch.strided):
-        tensors.refuse("a sparse tensor")
+        refusals.refuse("a sparse tensor")
 
 
 def captured(tensor: torch.Tensor) -> Tensor:
     """A copy of the numbers of a real tensor."""
     check_place(tensor.device, tensor.layout)
     if tensor.is_nested or torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python):
-        tensors.refuse(f"a tensor of the class {type(tensor).__name__}")
+        refusals.refuse(f"a tensor of the class {type(tensor).__name__}")
     dtype = numpy_dtype(tensor.dtype)
     with torch._C._DisableTorchDispatch():
         x = tensors.as_tensor(tensor.numpy(force=True))

@@ -11,8 +11,8 @@ from torch.autograd.function import BackwardCFunction, FunctionCtx
 from torch.autograd.graph import save_on_cpu, saved_tensors_hooks
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
-from gradmark.compiler.arrays import rules, tensors
-from gradmark.compiler.arrays.tensors import Tensor
+from gradmark.compiler.arrays import refusals, rules
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.frontends.torch import applying
 from gradmark.compiler.frontends.torch.recording import Recording
 
@@ -70,7 +70,7 @@ class Uses:
             is_harmless = isinstance(hooks, save_on_cpu) or type(hooks).__module__ == _CHECKPOINT
             if is_here() and not is_harmless:
                 with self.recording.failures:
-                    tensors.refuse("hooks on the tensors that autograd saves")
+                    refusals.refuse("hooks on the tensors that autograd saves")
             return enter(hooks)
 
         setter = property(fset=set_materialising)
@@ -94,7 +94,7 @@ class Uses:
             function, _preserves_random_state, *operands = args
             return function(*operands)
         if owners and cls.__name__ == "BackwardHookFunction":
-            tensors.refuse("a module's backward hook")
+            refusals.refuse("a module's backward hook")
         returned = applying.by_pytorch(cls, *args, **kwargs)
         if not (owners and torch.is_grad_enabled()):
             return returned

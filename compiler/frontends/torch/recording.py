@@ -9,15 +9,15 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from gradmark.compiler.arrays import lines, rules, symbolic, tensors
-from gradmark.compiler.arrays.tensors import Tensor
+from gradmark.compiler.arrays import lines, refusals, rules, symbolic, tensors
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.frontends.torch import constants, conversions, sizes
 from gradmark.compiler.frontends.torch.aliasing import Alias, Group
 from gradmark.compiler.frontends.torch.aten.operations import Operation, operation_for
 from gradmark.compiler.frontends.torch.aten.registry import Layout
 from gradmark.compiler.frontends.torch.failures import Failures
 from gradmark.compiler.frontends.torch.traced import NEEDS_NUMBERS, Traced
-from gradmark.compiler.frontends.torch.views import Step
+from gradmark.compiler.frontends.torch.views import View
 
 _PLACEMENT = ("device", "layout", "pin_memory", "non_blocking", "memory_format")
 _READING_NUMBERS = ("_local_scalar_dense", "is_nonzero", "equal", "allclose")
@@ -76,9 +76,9 @@ class Recording(TorchDispatchMode):
         value = history.read()
         if tensor.own_grad_fn() is None:
             if history.origin or value.moves:
-                tensor.alias = Alias(history.cut_off(), tensor.alias.steps)
+                tensor.alias = Alias(history.cut_off(), tensor.alias.chain)
         elif not history.is_recorded:
-            tensors.refuse(
+            refusals.refuse(
                 f"{tensor.own_grad_fn().name()}, a derivative rule that is not in Python"
             )
         return tensor.alias
@@ -88,7 +88,7 @@ class Recording(TorchDispatchMode):
 
     def _from_outside(self, tensor: torch.Tensor) -> Alias:
         if id(tensor) in _changing.get():
-            tensors.refuse("an outside tensor that a script, a transform or a custom rule reads")
+            refusals.refuse("an outside tensor that a script, a transform or a custom rule reads")
         if id(tensor) not in self._outside:
             real = tensor.with_numbers() if isinstance(tensor, Traced) else tensor
             group = Group("a tensor from outside the function")
@@ -107,7 +107,7 @@ class Recording(TorchDispatchMode):
             return self._lifted(args[0])
         if operation.name == "detach":
             alias = args[0].alias if self.owns(args[0]) else self.alias_of(args[0])
-            return Traced(Alias(alias.history.detached(), alias.steps), self.failures)
+            return Traced(Alias(alias.history.detached(), alias.chain), self.failures)
         if operation.view:
             return self._view(operation, args, kwargs)
         if operation.name == "copy" and self.alias_of(args[0]).is_same(self.alias_of(args[1])):
@@ -176,7 +176,7 @@ class Recording(TorchDispatchMode):
         alias = self.alias_of(target)
         dtype = alias.memory.value.dtype
         if not symbolic.shapes_agree(value.shape, alias.shape):
-            tensors.refuse("a write that changes a tensor's shape")
+            refusals.refuse("a write that changes a tensor's shape")
         if value.kind == "float" and dtype.kind != "f":
             raise RuntimeError(f"a result of {value.dtype} cannot be written to a {dtype} tensor")
         alias.write(tensors.cast(value, dtype), is_recorded, _carries(target))
@@ -186,23 +186,23 @@ class Recording(TorchDispatchMode):
         assert operation.view
         source, *options = args
         alias = self.alias_of(source)
-        steps = operation.view(alias.shape, *sizes.from_torch(options), **kwargs)
+        shown = operation.view(alias.shape, *sizes.from_torch(options), **kwargs)
         if operation.is_in_place:
-            return self._reshaped_in_place(source, steps)
+            return self._reshaped_in_place(source, shown)
         if not _carries(source) and alias.history.read().moves:
-            alias = Alias(alias.history.cut_off(), alias.steps)
+            alias = Alias(alias.history.cut_off(), alias.chain)
 
-        def viewed(step: Step) -> Traced:
-            view = Traced(alias.viewed(step), self.failures)
-            view.is_view = True
-            return view
+        def viewed(view: View) -> Traced:
+            tensor = Traced(alias.viewed(view), self.failures)
+            tensor.is_view = True
+            return tensor
 
-        return [*map(viewed, steps)] if isinstance(steps, list) else viewed(steps)
+        return [*map(viewed, shown)] if isinstance(shown, list) else viewed(shown)
 
-    def _reshaped_in_place(self, tensor: Any, step: Step) -> Any:
+    def _reshaped_in_place(self, tensor: Any, view: View) -> Any:
         if not self.owns(tensor) or tensor.is_argument:
-            tensors.refuse("a change in place to the shape of a tensor from outside the function")
-        tensor.alias = tensor.alias.viewed(step)
+            refusals.refuse("a change in place to the shape of a tensor from outside the function")
+        tensor.alias = tensor.alias.viewed(view)
         model = Traced(tensor.alias, self.failures)
         with torch._C._DisableTorchDispatch():
             return torch.ops.aten.as_strided_(tensor, model.shape, model.stride())
@@ -239,9 +239,9 @@ def _carries(tensor: torch.Tensor) -> bool:
 
 def _refuse(operation: Operation) -> NoReturn:
     if operation.is_random:
-        tensors.refuse(f"random numbers (PyTorch's {operation.name})")
+        refusals.refuse(f"random numbers (PyTorch's {operation.name})")
     if operation.name in _READING_NUMBERS:
-        tensors.refuse(NEEDS_NUMBERS)
+        refusals.refuse(NEEDS_NUMBERS)
     if torch.Tag.dynamic_output_shape in operation.overload.tags:
-        tensors.refuse(f"PyTorch's {operation.name}, whose shape depends on a tensor's numbers")
-    tensors.refuse(f"PyTorch's {operation.name}")
+        refusals.refuse(f"PyTorch's {operation.name}, whose shape depends on a tensor's numbers")
+    refusals.refuse(f"PyTorch's {operation.name}")

@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from gradmark.compiler.arrays import dtypes, tensors
-from gradmark.compiler.arrays.tensors import Tensor, apply
+from gradmark.compiler.arrays.node import Tensor
+from gradmark.compiler.arrays.tensors import apply
 
 Breaches = dict[str, Tensor]  # by each error's message, how many entries call for it
 _breaches = ContextVar[Breaches]("breaches")

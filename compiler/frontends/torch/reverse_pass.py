@@ -12,8 +12,8 @@ from typing import Any
 
 import torch
 
-from gradmark.compiler.arrays import rules, symbolic, tensors
-from gradmark.compiler.arrays.tensors import Tensor
+from gradmark.compiler.arrays import refusals, rules, symbolic, tensors
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.walking import in_order
 from gradmark.compiler.errors import UnsupportedError
 from gradmark.compiler.frontends.torch import requirements
@@ -119,7 +119,7 @@ def _rebuilt(
 
     def copied(x: Tensor) -> Tensor:
         if x.op == "placeholder":
-            tensors.refuse("a custom rule that reads the cotangent of another", x.line)
+            refusals.refuse("a custom rule that reads the cotangent of another", x.line)
         return x if x.op == "argument" else replace(x, args=tuple(map(latest, x.args)))
 
     needed = in_order([*outputs, *meanings.values()])

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import torch
 from torch.utils._pytree import tree_map_only
 
-from gradmark.compiler.arrays import tensors
+from gradmark.compiler.arrays import refusals
 from gradmark.compiler.frontends.torch import constants, conversions, requirements, sizes
 from gradmark.compiler.frontends.torch.aliasing import Alias
 from gradmark.compiler.frontends.torch.failures import Failures
@@ -60,7 +60,7 @@ class Traced(torch.Tensor):
 
     def _refuse(self, what: str) -> NoReturn:
         with self.failures:
-            tensors.refuse(what)
+            refusals.refuse(what)
 
     def own_grad_fn(self) -> Any:
         """Its `grad_fn`, which is kept from the user's code."""

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch.jit._fuser import optimized_execution
 
-from gradmark.compiler.arrays import tensors
-from gradmark.compiler.arrays.tensors import Tensor
+from gradmark.compiler.arrays import refusals, tensors
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.frontends.torch import requirements, reverse_pass
 from gradmark.compiler.frontends.torch.calls import Calls
 from gradmark.compiler.frontends.torch.custom_functions import Uses
@@ -84,4 +84,4 @@ def _without_draws() -> Iterator[None]:
         random.setstate(pythons)
         np.random.set_state(numpys)
     if has_drawn:
-        tensors.refuse("random numbers (from Python's or NumPy's generator)")
+        refusals.refuse("random numbers (from Python's or NumPy's generator)")

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gradmark.compiler.arrays import symbolic, tensors, updates
+from gradmark.compiler.arrays import refusals, symbolic, tensors, updates
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.symbolic import agree
-from gradmark.compiler.arrays.tensors import Cut, Tensor
+from gradmark.compiler.arrays.tensors import Cut
 
 Shape = tuple[Any, ...]
 
@@ -27,7 +28,7 @@ class Window:
             return x
         axes = self._long_axes()
         if any(at not in axes and not agree(n, 1) for at, n in enumerate(self.shape)):
-            tensors.refuse("a write to an expanded tensor")
+            refusals.refuse("a write to an expanded tensor")
         if len({*axes}) < len(axes) or self._is_strided():
             return updates.scatter("set", x, self._indices(), values)
         own = [axis if axis in axes else None for axis, _, _ in self.cuts]
@@ -113,17 +114,17 @@ class Runs:
         return tensors.gather(x, indices)
 
     def written(self, x: Tensor, values: Tensor) -> Tensor:
-        tensors.refuse("a write to an unfolded tensor")
+        refusals.refuse("a write to an unfolded tensor")
 
 
-Step = Window | Reshape | Runs
+View = Window | Reshape | Runs
 
 
 def whole(shape: Shape) -> Window:
     return Window(shape, tuple((axis, 0, 1) for axis in range(len(shape))))
 
 
-def reshaping(source: Shape, shape: Shape) -> Step:
+def reshaping(source: Shape, shape: Shape) -> View:
     """A window, if the shapes differ only in axes of one entry."""
     ours, theirs = ([n for n in each if not agree(n, 1)] for each in (shape, source))
     if not symbolic.shapes_agree(ours, theirs):
@@ -138,21 +139,21 @@ def reshaped(x: Tensor, shape: Sequence[Any]) -> Tensor:
     return source if symbolic.shapes_agree(source.shape, shape) else tensors.reshape(source, shape)
 
 
-def followed(steps: Sequence[Step], step: Step) -> tuple[Step, ...]:
-    if steps and isinstance(last := steps[-1], Window) and isinstance(step, Window):
-        return (*steps[:-1], last.then(step))
-    return (*steps, step)
+def followed(chain: Sequence[View], view: View) -> tuple[View, ...]:
+    if chain and isinstance(last := chain[-1], Window) and isinstance(view, Window):
+        return (*chain[:-1], last.then(view))
+    return (*chain, view)
 
 
-def read(x: Tensor, steps: Sequence[Step]) -> Tensor:
-    for step in steps:
-        x = step.read(x)
+def read(x: Tensor, chain: Sequence[View]) -> Tensor:
+    for view in chain:
+        x = view.read(x)
     return x
 
 
-def written(x: Tensor, steps: Sequence[Step], values: Tensor) -> Tensor:
-    """x, with the values where the steps lead."""
-    if not steps:
+def written(x: Tensor, chain: Sequence[View], values: Tensor) -> Tensor:
+    """x, with the values where the chain of views leads."""
+    if not chain:
         return values
-    first, *rest = steps
+    first, *rest = chain
     return first.written(x, written(first.read(x), rest, values) if rest else values)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from gradmark.compiler.arrays import tensors
+from gradmark.compiler.arrays import refusals
 from gradmark.compiler.expressions import graph
 from gradmark.compiler.expressions.graph import Node, apply
 
@@ -86,7 +86,7 @@ RULES: dict[str, Rule] = {
     "erfc": lambda g, y, x: [-g * _bell(x)],
     "gammaln": lambda g, y, x: [g * apply("digamma", x)],
     "digamma": lambda g, y, x: [g * apply("trigamma", x)],
-    "trigamma": lambda g, y, x: tensors.refuse("the derivative of trigamma"),
+    "trigamma": lambda g, y, x: refusals.refuse("the derivative of trigamma"),
     "erf_inv": lambda g, y, x: [g * (apply("exp", y * y) * (math.sqrt(math.pi) / 2))],
 }
 # For the operations that pass a cotangent on only in places: the test for each argument.

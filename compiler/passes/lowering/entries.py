@@ -12,9 +12,9 @@ import numpy as np
 
 from gradmark.compiler.arrays import dtypes
 from gradmark.compiler.arrays.dtypes import DType
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.operations import ARITHMETIC, OPERATIONS, REDUCTIONS
 from gradmark.compiler.arrays.sizes import Shape, Size
-from gradmark.compiler.arrays.tensors import Tensor
 from gradmark.compiler.arrays.walking import in_order
 from gradmark.compiler.expressions import control, graph, rewriting
 from gradmark.compiler.expressions.graph import Node, apply, constant

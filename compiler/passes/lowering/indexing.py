@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from gradmark.compiler.arrays import tensors
+from gradmark.compiler.arrays import refusals
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.sizes import Size, Symbol, size_of, traced
-from gradmark.compiler.arrays.tensors import Tensor
 from gradmark.compiler.expressions import graph
 from gradmark.compiler.expressions.graph import Node, apply, constant
 from gradmark.compiler.expressions.indices import entries_in, flat_index
@@ -172,7 +172,7 @@ def scatter_set(lowering: Lowering, x: Tensor, indices: Indices, rows: Rows) -> 
     if 0 in values.shape or 0 in x.shape:
         return lowering.at(old, indices, rows)
     if any(it.op == "row" for each in x.args[1:] for it in each.open_steps):
-        tensors.refuse("a scatter inside a vmap", x.line)
+        refusals.refuse("a scatter inside a vmap", x.line)
     count = _product(values.shape)
     if isinstance(count, Symbol):
         lowering.requirements[f"{count} > 0"] = None

@@ -1,8 +1,8 @@
 """Scans, while loops and branches."""
 
-from gradmark.compiler.arrays import tensors
+from gradmark.compiler.arrays import refusals
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.sizes import Symbol, size_of
-from gradmark.compiler.arrays.tensors import Tensor
 from gradmark.compiler.arrays.updates import MAX_COPIED, origin_of
 from gradmark.compiler.expressions import control, graph
 from gradmark.compiler.expressions.control import Carried, Loop
@@ -80,7 +80,7 @@ def _in_place(lowering: Lowering, state: Node, updates: list[Tensor]) -> Node:
 
 def _refuse_within_rows(x: Tensor) -> None:
     if any(each.op == "row" for each in x.open_steps):
-        tensors.refuse("a loop or a branch inside a vmap", x.line)
+        refusals.refuse("a loop or a branch inside a vmap", x.line)
 
 
 def final(lowering: Lowering, x: Tensor) -> Node:

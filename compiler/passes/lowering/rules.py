@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from gradmark.compiler.arrays.dtypes import DType
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.operations import REDUCTIONS
 from gradmark.compiler.arrays.sizes import Shape
-from gradmark.compiler.arrays.tensors import Tensor
 from gradmark.compiler.expressions import graph
 from gradmark.compiler.expressions.graph import Node, constant
 from gradmark.compiler.passes.lowering import indexing, loops, shapes

@@ -4,9 +4,9 @@ import functools
 import re
 from collections.abc import Callable, Iterator, Sequence
 
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.operations import OPERATIONS, REDUCTIONS, identity
 from gradmark.compiler.arrays.sizes import Shape, Size, Symbol, size_of
-from gradmark.compiler.arrays.tensors import Tensor
 from gradmark.compiler.expressions import graph
 from gradmark.compiler.expressions.graph import Node, apply, constant
 from gradmark.compiler.expressions.indices import flat_index

@@ -4,10 +4,9 @@ import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from gradmark.compiler.arrays.dependence import closed_steps
+from gradmark.compiler.arrays.node import Tensor, closed_steps
 from gradmark.compiler.arrays.operations import OPERATIONS, REDUCTIONS
 from gradmark.compiler.arrays.sizes import Shape, Size, Symbol, size_of, traced
-from gradmark.compiler.arrays.tensors import Tensor
 from gradmark.compiler.arrays.walking import in_order
 from gradmark.compiler.expressions import graph
 from gradmark.compiler.expressions.graph import Node

@@ -6,7 +6,7 @@ Tasks that are ready and have the same next loop share it, and inside it the sam
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 
-from gradmark.compiler.arrays import tensors
+from gradmark.compiler.arrays import refusals
 from gradmark.compiler.arrays.operations import REDUCTIONS
 from gradmark.compiler.arrays.sizes import Symbol
 from gradmark.compiler.arrays.walking import in_order
@@ -183,7 +183,7 @@ class Scheduler:
         if graph.size_of(storage.axes) > self._program.max_buffer:
             shape = " × ".join(f"{graph.size_of([axis]):,}" for axis in storage.axes)
             what = f"a loss that needs a whole intermediate array of {shape}"
-            tensors.refuse(what, storage.node.line)
+            refusals.refuse(what, storage.node.line)
 
     def _storage(self, node: Node, outer: Nest, user: Nest, is_copy: bool = False) -> Storage:
         nest = self._nest(node.space)

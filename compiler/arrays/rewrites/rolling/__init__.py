@@ -10,12 +10,12 @@ from dataclasses import replace
 from functools import partial
 from operator import attrgetter, is_
 
-from gradmark.compiler.arrays import batching, lines, tensors
+from gradmark.compiler.arrays import batching, lines
+from gradmark.compiler.arrays.node import Tensor, substituted
 from gradmark.compiler.arrays.rewrites.rolling.appending import joined_once
 from gradmark.compiler.arrays.rewrites.rolling.joins import Join, joins_in
 from gradmark.compiler.arrays.rewrites.rolling.loops import Loop, loops_in
 from gradmark.compiler.arrays.rewrites.rolling.trace import Trace
-from gradmark.compiler.arrays.tensors import Tensor
 from gradmark.compiler.arrays.walking import in_order
 
 MAX_ROUNDS = 64  # a loop that reads another's results needs one more than that does
@@ -77,8 +77,8 @@ def _batched(outputs: list[Tensor]) -> list[Tensor] | None:
             return None  # a part of it has been batched already
         length = next(iter(maps)).shape[0]
         wholes = batching.vmap(partial(_at_row, results, row), length)
-        outputs = tensors.substituted(outputs, dict(zip(maps, wholes, strict=True)))
+        outputs = substituted(outputs, dict(zip(maps, wholes, strict=True)))
 
 
 def _at_row(results: Sequence[Tensor], row: Tensor, other: Tensor) -> list[Tensor]:
-    return tensors.substituted(results, {row: other})
+    return substituted(results, {row: other})

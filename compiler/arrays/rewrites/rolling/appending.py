@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from operator import is_
 
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.rewrites.rolling.repeats import MIN_STEPS
-from gradmark.compiler.arrays.tensors import Tensor
 from gradmark.compiler.arrays.walking import in_order
 
 

@@ -14,10 +14,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from gradmark.compiler.arrays import lines
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.rewrites.rolling import series
-from gradmark.compiler.arrays.rewrites.rolling.repeats import MIN_STEPS, Steps
+from gradmark.compiler.arrays.rewrites.rolling.repeats import MIN_STEPS, Copies
 from gradmark.compiler.arrays.rewrites.rolling.trace import Trace
-from gradmark.compiler.arrays.tensors import Tensor
 
 MAX_SHIFTED = 16  # a column that comes later than this is carried in a ring, not a row of states
 MAX_RESULTS = 64  # steps are not grouped if the body then has more
@@ -30,7 +30,7 @@ class UnlikeStepsError(Exception):
 
 
 class Body:
-    def __init__(self, trace: Trace, results: Sequence[Column], steps: Steps | None) -> None:
+    def __init__(self, trace: Trace, results: Sequence[Column], steps: Copies | None) -> None:
         """Only the tensors within `steps` can be carried."""
         self.trace, self.results, self._steps = trace, results, steps
         self.shared: list[Column] = []
@@ -118,7 +118,7 @@ def _for_any_step(step: Tensor, copies: Sequence[Tensor], operands: tuple[Tensor
     return replace(model, args=operands)
 
 
-def tidied(steps: Steps, body_of: Callable[[Steps], Body]) -> tuple[Steps, Body]:
+def tidied(steps: Copies, body_of: Callable[[Copies], Body]) -> tuple[Copies, Body]:
     """With odd steps left out at the ends, and cycles grouped, where that spares a table.
 
     A table holds a number for each step, so its program serves no other length.

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from functools import partial
 
 from gradmark.compiler.arrays import batching, functions, tensors
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.rewrites.rolling.bodies import Body, tidied
 from gradmark.compiler.arrays.rewrites.rolling.repeats import (
     MIN_STEPS,
+    Copies,
     Repeats,
-    Steps,
     is_worth_rolling,
 )
 from gradmark.compiler.arrays.rewrites.rolling.trace import Trace
-from gradmark.compiler.arrays.tensors import Tensor
 
 
 class Join:
@@ -20,26 +20,26 @@ class Join:
         self._trace, self._position, self.end = trace, position, position + 1
         self._parts = trace.operands[position]
         [self._axis] = trace.tensors[position].detail
-        self.runs: list[tuple[Steps, Body]] = []  # of parts, in their order
+        self.runs: list[tuple[Copies, Body]] = []  # of parts, in their order
         forms = [trace.forms[at] for at in self._parts]
         repeats = Repeats(forms)
         for period, start in repeats:
             stretch = _stretch(forms, start, period, repeats.room_around(start))
             repeats.explain(stretch)
             if len(stretch) >= MIN_STEPS * period:
-                steps = Steps(stretch.start, period, len(stretch) // period)
+                steps = Copies(stretch.start, period, len(stretch) // period)
                 steps, body = tidied(steps, self._body_of)
                 if self._is_worth_rolling(steps, body):
                     repeats.take(steps)
                     self.runs.append((steps, body))
         self.runs.sort(key=lambda run: run[0].start)
 
-    def _body_of(self, steps: Steps) -> Body:
+    def _body_of(self, steps: Copies) -> Body:
         offsets = range(steps.start, steps.start + steps.period)
         columns = [self._parts[at : steps.end : steps.period] for at in offsets]
         return Body(self._trace, columns, None)
 
-    def _is_worth_rolling(self, steps: Steps, body: Body) -> bool:
+    def _is_worth_rolling(self, steps: Copies, body: Body) -> bool:
         """A loop's own results are always put together again."""
         operations = {self._trace.tensors[it[-1]].op for it in [*body.computed, *body.shared]}
         return operations == {"view", "stacked"} or is_worth_rolling(

@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from functools import partial
 
 from gradmark.compiler.arrays import control, indexing, tensors, updates
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.rewrites.rolling.bodies import (
     Body,
     Column,
     UnlikeStepsError,
     tidied,
 )
-from gradmark.compiler.arrays.rewrites.rolling.repeats import Steps, recurrences
+from gradmark.compiler.arrays.rewrites.rolling.repeats import Copies, recurrences
 from gradmark.compiler.arrays.rewrites.rolling.trace import Trace
-from gradmark.compiler.arrays.tensors import Tensor
 
 
 class Loop:
-    def __init__(self, trace: Trace, steps: Steps) -> None:
+    def __init__(self, trace: Trace, steps: Copies) -> None:
         self._trace = trace
         self._steps, self._body = tidied(steps, partial(_body_of, trace))
         self.end = self._steps.end
@@ -79,7 +79,7 @@ def loops_in(trace: Trace) -> list[Loop]:
     return found
 
 
-def _body_of(trace: Trace, steps: Steps) -> Body:
+def _body_of(trace: Trace, steps: Copies) -> Body:
     """What does not depend on a state stays as it is, for whatever uses it to roll."""
     results = []
     for column in map(steps.column, range(steps.period)):

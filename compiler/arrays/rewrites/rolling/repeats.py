@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.operations import OPERATIONS
 from gradmark.compiler.arrays.rewrites.rolling.trace import Trace
 from gradmark.compiler.arrays.symbolic import value_of
-from gradmark.compiler.arrays.tensors import Tensor
 
 MIN_STEPS = 4
 LONG_LOOP = 32  # steps; it is rolled however small its body, so that any length has one structure
@@ -26,7 +26,7 @@ _BASE = 0x9E3779B97F4A7C15  # of a polynomial hash
 
 
 @dataclass(frozen=True)
-class Steps:
+class Copies:
     """`count` steps in a row, of `period` items each."""
 
     start: int
@@ -41,11 +41,11 @@ class Steps:
         """The positions of the same item in each step."""
         return range(self.start + offset, self.end, self.period)
 
-    def without(self, first: int, last: int) -> "Steps":
-        return Steps(self.start + first * self.period, self.period, self.count - first - last)
+    def without(self, first: int, last: int) -> "Copies":
+        return Copies(self.start + first * self.period, self.period, self.count - first - last)
 
-    def grouped(self, size: int) -> "Steps":
-        return Steps(self.start, self.period * size, self.count // size)
+    def grouped(self, size: int) -> "Copies":
+        return Copies(self.start, self.period * size, self.count // size)
 
 
 def is_worth_rolling(count: int, body_size: int) -> bool:
@@ -91,14 +91,14 @@ class Repeats:
         ends = self._explained[stretch.start : stretch.stop]
         np.maximum(ends, stretch.stop, out=ends)
 
-    def take(self, steps: Steps) -> None:
+    def take(self, steps: Copies) -> None:
         self._taken[steps.start : steps.end] = b"\1" * (steps.end - steps.start)
 
 
-def recurrences(trace: Trace) -> list[Steps]:
+def recurrences(trace: Trace) -> list[Copies]:
     """Those that are worth rolling. Of nested loops, only the inner ones are found."""
     found, repeats = [], Repeats(trace.signatures)
-    repeats.take(Steps(0, 1, trace.first_computed))
+    repeats.take(Copies(0, 1, trace.first_computed))
     for period, start in repeats:
         pattern = _Pattern.of(trace, start, period)
         if pattern is None:
@@ -116,7 +116,7 @@ def recurrences(trace: Trace) -> list[Steps]:
     return found
 
 
-def _is_worth_a_loop(trace: Trace, steps: Steps, state_size: int) -> bool:
+def _is_worth_a_loop(trace: Trace, steps: Copies, state_size: int) -> bool:
     last = trace.tensors[steps.end - steps.period : steps.end]
     before = trace.tensors[steps.end - 2 * steps.period : steps.end - steps.period]
     is_mapped = any(it.op == "row" for x in last for it in x.open_steps)
@@ -205,7 +205,7 @@ class _Pattern:
         return earliest
 
 
-def _with_the_smallest_state(trace: Trace, stretch: range, period: int) -> tuple[Steps, int]:
+def _with_the_smallest_state(trace: Trace, stretch: range, period: int) -> tuple[Copies, int]:
     """A step can begin anywhere in the period. What is in use at that point is its state."""
     lifetimes: dict[int, int] = {}  # by the offset from the stretch's start
     for user in stretch[-period:]:
@@ -227,4 +227,4 @@ def _with_the_smallest_state(trace: Trace, stretch: range, period: int) -> tuple
         changes[offset + 1 + rest] -= size
     totals = [*itertools.accumulate(changes)]
     size, offset = min((totals[at] + totals[at + period], at) for at in range(period))
-    return Steps(stretch.start + offset, period, (len(stretch) - offset) // period), size
+    return Copies(stretch.start + offset, period, (len(stretch) - offset) // period), size

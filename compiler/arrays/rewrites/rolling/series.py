@@ -8,9 +8,10 @@ import numpy as np
 
 from gradmark.compiler.arrays import dtypes, indexing, tensors
 from gradmark.compiler.arrays.dtypes import DType
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.rewrites.rolling.repeats import MIN_STEPS
 from gradmark.compiler.arrays.symbolic import Length, agree
-from gradmark.compiler.arrays.tensors import Cut, Tensor, cast
+from gradmark.compiler.arrays.tensors import Cut, cast
 
 Series = Sequence[Any]  # a number for each step
 MAX_ODD_STEPS = 2  # at either end, which are left out of a loop if that spares it a table

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.symbolic import Length
-from gradmark.compiler.arrays.tensors import Tensor
 
 # These stand for a loop or a branch, and have no value that a state could hold.
 WITHOUT_A_VALUE = ("step", "row", "scan", "while", "cond")

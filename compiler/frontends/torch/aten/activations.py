@@ -8,8 +8,9 @@ import math
 from typing import Any
 
 from gradmark.compiler.arrays import functions, tensors
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.rules import held
-from gradmark.compiler.arrays.tensors import Tensor, apply, cast
+from gradmark.compiler.arrays.tensors import apply, cast
 from gradmark.compiler.frontends.torch.aten import shapes
 from gradmark.compiler.frontends.torch.aten.axes import axes_of
 from gradmark.compiler.frontends.torch.aten.registry import aten

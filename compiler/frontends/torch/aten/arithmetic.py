@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from gradmark.compiler.arrays import dtypes, functions, tensors
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.rules import held
-from gradmark.compiler.arrays.tensors import Tensor, apply, cast
+from gradmark.compiler.arrays.tensors import apply, cast
 from gradmark.compiler.frontends.torch.aten.promotion import as_float, as_floats, promoted
 from gradmark.compiler.frontends.torch.aten.registry import aten
 from gradmark.compiler.frontends.torch.aten.slopes import select, sign, sloped, where

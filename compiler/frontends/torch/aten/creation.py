@@ -5,7 +5,8 @@ from typing import Any
 
 from gradmark.compiler.arrays import dtypes, functions, symbolic, tensors
 from gradmark.compiler.arrays.dtypes import DType
-from gradmark.compiler.arrays.tensors import Tensor, broadcast_to, cast
+from gradmark.compiler.arrays.node import Tensor
+from gradmark.compiler.arrays.tensors import broadcast_to, cast
 from gradmark.compiler.frontends.torch.aten.promotion import dtype_of_number
 from gradmark.compiler.frontends.torch.aten.registry import aten
 from gradmark.compiler.frontends.torch.conversions import default_float

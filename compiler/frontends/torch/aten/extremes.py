@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from gradmark.compiler.arrays import functions
-from gradmark.compiler.arrays.tensors import Tensor, apply, cast
+from gradmark.compiler.arrays.node import Tensor
+from gradmark.compiler.arrays.tensors import apply, cast
 from gradmark.compiler.frontends.torch.aten.promotion import promoted
 from gradmark.compiler.frontends.torch.aten.registry import aten
 from gradmark.compiler.frontends.torch.aten.slopes import ruled, select, sloped, where

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.compiler.arrays import control, dtypes, indexing, symbolic, tensors, updates
+from gradmark.compiler.arrays import control, dtypes, indexing, refusals, symbolic, tensors, updates
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.rules import held
-from gradmark.compiler.arrays.tensors import Tensor, apply, broadcast_to, cast, iota, placed
+from gradmark.compiler.arrays.tensors import apply, broadcast_to, cast, iota, placed
 from gradmark.compiler.frontends.torch import constants
 from gradmark.compiler.frontends.torch.aten.arithmetic import floor_divide, scaled
 from gradmark.compiler.frontends.torch.aten.axes import axis_of, with_length
@@ -152,7 +153,7 @@ def embedding(
     sparse: bool = False,
 ) -> Tensor:
     if scale_grad_by_freq:
-        tensors.refuse("an embedding with scale_grad_by_freq")
+        refusals.refuse("an embedding with scale_grad_by_freq")
     rows = indexing.take(table, strict(index, table.shape[0]), 0)
     if padding_idx < 0:
         return rows
@@ -199,7 +200,7 @@ def _cut_to(values: Any, index: Tensor) -> Any:
 @aten("scatter")
 def scatter(x: Tensor, dim: int, index: Tensor, values: Any, reduce: str | None = None) -> Tensor:
     if reduce not in (None, "add"):
-        tensors.refuse(f"PyTorch's scatter with reduce={reduce!r}")
+        refusals.refuse(f"PyTorch's scatter with reduce={reduce!r}")
     return _updated(x, _along(x, dim, index), _cut_to(values, index), accumulate=reduce == "add")
 
 
@@ -218,7 +219,7 @@ def scatter_reduce(
         indices, values = _along(x, dim, index), _cut_to(values, index)
         return _scattered_extremes(_EXTREMES[reduce], x, indices, values, include_self)
     if reduce not in ("sum", "mean"):
-        tensors.refuse(f"PyTorch's scatter_reduce with reduce={reduce!r}")
+        refusals.refuse(f"PyTorch's scatter_reduce with reduce={reduce!r}")
     counts = scatter(broadcast_to(0, x.shape), dim, index, 1, "add")
     start = x if include_self else select(counts > 0, cast(0, x.dtype), x)
     sums = scatter_add(start, dim, index, values)

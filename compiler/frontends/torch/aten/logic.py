@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from gradmark.compiler.arrays import dtypes, indexing, tensors
-from gradmark.compiler.arrays.tensors import Tensor, apply, cast
+from gradmark.compiler.arrays.node import Tensor
+from gradmark.compiler.arrays.tensors import apply, cast
 from gradmark.compiler.frontends.torch.aten.promotion import promoted
 from gradmark.compiler.frontends.torch.aten.registry import aten
 from gradmark.compiler.frontends.torch.aten.slopes import select, where

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from gradmark.compiler.arrays import indexing, tensors
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.rules import held
-from gradmark.compiler.arrays.tensors import Tensor, apply, cast
+from gradmark.compiler.arrays.tensors import apply, cast
 from gradmark.compiler.frontends.torch.aten.activations import log_sigmoid
 from gradmark.compiler.frontends.torch.aten.indexed import strict
 from gradmark.compiler.frontends.torch.aten.promotion import promoted

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from gradmark.compiler.arrays import linalg, shaping, symbolic, tensors
-from gradmark.compiler.arrays.indexing import matmul, matrix_transpose
+from gradmark.compiler.arrays.indexing import matrix_transpose
+from gradmark.compiler.arrays.node import Tensor
+from gradmark.compiler.arrays.products import matmul
 from gradmark.compiler.arrays.rules import held
-from gradmark.compiler.arrays.tensors import Tensor, cast
+from gradmark.compiler.arrays.tensors import cast
 from gradmark.compiler.frontends.torch.aten.promotion import check_same_dtype
 from gradmark.compiler.frontends.torch.aten.registry import aten
 from gradmark.compiler.frontends.torch.aten.slopes import ruled, where

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from gradmark.compiler.arrays import tensors
+from gradmark.compiler.arrays import refusals, tensors
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.rules import held
-from gradmark.compiler.arrays.tensors import Tensor, apply
+from gradmark.compiler.arrays.tensors import apply
 from gradmark.compiler.frontends.torch.aten.promotion import check_same_dtype
 from gradmark.compiler.frontends.torch.aten.reductions import mean, total
 from gradmark.compiler.frontends.torch.aten.registry import aten
@@ -70,7 +71,7 @@ def batch_norm(
     eps: float,
 ) -> Results:
     if is_training and running_mean is not None:
-        tensors.refuse("a batch norm that updates its running statistics, as in training mode")
+        refusals.refuse("a batch norm that updates its running statistics, as in training mode")
     if is_training:
         y, centre, scale = _standardised(x, [0, *range(2, x.ndim)], eps)
     else:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from gradmark.compiler.arrays import indexing, tensors
+from gradmark.compiler.arrays import products, tensors
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.symbolic import agree, value_of
-from gradmark.compiler.arrays.tensors import Tensor
 from gradmark.compiler.frontends.torch.aten.arithmetic import multiply, scaled
 from gradmark.compiler.frontends.torch.aten.axes import axis_of
 from gradmark.compiler.frontends.torch.aten.promotion import check_same_dtype
@@ -35,7 +35,7 @@ def _contracted(a: Tensor, b: Tensor, subscripts: str) -> tuple[Tensor, list[Any
         reshaped(x, [n for label in term for n in parts[label]])
         for x, term in zip((a, b), terms, strict=True)
     ]
-    result = indexing.contract(operands, [*map(labels, terms)], labels(kept))
+    result = products.contract(operands, [*map(labels, terms)], labels(kept))
     return result, [lengths[label] for label in kept]
 
 
@@ -129,7 +129,7 @@ def trilinear(
     check_same_dtype(a, b, c)
     ndim = a.ndim + len(places[0])
     *labels, kept = ([at for at in range(ndim) if at not in each] for each in places[:4])
-    return indexing.contract([a, b, c], labels, kept)
+    return products.contract([a, b, c], labels, kept)
 
 
 @aten("linalg_cross", layout="other")

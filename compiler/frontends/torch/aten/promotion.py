@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.compiler.arrays import dtypes, symbolic, tensors
+from gradmark.compiler.arrays import dtypes, refusals, symbolic, tensors
 from gradmark.compiler.arrays.dtypes import DType
-from gradmark.compiler.arrays.tensors import Tensor
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.frontends.torch.conversions import default_float
 
 _RANKS = {"b": 0, "u": 1, "i": 1, "f": 2}
@@ -32,7 +32,7 @@ def result_type(*values: Any) -> DType:
 def dtype_of_number(number: Any) -> DType:
     value = symbolic.value_of(number)
     if isinstance(value, complex):
-        tensors.refuse("complex numbers")
+        refusals.refuse("complex numbers")
     if isinstance(value, bool):
         return dtypes.BOOL
     return dtypes.INT64 if isinstance(value, int) else default_float()

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.compiler.arrays import dtypes, functions, indexing, tensors
+from gradmark.compiler.arrays import dtypes, functions, indexing, refusals, tensors
 from gradmark.compiler.arrays.dtypes import DType
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.rules import held
-from gradmark.compiler.arrays.tensors import Tensor, apply, cast, reduce
+from gradmark.compiler.arrays.tensors import apply, cast, reduce
 from gradmark.compiler.frontends.torch.aten import arithmetic
 from gradmark.compiler.frontends.torch.aten.axes import Dims, axes_of, axis_of, count_along
 from gradmark.compiler.frontends.torch.aten.promotion import as_float
@@ -187,7 +188,7 @@ def distances(a: Tensor, b: Tensor, p: float = 2, compute_mode: int | None = Non
     if p == 1:  # unlike the norm's, this slope is NaN at a NaN
         return total(sloped(abs(gaps), (gaps, functions.sign(gaps))), -1)
     if p == math.inf:
-        tensors.refuse("distances with p=inf")
+        refusals.refuse("distances with p=inf")
     return norm(gaps, p, -1)
 
 

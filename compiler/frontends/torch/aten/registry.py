@@ -19,7 +19,7 @@ class Entry(NamedTuple):
 
 
 FUNCTIONS: dict[str, Entry] = {}
-VIEWS: dict[str, Function] = {}  # these take a shape for the tensor, and give steps of `views.py`
+VIEWS: dict[str, Function] = {}  # these take a shape for the tensor, and give views of `views.py`
 
 
 def aten(*names: str, layout: Layout = "as operands") -> Callable[[F], F]:

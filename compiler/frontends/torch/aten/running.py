@@ -6,8 +6,9 @@ from functools import partial
 
 from gradmark.compiler.arrays import cumulative, dtypes, indexing, tensors
 from gradmark.compiler.arrays.dtypes import DType
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.rules import held
-from gradmark.compiler.arrays.tensors import Tensor, cast
+from gradmark.compiler.arrays.tensors import cast
 from gradmark.compiler.frontends.torch.aten.axes import axis_of
 from gradmark.compiler.frontends.torch.aten.reductions import accumulated
 from gradmark.compiler.frontends.torch.aten.registry import aten

@@ -5,7 +5,8 @@ from functools import partial
 from typing import Any
 
 from gradmark.compiler.arrays import functions, indexing, symbolic, tensors
-from gradmark.compiler.arrays.tensors import Tensor, cast
+from gradmark.compiler.arrays.node import Tensor
+from gradmark.compiler.arrays.tensors import cast
 from gradmark.compiler.frontends.torch import views
 from gradmark.compiler.frontends.torch.aten import viewing
 from gradmark.compiler.frontends.torch.aten.axes import axes_of, axis_of

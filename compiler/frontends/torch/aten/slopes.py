@@ -3,8 +3,9 @@
 from typing import Any
 
 from gradmark.compiler.arrays import rules
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.rules import held
-from gradmark.compiler.arrays.tensors import Tensor, apply, cast
+from gradmark.compiler.arrays.tensors import apply, cast
 
 
 def sloped(value: Tensor, *terms: tuple[Any, Any]) -> Tensor:

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from gradmark.compiler.arrays import dtypes, functions, indexing, sorting, tensors
+from gradmark.compiler.arrays import dtypes, functions, indexing, refusals, sorting
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.rules import held
-from gradmark.compiler.arrays.tensors import Tensor, cast
+from gradmark.compiler.arrays.tensors import cast
 from gradmark.compiler.frontends.torch import constants
 from gradmark.compiler.frontends.torch.aten.axes import axis_of
 from gradmark.compiler.frontends.torch.aten.registry import aten
@@ -22,7 +23,7 @@ def sort(x: Tensor, dim: int = -1, descending: bool = False, stable: bool | None
     if constants.is_constant(x):
         return NotImplemented
     if not stable and x.shape[axis] > MAX_UNSTABLE:
-        tensors.refuse(f"a sort of over {MAX_UNSTABLE} entries, unless it has stable=True")
+        refusals.refuse(f"a sort of over {MAX_UNSTABLE} entries, unless it has stable=True")
     rows = functions.moveaxis(held(x), axis, -1)
     if x.kind == "float":
         keys = [cast(rows != rows, x.dtype), where(rows == rows, rows, 0)]

@@ -5,7 +5,8 @@ from functools import partial
 from typing import Any
 
 from gradmark.compiler.arrays import functions
-from gradmark.compiler.arrays.tensors import Tensor, apply
+from gradmark.compiler.arrays.node import Tensor
+from gradmark.compiler.arrays.tensors import apply
 from gradmark.compiler.frontends.torch.aten.promotion import as_float, as_floats
 from gradmark.compiler.frontends.torch.aten.registry import aten
 from gradmark.compiler.frontends.torch.aten.slopes import ruled, select, sloped, where

@@ -4,22 +4,22 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from gradmark.compiler.arrays import symbolic, tensors
+from gradmark.compiler.arrays import refusals, symbolic
 from gradmark.compiler.arrays.symbolic import agree
 from gradmark.compiler.arrays.tensors import Cut
 from gradmark.compiler.frontends.torch import views
 from gradmark.compiler.frontends.torch.aten.axes import axis_of, with_length
 from gradmark.compiler.frontends.torch.aten.registry import aten_view
 from gradmark.compiler.frontends.torch.sizes import NO_END
-from gradmark.compiler.frontends.torch.views import Shape, Step, Window
+from gradmark.compiler.frontends.torch.views import Shape, View, Window
 
 aten_view("alias")(views.whole)
 
 
 @aten_view("view", "_reshape_alias")
-def view(shape: Shape, size: Any, strides: Any = None) -> Step:
+def view(shape: Shape, size: Any, strides: Any = None) -> View:
     if not isinstance(size, Sequence):
-        tensors.refuse("a view of a tensor's bits as another dtype")
+        refusals.refuse("a view of a tensor's bits as another dtype")
     known = [n for n in size if not agree(n, -1)]
     full = tuple(math.prod(shape) // math.prod(known) if agree(n, -1) else n for n in size)
     if len(known) < len(size) - 1 or math.prod(full) != math.prod(shape):
@@ -127,7 +127,7 @@ def expand(shape: Shape, size: Sequence[Any], implicit: bool = False) -> Window:
 
 
 @aten_view("unfold")
-def unfold(shape: Shape, dim: int, size: int, step: int) -> Step:
+def unfold(shape: Shape, dim: int, size: int, step: int) -> View:
     axis = axis_of(dim, len(shape))
     if not shape or size > shape[axis]:
         raise RuntimeError(f"a tensor of shape {shape} has no run of {size} along the axis {dim}")
