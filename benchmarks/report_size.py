@@ -13,6 +13,8 @@ from support import BENCH, TINY, print_table
 from gradmark.backends.catalogue import BACKENDS
 from gradmark.results.record import store
 from gradmark.results.record.cell import Cell, Identity
+from gradmark.results.record.header import Header
+from gradmark.results.record.run import Run
 
 
 def made_up_cells(count: int, problems: int) -> list[Cell]:
@@ -36,7 +38,7 @@ def made_up_cells(count: int, problems: int) -> list[Cell]:
 def measure(count: int, problems: int) -> list[object]:
     with tempfile.TemporaryDirectory() as scratch:
         record = Path(scratch, "run.jsonl")
-        with closing(store.Writer.create(record, {})) as writer:
+        with closing(store.Writer.create(Run(record, Header()))) as writer:
             writer.append_cells(made_up_cells(count, problems))
         started = time.perf_counter()
         subprocess.run([BENCH, "report", record], cwd=scratch, check=True, capture_output=True)

@@ -10,6 +10,7 @@ from support import ARGUMENTS, TINY, bench_json, print_table
 
 from gradmark.diagnostics.units import bytes_text, seconds_text, share_text
 from gradmark.results.record.cell import Cell
+from gradmark.results.record.json_forms import read_cell
 
 BACKENDS = "numba-rule,jax-reverse,torch-reverse,torch-compile"
 # Forward mode and the eager interpreters never lead, nor do ode's unrolled loop and gemm's `loops`.
@@ -43,7 +44,7 @@ def cells_of(job: str, *more: str) -> list[Cell]:
     for cell in found:
         if cell["status"] != "ok":
             print(job, cell["backend"], cell["status"], cell["reason"], file=sys.stderr)
-    return [Cell.from_json(cell) for cell in found if cell["status"] == "ok"]
+    return [read_cell(cell) for cell in found if cell["status"] == "ok"]
 
 
 def row(job: str, device: str) -> list[Any]:

@@ -18,6 +18,8 @@ from gradmark.problems.embedding import embedding
 from gradmark.recording import Recorder
 from gradmark.reports.text.progress import Observer
 from gradmark.results.record import store
+from gradmark.results.record.header import Header
+from gradmark.results.record.run import Run
 from gradmark.results.statistics import scaling
 
 # Ten cells a race
@@ -45,7 +47,7 @@ def costs(cells: int, folder: Path) -> dict[str, float]:
 
     def record() -> None:
         path.unlink(missing_ok=True)
-        with closing(store.Writer.create(path, {})) as writer:
+        with closing(store.Writer.create(Run(path, Header()))) as writer:
             recorder = Recorder(writer, Observer(), cells)
             for number, race in enumerate(races):
                 made = [planned.cell() for planned in recorder.skip_larger_than_failed(race)]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gradmark.acceleration.entry import accelerate
-    from gradmark.api import Run, advise, load, measure, run
+    from gradmark.api import advise, load, measure, run
     from gradmark.backends.adapter import Adapter, UnsupportedError
     from gradmark.backends.catalogue import Backend, Family
     from gradmark.backends.conformance.suite import check_backend
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from gradmark.errors import UsageError
     from gradmark.problems.definition import Problem, problem
     from gradmark.problems.inputs.data import read_data
+    from gradmark.reports.interactive import Run
 
 __version__ = "0.1.0"
 __all__ = [
@@ -37,7 +38,8 @@ __all__ = [
 # Imported at first use, so that `bench --help` and the workers load only what they need.
 _HOMES = {
     "acceleration.entry": ("accelerate",),
-    "api": ("Run", "advise", "load", "measure", "run"),
+    "api": ("advise", "load", "measure", "run"),
+    "reports.interactive": ("Run",),
     "backends.adapter": ("Adapter", "UnsupportedError"),
     "backends.catalogue": ("Backend", "Family"),
     "backends.conformance.suite": ("check_backend",),

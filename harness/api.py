@@ -1,14 +1,11 @@
 """gradmark from Python: in a script, with or without a `__main__` guard, or in a notebook."""
 
-import io
 import os
 import sys
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-from rich.console import Console
 
 from gradmark import advice, runs
 from gradmark.backends.catalogue import BACKENDS
@@ -19,40 +16,13 @@ from gradmark.plan.api_arguments import speaking_as
 from gradmark.problems.definition import Problem
 from gradmark.problems.pickling import PICKLE_FOLDER
 from gradmark.problems.torch_compiled import is_compiled
-from gradmark.reports.html.fragment import run_fragment
-from gradmark.reports.text.columns import WIDTH
+from gradmark.reports.interactive import Run, shown
 from gradmark.reports.text.progress import Observer, ProgressBar
-from gradmark.reports.text.terminal import print_run
-from gradmark.results import exports
-from gradmark.results.record import run as records
 from gradmark.results.record import store
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from gradmark.problems.arguments import Wrt
     from gradmark.problems.from_call import GivenCall
-
-
-class Run(records.Run):
-    """A finished run. It prints as its tables, and shows as them in Jupyter."""
-
-    def to_frame(self) -> "pd.DataFrame":
-        """A row for each cell, with the record's fields, and `param_NAME` for each parameter."""
-        import pandas as pd
-
-        return pd.DataFrame(
-            exports.flat_row(cell) | {f"param_{k}": v for k, v in cell.identity.params.items()}
-            for cell in self.cells
-        )
-
-    def __repr__(self) -> str:
-        text = io.StringIO()
-        print_run(Console(file=text, width=WIDTH, color_system=None, force_jupyter=False), self)
-        return "\n".join(line.rstrip() for line in text.getvalue().rstrip().splitlines())
-
-    def _repr_html_(self) -> str:
-        return run_fragment(self)
 
 
 def run(
@@ -141,7 +111,7 @@ def advise(
         with ProgressBar() as bar:
             budget_s, path = parsing.real_number("budget", budget), Path(out) if out else None
             done = advice.advise(request, budget_s, command, path, bar if progress else Observer())
-    return Run(**vars(done))
+    return shown(done)
 
 
 def _run(
@@ -159,7 +129,7 @@ def _run(
     command, path = _command(), Path(out) if out else None
     with ProgressBar() as bar:
         done = runs.start(request, command, path, bar if progress else Observer())
-    return Run(**vars(done))
+    return shown(done)
 
 
 def _command() -> list[str]:
@@ -205,4 +175,4 @@ def load(path: str | os.PathLike[str] | None = None) -> Run:
         stored = store.load(store.latest_path() if path is None else path)
     for message in stored.warnings:
         warnings.warn(message, stacklevel=2)
-    return Run(**vars(stored))
+    return shown(stored)

@@ -3,8 +3,9 @@
 import ast
 from typing import Any
 
-from gradmark.api import Run, measure
+from gradmark.api import measure
 from gradmark.errors import UsageError
+from gradmark.reports.interactive import Run
 
 _USAGE = "write one call, and then any options: %gradmark loss(params, x), wrt=0, quick=True"
 

@@ -19,6 +19,7 @@ from gradmark.reports.text.progress import Observer
 from gradmark.results.record import environments, store
 from gradmark.results.record.cell import Cell, Identity
 from gradmark.results.record.details import Excerpt
+from gradmark.results.record.header import Header
 from gradmark.results.record.redaction import public_params
 from gradmark.results.record.run import Run
 from gradmark.source_lines import frame_of, places_in
@@ -30,23 +31,23 @@ MAX_EXCERPTS = 40  # for each of a cell's tables
 
 def header(
     command: Sequence[str], kind: Kind, selection: Selection, problems: Sequence[Description]
-) -> dict[str, Any]:
+) -> Header:
     _require_distinct_when_hidden(selection.params)
     if not selection.ops and len(usual := {problem.op for problem in problems}) == 1:
         selection = replace(selection, ops=[*usual])
-    return {
-        "time": datetime.now(UTC).isoformat(timespec="seconds"),
-        "command": list(command),
-        "folder": str(Path.cwd()),
-        "seed": selection.seed,
-        "git": machine.git_state(Path.cwd()),
-        "timed": kind == "run",
-        "profiled": kind == "profile",
-        "counts_python_objects": True,
-        "selection": selection.to_json(),
-        "surface": selection.surface,
-        "problems": [asdict(problem) for problem in problems],
-    }
+    return Header(
+        time=datetime.now(UTC).isoformat(timespec="seconds"),
+        command=list(command),
+        folder=str(Path.cwd()),
+        seed=selection.seed,
+        git=machine.git_state(Path.cwd()),
+        timed=kind == "run",
+        profiled=kind == "profile",
+        counts_python_objects=True,
+        selection=selection.to_json(),
+        surface=selection.surface,
+        problems=[asdict(problem) for problem in problems],
+    )
 
 
 def _require_distinct_when_hidden(params: Mapping[str, Sequence[Any]]) -> None:
@@ -62,14 +63,15 @@ def _require_distinct_when_hidden(params: Mapping[str, Sequence[Any]]) -> None:
 class Recorder:
     def __init__(
         self,
-        writer: store.Writer,
+        writer: store.Writer[Any],
         observer: Observer,
         cells: int,
         sources: Callable[[], Mapping[str, str]] = dict,
     ) -> None:
         """`sources` gives the digests of the user's files that have been loaded so far."""
         self._sources = sources
-        self.observer, self.run = observer, writer.run
+        self.observer = observer
+        self.run: Run = writer.run
         self._writer, self._total, self._done = writer, cells, 0
         self._exhausted = planning.exhausted(writer.run.cells)
         self._stored: set[Identity] = set()
@@ -111,7 +113,7 @@ def excerpt_lines(places: Iterable[str | None], run: Run) -> Iterator[dict[str, 
     """The code around each `file:line`, so that a report can show it without the files."""
     stored = {f"{each.file}:{each.named}" for each in run.excerpts}
     for named in sorted(set(filter(None, places)) - stored):
-        path, line = frame_of(named, Path(run.header.get("folder", "")))
+        path, line = frame_of(named, Path(run.header.folder))
         linecache.checkcache(str(path))
         lines = linecache.getlines(str(path)) if path.suffix == ".py" else []
         if 0 < line <= len(lines):

@@ -26,8 +26,9 @@ from gradmark.recording import Kind, Recorder, header
 from gradmark.reports.text.progress import Observer
 from gradmark.results.record import store
 from gradmark.results.record.cell import Cell, Identity
+from gradmark.results.record.header import PlainHeader
 from gradmark.results.record.redaction import Redactor, public_params
-from gradmark.results.record.run import Run
+from gradmark.results.record.run import AdviceRun, BisectionRun, GateRun, PlainRun, Run
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class OpenRun:
         return problems, planning.plan(problems, self.selection)
 
     def run_races(
-        self, races: Mapping[int, list[PlannedCell]], writer: store.Writer, observer: Observer
+        self, races: Mapping[int, list[PlannedCell]], writer: store.Writer[Run], observer: Observer
     ) -> Run:
         observer.opened(writer.run)
         if not races:
@@ -91,9 +92,10 @@ def start(request: RunRequest, command: Sequence[str], out: Path | None, observe
     with opened(request, Path.cwd()) as run:
         problems, planned = run.plan()
         races = [[cell for cell in race if request.is_wanted(cell.identity)] for race in planned]
-        first_line = header(command, request.kind, request.selection, problems)
-        first_line["planned_cells"] = sum(map(len, races))
-        with closing(store.Writer.create(out or store.new_path(), first_line)) as writer:
+        common = header(command, request.kind, request.selection, problems)
+        first_line = PlainHeader(**vars(common), planned_cells=sum(map(len, races)))
+        empty: Run = PlainRun(out or store.new_path(), first_line)
+        with closing(store.Writer.create(empty)) as writer:
             return run.run_races(dict(enumerate(races)), writer, observer)
 
 
@@ -101,15 +103,15 @@ def resume(request: RunRequest, stored: Run, observer: Observer) -> Run:
     """A race that lacks any of its cells is run again whole."""
     for warning in stored.warnings:
         observer.warn(warning)
-    folder = Path(stored.header["folder"])
+    folder = Path(stored.header.folder)
     with opened(request, folder if folder.is_dir() else Path.cwd()) as run:
         run.pool.sources.expect(stored.sources, run.environment.folder)
         run.pool.sources.require_unchanged()
         problems, races = run.plan()
         redactor = Redactor([*run.selection.env.items()])
         public = [replace(each, **redactor.data(asdict(each))) for each in problems]
-        is_same = all(map(Description.is_as_stored, public, stored.problems))
-        if not is_same or len(problems) != len(stored.problems):
+        is_same = all(map(Description.is_as_stored, public, stored.header.problems))
+        if not is_same or len(problems) != len(stored.header.problems):
             raise UsageError(
                 f"the problems have changed since {stored.path} began: start a new run"
             )
@@ -120,7 +122,7 @@ def resume(request: RunRequest, stored: Run, observer: Observer) -> Run:
             if any(_as_stored(cell.identity) not in finished for cell in race)
         }
         again = {_as_stored(cell.identity) for race in unfinished.values() for cell in race}
-        writer = store.Writer.reopen(stored.path, lambda c: c.identity in again, run.selection.env)
+        writer = store.Writer.reopen(stored, lambda c: c.identity in again, run.selection.env)
         with closing(writer):
             return run.run_races(unfinished, writer, observer)
 
@@ -130,13 +132,13 @@ def _as_stored(identity: Identity) -> Identity:
 
 
 def selection_to_resume(stored: Run, given: Mapping[str, Any], kind: Kind) -> Selection:
-    if stored.comparison_set:
+    if isinstance(stored, GateRun):
         raise UsageError(
             f"{stored.path} is a gate, whose sides must be measured afresh: run it again"
         )
-    if stored.bisection:
+    if isinstance(stored, BisectionRun):
         raise UsageError(f"{stored.path} is a bisection: resume it with `bench bisect --resume`")
-    if stored.header.get("advised"):
+    if isinstance(stored, AdviceRun):
         raise UsageError(f"{stored.path} is advice, which has one race: run `bench advise` again")
     if (command := stored.kind) != kind:
         raise UsageError(f"{stored.path} is a {command}: resume it with `bench {command} --resume`")
@@ -153,9 +155,7 @@ def measure_alone(request: RunRequest, cell: PlannedCell) -> Cell:
     with opened(request, Path.cwd()) as run:
         config = replace(run.config, function_alone=False, roofline=False)
         [measured] = measure([(run.environment, cell)], run.pool, config)
-    public = Redactor([*request.selection.env.items()]).text
-    reason = measured.reason and public(measured.reason)
-    return replace(measured, reason=reason, notes=[*map(public, measured.notes)])
+    return Redactor([*request.selection.env.items()]).cell(measured)
 
 
 @contextmanager

@@ -6,11 +6,11 @@ import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from gradmark.results.record.bisection import Step
+from gradmark.results.record.bisection import RevisionGate
 from gradmark.results.record.cell import Cell, Identity, canonical
 from gradmark.results.record.comparison import Comparison
-from gradmark.results.record.run import Run
-from gradmark.results.record.store import dumps
+from gradmark.results.record.json_forms import cell_json, dumps, to_json
+from gradmark.results.record.run import BisectionRun, GateRun, Run
 
 _FORMULA = ("=", "+", "-", "@", "\t", "\r", "＝", "＋", "－", "＠")
 _MARKS: dict[str | None, str] = {"partial": "partly-checked", "none": "unchecked"}
@@ -27,14 +27,14 @@ def cell_id(it: Identity) -> str:
 
 def flat_row(cell: Cell) -> dict[str, Any]:
     """One value a column."""
-    row = {name: value for name, value in cell.to_json().items() if name not in _RAW}
+    row = {name: value for name, value in cell_json(cell).items() if name not in _RAW}
     low, high = (cell.time_ci_s[0], cell.time_ci_s[-1]) if cell.time_ci_s else (None, None)
     row["roofline_share"] = cell.roofline_share
     return row | {"notes": "; ".join(cell.notes), "time_low_s": low, "time_high_s": high}
 
 
 def run_columns(run: Run) -> dict[str, Any]:
-    return {"run": run.path.name, "commit": run.git.get("commit")}
+    return {"run": run.path.name, "commit": run.commit}
 
 
 def verdict_columns(comparison: Comparison) -> dict[str, Any]:
@@ -51,10 +51,12 @@ def verdict_columns(comparison: Comparison) -> dict[str, Any]:
 
 def as_csv(run: Run) -> str:
     """A row for each cell, with its verdict in a gate. A bisection has one for each step."""
-    verdicts = {each.identity: verdict_columns(each) for each in run.comparisons}
+    if isinstance(run, BisectionRun):
+        return "".join(csv_lines([step_row(step) for step in run.steps]))
+    comparisons = run.comparisons if isinstance(run, GateRun) else []
+    verdicts = {each.identity: verdict_columns(each) for each in comparisons}
     rows = [flat_row(c) | run_columns(run) | verdicts.get(c.identity, {}) for c in run.cells]
-    steps = run.bisection.steps if run.bisection else []
-    return "".join(csv_lines([*rows, *map(step_row, steps)]))
+    return "".join(csv_lines(rows))
 
 
 def comparison_row(comparison: Comparison) -> dict[str, Any]:
@@ -67,7 +69,7 @@ def comparison_row(comparison: Comparison) -> dict[str, Any]:
     return vars(comparison.identity) | verdict_columns(comparison) | about | where
 
 
-def step_row(step: Step) -> dict[str, Any]:
+def step_row(step: RevisionGate) -> dict[str, Any]:
     own = {name: value for name, value in vars(step).items() if name != "comparison"}
     return own | comparison_row(step.comparison)
 
@@ -146,18 +148,18 @@ def as_bencher(run: Run) -> str:
 
 
 def as_pytest_benchmark(run: Run) -> str:
-    place = next(iter(run.head_environments), {})
-    git = run.header.get("git") or {}
+    environment = next(iter(run.head_environments), {})
+    git = to_json(run.header.git) or {}
     saved = {
         "machine_info": {
-            "node": place.get("host"),
-            "system": place.get("system"),
-            "python_version": place.get("versions", {}).get("python"),
-            "cpu": {"brand_raw": place.get("cpu"), "count": place.get("cores")},
+            "node": environment.get("host"),
+            "system": environment.get("system"),
+            "python_version": environment.get("versions", {}).get("python"),
+            "cpu": {"brand_raw": environment.get("cpu"), "count": environment.get("cores")},
         },
-        "commit_info": {"id": git.get("commit", "unversioned"), **git},
+        "commit_info": {"id": run.commit or "unversioned", **git},
         "benchmarks": [_benchmark(cell) for cell in timed_cells(run)],
-        "datetime": run.header.get("time"),
+        "datetime": run.header.time,
         "version": "5.0.0",  # of the format
     }
     return dumps(saved, indent=2) + "\n"

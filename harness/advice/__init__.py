@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,9 @@ from gradmark.results.record import notes, store
 from gradmark.results.record.advice import Attempt, Consultation
 from gradmark.results.record.cell import MEASURED, Cell
 from gradmark.results.record.details import PATTERN
-from gradmark.results.record.run import Run
+from gradmark.results.record.header import AdviceHeader
+from gradmark.results.record.json_forms import to_json
+from gradmark.results.record.run import AdviceRun
 
 DEFAULT_BUDGET_S = 120.0
 MAX_THREADS = 8
@@ -41,7 +43,7 @@ def advise(
     command: Sequence[str],
     out: Path | None,
     observer: Observer,
-) -> Run:
+) -> AdviceRun:
     if not 0 < budget_s < math.inf:
         raise UsageError(f"--budget {budget_s:g}: give a number of seconds above 0")
     if not request.selection.check:
@@ -58,14 +60,14 @@ def advise(
         original = original_among([cell for race in races for cell in race])
         check_s = min(run.config.max_reference_s, max(budget_s / 4, GRACE_S))
         checking = replace(run.config, max_reference_s=check_s)
-        first_line = header(command, "run", selection, problems) | {"advised": True}
+        first_line = AdviceHeader(**vars(header(command, "run", selection, problems)))
         with (
-            closing(store.Writer.create(out or store.new_path(), first_line)) as writer,
+            closing(store.Writer.create(AdviceRun(out or store.new_path(), first_line))) as writer,
             closing(References(run.pool, checking)) as references,
         ):
             observer.opened(writer.run)
             search = _Search(run, references, original, writer, observer, deadline)
-            writer.append({"kind": "advice", **asdict(search.consult(threads[-1]))})
+            writer.append({"kind": "advice", **to_json(search.consult(threads[-1]))})
             return writer.run
 
 
@@ -75,7 +77,7 @@ class _Search:
         run: runs.OpenRun,
         references: References,
         original: PlannedCell,
-        writer: store.Writer,
+        writer: store.Writer[AdviceRun],
         observer: Observer,
         deadline: float,
     ) -> None:

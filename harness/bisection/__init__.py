@@ -25,8 +25,10 @@ from gradmark.plan.selection import Selection
 from gradmark.processes.environment import WorkerEnvironment
 from gradmark.reports.text.progress import Observer
 from gradmark.results.record import store
-from gradmark.results.record.bisection import Step, Suspects
-from gradmark.results.record.run import Run
+from gradmark.results.record.bisection import RevisionGate, Suspects
+from gradmark.results.record.header import BisectionHeader, BisectionPlan
+from gradmark.results.record.json_forms import revision_gate_json
+from gradmark.results.record.run import BisectionRun
 
 BUDGET_PER_STEP_S = 120.0
 
@@ -44,7 +46,7 @@ class BisectOptions:
 
 
 class BisectObserver(Observer):
-    def stepped(self, step: Step) -> None:
+    def stepped(self, step: RevisionGate) -> None:
         """A step has been measured, and is stored."""
 
     def inform(self, message: str) -> None:
@@ -55,10 +57,10 @@ def run_bisection(
     selection: Selection,
     options: BisectOptions,
     command: Sequence[str],
-    record: Run | Path | None,
+    record: BisectionRun | Path | None,
     observer: BisectObserver,
     config: MeasureConfig,
-) -> Run:
+) -> BisectionRun:
     """`record` is a stored bisection to go on with, or the path for a new one."""
     config = config.quick() if selection.quick else config
     with pool_of_new_interpreters(selection, config) as pool:
@@ -69,7 +71,7 @@ def run_bisection(
         )
         files = (problem_file(name, Path.cwd()) for name in selection.problems)
         pool.sources.add(map(str, filter(None, files)))
-        if isinstance(record, Run):
+        if isinstance(record, BisectionRun):
             pool.sources.expect(record.sources, Path.cwd())
             pool.sources.require_unchanged()
         sources = pool.sources.relative_to(Path.cwd())
@@ -80,23 +82,23 @@ def run_bisection(
         problems = revisions.pairing(chain[0], chain[-1]).problems
         policy = load_policy(Path.cwd(), [each.name for each in problems], options.threshold)
 
-        if isinstance(record, Run):
-            writer = store.Writer.reopen(record.path, lambda cell: False)
+        if isinstance(record, BisectionRun):
+            writer = store.Writer.reopen(record, lambda cell: False)
         else:
-            header = recording.header(command, "run", selection, problems)
-            header["bisect"] = asdict(replace(options, good=chain[0], bad=chain[-1]))
+            common = recording.header(command, "run", selection, problems)
+            plan = BisectionPlan(**vars(replace(options, good=chain[0], bad=chain[-1])))
+            header = BisectionHeader(**vars(common), bisect=plan)
             here = environment_record(pool, WorkerEnvironment(env=selection.env), selection.devices)
-            writer = store.Writer.create(record or store.new_path(), header)
+            writer = store.Writer.create(BisectionRun(record or store.new_path(), header))
             writer.append(here, {"kind": "sources", "files": sources})
 
-        def add(step: Step) -> None:
-            writer.append({"kind": "step", **step.to_json()})
+        def add(step: RevisionGate) -> None:
+            writer.append({"kind": "step", **revision_gate_json(step)})
             observer.stepped(step)
 
         with closing(writer):
-            assert writer.run.bisection
             observer.opened(writer.run)
-            known, budget_s = writer.run.bisection.steps, options.budget_s
+            known, budget_s = writer.run.steps, options.budget_s
             steps = Steps(revisions, config, policy, budget_s, known, add, observer.progress)
             found = _search_each_cell(chain, history, steps)
             writer.append({"kind": "bisection", "found": [*map(asdict, found)]})
@@ -119,10 +121,8 @@ def _search_each_cell(chain: Chain, history: History, steps: Steps) -> list[Susp
     return found
 
 
-def stored_request(stored: Run, given: dict[str, Any]) -> tuple[Selection, BisectOptions]:
+def stored_request(stored: BisectionRun, given: dict[str, Any]) -> tuple[Selection, BisectOptions]:
     """What a stored bisection was asked. `given` are the repeated fields of its Selection."""
-    if not stored.bisection:
-        raise UsageError(f"{stored.path} is no bisection: resume it with `bench {stored.kind}`")
-    if Path(stored.header["folder"]) != Path.cwd():
-        raise UsageError(f"{stored.path} was started in {stored.header['folder']}: resume it there")
-    return stored_selection(stored.path, given), BisectOptions(**stored.header["bisect"])
+    if Path(stored.header.folder) != Path.cwd():
+        raise UsageError(f"{stored.path} was started in {stored.header.folder}: resume it there")
+    return stored_selection(stored.path, given), BisectOptions(**vars(stored.header.bisect))

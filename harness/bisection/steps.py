@@ -16,7 +16,7 @@ from gradmark.processes.pool import WorkerPool
 from gradmark.reports.text.bisection import short
 from gradmark.reports.text.changes import listed
 from gradmark.results.compare.thresholds import Policy
-from gradmark.results.record.bisection import Role, State, Step
+from gradmark.results.record.bisection import RevisionGate, Role, State
 from gradmark.results.record.cell import Identity
 from gradmark.results.record.comparison import Comparison
 
@@ -55,8 +55,8 @@ class Steps:
         config: MeasureConfig,
         policy: Policy,
         budget_s: float,
-        known: list[Step],
-        record: Callable[[Step], None],
+        known: list[RevisionGate],
+        record: Callable[[RevisionGate], None],
         progress: Callable[[float, str], None],
     ) -> None:
         """`budget_s` is for each step. `record` gets each new one."""
@@ -64,7 +64,7 @@ class Steps:
         self._budget_s, self._record, self._progress = budget_s, record, progress
         self._known = {step.key: step for step in known}
 
-    def of_ends(self, good: str, bad: str) -> Iterator[Step]:
+    def of_ends(self, good: str, bad: str) -> Iterator[RevisionGate]:
         """For every cell that is selected."""
         pairs = self._revisions.pairing(good, bad).pairs
         for planned in PlannedComparison.of_each(pairs, self._policy):
@@ -122,11 +122,11 @@ class Steps:
 
     def _add(
         self, role: Role, base: str, head: str, comparison: Comparison, goal: Goal | None
-    ) -> Step:
+    ) -> RevisionGate:
         state = goal.state(comparison) if goal else _state_without_a_goal(comparison)
         metric = goal.telling_metric(comparison) if goal else "time"
         subject = self._revisions.history.subject(head)
-        step = Step(role, base, head, subject, state, metric, comparison)
+        step = RevisionGate(role, base, head, subject, state, metric, comparison)
         self._known[step.key] = step
         self._record(step)
         return step

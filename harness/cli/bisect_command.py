@@ -17,9 +17,10 @@ from gradmark.reports.text.markdown import run_markdown
 from gradmark.reports.text.progress import ProgressBar, say
 from gradmark.reports.text.terminal import print_conclusions, print_step
 from gradmark.results.record import store
-from gradmark.results.record.bisection import Step
+from gradmark.results.record.bisection import RevisionGate
 from gradmark.results.record.cell import Identity
-from gradmark.results.record.run import Run
+from gradmark.results.record.json_forms import bisection_json
+from gradmark.results.record.run import BisectionRun, Run
 
 
 class _Terminal(ProgressBar, BisectObserver):
@@ -29,10 +30,10 @@ class _Terminal(ProgressBar, BisectObserver):
         super().__init__()
         self._console = display.results_console(sys.stderr if as_json else sys.stdout)
         self._cell: Identity | None = None
-        self.run: Run | None = None
+        self.run: BisectionRun | None = None
 
     def opened(self, run: Run) -> None:
-        assert run.bisection
+        assert isinstance(run, BisectionRun)
         self.run = run
         self._console.print(plain(bisection.title(run.bisection)), markup=False, highlight=False)
         for step in run.bisection.steps:
@@ -42,10 +43,10 @@ class _Terminal(ProgressBar, BisectObserver):
         if sys.stderr.isatty():  # elsewhere, the steps show that it is alive
             super().progress(share, doing)
 
-    def stepped(self, step: Step) -> None:
+    def stepped(self, step: RevisionGate) -> None:
         self.hide()
         if self._cell != (cell := step.comparison.identity):
-            assert self.run and self.run.bisection
+            assert self.run
             self._cell, name = cell, bisection.cell_names(self.run.bisection)[cell]
             self._console.print(f"{plain(name)}:", markup=False, highlight=False)
         print_step(self._console, step)
@@ -67,7 +68,10 @@ def bisect(
     as_json: bool,
     config: MeasureConfig,
 ) -> int:
-    if stored := resume and store.load(resume):
+    stored = store.load(resume) if resume else None
+    if stored is not None:
+        if not isinstance(stored, BisectionRun):
+            raise UsageError(f"{stored.path} is no bisection: resume it with `bench {stored.kind}`")
         if ends or package or threshold or out:
             raise UsageError("--resume knows the range and its options: give it alone")
         selection, options = stored_request(stored, given)
@@ -85,9 +89,8 @@ def bisect(
                 again += ["--markdown", str(markdown)] * bool(markdown) + ["--json"] * as_json
                 say(f"Stopped. To finish: {shlex.join(again)}")
             return INTERRUPTED
-    assert run.bisection
     if as_json:
-        display.print_json(run.bisection.to_json())
+        display.print_json(bisection_json(run.bisection))
     else:
         print_conclusions(display.results_console(), run.bisection)
     if markdown:

@@ -11,6 +11,7 @@ from gradmark.errors import UsageError
 from gradmark.reports.text.columns import WIDTH
 from gradmark.reports.text.progress import say
 from gradmark.results.record import store
+from gradmark.results.record.json_forms import dumps
 from gradmark.results.record.run import Run
 
 
@@ -35,7 +36,7 @@ def results_console(stream: TextIO | None = None) -> Console:
 
 
 def print_json(data: Any) -> None:
-    print(store.dumps(data, indent=2))
+    print(dumps(data, indent=2))
 
 
 def load_run(path: Path | None) -> Run:

@@ -10,11 +10,11 @@ from gradmark.errors import UsageError, unknown
 from gradmark.reports.text import junit, markdown
 from gradmark.reports.text.progress import say
 from gradmark.results import exports
-from gradmark.results.record.run import Run
+from gradmark.results.record.run import GateRun, Run
 
 
 def _junit(run: Run) -> str:
-    if run.comparison_set:
+    if isinstance(run, GateRun):
         return junit.findings_junit(run.comparison_set)
     return junit.cells_junit(run.cells, run.shortfall)
 

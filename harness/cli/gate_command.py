@@ -20,6 +20,7 @@ from gradmark.reports.text.progress import ProgressBar, say
 from gradmark.reports.text.terminal import print_findings
 from gradmark.results.compare.stored_runs import compare_runs
 from gradmark.results.record.comparison import ComparisonSet
+from gradmark.results.record.json_forms import comparison_set_json
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,9 @@ class Outputs:
     def publish(self, findings: ComparisonSet) -> int:
         """Returns the exit status."""
         if self.as_json:
-            display.print_json(findings.to_json() | {"warnings": changes.warnings(findings)})
+            display.print_json(
+                comparison_set_json(findings) | {"warnings": changes.warnings(findings)}
+            )
         else:
             print_findings(display.results_console(), findings)
         if self.markdown:
@@ -58,7 +61,6 @@ def gate(
 ) -> int:
     with ProgressBar() as bar:
         run = run_gate(selection_of(given), options, ["bench", *sys.argv[1:]], out, bar, config)
-    assert run.comparison_set
     say(f"Stored in {run.path}")
     return outputs.publish(run.comparison_set)
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from gradmark import clock
+from gradmark.diagnostics import quoted
 from gradmark.gate.attribution import attributed
 from gradmark.gate.pairing import PlannedComparison, as_on_side, has_two_sides
 from gradmark.measuring import measure
@@ -86,7 +87,9 @@ class CellComparison:
         self._references.close()
         comparison, (base, head) = self.comparison, self.pair
         assert comparison
-        verdicts.explain_undecided(comparison, self._what_would_decide)
+        comparison = verdicts.explain_undecided(
+            comparison, lambda change: quoted(self._what_would_decide(change))
+        )
         if progress and base and head and comparison.verdict == "regressed":
             entries = [self._entry(0, base), self._entry(1, head)]
             comparison = attributed(comparison, entries, self._pool, self._config, progress)

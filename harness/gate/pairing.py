@@ -1,7 +1,7 @@
 """Each side's own plan, and which cell of the base meets which of the head."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 from gradmark.diagnostics import quoted
@@ -120,7 +120,7 @@ def pair_up(base: Loaded, head: Loaded, selection: Selection) -> Pairing:
         for it, cell in counterparts.items():
             if it.problem in reasons and not cell.refusal:
                 cells[it] = replace(cell, refusal=Refusal("error", quoted(reasons[it.problem])))
-    defaults = matching.defaults_of(*([p.to_json() for p in side.values()] for side in (old, new)))
+    defaults = matching.defaults_of(*([asdict(p) for p in side.values()] for side in (old, new)))
     pairs = [
         (was[first] if first else None, now[second] if second else None)
         for first, second in matching.match(list(was), list(now), defaults)

@@ -27,7 +27,9 @@ from gradmark.reports.text.progress import Observer
 from gradmark.results.compare import verdicts
 from gradmark.results.record import store
 from gradmark.results.record.environments import differences
-from gradmark.results.record.run import Run
+from gradmark.results.record.header import GateHeader, GatePlan
+from gradmark.results.record.json_forms import comparison_json
+from gradmark.results.record.run import GateRun
 from gradmark.source_lines import places_in
 
 BUDGET_PER_CELL_S = 60.0
@@ -65,7 +67,7 @@ def run_gate(
     out: Path | None,
     observer: Observer,
     config: MeasureConfig,
-) -> Run:
+) -> GateRun:
     started = clock.now()
     config = config.quick() if selection.quick else config
     with (
@@ -83,18 +85,19 @@ def run_gate(
 
         two_sided = sum(map(has_two_sides, pairing.pairs))
         budget = BUDGET_PER_CELL_S * two_sided if options.budget is None else options.budget
-        header = recording.header(command, "run", selection, pairing.problems)
-        header["gate"] = {
-            "base": base.title,
-            "head": head.title,
-            "differences": differences(*here),
-            "lent": base.loan.lent if base.loan else [],
-            "strict": options.strict,
-            "budget_s": budget,
-            "comparisons": len(planned),
-        }
+        common = recording.header(command, "run", selection, pairing.problems)
+        plan = GatePlan(
+            base=base.title,
+            head=head.title,
+            differences=differences(*here),
+            lent=base.loan.lent if base.loan else [],
+            strict=options.strict,
+            budget_s=budget,
+            comparisons=len(planned),
+        )
+        header = GateHeader(**vars(common), gate=plan)
         with (
-            closing(store.Writer.create(out or store.new_path(), header)) as writer,
+            closing(store.Writer.create(GateRun(out or store.new_path(), header))) as writer,
             base.explaining_refusals(),
         ):
 
@@ -139,7 +142,7 @@ def _warn_of_files(base: Side, observer: Observer) -> None:
 
 
 def _lines(
-    settled: Settled, environments: Sequence[Mapping[str, Any]], run: Run
+    settled: Settled, environments: Sequence[Mapping[str, Any]], run: GateRun
 ) -> Iterator[Mapping[str, Any]]:
     yield from {it["id"]: it for it in environments if it["id"] not in run.environments}.values()
     for side, environment in zip(settled.sides, environments, strict=True):
@@ -149,4 +152,4 @@ def _lines(
     found = settled.comparison
     places = [*found.named_lines, *(places_in(found.reason or "") if found.fails() else [])]
     yield from recording.excerpt_lines(places, run)
-    yield {"kind": "comparison", **found.to_json()}
+    yield {"kind": "comparison", **comparison_json(found)}

@@ -15,6 +15,7 @@ import psutil
 from gradmark import __version__
 from gradmark.results.record import environments
 from gradmark.results.record.cell import canonical
+from gradmark.results.record.header import Git
 
 # Inherited variables that may change speed or memory. A record has the values of the known ones.
 _SETTINGS = re.compile(
@@ -59,16 +60,14 @@ def host_name() -> str:
     return os.environ.get("GRADMARK_HOST") or platform.node()
 
 
-def git_state(folder: Path) -> dict[str, Any] | None:
+def git_state(folder: Path) -> Git | None:
     commit = _output(folder, "git", "log", "-1", "--no-show-signature", "--format=%H %cI")
     if not commit:
         return None
     changes = _output(folder, "git", "--no-optional-locks", "status", "--porcelain", "-uno")
-    return {
-        **dict(zip(("commit", "time"), commit.split(), strict=True)),
-        "branch": _output(folder, "git", "branch", "--show-current") or None,
-        "dirty": bool(changes),
-    }
+    name, time = commit.split()
+    branch = _output(folder, "git", "branch", "--show-current") or None
+    return Git(name, time, branch, dirty=bool(changes))
 
 
 @cache

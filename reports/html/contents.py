@@ -16,7 +16,7 @@ from gradmark.reports.plots.plot import Plot
 from gradmark.reports.plots.trends import history_plots, sweep_plots
 from gradmark.reports.text.labels import distinguishing, settings_of
 from gradmark.results.record.cell import FINDINGS, MEASURED, SKIPPED, Cell, Identity, groups
-from gradmark.results.record.run import Run
+from gradmark.results.record.run import AdviceRun, BisectionRun, GateRun, Run
 from gradmark.results.statistics import history, scaling
 
 _PLOTS: dict[str, Callable[[Any, str], list[Plot]]] = {  # of a section's subject and anchor
@@ -61,8 +61,7 @@ class Chapter:
 
     @property
     def summary(self) -> str | None:
-        about = (each for each in self.run.problems if each.get("name") == self.name)
-        return next(about, {}).get("summary")
+        return self.run.description_of(self.name).get("summary")
 
     @property
     def main_group(self) -> Section:
@@ -71,7 +70,7 @@ class Chapter:
     @property
     def cards(self) -> list[Card]:
         """One for its times, and one for its profiles. Advice has a card of its own."""
-        groups = [each for each in self.groups if each.run and not each.run.original]
+        groups = [each for each in self.groups if not _is_advice(each.run)]
         kinds = ([it for it in groups if it.is_profile == wanted] for wanted in (False, True))
         return [Card.of(alike) for alike in kinds if alike]
 
@@ -82,11 +81,11 @@ class Contents:
         self._anchors = Counter[str]()
         self.gates, self.bisections, self.advice = list[Section](), list[Section](), list[Section]()
         for run in reversed(self.runs):
-            if findings := run.comparison_set:
-                self.gates.append(self._placed(sections.of_gate(findings, run)))
-            if run.bisection:
+            if isinstance(run, GateRun):
+                self.gates.append(self._placed(sections.of_gate(run.comparison_set, run)))
+            elif isinstance(run, BisectionRun):
                 self.bisections.append(self._placed(sections.of_bisection(run.bisection, run)))
-            if run.original:
+            elif isinstance(run, AdviceRun) and run.original:
                 self.advice.append(self._placed(sections.of_advice(run, run.original.identity)))
         self.gates.sort(key=lambda gate: _WORST_OUTCOME_FIRST.index(gate.subject.verdict))
         self.chapters = self._chapters()
@@ -108,7 +107,7 @@ class Contents:
             (chapter, section, heat_map.squares(section.subject))
             for chapter in self.chapters
             for section in chapter.groups
-            if section.run and not section.is_profile and not section.run.original
+            if not section.is_profile and not _is_advice(section.run)
         ]
         self.heat_backends = palette.in_order({name for *_, row in self.heat_rows for name in row})
 
@@ -164,7 +163,7 @@ class Contents:
         """
         seen: set[tuple[str, str, Identity]] = set()
         for run in reversed(self.runs):
-            if not run.comparison_set:
+            if not isinstance(run, GateRun):
                 keys = {id(c): (run.machine_of(c), run.kind, c.identity) for c in run.cells}
                 yield run, [g for g in groups(run.cells) if any(keys[id(c)] not in seen for c in g)]
                 seen |= set(keys.values())
@@ -181,6 +180,11 @@ class Contents:
         stem = f"{slug}-{kind}".strip("-")
         self._anchors[stem] += 1
         return f"{stem}-{self._anchors[stem]}"
+
+
+def _is_advice(run: Run | None) -> bool:
+    """One that was stopped has only its cells to show."""
+    return isinstance(run, AdviceRun) and run.original is not None
 
 
 def _has_failed(cell: Cell) -> bool:

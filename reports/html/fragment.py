@@ -9,7 +9,7 @@ from gradmark.reports.text.headings import heading
 from gradmark.reports.text.summary import answer
 from gradmark.reports.text.tables import Table
 from gradmark.results.record.cell import groups
-from gradmark.results.record.run import Run
+from gradmark.results.record.run import BisectionRun, GateRun, Run
 
 _NO_MATH = "tex2jax_ignore mathjax_ignore"  # a user's $ is a dollar sign
 
@@ -19,12 +19,13 @@ def run_fragment(run: Run) -> str:
 
 
 def _blocks(run: Run) -> Iterator[str]:
-    if findings := run.comparison_set:
+    if isinstance(run, GateRun):
+        findings = run.comparison_set
         title, table = changes.subtitle(findings), _table(changes.HEADINGS, changes.rows(findings))
         yield _block(title, table, changes.headline(findings), changes.reasons(findings))
         yield from _titled(changes.where(findings))
         return
-    if run.bisection:
+    if isinstance(run, BisectionRun):
         for found in bisection.conclusions(run.bisection):
             yield _block(found.headline, "", " ".join(found.lines), [])
             yield from _titled(found.tables)
@@ -41,7 +42,7 @@ def _blocks(run: Run) -> Iterator[str]:
         yield from (f"<p>{escape(line)}</p>" for line in advice.closing)
         return
     for group in groups(run.cells):
-        layout = rows.lay_out(group, run.timed)
+        layout = rows.lay_out(group, run.header.timed)
         table = _table(layout.headings, [row.texts for row in layout.rows])
         remarks = [(each.label, each.text) for each in rows.remarks(group)]
         yield _block(heading(group[0], run), table, answer(group), remarks)

@@ -107,8 +107,8 @@ def _entries(section: Section) -> list[tuple[object, ...]]:
 
 def _command(run: Run) -> str:
     """As it was typed, less what would stop it from running a second time."""
-    words, kept = iter(run.header.get("command") or []), []
-    for word in map(str, words):
+    words, kept = iter(run.header.command), []
+    for word in words:
         if word in _NOT_REPEATABLE:
             next(words, None)
         elif word.partition("=")[0] not in _NOT_REPEATABLE:
@@ -118,6 +118,6 @@ def _command(run: Run) -> str:
 
 def _bar(row: rows.Row, group: Sequence[rows.Row]) -> int:
     """A ranked row's bar, in percent, on a log scale from the fastest to the slowest."""
-    slowest = max(each.place.slowdown for each in group if each.place)
-    assert row.place
-    return round(4 + 96 * math.log(row.place.slowdown) / math.log(max(slowest, 10)))
+    slowest = max(each.standing.slowdown for each in group if each.standing)
+    assert row.standing
+    return round(4 + 96 * math.log(row.standing.slowdown) / math.log(max(slowest, 10)))

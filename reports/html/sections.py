@@ -1,7 +1,7 @@
 """A section of the page: what it is about, its cells as the script knows them, and its data."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 from gradmark.diagnostics import units
@@ -15,7 +15,7 @@ from gradmark.results import exports
 from gradmark.results.record.bisection import Bisection
 from gradmark.results.record.cell import MEASURED, Cell, Identity
 from gradmark.results.record.comparison import ComparisonSet
-from gradmark.results.record.run import Run
+from gradmark.results.record.run import AdviceRun, Run
 from gradmark.results.statistics import scaling
 from gradmark.results.statistics.history import History
 
@@ -74,15 +74,15 @@ _DOWNLOADS = {
 
 def of_group(group: Sequence[Cell], run: Run) -> Section:
     entries = []
-    for cell, place in rows.in_order(group):
+    for cell, standing in rows.in_order(group):
         marks = [check_mark(cell) or "-", patch_mark(cell) or "-"]
         words = [cell.status, *marks, variant_text(cell, group, mark_patches=False), *cell.patches]
         entry = Entry(tag(cell), cell.identity.backend, " ".join(filter(None, words)))
         if cell.status in MEASURED and cell.time_s:
             entry = entry._replace(seconds=_rounded(cell.time_s))
-        if place and cell.time_ci_s:
+        if standing and cell.time_ci_s:
             name, interval = cell_name(cell, group), [*map(_rounded, cell.time_ci_s)]
-            entry = entry._replace(interval=interval, name=name, figures=summary.figures(place))
+            entry = entry._replace(interval=interval, name=name, figures=summary.figures(standing))
         entries.append(entry)
     records = [record for cell in group for record in _cell_records(cell, run)]
     return Section("group", full_heading(group[0]), group, entries, records, run)
@@ -139,11 +139,12 @@ def of_bisection(found: Bisection, run: Run) -> Section:
     return Section("bisection", bisection.title(found), found, entries, records, run)
 
 
-def of_advice(run: Run, original: Identity) -> Section:
-    assert run.consultation
-    records = [Record(original, vars(each)) for each in run.consultation.findings]
+def of_advice(run: AdviceRun, original: Identity) -> Section:
+    records = [Record(original, vars(each)) for each in run.findings]
     for each in run.advice:
-        row = {name: value for name, value in vars(each).items() if name not in ("cell", "kinds")}
+        row = asdict(each)
+        del row["cell"], row["kinds"]
+        row["time_ratio_low"], row["time_ratio_high"] = row.pop("time_ratio_ci") or (None, None)
         records.append(Record(each.cell or original, row))
     entries = [
         _entry(it, it.variant) for it in dict.fromkeys([original, *(it.cell for it in records)])
@@ -157,7 +158,7 @@ def of_history(history: History) -> Section:
     for line in history.lines:
         for at, cell in line.cells.items():
             run, marks = history.runs[at], "; ".join(history_words.marks(line, at))
-            about = exports.run_columns(run) | {"commit_time": run.git.get("time"), "marks": marks}
+            about = exports.run_columns(run) | {"commit_time": run.commit_time, "marks": marks}
             names = " ".join([*history_words.commit_texts(run), marks])
             records.append(Record(line.cell.identity, about | exports.flat_row(cell), names))
     return Section("history", full_heading(history.lines[0].cell), history, entries, records)

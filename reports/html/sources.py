@@ -26,7 +26,9 @@ class Sources:
 
     def __init__(self, run: Run, prefix: str) -> None:
         self._prefix, self._anchors = prefix, dict[str, str]()
-        self.by_problem = {each.get("name"): [*self._of_problem(each)] for each in run.problems}
+        self.by_problem = {
+            each.get("name"): [*self._of_problem(each)] for each in run.header.problems
+        }
         self.excerpts = list(self._excerpts(run))
         files = sorted({place.rpartition(":")[0] for place in self._anchors}, key=len, reverse=True)
         self._place = re.compile(rf"(?<![\w./-])((?:{'|'.join(map(re.escape, files))}):\d+)")

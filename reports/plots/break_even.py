@@ -11,7 +11,7 @@ from gradmark.reports.conditions import When
 from gradmark.reports.plots import canvas
 from gradmark.reports.text.labels import cell_name
 from gradmark.results.record.cell import Cell
-from gradmark.results.statistics.ranking import Place, break_even, rank, total_seconds
+from gradmark.results.statistics.ranking import Standing, break_even, rank, total_seconds
 
 MAX_LINES = 8
 KEY_WIDTH = 62  # in characters
@@ -20,18 +20,20 @@ KEY_LINE_INCHES = 0.16
 
 @dataclass(frozen=True)
 class _Ring:
-    winner: Place
+    winner: Standing
     rival: Cell
     calls: int
     when: When
 
 
-def totals(places: Sequence[Place], group: Sequence[Cell]) -> Axes:
+def totals(standings: Sequence[Standing], group: Sequence[Cell]) -> Axes:
     """Its rings are those of the group's sentence. Others stand ready for when cells are hidden."""
-    possible = list(_rings([each.cell for each in places]))
+    possible = list(_rings([each.cell for each in standings]))
     usual = [ring for ring in possible if not ring.when.unless]
     named = [cell for ring in usual for cell in (ring.winner.cell, ring.rival)]
-    cells = list({id(c): c for c in (*named, *(each.cell for each in places))}.values())[:MAX_LINES]
+    cells = list({id(c): c for c in (*named, *(each.cell for each in standings))}.values())[
+        :MAX_LINES
+    ]
     drawn = {id(cell) for cell in cells}
     rings = [ring for ring in possible if drawn >= {id(ring.winner.cell), id(ring.rival)}]
     calls = list(np.geomspace(1, 100 * max([100, *(ring.calls for ring in usual)]), 25))
@@ -74,8 +76,8 @@ def _rings_among(cells: Sequence[Cell]) -> Iterator[_Ring]:
     """`cells` come fastest first. A pair's ring needs every pair that would displace it hidden."""
     for at, winner in enumerate(cells[:MAX_LINES]):
         left, hidden = list(cells[at:]), list(cells[:at])
-        while point := break_even(places := rank(left)):
+        while point := break_even(standings := rank(left)):
             when = When(needs=[winner, point.rival], unless=[*hidden])
-            yield _Ring(places[0], point.rival, point.calls, when)
+            yield _Ring(standings[0], point.rival, point.calls, when)
             left = [cell for cell in left if cell is not point.rival]
             hidden.append(point.rival)

@@ -55,13 +55,13 @@ def _timed_plots(cells: Sequence[Cell], group: Sequence[Cell], name: str) -> Ite
     if (timed := sum(c.status in MEASURED and bool(c.time_s) for c in group)) > len(cells):
         caption += f" The plots hold the first {len(cells)} of the {timed} timed cells."
     yield Plot(f"{name}-time", caption, partial(_times, cells, group, what), When(cells))
-    places = ranking.rank(group)
-    ranked = [place.cell for place in places]
+    standings = ranking.rank(group)
+    ranked = [standing.cell for standing in standings]
     if cells[0].is_workload:
         yield from workload_plots(group, name)
-    elif len(places) > 1:
+    elif len(standings) > 1:
         caption = "Total time, compiling included. Rings mark where compiling has paid."
-        yield Plot(f"{name}-total", caption, partial(totals, places, group), When(ranked))
+        yield Plot(f"{name}-total", caption, partial(totals, standings, group), When(ranked))
     if len(metered := _for_trade_off(ranked)) > 1:
         caption = "Time against memory. Rings mark the cells that nothing beats on both."
         draw = partial(_trade_off, metered, group, what)
@@ -122,7 +122,7 @@ def _print_value(ax: Axes, row: int, cell: Cell, text: str) -> None:
 def _trade_off(cells: Sequence[Cell], group: Sequence[Cell], time_name: str) -> Axes:
     points = [Line(cell_name(c, group), c, [c.peak_bytes or 0], [c.time_s or 0]) for c in cells]
     ax = canvas.line_axes(points, time_name)
-    ranked = [place.cell for place in ranking.rank(group)]
+    ranked = [standing.cell for standing in ranking.rank(group)]
     for point in points:
         better = [other for other in ranked if ranking.beats_on_both(other, point.cell)]
         canvas.ring(ax, (point.xs[0], point.ys[0]), When([point.cell], unless=better), size=10)

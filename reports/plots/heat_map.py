@@ -39,20 +39,22 @@ HeatRow = tuple[str, dict[str, Square]]
 
 
 def squares(group: Sequence[Cell]) -> dict[str, Square]:
-    places = rank(group)
+    standings = rank(group)
     found = {}
     for backend in dict.fromkeys(cell.identity.backend for cell in group):
         cells = [cell for cell in group if cell.identity.backend == backend]
         failures = [cell for cell in cells if cell.status not in MEASURED]
         failures = list({cell.status: cell for cell in reversed(failures)}.values())
         passed = sorted((c for c in cells if c.status in MEASURED), key=lambda c: c.time_s or 0)
-        if best := next((each for each in places if each.cell.identity.backend == backend), None):
+        if best := next(
+            (each for each in standings if each.cell.identity.backend == backend), None
+        ):
             text = units.short_times(best.slowdown) + _signs(best.cell)
             found[backend] = Square(text, best.cell, best.slowdown, best.rank == 1, failures)
         elif passed and passed[0].is_unchecked:
             found[backend] = Square("unchecked", passed[0], failures=failures)
-        elif passed and places and passed[0].time_s:
-            text = "~" + units.short_times(passed[0].time_s / places[0].seconds)
+        elif passed and standings and passed[0].time_s:
+            text = "~" + units.short_times(passed[0].time_s / standings[0].seconds)
             found[backend] = Square(text, passed[0], failures=failures)
         else:
             text = check_mark(passed[0]) or passed[0].status if passed else ""

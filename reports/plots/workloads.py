@@ -28,7 +28,7 @@ Values = NDArray[Any]
 
 def workload_plots(group: Sequence[Cell], name: str) -> list[Plot]:
     """An array with two or more columns is drawn as points, and one of floats as a curve."""
-    cells = [place.cell for place in rank(group)][:MAX_LINES]
+    cells = [each.cell for each in rank(group)][:MAX_LINES]
     if not cells:
         return []
     caption = "Time since the job began. A jump is a slow call, such as one that compiles."

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from gradmark.diagnostics.surfaces import spelled
 from gradmark.diagnostics.units import (
     bytes_text,
     count_text,
@@ -11,7 +12,7 @@ from gradmark.diagnostics.units import (
 )
 from gradmark.results.record.advice import Advice, Attempt
 from gradmark.results.record.cell import MEASURED, Cell, Identity
-from gradmark.results.record.run import Run
+from gradmark.results.record.run import AdviceRun, Run
 
 MAX_COST_RATIO = 5
 MAX_COMPILE_S = 10
@@ -35,7 +36,9 @@ class AdviceText:
 
 
 def advice_text(run: Run) -> AdviceText | None:
-    """None unless the run is from `advise`."""
+    """None unless the run is from `advise`, and has ended."""
+    if not isinstance(run, AdviceRun):
+        return None
     found, today = run.consultation, run.original
     if not (found and today):
         return None
@@ -48,7 +51,7 @@ def advice_text(run: Run) -> AdviceText | None:
         closing.append(f"No change gained anything{end}" if works else "No change fits.")
     lists = {
         "Tried without gain": [each for each in found.tried if not each.reason],
-        "No time for (raise --budget)": found.untried,
+        f"No time for (raise {spelled('budget', run.header.surface)})": found.untried,
     }
     closing += [f"{title}: {_listed(attempts)}." for title, attempts in lists.items() if attempts]
     closing += [f"Could not {each.text}: {each.reason}" for each in found.tried if each.reason]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from gradmark.reports.text import changes
 from gradmark.reports.text.tables import Table
-from gradmark.results.record.bisection import Bisection, Role, Sought, State, Step, Suspects
+from gradmark.results.record.bisection import Bisection, RevisionGate, Role, Sought, State, Suspects
 from gradmark.results.record.cell import Identity
 
 HEADINGS = ["<step", "<revision", "<against", "<result", "<ratio", "<subject"]
@@ -43,7 +43,7 @@ def cell_names(bisection: Bisection) -> dict[Identity, str]:
     return dict(zip(cells, changes.names(cells), strict=True))
 
 
-def row(step: Step) -> list[str]:
+def row(step: RevisionGate) -> list[str]:
     """Under HEADINGS."""
     comparison = step.comparison
     result = _STATES.get(step.state) or ("broken" if comparison.verdict == "broken" else "changed")
@@ -57,7 +57,7 @@ def row(step: Step) -> list[str]:
     return [_ROLES[step.role], short(step.head), short(step.base), result, figure, step.subject]
 
 
-def remark(step: Step) -> str | None:
+def remark(step: RevisionGate) -> str | None:
     """Why a step has no figures, or no clear result."""
     is_clear = step.comparison.compared and step.state != "undecided"
     return None if is_clear else step.comparison.reason
@@ -124,7 +124,7 @@ def _conclusion(suspects: Suspects, bisection: Bisection, name: str) -> Conclusi
     return Conclusion(headline, lines, tables, [suspects.cell])
 
 
-def _gate_text(gate: Step) -> str:
+def _gate_text(gate: RevisionGate) -> str:
     if not gate.comparison.compared:
         return gate.comparison.reason or gate.comparison.verdict
     return ", ".join(

@@ -50,9 +50,9 @@ def heading(cell: Cell, run: Run, width: int | None = None, suffix: str = "") ->
 
 def _selected(cell: Cell, run: Run) -> tuple[RunValues, RunValues] | None:
     """The parameters that were set, and the settings. The header knows of groups still to come."""
-    if not (selection := run.header.get("selection")):
+    if not (selection := run.header.selection):
         return None
-    sizes = _description(cell, run).get("sizes", {})
+    sizes = run.description_of(cell.identity.problem).get("sizes", {})
     chosen = [size if size in sizes else "default" for size in selection.get("sizes", [])]
     presets = [] if set(chosen) == {"default"} else [sizes.get(size, {}) for size in chosen]
     params = {name: {str(p.get(name)) for p in presets} for preset in presets for name in preset}
@@ -65,17 +65,13 @@ def _observed(cell: Cell, run: Run) -> tuple[RunValues, RunValues]:
     """For a record without its selection: what differs among the cells, or from a default."""
     its = [cell.identity]
     its += [each.identity for each in run.cells if each.identity.problem == cell.identity.problem]
-    declared = _description(cell, run).get("parameters", {})
+    declared = run.description_of(cell.identity.problem).get("parameters", {})
     params = {}
     for name in cell.defining_params:
         values = {str(it.params.get(name)) for it in its}
         if values != {str(declared.get(name, {}).get("default"))}:
             params[name] = values
     return params, {name: {str(getattr(it, name)) for it in its} for name in _SELECTED_AS}
-
-
-def _description(cell: Cell, run: Run) -> dict[str, Any]:
-    return next((each for each in run.problems if each.get("name") == cell.identity.problem), {})
 
 
 def _short_value(value: str, run_values: set[str]) -> str:

@@ -142,7 +142,7 @@ def _cause_text(line: Line, before: int, after: int) -> str:
     """What speaks against blaming a commit for a difference between those two runs."""
     old, new = line.runs[before], line.runs[after]
     text = ""
-    if old.git.get("commit") and old.label == new.label and not old.git.get("dirty"):
+    if old.header.git and old.label == new.label and not old.header.git.dirty:
         text = " The run before was of the same commit, so the cause lies elsewhere."
     was, now = (
         line.runs[at].environment_of(line.cells[at]).get("versions") or {} for at in (before, after)
@@ -229,7 +229,7 @@ def table(history: History) -> Table:
 
 
 def commit_texts(run: Run) -> list[str]:
-    return [run.label, str(run.git.get("time") or run.header.get("time", ""))[:10]]
+    return [run.label, (run.commit_time or run.header.time or "")[:10]]
 
 
 def marks(line: Line, position: int) -> list[str]:

@@ -12,7 +12,7 @@ from gradmark.reports.text.tables import Table
 from gradmark.results.record.bisection import Bisection
 from gradmark.results.record.cell import groups
 from gradmark.results.record.comparison import ComparisonSet
-from gradmark.results.record.run import Run
+from gradmark.results.record.run import BisectionRun, GateRun, Run
 
 _ICONS = {"pass": "✅", "fail": "❌", "inconclusive": "⚠️"}
 _SYNTAX = re.compile(r"[\\`*\[\]|~$!]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= )")
@@ -41,15 +41,15 @@ def findings_markdown(findings: ComparisonSet) -> str:
 
 
 def run_markdown(run: Run) -> str:
-    if findings := run.comparison_set:
-        return findings_markdown(findings)
+    if isinstance(run, GateRun):
+        return findings_markdown(run.comparison_set)
     if advice := advice_text(run):
         return _advice_markdown(advice)
-    if run.bisection:
+    if isinstance(run, BisectionRun):
         return _bisection_markdown(run.bisection)
     blocks = []
     for group in groups(run.cells):
-        layout = rows.lay_out(group, run.timed)
+        layout = rows.lay_out(group, run.header.timed)
         blocks += [
             f"### {escape(heading(group[0], run))}",
             escape(answer(group)),

@@ -1,8 +1,6 @@
 """The commands that would settle a doubt in a history."""
 
 import shlex
-from collections.abc import Mapping
-from typing import Any
 
 from gradmark.results.record.cell import Identity
 from gradmark.results.record.run import Run
@@ -15,7 +13,7 @@ def remedies(line: Line, first: int, last: int, before: int) -> list[tuple[str, 
     The change lies between the runs `first` and `last`, and most likely just after `before`.
     """
     runs = [line.runs[at] for at in (first, before, last)]
-    good, base, bad = (str(run.git.get("commit") or "")[:8] for run in runs)
+    good, base, bad = ((run.commit or "")[:8] for run in runs)
     if not (good and base and bad) or good == bad:
         return []
     it = line.cell.identity
@@ -32,7 +30,7 @@ def remedies(line: Line, first: int, last: int, before: int) -> list[tuple[str, 
 
 def _problem_file_differs(name: str, old: Run, new: Run) -> bool:
     """The first release stored no file's hash, but the source of each function."""
-    before, after = _described(name, old), _described(name, new)
+    before, after = old.description_of(name), new.description_of(name)
     hashes = {run.sources.get(after.get("source", "")) for run in (old, new)} - {None}
     code = ([it.get("code") for it in each.get("implementations", [])] for each in (before, after))
     return str(after.get("source")).endswith(".py") and (
@@ -40,12 +38,8 @@ def _problem_file_differs(name: str, old: Run, new: Run) -> bool:
     )
 
 
-def _described(name: str, run: Run) -> Mapping[str, Any]:
-    return next((each for each in run.problems if each.get("name") == name), {})
-
-
 def _selecting_options(it: Identity, run: Run) -> list[str]:
-    about = _described(it.problem, run)
+    about = run.description_of(it.problem)
     source, declared = str(about.get("source", "")), about.get("parameters", {})
     options = {"problem": f"{source}:{it.problem}" if source.endswith(".py") else it.problem}
     options |= {"backend": it.backend, "variant": it.variant}

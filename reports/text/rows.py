@@ -7,9 +7,8 @@ from gradmark.diagnostics import units
 from gradmark.reports.text import profiles, workloads
 from gradmark.reports.text.labels import cell_name, check_mark, estimate_mark, variant_text
 from gradmark.reports.text.tables import Table
-from gradmark.results.record import notes
 from gradmark.results.record.cell import MEASURED, SKIPPED, Cell
-from gradmark.results.statistics.ranking import Place, rank
+from gradmark.results.statistics.ranking import Standing, rank
 from gradmark.results.statistics.workloads import running_seconds
 
 # A heading that starts with < is a column of names; the others hold figures.
@@ -32,7 +31,7 @@ CHECKED = ["<backend", "<variant", "status", "value", "derivative norm", "error"
 @dataclass(frozen=True)
 class Row:
     cell: Cell
-    place: Place | None
+    standing: Standing | None
     texts: list[str]
 
 
@@ -58,12 +57,12 @@ class Remark:
         return f"{self.names}: {self.reason}"
 
 
-def in_order(group: Sequence[Cell]) -> list[tuple[Cell, Place | None]]:
+def in_order(group: Sequence[Cell]) -> list[tuple[Cell, Standing | None]]:
     """The ranked cells, fastest first; then estimates, failures, and what did not run."""
-    places = rank(group)
-    ranked = {id(place.cell) for place in places}
+    standings = rank(group)
+    ranked = {id(standing.cell) for standing in standings}
     rest = sorted((cell for cell in group if id(cell) not in ranked), key=_unranked_order)
-    return [*((each.cell, each) for each in places), *((each, None) for each in rest)]
+    return [*((each.cell, each) for each in standings), *((each, None) for each in rest)]
 
 
 def lay_out(group: Sequence[Cell], timed: bool = True) -> Layout:
@@ -71,12 +70,14 @@ def lay_out(group: Sequence[Cell], timed: bool = True) -> Layout:
     unchecked = (cell.time_s for cell in group if cell.status == "ok" and cell.time_s)
     fastest = first.seconds if (first := ordered[0][1]) else min(unchecked, default=None)
     headings, rows = _headings(group, timed), []
-    for cell, place in ordered:
-        texts = {"#": _rank_text(place), "<backend": cell.identity.backend}
+    for cell, standing in ordered:
+        texts = {"#": _rank_text(standing), "<backend": cell.identity.backend}
         if not cannot_apply(cell):
             texts["<variant"] = variant_text(cell, group)
         texts |= _figures(cell, fastest)
-        rows.append(Row(cell, place, [texts.get(heading, units.MISSING) for heading in headings]))
+        rows.append(
+            Row(cell, standing, [texts.get(heading, units.MISSING) for heading in headings])
+        )
     return Layout(headings, rows)
 
 
@@ -103,16 +104,16 @@ def details(group: Sequence[Cell], max_rows: int = MAX_PROFILE_ROWS) -> list[Tab
     ]
 
 
-def remarks(group: Sequence[Cell]) -> list[Remark]:
-    """Each reason and note once."""
+def remarks(group: Sequence[Cell], without: Sequence[str] = ()) -> list[Remark]:
+    """Each reason and note once, but for the notes whose codes are in `without`."""
     about: dict[tuple[str, str], list[Cell]] = {}
     for cell in sorted(group, key=_unranked_order):
         if cell.status != "ok":
             about.setdefault((cell.status, cell.reason or "no reason is recorded"), []).append(cell)
     for cell in group:
-        for note in cell.notes:
-            if note != notes.SAMPLED:  # an estimate's reason says so already
-                about.setdefault(("note", note), []).append(cell)
+        # An estimate's reason says already that its entries were sampled.
+        for note in cell.notes_other_than("sampled-entries", *without):
+            about.setdefault(("note", note), []).append(cell)
     tried = sum(cell.status not in SKIPPED for cell in group)
 
     def names(label: str, cells: list[Cell]) -> list[str]:
@@ -133,8 +134,8 @@ def _unranked_order(cell: Cell) -> tuple[bool, bool, float]:
     return cell.status not in MEASURED, cell.status in SKIPPED, cell.time_s or 0.0
 
 
-def _rank_text(place: Place | None) -> str:
-    return f"{'=' * place.tied}{place.rank}" if place else ""
+def _rank_text(standing: Standing | None) -> str:
+    return f"{'=' * standing.tied}{standing.rank}" if standing else ""
 
 
 def _figures(cell: Cell, fastest: float | None) -> dict[str, str]:

@@ -13,11 +13,10 @@ from gradmark.reports.text.headings import heading
 from gradmark.reports.text.labels import plain
 from gradmark.reports.text.summary import answer
 from gradmark.reports.text.tables import Table
-from gradmark.results.record import notes
-from gradmark.results.record.bisection import Bisection, Step
-from gradmark.results.record.cell import SKIPPED, Cell, groups
+from gradmark.results.record.bisection import Bisection, RevisionGate
+from gradmark.results.record.cell import BUSY_CODES, SKIPPED, Cell, groups
 from gradmark.results.record.comparison import ComparisonSet
-from gradmark.results.record.run import Run
+from gradmark.results.record.run import BisectionRun, GateRun, Run
 from gradmark.results.statistics import scaling
 
 INDENT = 2
@@ -32,13 +31,13 @@ _STYLES = {
 
 def print_group(console: Console, group: Sequence[Cell], run: Run, host: bool = False) -> None:
     """`run` may still be incomplete."""
-    suffix = f", on {group[0].host}" * host
+    suffix = f", on {group[0].host}" if host else ""
     console.print(Text(heading(group[0], run, console.width, suffix), style="bold"))
-    layout = rows.lay_out(group, run.timed)
+    layout = rows.lay_out(group, run.header.timed)
     tried = [row for row in layout.rows if row.cell.status not in SKIPPED]
     if tried:
         styles = [
-            "bold green" if row.place and row.place.rank == 1 else _style(row.cell.status)
+            "bold green" if row.standing and row.standing.rank == 1 else _style(row.cell.status)
             for row in tried
         ]
         console.print(table(layout.headings, [row.texts for row in tried], styles, console.width))
@@ -46,8 +45,8 @@ def print_group(console: Console, group: Sequence[Cell], run: Run, host: bool = 
     console.print(Text(plain(answer([cell for cell in group if cell.status not in SKIPPED]))))
     remarks = [
         (each.label, each.text)
-        for each in rows.remarks(group)
-        if each.label not in SKIPPED and each.reason not in notes.BUSY_NOTES
+        for each in rows.remarks(group, without=BUSY_CODES)  # those get one line at the end
+        if each.label not in SKIPPED
     ]
     _print_remarks(console, remarks)
     _print_tables(console, rows.details(group))
@@ -62,13 +61,13 @@ def _print_tables(console: Console, tables: Sequence[Table]) -> None:
 
 
 def print_run(console: Console, run: Run) -> None:
-    if findings := run.comparison_set:
-        print_findings(console, findings)
+    if isinstance(run, GateRun):
+        print_findings(console, run.comparison_set)
         return
     if advice := advice_text(run):
         print_advice(console, advice, run)
         return
-    if run.bisection:
+    if isinstance(run, BisectionRun):
         console.print(Text(plain(bisection.title(run.bisection)), style="bold"))
         _print_tables(console, bisection.step_tables(run.bisection))
         print_conclusions(console, run.bisection)
@@ -107,10 +106,11 @@ def _busy_warning(cells: Sequence[Cell]) -> str | None:
     affected = [cell for cell in cells if cell.was_busy]
     if not affected:
         return None
-    found = {note for cell in affected for note in cell.notes}
+    is_starved = any(cell.find("starved") for cell in affected)
+    is_unpinned = any(cell.find("not-pinned") for cell in affected)
     tried = sum(cell.status not in SKIPPED for cell in cells)
-    waits = "" if found.isdisjoint(notes.STARVED_NOTES) else ", or the code sleeps or waits"
-    remedy = "start one run at a time" if notes.NOT_PINNED in found else "rerun when it is idle"
+    waits = ", or the code sleeps or waits" if is_starved else ""
+    remedy = "start one run at a time" if is_unpinned else "rerun when it is idle"
     return f"the machine was busy for {len(affected)} of {tried} cells{waits}: {remedy}"
 
 
@@ -136,7 +136,7 @@ def print_findings(console: Console, findings: ComparisonSet) -> None:
     console.print(Text(changes.headline(findings), style=f"bold {_style(findings.verdict)}"))
 
 
-def print_step(console: Console, step: Step) -> None:
+def print_step(console: Console, step: RevisionGate) -> None:
     """One line as soon as it is known, so its columns have fixed widths."""
     role, head, base, result, figure, subject = map(plain, bisection.row(step))
     line = f"{role:<8} {head:<8} ÷ {base:<8}  {result:<9}  {figure:<27} {subject}"

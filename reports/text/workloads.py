@@ -7,13 +7,13 @@ from gradmark.reports.text.labels import MAX_NAMED, assignments_text, cell_name,
 from gradmark.reports.text.tables import Table
 from gradmark.results.record.cell import SKIPPED, Cell
 from gradmark.results.statistics import workloads
-from gradmark.results.statistics.ranking import Place, rank
+from gradmark.results.statistics.ranking import Standing, rank
 
 MAX_OUTPUTS = 4
 
 
 def tables(group: Sequence[Cell]) -> list[Table]:
-    cells = [place.cell for place in rank(group)]
+    cells = [standing.cell for standing in rank(group)]
     found = [*_outputs(cells, group), _recompilations(cells, group), _choice_comparisons(cells)]
     return [table for table in found if table.rows]
 
@@ -86,7 +86,7 @@ def _has_other_variants(cell: Cell, cells: Sequence[Cell]) -> bool:
     return any(c.identity.backend == it.backend and c.identity.variant != it.variant for c in cells)
 
 
-def _lead_texts(first: Place, other: Place) -> list[str]:
+def _lead_texts(first: Standing, other: Standing) -> list[str]:
     if other.rank == first.rank:
         return ["tied", ""]
     lead = workloads.lead(first.cell, other.cell)

@@ -1,11 +1,14 @@
 """Two stored runs, compared as far as runs made at different times can be."""
 
+import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
 
+from gradmark.diagnostics import Diagnostic, quoted
 from gradmark.results.compare import matching, verdicts
 from gradmark.results.compare.thresholds import Policy, Threshold, Thresholds
-from gradmark.results.record.cell import Cell
+from gradmark.results.record.cell import Cell, Identity
 from gradmark.results.record.comparison import (
     Change,
     ChangeVerdict,
@@ -21,19 +24,24 @@ DRIFT: Mapping[Metric, float] = {"time": 1.4, "memory": 1.01, "compile": 2.0}
 
 
 def compare_runs(base: Run, head: Run, policy: Policy, strict: bool = False) -> ComparisonSet:
-    old, new = ({cell.identity: cell for cell in run.head_cells} for run in (base, head))
-    defaults = matching.defaults_of(base.problems, head.problems)
-    comparisons, differing = [], []
+    old, new = _cells_by_identity(base), _cells_by_identity(head)
+    defaults = matching.defaults_of(base.header.problems, head.header.problems)
+    counts_alike = base.header.counts_python_objects == head.header.counts_python_objects
+    comparisons = []
     for was, now in matching.match(list(old), list(new), defaults):
-        before, after = old.get(was) if was else None, new.get(now) if now else None
-        if comparison := verdicts.without_numbers(before, after):
-            if before and after:
-                _allow_for_two_runs(comparison, before, after, (base, head))
-            comparisons.append(comparison)
-        elif before and after:
-            comparisons.append(_compare(before, after, (base, head), policy(after)))
-    for one in base.head_environments:
-        differing += [line for other in head.head_environments for line in differences(one, other)]
+        before = old[was] if was else None
+        after = new[now] if now else None
+        comparison = verdicts.without_numbers(before, after)
+        if before and after:
+            alike = same_hardware(base.environment_of(before), head.environment_of(after))
+            if comparison is None:
+                comparison = _by_figures(before, after, policy(after), alike, counts_alike)
+            else:
+                comparison = _allowing_for_two_runs(comparison, before, after, alike)
+        assert comparison
+        comparisons.append(comparison)
+    pairs = itertools.product(base.head_environments, head.head_environments)
+    differing = [line for one, other in pairs for line in differences(one, other)]
     return ComparisonSet(
         comparisons,
         base=str(base.path),
@@ -45,30 +53,41 @@ def compare_runs(base: Run, head: Run, policy: Policy, strict: bool = False) -> 
     )
 
 
-def _allow_for_two_runs(
-    comparison: Comparison, base: Cell, head: Cell, runs: Sequence[Run]
-) -> None:
-    """For a cell that has no ratios."""
+def _cells_by_identity(run: Run) -> dict[Identity, Cell]:
+    """With their words quoted, since another version may have codes that this one cannot word."""
+    cells = {}
+    for cell in run.head_cells:
+        cause = quoted(cell.reason) if cell.reason else None
+        cells[cell.identity] = cell.explained(cause, map(quoted, cell.notes), "command")
+    return cells
+
+
+def _allowing_for_two_runs(
+    comparison: Comparison, base: Cell, head: Cell, alike: bool
+) -> Comparison:
+    """For a cell that has no ratios. `alike` is whether the machines are."""
     by_estimates = comparison.verdict in ("regressed", "improved")
-    if by_estimates and not same_hardware(*map(Run.environment_of, runs, (base, head))):
-        comparison.too_uncertain = comparison.verdict == "regressed"
-        comparison.verdict = "inconclusive"
-        comparison.reason = f"{comparison.reason}, but it was measured on different machines"
-    elif base.status == head.status:  # a wide sweep may leave its largest cell unfinished
-        comparison.too_uncertain = False
+    if by_estimates and not alike:
+        doubt = Diagnostic("estimated-on-other-machine", causes=comparison.diagnostics)
+        too_uncertain = comparison.verdict == "regressed"
+        undecided = replace(comparison, verdict="inconclusive", too_uncertain=too_uncertain)
+        return undecided.explained([doubt])
+    if base.status == head.status:  # a wide sweep may leave its largest cell unfinished
+        return replace(comparison, too_uncertain=False)
+    return comparison
 
 
-def _compare(base: Cell, head: Cell, runs: Sequence[Run], thresholds: Thresholds) -> Comparison:
-    alike = same_hardware(*map(Run.environment_of, runs, (base, head)))
+def _by_figures(
+    base: Cell, head: Cell, thresholds: Thresholds, alike: bool, counts_alike: bool
+) -> Comparison:
+    """`counts_alike` is whether both runs count Python's objects as memory, or neither does."""
     one_measurement = (
         bool(base.samples) and base.samples == head.samples and base.time_s == head.time_s
     )
     doubt = {metric: 0.0 if one_measurement else math.log(DRIFT[metric]) for metric in DRIFT}
     if doubt["time"]:
         doubt["time"] = math.hypot(doubt["time"], _log_margin(base), _log_margin(head))
-    same_meter = base.memory_method == head.memory_method == "memray"
-    # The first release did not count them, and read an AD tape far too low.
-    same_meter &= len({bool(run.header.get("counts_python_objects")) for run in runs}) == 1
+    same_meter = counts_alike and base.memory_method == head.memory_method == "memray"
     figures: dict[Metric, tuple[float | None, float | None, bool]] = {
         "time": (base.time_s, head.time_s, alike),
         "memory": (base.peak_bytes, head.peak_bytes, same_meter),
@@ -79,15 +98,16 @@ def _compare(base: Cell, head: Cell, runs: Sequence[Run], thresholds: Thresholds
         for metric, (old, new, comparable) in figures.items()
     }
     comparison = verdicts.with_numbers(base, head, changes)
-    comparison.too_uncertain = comparison.verdict == "inconclusive" and not all(
-        _may_be_drift(metric, change) for metric, change in comparison.undecided_metrics.items()
+    is_drift = all(_may_be_drift(*each) for each in comparison.undecided_metrics.items())
+    comparison = replace(
+        comparison,
+        too_uncertain=comparison.verdict == "inconclusive" and not is_drift,
+        processes=min(len(base.samples), len(head.samples)),
     )
-    why = "within the drift between two runs" if alike else "measured on different machines"
-    verdicts.explain_undecided(comparison, lambda change: f"{why}; `bench gate` can tell")
-    comparison.processes = min(len(base.samples), len(head.samples))
     if not comparison.compared:
-        comparison.reason = "a run of `bench check` has no figures to compare: use `bench run`"
-    return comparison
+        return comparison.explained([Diagnostic("no-figures")])
+    why = Diagnostic("within-drift") if alike else Diagnostic("machines-differ")
+    return verdicts.explain_undecided(comparison, lambda change: why)
 
 
 def _may_be_drift(metric: Metric, change: Change) -> bool:

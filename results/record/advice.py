@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from gradmark.diagnostics import Diagnostic
 from gradmark.results.record.cell import Identity
 
 
@@ -12,7 +13,7 @@ class Finding:
     text: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Advice:
     """A change that passed its check and won. Its ratios are None if the original did not fit."""
 
@@ -26,19 +27,19 @@ class Advice:
     break_even_calls: int | None = None
     rel_error: float | None = None
     check: str | None = None
-    kinds: list[str] = field(
-        default_factory=list
-    )  # of several changes together; `kind` is the first
+    kinds: list[str] = field(default_factory=list)  # of changes made together, from `kind` on
     cell: Identity | None = None
+    time_ratio_ci: list[float] | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Attempt:
     """A change that gained nothing, failed, or was not tried."""
 
     kind: str
     text: str
     reason: str | None = None  # why it failed
+    diagnostics: list[Diagnostic] = field(default_factory=list)  # of the reason
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,9 @@
 """What `bench bisect` tried, and what it concluded. A revision is a commit or a version."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
-from typing import Any, Literal, Self
+from dataclasses import dataclass, field
+from typing import Literal
 
-from gradmark.results.record.cell import Identity, known_fields
+from gradmark.results.record.cell import Identity
 from gradmark.results.record.comparison import Comparison, Metric
 
 Role = Literal["ends", "search", "branch", "confirm", "rest"]  # the manual explains each
@@ -13,7 +12,7 @@ Sought = Literal["regressed", "improved", "broken"]
 
 
 @dataclass(frozen=True)
-class Step:
+class RevisionGate:
     """One cell, gated between two revisions."""
 
     role: Role
@@ -27,16 +26,6 @@ class Step:
     @property
     def key(self) -> tuple[Role, str, str, Identity]:
         return self.role, self.base, self.head, self.comparison.identity
-
-    def to_json(self) -> dict[str, Any]:
-        change = self.comparison.metrics[self.metric] if self.metric else None
-        own = {name: value for name, value in vars(self).items() if name != "comparison"}
-        figures = {"ratio": change and change.ratio, "ci": change and change.ci}
-        return own | figures | self.comparison.to_json()
-
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> Self:
-        return cls(**known_fields(cls, {**data, "comparison": Comparison.from_json(data)}))
 
 
 @dataclass(frozen=True)
@@ -60,24 +49,13 @@ class Bisection:
     good: str
     bad: str
     package: str | None = None
-    steps: list[Step] = field(default_factory=list)
+    steps: list[RevisionGate] = field(default_factory=list)
     found: list[Suspects] | None = None  # None until it has ended
 
     @property
     def culprits(self) -> list[str]:
         return list(dict.fromkeys(each.culprit for each in self.found or [] if each.culprit))
 
-    def confirmation(self, suspects: Suspects) -> Step | None:
+    def confirmation(self, suspects: Suspects) -> RevisionGate | None:
         key = "confirm", suspects.before, suspects.revisions[-1], suspects.cell
         return next((step for step in self.steps if step.key == key), None)
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "culprit": next(iter(self.culprits), None),
-            "culprits": self.culprits,
-            "good": self.good,
-            "bad": self.bad,
-            "package": self.package,
-            "found": [*map(asdict, self.found or [])],
-            "steps": [step.to_json() for step in self.steps],
-        }

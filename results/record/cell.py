@@ -2,12 +2,18 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 from gradmark.diagnostics import Diagnostic, Surface
-from gradmark.results.record import notes
-from gradmark.results.record.details import Artifact, Compilation, Graph, ProfileRow, SavedRow
+from gradmark.results.record.details import (
+    Artifact,
+    Compilation,
+    Graph,
+    Number,
+    ProfileRow,
+    SavedRow,
+)
 
 Status = Literal[
     "ok", "estimated", "wrong", "unsupported", "unavailable", "timeout", "oom", "crashed", "error"
@@ -16,18 +22,13 @@ CheckLevel = Literal["full", "partial", "none"]
 MEASURED: tuple[Status, ...] = ("ok", "estimated")
 SKIPPED: tuple[Status, ...] = ("unsupported", "unavailable")
 FINDINGS: tuple[Status, ...] = ("wrong", "error", "crashed")
-_DETAILS = {"compilations": Compilation, "profile": ProfileRow, "saved": SavedRow}
+BUSY_CODES = ("machine-busy", "not-pinned", "starved")
 _CANONICAL = json.JSONEncoder(sort_keys=True)
 
 
 def canonical(value: Any) -> str:
     """Text that is equal where the JSON values are, for use as a key."""
     return _CANONICAL.encode(value)
-
-
-def known_fields(kind: Any, data: Mapping[str, Any]) -> dict[str, Any]:
-    """Of a record's line, what a dataclass has a field for: later versions may write more."""
-    return {name: data[name] for name in kind.__dataclass_fields__ if name in data}
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Identity:
         return hash(self.key)
 
 
-@dataclass
+@dataclass(slots=True)
 class Cell:
     """None stands for what could not be measured. The manual explains each field."""
 
@@ -84,23 +85,23 @@ class Cell:
     uneven: bool = False  # some calls do far more work than others, so the time is their mean
     value_time_s: float | None = None
     cpu_share: float | None = None
-    page_faults: float | None = None
+    page_faults: Number | None = None
 
     startup_s: float | None = None
     compile_s: float | None = None
     compiles: int | None = None
     peak_bytes: int | None = None
     memory_method: str | None = None
-    roofline: dict[str, float] | None = None  # the least flops and bytes, and the machine's rates
+    roofline: dict[str, Number] | None = None  # the least flops and bytes, and the machine's rates
 
     chunk: int | None = None  # the passes or examples taken together, if they are not all
     nonzeros: int | None = None
     colours: int | None = None
 
-    outputs: dict[str, float] | None = None
+    outputs: dict[str, Number] | None = None
     calls: int | None = None
     compilations: list[Compilation] = field(default_factory=list)
-    timeline: list[list[float]] = field(default_factory=list)
+    timeline: list[list[Number]] = field(default_factory=list)
     profile: list[ProfileRow] = field(default_factory=list)
     saved: list[SavedRow] = field(default_factory=list)
     graph: Graph | None = None
@@ -111,6 +112,16 @@ class Cell:
     def cause(self) -> Diagnostic | None:
         """What `reason` says, as data."""
         return self.diagnostics[0] if self.reason and self.diagnostics else None
+
+    @property
+    def remarks(self) -> list[Diagnostic]:
+        """What `notes` say, as data."""
+        return self.diagnostics[1:] if self.reason else self.diagnostics
+
+    def notes_other_than(self, *codes: str) -> list[str]:
+        worded = zip(self.remarks, self.notes, strict=False)
+        left_out = {note for remark, note in worded if remark.code in codes}
+        return [note for note in self.notes if note not in left_out]
 
     def find(self, *codes: str) -> Diagnostic | None:
         """The first of its diagnostics, or of their parts, that has one of these codes."""
@@ -141,7 +152,7 @@ class Cell:
     @property
     def was_busy(self) -> bool:
         """Whether the machine was, while it was timed."""
-        return not notes.BUSY_NOTES.isdisjoint(self.notes)
+        return self.find(*BUSY_CODES) is not None
 
     @property
     def roofline_share(self) -> float | None:
@@ -168,27 +179,6 @@ class Cell:
     def cost_ratio(self) -> float | None:
         """Derivative ÷ function."""
         return self.time_s / self.value_time_s if self.time_s and self.value_time_s else None
-
-    def to_json(self) -> dict[str, Any]:
-        data = {**vars(self.identity), **vars(self)}
-        del data["identity"], data["arrays"]
-        data["diagnostics"] = [each.to_json() for each in self.diagnostics]
-        data["graph"] = self.graph and asdict(self.graph)
-        data |= {name: [*map(asdict, data[name])] for name in _DETAILS}
-        for row in (row for row in data["profile"] if not row["fused"]):
-            del row["fused"]
-        return data
-
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> Self:
-        known = known_fields(cls, data)
-        known["identity"] = Identity(**known_fields(Identity, data))
-        known.pop("arrays", None)
-        known["diagnostics"] = [Diagnostic.from_json(it) for it in data.get("diagnostics", [])]
-        known["graph"] = Graph(**known_fields(Graph, data["graph"])) if data.get("graph") else None
-        for name, kind in _DETAILS.items():
-            known[name] = [kind(**known_fields(kind, each)) for each in known.get(name, [])]
-        return cls(**known)
 
 
 def groups(cells: Iterable[Cell]) -> list[list[Cell]]:

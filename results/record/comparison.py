@@ -1,10 +1,12 @@
 """A comparison: one cell in a base and in a head, and what changed between them."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any, Literal, Self
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
 
-from gradmark.results.record.cell import FINDINGS, Identity, Status, known_fields
+from gradmark.diagnostics import Diagnostic
+from gradmark.results.record.cell import FINDINGS, Identity, Status
+from gradmark.results.record.details import Number
 
 Metric = Literal["time", "memory", "compile"]
 METRICS: tuple[Metric, ...] = ("time", "memory", "compile")
@@ -13,12 +15,19 @@ ChangeVerdict = Literal["regressed", "improved", "unchanged", "inconclusive"]
 Verdict = Literal[ChangeVerdict, "broken", "new", "removed", "skipped"]
 Outcome = Literal["pass", "fail", "inconclusive"]
 WORST_FIRST: tuple[Verdict, ...] = (
-    *("broken", "regressed", "inconclusive", "new", "removed", "improved", "unchanged", "skipped"),
+    "broken",
+    "regressed",
+    "inconclusive",
+    "new",
+    "removed",
+    "improved",
+    "unchanged",
+    "skipped",
 )
 UNDECIDED_THRESHOLDS = 5  # an undecided metric passes if a rise of so many thresholds is ruled out
 
 
-@dataclass
+@dataclass(slots=True)
 class Change:
     """Of one metric. `ratio` is head ÷ base, and `limit` the ratio beyond which it regresses."""
 
@@ -26,8 +35,8 @@ class Change:
     ratio: float | None = None
     ci: list[float] | None = None
     limit: float | None = None
-    base: float | None = None
-    head: float | None = None
+    base: Number | None = None
+    head: Number | None = None
     needs: int | None = None  # if it is undecided, about how many processes a side would decide it
 
     @property
@@ -60,10 +69,7 @@ class LineChange:
     head: int
 
 
-_ROWS = {"changes": OperationChange, "saved": LineChange, "traced": LineChange}
-
-
-@dataclass
+@dataclass(slots=True)
 class Comparison:
     identity: Identity
     verdict: Verdict
@@ -79,6 +85,17 @@ class Comparison:
     traced: list[LineChange] = field(default_factory=list)
     # It is undecided, and fails for that. It is stored, so that a record keeps its verdict.
     too_uncertain: bool = False
+    diagnostics: list[Diagnostic] = field(default_factory=list)  # of each part of the reason
+
+    def explained(self, diagnostics: Iterable[Diagnostic]) -> Self:
+        """With these diagnostics, and with their words as its reason. Only commands compare."""
+        diagnostics = list(diagnostics)
+        reason = "; ".join(each.words("command") for each in diagnostics)
+        return replace(self, reason=reason or None, diagnostics=diagnostics)
+
+    def find(self, *codes: str) -> Diagnostic | None:
+        """The first of its diagnostics, or of their parts, that has one of these codes."""
+        return next(filter(None, (each.find(*codes) for each in self.diagnostics)), None)
 
     @property
     def metrics(self) -> dict[Metric, Change]:
@@ -100,22 +117,6 @@ class Comparison:
         if self.verdict == "inconclusive" and (strict or self.too_uncertain):
             return True
         return self.verdict in ("regressed", "broken") or self.head_status in FINDINGS
-
-    def to_json(self) -> dict[str, Any]:
-        data = asdict(self)
-        for change in (data[name] for name in METRICS if data[name]["needs"] is None):
-            del change["needs"]
-        return {**data.pop("identity"), **data}
-
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> Self:
-        nested: dict[str, Any] = {
-            name: Change(**known_fields(Change, data[name])) for name in METRICS
-        }
-        for name, kind in _ROWS.items():
-            nested[name] = [kind(**known_fields(kind, each)) for each in data.get(name, [])]
-        nested["identity"] = Identity(**known_fields(Identity, data))
-        return cls(**known_fields(cls, data) | nested)
 
 
 @dataclass(frozen=True)
@@ -151,15 +152,3 @@ class ComparisonSet:
             return not each.fails(), WORST_FIRST.index(each.verdict), -max(excess, default=0)
 
         return sorted(self.comparisons, key=badness)
-
-    def to_json(self) -> dict[str, Any]:
-        cells = [each.to_json() for each in self.worst_first]
-        return {
-            "verdict": self.verdict,
-            "base": self.base,
-            "head": self.head,
-            "differences": list(self.differences),
-            "lent": list(self.lent),
-            "cells": [cell for cell in cells if cell["verdict"] != "skipped"],
-            "skipped": [cell for cell in cells if cell["verdict"] == "skipped"],
-        }

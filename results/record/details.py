@@ -12,6 +12,8 @@ TRACE = "trace"  # the artifact of a profile: the bytes of a JSON file
 PATTERN = "pattern"  # and of a sparse matrix: which of its blocks hold any entry
 KERNEL = "kernel"  # and of a generated kernel: the bytes of its source
 
+Number = int | float  # a whole one stays whole when it is read, as a `float` would not
+
 
 @dataclass(frozen=True)
 class Compilation:
@@ -28,7 +30,7 @@ class ProfileRow:
     name: str
     phase: str | None
     line: str | None
-    count: float
+    count: Number
     total_s: float
     min_s: float
     max_s: float

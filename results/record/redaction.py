@@ -9,15 +9,20 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any, Self
 
+from gradmark.diagnostics import Diagnostic
+from gradmark.results.record.cell import Cell
 from gradmark.results.record.known_settings import KNOWN_SETTINGS
 
 HIDDEN = "***"
 _VARIABLE_FLAGS = ("--env", "--base-env")
 # `--resume` finds files and cells by these, so they stay as they are if a variable equals one.
 _NAMING_FIELDS = frozenset({"params", "selection", "folder", "files", "source"})
+# Whatever is in these may quote a secret, even as a single word.
+_MESSAGE_FIELDS = frozenset({"reason", "notes", "diagnostics"})
 
 # One URL ends where the next begins, as in a list with commas.
 _URL = re.compile(r"://(?:(?!://)\S)*")
@@ -154,11 +159,25 @@ class Redactor:
         for key, value in data.items():
             if key in _NAMING_FIELDS:
                 copy[key] = _each_without_passwords(value)
-            elif key == "notes" and isinstance(value, list):
-                copy[key] = [self.text(it) if isinstance(it, str) else it for it in value]
+            elif key in _MESSAGE_FIELDS:
+                copy[key] = self._message(value)
             else:
                 copy[self.data(key)] = self.data(value)
         return copy
+
+    def cell(self, cell: Cell) -> Cell:
+        """For one that is shown without having been stored."""
+        diagnostics = [Diagnostic.from_json(self._message(it.to_json())) for it in cell.diagnostics]
+        reason, notes = self._message([cell.reason, cell.notes])
+        return replace(cell, reason=reason, notes=notes, diagnostics=diagnostics)
+
+    def _message(self, data: Any) -> Any:
+        """A sentence, a diagnostic's JSON, or a list of either."""
+        if isinstance(data, list | tuple):
+            return [self._message(each) for each in data]
+        if isinstance(data, dict):
+            return {name: it if name == "code" else self._message(it) for name, it in data.items()}
+        return self.text(data) if isinstance(data, str) else data
 
     def _uncached_string(self, text: str) -> str:
         """One word is a name, such as a backend's, which a variable's value may happen to equal."""
@@ -174,7 +193,7 @@ class Redactor:
             title = gate["base"]
             for name, value in sorted(self._given, key=lambda each: -len(each[1])):
                 title = title.replace(f"{name}={value}", f"{name}={HIDDEN}")
-            differences = [*map(self._difference, gate["differences"])]
+            differences = [*map(self._difference, gate.get("differences", []))]
             header["gate"] = gate | {"base": title, "differences": differences}
         return header
 

@@ -1,48 +1,38 @@
 """The record: one JSON Lines file a run, appended to as the run goes."""
 
-import json
-import math
 import os
 import secrets
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import Any, BinaryIO, Generic, TypeVar
 
-from gradmark.results.record.advice import Consultation
-from gradmark.results.record.bisection import Bisection, Step, Suspects
-from gradmark.results.record.cell import Cell, Identity, known_fields
-from gradmark.results.record.comparison import Comparison
-from gradmark.results.record.details import Artifact, Excerpt
+from gradmark.diagnostics import Diagnostic
+from gradmark.results.record.cell import Cell
+from gradmark.results.record.json_forms import (
+    SCHEMA,
+    JsonObject,
+    cell_json,
+    dumps,
+    from_json,
+    header_line,
+    loads,
+)
+from gradmark.results.record.reading import DAMAGE, add_line, begin_run
 from gradmark.results.record.redaction import Redactor
 from gradmark.results.record.run import Run
-from gradmark.results.record.validation import Header, check_types, converted, parse_line
 
-SCHEMA = 1
 RUNS_FOLDER = Path(".gradmark/runs")
 MAX_HEADER_BYTES = 64 << 20
 _START = b'{"kind": "run"'
-_DAMAGE = (ValueError, KeyError, TypeError, RecursionError)  # what reading a bad line raises
+
+R = TypeVar("R", bound=Run)
 
 
 class RecordError(ValueError):
     """A record cannot be read or written. The message holds the remedy."""
-
-
-def dumps(data: Any, indent: int | None = None) -> str:
-    """Strict JSON: what is not a finite number becomes null."""
-    return json.dumps(_finite(data), allow_nan=False, indent=indent)
-
-
-def _finite(data: Any) -> Any:
-    if isinstance(data, float):
-        return data if math.isfinite(data) else None
-    if isinstance(data, Mapping):
-        return {key: _finite(value) for key, value in data.items()}
-    if isinstance(data, list | tuple):
-        return [_finite(value) for value in data]
-    return data
 
 
 def new_path() -> Path:
@@ -52,9 +42,7 @@ def new_path() -> Path:
 def latest_path() -> Path:
     stored = sorted(RUNS_FOLDER.glob("*.jsonl"), key=lambda path: (path.stat().st_mtime, path))
     if not stored:
-        raise RecordError(
-            f"no run is stored under {RUNS_FOLDER}/: name one, or start with `bench run`"
-        )
+        raise RecordError(Diagnostic("no-stored-run", folder=str(RUNS_FOLDER)))
     return stored[-1]
 
 
@@ -67,19 +55,18 @@ def load(path: str | os.PathLike[str]) -> Run:
     with _reading(path) as file:
         header = _header(path, file.readline(MAX_HEADER_BYTES))
         redactor = Redactor.of_run(header)
-        run = Run(path, redactor.line(header))
-        _add_line(run, run.header)
+        run = begin_run(path, redactor.line(header))
         for number, line in enumerate(file, start=2):
             try:
                 if line.strip():
-                    _add_line(run, redactor.line(parse_line(line)))
-            except _DAMAGE:
+                    add_line(run, redactor.line(loads(line)))
+            except DAMAGE:
                 fault = "is damaged" if line.endswith(b"\n") else "was cut off"
                 run.warnings.append(f"{path}: line {number} {fault} and is left out")
     return run
 
 
-def header_as_written(path: Path) -> dict[str, Any]:
+def header_as_written(path: Path) -> JsonObject:
     """Only to resume with: that of an older record may hold secrets."""
     with _reading(path) as file:
         return _header(path, file.readline(MAX_HEADER_BYTES))
@@ -108,120 +95,87 @@ def _is_cut_off_header(line: bytes) -> bool:
     if line.endswith(b"\n") or not _START.startswith(line[: len(_START)]):
         return False
     try:
-        json.loads(line)
+        loads(line)
     except (ValueError, RecursionError):
         return True
     return False
 
 
-def _header(path: Path, line: bytes) -> dict[str, Any]:
+def _holds_nothing(path: Path) -> bool:
+    with path.open("rb") as file:
+        return _is_cut_off_header(file.readline(MAX_HEADER_BYTES)) and not file.read(1)
+
+
+def _header(path: Path, line: bytes) -> JsonObject:
     if line and _is_cut_off_header(line):
-        raise RecordError(
-            f"{path} is not a gradmark run, as it was cut off in its first line, before any "
-            f"result: run its command again, with the same --out"
-        )
+        raise RecordError(Diagnostic("record-never-began", path=str(path)))
     try:
-        header = json.loads(line)
+        header = loads(line)
     except (ValueError, RecursionError):
         header = None
     if not (isinstance(header, dict) and header.get("kind") == "run"):
-        raise RecordError(
-            f"{path} is not a gradmark run: give a .jsonl file that `bench run` wrote, "
-            f"such as one under {RUNS_FOLDER}/"
-        )
+        raise RecordError(Diagnostic("not-a-record", path=str(path), folder=str(RUNS_FOLDER)))
     if header.get("schema") != SCHEMA:
         raise RecordError(
             f"{path} has schema {header.get('schema')!r}, and this gradmark reads {SCHEMA}: "
             f"upgrade gradmark"
         )
     try:
-        check_types(header, Header)
-    except ValueError:
+        begin_run(path, header)
+    except DAMAGE:
         raise RecordError(
             f"{path}: its first line is damaged. Restore it, or make a new run"
         ) from None
     return header
 
 
-def _add_line(run: Run, line: dict[str, Any]) -> None:
-    if line["kind"] == "run" and (ends := line.get("bisect")):
-        run.bisection = Bisection(ends["good"], ends["bad"], ends["package"])
-    elif line["kind"] == "environment":
-        run.environments[line["id"]] = line
-    elif line["kind"] == "cell":
-        # A line is flat: its identity's fields stand beside the others.
-        check_types(line | {"identity": line, "arrays": {}}, Cell)
-        run.cells.append(cell := Cell.from_json(line))
-        if names := line.get("artifacts"):
-            run.missing_arrays[cell.identity] = set(names)
-    elif line["kind"] == "sources":
-        check_types(line["files"], dict[str, str])
-        run.sources |= line["files"]
-    elif line["kind"] == "artifact":  # it follows its cell
-        check_types(line, Artifact)
-        if not run.cells or run.cells[-1].identity != Identity(**known_fields(Identity, line)):
-            raise ValueError("an artifact without its cell")
-        run.cells[-1].arrays[str(line["name"])] = Artifact(**known_fields(Artifact, line))
-        run.missing_arrays.get(run.cells[-1].identity, set()).discard(line["name"])
-    elif line["kind"] == "excerpt":
-        run.excerpts.append(converted(line, Excerpt))
-    elif line["kind"] == "advice":
-        run.consultation = converted(line, Consultation)
-    elif line["kind"] == "comparison":
-        check_types(line | {"identity": line}, Comparison)
-        run.comparisons.append(Comparison.from_json(line))
-    elif line["kind"] == "step" and run.bisection:
-        check_types(line | {"comparison": line | {"identity": line}}, Step)
-        run.bisection.steps.append(Step.from_json(line))
-    elif line["kind"] == "bisection" and run.bisection:
-        run.bisection.found = converted(line["found"], list[Suspects])
-
-
-class Writer:
+class Writer(Generic[R]):
     """Appends to a record, which it holds locked, and keeps `run` in step with the file.
 
     Secrets reach neither of the two, so whatever is shown should be taken from `run`.
     """
 
-    def __init__(self, file: BinaryIO, run: Run, redactor: Redactor) -> None:
+    def __init__(self, file: BinaryIO, run: R, redactor: Redactor) -> None:
         self._file, self._redactor = file, redactor
         self.run = run
 
     @classmethod
-    def create(cls, path: Path, header: Mapping[str, Any]) -> Self:
-        file = _open_locked(path)
+    def create(cls, run: R) -> "Writer[R]":
+        """For a run that has only its path and its header so far."""
+        file = _open_locked(run.path)
         if os.fstat(file.fileno()).st_size:
-            with path.open("rb") as old:
-                if _is_cut_off_header(old.readline(MAX_HEADER_BYTES)) and not old.read(1):
-                    file.truncate(0)
-        if os.fstat(file.fileno()).st_size:
-            file.close()
-            raise RecordError(
-                f"{path} already exists: choose another --out, or finish it with --resume"
-            )
-        redactor = Redactor.of_run(header)
-        first_line = redactor.line({"kind": "run", "schema": SCHEMA, **header})
-        writer = cls(file, Run(path, first_line), redactor)
-        writer.append(writer.run.header)
+            if not _holds_nothing(run.path):
+                file.close()
+                raise RecordError(Diagnostic("record-exists", path=str(run.path)))
+            file.truncate(0)
+        first_line = header_line(run.header)
+        redactor = Redactor.of_run(first_line)
+        public = from_json(loads(dumps(redactor.line(first_line))), type(run.header))
+        writer = cls(file, replace(run, header=public), redactor)
+        writer.append(header_line(public))
         return writer
 
     @classmethod
     def reopen(
-        cls, path: Path, stale: Callable[[Cell], bool], env: Mapping[str, str] | None = None
-    ) -> Self:
+        cls, stored: R, stale: Callable[[Cell], bool], env: Mapping[str, str] | None = None
+    ) -> "Writer[R]":
         """Go on with a record, less its damaged lines and the cells that will be run again.
 
         `env` holds the run's variables, whose values must stay out of it.
         """
+        path = stored.path
         redactor = Redactor.of_run(header_as_written(path), env)
         with _open_locked(path):
             old = path.read_bytes()
-            kept = b"".join(line + b"\n" for line in _lines_to_keep(old, stale, redactor))
+            lines = _lines_to_keep(old, type(stored)(path, stored.header), stale, redactor)
+            kept = b"".join(line + b"\n" for line in lines)
             if kept != old:
                 draft = path.with_name(f".{path.name}.draft")
                 draft.write_bytes(kept)
                 draft.replace(path.resolve())
-        return cls(_open_locked(path), load(path), redactor)
+        run = load(path)
+        assert isinstance(run, type(stored))
+        return cls(_open_locked(path), run, redactor)
 
     def append(self, *lines: Mapping[str, Any]) -> None:
         """In one write, so that a race is stored whole or not at all."""
@@ -230,11 +184,10 @@ class Writer:
             self._restore_if_gone()
             self._write("".join(text + "\n" for text in texts).encode())
         except OSError as error:
-            raise RecordError(
-                f"cannot write {self.run.path}: {error.strerror}. Make room, then use --resume"
-            ) from None
+            cause = Diagnostic("record-not-written", path=str(self.run.path), error=error.strerror)
+            raise RecordError(cause) from None
         for text in texts:
-            _add_line(self.run, parse_line(text))
+            add_line(self.run, loads(text))
 
     def append_cells(self, cells: list[Cell]) -> None:
         self.append(*(line for cell in cells for line in lines_of(cell)))
@@ -260,26 +213,25 @@ class Writer:
         self._write(written)
 
 
-def lines_of(cell: Cell) -> Iterator[dict[str, Any]]:
-    yield {
-        "kind": "cell",
-        **cell.to_json(),
-        **({"artifacts": [*cell.arrays]} if cell.arrays else {}),
-    }
+def lines_of(cell: Cell) -> Iterator[JsonObject]:
+    line = {"kind": "cell", **cell_json(cell)}
+    if cell.arrays:
+        line["artifacts"] = list(cell.arrays)
+    yield line
     for name, artifact in cell.arrays.items():
         yield {"kind": "artifact", **vars(cell.identity), "name": name, **vars(artifact)}
 
 
 def _lines_to_keep(
-    record: bytes, stale: Callable[[Cell], bool], redactor: Redactor
+    record: bytes, empty: Run, stale: Callable[[Cell], bool], redactor: Redactor
 ) -> Iterator[bytes]:
-    scratch = Run(Path(), {})
     for text in record.splitlines():
         try:
-            _add_line(scratch, line := redactor.line(parse_line(text)))
-        except _DAMAGE:
+            line = redactor.line(loads(text))
+            add_line(empty, line)
+        except DAMAGE:
             continue
-        if not (line["kind"] in ("cell", "artifact") and stale(scratch.cells[-1])):
+        if not (line["kind"] in ("cell", "artifact") and stale(empty.cells[-1])):
             yield text
 
 
@@ -288,14 +240,13 @@ def _open_locked(path: Path) -> BinaryIO:
 
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        if (
-            path.parent == RUNS_FOLDER
-            and not (ignore := RUNS_FOLDER.parent / ".gitignore").exists()
-        ):
+        ignore = RUNS_FOLDER.parent / ".gitignore"
+        if path.parent == RUNS_FOLDER and not ignore.exists():
             ignore.write_text("*\n")  # so that the user's checkout stays clean
         file = path.open("a+b", buffering=0)
     except OSError as error:
-        raise RecordError(f"cannot write {path}: {error.strerror}. Choose another --out") from None
+        cause = Diagnostic("record-not-opened", path=str(path), error=error.strerror)
+        raise RecordError(cause) from None
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

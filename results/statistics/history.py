@@ -10,7 +10,7 @@ from typing import Literal
 from gradmark.results.compare import matching
 from gradmark.results.record.cell import MEASURED, SKIPPED, Cell, Status
 from gradmark.results.record.comparison import METRICS, Metric
-from gradmark.results.record.run import Run
+from gradmark.results.record.run import AdviceRun, Run
 from gradmark.results.statistics import shifts
 from gradmark.results.statistics.estimates import Estimate
 from gradmark.results.statistics.shifts import Shift
@@ -97,8 +97,8 @@ def in_order(runs: Sequence[Run]) -> list[Run]:
     """By when the commit was made, and then by when it was measured."""
 
     def moments(run: Run) -> tuple[datetime, datetime]:
-        measured = _moment(run.header.get("time")) or datetime.min.replace(tzinfo=UTC)
-        return _moment(run.git.get("time")) or measured, measured
+        measured = _moment(run.header.time) or datetime.min.replace(tzinfo=UTC)
+        return _moment(run.commit_time) or measured, measured
 
     return sorted(runs, key=moments)
 
@@ -150,15 +150,19 @@ def handovers(runs: Sequence[Run]) -> list[Handover]:
 
 def _cells(runs: Sequence[Run]) -> Iterator[tuple[int, str, Cell]]:
     """Those of the timed runs, failed ones too, each with its run's position and its machine."""
-    defaults = matching.defaults_of(*(run.problems for run in runs))
+    defaults = matching.defaults_of(*(run.header.problems for run in runs))
     for number, run in enumerate(runs):
-        # The other cells of `advise` are experiments, and their failures are nobody's fault.
-        cells = [run.original] if run.original else run.head_cells
-        for cell in cells if run.timed else []:
+        for cell in _cells_to_follow(run):
             # Filled in, so that a line goes on after its problem gains a parameter.
             params = {**defaults.get(cell.identity.problem, {}), **cell.identity.params}
             filled = replace(cell, identity=replace(cell.identity, params=params), side=None)
             yield number, run.machine_of(cell), filled
+
+
+def _cells_to_follow(run: Run) -> list[Cell]:
+    if isinstance(run, AdviceRun) and run.original:
+        return [run.original]  # the others are experiments, whose failures are nobody's fault
+    return run.head_cells if run.header.timed else []
 
 
 def _was_tried(cells: dict[int, Cell]) -> bool:

@@ -116,8 +116,8 @@ class Sweep:
 def _standings(curves: Sequence[Curve], size: float) -> list[tuple[Curve, int]]:
     """The curves that are ranked at that size, fastest first, with their ranks."""
     owners = {id(curve.points[size]): curve for curve in curves if size in curve.points}
-    places = rank(curve.points[size] for curve in owners.values())
-    return [(owners[id(place.cell)], place.rank) for place in places]
+    standings = rank(curve.points[size] for curve in owners.values())
+    return [(owners[id(each.cell)], each.rank) for each in standings]
 
 
 def _flip(old: Curve, new: Curve | None, previous: float, size: float, among_ad: bool) -> Flip:

@@ -125,7 +125,7 @@ def _memory_shifts(
     """Memory repeats exactly, so one run is enough, if it was metered as the one before."""
 
     def meter(at: int) -> tuple[str | None, bool]:
-        return cells[at].memory_method, bool(runs[at].header.get("counts_python_objects"))
+        return cells[at].memory_method, runs[at].header.counts_python_objects
 
     def shift(before: int, at: int) -> Shift:
         doubt: Doubt | None = None

@@ -113,11 +113,11 @@ def test_a_record_cut_at_any_byte_keeps_its_whole_lines_and_can_go_on(folder, na
     whole = record[: max(end for end in ends if end <= cut)]
     count = sum(line.startswith(b'{"kind": "cell"') for line in whole.splitlines())
     run = store.load(path)
-    expected = [cell.to_json() for cell in store.load(original).cells[:count]]
-    assert [cell.to_json() for cell in run.cells] == expected
+    expected = store.load(original).cells[:count]
+    assert run.cells == expected
     assert len(run.warnings) == (cut > len(whole) + 1)
 
-    with contextlib.closing(store.Writer.reopen(path, lambda cell: False)) as writer:
+    with contextlib.closing(store.Writer.reopen(run, lambda cell: False)) as writer:
         writer.append_cells([make_cell()])
     assert (len(store.load(path).cells), store.load(path).warnings) == (count + 1, [])
 

@@ -6,12 +6,14 @@ from contextlib import closing, contextmanager
 from support import make_cell
 
 from gradmark.results.record import store
+from gradmark.results.record.reading import begin_run
 
 NASTY = "</svg></script><script>window.pwned=1</script> $x^{ \"'&amp; 損失 \x00"
 
 
 def write_run(project, name, cells, *lines, **header):
-    with closing(store.Writer.create(project.folder / name, header)) as writer:
+    empty = begin_run(project.folder / name, {"kind": "run", **header})
+    with closing(store.Writer.create(empty)) as writer:
         writer.append(
             {"kind": "environment", "id": "e", "cpu": "Test CPU", "versions": {"jax": "9"}}
         )

@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 from support import SQUARES, make_cell
 
 from gradmark.results.record.comparison import Change, Comparison
+from gradmark.results.record.json_forms import comparison_json
 
 
 @pytest.fixture(scope="module")
@@ -125,7 +126,7 @@ def test_a_sweep_a_gate_and_a_history(browser, project):
         ]
     ]
     gate = {"base": "main", "head": "here", "differences": [], "strict": False, "comparisons": 2}
-    lines = [{"kind": "comparison", **each.to_json()} for each in comparisons]
+    lines = [{"kind": "comparison", **comparison_json(each)} for each in comparisons]
     write_run(project, "gate.jsonl", [], *lines, gate=gate)
     project.bench("report runs gate.jsonl")
     with opened(browser, project) as page:

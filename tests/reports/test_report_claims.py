@@ -13,6 +13,8 @@ from gradmark.reports.plots.heat_map import MAX_ROWS, heat_plots, squares
 from gradmark.reports.text import rows, summary, sweeps, terminal
 from gradmark.results.record.comparison import Change, Comparison
 from gradmark.results.record.details import Artifact
+from gradmark.results.record.header import Header
+from gradmark.results.record.json_forms import comparison_json
 from gradmark.results.record.run import Run
 from gradmark.results.statistics import scaling
 
@@ -35,7 +37,9 @@ def cards(browser, project, paths):
 def write_gate(project, day, verdict):
     ratio = 2.0 if verdict == "regressed" else 1.0
     time = Change(verdict, ratio, [ratio - 0.02, ratio + 0.02], 1.05)
-    line = {"kind": "comparison"} | Comparison(make_cell().identity, verdict, time=time).to_json()
+    line = {"kind": "comparison"} | comparison_json(
+        Comparison(make_cell().identity, verdict, time=time)
+    )
     gate = {"base": "main", "head": "here", "differences": [], "strict": False, "comparisons": 1}
     write_run(project, f"{day}.jsonl", [], line, gate=gate, time=f"2026-01-0{day}")
 
@@ -94,7 +98,7 @@ def sweep_of(leader):
 def test_the_lead_changes_where_the_leader_is_missing(fields, expected):
     def said(*leader):
         console = Console(file=io.StringIO(), width=300)
-        terminal.print_ending(console, Run(None, {}, cells=sweep_of(leader)))
+        terminal.print_ending(console, Run(None, Header(), cells=sweep_of(leader)))
         return console.file.getvalue().partition("n^p. ")[2].strip()
 
     leaves = f"jax-reverse {expected} at n=%d, where torch-reverse takes the lead."

@@ -11,8 +11,8 @@ from pages import backends_shown, downloaded, downloaded_rows, opened, timed, wr
 from playwright.sync_api import expect
 from support import SQUARES, make_cell
 
+from gradmark.diagnostics import Diagnostic
 from gradmark.reports.text import rows
-from gradmark.results.record import notes
 from gradmark.results.record.details import PATTERN, Artifact, ProfileRow
 
 MIB = 1 << 20
@@ -146,9 +146,10 @@ def test_profiles_filter_sort_with_units_and_download(browser, project):
 
 def test_a_noisy_history_names_the_commit_and_the_way_to_be_sure(browser, project):
     for at, milliseconds in enumerate([3.8, 4.0, 2.5, 5.4, 6.7, 5.1]):
-        figures = {"peak_bytes": MIB << (at > 2), "notes": [notes.MACHINE_BUSY], "margin": 0.6}
+        figures = {"peak_bytes": MIB << (at > 2), "margin": 0.6}
         git = {"commit": f"{at}" * 40, "time": f"2026-01-0{at + 1}T00:00:00Z"}
         cell = timed("jax-reverse", milliseconds / 1e3, **figures)
+        cell = cell.explained(None, [Diagnostic("machine-busy")], "command")
         write_run(project, f"runs/{at}.jsonl", [cell], git=git)
     project.bench("report runs")
     with opened(browser, project) as page:

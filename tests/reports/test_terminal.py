@@ -7,13 +7,14 @@ from rich.cells import cell_len
 from rich.console import Console
 from support import REPOSITORY, make_cell
 
-from gradmark.diagnostics import units
+from gradmark.diagnostics import Diagnostic, quoted, units
 from gradmark.reports.html.fragment import run_fragment
 from gradmark.reports.text.markdown import run_markdown
 from gradmark.reports.text.summary import answer
 from gradmark.reports.text.terminal import print_group, print_run
-from gradmark.results.record import notes, store
+from gradmark.results.record import store
 from gradmark.results.record.details import ProfileRow
+from gradmark.results.record.header import Header
 from gradmark.results.record.run import Run
 
 RECORDS = REPOSITORY / "tests/records"
@@ -22,6 +23,7 @@ PROBLEM = {
     "parameters": {"n": {"default": 3}, "k": {"default": 1}},
     "sizes": {"default": {}, "tiny": {"n": 2}},
 }
+BUSY = Diagnostic("machine-busy")
 FOR_JAX = "written for jax: add @p.variant(using=...)"
 NO_RULE = "no rule: add @p.rule"
 
@@ -33,12 +35,12 @@ def printed(printer, *arguments, width=100):
 
 
 def shown(cells, width=100):
-    return "\n".join(printed(print_run, Run(Path(), {}, cells=cells), width=width))
+    return "\n".join(printed(print_run, Run(Path(), Header(), cells=cells), width=width))
 
 
 def headings(points, selection=None, width=100):
     """Each is printed before the later groups are in the run, unless the header says nothing."""
-    header = {"problems": [PROBLEM]} | ({"selection": selection} if selection else {})
+    header = Header(problems=[PROBLEM], selection=selection or {})
     cells = [make_cell(time_s=1.0, params=params) for params in points]
     found = []
     for cell in cells:
@@ -149,7 +151,7 @@ def test_headings_differ_even_where_the_swept_parameters_do_not_fit():
 
 def test_a_sweep_has_a_short_heading():
     cells = [make_cell(time_s=n, params={"n": n, "k": 1}) for n in (3, 30)]
-    run = Run(Path(), {"selection": {"params": {"n": ["3", "30"]}}}, cells=cells)
+    run = Run(Path(), Header(selection={"params": {"n": ["3", "30"]}}), cells=cells)
     assert "p n=3…30: gradient, float64, 1 thread, cpu" in printed(print_run, run)
 
 
@@ -206,15 +208,20 @@ def test_if_nothing_ran_there_is_no_table_and_every_reason():
 @pytest.mark.parametrize(
     ("note", "ending"),
     [
-        (notes.MACHINE_BUSY, ": rerun when it is idle"),
-        (notes.NOT_PINNED, ": start one run at a time"),
-        (notes.starved(0.437), ", or the code sleeps or waits: rerun when it is idle"),
+        (BUSY, ": rerun when it is idle"),
+        (Diagnostic("not-pinned"), ": start one run at a time"),
+        (
+            Diagnostic("starved", cpu_share=0.437),
+            ", or the code sleeps or waits: rerun when it is idle",
+        ),
     ],
 )
 def test_a_busy_machine_gets_one_line_at_the_end(note, ending):
     cells = [
-        make_cell(time_s=1.0, op="value", notes=[note, "it used 2.0 cores"]),
-        make_cell(time_s=1.0, op="hvp", notes=[note, notes.MACHINE_BUSY]),
+        make_cell(time_s=1.0, op="value").explained(
+            None, [note, quoted("it used 2.0 cores")], "command"
+        ),
+        make_cell(time_s=1.0, op="hvp").explained(None, [note, BUSY], "command"),
         make_cell(time_s=1.0),
         *without_rules(),
     ]

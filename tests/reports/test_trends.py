@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support import make_cell
 
+from gradmark.results.record.header import Header
 from gradmark.results.record.run import Run
 from gradmark.results.statistics import history, scaling
 from gradmark.results.statistics.change_points import change_points
@@ -26,9 +27,8 @@ def test_noise_and_one_odd_run_are_seldom_called_a_change(noise):
 
 def test_machines_are_never_joined_but_a_new_parameter_is():
     def run(day, host, params):
-        header = {"time": f"2026-01-0{day}", "problems": []}
-        if "k" in params:
-            header["problems"] = [{"name": "p", "parameters": {"k": {"default": 1}}}]
+        problems = [{"name": "p", "parameters": {"k": {"default": 1}}}] if "k" in params else []
+        header = Header(time=f"2026-01-0{day}", problems=problems)
         return Run(Path(), header, cells=[make_cell(time_s=day, host=host, params=params)])
 
     runs = [run(4, "b", {}), run(3, "a", {"k": 1}), run(2, "b", {}), run(1, "a", {})]

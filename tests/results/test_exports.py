@@ -12,6 +12,8 @@ from markdown_it import MarkdownIt
 from support import SQUARES, make_cell, strict_json
 
 from gradmark.results.record import store
+from gradmark.results.record.header import Header
+from gradmark.results.record.run import Run
 
 NASTY = '=cmd|"/c" <b>*x*</b> [a](http://b) `c` @team \x00\n# 損'
 
@@ -25,7 +27,7 @@ def stored(project):
         make_cell("numpy-rule", status="wrong", reason=NASTY),
         make_cell("torch-rule", status="timeout", reason="slow"),
     ]
-    with closing(store.Writer.create(project.folder / "r.jsonl", {})) as writer:
+    with closing(store.Writer.create(Run(project.folder / "r.jsonl", Header()))) as writer:
         writer.append_cells(cells)
     return project
 

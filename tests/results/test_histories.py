@@ -8,6 +8,7 @@ import pytest
 from support import make_cell
 
 from gradmark.reports.text import history as words
+from gradmark.results.record.header import Git, Header
 from gradmark.results.record.run import Run
 from gradmark.results.statistics import history
 
@@ -15,9 +16,8 @@ MIB = 1 << 20
 
 
 def run(number, *cells, commit=None, **environment):
-    git = {"commit": f"c{number if commit is None else commit:06}"}
-    git["time"] = f"{2000 + number}-01-01T00:00:00Z"
-    return Run(Path(f"{number}.jsonl"), {"git": git}, {"e": environment}, list(cells))
+    git = Git(f"c{number if commit is None else commit:06}", f"{2000 + number}-01-01T00:00:00Z")
+    return Run(Path(f"{number}.jsonl"), Header(git=git), {"e": environment}, list(cells))
 
 
 def cell(seconds=1e-3, backend="jax-reverse", **fields):

@@ -17,7 +17,9 @@ from gradmark.cluster.connection import connected
 from gradmark.errors import LoadError
 from gradmark.processes import machine
 from gradmark.recording import excerpt_lines
-from gradmark.results.record import environments, store
+from gradmark.results.record import environments
+from gradmark.results.record.header import Header
+from gradmark.results.record.json_forms import dumps
 from gradmark.results.record.redaction import Redactor, without_passwords
 from gradmark.results.record.run import Run
 
@@ -32,7 +34,7 @@ def shown(project, name):
     run = gradmark.load(project.folder / name)
     forms = [export(run) for export in FORMATS.values()]
     page = (project.folder / "page.html").read_text()
-    return "\n".join([page, repr(run), run._repr_html_(), store.dumps(run.to_json()), *forms])
+    return "\n".join([page, repr(run), run._repr_html_(), dumps(run.to_json()), *forms])
 
 
 def drop_cells(path):
@@ -81,7 +83,7 @@ def test_a_scripts_arguments_and_variables_are_not_stored(project, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["train.py", "--login", SECRET])
     options = {"backend": "autograd-reverse", "quick": True, "out": project.folder / "r.jsonl"}
     run = gradmark.measure(lambda x: anp.sum(x), np.ones(3), env={"A": "zq7madeup"}, **options)
-    assert (run.header["command"], run.cells[0].status) == (["python", "train.py"], "ok")
+    assert (run.header.command, run.cells[0].status) == (["python", "train.py"], "ok")
     assert "anp.sum(x)" in run.path.read_text()
     assert SECRET not in run.path.read_text() + shown(project, "r.jsonl")
 
@@ -154,8 +156,8 @@ def test_an_old_gate_is_shown_without_its_secrets(project):
     assert SECRET not in shown(project, "old.jsonl")
     run = gradmark.load(record)
     assert (run.warnings, len(run.cells)) == ([], old.count('"kind": "cell"'))
-    assert run.findings.base.endswith(" with b=*** JAX_DISABLE_JIT=1")
-    assert run.findings.differences == ["b: none → ***", "JAX_X: *** → ***", "jax: 0.6 → 0.7"]
+    assert run.comparison_set.base.endswith(" with b=*** JAX_DISABLE_JIT=1")
+    assert run.comparison_set.differences == ["b: none → ***", "JAX_X: *** → ***", "jax: 0.6 → 0.7"]
     assert record.read_text() == written
 
 
@@ -173,7 +175,7 @@ def test_an_old_run_resumes_with_the_values_that_it_holds(project):
 def test_an_excerpt_holds_only_the_function_and_no_key(tmp_path):
     source = "LOGIN = 'one'\ndef f(x):\n    return g(x, api_key='0a1b2c3d')\nPIN = 2\ny = f(1)\n"
     (tmp_path / "p.py").write_text(source)
-    lines = excerpt_lines(["p.py:3", "p.py:5"], Run(tmp_path, {"folder": str(tmp_path)}))
+    lines = excerpt_lines(["p.py:3", "p.py:5"], Run(tmp_path, Header(folder=str(tmp_path))))
     assert [(each["line"], each["code"]) for each in map(Redactor().line, lines)] == [
         (2, "def f(x):\n    return g(x, api_key='***')\n"),
         (5, "y = f(1)\n"),

@@ -40,8 +40,8 @@ def test_a_neighbour_is_not_taken_for_uneven_work():
 
 
 def test_overlapping_cells_tie_but_a_chain_does_not():
-    places = rank([make_cell(time_s=seconds) for seconds in (1.10, 1.0, 1.04, 2.0)])
-    assert [(p.seconds, p.rank, p.tied) for p in places] == [
+    standings = rank([make_cell(time_s=seconds) for seconds in (1.10, 1.0, 1.04, 2.0)])
+    assert [(p.seconds, p.rank, p.tied) for p in standings] == [
         (1.0, 1, True),
         (1.04, 1, True),
         (1.10, 3, False),
@@ -51,7 +51,7 @@ def test_overlapping_cells_tie_but_a_chain_does_not():
 
 def test_only_checked_and_whole_cells_are_ranked():
     cells = [make_cell(time_s=1.0, status=status) for status in ("wrong", "estimated", "ok")]
-    assert [place.cell.status for place in rank(cells)] == ["ok"]
+    assert [standing.cell.status for standing in rank(cells)] == ["ok"]
 
 
 def test_compiling_pays_once_it_has_caught_up_with_every_rival():

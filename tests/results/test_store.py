@@ -7,13 +7,17 @@ from contextlib import closing
 import pytest
 from support import REPOSITORY, SQUARES, make_cell, strict_json
 
+from gradmark.diagnostics import quoted
 from gradmark.results.record import store
+from gradmark.results.record.header import Header
+from gradmark.results.record.json_forms import cell_json
+from gradmark.results.record.run import Run
 
 
 @pytest.fixture
 def record(tmp_path):
     path = tmp_path / "run.jsonl"
-    with closing(store.Writer.create(path, {"seed": 0})) as writer:
+    with closing(store.Writer.create(Run(path, Header()))) as writer:
         writer.append({"kind": "environment", "id": "e"}, {"kind": "of the future"})
         writer.append_cells([make_cell(time_s=1.0, variant="損失"), make_cell(value=float("nan"))])
     return path
@@ -55,7 +59,7 @@ def test_cut_off_at_any_byte_it_keeps_every_whole_cell(record):
 )
 def test_a_cell_of_the_wrong_types_is_left_out_with_a_warning(record, damage):
     with record.open("a") as file:
-        print(json.dumps({"kind": "cell", **make_cell().to_json(), **damage}), file=file)
+        print(json.dumps({"kind": "cell", **cell_json(make_cell()), **damage}), file=file)
     run = store.load(record)
     assert len(run.cells) == 2
     assert "line 6 is damaged" in run.warnings[0]
@@ -67,12 +71,16 @@ def test_a_number_too_large_for_a_float_is_damage(record):
 
 
 def test_whole_numbers_and_odd_names_read_back_and_later_fields_are_ignored(record):
-    line = make_cell(
-        value=2, samples=[[1, 2.0]], params={"data": "\udcff"}, reason="\udcff"
-    ).to_json()
+    whole = {"timeline": [[1, 2.0]], "outputs": {"steps": 3}, "page_faults": 0}
+    cell = make_cell(params={"data": "\udcff"}, value=2.0, samples=[[1.0, 2.0]], **whole)
+    line = cell_json(cell.explained(quoted("\udcff"), [], "command"))
+    without_points = {"value": 2, "samples": [[1, 2]]}  # as jq would write them
     with record.open("a") as file:
-        print(json.dumps({"kind": "cell", **line, "later": 1, "arrays": 2}), file=file)
-    assert json.dumps(store.load(record).cells[2].to_json()) == json.dumps(line)
+        print(
+            json.dumps({"kind": "cell", **line, **without_points, "later": 1, "arrays": 2}),
+            file=file,
+        )
+    assert json.dumps(cell_json(store.load(record).cells[2])) == json.dumps(line)
 
 
 @pytest.mark.parametrize(
@@ -85,7 +93,7 @@ def test_a_released_record_opens_whole_and_unchanged(path):
     assert run.warnings == []
     for line, cell in zip(stored, run.cells, strict=True):
         assert line.pop("artifacts", [*cell.arrays]) == [*cell.arrays]
-        assert json.dumps({name: cell.to_json()[name] for name in line}) == json.dumps(line)
+        assert json.dumps({name: cell_json(cell)[name] for name in line}) == json.dumps(line)
 
 
 @pytest.mark.parametrize(

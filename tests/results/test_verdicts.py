@@ -14,6 +14,7 @@ from gradmark.results.compare.sequential import Stage, decide
 from gradmark.results.compare.stored_runs import compare_runs
 from gradmark.results.compare.thresholds import DEFAULTS
 from gradmark.results.record.comparison import Change, Comparison, ComparisonSet
+from gradmark.results.record.header import Header
 from gradmark.results.record.run import Run
 
 
@@ -124,7 +125,7 @@ def stored(cpu="A", jax="0.9", **figures):
     figures = {"time_s": 1.0, "peak_bytes": 10**6, "compile_s": 1.0, "compiles": 1, **figures}
     environment = {"id": "e", "cpu": cpu, "versions": {"jax": jax}}
     cell = make_cell(environment="e", memory_method="memray", **figures)
-    return Run(Path("run"), {}, {"e": environment}, [cell])
+    return Run(Path("run"), Header(), {"e": environment}, [cell])
 
 
 @pytest.mark.parametrize(

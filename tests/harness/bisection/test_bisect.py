@@ -13,7 +13,7 @@ from gradmark.bisection.goal import Goal
 from gradmark.bisection.search import Bracket, Search
 from gradmark.reports.text.bisection import conclusions
 from gradmark.results.compare.thresholds import DEFAULTS
-from gradmark.results.record.bisection import Bisection, Step, Suspects
+from gradmark.results.record.bisection import Bisection, RevisionGate, Suspects
 from gradmark.results.record.comparison import Change, Comparison
 
 BISECT = "bisect --problem benchmarks/p.py --backend numpy-rule --threshold 300%"
@@ -79,8 +79,10 @@ def test_a_timeout_is_slow_and_an_interval_over_the_threshold_is_undecided():
 def test_one_cells_culprit_does_not_hide_that_another_is_undecided():
     found, noisy = (make_cell(name).identity for name in ("jax-reverse", "torch-reverse"))
     steps = [
-        Step("ends", "a", "b", "", "changed", "time", Comparison(found, "regressed")),
-        Step("ends", "a", "b", "", "undecided", "time", Comparison(noisy, "inconclusive", "noise")),
+        RevisionGate("ends", "a", "b", "", "changed", "time", Comparison(found, "regressed")),
+        RevisionGate(
+            "ends", "a", "b", "", "undecided", "time", Comparison(noisy, "inconclusive", "noise")
+        ),
     ]
     suspects = [Suspects(found, "regressed", "a", ["b"], ["a change"], True)]
     _, doubt = conclusions(Bisection("a", "b", None, steps, suspects))

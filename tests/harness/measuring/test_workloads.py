@@ -72,7 +72,9 @@ def test_a_job_is_checked_then_run_and_its_arrays_are_kept(project):
         np.testing.assert_allclose(saved[name], start / 32)
 
     # A race that is run again loses its arrays along with its cells.
-    store.Writer.reopen(project.folder / "run.jsonl", lambda cell: cell.mode == "forward").close()
+    store.Writer.reopen(
+        store.load(project.folder / "run.jsonl"), lambda cell: cell.mode == "forward"
+    ).close()
     run = gradmark.load(project.folder / "run.jsonl")
     assert [list(cell.arrays) for cell in run.cells] == [[], ["x"]]
 

@@ -17,8 +17,10 @@ from gradmark.results.compare import verdicts
 from gradmark.results.compare.sequential import Stage, decide
 from gradmark.results.compare.stored_runs import compare_runs
 from gradmark.results.compare.thresholds import DEFAULTS
-from gradmark.results.record.comparison import METRICS, Change, Comparison, ComparisonSet
-from gradmark.results.record.run import Run
+from gradmark.results.record.comparison import METRICS, Change, ComparisonSet
+from gradmark.results.record.header import GateHeader, GatePlan, Header
+from gradmark.results.record.json_forms import comparison_json, read_comparison
+from gradmark.results.record.run import GateRun, Run
 
 STEADY = Change("unchanged", 1.0, [0.99, 1.01], 1.05)
 
@@ -124,10 +126,10 @@ def test_every_output_shows_it(high, status, label, level, element, tmp_path, ca
 
 def test_a_stored_gate_keeps_its_verdict():
     def stored(line):
-        gate = {"base": "a", "head": "b", "differences": [], "strict": False, "comparisons": 1}
-        return Run(Path("gate"), {"gate": gate}, comparisons=[Comparison.from_json(line)])
+        header = GateHeader(gate=GatePlan(base="a", head="b", comparisons=1))
+        return GateRun(Path("gate"), header, comparisons=[read_comparison(line)])
 
-    line = compared(time=up_to(3.0)).to_json()
+    line = comparison_json(compared(time=up_to(3.0)))
     assert stored(line).comparison_set.verdict == "fail"
     del line["too_uncertain"]  # as the first releases wrote it
     assert stored(line).comparison_set.verdict == "inconclusive"
@@ -138,7 +140,7 @@ def run_of(time_s=1.0, cpu="A", margin=0.03):
     figures = {"peak_bytes": 10**6, "compile_s": 1.0, "memory_method": "memray"}
     cell = make_cell(time_s=time_s, margin=margin, environment="e", **figures)
     unfinished = make_cell("jax-forward", status="timeout")
-    return Run(Path("run"), {}, {"e": {"id": "e", "cpu": cpu}}, [cell, unfinished])
+    return Run(Path("run"), Header(), {"e": {"id": "e", "cpu": cpu}}, [cell, unfinished])
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,6 @@ A name leaves these lists only together with an upgrade step in CHANGELOG.md. A 
 
 import inspect
 import json
-from dataclasses import asdict
 
 import pytest
 import typer
@@ -15,6 +14,15 @@ import gradmark
 from gradmark.cli.app import app
 from gradmark.plan.api_arguments import KEYWORDS
 from gradmark.problems.definition import Problem
+from gradmark.results.record.json_forms import (
+    bisection_json,
+    cell_json,
+    comparison_json,
+    header_line,
+    revision_gate_json,
+    to_json,
+)
+from gradmark.results.record.run import AdviceRun, BisectionRun, GateRun
 
 RECORDS = sorted((REPOSITORY / "tests/records").glob("*.jsonl"))
 
@@ -135,15 +143,20 @@ def test_todays_json_has_every_field_of_the_stored_records(project):
 
 
 def loaded_lines(run):
-    bisections = [run.bisection] if run.bisection else []
-    return {
-        "cell": [cell.to_json() | {"artifacts": [*cell.arrays]} for cell in run.cells],
-        "comparison": [comparison.to_json() for comparison in run.comparisons],
-        "step": [step.to_json() for bisection in bisections for step in bisection.steps],
-        "bisection": [bisection.to_json() for bisection in bisections],
-        "advice": [asdict(run.consultation)] if run.consultation else [],
-        "excerpt": [*map(asdict, run.excerpts)],
+    lines = {
+        "run": [header_line(run.header)],
+        "cell": [cell_json(cell) | {"artifacts": [*cell.arrays]} for cell in run.cells],
+        "excerpt": to_json(run.excerpts),
+        **{kind: [] for kind in ("comparison", "step", "bisection", "advice")},
     }
+    if isinstance(run, GateRun):
+        lines["comparison"] = [comparison_json(each) for each in run.comparisons]
+    elif isinstance(run, BisectionRun):
+        lines["step"] = [revision_gate_json(step) for step in run.steps]
+        lines["bisection"] = [bisection_json(run.bisection)]
+    elif isinstance(run, AdviceRun):
+        lines["advice"] = [to_json(run.consultation)]
+    return lines
 
 
 def is_kept(stored, now):
@@ -158,6 +171,7 @@ def is_kept(stored, now):
 @pytest.mark.parametrize("record", RECORDS, ids=lambda path: path.stem)
 def test_a_stored_record_opens_whole(project, record):
     run = gradmark.load(record)
+    assert isinstance(run, gradmark.Run)
     assert (run.warnings, run.shortfall) == ([], [])
     for kind, loaded in loaded_lines(run).items():
         for stored, now in zip(lines_of(record, kind), loaded, strict=True):
