@@ -28,7 +28,7 @@ def printed_frames(text: str) -> list[Frame]:
 
 
 def users_line(innermost_first: Iterable[Frame]) -> Line | None:
-    return line_of(next((frame for frame in innermost_first if _is_users(frame[0])), None))
+    return line_of(next((frame for frame in innermost_first if is_users(frame[0])), None))
 
 
 def line_of(frame: Frame | None) -> Line | None:
@@ -75,19 +75,19 @@ def frame_of(place: str, folder: Path) -> tuple[Path, int]:
 
 def problems_frame(innermost_first: Iterable[Frame]) -> Frame | None:
     """The first that is the user's, or a built-in problem's."""
-    return next((f for f in innermost_first if _is_users(f[0]) or _is_built_in(f[0])), None)
+    return next((f for f in innermost_first if is_users(f[0]) or _is_built_in(f[0])), None)
 
 
 def loaded_user_files() -> list[str]:
     """Of the modules in this process, compiled ones included."""
     files = (getattr(each, "__dict__", {}).get("__file__") for each in [*sys.modules.values()])
-    return [os.path.normpath(file) for file in files if isinstance(file, str) and _is_users(file)]
+    return [os.path.normpath(file) for file in files if isinstance(file, str) and is_users(file)]
 
 
 def is_called_by_a_library(innermost_first: Iterable[Frame]) -> bool:
     """Whether the first frame that is not gradmark's own is an installed package's."""
     files = (file for file, _ in innermost_first if _is_built_in(file) or not _is_ours(file))
-    return not (_is_users(caller := next(files, "")) or _is_built_in(caller))
+    return not (is_users(caller := next(files, "")) or _is_built_in(caller))
 
 
 @cache
@@ -102,7 +102,7 @@ def _is_built_in(file: str) -> bool:
 
 
 @cache
-def _is_users(file: str) -> bool:
+def is_users(file: str) -> bool:
     if "/site-packages/" in file:  # most are, and resolving thousands of paths takes a while
         return False
     path = Path(file).resolve()

@@ -2,23 +2,37 @@ import os
 import signal
 import sys
 from contextlib import closing
-from functools import partial
+from importlib import metadata
 
 import pytest
 from browser import CHROMIUM, QUIET
-from support import SMALL, Project
+from hosting.hosting_launcher import HostingLauncher
+from hosting.settable_clock import Clock, StoppedClock, installed_clock
+from support import REPOSITORY, SMALL, Project
 
-import gradmark
-from gradmark import runs
 from gradmark.backends.catalogue import BACKENDS
 from gradmark.measuring import Setup
 from gradmark.processes.environment import THREAD_LIMITS
 from gradmark.processes.launcher import Launcher
 
+QUICK_XLA = (  # it compiles in half the time
+    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
+    "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+)
+
 
 def pytest_configure():
     """For the processes that xdist starts: there is one to a core, so thread pools only spin."""
     os.environ.update(dict.fromkeys(THREAD_LIMITS, "1"), **BACKENDS["torch-compile"].environment)
+    pinned = (REPOSITORY / "constraints.txt").read_text().split()
+    if any(f"jaxlib=={it.version}" in pinned for it in metadata.distributions(name="jaxlib")):
+        os.environ["XLA_FLAGS"] = QUICK_XLA  # another version aborts at a flag that it lacks
+
+
+@pytest.fixture
+def default_xla(monkeypatch):
+    """For the processes of `forking` and `installed`: XLA optimises and fuses as for a user."""
+    monkeypatch.delenv("XLA_FLAGS", raising=False)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -40,32 +54,49 @@ def validating_distributions():
         distributions.Distribution.set_default_validate_args(True)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def running_clock():
+    with installed_clock(Clock()) as running:
+        yield running
+
+
+@pytest.fixture
+def clock():
+    """Time stands still, but for `clock.advance` and a `time.sleep` in a worker of this process."""
+    with installed_clock(StoppedClock()) as stopped:
+        yield stopped
+
+
 @pytest.fixture(scope="session")
-def setup():
-    """Each framework is imported once, for all the tests' workers."""
+def forking_setup():
+    """Its workers are processes. Each framework is imported once, for all the tests' workers."""
     with closing(Launcher()) as launcher:
         yield Setup(SMALL, launcher)
 
 
+@pytest.fixture(scope="session")
+def setup(forking_setup):
+    """Its workers run in this process, wherever they can."""
+    return Setup(SMALL, HostingLauncher(forking_setup.launcher))
+
+
 @pytest.fixture
 def project(tmp_path, setup):
-    return Project(tmp_path, setup)
+    yield Project(tmp_path, setup)
+    setup.launcher.collect_garbage()
 
 
 @pytest.fixture
-def measure(tmp_path, setup, monkeypatch):
-    """`gradmark.measure`, which gives the cells by backend, or by variant if there are several."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(runs, "RunRequest", partial(runs.RunRequest, setup=setup))
+def forking(tmp_path, forking_setup):
+    """As `project`, for what needs a process: a crash, a limit on memory, or cold caches."""
+    return Project(tmp_path, forking_setup)
 
-    def cells(f, *args, **options):
-        with monkeypatch.context() as patch:
-            patch.delenv("PYTEST_CURRENT_TEST")  # or no two tests could share a fork server
-            run = gradmark.measure(f, *args, progress=False, **options)
-        field = "variant" if isinstance(f, dict) else "backend"
-        return {getattr(cell.identity, field): cell for cell in run.cells}
 
-    return cells
+@pytest.fixture
+def measure(project, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    project.lend_setup(monkeypatch)
+    return project.measure
 
 
 @pytest.fixture

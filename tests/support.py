@@ -10,11 +10,14 @@ import textwrap
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stderr, redirect_stdout
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
 import pytest
 
+import gradmark
+from gradmark import runs
 from gradmark.cli.app import run_command_line
 from gradmark.measuring.config import MeasureConfig
 from gradmark.results.record.cell import Cell, Identity
@@ -103,6 +106,20 @@ class Project:
             with pytest.raises(SystemExit) as ended:
                 run_command_line(self.setup)
         return ended.value.code, out.buffer.getvalue().decode(), err.buffer.getvalue().decode()
+
+    def lend_setup(self, patch):
+        """To the functions that Python calls, such as `gradmark.run`."""
+        patch.setattr(runs, "RunRequest", partial(runs.RunRequest, setup=self.setup))
+
+    def measure(self, f, *args, **options):
+        """`gradmark.measure`'s cells, by backend, or by variant if there are several."""
+        with pytest.MonkeyPatch.context() as patch:
+            patch.chdir(self.folder)
+            patch.delenv("PYTEST_CURRENT_TEST")  # or no two tests could share a fork server
+            self.lend_setup(patch)
+            run = gradmark.measure(f, *args, progress=False, **options)
+        field = "variant" if isinstance(f, dict) else "backend"
+        return {getattr(cell.identity, field): cell for cell in run.cells}
 
     def json(self, command, status=0, env=None):
         return strict_json(self.bench(f"{command} --json", status, env).stdout)

@@ -6,7 +6,7 @@ A cell whose step raises a CellError is out of the race, and the others go on.
 import random
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from concurrent.futures import Executor, Future, as_completed
 from contextlib import AbstractContextManager, contextmanager
 from typing import TypeVar
 
@@ -149,7 +149,7 @@ class Race:
         for handle in self.handles:
             handle.close()
 
-    def _threads(self, width: int) -> AbstractContextManager[ThreadPoolExecutor]:
+    def _threads(self, width: int) -> AbstractContextManager[Executor]:
         return self.pool.threads(min(width, self.config.max_side_by_side))
 
 

@@ -12,7 +12,7 @@ import tempfile
 import threading
 from collections import defaultdict
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from multiprocessing import Pipe
@@ -72,7 +72,7 @@ class Launcher:
         """For its workers to be timed on."""
         return Cores(count)
 
-    def threads(self, width: int) -> ThreadPoolExecutor:
+    def threads(self, width: int) -> Executor:
         """For asking so many of its workers at once."""
         return ThreadPoolExecutor(width)
 

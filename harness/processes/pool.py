@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -54,7 +54,7 @@ class WorkerPool:
         return closing(self.start_worker(spec, capped))
 
     @contextmanager
-    def threads(self, width: int) -> Iterator[ThreadPoolExecutor]:
+    def threads(self, width: int) -> Iterator[Executor]:
         """For asking several workers at once."""
         with self._launcher.threads(max(1, width)) as threads:
             try:

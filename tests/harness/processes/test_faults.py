@@ -46,12 +46,12 @@ def prints(xp, x):
 """
 
 
-def test_every_fault_is_a_row_and_the_run_goes_on(project):
-    source = project.write("p.py", SQUARES, FAULTS, "print('at import')").read_text().splitlines()
-    shown = project.bench(
+def test_every_fault_is_a_row_and_the_run_goes_on(forking):
+    source = forking.write("p.py", SQUARES, FAULTS, "print('at import')").read_text().splitlines()
+    shown = forking.bench(
         "run --problem p.py --backend numpy-rule --timeout 4 --max-memory 400MiB --out r.jsonl", 1
     )
-    cells = {cell["variant"]: cell for cell in project.lines("r.jsonl", "cell")}
+    cells = {cell["variant"]: cell for cell in forking.lines("r.jsonl", "cell")}
     assert {name: cell["status"] for name, cell in cells.items()} == {
         "raises": "error",
         "hangs": "timeout",
@@ -78,8 +78,8 @@ def test_every_fault_is_a_row_and_the_run_goes_on(project):
     assert not any(noise in shown.stdout + shown.stderr for noise in ("\x1b", "noise"))
 
 
-def test_a_timeout_alone_is_no_finding_and_sampling_causes_none(project):
-    project.write(
+def test_a_timeout_alone_is_no_finding_and_sampling_causes_none(forking):
+    forking.write(
         "p.py",
         SQUARES,
         """
@@ -88,13 +88,13 @@ def test_a_timeout_alone_is_no_finding_and_sampling_causes_none(project):
         squares.rule(name="slow")(lambda xp, x: time.sleep(0.15) or (x @ x, 2 * x))
         """,
     )
-    cells = project.by("variant", "run --problem p.py --backend numpy-rule --timeout 8")
+    cells = forking.by("variant", "run --problem p.py --backend numpy-rule --timeout 8")
     assert (cells["hangs"]["status"], cells["slow"]["status"]) == ("timeout", "ok")
 
 
-def test_inputs_that_raise_fail_their_own_race_alone(project):
-    project.write("p.py", SQUARES)
-    cells = project.cells("check --problem p.py --backend autograd-reverse --param n=-1,2", 1)
+def test_inputs_that_raise_fail_their_own_race_alone(forking):
+    forking.write("p.py", SQUARES)
+    cells = forking.cells("check --problem p.py --backend autograd-reverse --param n=-1,2", 1)
     assert [cell["status"] for cell in cells] == ["error", "ok"]
     assert "p.py:6" in cells[0]["reason"]
 
@@ -125,16 +125,16 @@ def is_alive(process):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_a_stopped_run_leaves_no_process_and_resumes(project, stop):
-    project.write("p.py", SQUARES, STALLS)
-    scratch = project.folder / "tmp"
+def test_a_stopped_run_leaves_no_process_and_resumes(forking, stop):
+    forking.write("p.py", SQUARES, STALLS)
+    scratch = forking.folder / "tmp"
     scratch.mkdir()
     command = "run --problem p.py --backend numpy-rule --param n=1,2,3 --out r.jsonl"
-    driver = project.start(command, {"TMPDIR": str(scratch)})
-    wait_until((project.folder / "stalled").exists)
+    driver = forking.start(command, {"TMPDIR": str(scratch)})
+    wait_until((forking.folder / "stalled").exists)
     family = psutil.Process(driver.pid).children(recursive=True)
     assert len(family) >= 3
-    assert "another run is writing" in project.refusal("run --resume r.jsonl")
+    assert "another run is writing" in forking.refusal("run --resume r.jsonl")
 
     driver.send_signal(stop)
     _, said = driver.communicate(timeout=30)
@@ -142,41 +142,41 @@ def test_a_stopped_run_leaves_no_process_and_resumes(project, stop):
     if stop != signal.SIGKILL:
         assert driver.returncode == 130
         assert "bench run --resume r.jsonl" in said
-    finished = project.lines("r.jsonl", "cell")
+    finished = forking.lines("r.jsonl", "cell")
     assert [cell["params"]["n"] for cell in finished] == [1, 1]
 
-    project.write("go", "")
-    project.bench("run --resume r.jsonl")
-    cells = project.lines("r.jsonl", "cell")
+    forking.write("go", "")
+    forking.bench("run --resume r.jsonl")
+    cells = forking.lines("r.jsonl", "cell")
     assert cells[:2] == finished
     assert [(cell["params"]["n"], cell["status"]) for cell in cells[2:]] == [(2, "ok")] * 2 + [
         (3, "ok")
     ] * 2
 
 
-def test_a_race_cut_off_mid_line_is_run_again_whole(project):
-    project.write("p.py", SQUARES)
-    project.bench("check --problem p.py --backend autograd --param n=1,2 --out r.jsonl")
-    record = project.folder / "r.jsonl"
+def test_a_race_cut_off_mid_line_is_run_again_whole(forking):
+    forking.write("p.py", SQUARES)
+    forking.bench("check --problem p.py --backend autograd --param n=1,2 --out r.jsonl")
+    record = forking.folder / "r.jsonl"
     whole = record.read_bytes()
     record.write_bytes(whole[:-40])
-    assert "cut off" in project.bench("check --resume r.jsonl").stderr
+    assert "cut off" in forking.bench("check --resume r.jsonl").stderr
     assert record.read_bytes().count(b"\n") == whole.count(b"\n")
     identities = [
-        (cell["params"]["n"], cell["backend"]) for cell in project.lines("r.jsonl", "cell")
+        (cell["params"]["n"], cell["backend"]) for cell in forking.lines("r.jsonl", "cell")
     ]
     assert len(set(identities)) == 4
 
     finished = record.read_bytes()
-    project.bench("check --resume r.jsonl --problem p.py")
-    assert "other dtypes" in project.refusal("check --resume r.jsonl --dtype float32")
-    assert "bench check --resume" in project.refusal("run --resume r.jsonl")
-    assert "already exists" in project.refusal("check --problem p.py --out r.jsonl")
+    forking.bench("check --resume r.jsonl --problem p.py")
+    assert "other dtypes" in forking.refusal("check --resume r.jsonl --dtype float32")
+    assert "bench check --resume" in forking.refusal("run --resume r.jsonl")
+    assert "already exists" in forking.refusal("check --problem p.py --out r.jsonl")
     assert record.read_bytes() == finished
 
 
-def test_a_function_that_dies_alone_costs_its_rule_only_the_ratio(project):
-    project.write(
+def test_a_function_that_dies_alone_costs_its_rule_only_the_ratio(forking):
+    forking.write(
         "p.py",
         SQUARES,
         """
@@ -189,7 +189,7 @@ def test_a_function_that_dies_alone_costs_its_rule_only_the_ratio(project):
             __import__("os").abort()
         """,
     )
-    [cell] = project.cells("run --problem p.py --backend numpy")
+    [cell] = forking.cells("run --problem p.py --backend numpy")
     assert (cell["status"], cell["value_time_s"]) == ("ok", None)
     assert cell["time_s"] > 0
     assert "the function alone fails: killed by SIGABRT" in " ".join(cell["notes"])

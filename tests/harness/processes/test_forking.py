@@ -25,33 +25,33 @@ def job(xp, value_and_grad, x):
 """
 
 
-def interpreters_and_caches(project, command):
-    project.write("p.py", SQUARES, TELLS)
-    (told := project.folder / "told").mkdir()
-    project.bench(
+def interpreters_and_caches(forking, command):
+    forking.write("p.py", SQUARES, TELLS)
+    (told := forking.folder / "told").mkdir()
+    forking.bench(
         f"{command} --problem p.py --backend numpy --env TOLD={told} --env PYTHONHASHSEED="
     )
     return zip(*(path.read_text().split() for path in told.iterdir()), strict=True)
 
 
-def test_a_runs_workers_share_an_import_but_no_cache(project):
-    interpreters, caches = interpreters_and_caches(project, "run")
+def test_a_runs_workers_share_an_import_but_no_cache(forking):
+    interpreters, caches = interpreters_and_caches(forking, "run")
     assert (len(set(interpreters)), len(set(caches))) == (1, 2)
 
 
-def test_every_replicate_of_a_gate_is_a_new_interpreter(project):
+def test_every_replicate_of_a_gate_is_a_new_interpreter(forking):
     command = "gate --base-env UNUSED=1 --variant a --budget 0 --threshold 900%"
-    interpreters, _ = interpreters_and_caches(project, command)
+    interpreters, _ = interpreters_and_caches(forking, command)
     assert len(set(interpreters)) == len(interpreters) == 6
 
 
-def test_every_timed_job_has_a_new_interpreter(project):
-    interpreters, _ = interpreters_and_caches(project, "run --op workload --variant a")
+def test_every_timed_job_has_a_new_interpreter(forking):
+    interpreters, _ = interpreters_and_caches(forking, "run --op workload --variant a")
     assert len(set(interpreters)) == len(interpreters) == 1 + 3  # the check, then the jobs
 
 
-def test_a_framework_whose_import_starts_a_thread_is_imported_by_each_worker(project):
-    project.write(
+def test_a_framework_whose_import_starts_a_thread_is_imported_by_each_worker(forking):
+    forking.write(
         "site/sitecustomize.py",
         """
         import sys, threading, time
@@ -69,6 +69,6 @@ def test_a_framework_whose_import_starts_a_thread_is_imported_by_each_worker(pro
             assert "helper" in [each.name for each in __import__("threading").enumerate()]
             return x @ x, 2 * x
         """
-    project.write("p.py", SQUARES, rule)
-    command = f"check --problem p.py --backend autograd-reverse --env PYTHONPATH={project.folder}"
-    assert [cell["status"] for cell in project.cells(f"{command}/site")] == ["ok", "ok"]
+    forking.write("p.py", SQUARES, rule)
+    command = f"check --problem p.py --backend autograd-reverse --env PYTHONPATH={forking.folder}"
+    assert [cell["status"] for cell in forking.cells(f"{command}/site")] == ["ok", "ok"]
