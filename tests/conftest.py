@@ -6,6 +6,7 @@ from importlib import metadata
 
 import pytest
 from browser import CHROMIUM, QUIET
+from hosting.hosted_worker import HostedWorker
 from hosting.hosting_launcher import HostingLauncher
 from hosting.settable_clock import Clock, StoppedClock, installed_clock
 from support import REPOSITORY, SMALL, Project
@@ -65,6 +66,12 @@ def clock():
     """Time stands still, but for `clock.advance` and a `time.sleep` in a worker of this process."""
     with installed_clock(StoppedClock()) as stopped:
         yield stopped
+
+
+@pytest.fixture
+def memray(monkeypatch):
+    """Without it, a worker in this process counts only Python's memory and NumPy's."""
+    monkeypatch.setattr(HostedWorker, "uses_memray", True)
 
 
 @pytest.fixture(scope="session")

@@ -5,6 +5,7 @@ import gc
 import io
 import itertools
 import linecache
+import os
 import pickle
 import sys
 import threading
@@ -12,6 +13,7 @@ import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 
 from hosting import frameworks
 from hosting.python_state import Heap, attribute, of_python, replaced
@@ -23,10 +25,12 @@ from gradmark.problems.pickling import PICKLE_FOLDER
 from gradmark.processes.worker import Worker
 from gradmark.source_lines import users_line
 from gradmark.worker import framework, messages
+from gradmark.worker.meters import memory, roofline
+from gradmark.worker.replies import PeakMemory
 from gradmark.worker.responder import Responder
 
 _ONE_AT_A_TIME = threading.RLock()
-_sleep, _load_adapter = time.sleep, framework.load_adapter
+_exit, _sleep, _load_adapter = os._exit, time.sleep, framework.load_adapter
 _cache_keys, _shared_cache_keys = itertools.count(1), {}
 
 
@@ -34,11 +38,17 @@ class _TimedOut(BaseException):
     """Raised in the worker's thread, through whatever the user's code catches."""
 
 
+class _Exited(BaseException):
+    """In the place of `os._exit`, which would end the tests."""
+
+
 class HostedWorker(Worker):
     """It has a thread of its own, and so its own stack, and its own modes in PyTorch.
 
     All else that is global is swapped in for each request, and out again.
     """
+
+    uses_memray = False  # with PyTorch loaded, that takes a second for each cell
 
     def __init__(self, spec, folder, limits):
         self._limits, self._is_fresh = limits, spec.fresh
@@ -51,9 +61,13 @@ class HostedWorker(Worker):
         self._state = [
             *of_python(spec.environment.folder, variables, self._log, self._heap),
             attribute(sys, "meta_path", lambda finders: [watch, *finders]),
+            replaced(roofline, "SECONDS_PER_RATE", 0.01),
+            replaced(os, "_exit", partial(_exit_thread, os.getpid())),
             replaced(time, "sleep", self._sleep),
             replaced(framework, "load_adapter", _adapter_without_warm_up),
         ]
+        if not self.uses_memray:
+            self._state.append(replaced(memory, "peak", _as_python_counts))
         self._own, self._hosts, self._frameworks = {}, {}, set()
         self.cache_key, self._deadline = 0, 0.0
         for file in [
@@ -83,6 +97,9 @@ class HostedWorker(Worker):
             if isinstance(error := reply.exception(), _TimedOut):
                 self.kill()
                 raise CellError("timeout", self._timed_out(request, error))
+            if isinstance(error, _Exited):
+                self.kill()
+                raise CellError("crashed", Diagnostic("exited", status=error.args[0], printed=""))
         return request.read_reply(reply.result())
 
     def printed(self):
@@ -158,6 +175,16 @@ class HostedWorker(Worker):
         stack = traceback.extract_tb(error.__traceback__)
         line = users_line((it.filename, it.lineno) for it in stack[::-1] if it.filename != __file__)
         return Diagnostic("timed-out", line, timeout_s=self._limits.timeout_s, stage=request.stage)
+
+
+def _exit_thread(pid, status):
+    if os.getpid() != pid:  # a child that the user's code has forked
+        _exit(status)
+    raise _Exited(status)
+
+
+def _as_python_counts(adapter, call, calls, folder):
+    return PeakMemory(memory.as_python_counts(call), "tracemalloc")
 
 
 def _adapter_without_warm_up(settings):

@@ -9,6 +9,7 @@ import random
 import sys
 import warnings
 import weakref
+from operator import is_
 from types import ModuleType
 
 import cloudpickle.cloudpickle
@@ -50,6 +51,8 @@ class Namespace:
 
     def write(self, wanted):
         present = vars(self._owner)
+        if len(present) == len(wanted) and all(map(is_, present.values(), wanted.values())):
+            return
         for name in [name for name, it in wanted.items() if present.get(name, _ABSENT) is not it]:
             setattr(self._owner, name, wanted[name])
         if not isinstance(self._owner, ModuleType):  # a package gains its modules for good

@@ -56,7 +56,7 @@ def _coarse_peak(call: Call, calls: int) -> PeakMemory:
         # A heap that has grown once hides the calls that follow, so the most is taken, and
         # Python's own count is a floor: it sees NumPy's arrays, though no other framework's.
         rises = [_rise_in_resident_size(call) for _ in range(calls)]
-        return PeakMemory(max(*rises, _as_python_counts(call) if calls > 1 else 0), "rss (coarse)")
+        return PeakMemory(max(*rises, as_python_counts(call) if calls > 1 else 0), "rss (coarse)")
     return PeakMemory()
 
 
@@ -73,7 +73,7 @@ def _at_the_allocator(call: Call, folder: Path | None) -> int:
             return int(reader.metadata.peak_memory)
 
 
-def _as_python_counts(call: Call) -> int:
+def as_python_counts(call: Call) -> int:
     call = prepared(call)
     tracemalloc.start()
     try:
