@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from gradmark.backends.adapter import Arrays, Objective
 from gradmark.backends.tracing import Frames
+from gradmark.backends.types import Arrays, Objective
 
 Stack = tuple[tuple[str, int, int], ...]  # files, lines and instructions, innermost first
 

@@ -15,6 +15,7 @@ class Settings:
     dynamic: bool | None = False  # its compiler is to leave shapes open; None: once they change
     patched: bool = False  # the cell has --option patches
     whole_job: bool = False  # shapes may change, so compiling again is no fault
+    compiles_around_draws: bool = False  # compiled code leaves its draws to the framework
     profiled: bool = False
     keeps_colouring: bool = False  # a sparse cell's record is to have it whole
     using: str | None = None  # the framework that the cell's function is written for
@@ -27,3 +28,8 @@ class Settings:
     def native(self) -> bool:
         """Whether the cell's function is a framework's own code, and takes no `xp`."""
         return self.using is not None
+
+    @property
+    def runs_xp_code(self) -> bool:
+        """Whether advice may speak of `xp`. A reference is not told what its function takes."""
+        return not (self.native or self.reference)

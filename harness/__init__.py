@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gradmark.acceleration.entry import accelerate
     from gradmark.api import advise, load, measure, run
-    from gradmark.backends.adapter import Adapter, UnsupportedError
+    from gradmark.backends.adapter import Adapter
     from gradmark.backends.catalogue import Backend, Family
     from gradmark.backends.conformance.suite import check_backend
+    from gradmark.backends.errors import UnsupportedError
     from gradmark.backends.xp.namespace import make_xp
     from gradmark.errors import UsageError
     from gradmark.problems.definition import Problem, problem
@@ -40,7 +41,8 @@ _HOMES = {
     "acceleration.entry": ("accelerate",),
     "api": ("advise", "load", "measure", "run"),
     "reports.interactive": ("Run",),
-    "backends.adapter": ("Adapter", "UnsupportedError"),
+    "backends.adapter": ("Adapter",),
+    "backends.errors": ("UnsupportedError",),
     "backends.catalogue": ("Backend", "Family"),
     "backends.conformance.suite": ("check_backend",),
     "backends.xp.namespace": ("make_xp",),

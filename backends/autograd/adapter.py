@@ -1,16 +1,21 @@
 """autograd has no compiler and no batching: a chunk of forward passes is a loop."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, final
 
 import autograd
 import numpy as np
 from autograd.tracer import getval
 
-from gradmark.backends.adapter import Adapter, Arrays, Call, Objective, PullBack
+from gradmark.backends.adapter import Adapter
 from gradmark.backends.autograd import rules, tracing, xp
 from gradmark.backends.autograd.transforms import boxed
-from gradmark.backends.tracing import Locate, Span, Watcher
+from gradmark.backends.parts import Parts
+from gradmark.backends.parts.sparsity import Sparsity
+from gradmark.backends.tracing import Locate, Span
+from gradmark.backends.types import Arrays, Call, PullBack
+from gradmark.diagnostics import Diagnostic
 from gradmark.problems.definition import Function
 from gradmark.problems.inputs.values import NumpyArray
 from gradmark.problems.types import Array, Namespace
@@ -22,6 +27,14 @@ class AutogradAdapter(Adapter):
 
     def set_up(self) -> Namespace:
         return xp.make(self.settings.dtype)
+
+    def make_parts(self) -> Parts:
+        return replace(
+            super().make_parts(),
+            report=rules.AutogradReport(),
+            sparsity=Sparsity("gradmark.backends.autograd.sparsity"),
+            tracer=tracing.AutogradTracer(self.gradient),
+        )
 
     def get(self, array: Array) -> NumpyArray:
         return np.asarray(getval(array))
@@ -39,30 +52,16 @@ class AutogradAdapter(Adapter):
             return value, lambda cotangent: (pull_back(boxed(cotangent)),)
         return value, lambda cotangent: tuple(pull_back(boxed(cotangent)))
 
-    def follow_seed(self, *arguments: Any) -> list[NumpyArray]:
-        from gradmark.backends.autograd.sparsity import follow  # it imports SciPy
-
-        return follow(*arguments)
+    def cannot(self, error: Exception) -> Diagnostic | None:
+        if isinstance(error, NotImplementedError):
+            return Diagnostic("autograd-has-no-rule")
+        if "includes output subscript" in str(error):
+            function = "xp.diag" if self.settings.runs_xp_code else "diag"
+            return Diagnostic("autograd-repeated-index", function=function)
+        return None
 
     def profile(self, bind: Callable[[], Call], calls: int, locate: Locate) -> list[Span]:
         return tracing.profile(bind, calls, locate)
-
-    def watch(
-        self, objective: Objective, arguments: tuple[Arrays, Arrays], see: Watcher, locate: Locate
-    ) -> None:
-        tracing.watch(self.gradient(objective)(*arguments), see, locate)
-
-    def patches(self, is_native: bool) -> dict[str, str]:
-        """For code that is written with `xp`, the rules are part of that."""
-        note = "plain autograd fails here: gradmark gave it a forward rule for "
-        return {f"autograd-forward-{name}": note + name for name in sorted(rules.used) if is_native}
-
-    def cannot(self, error: Exception) -> str | None:
-        if isinstance(error, NotImplementedError):
-            return "autograd has no rule for this function in this mode: write it another way"
-        if "includes output subscript" in str(error):
-            return "autograd cannot reverse an einsum that repeats an index: use xp.diag"
-        return None
 
 
 def _of_one_argument(f: Function, primals: Arrays) -> tuple[Function, Any]:

@@ -2,13 +2,15 @@
 
 import math
 from functools import partial
-from typing import Any
+from typing import Any, final
 
 import autograd.numpy as anp
 from autograd.core import primitive_jvps
 from autograd.extend import def_linear, defjvp
 from autograd.scipy import special
 
+from gradmark.backends.parts.report import Report
+from gradmark.diagnostics import Diagnostic
 from gradmark.problems.definition import Function
 from gradmark.problems.types import Array
 
@@ -68,3 +70,14 @@ def _on_first_use(function: Any, rule: Function, *arguments: Any) -> Any:
     used.add(function.__name__)
     primitive_jvps[function] = rule
     return rule(*arguments)
+
+
+@final
+class AutogradReport(Report):
+    def patches(self, is_native: bool) -> dict[str, Diagnostic]:
+        if not is_native:  # the rules are part of `xp`
+            return {}
+        return {
+            f"autograd-forward-{name}": Diagnostic("autograd-forward-patch", function=name)
+            for name in sorted(used)
+        }

@@ -12,8 +12,8 @@ from autograd import core
 from autograd.numpy.numpy_vjps import nograd_functions
 from autograd.tracer import Node, isbox, new_box, register_notrace, trace_stack
 
-from gradmark.backends.adapter import Arrays, UnsupportedError
 from gradmark.backends.autograd import transforms, varying
+from gradmark.backends.errors import UnsupportedError
 from gradmark.backends.sparsity.dependence import (
     CONSTANT,
     Dependence,
@@ -22,6 +22,7 @@ from gradmark.backends.sparsity.dependence import (
     filled,
     positions,
 )
+from gradmark.backends.types import Arrays
 from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.values import NumpyArray, is_float
 

@@ -3,14 +3,15 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, final
 
 from autograd import core
 from autograd.extend import JVPNode, SparseObject, VJPNode
 from autograd.tracer import getval
 
-from gradmark.backends.adapter import Call
+from gradmark.backends.parts.tracer import Tracer
 from gradmark.backends.tracing import Locate, Phase, Span, WatchedOperation, Watcher, stack
+from gradmark.backends.types import Arrays, Binder, Call, Objective
 
 _NAMES = {"__getitem__": "gather", "untake": "scatter", "_scatter_add": "scatter_add"}
 Hearer = Callable[[Any, str, Any, Any], None]  # of a node, its name, its arguments and its value
@@ -94,7 +95,18 @@ def profile(bind: Callable[[], Call], calls: int, locate: Locate) -> list[Span]:
     return spans
 
 
-def watch(gradient: Call, see: Watcher, locate: Locate) -> None:
+@final
+class AutogradTracer(Tracer):
+    def __init__(self, gradient: Callable[[Objective], Binder]) -> None:
+        self._gradient = gradient
+
+    def watch(
+        self, objective: Objective, arguments: tuple[Arrays, Arrays], see: Watcher, locate: Locate
+    ) -> None:
+        _watch(self._gradient(objective)(*arguments), see, locate)
+
+
+def _watch(gradient: Call, see: Watcher, locate: Locate) -> None:
     def hear(node: Any, name: str, args: Any, value: Any) -> None:
         frame = locate(stack())
         see(WatchedOperation(name, "forward", frame, [*map(getval, args)], [getval(value)]))

@@ -8,7 +8,7 @@ import numpy as np
 from autograd.extend import JVPNode, VJPNode, defjvp_argnums, defvjp_argnums, primitive, vspace
 from autograd.tracer import isbox
 
-from gradmark.backends.adapter import UnsupportedError
+from gradmark.backends.errors import UnsupportedError
 from gradmark.backends.xp import transforms
 from gradmark.backends.xp.transforms import Ruled
 from gradmark.problems.definition import Function

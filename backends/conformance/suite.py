@@ -7,10 +7,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from gradmark.backends.adapter import Adapter, UnsupportedError, load_adapter
+from gradmark.backends.adapter import Adapter, load_adapter
 from gradmark.backends.catalogue import BACKENDS
 from gradmark.backends.conformance import expected
 from gradmark.backends.conformance.cases import CASES, FLOATS, Case
+from gradmark.backends.errors import UnsupportedError
 from gradmark.backends.operators import make_operation
 from gradmark.backends.operators.arguments import Signature
 from gradmark.backends.settings import Settings

@@ -8,12 +8,14 @@ from typing import Any, final
 import numba
 import numpy as np
 
-from gradmark.backends.adapter import Adapter, Arrays, Binder, Call, Objective, load_adapter
+from gradmark.backends.adapter import Adapter, load_adapter
 from gradmark.backends.catalogue import references_for
+from gradmark.backends.fused.parts import FusedReport, NoInnerGradient, NumpyJob
 from gradmark.backends.fused.xp import XP
-from gradmark.backends.numpy import xp as numpy_xp
+from gradmark.backends.parts import Parts
+from gradmark.backends.settings import Settings
 from gradmark.backends.tracing import Locate, Span
-from gradmark.compiler.arrays import refusals
+from gradmark.backends.types import Arrays, Binder, Call, Objective
 from gradmark.compiler.compiling import Fused
 from gradmark.problems.definition import Function
 from gradmark.problems.inputs import trees
@@ -57,35 +59,28 @@ class FusedAdapter(Adapter):
         numba.core.config.reload_config()  # a forked worker has a thread limit of its own
         self._functions = list[Fused]()
         if self.settings.using == "jax":
-            return _set_up_jax(self.settings.dtype)
+            return _set_up_jax(self.settings)
         if self.settings.using == "torch":
             eager = replace(self.settings, backend=references_for("torch")[0], stands_for=None)
             self._torch = load_adapter(eager)
             return self._torch.xp
         return XP
 
-    @property
-    def job_xp(self) -> Namespace:
-        return self.xp if self.settings.native else numpy_xp.make(self.settings.dtype)
+    def make_parts(self) -> Parts:
+        plain = super().make_parts()
+        eager = self._torch.parts if self._torch else plain
+        return replace(
+            plain,
+            report=FusedReport(self._functions, eager.report),
+            transforms=NoInnerGradient(self),
+            user_code=eager.user_code if self.settings.native else NumpyJob(self.settings.dtype),
+        )
 
     def put(self, array: NumpyArray) -> Array:
         return self._torch.put(array) if self._torch else array
 
     def get(self, array: Array) -> NumpyArray:
         return self._torch.get(array) if self._torch else np.asarray(array)
-
-    def track(self, array: Array) -> Array:
-        return self._torch.track(array) if self._torch else array
-
-    def adopt_constants(self) -> None:
-        if self._torch:
-            self._torch.adopt_constants()
-
-    def recover_from(self, error: Exception, is_native: bool) -> bool:
-        return self._torch.recover_from(error, is_native) if self._torch else False
-
-    def remarks(self) -> list[str]:
-        return self._torch.remarks() if self._torch else []
 
     def binder(self, f: Function) -> Binder:
         return self._binder(f, lambda outputs, _: outputs[0], with_gradient=False)
@@ -130,15 +125,9 @@ class FusedAdapter(Adapter):
 
         return bind
 
-    def _grad(self, f: Function, mode: str = "reverse") -> Function:
-        refusals.refuse("xp.grad")
-
     def compilations(self) -> int:
         """A function's kernels count as one."""
         return sum(len(each.generated) for each in self._functions)
-
-    def generated_source(self) -> str | None:
-        return next((it.source for each in self._functions for it in each.generated), None)
 
     def warm_up(self) -> None:
         dtype, front_end = self.settings.dtype, "torch" if self._torch else "xp"
@@ -157,11 +146,8 @@ class FusedAdapter(Adapter):
         return spans
 
 
-def _set_up_jax(dtype: str) -> Namespace:
-    import jax
+def _set_up_jax(settings: Settings) -> Namespace:
+    from gradmark.backends.jax import adapter, xp
 
-    from gradmark.backends.jax import xp as jax_xp
-
-    jax.config.update("jax_platforms", "cpu")
-    jax.config.update("jax_enable_x64", dtype == "float64")
-    return jax_xp.make(dtype)
+    adapter.configure(settings)
+    return xp.make(settings.dtype)

@@ -6,11 +6,12 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
-from gradmark.backends.adapter import Adapter, Objective
+from gradmark.backends.adapter import Adapter
 from gradmark.backends.fused.adapter import fused_objective, tracked_among
 from gradmark.backends.fused.entry_points import Interface
 from gradmark.backends.fused.rule_file import rule_file
 from gradmark.backends.operators.arguments import Signature
+from gradmark.backends.types import Objective
 from gradmark.compiler.arrays import comparing
 from gradmark.problems.definition import Implementation
 from gradmark.problems.inputs import trees
@@ -36,7 +37,7 @@ def derived_text(
     dtype, front_end = adapter.settings.dtype, adapter.settings.using or "xp"
     signature = Signature(adapter, implementation, point)
     arguments = signature.put(point)
-    given = [*map(adapter.track, arguments.variables), *arguments.constants]
+    given = [*map(adapter.parts.user_code.track, arguments.variables), *arguments.constants]
     arrays, tracked = [*map(adapter.get, given)], tracked_among(given)
     fuse = partial(
         fused_objective, variables=len(arguments.variables), front_end=front_end, tracked=tracked

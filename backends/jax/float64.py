@@ -21,7 +21,9 @@ _drawing = threading.local()
 def stand_for(dtype: str) -> None:
     """Call it before the user's file is imported, since that may bind the names for good."""
     _widen_casts()
-    for name, sampler in [*vars(jax.random).items()] if dtype != "float64" else ():
+    if dtype == "float64":
+        return
+    for name, sampler in list(vars(jax.random).items()):
         is_sampler = inspect.isfunction(sampler) and "key" in inspect.signature(sampler).parameters
         if is_sampler and name not in _DRAWS_NOTHING:
             # A function that was pickled finds it in its own module.

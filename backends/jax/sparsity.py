@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from gradmark.backends.adapter import Arrays
 from gradmark.backends.jax.sparsity_rules import labels_after
 from gradmark.backends.sparsity.dependence import (
     CONSTANT,
@@ -19,6 +18,7 @@ from gradmark.backends.sparsity.dependence import (
     depends_on_values,
     filled,
 )
+from gradmark.backends.types import Arrays
 from gradmark.compiler.frontends.jax import jaxprs
 from gradmark.problems.types import Array
 

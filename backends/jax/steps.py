@@ -1,32 +1,59 @@
-"""A training step in JAX: the arguments that it donates, and the loss inside it."""
+"""A training step in JAX, which may donate its arguments."""
 
-import functools
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable
+from typing import Any, final
 
 import jax
+import numpy as np
 from jax.extend.core import primitives
 
-from gradmark.backends import first_loss
+from gradmark.backends.parts.steps import Steps
+from gradmark.backends.types import Arrays
 from gradmark.problems.definition import Function
+from gradmark.problems.inputs.to_numpy import is_key
+from gradmark.problems.inputs.trees import Tree
+from gradmark.problems.types import Array
 
 
-def jit_with_donation(f: Function) -> Function:
+@final
+class JaxSteps(Steps):
+    def __init__(self, compile_plainly: Callable[[Function], Function], device: str) -> None:
+        super().__init__(compile_plainly)
+        self._device = device
+
+    def compile(self, step: Function) -> Function:
+        compiled: Function | None = None
+
+        def call(variables: Arrays, constants: Arrays) -> Any:
+            nonlocal compiled
+            compiled = compiled or _jit_with_donation(step, variables, constants)
+            return compiled(*variables, *constants)
+
+        return call
+
+    def donatable(self, array: Array) -> Array:
+        """One that shares NumPy's memory is not. A key is wrapped anew, around a copy."""
+        if is_key(array):
+            data = self.donatable(jax.random.key_data(array))
+            return jax.random.wrap_key_data(data, impl=jax.random.key_impl(array))
+        return jax.device_put(array, may_alias=False)
+
+    def keep(self, arrays: Arrays) -> object:
+        """XLA copies a donated array, where it would have deleted it, if NumPy has a view of it."""
+        if self._device != "cpu":
+            return None
+        return [np.asarray(array) for array in arrays if not is_key(array)]
+
+    def is_used_up(self, leaf: Any) -> bool:
+        return isinstance(leaf, jax.Array) and leaf.is_deleted()
+
+    def unspent(self, tree: Tree) -> Tree:
+        return [leaf for leaf in jax.tree.leaves(tree) if not self.is_used_up(leaf)]
+
+
+def _jit_with_donation(f: Function, variables: Arrays, constants: Arrays) -> Function:
     """A jitted function inside another donates nothing, so the outer one takes that over."""
-    compiled: Function | None = None
-
-    def call(*arguments: Any) -> Any:
-        nonlocal compiled
-        compiled = compiled or _compile(f, arguments)
-        return compiled(*arguments[0], *arguments[1])
-
-    return call
-
-
-def _compile(f: Function, arguments: Any) -> Function:
-    closed, shapes = jax.make_jaxpr(f, return_shape=True)(*arguments)
+    closed, shapes = jax.make_jaxpr(f, return_shape=True)(variables, constants)
     donated = {
         id(variable)
         for equation in closed.jaxpr.eqns
@@ -43,48 +70,3 @@ def _compile(f: Function, arguments: Any) -> Function:
 
     positions = [at for at, each in enumerate(closed.jaxpr.invars) if id(each) in donated]
     return jax.jit(step, donate_argnums=positions)
-
-
-class GradientHook:
-    """Made before the user's file is imported, since that may bind the names for good."""
-
-    def __init__(self) -> None:
-        self._is_on, self._tally = False, first_loss.Tally()
-        # `jax.grad`, and a function that was pickled, find it in its own module.
-        home: Any = sys.modules[jax.value_and_grad.__module__]
-        home.value_and_grad = jax.value_and_grad = self._hooked(jax.value_and_grad)
-
-    @contextmanager
-    def until_first_gradient(self) -> Iterator[None]:
-        self._is_on = True
-        try:
-            with jax.disable_jit():  # or the loss would belong to a trace that has ended
-                yield
-        finally:
-            self._is_on = False
-
-    @contextmanager
-    def counting(self, tally: first_loss.Tally) -> Iterator[None]:
-        self._tally = tally
-        yield
-        self._tally = first_loss.Tally()
-
-    def _hooked(self, transform: Function) -> Any:
-        @functools.wraps(transform)
-        def hooked(
-            fun: Function, argnums: Any = 0, has_aux: bool = False, *a: Any, **k: Any
-        ) -> Any:
-            real = transform(fun, argnums, has_aux, *a, **k)
-            return functools.wraps(real)(
-                lambda *args, **kwargs: call(real, fun, has_aux, args, kwargs)
-            )
-
-        def call(real: Function, fun: Function, has_aux: bool, args: Any, kwargs: Any) -> Any:
-            if not self._is_on:
-                return self._tally.of(real, *args, **kwargs)
-            self._is_on = False  # the loss may take a gradient of its own
-            with jax.disable_jit(False):
-                value = fun(*args, **kwargs)
-            raise first_loss.Found(value[0] if has_aux else value)
-
-        return hooked

@@ -10,32 +10,28 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gradmark.backends.adapter import Stopper
+from gradmark.backends.parts.reference import Stopper
 from gradmark.backends.tracing import Frames, stack
 
 _real_stop_gradient = jax.lax.stop_gradient
 
 
 class StopGradientHook:
-    """Made before the user's file is imported, since that may bind the name for good."""
-
     def __init__(self) -> None:
         self._stopper: Stopper | None = None
-        jax.lax.stop_gradient = self._stop_gradient
 
     @contextmanager
     def through(self, stopper: Stopper | None) -> Iterator[None]:
         self._stopper = stopper
         if optax_utils := sys.modules.get("optax._src.utils"):
-            vars(optax_utils)["_scale_gradient"] = partial(
-                self._scale_gradient, optax_utils.__file__
-            )
+            scale_gradient = partial(self._scale_gradient, optax_utils.__file__)
+            vars(optax_utils)["_scale_gradient"] = scale_gradient
         try:
             yield
         finally:
             self._stopper = None
 
-    def _stop_gradient(self, x: Any) -> Any:
+    def stop_gradient(self, x: Any) -> Any:
         frames, stopped = list(stack()), _real_stop_gradient(x)
         # A function with a custom rule is held to its true derivative, whatever it stops inside.
         if any(file.endswith("custom_derivatives.py") for file, _ in frames):

@@ -5,24 +5,30 @@ a caching allocator, like those of JAX and PyTorch.
 """
 
 from collections import defaultdict
-from typing import Any
+from typing import Any, final
 
 import numba
 import numpy as np
 
-from gradmark.backends.adapter import Call, NoDeviceError
+from gradmark.backends.errors import NoDeviceError
+from gradmark.backends.parts.device import Device
+from gradmark.backends.types import Call
+from gradmark.diagnostics import Diagnostic
+from gradmark.problems.types import Array
 
 
-class Gpu:
+@final
+class Gpu(Device):
     def __init__(self, caches: bool) -> None:
         vars(np).setdefault("row_stack", np.vstack)  # numba-cuda 0.30 needs what NumPy 2.5 dropped
         from numba import cuda
 
         if numba.config.ENABLE_CUDASIM:
-            raise NoDeviceError("Numba's simulator runs on the CPU: unset NUMBA_ENABLE_CUDASIM")
+            raise NoDeviceError(Diagnostic("numba-simulates-gpu"))
         if not cuda.is_available():
-            raise NoDeviceError("Numba finds no GPU: check the driver, and install gradmark[cuda]")
-        self.cuda, self._caches = cuda, caches
+            raise NoDeviceError(Diagnostic("numba-finds-no-gpu"))
+        self.cuda: Any = cuda
+        self._caches = caches
         self._context = cuda.current_context()
         self._from_driver = self._context.memory_manager.memalloc
         self._context.memory_manager.memalloc = self._allocate
@@ -56,6 +62,9 @@ class Gpu:
         return self.cuda.MemoryPointer(
             self._context, block.device_pointer, size, finalizer=give_back
         )
+
+    def holds(self, array: Array) -> bool:
+        return bool(self.cuda.is_cuda_array(array))
 
     def peak_of(self, call: Call) -> int:
         before = self._peak = self._live

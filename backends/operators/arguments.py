@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.backends.adapter import Adapter, Arrays, Call, Objective
+from gradmark.backends.adapter import Adapter
 from gradmark.backends.operators import outputs
 from gradmark.backends.operators.outputs import Split
+from gradmark.backends.types import Arrays, Call, Objective
 from gradmark.problems.definition import Implementation, Inputs
 from gradmark.problems.dtypes import HALF
 from gradmark.problems.errors import ProblemError
@@ -56,7 +57,7 @@ class Signature:
         states = [network.state_name for network, _ in self._networks.values()]
         self._names = list(dict.fromkeys([*point.wrt, *self._wanted.values(), *states]))
         function = implementation.function
-        self.function = adapter.under_options(
+        self.function = adapter.parts.user_code.under_options(
             partial(function, adapter.xp) if implementation.takes_xp else function
         )
         self._has_aux, self._wants_loss = implementation.has_aux, point.wants_loss
@@ -66,7 +67,9 @@ class Signature:
         owners = [name for name in self._names for _ in trees.leaves(model[name])]
         self._build = trees.builder(model)
         arrays = [
-            at for at, leaf in enumerate(leaves) if is_array(leaf) or adapter.takes_as_array(leaf)
+            at
+            for at, leaf in enumerate(leaves)
+            if is_array(leaf) or adapter.parts.user_code.takes_as_array(leaf)
         ]
         self._static = leaves.copy()
         for at in arrays:
@@ -111,7 +114,7 @@ class Signature:
 
     def _arguments(self, arrays: list[Any], seeds: Arrays = ()) -> Arguments:
         given = tuple(
-            self._adapter.track(array) if tracked else array
+            self._adapter.parts.user_code.track(array) if tracked else array
             for array, tracked in zip(arrays, self._tracked, strict=True)
         )
         return Arguments(given[: self._variable_count], given[self._variable_count :], seeds)
@@ -161,7 +164,10 @@ class Signature:
             states = [network.arrays_of(inputs[name])[1] for name, network in stateful]
             given = {*map(id, constants)} if states else ()
             new = [leaf for state in states for leaf in state.values() if id(leaf) not in given]
-            return Split(outputs.as_one_array(adapter.xp, value), adapter.returnable((aux, new)))
+            return Split(
+                outputs.as_one_array(adapter.xp, value),
+                adapter.parts.transforms.returnable((aux, new)),
+            )
 
         return objective
 

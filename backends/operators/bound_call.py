@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from gradmark.backends.adapter import Call, Precision
 from gradmark.backends.operators.arguments import Arguments
 from gradmark.backends.operators.operation import Operation
+from gradmark.backends.parts.tracer import Precision
 from gradmark.backends.tracing import Locate, Watcher
+from gradmark.backends.types import Call
 from gradmark.problems.inputs.values import InputValues, is_array
 
 
@@ -23,7 +24,9 @@ class BoundCall:
 
     def rebind(self) -> None:
         self._arguments = self.operation.signature.put(self._point)
-        self._kept = self.operation.adapter.keep(sum(vars(self._arguments).values(), ()))
+        self._kept = self.operation.adapter.parts.steps.keep(
+            sum(vars(self._arguments).values(), ())
+        )
         started = time.perf_counter()
         self.call = self.bind()
         self.binding_s = time.perf_counter() - started
@@ -68,9 +71,13 @@ class BoundCall:
     def _is_pure_without_renormalising(self, original: InputValues) -> bool:
         adapter, signature = self.operation.adapter, self.operation.signature
         copy = signature.put(original.cast(self.dtype))
-        call = partial(signature.as_written(), tuple(map(adapter.track, copy.variables)))
+        call = partial(
+            signature.as_written(), tuple(map(adapter.parts.user_code.track, copy.variables))
+        )
         try:
-            was_left_out = adapter.call_without_renormalising(partial(call, copy.constants))
+            was_left_out = adapter.parts.user_code.call_without_renormalising(
+                partial(call, copy.constants)
+            )
         except Exception:  # noqa: BLE001 - then nothing excuses the change
             return False
         finally:
@@ -93,4 +100,6 @@ class BoundCall:
         """Show each operation of the gradient of the value's sum."""
         adapter, objective = self.operation.adapter, self.operation.signature.objective()
         arguments = self._arguments.variables, self._arguments.constants
-        adapter.watch(lambda *given: adapter.xp.sum(objective(*given)), arguments, see, locate)
+        adapter.parts.tracer.watch(
+            lambda *given: adapter.xp.sum(objective(*given)), arguments, see, locate
+        )

@@ -7,14 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from gradmark.backends.adapter import (
-    Adapter,
-    Call,
-    MalformedResultError,
-    Precision,
-    UnsupportedError,
-)
+from gradmark.backends.adapter import Adapter
+from gradmark.backends.errors import MalformedResultError, UnsupportedError
 from gradmark.backends.operators.arguments import Arguments, Signature
+from gradmark.backends.parts.tracer import Precision
+from gradmark.backends.types import Call
+from gradmark.diagnostics import Diagnostic
 from gradmark.problems.definition import Implementation, Inputs
 from gradmark.problems.inputs.values import InputValues, NumpyArray
 from gradmark.problems.operators import Operator
@@ -68,7 +66,7 @@ class Operation(ABC):
 
     fits_other_shapes = True
     passes = Passes()
-    notes: tuple[str, ...] = ()
+    notes: tuple[Diagnostic, ...] = ()
     set_up_s = 0.0  # work on the function's structure, which counts as compiling
 
     def __init__(self, adapter: Adapter, task: Task, point: InputValues) -> None:
@@ -97,8 +95,10 @@ class Operation(ABC):
         """Its arrays may share memory with the result, which the next call may overwrite."""
 
     def precision(self, arguments: Arguments) -> Precision:
-        variables = tuple(map(self.adapter.track, arguments.variables))
-        return self.adapter.precision_of(self.objective, variables, arguments.constants)
+        variables = tuple(map(self.adapter.parts.user_code.track, arguments.variables))
+        return self.adapter.parts.tracer.precision_of(
+            self.objective, variables, arguments.constants
+        )
 
     @property
     def share(self) -> float:
@@ -106,9 +106,9 @@ class Operation(ABC):
         return 1.0
 
     @property
-    def quicker_way(self) -> str:
+    def quicker_way(self) -> Diagnostic:
         """What to do where the whole takes too long."""
-        return "make the problem smaller"
+        return Diagnostic("use-smaller-problem")
 
     def shared_part(self, arguments: Arguments) -> Call | None:
         """What a call does once, whatever its share: an estimate must not scale that up."""
@@ -141,7 +141,8 @@ class Operation(ABC):
             raise MalformedResultError(f"the {what} is a {type(array).__name__}, not an array")
         # A rule may well hand back its value as a number, but not its derivative.
         is_aside = what == "value" and self.task.operator.order
-        if not (is_aside or self.adapter.is_on_device(array)):
+        is_on_gpu = self.adapter.settings.device != "cpu"
+        if is_on_gpu and not (is_aside or self.adapter.parts.device.holds(array)):
             raise UnsupportedError(
                 f"its {what} is not on the GPU, so it is no GPU cell: keep the arrays there, "
                 f"or use --device cpu"

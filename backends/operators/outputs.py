@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from gradmark.backends.adapter import MalformedResultError
+from gradmark.backends.errors import MalformedResultError
 from gradmark.problems.inputs import trees
 from gradmark.problems.types import Array, Namespace
 

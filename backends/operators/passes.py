@@ -7,11 +7,12 @@ from typing import Any, final
 
 import numpy as np
 
-from gradmark.backends.adapter import Arrays, Call
 from gradmark.backends.operators import second_order
 from gradmark.backends.operators.arguments import Arguments
 from gradmark.backends.operators.chunks import Chunks, default_chunk
 from gradmark.backends.operators.operation import Operation, Outcome, Passes
+from gradmark.backends.types import Arrays, Call
+from gradmark.diagnostics import Diagnostic
 from gradmark.problems.dtypes import HALF, host_dtype
 from gradmark.problems.inputs.values import InputValues, NumpyArray
 from gradmark.problems.inputs.vectors import real_size, unflatten
@@ -67,7 +68,7 @@ class ByPasses(Operation):
         return values[0], tuple(lines)
 
     def _seeds(self, entries: Any) -> Array:
-        return self.adapter.unit_vectors(entries, self._padded)
+        return self.adapter.parts.transforms.unit_vectors(entries, self._padded)
 
     def _tangents(self, unit: Array) -> Arrays:
         tangents, start = [], 0
@@ -82,12 +83,14 @@ class ByPasses(Operation):
         return self._running / self._chunks.count
 
     @property
-    def quicker_way(self) -> str:
+    def quicker_way(self) -> Diagnostic:
         operator = self.task.operator
         outputs, inputs = math.prod(self._output_shape), sum(map(real_size, self._variables))
         if operator.order == 1 and self.entry_count() > min(inputs, outputs):
-            return f"use {'reverse' if inputs > outputs else 'forward'} mode"
-        return f"use --op {operator.instead}" if operator.instead else super().quicker_way
+            return Diagnostic("use-mode", mode="reverse" if inputs > outputs else "forward")
+        if operator.instead:
+            return Diagnostic("use-operator", op=operator.instead)
+        return super().quicker_way
 
     def shared_part(self, arguments: Arguments) -> Call | None:
         given = arguments.variables, arguments.constants, *arguments.seeds

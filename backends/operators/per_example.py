@@ -6,10 +6,11 @@ from typing import Any, final
 
 import numpy as np
 
-from gradmark.backends.adapter import Arrays, Call, MalformedResultError, Objective
+from gradmark.backends.errors import MalformedResultError
 from gradmark.backends.operators.arguments import Arguments
 from gradmark.backends.operators.chunks import MAX_CHUNK, even_width
 from gradmark.backends.operators.operation import Operation, Outcome, Passes
+from gradmark.backends.types import Arrays, Call, Objective
 from gradmark.problems.inputs.values import InputValues
 from gradmark.problems.types import Array
 
@@ -46,7 +47,7 @@ class _OverExamples(Operation):
 
     def _mapped(self, of_one: Objective, same_draws: bool) -> Objective:
         """`of_one` returns a tuple."""
-        batch = self.adapter.batch if same_draws else self.adapter.batch_examples
+        batch = self.adapter.batch if same_draws else self.adapter.parts.transforms.batch_examples
 
         def of_all(variables: Arrays, constants: Arrays) -> Any:
             def of_example(example: Arrays) -> Any:
@@ -70,7 +71,7 @@ class ExampleLosses(_OverExamples):
             losses = []
             for at in range(self._count):
                 if point.is_random:
-                    adapter.restart_draws()
+                    adapter.parts.draws.restart()
                 losses.append(loss(variables, self._rows(constants, at, 1)))
             return adapter.xp.stack(losses)
 

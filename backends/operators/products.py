@@ -4,10 +4,10 @@ import math
 from abc import abstractmethod
 from typing import Any, final
 
-from gradmark.backends.adapter import Arrays, Binder, Call
 from gradmark.backends.operators import second_order
 from gradmark.backends.operators.arguments import Arguments
 from gradmark.backends.operators.operation import Operation, Outcome
+from gradmark.backends.types import Arrays, Binder, Call
 from gradmark.problems.definition import Function
 from gradmark.problems.inputs.values import InputValues
 from gradmark.problems.types import Array

@@ -8,10 +8,11 @@ from typing import Any, final
 
 import numpy as np
 
-from gradmark.backends.adapter import Call, MalformedResultError
+from gradmark.backends.errors import MalformedResultError
 from gradmark.backends.operators import outputs
 from gradmark.backends.operators.arguments import Arguments
 from gradmark.backends.operators.operation import Operation, Outcome, Passes
+from gradmark.backends.types import Call
 from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.values import InputValues, NumpyArray, is_float
 from gradmark.problems.inputs.vectors import real_size, unflatten

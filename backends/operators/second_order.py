@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
-from gradmark.backends.adapter import Adapter, Arrays, PullBack
+from gradmark.backends.adapter import Adapter
+from gradmark.backends.types import Arrays, PullBack
 from gradmark.problems.definition import Function
 from gradmark.problems.types import Array
 
@@ -17,7 +18,9 @@ def _gradient_and_value(adapter: Adapter, f: Function, x: Arrays) -> tuple[Array
 
 def gradients_pull_back(adapter: Adapter, f: Function, x: Arrays) -> tuple[Array, PullBack]:
     """The value, and the function that multiplies by the Hessian, which is symmetric."""
-    _, pull_back, value = adapter.vjp_with_aux(partial(_gradient_and_value, adapter, f), x)
+    _, pull_back, value = adapter.parts.transforms.vjp_with_aux(
+        partial(_gradient_and_value, adapter, f), x
+    )
     return value, pull_back
 
 
@@ -42,7 +45,9 @@ def _reverse_over_reverse(
 def _reverse_over_forward(
     adapter: Adapter, f: Function, x: Arrays, tangents: Arrays
 ) -> tuple[Array, Arrays]:
-    slope, pull_back, value = adapter.vjp_with_aux(lambda x: adapter.jvp(f, x, tangents)[::-1], x)
+    slope, pull_back, value = adapter.parts.transforms.vjp_with_aux(
+        lambda x: adapter.jvp(f, x, tangents)[::-1], x
+    )
     return value, pull_back(adapter.xp.ones_like(slope))
 
 

@@ -9,12 +9,15 @@ from typing import Any, Self, final
 import numpy as np
 from scipy import sparse
 
-from gradmark.backends.adapter import Adapter, Arrays, Call, UnsupportedError
+from gradmark.backends.adapter import Adapter
+from gradmark.backends.errors import UnsupportedError
 from gradmark.backends.operators.arguments import Arguments, wanted_inputs
 from gradmark.backends.operators.operation import Outcome
 from gradmark.backends.operators.passes import ByPasses, HessianRows, JacobianColumns, JacobianRows
 from gradmark.backends.sparsity import colouring
 from gradmark.backends.sparsity.dependence import Dependence
+from gradmark.backends.types import Arrays, Call
+from gradmark.diagnostics import Diagnostic
 from gradmark.problems.definition import Implementation
 from gradmark.problems.dtypes import host_dtype
 from gradmark.problems.errors import ProblemError
@@ -72,10 +75,9 @@ class SparseMatrix(ByPasses):
             return dense.one_pass(dense.start(arrays[:count], arrays[count:]), seed)[1:]
 
         arrays = *arguments.variables, *arguments.constants
-        pattern = sets.pattern(adapter.follow_seed(sets, one_pass, seed, arrays))
-        if names := ", ".join(sorted(sets.unknown)):
-            note = f"its pattern may have needless entries, as {names} is taken to be dense"
-            self.notes = (note,)
+        pattern = sets.pattern(adapter.parts.sparsity.follow_seed(sets, one_pass, seed, arrays))
+        if sets.unknown:
+            self.notes = (Diagnostic("taken-to-be-dense", operations=sorted(sets.unknown)),)
         return colouring.as_pattern(pattern.T if self._by_rows else pattern)
 
     def _structure(self, point: InputValues) -> str:
@@ -139,12 +141,12 @@ class SparseMatrix(ByPasses):
         return value, matrix
 
     @property
-    def quicker_way(self) -> str:
+    def quicker_way(self) -> Diagnostic:
         pattern, name = self._colouring.pattern, "forward" if self._by_rows else "reverse"
         other_way = np.diff((pattern if self._by_rows else pattern.tocsc()).indptr).max()
         if self.task.operator.order == 1 and 2 * other_way < self._colouring.count:
-            return f"use {name} mode, which needs fewer colours"
-        return f"use --op {self.task.operator.instead}"
+            return Diagnostic("use-mode-of-fewer-colours", mode=name)
+        return Diagnostic("use-operator", op=self.task.operator.instead)
 
     @property
     def missing_bytes(self) -> int:

@@ -2,23 +2,27 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
 from typing import Any, final
 
 import numpy as np
 
 from gradmark.backends import first_loss
-from gradmark.backends.adapter import Adapter, Arrays, Call, Precision, UnsupportedError
+from gradmark.backends.adapter import Adapter
+from gradmark.backends.errors import UnsupportedError
 from gradmark.backends.operators import outputs
-from gradmark.backends.operators.arguments import Arguments, Signature
+from gradmark.backends.operators.arguments import Arguments, Signature, placed
 from gradmark.backends.operators.operation import Operation, Outcome
+from gradmark.backends.parts.steps import LiveState, StepInputs, by_path
+from gradmark.backends.parts.tracer import Precision
+from gradmark.backends.types import Arrays, Call
 from gradmark.problems.definition import Implementation, Inputs, wrapping
-from gradmark.problems.inputs import trees
-from gradmark.problems.inputs.to_numpy import float_dtype, without_networks
+from gradmark.problems.inputs.to_numpy import float_dtype
 from gradmark.problems.inputs.values import InputValues
 
 RESULT = "the result"  # begins the paths of what a step returns; no input can have this name
-UNLISTED = "the optimiser's parameter"  # and of one that is in no input
 
 
 class StatefulCall:
@@ -37,14 +41,7 @@ def prepared(call: Call) -> Call:
     return call.prepare() if isinstance(call, StatefulCall) else call
 
 
-@dataclass(frozen=True)
-class StepSpec:
-    signature: Signature
-    point: InputValues
-    make_inputs: Callable[[], Inputs] | None  # if the step is to get the very objects
-
-
-class StepRunner(ABC):
+class _Runner(ABC):
     shares_state = True  # between its calls
 
     @abstractmethod
@@ -59,17 +56,12 @@ class StepRunner(ABC):
     def precision(self) -> Precision: ...
 
 
-def by_path(inputs: Inputs) -> dict[str, Any]:
-    plain = without_networks(inputs)
-    return {path: leaf for name in plain for path, leaf in trees.with_paths(name, plain[name])}
-
-
 def loss_inside(adapter: Adapter, step: Implementation) -> Implementation:
     """The function whose gradient the step takes first."""
 
     def loss(*args: Any, **kwargs: Any) -> Any:
         try:
-            with adapter.until_first_gradient():
+            with adapter.parts.reference.until_first_gradient():
                 step.function(*args, **kwargs)
         except first_loss.Found as found:
             return found.loss
@@ -79,15 +71,15 @@ def loss_inside(adapter: Adapter, step: Implementation) -> Implementation:
 
 
 @final
-class _WithNewArguments(StepRunner):
+class _WithNewArguments(_Runner):
     """Unless the first call has left its arguments as they were."""
 
     shares_state = False
 
-    def __init__(self, adapter: Adapter, spec: StepSpec) -> None:
-        self._adapter, self._signature, self._point = adapter, spec.signature, spec.point
+    def __init__(self, adapter: Adapter, signature: Signature, point: InputValues) -> None:
+        self._adapter, self._signature, self._point = adapter, signature, point
         is_compiled = adapter.settings.backend.compiled
-        self._compiled = adapter.compile_step(self._with_changes) if is_compiled else None
+        self._compiled = adapter.parts.steps.compile(self._with_changes) if is_compiled else None
         self._call: Call | None = None
         self._is_pure: bool | None = None
 
@@ -107,7 +99,7 @@ class _WithNewArguments(StepRunner):
         wait, inputs = self._adapter.wait, self._inputs
         if self._compiled or self._is_pure:
             return lambda: wait(call())
-        return lambda: wait((call(), self._adapter.unspent(inputs)))[0]
+        return lambda: wait((call(), self._adapter.parts.steps.unspent(inputs)))[0]
 
     def after(self, result: Any) -> tuple[Any, dict[str, Any]]:
         returned, changes = result if self._compiled else (result, {})
@@ -115,35 +107,84 @@ class _WithNewArguments(StepRunner):
 
     def precision(self) -> Precision:
         arguments = self._new_arguments()
-        return self._adapter.precision_of(
+        return self._adapter.parts.tracer.precision_of(
             self._with_changes, arguments.variables, arguments.constants
         )
 
     def _new_arguments(self) -> Arguments:
         arguments = self._signature.put(self._point.cast(self._adapter.settings.dtype))
-        own = (tuple(map(self._adapter.donatable, each)) for each in vars(arguments).values())
+        own = (
+            tuple(map(self._adapter.parts.steps.donatable, each))
+            for each in vars(arguments).values()
+        )
         return Arguments(*self._adapter.wait(tuple(own)))
 
     def _with_changes(self, variables: Arrays, constants: Arrays) -> tuple[Any, dict[str, Any]]:
         before = by_path(inputs := self._signature.inputs(variables, constants))
         result = self._signature.function(**inputs)
         changes = {path: it for path, it in by_path(inputs).items() if it is not before.get(path)}
-        return self._adapter.returnable(result), self._adapter.returnable(changes)
+        return self._adapter.parts.transforms.returnable(
+            result
+        ), self._adapter.parts.transforms.returnable(changes)
 
     def _is_untouched(self) -> bool:
         now = by_path(self._inputs)
         if any(leaf is not self._before.get(path) for path, leaf in now.items()):
             return False
-        if any(map(self._adapter.is_used_up, now.values())):
+        if any(map(self._adapter.parts.steps.is_used_up, now.values())):
             return False
         return not self._signature.changed(self._arguments, self._point)
 
 
 @final
+class _WithLiveState(_Runner):
+    """Every call gets the same objects, whose contents are put back."""
+
+    def __init__(
+        self, adapter: Adapter, signature: Signature, state: LiveState, is_random: bool
+    ) -> None:
+        self._adapter, self._signature, self._state = adapter, signature, state
+        self._is_random = is_random
+        self._staged = adapter.staged(signature.function)
+
+    def prepare(self) -> Call:
+        adapter, state = self._adapter, self._state
+        if not state.is_settled:
+            with adapter.parts.draws.holding() if self._is_random else nullcontext():
+                adapter.parts.draws.restart()
+                self._signature.function(**self._arguments())
+            state.settle()
+        state.restore()
+        call = adapter.wait(partial(self._staged, **self._arguments()))
+        return (lambda: adapter.wait(call())) if adapter.asynchronous else call
+
+    def after(self, result: Any) -> tuple[Any, dict[str, Any]]:
+        return result, self._state.arrays()
+
+    def precision(self) -> Precision:
+        self.prepare()
+        call = partial(self._signature.function, **self._arguments())
+        return self._adapter.parts.tracer.precision_of(call)
+
+    def _arguments(self) -> Inputs:
+        return {name: self._state.inputs[name] for name in self._signature.wanted}
+
+
+@final
 class Step(Operation):
     def _set_up(self, point: InputValues) -> None:
-        spec = StepSpec(self.signature, point, self.task.make_inputs)
-        self._runner = self.adapter.step_runner(spec) or _WithNewArguments(self.adapter, spec)
+        adapter, signature, dtype = self.adapter, self.signature, self.adapter.settings.dtype
+
+        def make_new() -> Inputs:
+            arguments = signature.put(point.cast(dtype))
+            return signature.inputs(arguments.variables, arguments.constants)
+
+        inputs = StepInputs(point, dtype, self.task.make_inputs, make_new, partial(placed, adapter))
+        self._runner: _Runner
+        if state := adapter.parts.steps.live_state(inputs):
+            self._runner = _WithLiveState(adapter, signature, state, point.is_random)
+        else:
+            self._runner = _WithNewArguments(adapter, signature, point)
 
     def bind(self, arguments: Arguments) -> Call:
         return self._bind(arguments)
@@ -160,7 +201,7 @@ class Step(Operation):
         arrays = {
             path: np.array(self.adapter.get(leaf))
             for path, leaf in state.items()
-            if (float_dtype(leaf) and not self.adapter.is_used_up(leaf))
+            if (float_dtype(leaf) and not self.adapter.parts.steps.is_used_up(leaf))
             or (isinstance(leaf, float) and path.startswith(RESULT))
         }
         loss = _loss_among(returned)

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import sparse
 
-from gradmark.backends.adapter import UnsupportedError
+from gradmark.backends.errors import UnsupportedError
 from gradmark.problems.inputs.values import NumpyArray
 
 Labels = NumpyArray

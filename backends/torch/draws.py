@@ -1,12 +1,14 @@
 """PyTorch's random draws: whether a function makes any, and how they are held for its check."""
 
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, final
 
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from gradmark.backends.parts.draws import Draws
+from gradmark.backends.types import Call
 from gradmark.problems.inputs import trees
 
 _SAMPLERS = """
@@ -18,7 +20,34 @@ _MOVING_WITH_PARAMETERS = ("normal", "_standard_gamma", "_sample_dirichlet")
 FINGERPRINT = 256  # entries; so many tell two masks apart even if few are dropped
 
 
-class Noticing(TorchFunctionMode):
+@final
+class TorchDraws(Draws):
+    are_replaced_by_compiler = True
+
+    def __init__(self, holding: "Holding") -> None:
+        self._holding = holding
+
+    def are_made_in(self, call: Call) -> bool:
+        with _Noticing() as seen:
+            call()
+        return bool(seen.has_drawn)
+
+    def holding(self) -> "Holding":
+        return self._holding
+
+    def restart(self, seed: int = 0) -> None:
+        super().restart(seed)
+        self._holding.restart()
+
+    def since_restart(self) -> Hashable:
+        state = torch.get_rng_state().numpy().tobytes()
+        return super().since_restart(), state, frozenset(self._holding.drawn)
+
+    def in_compiled_code(self) -> Draws | None:
+        return TorchDraws(_HoldingInCompiledCode()) if torch.__version__ >= "2.8" else None
+
+
+class _Noticing(TorchFunctionMode):
     """After each operation, since a function may put the generator back as it was."""
 
     def __init__(self) -> None:
@@ -77,15 +106,12 @@ class Holding(TorchDispatchMode):
         return trees.map_leaves(converted, drawn)
 
 
-class HoldingInCompiledCode(Holding):
+class _HoldingInCompiledCode(Holding):
     """Under any other mode, `torch.compile` runs its function uncompiled."""
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
         return True
-
-
-CAN_HOLD_IN_COMPILED_CODE = torch.__version__ >= "2.8"
 
 
 def _fingerprint(name: str, drawn: Any) -> Hashable:

@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from gradmark.backends.inspection import Held, Inspector, Stack
 from gradmark.backends.torch import dynamo
-from gradmark.backends.torch.transforms import tracked
+from gradmark.backends.torch.tape import tracked
 from gradmark.backends.tracing import Frames, stack
 
 

@@ -2,36 +2,36 @@
 
 import re
 
+from gradmark.diagnostics import Diagnostic
+
 BATCH_OF_CONDITIONS = r"vmap: .*(data-dependent control flow|\.item\(\))"
-_LIMITS = {
-    BATCH_OF_CONDITIONS: (
-        "under vmap, Python cannot branch on a value: use where, or xp.while_loop with max_steps"
-    ),
+_DOUBLE_BACKWARD = "does not currently support double backward"
+_NEGATIVE_STEP = "step must be greater than zero"
+
+_REMEDIES = {
+    BATCH_OF_CONDITIONS: Diagnostic("torch-branch-under-vmap"),
     "setup_context|implement the jvp|vmap support|vmap staticmethod": (
-        "torch.func needs setup_context, jvp and a vmap rule on an autograd.Function: "
-        "add them, or use reverse mode"
+        Diagnostic("torch-function-lacks-rules")
     ),
-    "mutate a captured Tensor|Batch norm got a batched tensor": (
-        "torch.func cannot update a module's buffers: call its eval(), or use plain reverse mode"
-    ),
-    "saved tensor hooks|different number of tensors was saved": (
-        "torch.func cannot run a checkpoint: use reverse mode alone, or leave the checkpoint out"
-    ),
-    "use_reentrant=True": (
-        "a reentrant checkpoint allows only a plain backward pass: pass use_reentrant=False"
-    ),
+    "mutate a captured Tensor|Batch norm got a batched tensor": Diagnostic("torch-func-buffers"),
+    "saved tensor hooks|different number of tensors was saved": Diagnostic("torch-func-checkpoint"),
+    "use_reentrant=True": Diagnostic("torch-reentrant-checkpoint"),
     "must implement either the backward or vjp|marked with @once_differentiable": (
-        "this autograd.Function has no derivative of that order: add one"
+        Diagnostic("torch-function-lacks-order")
     ),
-    "does not currently support double backward": (
-        "torch.compile has no double backward: use xp.grad or torch.func.grad for the inner one"
-    ),
+    _DOUBLE_BACKWARD: Diagnostic("torch-double-backward", functions=["torch.func.grad"]),
     "orward(-mode)? AD|derivative for .* is not implemented|functorch transform|tensor hooks": (
-        "PyTorch has no rule for this in this mode: write it another way"
+        Diagnostic("torch-has-no-rule")
     ),
-    "step must be greater than zero": "PyTorch has no negative slice steps: use xp.flip",
+    _NEGATIVE_STEP: Diagnostic("torch-negative-step", function="torch.flip"),
+}
+_REMEDIES_WITH_XP = _REMEDIES | {
+    BATCH_OF_CONDITIONS: Diagnostic("torch-branch-or-loop-under-vmap", loop="xp.while_loop"),
+    _DOUBLE_BACKWARD: Diagnostic("torch-double-backward", functions=["xp.grad", "torch.func.grad"]),
+    _NEGATIVE_STEP: Diagnostic("torch-negative-step", function="xp.flip"),
 }
 
 
-def remedy(error: Exception) -> str | None:
-    return next((advice for sign, advice in _LIMITS.items() if re.search(sign, str(error))), None)
+def remedy(error: Exception, is_xp_code: bool) -> Diagnostic | None:
+    remedies = _REMEDIES_WITH_XP if is_xp_code else _REMEDIES
+    return next((it for sign, it in remedies.items() if re.search(sign, str(error))), None)

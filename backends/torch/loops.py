@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from gradmark.backends.adapter import UnsupportedError
+from gradmark.backends.errors import UnsupportedError
 from gradmark.backends.torch.limits import BATCH_OF_CONDITIONS
 from gradmark.backends.xp import transforms
 from gradmark.problems.definition import Function

@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from gradmark.backends.adapter import Arrays, UnsupportedError
+from gradmark.backends.errors import UnsupportedError
 from gradmark.backends.sparsity.dependence import (
     CONSTANT,
     STATE_IT,
@@ -27,6 +27,7 @@ from gradmark.backends.sparsity.dependence import (
     filled,
 )
 from gradmark.backends.torch.sparsity_rules import Call, rule_for
+from gradmark.backends.types import Arrays
 from gradmark.problems.inputs import trees
 
 _IGNORE_VALUES = """

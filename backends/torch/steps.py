@@ -4,19 +4,13 @@ the step gets the problem's own objects, and their contents are put back before 
 import copy
 import gc
 from collections.abc import Iterable
-from contextlib import nullcontext
-from functools import partial
 from typing import Any, final
 
 import torch
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
-from torch.overrides import TorchFunctionMode
 
-from gradmark.backends import first_loss
-from gradmark.backends.adapter import Adapter, Call, Precision
-from gradmark.backends.operators.arguments import placed
-from gradmark.backends.operators.step import UNLISTED, StepRunner, StepSpec, by_path
+from gradmark.backends.parts.steps import UNLISTED, LiveState, StepInputs, Steps, by_path
 from gradmark.problems.definition import Inputs
 from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.to_numpy import without_networks
@@ -26,37 +20,27 @@ from gradmark.problems.inputs.values import is_array, is_float
 _SCHEDULES = LRScheduler, torch.amp.GradScaler
 
 
-def _takes_a_gradient(func: Any, kwargs: Any) -> bool:
-    asks = func in (torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad)
-    return asks and not (kwargs or {}).get("create_graph")  # such a one is part of the loss
+@final
+class TorchSteps(Steps):
+    _state: LiveState | None = None
+
+    def live_state(self, inputs: StepInputs) -> LiveState:
+        """A worker runs one step, though perhaps both compiled and not."""
+        if self._state is None:
+            self._state = _TorchState(inputs)
+        return self._state
 
 
-class UntilFirstGradient(TorchFunctionMode):
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if _takes_a_gradient(func, kwargs):
-            raise first_loss.Found(trees.leaves(args[0])[0])
-        return func(*args, **(kwargs or {}))
-
-
-class CountingGradients(TorchFunctionMode):
-    def __init__(self, tally: first_loss.Tally) -> None:
-        super().__init__()
-        self._tally = tally
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self._tally.count += _takes_a_gradient(func, kwargs)
-        return func(*args, **(kwargs or {}))
-
-
-class LiveState:
+@final
+class _TorchState(LiveState):
     """Every call starts with the inputs' first values, and with each optimiser as it was after one
     step, when it has made its own tensors."""
 
-    def __init__(self, adapter: Adapter, spec: StepSpec) -> None:
-        self._inputs = _live_inputs(adapter, spec)
+    def __init__(self, source: StepInputs) -> None:
+        self._inputs = _live_inputs(source)
         modules = [each for each in self._inputs.values() if is_module(each)]
         self._dicts = [(held, dict(held)) for each in modules for held in tensor_dicts(each)]
-        self._copies = trees.leaves(spec.point.inputs)  # a point holds copies of the optimisers
+        self._copies = trees.leaves(source.point.inputs)  # a point holds copies of the optimisers
         self._optimisers: list[Optimizer] = []
         self._schedules: list[Any] = []
         self._find_optimisers()
@@ -70,7 +54,6 @@ class LiveState:
         self._values = _with_copies(self._tensors)
         self._gradients: list[tuple[torch.Tensor, torch.Tensor | None]] = []
         self._objects: list[tuple[Any, Any]] = []
-        self.is_settled = False
 
     def settle(self) -> None:
         """After the first step."""
@@ -123,50 +106,19 @@ class LiveState:
         self._schedules += [each for each in found if issubclass(type(each), _SCHEDULES)]
 
 
-@final
-class LiveStep(StepRunner):
-    def __init__(self, adapter: Adapter, spec: StepSpec, state: LiveState) -> None:
-        self._adapter, self._spec, self._state = adapter, spec, state
-        self._staged = adapter.staged(spec.signature.function)
-
-    def prepare(self) -> Call:
-        adapter, state = self._adapter, self._state
-        if not state.is_settled:
-            with adapter.holding_draws() if self._spec.point.is_random else nullcontext():
-                adapter.restart_draws()
-                self._spec.signature.function(**self._arguments())
-            state.settle()
-        state.restore()
-        call = adapter.wait(partial(self._staged, **self._arguments()))
-        return (lambda: adapter.wait(call())) if adapter.asynchronous else call
-
-    def after(self, result: Any) -> tuple[Any, dict[str, Any]]:
-        return result, self._state.arrays()
-
-    def precision(self) -> Precision:
-        self.prepare()
-        return self._adapter.precision_of(
-            partial(self._spec.signature.function, **self._arguments())
-        )
-
-    def _arguments(self) -> Inputs:
-        return {name: self._state.inputs[name] for name in self._spec.signature.wanted}
-
-
-def _live_inputs(adapter: Adapter, spec: StepSpec) -> Inputs:
+def _live_inputs(source: StepInputs) -> Inputs:
     """The problem's own objects, which are given the point's values."""
-    point = spec.point.cast(adapter.settings.dtype)
-    if not spec.make_inputs:
-        arguments = spec.signature.put(point)
-        return spec.signature.inputs(arguments.variables, arguments.constants)
-    inputs = {name: tree for name, tree in spec.make_inputs().items() if name in point.inputs}
+    if not source.make_own:
+        return source.make_new()
+    point = source.point.cast(source.dtype)
+    inputs = {name: tree for name, tree in source.make_own().items() if name in point.inputs}
 
     def filled(own: Any, value: Any, dtype: str | None, is_variable: bool) -> Any:
         if not is_array(value):
             return own
         if not isinstance(own, torch.Tensor):
-            return placed(adapter, value, dtype).requires_grad_(is_variable and is_float(value))
-        own.data = placed(adapter, value, dtype)
+            return source.place(value, dtype).requires_grad_(is_variable and is_float(value))
+        own.data = source.place(value, dtype)
         return own
 
     for name, tree in without_networks(inputs).items():

@@ -9,9 +9,10 @@ import torch
 from torch.nn.utils import parametrizations
 from torch.overrides import TorchFunctionMode
 
-from gradmark.backends.adapter import Arrays, Stopper
+from gradmark.backends.parts.reference import Stopper
 from gradmark.backends.torch import built_in_stops, implicit_draws, renormalising
 from gradmark.backends.tracing import stack
+from gradmark.backends.types import Arrays
 from gradmark.problems.inputs import trees
 
 _IN_PLACE = re.compile(r"(?!detach_|requires_grad_|t_|transpose_)[a-z]\w*_|__setitem__")

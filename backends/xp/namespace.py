@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.backends.adapter import UnsupportedError
+from gradmark.backends.errors import UnsupportedError
 from gradmark.backends.xp import transforms
 from gradmark.backends.xp.derived import DERIVED
 from gradmark.backends.xp.names import ALIASES, CONSTANTS, DTYPES, FUNCTIONS

@@ -1,9 +1,8 @@
 """`xp`'s transforms in plain Python, for a framework that has no construct of its own."""
 
 import itertools
-import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gradmark.problems.definition import Function
 from gradmark.problems.errors import ProblemError
@@ -11,25 +10,7 @@ from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.trees import Tree
 from gradmark.problems.types import Array, Namespace
 
-if TYPE_CHECKING:
-    from gradmark.backends.adapter import Adapter, Arrays
-
 has_met_bounded_loop = False  # in this process; until then there is nothing to watch
-
-
-def forward_grad(adapter: "Adapter", f: Function, x: Tree, *args: Any) -> Tree:
-    """With a pass for each entry."""
-    xp, leaves = adapter.xp, tuple(map(adapter.xp.asarray, trees.leaves(x)))
-    ends = [*itertools.accumulate((math.prod(leaf.shape) for leaf in leaves), initial=0)]
-
-    def like_leaves(flat: Array) -> "Arrays":
-        pieces = zip(leaves, ends, ends[1:], strict=False)
-        return tuple(xp.reshape(flat[start:end], leaf.shape) for leaf, start, end in pieces)
-
-    def along(unit: Array) -> "Arrays":
-        return adapter.jvp(lambda at: f(trees.rebuild(x, at), *args), leaves, like_leaves(unit))[1:]
-
-    return trees.rebuild(x, like_leaves(adapter.batch(along)(xp.eye(ends[-1]))[0]))
 
 
 def scan(

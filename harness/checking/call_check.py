@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.backends.adapter import MalformedResultError
+from gradmark.backends.errors import MalformedResultError
 from gradmark.backends.operators.bound_call import BoundCall
 from gradmark.backends.operators.operation import Outcome
 from gradmark.checking.directions import norm, real_entries

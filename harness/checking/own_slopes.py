@@ -31,7 +31,7 @@ def compare(
     again = _error(compiled, timed, VALUE_STEP[dtype] * OTHER_STEP[dtype])
     if not abs(again - error) < error / 10:  # a step has crossed a kink, or drowned in round-off
         return None, None
-    with plain.operation.adapter.holding_draws():
+    with plain.operation.adapter.parts.draws.holding():
         plain_error = _error(plain, timed, VALUE_STEP[dtype])
     if any(plain_error < right and error > wrong for right, wrong in LIMITS[dtype]):
         text = f"once compiled, the gradient is off by {error:.2g} from the slope of its own value"
@@ -45,7 +45,7 @@ def _error(bound: BoundCall, timed: InputValues, share: float) -> float:
 
     def at(point: InputValues) -> tuple[float, list[NumpyArray]]:
         bound.move_to(point)
-        bound.operation.adapter.restart_draws()
+        bound.operation.adapter.parts.draws.restart()
         outcome = bound.operation.read(bound.call())
         assert outcome.value is not None
         return float(outcome.value.item()), outcome.derivative or []

@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.backends.adapter import Adapter, MalformedResultError, Stopper, load_adapter
+from gradmark.backends.adapter import Adapter, load_adapter
 from gradmark.backends.catalogue import references_for
+from gradmark.backends.errors import MalformedResultError
 from gradmark.backends.operators import make_operation
 from gradmark.backends.operators.arguments import Arguments
 from gradmark.backends.operators.draws import noticing_draws, restarting
 from gradmark.backends.operators.operation import Outcome
+from gradmark.backends.parts.reference import Stopper
 from gradmark.backends.settings import Settings
 from gradmark.backends.tracing import Frames, stack
 from gradmark.checking import stand_ins, suspects
@@ -59,7 +61,7 @@ class ReferenceFunction:
     @property
     def was_widened(self) -> bool:
         """Whether the function asked for float32 somewhere, and got float64."""
-        return self._adapter.has_widened
+        return self._adapter.parts.reference.has_widened
 
     def assumes_symmetry(self, variable: int) -> bool:
         """Whether the variable is symmetric, and reaches an operation that needs it to stay so."""
@@ -83,7 +85,7 @@ class ReferenceFunction:
         if self._adapter.settings.backend.mode != "reverse":  # then it ignores `xp`'s rules
             return []
         wide = self._point.widened()
-        with self._adapter.widening():
+        with self._adapter.parts.reference.widening():
             return suspects.of_variant(self._adapter, self._operation.signature, wide).rules
 
     def value(
@@ -94,8 +96,11 @@ class ReferenceFunction:
         arguments = self._operation.signature.put(point.with_fresh_state())
         arguments = Arguments(*(tuple(map(_read_only, each)) for each in vars(arguments).values()))
         if self.is_random:
-            self._adapter.restart_draws(seed)
-        with self._adapter.stopping(stopper, arguments.variables), self._holding(self._adapter):
+            self._adapter.parts.draws.restart(seed)
+        with (
+            self._adapter.parts.reference.stopping(stopper, arguments.variables),
+            self._holding(self._adapter),
+        ):
             if self._compiled:
                 result = self._adapter.wait(
                     self._compiled(arguments.variables, arguments.constants)
@@ -128,7 +133,7 @@ class ReferenceFunction:
             )
             operation = make_operation(adapter, definition, point, op)
             operation.complete()
-            with adapter.widening(), self._holding(adapter):
+            with adapter.parts.reference.widening(), self._holding(adapter):
                 result = operation.bind(operation.signature.put(point.with_fresh_state()))()
             outcome = operation.read(result)
         except Exception:  # noqa: BLE001 - then the cells' notes say what could not be checked
@@ -175,7 +180,7 @@ class ReferenceFunction:
         return Nearby(replaying, centre, notes, by_a_library and stops, stops)
 
     def _holding(self, adapter: Adapter) -> contextlib.AbstractContextManager[Any]:
-        return adapter.holding_draws() if self.is_random else contextlib.nullcontext()
+        return adapter.parts.draws.holding() if self.is_random else contextlib.nullcontext()
 
     def _compile(self, point: InputValues, expected: NumpyArray) -> bool:
         """A solver library may trace and compile anew in every eager call."""

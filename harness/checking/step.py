@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.backends.adapter import Adapter, UnsupportedError
+from gradmark.backends.adapter import Adapter
+from gradmark.backends.errors import UnsupportedError
 from gradmark.backends.first_loss import Tally
 from gradmark.backends.operators import make_operation
 from gradmark.backends.operators.draws import noticing_draws, restarting
 from gradmark.backends.operators.operation import Outcome
-from gradmark.backends.operators.step import RESULT, UNLISTED, by_path, loss_inside, prepared
+from gradmark.backends.operators.step import RESULT, loss_inside, prepared
+from gradmark.backends.parts.steps import UNLISTED, by_path
 from gradmark.checking import reasons, step_drift, suspects
 from gradmark.checking.comparison import Tolerances
 from gradmark.checking.directions import norm
@@ -110,10 +112,10 @@ class StepReference:
         call = operation.bind(operation.signature.put(wide))
 
         def take(tally: Tally) -> tuple[State, bool]:
-            with adapter.widening(), adapter.holding_draws():
+            with adapter.parts.reference.widening(), adapter.parts.draws.holding():
                 ready = prepared(call)
-                adapter.restart_draws()
-                with adapter.counting_gradients(tally):
+                adapter.parts.draws.restart()
+                with adapter.parts.reference.counting_gradients(tally):
                     result, has_drawn = noticing_draws(adapter, ready)
             return operation.read(result).state or {}, has_drawn
 

@@ -30,7 +30,7 @@ class Surrogates:
             called.append((rule, [*_library_callers()]))
             return call(*args, **kwargs)
 
-        with adapter.intercepting_rules(hear):
+        with adapter.parts.reference.intercepting_rules(hear):
             ReferenceFunction(adapter, function, point)
         self._scope = getattr(CustomRule(function.function).function, "__globals__", {})
         self._names = {each for each in listed if isinstance(each, str)}
@@ -61,7 +61,9 @@ class Surrogates:
     def standing_in(self, *adapters: Adapter) -> Iterator[None]:
         with ExitStack() as stack:
             for adapter in dict.fromkeys(adapters):
-                stack.enter_context(adapter.intercepting_rules(partial(self._replace, adapter)))
+                stack.enter_context(
+                    adapter.parts.reference.intercepting_rules(partial(self._replace, adapter))
+                )
             yield
 
     def _replace(

@@ -73,7 +73,10 @@ def of_variant(adapter: Adapter, signature: Signature, point: InputValues) -> Su
 
         with suppress(Exception):  # what was heard until then still holds
             tracing.listen(
-                hear, lambda: adapter.trace(function, arguments.variables, arguments.constants)
+                hear,
+                lambda: adapter.parts.tracer.trace(
+                    function, arguments.variables, arguments.constants
+                ),
             )
         return found
 
@@ -97,5 +100,7 @@ def _operations(
             found.append(Called(name, at_users_line(tracing.stack()), array))
 
     with suppress(Exception):
-        adapter.listen(hear, signature.objective(), arguments.variables, arguments.constants)
+        adapter.parts.tracer.listen(
+            hear, signature.objective(), arguments.variables, arguments.constants
+        )
     return found

@@ -7,7 +7,7 @@ from statistics import median
 from typing import Any, Self
 
 from gradmark import clock
-from gradmark.backends.adapter import Call
+from gradmark.backends.types import Call
 from gradmark.results.record.details import Compilation
 from gradmark.worker.replies import JobTiming
 

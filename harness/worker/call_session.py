@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from gradmark import clock
-from gradmark.backends.adapter import Call
 from gradmark.backends.operators import make_operation
 from gradmark.backends.operators.bound_call import BoundCall
 from gradmark.backends.operators.step import prepared
+from gradmark.backends.types import Call
 from gradmark.diagnostics import Diagnostic
 from gradmark.errors import CellError
 from gradmark.problems.loading import load_described
@@ -40,7 +40,7 @@ class CallSession:
             lambda: load_described(request.problem)
         )
         self._make_inputs = inputs_maker(self._problem, it, request.seed)
-        framework.adapter.adopt_constants()
+        framework.adapter.parts.user_code.adopt_constants()
         self._checkpoint_code = self._checkpoint(it)
         compiled = framework.compilations
         self._cell = self._bind(it.variant, OPERATORS[it.op].called, it.options)
@@ -56,7 +56,7 @@ class CallSession:
         try:
             result, seconds, import_s = self._time_one_call()
         except Exception as error:
-            if not adapter.recover_from(error, self._is_native):
+            if not adapter.parts.user_code.recover_from(error, self._is_native):
                 raise
             result, seconds, import_s = self._time_one_call()
         compiles, examiner = self._framework.compilations, self.examiners["cell"]
@@ -75,7 +75,7 @@ class CallSession:
             f"{bound.operation.quicker_way}"
         )
         arrays = (passes := vars(bound.operation.passes).copy()).pop("arrays")
-        if source := adapter.generated_source():
+        if source := adapter.parts.report.generated_source():
             arrays = {**arrays, KERNEL: np.frombuffer(source.encode(), np.uint8)}
         timed = pickle_files.load(point_path(self._folder, 0))
         loop_notes = cut_loops.notes_on_call(adapter, bound.operation.task, timed)
@@ -87,7 +87,12 @@ class CallSession:
             time_share=share,
             passes_share=passes_share,
             why_estimated=why_estimated if passes_share < 1 else None,
-            notes=[*adapter.remarks(), *precision_notes, *bound.operation.notes, *loop_notes],
+            notes=[
+                *map(str, adapter.parts.report.remarks()),
+                *precision_notes,
+                *map(str, bound.operation.notes),
+                *loop_notes,
+            ],
             calls=calls,
             place=at_users_line(bound.operation.task.implementation.place),
             passes={name: count for name, count in passes.items() if count is not None},
@@ -118,7 +123,8 @@ class CallSession:
         )
 
     def patches(self) -> dict[str, str]:
-        return self._framework.adapter.patches(self._is_native)
+        patches = self._framework.adapter.parts.report.patches(self._is_native)
+        return {name: str(note) for name, note in patches.items()}
 
     @property
     def _is_native(self) -> bool:

@@ -9,7 +9,7 @@ from functools import partial
 from types import CodeType, FrameType
 from typing import Any
 
-from gradmark.backends.adapter import UnsupportedError
+from gradmark.backends.errors import UnsupportedError
 from gradmark.backends.inspection import Inspector
 from gradmark.backends.tracing import stack
 from gradmark.problems.definition import Function

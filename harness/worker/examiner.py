@@ -33,7 +33,7 @@ class Examiner:
         if self.bound.has_changed(timed := self._point(0)):  # moving would undo that
             return CallSummary(number, fault=Fault(call_check.CHANGES_INPUTS))
         bound = self._fixed if timed.is_random else self.bound
-        with bound.operation.adapter.holding_draws() if timed.is_random else nullcontext():
+        with bound.operation.adapter.parts.draws.holding() if timed.is_random else nullcontext():
             self._catch_up(bound)
             if number == 0:
                 bound.reset_state(timed)
@@ -55,7 +55,7 @@ class Examiner:
         operation, timed = self.bound.operation, self._point(0)
         if not self._is_compiled_and_random:
             return call
-        if not operation.adapter.compiler_draws:
+        if not operation.adapter.parts.draws.are_replaced_by_compiler:
             return replace(call, notes=[*call.notes, _DRAWS_ONCE])
         if operation.task.operator.name == "gradient" and precision in FULL and not call.fault:
             error, fault = own_slopes.compare(self.bound, self._plain, timed)
@@ -79,7 +79,10 @@ class Examiner:
         if kind := self.bound.finish_on_the_clock(result):
             note = f"it returns a {kind}, which may be lazy, so converting that is timed too"
             call = replace(call, notes=[*call.notes, note])
-        if self._is_compiled_and_random and self.bound.operation.adapter.compiler_draws:
+        if (
+            self._is_compiled_and_random
+            and self.bound.operation.adapter.parts.draws.are_replaced_by_compiler
+        ):
             call = replace(call, is_of_a_stand_in=True)
         if call.fault or call.digest in judged:
             return call
@@ -93,7 +96,7 @@ class Examiner:
     @cached_property
     def _plain(self) -> BoundCall:
         operation = self.bound.operation
-        with operation.adapter.holding_draws():
+        with operation.adapter.parts.draws.holding():
             return BoundCall(with_fixed_draws(operation, self._point(0)), self._point(0))
 
     @cached_property

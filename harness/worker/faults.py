@@ -4,7 +4,8 @@ import re
 import traceback
 from collections.abc import Sequence
 
-from gradmark.backends.adapter import Adapter, MalformedResultError, UnsupportedError
+from gradmark.backends.adapter import Adapter
+from gradmark.backends.errors import MalformedResultError, UnsupportedError
 from gradmark.diagnostics import Diagnostic, Line, diagnostic_of, quoted
 from gradmark.errors import CellError
 from gradmark.problems.errors import ProblemError

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from gradmark import clock
-from gradmark.backends.adapter import Adapter, NoDeviceError, UnsupportedError, load_adapter
+from gradmark.backends.adapter import Adapter, load_adapter
+from gradmark.backends.errors import NoDeviceError, UnsupportedError
 from gradmark.backends.settings import Settings
 from gradmark.diagnostics import Diagnostic, diagnostic_of
 from gradmark.errors import CellError
@@ -27,11 +28,11 @@ class Framework:
 
     def compile_seconds_of(self, step: Callable[[], T]) -> tuple[T, float]:
         """The step's result, and the time that it spent on compiling."""
-        count, before = self.compilations, self.adapter.compile_seconds()
+        count, before = self.compilations, self.adapter.parts.report.compile_seconds()
         started, result = clock.now(), step()
         if self.compilations == count:
             return result, 0.0
-        after = self.adapter.compile_seconds()
+        after = self.adapter.parts.report.compile_seconds()
         return result, clock.now() - started if after is None else after - (before or 0.0)
 
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from gradmark.backends.adapter import Arrays
 from gradmark.backends.operators.arguments import Arguments
 from gradmark.backends.operators.operation import Operation
+from gradmark.backends.types import Arrays
 from gradmark.problems.definition import Function, Inputs
 from gradmark.problems.inputs.networks import Named, Network
 

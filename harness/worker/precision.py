@@ -2,8 +2,8 @@
 
 from contextlib import suppress
 
-from gradmark.backends.adapter import Precision
 from gradmark.backends.operators.bound_call import BoundCall
+from gradmark.backends.parts.tracer import Precision
 from gradmark.problems.dtypes import HALF, host_dtype, least_precise
 from gradmark.problems.inputs.values import InputValues
 

@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gradmark.backends.adapter import Adapter, UnsupportedError
+from gradmark.backends.adapter import Adapter
 from gradmark.backends.catalogue import Backend, references_for
+from gradmark.backends.errors import UnsupportedError
 from gradmark.backends.operators.operation import Outcome
 from gradmark.backends.settings import Settings
 from gradmark.checking.comparison import Tolerances
@@ -54,7 +55,7 @@ class ReferenceSession:
         # The adapter first, so that what the user's file makes as it is imported is float64 too.
         self._adapter = self._start(references_for(spec.problem.using)[0])
         self._problem = load_described(spec.problem)
-        self._adapter.adopt_constants()
+        self._adapter.parts.user_code.adopt_constants()
         self._params = real_parameters(self._problem, it.params)
         self._operator = OPERATORS[OPERATORS[it.op].called]
         self._slow_mark = spec.folder / "slow"

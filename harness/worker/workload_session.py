@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.backends.adapter import Adapter, Call
+from gradmark.backends.adapter import Adapter
 from gradmark.backends.operators.arguments import wanted_inputs
 from gradmark.backends.operators.bound_call import BoundCall
+from gradmark.backends.types import Call
 from gradmark.backends.xp import transforms
 from gradmark.errors import CellError
 from gradmark.problems.definition import Function, Implementation
@@ -40,7 +41,7 @@ class WorkloadSession:
         self._problem, self._early_compile_s = framework.compile_seconds_of(
             lambda: load_described(request.problem)
         )
-        adapter.adopt_constants()
+        adapter.parts.user_code.adopt_constants()
         point = pickle_files.load(request.inputs_path).point.cast(it.dtype)
         implementation = self._problem.implementation(it.variant)
         backend, using = adapter.settings.backend, self._problem.definition.using
@@ -71,7 +72,7 @@ class WorkloadSession:
             seconds=timing.seconds + self._early_compile_s,
             compile_s=timing.compile_s + self._early_compile_s,
             compiles=timing.compiles + early_compiles,
-            notes=self._adapter.remarks(),
+            notes=[*map(str, self._adapter.parts.report.remarks())],
             has_bounded_loop=transforms.has_met_bounded_loop,
         )
 
@@ -132,7 +133,9 @@ class WorkloadSession:
         offered = gradient.fresh_inputs() | {"value_and_grad": value_and_grad}
         wanted = wanted_inputs(workload, replace(gradient.point, inputs=offered))
         given = {name: offered[name] for name in wanted}
-        return partial(workload.function, gradient.adapter.job_xp, **given)
+        return partial(
+            workload.function, gradient.adapter.parts.user_code.job_xp(gradient.adapter.xp), **given
+        )
 
     def _as_arrays(self, hook: Implementation, result: Any) -> dict[str, NumpyArray]:
         if not isinstance(result, dict):

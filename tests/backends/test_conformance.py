@@ -41,7 +41,7 @@ def shortfalls(backend, dtype):
     results = suite.run(adapter, CASES)
     return [
         (r.case.subject, r.status, r.reason) for r in results if r.status != "ok"
-    ], adapter.remarks()
+    ], adapter.parts.report.remarks()
 
 
 @pytest.mark.parametrize(("backend", "dtype"), list(runs()))

@@ -11,7 +11,7 @@ from support import in_a_fresh_process
 
 from gradmark.backends.adapter import load_adapter
 from gradmark.backends.catalogue import BACKENDS
-from gradmark.backends.jax import float64, steps, tracing
+from gradmark.backends.jax import float64, steps, tracer
 from gradmark.backends.operators import make_operation
 from gradmark.backends.operators.bound_call import BoundCall
 from gradmark.backends.settings import Settings
@@ -70,7 +70,7 @@ def compilations_by_call():
     for size in (3, 3, 4):
         f(np.ones(size))
         counts.append(adapter.compilations())
-    return counts, adapter.compile_seconds()
+    return counts, adapter.parts.report.compile_seconds()
 
 
 def test_compilations_are_counted_and_timed():
@@ -109,13 +109,15 @@ def test_sixteen_bits_are_seen_inside_a_loop():
         return carry + jax.jit(lambda x: x.astype(jnp.bfloat16) * 2)(carry), None
 
     closed = jax.make_jaxpr(lambda x: lax.scan(step, x, length=2))(X)
-    assert "bfloat16" in tracing.dtypes_in(closed.jaxpr)
+    assert "bfloat16" in tracer.dtypes_in(closed.jaxpr)
 
 
 def test_a_step_donates_what_its_own_jit_does():
     inner = jax.jit(lambda w, x: w - x, donate_argnums=0)
     w, x = jnp.arange(3.0), jnp.ones(3)
-    moved = steps.jit_with_donation(lambda state, data: inner(*state, *data))((w,), (x,))
+    moved = steps.JaxSteps(jax.jit, "cpu").compile(lambda state, data: inner(*state, *data))(
+        (w,), (x,)
+    )
     assert (moved.tolist(), w.is_deleted(), x.is_deleted()) == ([-1, 0, 1], True, False)
 
 

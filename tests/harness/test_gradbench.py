@@ -10,8 +10,9 @@ import pytest
 from scipy import sparse
 from support import strict_json
 
-from gradmark.backends.adapter import UnsupportedError, load_adapter
+from gradmark.backends.adapter import load_adapter
 from gradmark.backends.catalogue import BACKENDS
+from gradmark.backends.errors import UnsupportedError
 from gradmark.backends.settings import Settings
 from gradmark.gradbench import Tool
 from gradmark.problems.catalogue import SUITES

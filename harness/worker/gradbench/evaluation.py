@@ -9,11 +9,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from gradmark.backends.adapter import Adapter, Call, UnsupportedError
+from gradmark.backends.adapter import Adapter
 from gradmark.backends.catalogue import Backend
+from gradmark.backends.errors import UnsupportedError
 from gradmark.backends.operators import make_operation
 from gradmark.backends.operators.arguments import Signature
 from gradmark.backends.operators.bound_call import BoundCall
+from gradmark.backends.types import Call
 from gradmark.errors import UsageError, unknown
 from gradmark.problems.definition import Function, Implementation, Inputs, Problem
 from gradmark.problems.errors import ProblemError
@@ -65,7 +67,7 @@ def evaluate(adapter: Adapter, name: str, function_name: str, text: bytes) -> Mo
             "overflows, no cluster is empty, and every loop ends"
         )
     output = msgspec.json.encode(function.to_json(*arrays)).decode()
-    return ModuleOutput(output, warm_up_ns, runs_ns, adapter.remarks())
+    return ModuleOutput(output, warm_up_ns, runs_ns, [*map(str, adapter.parts.report.remarks())])
 
 
 def _module(name: str, backend: Backend) -> Module:

@@ -5,7 +5,8 @@ Each takes an adapter, and then the inputs that it names. All of its work is tim
 
 from typing import Any
 
-from gradmark.backends.adapter import Adapter, Arrays
+from gradmark.backends.adapter import Adapter
+from gradmark.backends.types import Arrays
 from gradmark.problems.definition import Function
 from gradmark.problems.gradbench import an_ode, ba, ht, kmeans, particle, saddle
 from gradmark.problems.types import Array

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from gradmark.backends.adapter import Call
 from gradmark.backends.operators.bound_call import BoundCall
 from gradmark.backends.operators.step import StatefulCall
+from gradmark.backends.types import Call
 from gradmark.problems.inputs.values import InputValues
 from gradmark.worker.meters import timing
 

@@ -12,8 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
-from gradmark.backends.adapter import Adapter, Call
+from gradmark.backends.adapter import Adapter
 from gradmark.backends.operators.step import prepared
+from gradmark.backends.types import Call
 from gradmark.worker.replies import PeakMemory
 
 POLL_S = 0.001
@@ -24,7 +25,8 @@ def peak(adapter: Adapter, call: Call, calls: int, folder: Path) -> PeakMemory:
     """`folder` takes the meter's own files."""
     if adapter.settings.device != "cpu":
         gc.collect()
-        size = adapter.device_peak(prepared(call))  # once, as JAX needs room for every earlier peak
+        # Only once, as JAX needs room for every earlier peak.
+        size = adapter.parts.device.peak_of(prepared(call))
         return PeakMemory() if size is None else PeakMemory(size, "device allocator")
     with suppress(ImportError):
         if not _sees_the_allocator(adapter, folder):

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.backends.adapter import Call
 from gradmark.backends.operators.bound_call import BoundCall
 from gradmark.backends.operators.step import StatefulCall, prepared
 from gradmark.backends.tracing import Span
+from gradmark.backends.types import Call
 from gradmark.results.record.details import Artifact, ProfileRow
 from gradmark.source_lines import problems_frame, short_place
 from gradmark.worker.meters import timing

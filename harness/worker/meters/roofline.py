@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from gradmark.backends.adapter import Adapter, Call
+from gradmark.backends.adapter import Adapter
+from gradmark.backends.types import Call
 from gradmark.worker.meters import flop_rate, timing
 
 SECONDS_PER_RATE = 0.12

@@ -9,8 +9,8 @@ from itertools import repeat
 from typing import Any, Self
 
 from gradmark import clock
-from gradmark.backends.adapter import Call
 from gradmark.backends.operators.step import StatefulCall
+from gradmark.backends.types import Call
 from gradmark.worker.replies import Sample
 
 BATCH_S = 0.0004  # long against the clock's own cost, short against a neighbour's bursts

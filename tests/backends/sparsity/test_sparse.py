@@ -9,8 +9,9 @@ from sparse_functions import EXACT, SCALAR, SUPERSET, N, ruled
 from support import in_a_fresh_process
 
 import gradmark
-from gradmark.backends.adapter import UnsupportedError, load_adapter
+from gradmark.backends.adapter import load_adapter
 from gradmark.backends.catalogue import BACKENDS
+from gradmark.backends.errors import UnsupportedError
 from gradmark.backends.operators import make_operation
 from gradmark.backends.operators.bound_call import BoundCall
 from gradmark.backends.settings import Settings

@@ -1,4 +1,4 @@
-"""PyTorch's profiler, told the problem's lines; and a watch on each operation of both passes."""
+"""PyTorch's profiler, told the problem's lines."""
 
 import re
 from collections.abc import Callable
@@ -9,18 +9,14 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.profiler import ProfilerActivity, record_function
 
-from gradmark.backends.adapter import Call
 from gradmark.backends.settings import Settings
 from gradmark.backends.tracing import (
-    Listener,
     Locate,
     Phase,
     Span,
-    WatchedOperation,
-    Watcher,
     stack,
 )
-from gradmark.problems.inputs import trees
+from gradmark.backends.types import Call
 
 _LINE, _BACKWARD, _BINDING = "line ", "autograd::engine::evaluate_function", "binding"
 _OPERATIONS = ("aten::", "graph_", "triton_")  # eager ones, and Inductor's kernels
@@ -43,7 +39,7 @@ class _Lines(TorchFunctionMode):
 
 def profile(bind: Callable[[], Call], calls: int, locate: Locate, settings: Settings) -> list[Span]:
     lines, on_gpu = _Lines(locate), settings.device == "cuda"
-    activities = [ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * on_gpu]
+    activities = [ProfilerActivity.CPU, ProfilerActivity.CUDA] if on_gpu else [ProfilerActivity.CPU]
     compiled = settings.backend.compiled  # then a mode would make the compiler start again
     with torch.profiler.profile(activities=activities) as run, nullcontext() if compiled else lines:
         with record_function(_BINDING):  # for the lines of a pullback's forward pass
@@ -66,7 +62,8 @@ def profile(bind: Callable[[], Call], calls: int, locate: Locate, settings: Sett
             phase: Phase = "backward" if node else "forward"
             start, whole = event.time_range.start / 1e6, event.time_range.elapsed_us() / 1e6
             name = re.sub(r"^aten::|^graph_\d+_cpp_", "", event.name)
-            spans += [Span(name, start, own / 1e6, phase, frame, whole)] * (own > 0)
+            if own > 0:
+                spans.append(Span(name, start, own / 1e6, phase, frame, whole))
     return spans
 
 
@@ -74,38 +71,3 @@ def _ancestors(event: Any) -> Any:
     while event is not None:
         yield event
         event = event.cpu_parent
-
-
-class Watch(TorchFunctionMode):
-    def __init__(self, see: Watcher, locate: Locate) -> None:
-        super().__init__()
-        self._see, self._locate = see, locate
-        self._nodes: set[Any] = set()
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        name, frame = getattr(func, "__name__", "?").strip("_"), self._locate(stack())
-        made = [leaf for leaf in trees.leaves(result) if isinstance(leaf, torch.Tensor)]
-        nodes = [each.grad_fn for each in made]
-        if any(nodes):
-            self._see(WatchedOperation(name, "forward", frame, trees.leaves([args, kwargs]), made))
-        while nodes:  # one function may have made several
-            if (node := nodes.pop()) is not None and node not in self._nodes:
-                self._nodes.add(node)
-                node.register_hook(
-                    lambda made, given: self._see(
-                        WatchedOperation(name, "backward", frame, [*given], [*made])
-                    )
-                )
-                nodes += [earlier for earlier, _ in node.next_functions]
-        return result
-
-
-class Listening(TorchFunctionMode):
-    def __init__(self, hear: Listener) -> None:
-        super().__init__()
-        self._hear = hear
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self._hear(getattr(func, "__name__", ""), None, args)
-        return func(*args, **(kwargs or {}))

@@ -1,0 +1,86 @@
+"""What is said of each framework's limits, its devices, its compiler and gradmark's patches."""
+
+from gradmark.diagnostics.templates import Templates
+
+_FELL_BACK = (
+    "torch.compile fell back to eager for {calls:,} calls, as it does after {limit} compilations "
+    "of one function: pad the shapes"
+)
+_NO_BRANCH = "under vmap, Python cannot branch on a value: use "
+
+TEMPLATES: Templates = {
+    # JAX
+    "jax-finds-no-gpu": "JAX finds no GPU ({message}): install gradmark[cuda]",
+    "jax-has-no-cuda": "JAX finds no GPU (it has no CUDA plug-in): install gradmark[cuda]",
+    "jax-narrows-input": (
+        "JAX would narrow a {given} input to {made} and change its values: "
+        "use {option:dtype=float64}, and leave jax_enable_x64 alone"
+    ),
+    "jax-custom-vjp-forward": "Use reverse mode, or give the function a jax.custom_jvp",
+    "jax-reverses-while-loop": "Use forward mode, or a loop of fixed length, such as jax.lax.scan",
+    "jax-reverses-unbounded-loop": (
+        "Use forward mode, or a loop of fixed length, such as {loop} with max_steps"
+    ),
+    "jax-inputs-donated": "A call cannot be repeated once it has donated its inputs: donate a copy",
+    "jax-has-no-derivative": (
+        "JAX has no derivative for this: write it another way, or give it a custom rule"
+    ),
+    # PyTorch
+    "torch-finds-no-gpu": "PyTorch finds no GPU: check the driver",
+    "torch-has-no-cuda": "PyTorch finds no GPU: this build has no CUDA, so install one",
+    "torch-branch-under-vmap": _NO_BRANCH + "torch.where, and loops of fixed length",
+    "torch-branch-or-loop-under-vmap": _NO_BRANCH + "where, or {loop} with max_steps",
+    "torch-function-lacks-rules": (
+        "torch.func needs setup_context, jvp and a vmap rule on an autograd.Function: "
+        "add them, or use reverse mode"
+    ),
+    "torch-function-lacks-order": "this autograd.Function has no derivative of that order: add one",
+    "torch-func-buffers": (
+        "torch.func cannot update a module's buffers: call its eval(), or use plain reverse mode"
+    ),
+    "torch-func-checkpoint": (
+        "torch.func cannot run a checkpoint: use reverse mode alone, or leave the checkpoint out"
+    ),
+    "torch-reentrant-checkpoint": (
+        "a reentrant checkpoint allows only a plain backward pass: pass use_reentrant=False"
+    ),
+    "torch-double-backward": (
+        "torch.compile has no double backward: use {functions:or} for the inner one"
+    ),
+    "torch-has-no-rule": "PyTorch has no rule for this in this mode: write it another way",
+    "torch-negative-step": "PyTorch has no negative slice steps: use {function}",
+    "float32-made-float64": (
+        "it mixes float32 with the float64 inputs, so its float32 was made float64"
+    ),
+    # torch.compile
+    "graph-break": "compiled in pieces, with a graph break at: {cause}",
+    "only-graph-breaks": (
+        "torch.compile compiled none of this function ({causes:join; }): "
+        "torch-reverse times the same thing"
+    ),
+    "no-graph": (
+        "torch.compile compiled none of this function (no graph): "
+        "torch-reverse times the same thing"
+    ),
+    "fell-back-to-eager": _FELL_BACK + ", or use {option:options.dynamic=true}",
+    "fell-back-though-dynamic": _FELL_BACK,
+    "inductor-patch": "it needs gradmark's patch {patch}",
+    # autograd
+    "autograd-has-no-rule": (
+        "autograd has no rule for this function in this mode: write it another way"
+    ),
+    "autograd-repeated-index": (
+        "autograd cannot reverse an einsum that repeats an index: use {function}"
+    ),
+    "autograd-forward-patch": (
+        "plain autograd fails here: gradmark gave it a forward rule for {function}"
+    ),
+    # NumPy and Numba
+    "numpy-has-no-gradient": "NumPy lacks {function}: write that gradient out by hand",
+    "numba-simulates-gpu": "Numba's simulator runs on the CPU: unset NUMBA_ENABLE_CUDASIM",
+    "numba-finds-no-gpu": "Numba finds no GPU: check the driver, and install gradmark[cuda]",
+    "numba-workload-on-gpu": "Numba has no xp on a GPU for a workload: use {option:op=gradient}",
+    "numba-allocator-patch": (
+        "gradmark caches its device arrays: plain Numba asks the driver for each, and is slower"
+    ),
+}
