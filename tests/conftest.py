@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import sys
@@ -28,6 +29,12 @@ def pytest_configure():
     pinned = (REPOSITORY / "constraints.txt").read_text().split()
     if any(f"jaxlib=={it.version}" in pinned for it in metadata.distributions(name="jaxlib")):
         os.environ["XLA_FLAGS"] = QUICK_XLA  # another version aborts at a flag that it lacks
+
+
+def pytest_collection_finish():
+    """The frameworks that are imported by now hold no garbage, and take long to search for it."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
 
 
 @pytest.fixture
