@@ -4,7 +4,6 @@
 """
 
 import json
-import shlex
 import subprocess
 import sys
 import tempfile
@@ -95,7 +94,6 @@ CASES = {
         "slow_jax.py:springs",
         "jax-reverse",
         "derivative = jax.jit(jax.value_and_grad(springs))\nderivative(x, i, j)",
-        "x, i, j = map(numpy.array, (x, i, j))\nvalue_and_grad(x=x, i=i, j=j)",
     ),
 }
 
@@ -134,9 +132,6 @@ def rows(folder: str) -> Iterator[list[str]]:
             yield [kind, name, "not advised", "–", "–"]
             continue
         how = advice["how"]
-        if how.startswith("# once: bench"):
-            command = shlex.split(how.splitlines()[0])[3:]
-            subprocess.run([BENCH, *command], cwd=folder, capture_output=True, check=True)
         ways = ("", case.before), (how, case.after or case.before)
         turns = [
             [plain_seconds(case, *way, folder) for way in ways] for _ in range(1 if TINY else 2)

@@ -1,6 +1,5 @@
 """`bench advise` from end to end: look into the original, race changes, and combine the best."""
 
-import math
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -13,16 +12,19 @@ from gradmark.advice.experiments import Experiment
 from gradmark.advice.findings import findings_of
 from gradmark.advice.how import Code
 from gradmark.advice.original import original_among
+from gradmark.diagnostics import Diagnostic
 from gradmark.errors import UsageError
 from gradmark.measuring import measure
 from gradmark.measuring.config import MeasureConfig
 from gradmark.measuring.discovery import environment_record
 from gradmark.measuring.references import References
+from gradmark.plan import requirements
+from gradmark.plan.parsing import named
 from gradmark.plan.planning import PlannedCell
 from gradmark.processes.cores import core_allowance
 from gradmark.recording import Recorder, header
 from gradmark.reports.text.progress import Observer
-from gradmark.results.record import notes, store
+from gradmark.results.record import store
 from gradmark.results.record.advice import Attempt, Consultation
 from gradmark.results.record.cell import MEASURED, Cell
 from gradmark.results.record.details import PATTERN
@@ -44,18 +46,13 @@ def advise(
     out: Path | None,
     observer: Observer,
 ) -> AdviceRun:
-    if not 0 < budget_s < math.inf:
-        raise UsageError(f"--budget {budget_s:g}: give a number of seconds above 0")
+    requirements.some_seconds(named("budget"), budget_s)
     if not request.selection.check:
-        raise UsageError("advice is only given if it passes the check: leave out --no-check")
+        raise UsageError(Diagnostic("advice-without-check"))
     deadline, selection = clock.now() + budget_s, request.selection
-    threads = [
-        *selection.threads,
-        min(core_allowance(), MAX_THREADS),
-    ]  # so that it claims the cores
-    with runs.opened(
-        replace(request, selection=replace(selection, threads=threads)), Path.cwd()
-    ) as run:
+    max_threads = min(core_allowance(), MAX_THREADS)
+    claiming = replace(selection, threads=[*selection.threads, max_threads])  # all those cores
+    with runs.opened(replace(request, selection=claiming), Path.cwd()) as run:
         problems, races = replace(run, selection=selection).plan()
         original = original_among([cell for race in races for cell in race])
         check_s = min(run.config.max_reference_s, max(budget_s / 4, GRACE_S))
@@ -67,7 +64,7 @@ def advise(
         ):
             observer.opened(writer.run)
             search = _Search(run, references, original, writer, observer, deadline)
-            writer.append({"kind": "advice", **to_json(search.consult(threads[-1]))})
+            writer.append({"kind": "advice", **to_json(search.consult(max_threads))})
             return writer.run
 
 
@@ -93,12 +90,13 @@ class _Search:
 
     def consult(self, threads: int) -> Consultation:
         original, it, started = self._original, self._original.identity, clock.now()
+        surface = original.selection.surface
         one_call = replace(original, identity=replace(it, op=original.operator.called))
         [seen] = self._race([one_call], replace(self._config.quick(), profiled=True), 0.0, 0.2)
         cell_s = (clock.now() - started) / 2  # a cell in a race shares much with the others
         if seen.status not in (*MEASURED, "oom", "timeout"):
             self._store(0, replace(seen, identity=it))
-            return Consultation(it, findings_of(seen, seen))
+            return Consultation(it, findings_of(seen, seen, surface))
 
         chosen, untried = self._affordable(experiments.for_cell(original, seen, threads), cell_s)
         today, cells = self._against_the_original(chosen, seen, 0.2, 0.8)
@@ -108,7 +106,7 @@ class _Search:
         results = [
             verdicts.Result(each, today, cell) for each, cell in zip(chosen, cells, strict=True)
         ]
-        untried += [it.experiment for it in results if it.cell.reason == notes.OVER_BUDGET]
+        untried += [it.experiment for it in results if it.cell.find("over-budget")]
         results = [it for it in results if it.experiment not in untried]
         if not seen.graph:  # the checkpoints were guesses
             results = [
@@ -121,7 +119,7 @@ class _Search:
             if self._affordable([together], cell_s)[0]:
                 again, [cell] = self._against_the_original([together], seen, 0.8, 1.0)
                 self._store(1, cell)
-                if cell.reason == notes.OVER_BUDGET:
+                if cell.find("over-budget"):
                     untried.append(together)
                 else:
                     results.append(verdicts.Result(together, again, cell))
@@ -130,7 +128,7 @@ class _Search:
         winners = verdicts.winners(results)
         return Consultation(
             it,
-            findings_of(seen, today),
+            findings_of(seen, today, surface),
             [each.as_advice(code) for each in winners],
             [each.as_attempt() for each in results if each not in winners],
             [Attempt(each.kind, each.text) for each in untried],
@@ -142,7 +140,9 @@ class _Search:
         """Those that there should be time for, beside the original; and the others."""
         left, chosen = self._deadline - clock.now() - cell_s, list[Experiment]()
         for each in wanted:
-            cost = cell_s + SLOW_START_S * each.applied_to(self._original).backend.slow_start
+            cost = cell_s + (
+                SLOW_START_S if each.applied_to(self._original).backend.slow_start else 0
+            )
             if cost < left:
                 left, chosen = left - cost, [*chosen, each]
         return chosen, [each for each in wanted if each not in chosen]

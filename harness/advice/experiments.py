@@ -18,7 +18,12 @@ MIN_SAVED_BYTES = 1 << 20
 MAX_FORWARD_INPUTS = 16  # for a gradient
 CHUNK_FACTOR = 8
 # One of each pair would take the other's place.
-_CLASHES = [*((kind, "checkpoint") for kind in ("fuse", "variant", "mode")), ("sparse", "chunk")]
+_CLASHES = [
+    ("fuse", "checkpoint"),
+    ("variant", "checkpoint"),
+    ("mode", "checkpoint"),
+    ("sparse", "chunk"),
+]
 
 
 @dataclass(frozen=True)
@@ -67,7 +72,8 @@ def combined(best_first: Sequence[Experiment]) -> Experiment | None:
         kinds = {each.kind, *(part.kind for part in parts)}
         taken = {name for part in parts for name in _changed(part)}
         clashes = any(kinds.issuperset(pair) for pair in _CLASHES)
-        parts += [each] * (not clashes and taken.isdisjoint(_changed(each)))
+        if not clashes and taken.isdisjoint(_changed(each)):
+            parts.append(each)
     if len(parts) < 2:
         return None
     return Experiment(
@@ -146,7 +152,8 @@ def _compiling(original: PlannedCell) -> Iterator[Experiment]:
         others = [each for each in BACKENDS.values() if find_spec(each.family.name)]
     compilers = [each for each in others if each.compiled and each.mode == backend.mode]
     if compilers and not backend.compiled and not compilers[0].operators:
-        text = "compile it" + f" with {compilers[0].name}" * (compilers[0].family != backend.family)
+        is_own = compilers[0].family == backend.family
+        text = "compile it" if is_own else f"compile it with {compilers[0].name}"
         dynamic = {"dynamic": "auto"} if original.operator.is_workload else {}
         yield Experiment("compile", text, {"backend": compilers[0].name}, dynamic)
 
@@ -198,7 +205,8 @@ def _chunks(original: PlannedCell, seen: Cell) -> Iterator[Experiment]:
                 yield Experiment("chunk", f"batch the examples by {way}", options={"batching": way})
     elif original.operator.is_matrix and original.backend.family.can_batch:
         chunk = seen.chunk or it.options.get("chunk") or CHUNK_FACTOR**2
-        for size in {max(1, chunk // CHUNK_FACTOR), *[chunk * CHUNK_FACTOR] * bool(seen.chunk)} - {
-            chunk
-        }:
+        sizes = [max(1, chunk // CHUNK_FACTOR)] if chunk > 1 else []
+        if seen.chunk:  # otherwise all passes are taken at once already
+            sizes.append(chunk * CHUNK_FACTOR)
+        for size in sizes:
             yield Experiment("chunk", f"make {size:,} passes at a time", options={"chunk": size})

@@ -4,17 +4,15 @@ A false finding is worse than none, so each kind must be both a large share and 
 """
 
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from gradmark.backends.catalogue import BACKENDS
-from gradmark.diagnostics.units import bytes_text, seconds_text
-from gradmark.results.record import notes
+from gradmark.diagnostics import Diagnostic, Surface
 from gradmark.results.record.advice import Finding
 from gradmark.results.record.cell import Cell
 from gradmark.results.record.details import Graph, ProfileRow
-
-Weighted = Iterator[tuple[float, Finding]]  # by the share of the cost that it explains
 
 MIB = 1 << 20
 MIN_SAVED_BYTES, MIN_SAVED_PER_INPUT = 8 * MIB, 8
@@ -37,7 +35,14 @@ _DEAR = re.compile(
 )
 
 
-def findings_of(seen: Cell, today: Cell) -> list[Finding]:
+class _Cause(NamedTuple):
+    weight: float  # the share of the cost that it explains
+    kind: str
+    line: str | None
+    diagnostic: Diagnostic
+
+
+def findings_of(seen: Cell, today: Cell, surface: Surface) -> list[Finding]:
     """The weightiest first. `seen` is one call, profiled; `today` may be a whole workload."""
     graph = seen.graph or Graph()
     found = [
@@ -48,77 +53,81 @@ def findings_of(seen: Cell, today: Cell) -> list[Finding]:
     ]
     if seen.profile and seen.status == "ok":
         found += [*_overhead(seen)] or [*_scatter(seen), *_dominant(seen)]
-    return [finding for _, finding in sorted(found, key=lambda pair: -pair[0])]
+    found.sort(key=lambda cause: -cause.weight)
+    return [Finding(each.kind, each.line, each.diagnostic.words(surface)) for each in found]
 
 
-def _at(line: str | None) -> str:
-    return f" at {line}" if line else ""
-
-
-def _recompiles(cell: Cell, graph: Graph) -> Weighted:
-    if cell.reason == notes.COMPILED_AGAIN:
-        yield STRUCTURAL, Finding("recompiles", graph.line, cell.reason)
+def _recompiles(cell: Cell, graph: Graph) -> Iterator[_Cause]:
+    if every_call := cell.find("compiled-again"):
+        yield _Cause(STRUCTURAL, "recompiles", graph.line, every_call)
     again = cell.compilations[1:]
     share = sum(each.seconds for each in again) / (cell.time_s or 1.0)
     if share >= MIN_RECOMPILING_SHARE:
-        text = (
-            f"{share:.0%} of the job is spent on compiling again, in {len(again):,} of its "
-            f"{cell.calls:,} calls. The first cause is {again[0].cause}"
+        found = Diagnostic(
+            "recompiles",
+            share=share,
+            again=len(again),
+            calls=cell.calls,
+            first_cause=again[0].cause,
         )
-        yield 2 * STRUCTURAL + share, Finding("recompiles", graph.line, text)
+        yield _Cause(2 * STRUCTURAL + share, "recompiles", graph.line, found)
 
 
-def _passes(cell: Cell, graph: Graph) -> Weighted:
+def _passes(cell: Cell, graph: Graph) -> Iterator[_Cause]:
     op, inputs, outputs = cell.identity.op, graph.inputs, graph.outputs
     if op == "jacobian" or (cell.mode == "forward" and op in ("gradient", "vjp")):
         outputs = outputs if op == "jacobian" else 1
         passes, needed = (inputs, outputs) if cell.mode == "forward" else (outputs, inputs)
         if passes >= max(MIN_PASSES, MIN_PASSES_RATIO * needed) and not cell.colours:
-            other = "reverse" if cell.mode == "forward" else "forward"
-            text = (
-                f"with {inputs:,} inputs and {graph.outputs:,} outputs, {cell.mode} mode makes "
-                f"{passes:,} passes, where {other} mode needs {needed:,}"
+            found = Diagnostic(
+                "wrong-mode",
+                inputs=inputs,
+                outputs=graph.outputs,
+                mode=cell.mode,
+                passes=passes,
+                other_mode="reverse" if cell.mode == "forward" else "forward",
+                needed=needed,
             )
-            yield 2 * STRUCTURAL - needed / passes, Finding("wrong-mode", graph.line, text)
+            yield _Cause(2 * STRUCTURAL - needed / passes, "wrong-mode", graph.line, found)
     is_large = min(inputs, outputs if op == "jacobian" else inputs) >= MIN_PASSES
     if is_large and graph.density is not None and graph.density <= MAX_DENSITY:
-        text = f"only {100 * graph.density:.2g}% of the matrix's entries are not zero"
-        yield 2 * STRUCTURAL - graph.density, Finding("sparse", graph.line, text)
+        found = Diagnostic("mostly-zeros", percent=100 * graph.density)
+        yield _Cause(2 * STRUCTURAL - graph.density, "sparse", graph.line, found)
 
 
-def _compiled(cell: Cell, graph: Graph) -> Weighted:
-    compiling = seconds_text(cell.compile_s, 2)
+def _compiled(cell: Cell, graph: Graph) -> Iterator[_Cause]:
+    compile_s = cell.compile_s
     if (size := sum(graph.captured.values())) >= MIN_CAPTURED_BYTES:
         line = max(graph.captured, key=graph.captured.__getitem__) or None
-        text = (
-            f"{bytes_text(size)} of data is compiled in{_at(line)}, and compiling takes "
-            f"{compiling}; pass it as an argument"
-        )
-        yield STRUCTURAL + 0.5, Finding("captured-constant", line, text)
+        found = Diagnostic("captured-constant", size=size, place=line, compile_s=compile_s)
+        yield _Cause(STRUCTURAL + 0.5, "captured-constant", line, found)
     for line, (copies, operations) in graph.loops.items():
         share = operations / graph.operations
         if copies >= MIN_COPIES and operations >= MIN_UNROLLED_OPERATIONS and share > 0.3:
-            text = (
-                f"the loop at {line} becomes {copies:,} copies of its body, {share:.0%} of the "
-                f"graph, and compiling takes {compiling}; use a scan, or batch it"
+            found = Diagnostic(
+                "unrolled-loop", place=line, copies=copies, share=share, compile_s=compile_s
             )
-            yield STRUCTURAL + share, Finding("unrolled-loop", line, text)
+            yield _Cause(STRUCTURAL + share, "unrolled-loop", line, found)
     for line, cause in graph.breaks.items():
-        text = f"the graph breaks{_at(line)}, and is compiled in {cell.compiles} pieces: {cause}"
-        yield STRUCTURAL, Finding("graph-break", line or None, text)
+        found = Diagnostic("graph-in-pieces", place=line, pieces=cell.compiles, cause=cause)
+        yield _Cause(STRUCTURAL, "graph-break", line or None, found)
 
 
-def _saved(cell: Cell, graph: Graph) -> Weighted:
+def _saved(cell: Cell, graph: Graph) -> Iterator[_Cause]:
     """A compiler may keep less than was traced, but not more than was measured."""
     traced, peak = sum(row.bytes for row in cell.saved), cell.peak_bytes or 0
     kept = min(traced, peak)
     if kept >= max(MIN_SAVED_BYTES, MIN_SAVED_PER_INPUT * graph.input_bytes, peak / 2):
         top = cell.saved[0]
-        text = (
-            f"{bytes_text(kept)} of its {bytes_text(peak)} is kept for the backward pass, "
-            f"{top.bytes / traced:.0%} of that in {top.arrays:,} arrays{_at(top.line)}"
+        found = Diagnostic(
+            "saved-for-backward",
+            kept=kept,
+            peak=peak,
+            share=top.bytes / traced,
+            arrays=top.arrays,
+            place=top.line,
         )
-        yield 0.7 * kept / peak, Finding("saved-for-backward", top.line, text)
+        yield _Cause(0.7 * kept / peak, "saved-for-backward", top.line, found)
 
 
 def _seconds(rows: Iterable[ProfileRow]) -> float:
@@ -126,10 +135,11 @@ def _seconds(rows: Iterable[ProfileRow]) -> float:
 
 
 def _dearest_line(rows: Iterable[ProfileRow]) -> str | None:
-    lines = Counter[str]()
+    seconds = defaultdict[str, float](float)
     for row in rows:
-        lines[row.line or ""] += round(row.total_s * 1e9) * bool(row.line)
-    return lines.most_common(1)[0][0] or None
+        if row.line:
+            seconds[row.line] += row.total_s
+    return max(seconds, key=seconds.__getitem__, default=None)
 
 
 def _small_operation_s(cell: Cell) -> float:
@@ -138,7 +148,7 @@ def _small_operation_s(cell: Cell) -> float:
     return min(max(3 * min(row.total_s / row.count for row in cell.profile), least), most)
 
 
-def _overhead(cell: Cell) -> Weighted:
+def _overhead(cell: Cell) -> Iterator[_Cause]:
     """The time between operations belongs to it, which most profilers leave out."""
     if BACKENDS[cell.identity.backend].compiled or not cell.time_s:
         return
@@ -148,29 +158,26 @@ def _overhead(cell: Cell) -> Weighted:
     share = 1 - large_s / max(cell.time_s, _seconds(cell.profile))
     if small and share >= MIN_OVERHEAD_SHARE and share * cell.time_s >= MIN_OVERHEAD_S:
         line, count = _dearest_line(small), round(sum(row.count for row in small))
-        text = (
-            f"{count:,} operations of under {seconds_text(small_s, 2)}, and the work "
-            f"between them, take {share:.0%} of the call{', above all' * bool(line)}{_at(line)}; "
-            f"compile or batch them"
+        found = Diagnostic(
+            "small-operations", count=count, small_s=small_s, share=share, place=line
         )
-        yield share, Finding("overhead", line, text)
+        yield _Cause(share, "overhead", line, found)
 
 
 def _share(rows: Iterable[ProfileRow], cell: Cell) -> float:
     return _seconds(rows) / (max(_seconds(cell.profile), cell.time_s or 0.0) or 1.0)
 
 
-def _scatter(cell: Cell) -> Weighted:
+def _scatter(cell: Cell) -> Iterator[_Cause]:
     rows = [row for row in cell.profile if _SCATTERS.search(row.name) and row.phase != "forward"]
     small_s = _small_operation_s(cell)
     rows = [row for row in rows if row.total_s >= small_s * row.count]  # or it is overhead
     if (share := _share(rows, cell)) >= MIN_SCATTER_SHARE and _seconds(rows) >= MIN_SCATTER_S:
         line = _dearest_line(rows)
-        text = f"{share:.0%} of the call is a scatter, the adjoint of the gather{_at(line)}"
-        yield share, Finding("scatter", line, text)
+        yield _Cause(share, "scatter", line, Diagnostic("dear-scatter", share=share, place=line))
 
 
-def _dominant(cell: Cell) -> Weighted:
+def _dominant(cell: Cell) -> Iterator[_Cause]:
     """A factorisation's derivative is several operations on its line, products among them."""
     dear = [row for row in cell.profile if _DEAR.search(row.name)]
     if not dear:
@@ -184,6 +191,7 @@ def _dominant(cell: Cell) -> Weighted:
     if share >= MIN_DOMINANT_SHARE and _seconds(own) >= max(MIN_DOMINANT_S, _seconds(rows) / 3):
         name = next((row.name for row in own if row.phase == "forward"), own[0].name)
         backward = _share((row for row in rows if row.phase == "backward"), cell)
-        text = f"{share:.0%} of the call is {name}{_at(line)}"
-        text += f"; its backward pass alone is {backward:.0%}" * (backward >= 0.1)
-        yield share, Finding("dominant-operation", line, text)
+        found = Diagnostic("dominant-operation", share=share, name=name, place=line)
+        if backward >= 0.1:
+            found = Diagnostic("dominant-backward-pass", operation=found, share=backward)
+        yield _Cause(share, "dominant-operation", line, found)

@@ -3,14 +3,17 @@
 import keyword
 import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gradmark.advice import recipes
 from gradmark.advice.experiments import Experiment
+from gradmark.diagnostics.surfaces import spelled
 from gradmark.plan.planning import PlannedCell
 from gradmark.problems.catalogue import BUILT_IN
+from gradmark.problems.models import SELF
 from gradmark.problems.pickling import is_pickled
+from gradmark.problems.samplers import LATENT
 from gradmark.reports.text.labels import plain
 from gradmark.results.record.cell import Cell
 from gradmark.results.record.details import Graph
@@ -39,6 +42,11 @@ class Code:
             else dict.fromkeys(self.original.problem.wrt, "floats")
         )
 
+    @property
+    def can_accelerate(self) -> bool:
+        """`gradmark.accelerate` takes a framework's own code, and `bench derive` takes `xp` too."""
+        return self.original.is_native
+
     def fields(self, cell: Cell) -> dict[str, object]:
         """For a recipe."""
         wrt, takes_xp = self.original.problem.wrt, not self.original.is_native
@@ -47,7 +55,12 @@ class Code:
         static = [at for at, kind in enumerate(self.arguments.values()) if kind == "static"]
         is_one_array = [self.arguments.get(name) for name in wrt] == ["floats"]
         flat = [f"flat.reshape({name}.shape)" if name in wrt else name for name in names]
-        of_flat = f"f = lambda flat: {self.function}({', '.join(['xp'] * takes_xp + flat)}).ravel()"
+        if takes_xp:
+            flat.insert(0, "xp")
+        if is_one_array:
+            of_flat = f"f = lambda flat: {self.function}({', '.join(flat)}).ravel()"
+        else:
+            of_flat = "# f takes all of wrt as one vector, and returns a vector"
         by_rows = it.op == "jacobian" and cell.mode == "reverse"
         passes: object = "len(f(flat))" if by_rows else "len(flat)"
         if self.graph:
@@ -56,13 +69,11 @@ class Code:
             "name": self.function,
             "f": f"functools.partial({self.function}, xp)" if takes_xp else self.function,
             "argnums": places[0] if len(places) == 1 else tuple(places),
-            "static": f", static_argnums={tuple(static)}" * bool(static),
-            "flat": of_flat
-            if is_one_array
-            else "# f takes all of wrt as one vector, and returns a vector",
+            "static": f", static_argnums={tuple(static)}" if static else "",
+            "flat": of_flat,
             "chunk": cell.chunk or it.options.get("chunk") or passes,
             "passes": passes,
-            "transposed": ".T" * (cell.mode == "forward"),
+            "transposed": ".T" if cell.mode == "forward" else "",
             "threads": it.threads,
             "dtype": it.dtype,
             "colouring": repr(str(self.colouring.with_suffix(f".{cell.mode}.npz"))),
@@ -72,10 +83,13 @@ class Code:
 
 def how(experiment: Experiment, cell: Cell, code: Code) -> str:
     parts = sorted(experiment.parts or [experiment], key=lambda part: _ORDER.index(part.kind))
+    family = code.original.backend.family.name
+    if code.can_accelerate and any(part.kind == "fuse" for part in parts):
+        cell = replace(cell, family=family)  # the kernel then runs in the user's own framework
     blocks = [_lines(part, cell, code) for part in parts]
-    if cell.family == "jax" != code.original.backend.family.name:
+    if cell.family == "jax" and family != "jax":
         x64 = f'jax.config.update("jax_enable_x64", {cell.identity.dtype == "float64"})'
-        blocks.insert(parts[0].kind == "threads", f"{x64}\nxp = jax.numpy")
+        blocks.insert(1 if parts[0].kind == "threads" else 0, f"{x64}\nxp = jax.numpy")
     lines: list[str] = []
     for block in blocks:  # each with its own imports, as JAX's threads must be set before it
         used = [name for name in recipes.MODULES if re.search(rf"(?<![\w.]){name}\.\w", block)]
@@ -93,7 +107,7 @@ def _lines(part: Experiment, cell: Cell, code: Code) -> str:
     if part.kind == "checkpoint":
         return cell.checkpoint_code or ""
     if part.kind == "fuse":
-        return _derive(cell, code)
+        return _accelerate(code) if code.can_accelerate else _derive(cell, code)
     if part.params:
         given = ", ".join(f"{name}={value!r}" for name, value in part.params.items())
         return f"arguments = inputs(rng, {given})"
@@ -112,19 +126,39 @@ def _lines(part: Experiment, cell: Cell, code: Code) -> str:
     return recipe.format_map(code.fields(cell)) if recipe else f"# {plain(part.text)}"
 
 
+def _accelerate(code: Code) -> str:
+    names, function = [*code.arguments], code.function
+    wrt = tuple(name for name in code.original.problem.wrt if name in names)
+    is_model_or_sampler = SELF in names or wrt == (LATENT,)
+    if code.original.selection.surface == "call" and (is_model_or_sampler or not code.graph):
+        return "f = gradmark.accelerate(f, *args)  # with f and its arguments as you gave them"
+    arguments = [function, *names]
+    if wrt != tuple(names[:1]):
+        arguments.append(f"wrt={wrt[0] if len(wrt) == 1 else wrt!r}")
+    return f"{function} = gradmark.accelerate({', '.join(arguments)})"
+
+
 def _derive(cell: Cell, code: Code) -> str:
     it, problem = cell.identity, code.original.problem
-    source = problem.source if problem.source in BUILT_IN else f"{problem.source}:{problem.name}"
-    changed = [f"{k}={v}" for k, v in it.params.items() if v != problem.parameters[k].default]
-    command = ["bench", "derive", "--problem", source, "--variant", it.variant, "--dtype", it.dtype]
-    command += [word for each in changed for word in ("--param", each)]
-    target = ["--for", "torch"] if code.original.using == "torch" else []  # it takes any module
-    command += target
-    first = f"# once: {plain(shlex.join(command))}"
     if is_pickled(problem.source):
-        again = shlex.join(["bench", "derive", "--problem", "loss.py", *target])
-        first = f"# once: save it as a problem in loss.py, and run {again}"
+        once = f"save it as a problem in loss.py, and run {_derive_command('problem=loss.py')}"
+    else:
+        source = (
+            problem.source if problem.source in BUILT_IN else f"{problem.source}:{problem.name}"
+        )
+        settings = [f"problem={source}", f"variant={it.variant}", f"dtype={it.dtype}"]
+        for name, value in it.params.items():
+            if value != problem.parameters[name].default:
+                settings.append(f"params.{name}={value}")
+        once = plain(_derive_command(*settings))
     arguments = ", ".join(f"{name}={name}" for name in code.arguments)
     return (
-        f"{first}\nfrom rule import value_and_grad\nvalue, gradient = value_and_grad({arguments})"
+        f"# once: {once}\n"
+        f"from rule import value_and_grad\n"
+        f"value, gradient = value_and_grad({arguments})"
     )
+
+
+def _derive_command(*settings: str) -> str:
+    words = (word for each in settings for word in spelled(each, "command").split(" ", 1))
+    return shlex.join(["bench", "derive", *words])

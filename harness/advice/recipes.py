@@ -65,7 +65,7 @@ _UNIT = {  # the row `at` of the identity matrix
     "torch": "(torch.arange({passes}) == at).to(flat.dtype)",
     "autograd": "(numpy.arange({passes}) == at).astype(flat.dtype)",
 }
-MODULES = "functools os autograd jax numba numpy scipy.sparse threadpoolctl torch".split()
+MODULES = "functools os autograd gradmark jax numba numpy scipy.sparse threadpoolctl torch".split()
 _THREADS = {
     "jax": 'os.environ["PJRT_NPROC"] = "{threads}"  # before importing JAX, whose default is all',
     "torch": "torch.set_num_threads({threads})",
@@ -109,7 +109,7 @@ def _recipe(part: Experiment, cell: Cell) -> str:
     if "batching" in part.options:
         return _PER_EXAMPLE[part.options["batching"]]
     if part.kind == "compile" and family == "torch":
-        dynamic = ", dynamic=True" * (it.options.get("dynamic") is True)
+        dynamic = ", dynamic=True" if it.options.get("dynamic") is True else ""
         return f"{{name}} = torch.compile({{name}}{dynamic})"
     way, op = it.options.get("order", cell.mode), "gradient" if cell.is_workload else it.op
     whole = _DERIVATIVES.get(f"{op} {way}") or _DERIVATIVES.get(op)

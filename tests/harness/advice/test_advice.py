@@ -236,7 +236,7 @@ def profiled(backend, time_s, *rows, **fields):
     ],
 )
 def test_findings_that_rest_on_times(cell, expected):
-    assert " ".join(f"{it.kind} {it.line}" for it in findings_of(cell, cell)) == expected
+    assert " ".join(f"{it.kind} {it.line}" for it in findings_of(cell, cell, "command")) == expected
 
 
 def test_only_a_checked_and_clear_gain_is_advice():
