@@ -1,6 +1,5 @@
 """`bench derive` from end to end: write a rule's file, then check and time that very file."""
 
-import ast
 import hashlib
 import tempfile
 from collections.abc import Sequence
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from gradmark import runs
 from gradmark.backends.catalogue import BACKENDS, DERIVE_TARGETS, GENERATOR
+from gradmark.diagnostics import Diagnostic
 from gradmark.errors import CellError, UsageError, unknown
 from gradmark.measuring import Setup
 from gradmark.measuring.cell_handle import CellHandle
@@ -30,7 +30,6 @@ from gradmark.worker.derived_rule import with_rule
 problem = with_rule(*{arguments!a})
 """
 _FIRST_WORDS = b'"""Written by `bench derive`'
-_ABOUT_LENGTHS = "These lengths are compiled in"
 _SEAL = (
     "\n\n# `bench derive` replaces this file only while all of the above has this SHA-256:\n# {}\n"
 )
@@ -40,17 +39,11 @@ _SEAL = (
 class Derived:
     contents: bytes
     run: Run
+    fixed_lengths: str  # what the file says of them, if it has any
 
     @property
     def cell(self) -> Cell:
         return next(cell for cell in self.run.cells if cell.identity.variant == DERIVED)
-
-    @property
-    def fixed_lengths(self) -> str:
-        """What the file's docstring ends by saying of them, if it has any."""
-        docstring = ast.get_docstring(ast.parse(self.contents)) or ""
-        _, start, rest = docstring.partition(_ABOUT_LENGTHS)
-        return " ".join((start + rest).split())
 
 
 def sealed(contents: bytes) -> bytes:
@@ -80,7 +73,8 @@ def derive(selection: Selection, target: str, setup: Setup, observer: Observer) 
         raise unknown("--for", target, DERIVE_TARGETS)
     with tempfile.TemporaryDirectory() as folder:
         rule, problem_file = Path(folder, "rule.py"), Path(folder, "problem.py")
-        planned = _write_rule(replace(selection, backends=[GENERATOR]), target, setup, rule)
+        generating = replace(selection, backends=[GENERATOR])
+        planned, fixed_lengths = _write_rule(generating, target, setup, rule)
         problem, variant = planned.problem, planned.identity.variant
         arguments = problem.source, problem.name, variant, str(rule), target
         problem_file.write_text(_PROBLEM_FILE.format(arguments=arguments))
@@ -106,10 +100,12 @@ def derive(selection: Selection, target: str, setup: Setup, observer: Observer) 
             is_wanted=lambda it: (it.backend, it.variant) in wanted,
         )
         run = runs.start(request, ["bench", "derive"], Path(folder, "run.jsonl"), observer)
-        return Derived(sealed(rule.read_bytes()), run)
+        return Derived(sealed(rule.read_bytes()), run, fixed_lengths)
 
 
-def _write_rule(selection: Selection, target: str, setup: Setup, path: Path) -> PlannedCell:
+def _write_rule(
+    selection: Selection, target: str, setup: Setup, path: Path
+) -> tuple[PlannedCell, str]:
     possible = replace(selection, dtypes=selection.dtypes or [*FULL])
     request = runs.RunRequest(possible, "check", setup=setup)
     with runs.opened(request, Path.cwd()) as run, ExitStack() as handles:
@@ -132,10 +128,10 @@ def _write_rule(selection: Selection, target: str, setup: Setup, path: Path) -> 
         try:
             dtype = selection.dtypes[0] if selection.dtypes else own_dtype()
             it = by_dtype[dtype]
-            started(dtype).load(WriteRule(it.problem, it.identity, selection.seed, target, path))
+            writing = WriteRule(it.problem, it.identity, selection.seed, target, path)
+            return it, started(dtype).load(writing)
         except CellError as error:
-            raise UsageError(f"no rule can be derived: {error.reason}") from None
-        return it
+            raise UsageError(Diagnostic("not-derived", cause=error.cause)) from None
 
 
 def _cells_to_derive(
@@ -153,9 +149,16 @@ def _cells_to_derive(
         raise UsageError(
             "a rule is for one variant, dtype and set of parameters: give one value of each"
         )
-    if refusal := cells[0].refusal:
-        raise UsageError(
-            f"a rule can be derived only from xp, JAX or PyTorch code, in float32 or float64; "
-            f"{str(refusal.cause).partition(':')[0]}"
-        )
+    if cells[0].refusal:
+        raise UsageError(_why_not(cells[0]))
     return by_dtype
+
+
+def _why_not(refused: PlannedCell) -> Diagnostic:
+    """The plan's own reason would advise another backend."""
+    it = refused.identity
+    if it.dtype not in FULL:
+        return Diagnostic("derive-other-dtype", dtype=it.dtype)
+    if it.op != "gradient":
+        return Diagnostic("derive-other-operator", op=it.op)
+    return Diagnostic("derive-other-framework", using=refused.using)

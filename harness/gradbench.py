@@ -52,7 +52,7 @@ class Tool:
         except UsageError as error:
             reply = {"success": False, "error": str(error)}
         except CellError as error:
-            reply = {"success": False, "error": f"{error.status}: {error.reason}"}
+            reply = {"success": False, "error": f"{error.status}: {error.cause.words('command')}"}
         return msgspec.json.encode({"id": number, **reply}) + b"\n"
 
     def _answer(self, line: bytes) -> Reply:

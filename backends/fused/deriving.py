@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from gradmark.backends.adapter import Adapter
+from gradmark.backends.fused import fixed_lengths
 from gradmark.backends.fused.adapter import fused_objective, tracked_among
 from gradmark.backends.fused.entry_points import Interface
 from gradmark.backends.fused.rule_file import rule_file
@@ -32,8 +33,11 @@ def derived_text(
     point: InputValues,
     names: Sequence[str],
     target: str,
-) -> str:
-    """`names` are all of the problem's inputs, and `target` is numpy, torch or jax."""
+) -> tuple[str, str]:
+    """The file's text, and what it says of the lengths that are compiled in.
+
+    `names` are all of the problem's inputs, and `target` is numpy, torch or jax.
+    """
     dtype, front_end = adapter.settings.dtype, adapter.settings.using or "xp"
     signature = Signature(adapter, implementation, point)
     arguments = signature.put(point)
@@ -75,7 +79,8 @@ def derived_text(
             signature.objective(), other_dtype, comparing.are_equal_but_for_dtypes
         ),
     )
-    return rule_file(generated, point, interface, target)
+    text = rule_file(generated, point, interface, target)
+    return text, fixed_lengths.sentence(generated, [*point.inputs])
 
 
 def _precision(dtype: str, front_end: str) -> AbstractContextManager[Any]:

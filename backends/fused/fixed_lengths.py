@@ -10,8 +10,8 @@ from gradmark.compiler.lengths import formulas
 from gradmark.compiler.lengths.generalising import MAX_STEP, MAX_WIDTH
 
 
-def remark(generated: Generated, names: Sequence[str]) -> str:
-    """A paragraph for the file's docstring, or nothing. `names` are the inputs'."""
+def sentence(generated: Generated, names: Sequence[str]) -> str:
+    """Empty if there are none. `names` are the inputs'."""
     places = defaultdict[str, list[str]](list)
     for path, axis, length in _fixed(generated):
         owners = (name for name in names if path.startswith(name))
@@ -24,7 +24,13 @@ def remark(generated: Generated, names: Sequence[str]) -> str:
         f"{name} ({', '.join(found) if len(found) <= 2 else f'{len(found)} of its lengths'})"
         for name, found in places.items()
     ]
-    text = f"These lengths are compiled in, and no others are taken: {'; '.join(parts)}."
+    return f"These lengths are compiled in, and no others are taken: {'; '.join(parts)}."
+
+
+def remark(generated: Generated, names: Sequence[str]) -> str:
+    """A paragraph for the file's docstring, or nothing."""
+    if not (text := sentence(generated, names)):
+        return ""
     escaped = text.encode("unicode_escape").decode().replace('"', '\\"')
     return "\n\n" + textwrap.fill(escaped, 100, break_long_words=False, break_on_hyphens=False)
 

@@ -11,9 +11,7 @@ from gradmark.advice.experiments import Experiment
 from gradmark.diagnostics.surfaces import spelled
 from gradmark.plan.planning import PlannedCell
 from gradmark.problems.catalogue import BUILT_IN
-from gradmark.problems.models import SELF
 from gradmark.problems.pickling import is_pickled
-from gradmark.problems.samplers import LATENT
 from gradmark.reports.text.labels import plain
 from gradmark.results.record.cell import Cell
 from gradmark.results.record.details import Graph
@@ -127,6 +125,9 @@ def _lines(part: Experiment, cell: Cell, code: Code) -> str:
 
 
 def _accelerate(code: Code) -> str:
+    from gradmark.problems.models import SELF  # these two need NumPy
+    from gradmark.problems.samplers import LATENT
+
     names, function = [*code.arguments], code.function
     wrt = tuple(name for name in code.original.problem.wrt if name in names)
     is_model_or_sampler = SELF in names or wrt == (LATENT,)

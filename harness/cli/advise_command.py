@@ -5,8 +5,8 @@ from pathlib import Path
 
 from gradmark import advice, runs
 from gradmark.cli import display
-from gradmark.cli.options import Given, selection_of
 from gradmark.cli.run_command import INTERRUPTED
+from gradmark.cli.selection_flags import Given, selection_of
 from gradmark.measuring import Setup
 from gradmark.reports.text.markdown import run_markdown
 from gradmark.reports.text.progress import ProgressBar, say

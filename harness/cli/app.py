@@ -1,24 +1,21 @@
-"""The commands and their options. Each imports its work only when it runs, to keep --help quick."""
+"""`bench`: its entry point, and how a refusal ends it."""
 
 import io
 import signal
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gradmark import __version__
-from gradmark.cli.options import Given, option, selects_cells
+from gradmark.cli.commands import commands
+from gradmark.diagnostics import diagnostic_of
 from gradmark.errors import UsageError, full_disk, require_a_supported_system
-from gradmark.plan.parsing import variables
-from gradmark.problems.catalogue import BUILT_IN
 from gradmark.results.record.redaction import without_passwords
 from gradmark.results.record.store import RecordError
 
 if TYPE_CHECKING:
     from gradmark.measuring import Setup
-    from gradmark.recording import Kind
 
 app = typer.Typer(
     add_completion=False,
@@ -27,25 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-
-Json = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
-Out = Annotated[
-    Path | None,
-    typer.Option("--out", metavar="RUN.jsonl", help="The record. Default: under .gradmark/runs/."),
-]
-Resume = Annotated[
-    Path | None, typer.Option("--resume", metavar="RUN", help="Finish a run that was stopped.")
-]
-Scheduler = Annotated[
-    str | None, option("--scheduler", "ADDRESS", "Spread the races over this Dask cluster.")
-]
-Threshold = Annotated[str | None, option("--threshold", "5%", "How much slower a cell may get.")]
-Strict = Annotated[bool, typer.Option("--strict", help="Fail on inconclusive cells too.")]
-Markdown = Annotated[
-    Path | None, option("--markdown", "FILE", "Write a summary for a pull request.")
-]
-Junit = Annotated[Path | None, option("--junit", "FILE", "Write JUnit XML.")]
-ONE_PROBLEM = "One problem: a built-in, FILE.py or FILE.py:NAME."
+app.add_typer(commands)
 
 
 def _show_version(asked: bool) -> None:
@@ -64,236 +43,6 @@ def bench(
 
     Start with: bench run --problem trimap --backend all
     """
-
-
-def _add_run_command(kind: "Kind", text: str) -> None:
-    @app.command(kind, help=text)
-    @selects_cells()
-    def command(
-        given: Given,
-        context: typer.Context,
-        out: Out = None,
-        resume: Resume = None,
-        scheduler: Scheduler = None,
-        json: Json = False,
-    ) -> None:
-        from gradmark.cli.run_command import run
-
-        raise typer.Exit(run(given, out, resume, scheduler, json, kind, _setup(context)))
-
-
-_add_run_command(
-    "run",
-    "Check, time and rank a problem's backends.\n\n"
-    "Options that select cells take comma lists, may be repeated, and multiply out.",
-)
-_add_run_command("check", "Check every result against finite differences, and time nothing.")
-_add_run_command(
-    "profile",
-    "Show where a call's time goes, operation by operation, and save a trace for Perfetto.",
-)
-
-
-@app.command()
-@selects_cells()
-def gate(
-    given: Given,
-    context: typer.Context,
-    base: Annotated[
-        str | None, option("--base", "GIT_REF|DIR", "The tree to compare the working tree with.")
-    ] = None,
-    base_python: Annotated[
-        str | None, option("--base-python", "PATH", "Run the base under this interpreter.")
-    ] = None,
-    base_env: Annotated[
-        list[str] | None, option("--base-env", "K=V", "Set a variable on the base's side alone.")
-    ] = None,
-    threshold: Threshold = None,
-    budget: Annotated[
-        float | None, option("--budget", "SECONDS", "For undecided cells. Default: 60 a cell.")
-    ] = None,
-    strict: Strict = False,
-    scheduler: Scheduler = None,
-    out: Out = None,
-    markdown: Markdown = None,
-    junit: Junit = None,
-    json: Json = False,
-) -> None:
-    """Fail if a cell got slower, hungrier or broken. Both sides are measured here and now."""
-    from gradmark.cli import gate_command
-    from gradmark.gate.run import GateOptions
-    from gradmark.gate.sides import Base
-
-    base_side = Base(base, base_python, variables("--base-env", base_env or []))
-    options = GateOptions(base_side, threshold, budget, strict, scheduler)
-    outputs = gate_command.Outputs(json, markdown, junit)
-    raise typer.Exit(gate_command.gate(given, options, out, outputs, _setup(context).config))
-
-
-@app.command()
-@selects_cells()
-def bisect(
-    given: Given,
-    context: typer.Context,
-    ends: Annotated[
-        str | None, typer.Argument(metavar="GOOD..BAD", help="Two commits, or two versions.")
-    ] = None,
-    package: Annotated[
-        str | None, option("--package", "NAME", "Search this library's releases, such as jax.")
-    ] = None,
-    threshold: Threshold = None,
-    budget: Annotated[
-        float | None, option("--budget", "SECONDS", "For each undecided step. Default: 120.")
-    ] = None,
-    out: Out = None,
-    resume: Resume = None,
-    markdown: Markdown = None,
-    json: Json = False,
-) -> None:
-    """Find the commit or the release at which a cell got slower, hungrier, broken or better."""
-    from gradmark.cli import bisect_command
-
-    config = _setup(context).config
-    raise typer.Exit(
-        bisect_command.bisect(
-            given, ends, package, threshold, budget, out, resume, markdown, json, config
-        )
-    )
-
-
-@app.command()
-@selects_cells(
-    problem=ONE_PROBLEM,
-    backend="The one that you use today. Default: the first that can run it.",
-    variant="The one that you use today. Default: the problem's own function.",
-)
-def advise(
-    given: Given,
-    context: typer.Context,
-    budget: Annotated[
-        float | None, option("--budget", "SECONDS", "For the whole search. Default: 120.")
-    ] = None,
-    out: Out = None,
-    markdown: Markdown = None,
-    json: Json = False,
-) -> None:
-    """Say why a gradient is slow, and measure changes that may help."""
-    from gradmark.cli import advise_command
-
-    raise typer.Exit(advise_command.advise(given, budget, out, markdown, json, _setup(context)))
-
-
-@app.command()
-@selects_cells(
-    problem=ONE_PROBLEM,
-    backend="What to time the kernel against. Default: the reverse backends.",
-    dtype="float64 or float32. Default: that of the problem's own inputs.",
-    variant="What to derive it from. Default: the problem's own function.",
-)
-def derive(
-    given: Given,
-    context: typer.Context,
-    out: Annotated[Path, option("--out", "FILE.py", "Default: rule.py.")] = Path("rule.py"),
-    target: Annotated[str, option("--for", "NAME", "numpy (default), torch or jax.")] = "numpy",
-    json: Json = False,
-) -> None:
-    """Write a fused value-and-gradient kernel as a file, check it, and measure its gain."""
-    from gradmark.cli import derive_command
-
-    raise typer.Exit(derive_command.derive(given, out, target, json, _setup(context)))
-
-
-@app.command()
-def gradbench(
-    context: typer.Context,
-    backend: Annotated[str, option("--backend", "NAME", "One backend, such as jax-reverse.")],
-    threads: Annotated[int, option("--threads", "N", "Default: 1.")] = 1,
-    timeout: Annotated[
-        float, option("--timeout", "SECONDS", "For each message. Default: 600.")
-    ] = 600.0,
-    max_memory: Annotated[
-        str | None, option("--max-memory", "SIZE", "Such as 8GiB. Default: half of what is free.")
-    ] = None,
-) -> None:
-    """Be a tool of GradBench: answer its protocol, on standard input and output."""
-    from gradmark.cli import gradbench_command
-
-    gradbench_command.serve(backend, threads, timeout, max_memory, _setup(context))
-
-
-@app.command()
-def compare(
-    base_run: Path,
-    head_run: Path,
-    threshold: Threshold = None,
-    strict: Strict = False,
-    markdown: Markdown = None,
-    junit: Junit = None,
-    json: Json = False,
-) -> None:
-    """Compare two stored runs. Times drift between runs, so only a gate sees small changes."""
-    from gradmark.cli import gate_command
-
-    outputs = gate_command.Outputs(json, markdown, junit)
-    raise typer.Exit(gate_command.compare(base_run, head_run, threshold, strict, outputs))
-
-
-@app.command()
-def export(
-    form: Annotated[
-        str,
-        option(
-            "--format",
-            "NAME",
-            "csv, markdown, junit, pytest-benchmark, github-action, bencher, or npz for arrays.",
-        ),
-    ],
-    run: Annotated[Path | None, typer.Argument(help="Default: the latest.")] = None,
-    out: Annotated[Path | None, option("--out", "FILE", "Default: standard output.")] = None,
-) -> None:
-    """Write a stored run or gate in another tool's format."""
-    from gradmark.cli import export_command
-
-    export_command.export(run, form, out)
-
-
-@app.command()
-def report(
-    runs: Annotated[
-        list[Path] | None,
-        typer.Argument(help="Runs, gates or folders of them. Default: the latest."),
-    ] = None,
-    out: Annotated[Path | None, option("--out", "FILE", "Default: report.html.")] = None,
-    plots: Annotated[
-        Path | None, option("--plots", "DIR", "Also save every plot there, as PNG and SVG.")
-    ] = None,
-    show: Annotated[bool, typer.Option("--open", help="Open the page in a browser.")] = False,
-) -> None:
-    """Write one self-contained HTML page."""
-    from gradmark.cli import report_command
-
-    report_command.report(runs or [], out, plots, show)
-
-
-@app.command("list")
-def list_(
-    context: typer.Context,
-    problem: Annotated[
-        list[str] | None,
-        typer.Option("--problem", metavar="NAME", help="Describe these, such as FILE.py."),
-    ] = None,
-    json: Json = False,
-) -> None:
-    """Show the problems, their parameters, and the backends."""
-    from gradmark.cli import list_command
-
-    list_command.show(problem or [*BUILT_IN], json, _setup(context))
-
-
-def _setup(context: typer.Context) -> "Setup":
-    from gradmark.measuring import Setup
-
-    return context.ensure_object(Setup)
 
 
 def main() -> None:
@@ -315,5 +64,6 @@ def run_command_line(setup: "Setup | None" = None) -> None:
     except (UsageError, RecordError) as error:
         from gradmark.reports.text.labels import plain
 
-        print(f"error: {plain(without_passwords(str(error)))}", file=sys.stderr)
+        message = diagnostic_of(error).words("command")
+        print(f"error: {plain(without_passwords(message))}", file=sys.stderr)
         sys.exit(2)

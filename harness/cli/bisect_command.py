@@ -7,8 +7,8 @@ from pathlib import Path
 
 from gradmark.bisection import BisectObserver, BisectOptions, run_bisection, stored_request
 from gradmark.cli import display
-from gradmark.cli.options import Given, selection_of
 from gradmark.cli.run_command import INTERRUPTED
+from gradmark.cli.selection_flags import Given, selection_of
 from gradmark.errors import UsageError
 from gradmark.measuring.config import MeasureConfig
 from gradmark.reports.text import bisection
@@ -86,7 +86,10 @@ def bisect(
             terminal.hide()
             if terminal.run:
                 again = ["bench", "bisect", "--resume", str(terminal.run.path)]
-                again += ["--markdown", str(markdown)] * bool(markdown) + ["--json"] * as_json
+                if markdown:
+                    again += ["--markdown", str(markdown)]
+                if as_json:
+                    again.append("--json")
                 say(f"Stopped. To finish: {shlex.join(again)}")
             return INTERRUPTED
     if as_json:

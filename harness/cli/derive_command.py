@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gradmark import deriving
 from gradmark.cli import display
-from gradmark.cli.options import Given, selection_of
+from gradmark.cli.selection_flags import Given, flag_of, selection_of
 from gradmark.diagnostics.units import times_text
 from gradmark.errors import UsageError
 from gradmark.measuring import Setup
@@ -15,25 +15,19 @@ from gradmark.reports.text.terminal import print_group
 from gradmark.results.record.cell import Cell
 from gradmark.results.statistics.ranking import overlap, rank
 
-_NOT_FOR_DERIVE = {
-    "ops": "--op",
-    "options": "--option",
-    "devices": "--device",
-    "check": "--no-check",
-}
+_NOT_FOR_DERIVE = ("ops", "options", "devices", "check")
 
 
 def derive(given: Given, out: Path, target: str, as_json: bool, setup: Setup) -> int:
-    for name in given.keys() & _NOT_FOR_DERIVE.keys():
-        raise UsageError(
-            f"a derived rule is a checked gradient on the CPU: leave out {_NOT_FOR_DERIVE[name]}"
-        )
+    if unfit := [flag_of(name) for name in _NOT_FOR_DERIVE if name in given]:
+        raise UsageError(f"a derived rule is a checked gradient on the CPU: leave out {unfit[0]}")
     deriving.require_replaceable(out)
     selection = replace(selection_of(given), dtypes=given.get("dtypes", []))
     with ProgressBar() as bar:
         derived = deriving.derive(selection, target, setup, bar)
     cell, cells = derived.cell, derived.run.cells
-    if is_checked := cell.status == "ok" and not cell.is_unchecked:
+    is_checked = cell.status == "ok" and not cell.is_unchecked
+    if is_checked:
         deriving.require_replaceable(out)  # again, since the check takes a while
         display.write_file(out, derived.contents)
     if as_json:
@@ -45,8 +39,8 @@ def derive(given: Given, out: Path, target: str, as_json: bool, setup: Setup) ->
         return 1
     tell = say if as_json else print
     tell(f"Wrote {plain(str(out))}. It passed the check{_gain(cell, cells)}.")
-    if lengths := derived.fixed_lengths:
-        tell(plain(lengths))
+    if derived.fixed_lengths:
+        tell(plain(derived.fixed_lengths))
     return 0
 
 

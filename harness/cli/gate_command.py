@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gradmark.cli import display
-from gradmark.cli.options import Given, selection_of
+from gradmark.cli.selection_flags import Given, selection_of
 from gradmark.errors import UsageError
 from gradmark.gate.config import load_policy
 from gradmark.gate.run import GateOptions, run_gate

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gradmark import runs
 from gradmark.cli import display
-from gradmark.cli.options import Given, selection_of
+from gradmark.cli.selection_flags import Given, selection_of
 from gradmark.errors import UsageError
 from gradmark.measuring import Setup
 from gradmark.plan.resuming import values_to_give_again

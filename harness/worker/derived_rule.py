@@ -34,7 +34,7 @@ def own_dtype(request: FindOwnDtype) -> str:
     return "float64" if any(each.real.dtype.itemsize > 4 for each in deciding) else "float32"
 
 
-def write_rule(adapter: Adapter, request: WriteRule) -> None:
+def write_rule(adapter: Adapter, request: WriteRule) -> str:
     from gradmark.backends.fused.deriving import derived_text  # it needs Numba
 
     it, problem = request.identity, load_described(request.problem)
@@ -42,8 +42,10 @@ def write_rule(adapter: Adapter, request: WriteRule) -> None:
     made = InputSet.make_or_load(problem, params, request.seed, kept, keep=False)
     point = for_calls(problem, made.point, it.dtype)
     implementation = problem.implementation(it.variant)
-    text = derived_text(adapter, implementation, point, [*made.point.inputs], request.target)
+    names = [*made.point.inputs]
+    text, fixed_lengths = derived_text(adapter, implementation, point, names, request.target)
     request.path.write_text(text, "utf-8")
+    return fixed_lengths
 
 
 def with_rule(source: str, name: str, variant: str, path: str, target: str) -> Problem:
@@ -53,7 +55,8 @@ def with_rule(source: str, name: str, variant: str, path: str, target: str) -> P
 
     @functools.cache
     def imported() -> Any:
-        exec(compile(Path(path).read_bytes(), path, "exec"), names := {"__name__": "rule"})
+        names: dict[str, Any] = {"__name__": "rule"}
+        exec(compile(Path(path).read_bytes(), path, "exec"), names)
         return names["value_and_grad" if is_rule else "loss"]
 
     def derived(**inputs: Any) -> Any:
@@ -63,7 +66,7 @@ def with_rule(source: str, name: str, variant: str, path: str, target: str) -> P
     unused = [each for each in problem.wrt if each not in {it.name for it in arguments}]
     first = [inspect.Parameter(each, inspect.Parameter.KEYWORD_ONLY) for each in unused]
     by_name = [
-        it.replace(kind=max(it.kind, it.KEYWORD_ONLY))
+        it if it.kind == it.VAR_KEYWORD else it.replace(kind=it.KEYWORD_ONLY)
         for it in arguments
         if it.kind != it.VAR_POSITIONAL
     ]

@@ -79,7 +79,9 @@ class FindOwnDtype(Request[str]):
 
 
 @dataclass(frozen=True)
-class WriteRule(Request[None]):
+class WriteRule(Request[str]):
+    """The reply says which lengths are compiled in, if any are."""
+
     problem: Description
     identity: Identity
     seed: int

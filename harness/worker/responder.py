@@ -66,7 +66,7 @@ class Responder:
             case messages.FindOwnDtype():
                 return derived_rule.own_dtype(request)
             case messages.WriteRule():
-                derived_rule.write_rule(self._adapter, request)
+                return derived_rule.write_rule(self._adapter, request)
             case gradbench.DefineModule() | gradbench.EvaluateFunction():
                 return self._answer_gradbench(request)
             case messages.OpenReference(spec):

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from dataclasses import MISSING, fields
 from typing import Annotated, Any
 
-import typer
-
+from gradmark.cli.flags import option
 from gradmark.diagnostics.surfaces import spelled
 from gradmark.errors import UsageError
 from gradmark.plan.parsing import named
@@ -21,10 +20,6 @@ _DEFAULTS = {
     each.name: each.default if each.default_factory is MISSING else each.default_factory()
     for each in fields(Selection)
 }
-
-
-def option(flag: str, metavar: str | None, text: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=text, show_default=False)
 
 
 def flag_of(field: str) -> str:
