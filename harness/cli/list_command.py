@@ -15,7 +15,11 @@ from gradmark.measuring.config import MeasureConfig
 from gradmark.measuring.discovery import discover
 from gradmark.plan.parsing import problem_names
 from gradmark.plan.selection import Selection
-from gradmark.problems.description import Description, ImplementationDescription
+from gradmark.problems.description import (
+    Description,
+    ImplementationDescription,
+    ParameterDescription,
+)
 from gradmark.problems.operators import OPERATORS
 from gradmark.processes.environment import WorkerEnvironment
 from gradmark.reports.text.columns import table
@@ -54,11 +58,7 @@ def _backend(backend: Backend) -> dict[str, Any]:
 
 
 def _print_problem(console: Console, problem: Description) -> None:
-    parameters = {
-        name: "|".join(map(str, dict.fromkeys([each.default, *(each.allowed or [])])))
-        + "|FILE" * (each.file_unsets is not None)
-        for name, each in problem.parameters.items()
-    }
+    parameters = {name: _values(each) for name, each in problem.parameters.items()}
     sizes = [f"{name} ({assignments_text(size)})" for name, size in problem.sizes.items() if size]
     lines = {
         "wrt": ", ".join(problem.wrt),
@@ -76,9 +76,15 @@ def _print_problem(console: Console, problem: Description) -> None:
     console.print()
 
 
+def _values(parameter: ParameterDescription) -> str:
+    """Its default first."""
+    values = [str(each) for each in dict.fromkeys([parameter.default, *(parameter.allowed or [])])]
+    if parameter.file_unsets is not None:
+        values.append("FILE")
+    return "|".join(values)
+
+
 def _name(implementation: ImplementationDescription) -> str:
-    op = None if implementation.op == "gradient" else implementation.op
-    traits = ", ".join(
-        filter(None, [implementation.using, op, implementation.device.replace("cpu", "")])
-    )
-    return f"{implementation.name} ({traits})" if traits else implementation.name
+    traits = (implementation.using, implementation.op, implementation.device)
+    unusual = [each for each in traits if each and each not in ("gradient", "cpu")]
+    return f"{implementation.name} ({', '.join(unusual)})" if unusual else implementation.name

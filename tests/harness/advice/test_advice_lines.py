@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support import in_a_fresh_process
 
-from gradmark.advice.experiments import Experiment
+from gradmark.advice.experiments import Experiment, combined
 from gradmark.advice.how import Code, how
 from gradmark.plan import planning
 from gradmark.plan.selection import Selection
@@ -77,3 +77,47 @@ def test_a_block_is_found_whatever_its_method_calls_self(project):
         "check --problem p.py --backend torch-reverse --option checkpoint=blocks"
     )
     assert "plain = Block.forward" in cell["checkpoint_code"]
+
+
+def fuse_lines(function, using, wrt, arguments, surface, *others):
+    made = problem(lambda rng: dict.fromkeys(arguments, TIMES), wrt=wrt, using=using)(function)
+    selection = Selection(backends=[f"{using or 'jax'}-reverse"], surface=surface)
+    [original] = planning.cells_of(describe(made, "p.py"), selection)
+    fuse = Experiment("fuse", "", {"backend": "numba-fused"})
+    experiment = combined([fuse, *others]) or fuse
+    code = Code(original, Graph(arguments=dict.fromkeys(arguments, "floats")), Path("c.npz"))
+    return how(experiment, experiment.applied_to(original).cell(), code)
+
+
+def test_a_frameworks_own_code_is_offered_accelerate():
+    def loss(x, w):
+        return x @ w
+
+    lines = fuse_lines(loss, "jax", "w", "xw", "call")
+    assert lines == "import gradmark\nloss = gradmark.accelerate(loss, x, w, wrt='w')"
+    threads = Experiment("threads", "", {"threads": 2})
+    assert fuse_lines(loss, "torch", "x", "xw", "command", threads).splitlines() == [
+        "import torch",
+        "torch.set_num_threads(2)",
+        "import gradmark",
+        "loss = gradmark.accelerate(loss, x, w)",
+    ]
+
+
+def test_a_sampler_is_accelerated_with_what_it_was_given():
+    def model(latent, y):
+        return latent @ y
+
+    lines = fuse_lines(model, "jax", "latent", ["latent", "y"], "call")
+    assert "gradmark.accelerate(f, *args)" in lines
+
+
+def test_portable_code_is_offered_derive():
+    def loss(xp, x):
+        return x @ x
+
+    assert fuse_lines(loss, None, "x", "x", "command").splitlines() == [
+        "# once: bench derive --problem p.py:loss --variant loss --dtype float64",
+        "from rule import value_and_grad",
+        "value, gradient = value_and_grad(x=x)",
+    ]
