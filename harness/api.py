@@ -1,9 +1,11 @@
 """gradmark from Python: in a script, with or without a `__main__` guard, or in a notebook."""
 
+import inspect
 import os
 import sys
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,8 +13,8 @@ from gradmark import advice, runs
 from gradmark.backends.catalogue import BACKENDS
 from gradmark.diagnostics import Diagnostic, Surface, diagnostic_of
 from gradmark.errors import UsageError, require_a_supported_system, unknown
-from gradmark.plan import api_arguments, parsing
-from gradmark.plan.api_arguments import speaking_as
+from gradmark.plan.api_arguments import KEYWORDS, Problems, select, speaking_as
+from gradmark.plan.parsing import real_number
 from gradmark.problems.definition import Problem
 from gradmark.problems.pickling import PICKLE_FOLDER
 from gradmark.problems.torch_compiled import is_compiled
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
 
 
 def run(
-    problem: api_arguments.Problems,
+    problem: Problems,
     backend: str | Iterable[str] = "all",
     *,
     out: str | os.PathLike[str] | None = None,
@@ -44,8 +46,8 @@ def run(
     `client`, a Dask client, or `scheduler`, a client or an address, spreads it over a cluster.
     """
     with speaking_as("python"):
-        keywords = {"backend": backend, **options}
-        return _run(problem, "python", out, progress, scheduler, client, **keywords)
+        request = _request(problem, {"backend": backend, **options}, "python")
+        return _run(replace(request, scheduler=client or scheduler), out, progress)
 
 
 def measure(
@@ -56,6 +58,10 @@ def measure(
     kwargs: Mapping[str, Any] | None = None,
     has_aux: bool | None = None,
     batch: "Wrt" = (),
+    out: str | os.PathLike[str] | None = None,
+    progress: bool = True,
+    scheduler: Any = None,
+    client: Any = None,
     **options: Any,
 ) -> Run:
     """Check and time the gradient of `f(*args, **kwargs)`, on its framework's reverse backends.
@@ -69,13 +75,16 @@ def measure(
     `f` may also be NumPyro's `NUTS` or `HMC`, with its model's arguments. Then the gradient is that
     of the potential, for the latent sites.
     """
-    known = ["out", "progress", "scheduler", "client"]
+    from gradmark.problems.from_call import problem_of  # it needs NumPy
+
     with speaking_as("call"):
-        call, options = _call_and_options(f, args, wrt, kwargs, has_aux, batch, options, known)
+        _require_known(options, measure)
+        call = problem_of(f, args, kwargs or {}, wrt, has_aux, batch, "dtype" not in options)
         own = [it for it in BACKENDS.values() if it.family.name == call.framework]
         reverse = [it.name for it in own if it.mode == "reverse"]
-        options.setdefault("backend", reverse or "reverse")
-        return _run(call.problem, "call", **options)
+        options = {"backend": reverse or "reverse"} | _implied_by(f, call) | options
+        request = _request(call.problem, options, "call")
+        return _run(replace(request, scheduler=client or scheduler), out, progress)
 
 
 def advise(
@@ -97,76 +106,19 @@ def advise(
     `backend` is the way that you run it today: by default jitted for JAX, and eager for PyTorch
     unless `f` or a model is compiled. The run has the lists `findings` and `advice`.
     """
-    _require_a_users_process()
-    is_a_problem = isinstance(f, Problem | str | Path) and not (args or kwargs)
-    surface: Surface = "python" if is_a_problem else "call"
-    with speaking_as(surface):
-        if not is_a_problem:
-            if any(map(is_compiled, (f, *args))):
-                options = {"backend": "torch-compile"} | options
-            call, options = _call_and_options(f, args, wrt, kwargs, has_aux, batch, options, [])
-            f = call.problem
-        selection, objects = api_arguments.select(f, options, surface)
-        request, command = runs.RunRequest(selection, objects=objects), _command()
-        with ProgressBar() as bar:
-            budget_s, path = parsing.real_number("budget", budget), Path(out) if out else None
-            done = advice.advise(request, budget_s, command, path, bar if progress else Observer())
-    return shown(done)
+    if isinstance(f, Problem | str | Path) and not (args or kwargs):
+        with speaking_as("python"):
+            return _advise(_request(f, options, "python"), budget, out, progress)
 
-
-def _run(
-    problem: api_arguments.Problems,
-    surface: Surface,
-    out: str | os.PathLike[str] | None = None,
-    progress: bool = True,
-    scheduler: Any = None,
-    client: Any = None,
-    **options: Any,
-) -> Run:
-    _require_a_users_process()
-    selection, objects = api_arguments.select(problem, options, surface)
-    request = runs.RunRequest(selection, objects=objects, scheduler=client or scheduler)
-    command, path = _command(), Path(out) if out else None
-    with ProgressBar() as bar:
-        done = runs.start(request, command, path, bar if progress else Observer())
-    return shown(done)
-
-
-def _command() -> list[str]:
-    """Without the script's arguments, which are none of gradmark's, and may be secret."""
-    return ["python", *sys.argv[:1]]
-
-
-def _call_and_options(
-    f: Any,
-    args: Sequence[Any],
-    wrt: "Wrt | None",
-    kwargs: Mapping[str, Any] | None,
-    has_aux: bool | None,
-    batch: "Wrt",
-    options: dict[str, Any],
-    also_known: Sequence[str],
-) -> tuple["GivenCall", dict[str, Any]]:
     from gradmark.problems.from_call import problem_of  # it needs NumPy
-    from gradmark.problems.samplers import uses_forward_mode
 
-    known = [*also_known, *api_arguments.KEYWORDS]
-    for name in options.keys() - set(known):
-        cause = diagnostic_of(unknown("option", name, known))
-        raise UsageError(Diagnostic("unknown-keyword", unknown=cause, keyword=name))
-    call = problem_of(f, args, kwargs or {}, wrt, has_aux, batch, "dtype" not in options)
-    if uses_forward_mode(f):
-        options = {"backend": "jax-forward"} | options
-    return call, {"dtype": call.dtype, "device": call.device} | options
-
-
-def _require_a_users_process() -> None:
-    require_a_supported_system()
-    if PICKLE_FOLDER in os.environ:  # or each worker would start workers of its own, without end
-        raise UsageError(
-            "a worker imported a file that calls gradmark: put that call under "
-            '`if __name__ == "__main__":`'
-        )
+    with speaking_as("call"):
+        _require_known(options, advise)
+        call = problem_of(f, args, kwargs or {}, wrt, has_aux, batch, "dtype" not in options)
+        if any(map(is_compiled, (f, *args))):
+            options = {"backend": "torch-compile"} | options
+        request = _request(call.problem, _implied_by(f, call) | options, "call")
+        return _advise(request, budget, out, progress)
 
 
 def load(path: str | os.PathLike[str] | None = None) -> Run:
@@ -176,3 +128,54 @@ def load(path: str | os.PathLike[str] | None = None) -> Run:
     for message in stored.warnings:
         warnings.warn(message, stacklevel=2)
     return shown(stored)
+
+
+def _require_known(options: Mapping[str, Any], function: Callable[..., Run]) -> None:
+    """Any other keyword may have been meant for the user's function."""
+    parameters = inspect.signature(function).parameters.values()
+    known = [*(it.name for it in parameters if it.kind is it.KEYWORD_ONLY), *KEYWORDS]
+    for name in options:
+        if name not in known:
+            cause = diagnostic_of(unknown("option", name, known))
+            raise UsageError(Diagnostic("unknown-keyword", unknown=cause, keyword=name))
+
+
+def _implied_by(f: Any, call: "GivenCall") -> dict[str, Any]:
+    """The options that the function and its arguments settle, unless they are given."""
+    from gradmark.problems.samplers import uses_forward_mode  # it needs NumPy
+
+    options = {"dtype": call.dtype, "device": call.device}
+    if uses_forward_mode(f):
+        options["backend"] = "jax-forward"
+    return options
+
+
+def _request(problems: Problems, options: Mapping[str, Any], surface: Surface) -> runs.RunRequest:
+    require_a_supported_system()
+    if PICKLE_FOLDER in os.environ:  # or each worker would start workers of its own, without end
+        raise UsageError(
+            "a worker imported a file that calls gradmark: put that call under "
+            '`if __name__ == "__main__":`'
+        )
+    selection, objects = select(problems, options, surface)
+    return runs.RunRequest(selection, objects=objects)
+
+
+def _run(request: runs.RunRequest, out: str | os.PathLike[str] | None, progress: bool) -> Run:
+    path = Path(out) if out else None
+    with ProgressBar() as bar:
+        return shown(runs.start(request, _command(), path, bar if progress else Observer()))
+
+
+def _advise(
+    request: runs.RunRequest, budget: float, out: str | os.PathLike[str] | None, progress: bool
+) -> Run:
+    budget_s, path = real_number("budget", budget), Path(out) if out else None
+    with ProgressBar() as bar:
+        observer = bar if progress else Observer()
+        return shown(advice.advise(request, budget_s, _command(), path, observer))
+
+
+def _command() -> list[str]:
+    """Without the script's arguments, which are none of gradmark's, and may be secret."""
+    return ["python", *sys.argv[:1]]

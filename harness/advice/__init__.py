@@ -130,7 +130,7 @@ class _Search:
             it,
             findings_of(seen, today, surface),
             [each.as_advice(code) for each in winners],
-            [each.as_attempt() for each in results if each not in winners],
+            [each.as_attempt(surface) for each in results if each not in winners],
             [Attempt(each.kind, each.text) for each in untried],
         )
 

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 
 from gradmark.advice.experiments import Experiment
 from gradmark.advice.how import Code, how
+from gradmark.diagnostics import Diagnostic, Surface
 from gradmark.results.record.advice import Advice, Attempt
 from gradmark.results.record.cell import MEASURED, Cell
+from gradmark.results.statistics import ranking
 from gradmark.results.statistics.ranking import CLEAR_BYTES, memory_saved, overlap, rank
 
 MIN_SPEED_UP = 1.1
@@ -29,9 +31,15 @@ class Result:
 
     @property
     def time_ratio(self) -> float | None:
-        return (
-            self.cell.time_s / self.today.time_s if self.cell.time_s and self.today.time_s else None
-        )
+        new, old = self.cell.time_s, self.today.time_s
+        return new / old if new and old else None
+
+    @property
+    def time_ratio_ci(self) -> list[float] | None:
+        if not (self.time_ratio and self.cell.time_ci_s and self.today.time_ci_s):
+            return None
+        ratio = ranking.time_ratio(self.cell, self.today)
+        return [ratio.low, ratio.high]
 
     @property
     def memory_ratio(self) -> float | None:
@@ -81,13 +89,16 @@ class Result:
             cell.check,
             [part.kind for part in it.parts or [it]],
             cell.identity,
+            self.time_ratio_ci,
         )
 
-    def as_attempt(self) -> Attempt:
-        cell, reason = self.cell, None
-        if not self.is_sound:
-            reason = cell.reason or (cell.notes or ["it could not be ranked"])[-1]
-        return Attempt(self.experiment.kind, self.experiment.text, reason)
+    def as_attempt(self, surface: Surface) -> Attempt:
+        it, cell = self.experiment, self.cell
+        if self.is_sound:
+            return Attempt(it.kind, it.text)
+        last_note = cell.remarks[-1] if cell.remarks else None
+        cause = cell.cause or last_note or Diagnostic("not-ranked")
+        return Attempt(it.kind, it.text, cause.words(surface), [cause])
 
 
 def winners(results: Sequence[Result]) -> list[Result]:
