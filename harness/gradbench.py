@@ -72,7 +72,7 @@ class Tool:
     def _evaluate(self, message: _Evaluate) -> Reply:
         output = self._ask(EvaluateFunction(message.module, message.function, bytes(message.input)))
         for note in output.notes:
-            self._warn(f"{message.module}, {message.function}: {note}")
+            self._warn(f"{message.module}, {message.function}: {note.words('command')}")
         timings = [{"name": "evaluate", "nanoseconds": each} for each in output.runs_ns]
         if output.warm_up_ns is not None:
             timings.insert(0, {"name": "warm-up", "nanoseconds": output.warm_up_ns})

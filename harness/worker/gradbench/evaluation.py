@@ -67,7 +67,7 @@ def evaluate(adapter: Adapter, name: str, function_name: str, text: bytes) -> Mo
             "overflows, no cluster is empty, and every loop ends"
         )
     output = msgspec.json.encode(function.to_json(*arrays)).decode()
-    return ModuleOutput(output, warm_up_ns, runs_ns, [*map(str, adapter.parts.report.remarks())])
+    return ModuleOutput(output, warm_up_ns, runs_ns, adapter.parts.report.remarks())
 
 
 def _module(name: str, backend: Backend) -> Module:

@@ -11,7 +11,7 @@ class ModuleOutput:
     json: str
     warm_up_ns: int | None
     runs_ns: list[int]
-    notes: list[str]
+    notes: list[Diagnostic]
 
 
 @dataclass(frozen=True)
