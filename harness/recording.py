@@ -9,6 +9,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
+from gradmark import clock
+from gradmark.diagnostics import Diagnostic
 from gradmark.errors import UsageError
 from gradmark.plan import planning
 from gradmark.plan.planning import PlannedCell
@@ -54,10 +56,7 @@ def _require_distinct_when_hidden(params: Mapping[str, Sequence[Any]]) -> None:
     """Otherwise the record would hold two groups as one."""
     for name, public in public_params(params).items():
         if len({*map(str, public)}) < len({*map(str, params[name])}):
-            raise UsageError(
-                f"some values of {name} differ only in a login or a token, which a record does not "
-                f"hold: sweep over plain names, and pass the secrets with --env"
-            )
+            raise UsageError(Diagnostic("values-differ-in-secrets", name=name))
 
 
 class Recorder:
@@ -73,15 +72,20 @@ class Recorder:
         self.observer = observer
         self.run: Run = writer.run
         self._writer, self._total, self._done = writer, cells, 0
+        self._started = self._last_race_ended = clock.now()
         self._exhausted = planning.exhausted(writer.run.cells)
         self._stored: set[Identity] = set()
 
     def skip_larger_than_failed(self, race: Sequence[PlannedCell]) -> list[PlannedCell]:
         return planning.skip_larger_than_failed(race, self._exhausted)
 
-    def progress(self, race: Sequence[PlannedCell], share: float, doing: str) -> None:
+    def progress(
+        self, race: Sequence[PlannedCell], share: float, doing: str, race_s: float | None = None
+    ) -> None:
+        """That `share` of the race is done, and the rest of it should take `race_s`."""
         overall = (self._done + share * len(race)) / self._total
-        self.observer.progress(overall, f"{race[0].identity.problem}: {doing}")
+        seconds_left = self._seconds_left(len(race), race_s)
+        self.observer.progress(overall, f"{race[0].identity.problem}: {doing}", seconds_left)
 
     def store(self, race: int, environment: Mapping[str, Any], *cells: Cell) -> None:
         """A cell that failed is stored at once, and not again with its race."""
@@ -99,9 +103,20 @@ class Recorder:
     def finish(self, race: int, environment: Mapping[str, Any], cells: list[Cell]) -> None:
         self.store(race, environment, *cells)
         self._exhausted += planning.exhausted(cells)
-        self._done += len(cells)
+        self._done, self._last_race_ended = self._done + len(cells), clock.now()
         stored = {cell.identity: cell for cell in self.run.cells[-len(cells) :]}  # without secrets
         self.observer.raced([stored.get(cell.identity, cell) for cell in cells])
+
+    def _seconds_left(self, cells: int, race_s: float | None) -> float | None:
+        """In a race of so many cells. Those to come should take as long as those so far."""
+        now = clock.now()
+        if race_s is not None:
+            per_cell_s = (now + race_s - self._started) / (self._done + cells)
+            return race_s + per_cell_s * (self._total - self._done - cells)
+        if not self._done:
+            return None
+        per_cell_s = (self._last_race_ended - self._started) / self._done
+        return max(0.0, self._started + per_cell_s * self._total - now)
 
 
 def place(cell: Cell, race: int, environment: Mapping[str, Any]) -> None:

@@ -78,18 +78,21 @@ class OpenRun:
         recorder.store(0, here)
         for number, race in races.items():
             entries = [(self.environment, cell) for cell in recorder.skip_larger_than_failed(race)]
-            progress, store_now = (
+            measured = measure(
+                entries,
+                self.pool,
+                self.config,
                 partial(recorder.progress, race),
-                partial(recorder.store, number, here),
+                on_failure=partial(recorder.store, number, here),
+                on_early_figures=observer.early_figures,
             )
-            recorder.finish(
-                number, here, measure(entries, self.pool, self.config, progress, store_now)
-            )
+            recorder.finish(number, here, measured)
         return writer.run
 
 
 def start(request: RunRequest, command: Sequence[str], out: Path | None, observer: Observer) -> Run:
     with opened(request, Path.cwd()) as run:
+        observer.progress(0.0, "loading the problem")
         problems, planned = run.plan()
         races = [[cell for cell in race if request.is_wanted(cell.identity)] for race in planned]
         common = header(command, request.kind, request.selection, problems)
@@ -107,6 +110,7 @@ def resume(request: RunRequest, stored: Run, observer: Observer) -> Run:
     with opened(request, folder if folder.is_dir() else Path.cwd()) as run:
         run.pool.sources.expect(stored.sources, run.environment.folder)
         run.pool.sources.require_unchanged()
+        observer.progress(0.0, "loading the problem")
         problems, races = run.plan()
         redactor = Redactor([*run.selection.env.items()])
         public = [replace(each, **redactor.data(asdict(each))) for each in problems]

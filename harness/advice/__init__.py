@@ -81,7 +81,11 @@ class _Search:
         self._run, self._references, self._original = run, references, original
         self._observer, self._deadline = observer, deadline
         self._config = replace(
-            run.config, function_alone=False, roofline=False, keeps_colouring=True
+            run.config,
+            function_alone=False,
+            roofline=False,
+            keeps_colouring=True,
+            spares_hopeless=False,
         )
         self._recorder = Recorder(
             writer, observer, 1, lambda: run.pool.sources.relative_to(run.environment.folder)
@@ -167,7 +171,7 @@ class _Search:
     def _race(
         self, planned: Sequence[PlannedCell], config: MeasureConfig, start: float, end: float
     ) -> list[Cell]:
-        def progress(share: float, doing: str) -> None:
+        def progress(share: float, doing: str, _: float | None) -> None:
             self._observer.progress(start + share * (end - start), doing)
 
         entries = [(self._run.environment, each) for each in planned]

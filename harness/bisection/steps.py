@@ -97,7 +97,7 @@ class Steps:
     def _compare(
         self, role: Role, base: str, head: str, planned: PlannedComparison, goal: Goal | None
     ) -> Comparison:
-        def progress(share: float, doing: str) -> None:
+        def progress(share: float, doing: str, _: float | None = None) -> None:
             self._progress(share, f"{short(head)} ÷ {short(base)}: {doing}")
 
         def is_open(comparison: Comparison) -> bool:

@@ -39,9 +39,9 @@ class _Terminal(ProgressBar, BisectObserver):
         for step in run.bisection.steps:
             self.stepped(step)
 
-    def progress(self, share: float, doing: str) -> None:
+    def progress(self, share: float, doing: str, seconds_left: float | None = None) -> None:
         if sys.stderr.isatty():  # elsewhere, the steps show that it is alive
-            super().progress(share, doing)
+            super().progress(share, doing, seconds_left)
 
     def stepped(self, step: RevisionGate) -> None:
         self.hide()

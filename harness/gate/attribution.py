@@ -7,7 +7,7 @@ from dataclasses import replace
 from gradmark.gate.line_matching import LineMatching
 from gradmark.measuring import measure
 from gradmark.measuring.config import MeasureConfig
-from gradmark.measuring.race import Progress
+from gradmark.measuring.progress import Progress
 from gradmark.measuring.references import Entry
 from gradmark.plan.planning import PlannedCell
 from gradmark.processes.pool import WorkerPool

@@ -10,7 +10,7 @@ from gradmark.gate.attribution import attributed
 from gradmark.gate.pairing import PlannedComparison, as_on_side, has_two_sides
 from gradmark.measuring import measure
 from gradmark.measuring.config import MeasureConfig
-from gradmark.measuring.race import Progress
+from gradmark.measuring.progress import Progress
 from gradmark.measuring.references import References
 from gradmark.plan.planning import PlannedCell
 from gradmark.processes.environment import WorkerEnvironment
@@ -46,7 +46,12 @@ class CellComparison:
         self._thresholds, self._cells = planned.thresholds, planned.cells
         error = max(SAMPLING_ERROR * planned.thresholds["time"].share, MIN_SAMPLING_ERROR)
         self._config = replace(
-            config, function_alone=False, roofline=False, jobs=1, max_sampling_error=error
+            config,
+            function_alone=False,
+            roofline=False,
+            jobs=1,
+            max_sampling_error=error,
+            spares_hopeless=False,
         )
         self._references = References(pool, config)
         self._seconds_per_process = 0.0

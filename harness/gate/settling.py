@@ -27,7 +27,9 @@ def settle(
     waiting = deque(CellComparison(pool, config, environments, each) for each in planned)
     regressed: list[CellComparison] = []
 
-    def progress(cell: CellComparison, stage: str, share: float, doing: str) -> None:
+    def progress(
+        cell: CellComparison, stage: str, share: float, doing: str, _: float | None
+    ) -> None:
         it, done = latest(cell.pair).identity, len(planned) - len(waiting) - 1 + share
         observer.progress(done / len(planned), f"{it.problem} {it.backend}, {stage}: {doing}")
 

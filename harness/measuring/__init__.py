@@ -4,9 +4,11 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 
+from gradmark.measuring import phases
 from gradmark.measuring.calls import measure_calls
 from gradmark.measuring.config import MeasureConfig
-from gradmark.measuring.race import Progress, Race
+from gradmark.measuring.progress import Progress
+from gradmark.measuring.race import Listeners, Race
 from gradmark.measuring.references import Entry, References
 from gradmark.measuring.workloads import measure_workloads
 from gradmark.plan.selection import Selection
@@ -31,23 +33,32 @@ def measure(
     entries: Sequence[Entry],
     pool: WorkerPool,
     config: MeasureConfig,
-    progress: Progress = lambda share, doing: None,
-    on_failure: Callable[[Cell], None] = lambda cell: None,
+    progress: Progress = lambda share, doing, seconds_left: None,
+    *,
     references: References | None = None,
+    on_failure: Callable[[Cell], None] = lambda cell: None,
+    on_early_figures: Callable[[list[Cell]], None] | None = None,
 ) -> list[Cell]:
     """Run one race, and return its cells in the order of the entries.
 
-    `on_failure` gets each failed cell at once. Races of the same cells may share `references`.
+    Races of the same cells may share `references`. `on_failure` gets each failed cell at once.
+    If the check will take long, `on_early_figures` first gets the cells with a rough time and their
+    memory, which are not for the record.
     """
-    pipeline = measure_workloads if entries[0][1].operator.is_workload else measure_calls
 
     def failed(cell: Cell) -> None:
         pool.sources.require_unchanged()
         on_failure(cell)
 
-    with closing(References(pool, config)) as own:
-        race = Race(entries, pool, config, references or own, progress, failed)
-        with closing(race):
-            measured = pipeline(race)
+    if entries[0][1].operator.is_workload:
+        pipeline, course = measure_workloads, phases.of_workloads(config)
+    else:
+        pipeline, course = measure_calls, phases.of_calls(config)
+    listeners = Listeners(progress, failed, on_early_figures)
+    with (
+        closing(References(pool, config)) as own,
+        closing(Race(entries, pool, config, references or own, course, listeners)) as race,
+    ):
+        pipeline(race)
     pool.sources.require_unchanged()
-    return [measured.get(handle) or handle.cell() for handle in race.handles]
+    return [race.cell(handle) for handle in race.handles]

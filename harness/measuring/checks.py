@@ -1,7 +1,7 @@
-"""A cell's first call and its checks, which single calls and workloads both go through."""
+"""A cell's checks, which single calls and workloads both go through."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -12,6 +12,7 @@ from gradmark.checking.verdicts import CallSummary, NoReferenceError, Suspects, 
 from gradmark.diagnostics import Diagnostic, quoted
 from gradmark.errors import CellError
 from gradmark.measuring.cell_handle import CellHandle
+from gradmark.measuring.first_call import twin_of
 from gradmark.measuring.references import ReferenceHandle
 from gradmark.plan import options
 from gradmark.plan.planning import PlannedCell
@@ -94,7 +95,7 @@ class CheckedCell:
             # The code's own casts are undone by a mode that the compiler cannot follow.
             it = replace(it, backend=references_for(backend.family.name)[0].name)
         try:
-            with self._twin(it, stands_for=handle.identity.dtype) as (twin, first):
+            with twin_of(handle, it, self._reference, handle.identity.dtype) as (twin, first):
                 found = check(twin, first, self._reference)
         except CellError:
             return False
@@ -108,25 +109,13 @@ class CheckedCell:
         )
         if key not in verdicts:
             try:
-                with self._twin(it) as (twin, first):
+                with twin_of(self._handle, it, self._reference) as (twin, first):
                     verdicts[key] = _verdict_as_a_standard(
                         CheckedCell(twin, first, self._reference), point
                     )
             except CellError:
                 verdicts[key] = None
         return verdicts[key]
-
-    @contextmanager
-    def _twin(
-        self, identity: Identity, stands_for: str | None = None
-    ) -> Iterator[tuple[CellHandle, FirstCall]]:
-        """Another cell at the same inputs, which has made its first call."""
-        handle = self._handle
-        planned = replace(handle.planned, identity=identity)
-        with closing(CellHandle(handle.environment, planned, handle.pool, handle.config)) as twin:
-            twin.stands_for = stands_for
-            twin.start()
-            yield twin, make_first_call(twin, self._reference)
 
 
 def _as_the_plain_definition(planned: PlannedCell) -> Identity:
@@ -164,21 +153,6 @@ def _verdict_as_a_standard(definition: CheckedCell, point: int) -> Verdict | Non
     if fault and round_off.may_lie_in_a_custom_rule(definition, fault):
         return None
     return verdict
-
-
-def make_first_call(handle: CellHandle, reference: ReferenceHandle) -> FirstCall:
-    config = handle.config
-    handle.inputs_digest = reference.facts.digest
-    handle.note(*reference.facts.notes)
-    handle.open_call(reference.folder)
-    max_call_s = config.max_matrix_s if handle.planned.operator.is_matrix else config.max_passes_s
-    request = messages.MakeFirstCall(min(max_call_s, handle.seconds_left / config.min_calls))
-    with handle.within_budget():
-        first = handle.ask(request)
-    handle.first_call, handle.startup_s = first, (handle.startup_s or 0.0) + first.import_s
-    handle.pool.sources.add(handle.ask(messages.ListSourceFiles()))
-    handle.note(*first.notes)
-    return first
 
 
 def check(handle: CellHandle, first: FirstCall, reference: ReferenceHandle) -> CheckResult:
@@ -237,21 +211,3 @@ def _after(earlier: CheckResult, run: Callable[[verdicts.CheckResult], object]) 
     notes = [quoted(each) if isinstance(each, str) else each for each in found.notes]
     changed = {name: getattr(found, name) for name in kept}
     return replace(earlier, **changed, notes=(*earlier.notes, *notes), failure=failure)
-
-
-def note_patches(handle: CellHandle) -> None:
-    patches = handle.ask(messages.ListPatches())
-    if patches and not handle.is_patched:
-        raise CellError(
-            "unsupported",
-            f"the plain framework fails here, and needs gradmark's patch {', '.join(patches)}: "
-            f"write it another way, or add --option patches=true",
-        )
-    handle.patches = list(patches)
-    handle.note(*patches.values())
-
-
-def keep(handle: CellHandle, result: CheckResult) -> None:
-    handle.check = result
-    if result.failure:
-        raise result.failure

@@ -30,6 +30,14 @@ class MeasureConfig:
     function_s: float = 30.0
     function_first_calls: int = 5
 
+    # If no call is quicker than this, a time and the memory are shown before the check
+    slow_call_s: float = 0.2
+
+    # A cell so many times slower than the best on its framework gets only a few samples
+    spares_hopeless: bool = True
+    hopeless_slowdown: float = 100.0
+    slow_first_call_s: float = 2.0  # after a longer one, its function alone is left out too
+
     # Rounds
     warm_up_s: float = 0.03
     turn_s: float = 0.003  # short, so that every cell of a round meets the same machine
@@ -52,6 +60,10 @@ class MeasureConfig:
     # Workloads
     jobs: int = 3  # how often a short one is run
     max_repeated_job_s: float = 10.0
+
+    @property
+    def later_jobs(self) -> int:
+        return self.jobs - 1 if self.timed else 0
 
     def quick(self) -> Self:
         """Fewer samples, and no figure but the cell's own. The check stays as it is."""

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gradmark.backends.catalogue import Backend
+from gradmark.diagnostics import Diagnostic
 from gradmark.errors import CellError, LoadError, MissingError, UsageError, unknown
 from gradmark.measuring.config import MeasureConfig
 from gradmark.problems.catalogue import BUILT_IN, SUITES
@@ -35,7 +36,10 @@ def discover(
     for name in [each for given in names for each in SUITES.get(given, [given])]:
         source, wanted = _split_name(name, environment.folder)
         spec = WorkerSpec(environment, None if source in BUILT_IN else plainest)
-        described = _ask(pool, spec, DescribeProblems(source), f"cannot load {source}")
+        try:
+            described = _ask(pool, spec, DescribeProblems(source))
+        except CellError as error:
+            raise LoadError(Diagnostic("cannot-load", file=source, cause=error.cause)) from None
         problems = {each.name: each for each in described}
         if wanted is not None and wanted not in problems:
             raise unknown(f"problem in {source},", wanted, problems, MissingError)
@@ -53,8 +57,11 @@ def environment_record(
     pool: WorkerPool, environment: WorkerEnvironment, devices: Sequence[str]
 ) -> dict[str, Any]:
     """The record's line on the machine, the libraries and the settings."""
-    failure = f"{environment.python} cannot be a worker, which needs Python 3.11 or newer and NumPy"
-    libraries = _ask(pool, WorkerSpec(environment), ListLibraries(), failure)
+    try:
+        libraries = _ask(pool, WorkerSpec(environment), ListLibraries())
+    except CellError as error:
+        unfit = Diagnostic("unfit-interpreter", python=str(environment.python), cause=error.cause)
+        raise LoadError(unfit) from None
     variables = environment.variables(pool.scratch / "unused")
     return machine.environment(asdict(libraries), variables, environment.env, devices)
 
@@ -80,11 +87,8 @@ def _split_name(name: str, folder: Path) -> tuple[str, str | None]:
     return file, wanted or None
 
 
-def _ask(pool: WorkerPool, spec: WorkerSpec, request: Request[R], failure: str) -> R:
-    try:
-        with pool.helper_worker(spec, capped=False) as worker:
-            reply = worker.ask(request, pool.limits.timeout_s + MeasureConfig.loading_s)
-            pool.sources.add(worker.ask(ListSourceFiles(), MeasureConfig.loading_s))
-            return reply
-    except CellError as error:
-        raise LoadError(f"{failure}: {error.reason}") from None
+def _ask(pool: WorkerPool, spec: WorkerSpec, request: Request[R]) -> R:
+    with pool.helper_worker(spec, capped=False) as worker:
+        reply = worker.ask(request, pool.limits.timeout_s + MeasureConfig.loading_s)
+        pool.sources.add(worker.ask(ListSourceFiles(), MeasureConfig.loading_s))
+        return reply

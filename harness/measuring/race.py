@@ -1,27 +1,37 @@
-"""A race's cells, and the two ways to take them through a step: alone, or side by side.
+"""A race's cells, and the ways to take them through a phase: alone, or side by side.
 
-A cell whose step raises a CellError is out of the race, and the others go on.
+The race keeps what each phase returns. A cell that raises a CellError is out, and the others go on.
 """
 
 import random
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, Future, as_completed
-from contextlib import AbstractContextManager, contextmanager
-from typing import TypeVar
+from concurrent.futures import FIRST_COMPLETED, wait
+from contextlib import contextmanager
+from dataclasses import dataclass
 
+from gradmark.checking.result import CheckResult
 from gradmark.errors import CellError
-from gradmark.measuring.agreement import Passed, compare_passing_cells
+from gradmark.measuring import phases
+from gradmark.measuring.assembly import assemble
 from gradmark.measuring.cell_handle import CellHandle
 from gradmark.measuring.config import MeasureConfig
+from gradmark.measuring.phase_results import P, PhaseResults, Started
+from gradmark.measuring.phases import Pace, Phase
+from gradmark.measuring.progress import Progress, RaceProgress, pace_of
 from gradmark.measuring.references import Entry, ReferenceHandle, References
 from gradmark.processes import memory_limits
 from gradmark.processes.pool import WorkerPool
 from gradmark.results.record.cell import Cell
 
-T = TypeVar("T")
-Progress = Callable[[float, str], None]  # the share of the race that is done, and what is next
-Step = Callable[[CellHandle], T]
+Work = Callable[[CellHandle], P]  # one cell's part of a phase
+
+
+@dataclass(frozen=True)
+class Listeners:
+    progress: Progress
+    failure: Callable[[Cell], None]
+    early_figures: Callable[[list[Cell]], None] | None
 
 
 class Race:
@@ -31,135 +41,165 @@ class Race:
         pool: WorkerPool,
         config: MeasureConfig,
         references: References,
-        progress: Progress,
-        on_failure: Callable[[Cell], None],
+        course: Sequence[Phase],
+        listeners: Listeners,
     ) -> None:
         self.handles = [CellHandle(*entry, pool, config) for entry in entries]
-        self.pool, self.config = pool, config
-        self.references, self._progress, self._on_failure = references, progress, on_failure
-        self._doing, self._shares = "", (0.0, 0.0)
+        self.pool, self.config, self.references = pool, config, references
+        self.listeners = listeners
+        self.progress = RaceProgress(course, listeners.progress, self._pace)
+        self._results = dict.fromkeys(self.handles, PhaseResults())
+        self._failures = {
+            handle: CellError(*handle.planned.refusal)
+            for handle in self.handles
+            if handle.planned.refusal
+        }
 
     @property
     def running(self) -> list[CellHandle]:
-        return [handle for handle in self.handles if not handle.failure]
+        return [handle for handle in self.handles if self.is_running(handle)]
+
+    def is_running(self, handle: CellHandle) -> bool:
+        return handle not in self._failures
 
     def reference(self, handle: CellHandle) -> ReferenceHandle:
         return self.references.get(handle.environment, handle.planned).result()
 
-    def phase(self, doing: str, until: float) -> None:
-        """Names what comes next, which ends with that share of the race done."""
-        self._doing, self._shares = doing, (self._shares[1], until)
+    def cell(self, handle: CellHandle) -> Cell:
+        failure = self._failures.get(handle)
+        return assemble(handle.planned, self._results[handle], failure, self.config.timed)
 
-    def report(self, share_of_phase: float, detail: str) -> None:
-        start, end = self._shares
-        self._progress(start + (end - start) * share_of_phase, f"{self._doing} {detail}")
+    def keep(self, handle: CellHandle, result: P) -> P:
+        """A failed check is kept too, for the value and the error that it found."""
+        self._results[handle] = self._results[handle].plus(result)
+        if isinstance(result, CheckResult) and result.failure:
+            raise result.failure
+        return result
 
     @contextmanager
     def attempt(self, handle: CellHandle) -> Iterator[None]:
         try:
             yield
         except CellError as error:
-            handle.failure = error
+            self._failures[handle] = error
             handle.close()
-            self._on_failure(handle.cell())
+            self.listeners.failure(self.cell(handle))
             for other in self.running:  # a gate's replicates, of which one failure is enough
                 if other.planned is handle.planned and other.environment is handle.environment:
-                    other.failure = error
+                    self._failures[other] = error
 
     def start_workers(self, handles: Sequence[CellHandle], for_job: bool = False) -> None:
         """Side by side with each other, and with the making of their references."""
 
-        def start(handle: CellHandle) -> None:
-            reference = self.references.get(handle.environment, handle.planned)
-            if reference.done():
+        def start(handle: CellHandle) -> float:
+            if self.references.get(handle.environment, handle.planned).done():
                 self._require_room(handle)
-            handle.start(for_job)
+            return handle.start(for_job)
 
-        with self._threads(len(self.pool.cores.untaken())) as threads:
-            self.references.make([(each.environment, each.planned) for each in handles], threads)
+        entries = [(each.environment, each.planned) for each in handles]
+        width = min(len(self.pool.cores.untaken()), self.config.max_side_by_side)
+        with self.pool.threads(width) as threads:
+            self.references.make(entries, threads)
             starts = {each: threads.submit(start, each) for each in _in_starting_order(handles)}
-            for done, (handle, started) in enumerate(starts.items()):
-                self.report(done / len(starts), handle.identity.backend)
-                started.exception()  # a worker is closed only once no thread is asking it
+            if not for_job:
+                self.progress.report(phases.REFERENCE, 0.0)
+                wait(self.references.get(*entry) for entry in entries)
+            for done, (handle, starting) in enumerate(starts.items()):
+                self.progress.report(phases.START, done / len(starts), handle.identity.backend)
+                wait([starting])  # a worker is closed only once no thread is asking it
                 with self.attempt(handle):
                     self._require_room(handle)
-                    started.result()
+                    inputs = self.reference(handle).facts
+                    self.keep(handle, Started(starting.result(), inputs, for_job))
 
-    def _require_room(self, handle: CellHandle) -> None:
-        """The reference's own fault comes first, as it is that of every cell."""
-        if (reason := self.reference(handle).too_large) and not handle.planned.may_be_sparse:
-            raise CellError("oom", reason)
-
-    def alone(self, step: Step[T], order: Sequence[CellHandle] = ()) -> dict[CellHandle, T]:
-        """For whatever reads a clock. By default in a random order, so that drift favours none.
-
-        Cells with a deadline come after the others, and as they were listed.
-        """
-        optional = [each for each in self.running if each.is_optional]
-        others = [each for each in self.running if each not in optional]
-        handles, results = order or [*random.sample(others, len(others)), *optional], {}
-        for done, handle in enumerate(each for each in handles if not each.failure):
-            self.report(done / len(handles), handle.identity.backend)
-            self.pin_for_timing(handle)
+    def alone(
+        self, phase: Phase, work: Work[P], order: Sequence[CellHandle] | None = None
+    ) -> dict[CellHandle, P]:
+        """For whatever reads a clock. By default in a random order, so that drift favours none."""
+        handles = _shuffled(self.running) if order is None else order
+        results = {}
+        for handle in self.one_by_one(phase, handles):
             with self.attempt(handle):
-                results[handle] = step(handle)
+                results[handle] = self.keep(handle, work(handle))
         return results
 
-    def side_by_side(self, step: Step[T]) -> dict[CellHandle, T]:
+    def one_by_one(self, phase: Phase, handles: Sequence[CellHandle]) -> Iterator[CellHandle]:
+        """Each on the race's own cores, unless it is out by its turn."""
+        for done, handle in enumerate(handles):
+            if self.is_running(handle):
+                self.progress.report(phase, done / len(handles), handle.identity.backend)
+                handle.pin_for_timing()
+                yield handle
+
+    def side_by_side(
+        self, phase: Phase, work: Work[P], only: Sequence[CellHandle] | None = None
+    ) -> dict[CellHandle, P]:
         """For work off the clock: as many at once as there are cores and memory for."""
-        if not (handles := _in_starting_order(self.running)):
+        handles = _in_starting_order([it for it in self.running if only is None or it in only])
+        if not handles:
             return {}
-        threads_each = max(each.identity.threads for each in handles)
-        cores, results = self.pool.cores_off_the_clock(threads_each), {}
-        largest = max(each.worker.peak_resident for each in handles)
-        width = min(len(cores) // threads_each, memory_limits.free_bytes() // (2 * largest or 1))
-        for handle in handles:
-            handle.worker.pin(cores)
-        with self._threads(width if handles[0].identity.device == "cpu" else 1) as threads:
-            steps: dict[Future[T], CellHandle] = {threads.submit(step, h): h for h in handles}
-            for done, future in enumerate(as_completed(steps), start=1):
-                self.report(done / len(steps), steps[future].identity.backend)
-                with self.attempt(steps[future]):
-                    results[steps[future]] = future.result()
+        width, results = self._spread_over_cores(handles), {}
+        with self.pool.threads(width) as threads:
+            pending = {threads.submit(work, handle): handle for handle in handles}
+            while pending:
+                at_work = [handle.identity.backend for handle in pending.values()][:width]
+                done = 1 - len(pending) / len(handles)
+                self.progress.report(phase, done, ", ".join(dict.fromkeys(at_work)))
+                for future in wait(pending, return_when=FIRST_COMPLETED).done:
+                    handle = pending.pop(future)
+                    with self.attempt(handle):
+                        results[handle] = self.keep(handle, future.result())
         return results
 
-    def compare_passing_cells(self) -> None:
-        handles = self.running
-        passed = [
-            Passed(
-                h.environment,
-                h.planned,
-                h.precision,
-                self.reference(h).facts.arrays_digest,
-                h.check,
-            )
-            for h in handles
-        ]
-        for handle, result in zip(handles, compare_passing_cells(passed), strict=True):
-            handle.check = result
+    def in_turn(self, work: Work[P]) -> dict[CellHandle, P]:
+        """For work that is too short to be reported, or that reports itself."""
+        results = {}
+        for handle in filter(self.is_running, self.handles):
             with self.attempt(handle):
-                if result.failure:
-                    raise result.failure
-
-    def pin_for_timing(self, handle: CellHandle) -> None:
-        handle.worker.pin(self.pool.cores.claimed[: handle.identity.threads])
+                results[handle] = self.keep(handle, work(handle))
+        return results
 
     def close(self) -> None:
+        """End every worker. Others may be started afterwards."""
         self.references.end_workers()
         for handle in self.handles:
             handle.close()
 
-    def _threads(self, width: int) -> AbstractContextManager[Executor]:
-        return self.pool.threads(min(width, self.config.max_side_by_side))
+    def _require_room(self, handle: CellHandle) -> None:
+        """The reference's own fault comes first, as it is that of every cell."""
+        why_too_large = self.reference(handle).too_large
+        if why_too_large and not handle.planned.may_be_sparse:
+            raise CellError("oom", why_too_large)
+
+    def _spread_over_cores(self, handles: Sequence[CellHandle]) -> int:
+        """Returns how many of them may work at once."""
+        threads_each = max(each.identity.threads for each in handles)
+        cores = self.pool.cores_off_the_clock(threads_each)
+        for handle in handles:
+            handle.worker.pin(cores)
+        if handles[0].identity.device != "cpu":
+            return 1
+        largest = max(each.worker.peak_resident for each in handles)
+        fitting = memory_limits.free_bytes() // max(1, 2 * largest)
+        return max(1, min(len(cores) // threads_each, fitting, self.config.max_side_by_side))
+
+    def _pace(self) -> Pace | None:
+        return pace_of({handle: self._results[handle] for handle in self.running})
+
+
+def _shuffled(handles: Sequence[CellHandle]) -> list[CellHandle]:
+    """Cells with a deadline come after the others, and as they were listed."""
+    others = [each for each in handles if not each.has_deadline]
+    random.shuffle(others)
+    return others + [each for each in handles if each.has_deadline]
 
 
 def _in_starting_order(handles: Sequence[CellHandle]) -> list[CellHandle]:
     """The slowest first, then one of each framework, so that none waits for another's import."""
     seen: Counter[str] = Counter()
-
-    def place_in_family(handle: CellHandle) -> int:
-        seen[family := handle.planned.backend.family.name] += 1
-        return seen[family]
-
-    slowest_first = sorted(handles, key=lambda each: not each.planned.backend.slow_start)
-    return sorted(slowest_first, key=place_in_family)
+    number_in_family = {}
+    for handle in sorted(handles, key=lambda each: not each.planned.backend.slow_start):
+        family = handle.planned.backend.family.name
+        seen[family] += 1
+        number_in_family[handle] = seen[family]
+    return sorted(number_in_family, key=lambda handle: number_in_family[handle])

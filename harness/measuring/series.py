@@ -1,7 +1,7 @@
 """The samples of one callable, and how far they can be trusted."""
 
 from dataclasses import dataclass, field
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 from gradmark.results.statistics import estimates
 from gradmark.worker.messages import Timed
@@ -16,6 +16,7 @@ CALM = 1.12  # the most slowness of a turn on an undisturbed machine
 class Turn:
     sample: Sample
     series: "Series" = field(repr=False)
+    printed: bool = False
     neighbours: list["Turn"] = field(default_factory=list, repr=False)  # just before and just after
 
     @property
@@ -28,6 +29,7 @@ class Turn:
 class Series:
     timed: Timed
     call_s: float  # roughly, from the warm-up
+    max_samples: int | None = None
     turns: dict[int, Turn] = field(default_factory=dict)  # by round
 
     @property
@@ -37,6 +39,14 @@ class Series:
     @property
     def means(self) -> list[float]:
         return [turn.sample.mean for turn in self.turns.values()]
+
+    @property
+    def cpu_share(self) -> float:
+        return median(turn.sample.cpu_share for turn in self.turns.values())
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.turns) == self.max_samples
 
     @property
     def long(self) -> bool:

@@ -2,198 +2,70 @@
 
 import math
 import random
-from dataclasses import dataclass, replace
-from statistics import median_low
 
-from gradmark import clock
-from gradmark.diagnostics.units import seconds_text
-from gradmark.errors import CellError
+from gradmark.checking.result import CheckResult
+from gradmark.measuring import jobs, phases
 from gradmark.measuring.cell_handle import CellHandle
-from gradmark.measuring.checks import (
-    check,
-    check_again,
-    check_last_call,
-    keep,
-    make_first_call,
-    note_patches,
-)
+from gradmark.measuring.check_phases import check_cells, check_cells_again
+from gradmark.measuring.checks import check_last_call
+from gradmark.measuring.first_call import make_first_call
+from gradmark.measuring.phase_results import JobForm, WarmedUp
 from gradmark.measuring.race import Race
-from gradmark.protocol import R, Request
-from gradmark.results.record.cell import Cell
-from gradmark.results.statistics import estimates
-from gradmark.worker import messages
-from gradmark.worker.replies import JobOutputs, JobTiming, PeakMemory
+from gradmark.worker.messages import GetJobOutputs, WarmUp
+from gradmark.worker.replies import FirstCall, JobTiming
 
 
-@dataclass(frozen=True)
-class _Jobs:
-    """One cell's runs of the workload. The first gives the outputs and the memory."""
-
-    timings: list[JobTiming]
-    outputs: JobOutputs
-    peak: PeakMemory
-
-
-class _Reruns:
-    """Further runs of a job in its worker, off the clock. One that fails costs only its answer.
-
-    Together they may take what is left of the cell's timeout, but they are not charged to it.
-    """
-
-    def __init__(self, handle: CellHandle, timing: JobTiming) -> None:
-        self._handle, self._running_s = handle, timing.seconds - timing.compile_s
-        self._deadline = min(clock.now() + handle.seconds_left, handle.planned.deadline)
-        self._failure: str | None = None
-        flag = "--budget" if self._deadline == handle.planned.deadline else "--timeout"
-        self._no_time = f"another run of the job does not fit in the time left: raise {flag}"
-
-    def ask(self, request: Request[R], otherwise: str) -> R | None:
-        """Without an answer, the cell gets a note that begins with `otherwise`."""
-        seconds_left = self._deadline - clock.now()
-        if not self._failure and seconds_left > self._running_s:
-            try:
-                return self._handle.ask(request, seconds_left)
-            except CellError as error:
-                failed = f"another run of the job failed: {error.reason}"
-                self._failure = self._no_time if error.status == "timeout" else failed
-        self._handle.note(f"{otherwise}, as {self._failure or self._no_time}")
-        return None
-
-
-def measure_workloads(race: Race) -> dict[CellHandle, Cell]:
-    """Returns the cells that did not fail."""
-    config = race.config
-    race.phase("starting", until=0.1)
+def measure_workloads(race: Race) -> None:
+    # One call is checked first, in workers of their own, since a job must start cold.
     race.start_workers(race.running)
-
-    race.phase("checking", until=0.25)
-    call_s = race.alone(lambda handle: _check_one_call(race, handle))
-    race.compare_passing_cells()
-    race.references.end_workers()
+    firsts = race.alone(phases.FIRST_CALL, lambda it: make_first_call(it, race.reference(it)))
+    checks = check_cells(race, firsts)
+    warm = race.alone(phases.WARM_UP, _warm_up)
+    checks = check_cells_again(race, firsts, checks)
+    race.close()
 
     # The quickest go first, and tell how many calls the others would have to make.
-    repeats, calls = (config.jobs if config.timed else 1), list[int]()
-    race.phase("starting", until=0.25)
     # Cells with a deadline come last, as they were listed.
-    order = sorted(race.running, key=lambda h: math.inf if h.is_optional else call_s[h])
+    call_s = {it: warm[it].call_s / firsts[it].later_time_share for it in race.running}
+    order = sorted(race.running, key=lambda it: math.inf if it.has_deadline else call_s[it])
     race.start_workers(order, for_job=True)
-    race.phase("running the job on", until=0.25 + 0.75 / repeats)
-    jobs = race.alone(lambda handle: _first_job(race, handle, call_s[handle], calls), order)
+    timings: dict[CellHandle, JobTiming] = {}
+    forms: dict[CellHandle, JobForm] = {}
+    for handle in race.one_by_one(phases.FIRST_JOB, order):
+        with race.attempt(handle):
+            fewest_calls = min((each.calls for each in timings.values()), default=1)
+            jobs.require_time(handle, call_s[handle], fewest_calls)
+            form, timing = jobs.run_first_job(handle, race.reference(handle))
+            forms[handle], timings[handle] = race.keep(handle, form), race.keep(handle, timing)
+            _examine_job(race, handle, timing, firsts[handle], checks[handle])
+            handle.close()
 
-    for number in range(2, repeats + 1):
-        if again := [each for each in race.running if _is_worth_repeating(each, jobs[each])]:
-            race.phase("starting", until=0.25 + 0.75 * (number - 1) / repeats)
-            race.start_workers(again, for_job=True)
-            race.phase("running the job on", until=0.25 + 0.75 * number / repeats)
-            race.alone(lambda h: _repeat_job(race, h, jobs[h]), random.sample(again, len(again)))
-
-    return {handle: _cell(handle, jobs[handle]) for handle in race.running}
-
-
-def _check_one_call(race: Race, handle: CellHandle) -> float:
-    """Returns about how long a whole call takes."""
-    first = make_first_call(handle, race.reference(handle))
-    keep(handle, check(handle, first, race.reference(handle)))
-    note_patches(handle)
-    call_s = handle.ask(messages.WarmUp("cell", race.config.warm_up_s)) / first.later_time_share
-    keep(handle, check_again(handle, first, race.reference(handle), handle.check))
-    note_patches(handle)
-    handle.close()  # it has compiled, and a job starts cold
-    return call_s
-
-
-def _first_job(race: Race, handle: CellHandle, call_s: float, others_calls: list[int]) -> _Jobs:
-    if (least_s := call_s * min(others_calls, default=1)) > handle.seconds_left:
-        raise CellError(
-            "timeout",
-            f"not started, as at {seconds_text(call_s)} a call the job would take at least "
-            f"{seconds_text(least_s, 2)}: raise --timeout",
+    for _ in range(race.config.later_jobs):
+        again = [it for it in race.running if jobs.is_worth_repeating(it, timings[it])]
+        random.shuffle(again)
+        race.start_workers(again, for_job=True)
+        race.alone(
+            phases.LATER_JOB, lambda it: jobs.repeat_job(it, race.reference(it), forms[it]), again
         )
-    with handle.within_budget():
-        timing = _run_job_with_modules_or_dicts(race, handle)
-    others_calls.append(timing.calls)
-    outputs, peak = handle.ask(messages.GetJobOutputs()), PeakMemory()
-    handle.note(*outputs.notes)
-    assert handle.first_call
-    keep(handle, check_last_call(handle, handle.first_call, handle.check))
-    reruns = _Reruns(handle, timing)
+
+
+def _warm_up(handle: CellHandle) -> WarmedUp:
+    return WarmedUp(handle.ask(WarmUp("cell", handle.config.warm_up_s)))
+
+
+def _examine_job(
+    race: Race, handle: CellHandle, timing: JobTiming, first: FirstCall, check: CheckResult
+) -> None:
+    """All that needs the worker in which the job has just run."""
+    backend = handle.identity.backend
+    race.progress.say(f"scoring the job on {backend}")
+    race.keep(handle, handle.ask(GetJobOutputs()))
+    race.progress.say(f"checking the job's last call on {backend}")
+    race.keep(handle, check_last_call(handle, first, check))
+    reruns = jobs.Reruns(handle, timing)
     if timing.has_bounded_loop:
-        doubt = "it is not known whether its loops converge within max_steps after its first call"
-        handle.note(*reruns.ask(messages.WatchJobLoops(), doubt) or [])
+        race.progress.say(f"watching the job's loops on {backend}")
+        race.keep(handle, reruns.watch_loops())
     if race.config.timed:
-        peak = reruns.ask(messages.MeasureJobMemory(), "its memory is not measured") or peak
-        handle.note(*peak.notes)
-    handle.close()
-    return _Jobs([timing], outputs, peak)
-
-
-def _run_job(race: Race, handle: CellHandle) -> JobTiming:
-    problem, path = handle.planned.problem, race.reference(handle).inputs_path
-    handle.load(messages.OpenWorkload(problem, handle.identity, path, handle.modules_as_dicts))
-    return handle.ask(messages.RunJob())
-
-
-def _run_job_with_modules_or_dicts(race: Race, handle: CellHandle) -> JobTiming:
-    """A job may be written for a dict of a module's parameters. It then starts cold again."""
-    try:
-        return _run_job(race, handle)
-    except CellError as error:
-        if error.status != "error" or not race.reference(handle).facts.has_modules:
-            raise
-        reason = error.reason
-    handle.modules_as_dicts = True
-    handle.start(for_job=True)
-    race.pin_for_timing(handle)
-    try:
-        timing = _run_job(race, handle)
-    except CellError as error:
-        if error.reason == reason:
-            raise
-        both = f"{reason}. Given a dict of the module's parameters instead: {error.reason}"
-        raise CellError(error.status, both) from error
-    handle.note(
-        f"the job got a dict of the module's parameters, as it fails with a module: {reason}"
-    )
-    return timing
-
-
-def _is_worth_repeating(handle: CellHandle, jobs: _Jobs) -> bool:
-    seconds_left = min(handle.seconds_left, handle.planned.deadline - clock.now())
-    return jobs.timings[0].seconds < min(handle.config.max_repeated_job_s, seconds_left / 4)
-
-
-def _repeat_job(race: Race, handle: CellHandle, jobs: _Jobs) -> None:
-    jobs.timings.append(_run_job(race, handle))
-    handle.close()
-
-
-def _cell(handle: CellHandle, jobs: _Jobs) -> Cell:
-    totals = [timing.seconds for timing in jobs.timings]
-    middle, estimate = jobs.timings[totals.index(median_low(totals))], estimates.cold_time(totals)
-    outputs = jobs.outputs
-    cell = replace(
-        handle.cell(), outputs=outputs.numbers, arrays=outputs.arrays, calls=middle.calls
-    )
-    if not handle.config.timed:
-        return cell
-    handle.note(*middle.notes)
-    if middle.own_compiles:
-        handle.note(
-            f"the job's own eager operations made {middle.own_compiles} more compilations, whose "
-            f"time counts as compiling"
-        )
-    return replace(
-        cell,
-        notes=handle.cell().notes,
-        time_s=estimate.centre,
-        time_ci_s=[estimate.low, estimate.high],
-        samples=[[total] for total in totals],
-        sample_means=[[total] for total in totals],
-        sample_rounds=[[number] for number in range(len(totals))],
-        compile_s=middle.compile_s,
-        compiles=middle.compiles,
-        compilations=middle.compilations,
-        timeline=middle.timeline,
-        peak_bytes=jobs.peak.size,
-        memory_method=jobs.peak.method,
-    )
+        race.progress.say(f"measuring the job's memory on {backend}")
+        race.keep(handle, reruns.measure_memory())

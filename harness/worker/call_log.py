@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from gradmark import clock
 from gradmark.backends.types import Call
+from gradmark.diagnostics import Diagnostic
 from gradmark.results.record.details import Compilation
 from gradmark.worker.replies import JobTiming
 
@@ -86,14 +87,15 @@ class CallLog:
             for number, at in enumerate(calls, start=1)
             if entries[at].compilations
         ]
+        own_compiles = sum(entry.compilations for entry in entries if entry.form is None)
         return JobTiming(
             seconds=elapsed[-1],
             compile_s=sum(extra),
             calls=len(calls),
             compiles=sum(each.count for each in compilations),
-            own_compiles=sum(entry.compilations for entry in entries if entry.form is None),
             compilations=compilations,
             timeline=[[n, elapsed[at]] for n, at in enumerate(calls, 1) if (n - 1) % stride == 0],
+            notes=[Diagnostic("job-compiles-eagerly", count=own_compiles)] if own_compiles else [],
         )
 
 

@@ -12,7 +12,7 @@ from gradmark.backends.operators import make_operation
 from gradmark.backends.operators.bound_call import BoundCall
 from gradmark.backends.operators.step import prepared
 from gradmark.backends.types import Call
-from gradmark.diagnostics import Diagnostic
+from gradmark.diagnostics import Diagnostic, quoted
 from gradmark.errors import CellError
 from gradmark.problems.loading import load_described
 from gradmark.problems.operators import OPERATORS
@@ -69,12 +69,14 @@ class CallSession:
             bound.rebind()
             calls.append(examiner.with_compilers_draws(examiner.call_at(0, ()), precision))
         passes_share = bound.operation.share
-        why_estimated = (
-            f"a pass for every entry takes over {max_call_s:.2g} s, so 1 in "
-            f"{1 / passes_share:,.0f} was run and checked; for so many entries, "
-            f"{bound.operation.quicker_way}"
+        why_estimated = Diagnostic(
+            "too-many-passes",
+            max_call_s=max_call_s,
+            one_in=1 / passes_share,
+            remedy=bound.operation.quicker_way,
         )
-        arrays = (passes := vars(bound.operation.passes).copy()).pop("arrays")
+        passes = bound.operation.passes
+        arrays = passes.arrays
         if source := adapter.parts.report.generated_source():
             arrays = {**arrays, KERNEL: np.frombuffer(source.encode(), np.uint8)}
         timed = pickle_files.load(point_path(self._folder, 0))
@@ -88,14 +90,16 @@ class CallSession:
             passes_share=passes_share,
             why_estimated=why_estimated if passes_share < 1 else None,
             notes=[
-                *map(str, adapter.parts.report.remarks()),
-                *precision_notes,
-                *map(str, bound.operation.notes),
+                *adapter.parts.report.remarks(),
+                *map(quoted, precision_notes),
+                *bound.operation.notes,
                 *loop_notes,
             ],
             calls=calls,
             place=at_users_line(bound.operation.task.implementation.place),
-            passes={name: count for name, count in passes.items() if count is not None},
+            chunk=passes.chunk,
+            nonzeros=passes.nonzeros,
+            colours=passes.colours,
             arrays={name: Artifact.of(array) for name, array in arrays.items()},
             checkpoint_code=self._checkpoint_code,
         )
@@ -122,9 +126,8 @@ class CallSession:
             function, pickle_files.load(point_path(self._folder, 0)), settings.dtype
         )
 
-    def patches(self) -> dict[str, str]:
-        patches = self._framework.adapter.parts.report.patches(self._is_native)
-        return {name: str(note) for name, note in patches.items()}
+    def patches(self) -> dict[str, Diagnostic]:
+        return self._framework.adapter.parts.report.patches(self._is_native)
 
     @property
     def _is_native(self) -> bool:

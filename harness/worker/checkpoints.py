@@ -12,6 +12,7 @@ from typing import Any
 from gradmark.backends.errors import UnsupportedError
 from gradmark.backends.inspection import Inspector
 from gradmark.backends.tracing import stack
+from gradmark.diagnostics import Diagnostic
 from gradmark.problems.definition import Function
 from gradmark.problems.types import Namespace
 from gradmark.reports.text import labels
@@ -107,13 +108,14 @@ def _block_at(frame: FrameType, inspector: Inspector) -> _Block | None:
 def apply(option: str, inspector: Inspector, xp: Namespace, is_native: bool) -> str:
     """For the rest of this process. Returns the lines with which the user can do the same."""
     part = parts_of(inspector, xp).get(option.removesuffix(KEEPS_PRODUCTS))
+    if part is None and option.startswith("scan"):
+        raise UnsupportedError(Diagnostic("no-scan-to-checkpoint"))
     if part is None:
-        missing = "calls no scan" if option.startswith("scan") else "repeats no function or module"
-        raise UnsupportedError(f"it {missing} to checkpoint: leave out --option checkpoint")
+        raise UnsupportedError(Diagnostic("no-block-to-checkpoint"))
     keeps_products = option.endswith(KEEPS_PRODUCTS)
     code = inspector.checkpointing(part.owner if isinstance(part, _Block) else None, keeps_products)
     if code is None:
-        raise UnsupportedError(f"its framework has no checkpoint={option}: use scan or blocks")
+        raise UnsupportedError(Diagnostic("no-checkpoint-policy", kind=option))
     exec(f"import {code[0]}\ndef wrap(plain): return {code[1]}", names := dict[str, Any]())
     if isinstance(part, _Scan):
         wrap = names["wrap"] if inspector.scan_homes else xp.checkpoint

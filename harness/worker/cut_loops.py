@@ -10,12 +10,13 @@ from gradmark.backends.operators.bound_call import BoundCall
 from gradmark.backends.operators.operation import Task
 from gradmark.backends.operators.step import prepared
 from gradmark.backends.xp import loop_watch, transforms
+from gradmark.diagnostics import Diagnostic
 from gradmark.problems.inputs.values import InputValues
-from gradmark.source_lines import at_line, problems_frame
+from gradmark.source_lines import Frame, line_of, problems_frame
 from gradmark.worker import faults
 
 
-def notes_on_call(adapter: Adapter, task: Task, point: InputValues) -> list[str]:
+def notes_on_call(adapter: Adapter, task: Task, point: InputValues) -> list[Diagnostic]:
     """From one more call of the cell's derivative, whose backward pass may have loops too."""
     options = {name: value for name, value in task.options.items() if name != "sparse"}
 
@@ -28,7 +29,7 @@ def notes_on_call(adapter: Adapter, task: Task, point: InputValues) -> list[str]
     return notes_on(adapter, call)
 
 
-def notes_on(adapter: Adapter, run: Callable[[Adapter], object]) -> list[str]:
+def notes_on(adapter: Adapter, run: Callable[[Adapter], object]) -> list[Diagnostic]:
     """`run` is called only if this process has met a loop with `max_steps`."""
     if not transforms.has_met_bounded_loop:
         return []
@@ -38,10 +39,10 @@ def notes_on(adapter: Adapter, run: Callable[[Adapter], object]) -> list[str]:
             with loop_watch.watching(watched.xp) as found:
                 run(watched)
         except Exception as error:  # noqa: BLE001 - the cell's own call has worked, and stands
-            failures.append(str(faults.explain(error)))
+            failures.append(faults.explain(error))
         else:
-            return sorted({_note(*each) for each in found})
-    return [f"it is not known whether its loops converge within max_steps: {failures[0]}"]
+            return [_note(*each) for each in sorted(found)]
+    return [Diagnostic("loops-unwatched", cause=failures[0])]
 
 
 def _watchable(adapter: Adapter) -> Iterator[Adapter]:
@@ -51,9 +52,5 @@ def _watchable(adapter: Adapter) -> Iterator[Adapter]:
     yield load_adapter(replace(adapter.settings, backend=plain, device="cpu"))
 
 
-def _note(frames: tuple[tuple[str, int], ...], max_steps: int) -> str:
-    return (
-        f"its loop never converged{at_line(problems_frame(frames))}: it stopped at "
-        f"max_steps={max_steps} with its condition still true, so raise max_steps or loosen "
-        f"the condition"
-    )
+def _note(frames: tuple[Frame, ...], max_steps: int) -> Diagnostic:
+    return Diagnostic("loop-cut-short", line_of(problems_frame(frames)), max_steps=max_steps)

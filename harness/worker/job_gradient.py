@@ -12,6 +12,7 @@ from gradmark.backends.operators import make_operation
 from gradmark.backends.operators.arguments import placed, wanted_inputs
 from gradmark.backends.operators.operation import Operation
 from gradmark.checking.call_check import fault_in_job_call
+from gradmark.diagnostics import Diagnostic
 from gradmark.errors import CellError
 from gradmark.problems.definition import Implementation, Inputs
 from gradmark.problems.errors import ProblemError
@@ -97,8 +98,8 @@ class JobGradient:
         if check:
             self._last = operation, {name: inputs[name] for name in given}
             if fault := fault_in_job_call(operation.read(result), arguments.variables):
-                where = f"at call {self.call_log.calls:,} of the job"
-                raise CellError("wrong", f"{where}, the gradient {fault}")
+                cause = Diagnostic("job-call-faulty", call=self.call_log.calls, fault=fault)
+                raise CellError("wrong", cause)
         value, arrays = self._on_backend(operation, result, arguments.variables)
         wrt = replace(self.point, inputs=inputs).wrt_tree
         gradient = trees.map_leaves(lambda leaf: next(arrays) if _is_float(leaf) else None, wrt)
@@ -138,9 +139,8 @@ class JobGradient:
     def _like_input(self, name: str, tree: trees.Tree) -> trees.Tree:
         """In the order of the problem's own input, and an array wherever that has one."""
         if name not in self._inputs:
-            raise ProblemError(
-                f"value_and_grad was given {name!r}, but the inputs are {', '.join(self._inputs)}"
-            )
+            known = list(self._inputs)
+            raise ProblemError(Diagnostic("job-gives-unknown-input", name=name, inputs=known))
 
         def convert(like: Any, leaf: Any) -> Any:
             if isinstance(leaf, int | float | complex | np.generic):

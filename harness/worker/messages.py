@@ -165,7 +165,7 @@ class CallAt(Request[CallSummary]):
     stage = Diagnostic("stage-check")
 
 
-class ListPatches(Request[dict[str, str]]):
+class ListPatches(Request[dict[str, Diagnostic]]):
     """gradmark's changes to the framework that its calls have needed."""
 
 
@@ -242,7 +242,7 @@ class SaveLastCall(Request[None]):
     folder: Path
 
 
-class WatchJobLoops(Request[list[str]]):
+class WatchJobLoops(Request[list[Diagnostic]]):
     stage = Diagnostic("stage-loops")
 
 

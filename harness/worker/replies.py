@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from gradmark.checking.verdicts import CallSummary
+from gradmark.diagnostics import Diagnostic
 from gradmark.results.record.details import Artifact, Compilation, Graph, ProfileRow, SavedRow
 
 
@@ -37,11 +38,13 @@ class FirstCall:
     compiles: int
     time_share: float  # of the whole derivative's time, which the first call took
     passes_share: float  # of the whole derivative's passes, which each later call makes
-    why_estimated: str | None  # if that is not all of them
-    notes: list[str]
+    why_estimated: Diagnostic | None  # if that is not all of them
+    notes: list[Diagnostic]
     calls: list[CallSummary]  # its results; the last is like those that will be timed
     place: str  # of the function, in the user's file
-    passes: dict[str, int] = field(default_factory=dict)  # the cell's chunk, nonzeros and colours
+    chunk: int | None = None  # this and the next two are the cell's own fields
+    nonzeros: int | None = None
+    colours: int | None = None
     arrays: dict[str, Artifact] = field(default_factory=dict)  # a pattern, or a kernel
     checkpoint_code: str | None = None
 
@@ -67,7 +70,7 @@ class Sample:
 class PeakMemory:
     size: int | None = None  # in bytes; None if the interpreter has no means to tell
     method: str | None = None
-    notes: list[str] = field(default_factory=list)
+    notes: list[Diagnostic] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,10 @@ class Profile:
     saved: list[SavedRow] = field(default_factory=list)
     graph: Graph | None = None
 
+    @property
+    def notes(self) -> list[Diagnostic]:
+        return [] if self.rows else [Diagnostic("empty-profile")]
+
 
 @dataclass(frozen=True)
 class JobTiming:
@@ -84,10 +91,9 @@ class JobTiming:
     compile_s: float
     calls: int
     compiles: int
-    own_compiles: int  # made by the job's own eager operations, outside its calls
     compilations: list[Compilation]
     timeline: list[list[float]]
-    notes: list[str] = field(default_factory=list)
+    notes: list[Diagnostic] = field(default_factory=list)
     has_bounded_loop: bool = False  # an xp.while_loop with max_steps
 
 
@@ -95,4 +101,4 @@ class JobTiming:
 class JobOutputs:
     numbers: dict[str, int | float]
     arrays: dict[str, Artifact]
-    notes: list[str]
+    notes: list[Diagnostic]

@@ -13,6 +13,7 @@ from gradmark.backends.operators.arguments import wanted_inputs
 from gradmark.backends.operators.bound_call import BoundCall
 from gradmark.backends.types import Call
 from gradmark.backends.xp import transforms
+from gradmark.diagnostics import Diagnostic
 from gradmark.errors import CellError
 from gradmark.problems.definition import Function, Implementation
 from gradmark.problems.errors import ProblemError
@@ -65,14 +66,14 @@ class WorkloadSession:
         self._returned = self._adapter.wait(job())
         log.pause()
         if not log.calls:
-            raise CellError("error", "the workload never called value_and_grad: call it")
+            raise CellError("error", Diagnostic("job-makes-no-call"))
         timing = log.summary()
         return replace(
             timing,
             seconds=timing.seconds + self._early_compile_s,
             compile_s=timing.compile_s + self._early_compile_s,
             compiles=timing.compiles + early_compiles,
-            notes=[*map(str, self._adapter.parts.report.remarks())],
+            notes=[*self._adapter.parts.report.remarks(), *timing.notes],
             has_bounded_loop=transforms.has_met_bounded_loop,
         )
 
@@ -90,11 +91,13 @@ class WorkloadSession:
                 if math.isfinite(value):
                     outputs.numbers[name] = value.item() + 0  # a boolean becomes a number
                 else:
-                    outputs.notes.append(f"its output {name} is {value}")
+                    outputs.notes.append(
+                        Diagnostic("output-not-finite", name=name, value=str(value))
+                    )
             elif value.dtype.kind in "fciubU" and value.nbytes <= MAX_ARRAY_BYTES:
                 outputs.arrays[name] = Artifact.of(value)
             else:
-                note = f"its output {name} is not stored: it is over 32 MiB, or no array"
+                note = Diagnostic("output-not-stored", name=name, mebibytes=MAX_ARRAY_BYTES >> 20)
                 outputs.notes.append(note)
         return outputs
 
@@ -105,7 +108,7 @@ class WorkloadSession:
         pickle_files.save(point_path(folder, 0), point)
         self.examiners["cell"] = Examiner(BoundCall(operation, point), folder)
 
-    def watch_loops(self) -> list[str]:
+    def watch_loops(self) -> list[Diagnostic]:
         """By running the job again, since a loop may fall short in any one call."""
 
         def run(adapter: Adapter) -> None:
@@ -119,12 +122,9 @@ class WorkloadSession:
         gradient = self._gradient
         job = self._bind(gradient, gradient.unchecked)
         peak = memory.peak(self._adapter, lambda: self._adapter.wait(job()), 1, self._folder)
-        if peak.size is not None and gradient.unchecked_calls < gradient.call_log.calls:
-            raise CellError(
-                "error",
-                f"it made only {gradient.unchecked_calls:,} of its {gradient.call_log.calls:,} "
-                f"calls: make the job do the same each time that it is run",
-            )
+        made, calls = gradient.unchecked_calls, gradient.call_log.calls
+        if peak.size is not None and made < calls:
+            raise CellError("error", Diagnostic("rerun-stops-early", made=made, calls=calls))
         return peak
 
     def _bind(self, gradient: JobGradient, value_and_grad: Function) -> Call:
@@ -139,10 +139,8 @@ class WorkloadSession:
 
     def _as_arrays(self, hook: Implementation, result: Any) -> dict[str, NumpyArray]:
         if not isinstance(result, dict):
-            raise ProblemError(
-                f"{hook.name} returned a {type(result).__name__}: return a dict of numbers "
-                f"and arrays"
-            )
+            kind = type(result).__name__
+            raise ProblemError(Diagnostic("job-returns-no-dict", function=hook.name, type=kind))
 
         def as_array(value: Any) -> NumpyArray:
             try:

@@ -15,6 +15,7 @@ import numpy as np
 from gradmark.backends.adapter import Adapter
 from gradmark.backends.operators.step import prepared
 from gradmark.backends.types import Call
+from gradmark.diagnostics import Diagnostic
 from gradmark.worker.replies import PeakMemory
 
 POLL_S = 0.001
@@ -30,7 +31,7 @@ def peak(adapter: Adapter, call: Call, calls: int, folder: Path) -> PeakMemory:
         return PeakMemory() if size is None else PeakMemory(size, "device allocator")
     with suppress(ImportError):
         if not _sees_the_allocator(adapter, folder):
-            note = "memray cannot see this framework's allocator, so its memory is only coarse"
+            note = Diagnostic("coarse-memory")
             return replace(_coarse_peak(call, calls), notes=[note])
     return peak_on_cpu(call, calls, folder)
 

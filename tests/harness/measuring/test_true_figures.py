@@ -48,7 +48,7 @@ def test_a_meter_that_misses_a_planted_array_gives_way_and_says_so(tmp_path):
     adapter.put = lambda array: 0  # its arithmetic then allocates nothing that memray sees
     peak = memory.peak(adapter, lambda: np.ones(1 << 22), 2, tmp_path)
     assert (peak.method, peak.size >= 1 << 25) == ("rss (coarse)", True)
-    assert "cannot see" in peak.notes[0]
+    assert "cannot see" in str(peak.notes[0])
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,43 @@
+"""Loading a cell's problem into its worker, and its first call, in which it compiles."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+
+from gradmark.measuring.cell_handle import CellHandle
+from gradmark.measuring.references import ReferenceHandle
+from gradmark.results.record.cell import Identity
+from gradmark.worker import messages
+from gradmark.worker.replies import FirstCall
+
+
+def make_first_call(handle: CellHandle, reference: ReferenceHandle) -> FirstCall:
+    config = handle.config
+    open_call(handle, reference)
+    max_call_s = config.max_matrix_s if handle.planned.operator.is_matrix else config.max_passes_s
+    request = messages.MakeFirstCall(min(max_call_s, handle.seconds_left / config.min_calls))
+    with handle.within_budget():
+        first = handle.ask(request)
+    handle.pool.sources.add(handle.ask(messages.ListSourceFiles()))
+    return first
+
+
+def open_call(handle: CellHandle, reference: ReferenceHandle) -> None:
+    planned = handle.planned
+    seed = planned.selection.seed
+    handle.load(messages.OpenCall(planned.problem, planned.identity, seed, reference.folder))
+
+
+@contextmanager
+def twin_of(
+    handle: CellHandle,
+    identity: Identity,
+    reference: ReferenceHandle,
+    stands_for: str | None = None,
+) -> Iterator[tuple[CellHandle, FirstCall]]:
+    """Another cell at the same inputs, which has made its first call."""
+    planned = replace(handle.planned, identity=identity)
+    twin = CellHandle(handle.environment, planned, handle.pool, handle.config, stands_for)
+    with closing(twin):
+        twin.start()
+        yield twin, make_first_call(twin, reference)
