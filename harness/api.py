@@ -4,7 +4,8 @@ import inspect
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,11 +14,13 @@ from gradmark import advice, runs
 from gradmark.backends.catalogue import BACKENDS
 from gradmark.diagnostics import Diagnostic, Surface, diagnostic_of
 from gradmark.errors import UsageError, require_a_supported_system, unknown
+from gradmark.measuring import Setup
 from gradmark.plan.api_arguments import KEYWORDS, Problems, select, speaking_as
 from gradmark.plan.parsing import real_number
 from gradmark.problems.definition import Problem
 from gradmark.problems.pickling import PICKLE_FOLDER
 from gradmark.problems.torch_compiled import is_compiled
+from gradmark.processes.kept_launcher import kept_launcher
 from gradmark.reports.interactive import Run, shown
 from gradmark.reports.text.progress import Observer, ProgressBar
 from gradmark.results.record import store
@@ -163,7 +166,8 @@ def _request(problems: Problems, options: Mapping[str, Any], surface: Surface) -
 
 def _run(request: runs.RunRequest, out: str | os.PathLike[str] | None, progress: bool) -> Run:
     path = Path(out) if out else None
-    with ProgressBar() as bar:
+    with _setup() as setup, ProgressBar() as bar:
+        request = replace(request, setup=setup)
         return shown(runs.start(request, _command(), path, bar if progress else Observer()))
 
 
@@ -171,9 +175,16 @@ def _advise(
     request: runs.RunRequest, budget: float, out: str | os.PathLike[str] | None, progress: bool
 ) -> Run:
     budget_s, path = real_number("budget", budget), Path(out) if out else None
-    with ProgressBar() as bar:
+    with _setup() as setup, ProgressBar() as bar:
+        request = replace(request, setup=setup)
         observer = bar if progress else Observer()
         return shown(advice.advise(request, budget_s, _command(), path, observer))
+
+
+@contextmanager
+def _setup() -> Iterator[Setup]:
+    with kept_launcher() as launcher:
+        yield Setup(launcher=launcher)
 
 
 def _command() -> list[str]:

@@ -84,6 +84,10 @@ class Preload(Request[float]):
     modules: tuple[str, ...]
 
 
+class IsUpToDate(Request[bool]):
+    """Whether all the files that a fork server has imported are still as they were."""
+
+
 @dataclass(frozen=True)
 class Fork(Request[int]):
     """The child's end of its own connection follows this request. The reply is its process id."""

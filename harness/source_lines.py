@@ -18,7 +18,9 @@ MAX_LINE_LENGTH = 200
 _PRINTED_FRAME = re.compile(r'File "([^"\n]+)", line (\d+)')
 _HARNESS = Path(__file__).resolve().parent
 BESIDE_THE_HARNESS = "acceleration backends compiler diagnostics problems reports results".split()
-_OURS = [_HARNESS, *(_HARNESS.parent / folder for folder in BESIDE_THE_HARNESS)]
+_IS_A_CHECKOUT = _HARNESS.name == "harness"  # an installation has the other folders inside it
+_OTHER_FOLDERS = [_HARNESS.parent / name for name in BESIDE_THE_HARNESS] if _IS_A_CHECKOUT else []
+_OURS = tuple(f"{folder}/" for folder in [_HARNESS, *_OTHER_FOLDERS])
 _BUILT_IN_FOLDER = Path(catalogue.__file__).parent
 _STANDARD_LIBRARY = re.compile(r"/lib(64)?/python3\.\d+t?/")
 
@@ -61,7 +63,7 @@ def first_line(frame: Frame) -> Frame:
 
 def short_place(frame: Frame) -> str:
     path = Path(frame[0])
-    roots = [_BUILT_IN_FOLDER] * _is_built_in(frame[0]) + [Path.cwd()]
+    roots = [_BUILT_IN_FOLDER, Path.cwd()] if _is_built_in(frame[0]) else [Path.cwd()]
     root = next(filter(path.is_relative_to, roots), None)
     return f"{path.relative_to(root) if root else path}:{frame[1]}"
 
@@ -78,22 +80,26 @@ def problems_frame(innermost_first: Iterable[Frame]) -> Frame | None:
     return next((f for f in innermost_first if is_users(f[0]) or _is_built_in(f[0])), None)
 
 
-def loaded_user_files() -> list[str]:
+def loaded_files() -> list[str]:
     """Of the modules in this process, compiled ones included."""
     files = (getattr(each, "__dict__", {}).get("__file__") for each in [*sys.modules.values()])
-    return [os.path.normpath(file) for file in files if isinstance(file, str) and is_users(file)]
+    return [file for file in files if isinstance(file, str)]
+
+
+def loaded_user_files() -> list[str]:
+    return [os.path.normpath(file) for file in loaded_files() if is_users(file)]
 
 
 def is_called_by_a_library(innermost_first: Iterable[Frame]) -> bool:
     """Whether the first frame that is not gradmark's own is an installed package's."""
     files = (file for file, _ in innermost_first if _is_built_in(file) or not _is_ours(file))
-    return not (is_users(caller := next(files, "")) or _is_built_in(caller))
+    caller = next(files, "")
+    return not (is_users(caller) or _is_built_in(caller))
 
 
 @cache
 def _is_ours(file: str) -> bool:
-    ours = _OURS if _HARNESS.name == "harness" else _OURS[:1]  # a checkout, or an installation
-    return any(map(Path(file).resolve().is_relative_to, ours))
+    return file.startswith(_OURS) or os.path.realpath(file).startswith(_OURS)
 
 
 @cache
@@ -103,11 +109,12 @@ def _is_built_in(file: str) -> bool:
 
 @cache
 def is_users(file: str) -> bool:
-    if "/site-packages/" in file:  # most are, and resolving thousands of paths takes a while
+    # Most files are settled by their names, and resolving thousands of paths takes a while.
+    if "/site-packages/" in file or _STANDARD_LIBRARY.search(file) or _is_ours(file):
         return False
     path = Path(file).resolve()
-    installed = {"site-packages", "dist-packages"} & set(path.parts)
-    generated = any(part.lower().endswith("_cache_dir") for part in path.parts)  # by a compiler
-    if installed or generated or _STANDARD_LIBRARY.search(file) or not Path(file).is_absolute():
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+    is_generated = any(part.lower().endswith("_cache_dir") for part in path.parts)  # by a compiler
+    if is_installed or is_generated or path.is_relative_to(sysconfig.get_path("stdlib")):
         return False
-    return not (_is_ours(file) or path.is_relative_to(sysconfig.get_path("stdlib")))
+    return Path(file).is_absolute()

@@ -8,14 +8,13 @@ from importlib import metadata
 import pytest
 from browser import CHROMIUM, QUIET
 from hosting.hosted_worker import HostedWorker
-from hosting.hosting_launcher import HostingLauncher
+from hosting.hosting_launcher import HostingLauncher, SharedLauncher
 from hosting.settable_clock import Clock, StoppedClock, installed_clock
 from support import REPOSITORY, SMALL, Project
 
 from gradmark.backends.catalogue import BACKENDS
 from gradmark.measuring import Setup
 from gradmark.processes.environment import THREAD_LIMITS
-from gradmark.processes.launcher import Launcher
 
 QUICK_XLA = (  # it compiles in half the time
     "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
@@ -84,7 +83,7 @@ def memray(monkeypatch):
 @pytest.fixture(scope="session")
 def forking_setup():
     """Its workers are processes. Each framework is imported once, for all the tests' workers."""
-    with closing(Launcher()) as launcher:
+    with closing(SharedLauncher()) as launcher:
         yield Setup(SMALL, launcher)
 
 

@@ -9,15 +9,16 @@ import sys
 import textwrap
 import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import nullcontext, redirect_stderr, redirect_stdout
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
+import psutil
 import pytest
 
 import gradmark
-from gradmark import runs
+from gradmark import api
 from gradmark.cli.app import run_command_line
 from gradmark.measuring.config import MeasureConfig
 from gradmark.results.record.cell import Cell, Identity
@@ -65,6 +66,13 @@ def wait_until(condition, seconds=60):
     return result
 
 
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
 class Project:
     """With a `setup`, commands run in this process, unless they need variables of their own."""
 
@@ -109,7 +117,7 @@ class Project:
 
     def lend_setup(self, patch):
         """To the functions that Python calls, such as `gradmark.run`."""
-        patch.setattr(runs, "RunRequest", partial(runs.RunRequest, setup=self.setup))
+        patch.setattr(api, "_setup", partial(nullcontext, self.setup))
 
     def measure(self, f, *args, **options):
         """`gradmark.measure`'s cells, by backend, or by variant if there are several."""

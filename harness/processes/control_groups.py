@@ -7,6 +7,7 @@ from pathlib import Path
 
 ROOT = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")
+_NO_LIMIT_BYTES = 1 << 62  # the first version of the hierarchy says so by a huge number
 _UNLIMITED = (OSError, ValueError, KeyError)  # what reading raises if there is no such limit
 
 
@@ -15,8 +16,9 @@ def free_bytes() -> float:
     for folder in _groups("memory"):
         for limit, used in [("memory.max", "anon"), ("memory.limit_in_bytes", "total_rss")]:
             with suppress(*_UNLIMITED):
-                usage = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
-                free = min(free, int((folder / limit).read_text()) - int(usage[used]))
+                if (limit_bytes := int((folder / limit).read_text())) < _NO_LIMIT_BYTES:
+                    usage = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+                    free = min(free, limit_bytes - int(usage[used]))
     return free
 
 

@@ -26,7 +26,7 @@ from gradmark.processes.environment import WorkerEnvironment
 from gradmark.processes.reaper import Reaper
 from gradmark.processes.worker import Limits, Worker
 from gradmark.processes.worker_process import WorkerProcess
-from gradmark.protocol import Fork, Preload, ProcessSetup, Wait
+from gradmark.protocol import Fork, IsUpToDate, Preload, ProcessSetup, Wait
 
 SERVER_LIMITS = Limits(timeout_s=120.0, max_memory=1 << 62, reserve=0)
 
@@ -67,6 +67,20 @@ class Launcher:
                     self._servers[key] = self._start_server(spec, backend, server, modules, cores)
             server = self._servers[key] or server
         return self._start(spec, spec.backend, server, folder, limits, cores)
+
+    @property
+    def servers(self) -> list[WorkerProcess]:
+        """Those that are running."""
+        return [server for server in self._servers.values() if server and not server.has_ended()]
+
+    def is_up_to_date(self) -> bool:
+        """Whether new servers would import the very files that its own have imported."""
+        if self._stopped or not self.scratch.exists():
+            return False
+        try:
+            return all(it.ask(IsUpToDate(), SERVER_LIMITS.timeout_s) for it in self.servers)
+        except CellError:
+            return False
 
     def claim_cores(self, count: int) -> Cores:
         """For its workers to be timed on."""

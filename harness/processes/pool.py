@@ -22,7 +22,7 @@ class WorkerPool:
     def __init__(
         self, timeout_s: float, max_memory: int | None, cores: int, launcher: Launcher | None
     ) -> None:
-        """It claims so many `cores` to time on. A `launcher` that is given is left open."""
+        """It claims so many `cores` to time on. A given `launcher` outlasts `close`, not `stop`."""
         max_memory = max_memory or memory_limits.default_limit()
         self.limits = Limits(timeout_s, max_memory, memory_limits.reserve())
         self._launcher, self._owns_launcher = launcher or Launcher(), launcher is None
@@ -70,14 +70,16 @@ class WorkerPool:
 
     def stop(self) -> None:
         """End every worker and start no more, which frees any thread that waits for one."""
+        self._launcher.stop()
+        self._end_workers()
+
+    def _end_workers(self) -> None:
         self._stopped = True
-        if self._owns_launcher:
-            self._launcher.stop()
         for worker in self._workers:
             worker.kill()
 
     def close(self) -> None:
-        self.stop()
+        self._end_workers()
         self.cores.close()
         shutil.rmtree(self.scratch, ignore_errors=True)
         if self._owns_launcher:

@@ -1,6 +1,6 @@
 """A tiny process that outlives the driver to clean up after it, even after `kill -9`.
 
-It is told of each worker over a pipe. When the pipe closes, for whatever reason, it kills the
+It is told of each worker over a pipe. When the driver ends, for whatever reason, it kills the
 workers that are left, with their children, and removes the scratch folder.
 """
 
@@ -10,13 +10,16 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
+
+POLL_S = 0.5
 
 
 class Reaper:
     def __init__(self, scratch: os.PathLike[str]) -> None:
         self._process = subprocess.Popen(
-            [sys.executable, "-I", "-S", __file__, scratch],
+            [sys.executable, "-I", "-S", __file__, scratch, str(os.getpid())],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -45,13 +48,24 @@ def signal_group(group: int, number: signal.Signals) -> None:
         os.killpg(group, number)
 
 
-def _reap(scratch: str) -> None:
-    groups: set[int] = set()
+def _listen(groups: set[int]) -> None:
     for number in map(int, sys.stdin):
-        if number == 0:
-            break
-        (groups.add if number > 0 else groups.discard)(abs(number))
-    for group in groups:
+        if number > 0:
+            groups.add(number)
+        elif number < 0:
+            groups.discard(-number)
+        else:
+            return
+
+
+def _reap(scratch: str, driver: int) -> None:
+    groups: set[int] = set()
+    listener = threading.Thread(target=_listen, args=[groups], daemon=True)
+    listener.start()
+    while listener.is_alive() and os.getppid() == driver:  # the driver's forks hold the pipe open
+        listener.join(POLL_S)
+    listener.join(POLL_S)  # for the driver's last words
+    for group in list(groups):
         signal_group(group, signal.SIGKILL)
     if groups:
         time.sleep(0.2)  # until they have stopped writing there
@@ -59,4 +73,4 @@ def _reap(scratch: str) -> None:
 
 
 if __name__ == "__main__":
-    _reap(sys.argv[1])
+    _reap(sys.argv[1], int(sys.argv[2]))

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import psutil
 
+from gradmark import clock
 from gradmark.diagnostics import Diagnostic, Line
 from gradmark.errors import CellError
 from gradmark.processes import memory_limits
@@ -51,7 +52,7 @@ class WorkerProcess(Worker):
                 self._connection.send(request)
                 if handle is not None:
                     send_handle(self._connection, handle, self.pid)
-            reply = self._wait_for_reply(time.monotonic() + timeout_s, request.stage)
+            reply = self._wait_for_reply(clock.now() + timeout_s, request.stage)
             self._check_memory()
             self._signal(signal.SIGSTOP)
         return request.read_reply(reply)
@@ -89,7 +90,7 @@ class WorkerProcess(Worker):
             while not self._connection.poll(POLL_S):
                 if self.has_ended():  # a child of its own may hold the connection open
                     raise EOFError
-                if time.monotonic() > deadline:
+                if clock.now() > deadline:
                     seconds = self._limits.timeout_s
                     cause = Diagnostic("timed-out", timeout_s=seconds, stage=stage)
                     raise self._stopped("timeout", cause)

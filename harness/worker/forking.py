@@ -6,15 +6,20 @@ It must never use the framework. A child hangs once its parent has made a JAX ar
 import gc
 import importlib
 import os
+import sys
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 
 from gradmark import clock
 from gradmark.protocol import ProcessSetup
+from gradmark.source_lines import loaded_files
 from gradmark.worker.framework import collector_paused
+
+Stamps = dict[str, tuple[int, int, int] | None]  # by path; None if there is no such file
 
 
 def preload(modules: Sequence[str]) -> float:
@@ -27,6 +32,20 @@ def preload(modules: Sequence[str]) -> float:
     if threading.active_count() > 1:
         raise RuntimeError("an import started a thread, which a child would lack")
     return clock.now() - started
+
+
+def imported_paths() -> list[str]:
+    """With the folders that imports search, which change whenever a package is installed."""
+    return [sys.executable, *sys.path, *loaded_files()]
+
+
+def stamps(paths: Iterable[str]) -> Stamps:
+    found: Stamps = dict.fromkeys(paths)
+    for path in found:
+        with suppress(OSError):
+            status = os.stat(path)  # noqa: PTH116 - there are thousands, and a Path costs more
+            found[path] = status.st_ino, status.st_size, status.st_ctime_ns
+    return found
 
 
 def fork(connection: Connection, setup: ProcessSetup) -> tuple[int, Connection]:

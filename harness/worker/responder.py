@@ -24,6 +24,7 @@ from gradmark.worker.workload_session import WorkloadSession
 
 class Responder:
     def __init__(self) -> None:
+        self._stamps: forking.Stamps = {}  # a fork server's
         self._framework: Framework | None = None
         self._imports: OwnImports | None = None
         self._unsent: FileWatch | None = None
@@ -43,7 +44,11 @@ class Responder:
         """The requests that need no session, and those that open one."""
         match request:
             case protocol.Preload(modules):
-                return forking.preload(modules)
+                seconds = forking.preload(modules)
+                self._stamps = forking.stamps(forking.imported_paths())
+                return seconds
+            case protocol.IsUpToDate():
+                return forking.stamps(self._stamps) == self._stamps
             case protocol.Wait(pid):
                 return forking.wait(pid)
             case protocol.UseSourceTree(tree):

@@ -19,6 +19,7 @@ from hosting import frameworks
 from hosting.python_state import Heap, attribute, of_python, replaced
 
 from gradmark import clock
+from gradmark.backends.xp import transforms
 from gradmark.diagnostics import Diagnostic
 from gradmark.errors import CellError
 from gradmark.problems.pickling import PICKLE_FOLDER
@@ -63,6 +64,7 @@ class HostedWorker(Worker):
             attribute(sys, "meta_path", lambda finders: [watch, *finders]),
             replaced(roofline, "SECONDS_PER_RATE", 0.01),
             replaced(os, "_exit", partial(_exit_thread, os.getpid())),
+            replaced(transforms, "has_met_bounded_loop", False),
             replaced(time, "sleep", self._sleep),
             replaced(framework, "load_adapter", _adapter_without_warm_up),
         ]

@@ -10,6 +10,7 @@ import psutil
 from hosting.hosted_worker import HostedWorker
 
 from gradmark.processes.cores import Cores
+from gradmark.processes.launcher import Launcher
 from gradmark.processes.worker import Worker
 from gradmark.worker import messages
 
@@ -19,6 +20,17 @@ _READ_AT_START = re.compile(
     r"PYTHON|LD_|PATH|HOME|TMPDIR|MALLOC_|XLA_|JAX_|PJRT_|OPENBLAS_|MKL_|OMP_|NUMBA_|CUDA|TORCH|ATEN_"
 )
 _of_the_machine = {}  # replies that are the same for every test
+
+
+class SharedLauncher(Launcher):
+    """A run that is stopped ends its own workers, and leaves the servers to the other tests."""
+
+    def stop(self):
+        pass
+
+    def close(self):
+        super().stop()
+        super().close()
 
 
 class HostingLauncher:
@@ -39,6 +51,9 @@ class HostingLauncher:
 
     def threads(self, width):
         return _InTurn()
+
+    def stop(self):
+        pass
 
     def collect_garbage(self):
         """Only once it has piled up: the heap is frozen, as a collection takes most of a second."""

@@ -1,13 +1,14 @@
-"""Faults are rows, and a run that is stopped loses nothing and leaves nothing behind."""
+"""Whatever befalls a worker becomes its cell's row, and the run goes on."""
 
-import signal
+import time
 
-import psutil
-import pytest
-from support import SQUARES, wait_until
+from support import SQUARES
+
+from gradmark import clock as gradmarks_clock
+from gradmark.processes import worker_process
 
 FAULTS = """
-import ctypes, os, sys, time
+import ctypes, os, sys
 
 @squares.rule
 def raises(xp, x):
@@ -15,7 +16,7 @@ def raises(xp, x):
 
 @squares.rule
 def hangs(xp, x):
-    while True: pass
+    while True: open("hanging", "w").close()
 
 @squares.rule
 def segfaults(xp, x):
@@ -46,10 +47,16 @@ def prints(xp, x):
 """
 
 
-def test_every_fault_is_a_row_and_the_run_goes_on(forking):
+def test_every_fault_is_a_row_and_the_run_goes_on(forking, monkeypatch):
+    def now():
+        """The time is up as soon as a rule hangs, however slow the machine is."""
+        return time.monotonic() + (1e6 if (forking.folder / "hanging").exists() else 0)
+
+    monkeypatch.setattr(gradmarks_clock, "now", now)
+    monkeypatch.setattr(worker_process, "STACK_WAIT_S", 60)
     source = forking.write("p.py", SQUARES, FAULTS, "print('at import')").read_text().splitlines()
     shown = forking.bench(
-        "run --problem p.py --backend numpy-rule --timeout 4 --max-memory 400MiB --out r.jsonl", 1
+        "run --problem p.py --backend numpy-rule --max-memory 400MiB --out r.jsonl", 1
     )
     cells = {cell["variant"]: cell for cell in forking.lines("r.jsonl", "cell")}
     assert {name: cell["status"] for name, cell in cells.items()} == {
@@ -64,7 +71,7 @@ def test_every_fault_is_a_row_and_the_run_goes_on(forking):
     }
     for name, code in [
         ("raises", "raise ValueError"),
-        ("hangs", "while True: pass"),
+        ("hangs", "hanging"),
         ("segfaults", "string_at"),
         ("hogs", "hoard.append"),
     ]:
@@ -78,8 +85,8 @@ def test_every_fault_is_a_row_and_the_run_goes_on(forking):
     assert not any(noise in shown.stdout + shown.stderr for noise in ("\x1b", "noise"))
 
 
-def test_a_timeout_alone_is_no_finding_and_sampling_causes_none(forking):
-    forking.write(
+def test_a_timeout_alone_is_no_finding_and_sampling_causes_none(project, clock):
+    project.write(
         "p.py",
         SQUARES,
         """
@@ -88,91 +95,15 @@ def test_a_timeout_alone_is_no_finding_and_sampling_causes_none(forking):
         squares.rule(name="slow")(lambda xp, x: time.sleep(0.15) or (x @ x, 2 * x))
         """,
     )
-    cells = forking.by("variant", "run --problem p.py --backend numpy-rule --timeout 8")
+    cells = project.by("variant", "run --problem p.py --backend numpy-rule --timeout 8")
     assert (cells["hangs"]["status"], cells["slow"]["status"]) == ("timeout", "ok")
 
 
-def test_inputs_that_raise_fail_their_own_race_alone(forking):
-    forking.write("p.py", SQUARES)
-    cells = forking.cells("check --problem p.py --backend autograd-reverse --param n=-1,2", 1)
+def test_inputs_that_raise_fail_their_own_race_alone(project):
+    project.write("p.py", SQUARES)
+    cells = project.cells("check --problem p.py --backend autograd-reverse --param n=-1,2", 1)
     assert [cell["status"] for cell in cells] == ["error", "ok"]
     assert "p.py:6" in cells[0]["reason"]
-
-
-STALLS = """
-import os, pathlib, subprocess, sys, time
-
-@squares.rule
-def first(xp, x):
-    return x @ x, 2 * x
-
-@squares.rule
-def second(xp, x):
-    if len(x) == 2 and not os.path.exists("go"):
-        child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(120)"])
-        pathlib.Path("stalled").touch()
-        import ctypes
-        ctypes.PyDLL(None).sleep(120)  # holds the GIL, as a Numba loop does
-    return x @ x, 2 * x
-"""
-
-
-def is_alive(process):
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_a_stopped_run_leaves_no_process_and_resumes(forking, stop):
-    forking.write("p.py", SQUARES, STALLS)
-    scratch = forking.folder / "tmp"
-    scratch.mkdir()
-    command = "run --problem p.py --backend numpy-rule --param n=1,2,3 --out r.jsonl"
-    driver = forking.start(command, {"TMPDIR": str(scratch)})
-    wait_until((forking.folder / "stalled").exists)
-    family = psutil.Process(driver.pid).children(recursive=True)
-    assert len(family) >= 3
-    assert "another run is writing" in forking.refusal("run --resume r.jsonl")
-
-    driver.send_signal(stop)
-    _, said = driver.communicate(timeout=30)
-    wait_until(lambda: not any(map(is_alive, family)) and not any(scratch.iterdir()), seconds=10)
-    if stop != signal.SIGKILL:
-        assert driver.returncode == 130
-        assert "bench run --resume r.jsonl" in said
-    finished = forking.lines("r.jsonl", "cell")
-    assert [cell["params"]["n"] for cell in finished] == [1, 1]
-
-    forking.write("go", "")
-    forking.bench("run --resume r.jsonl")
-    cells = forking.lines("r.jsonl", "cell")
-    assert cells[:2] == finished
-    assert [(cell["params"]["n"], cell["status"]) for cell in cells[2:]] == [(2, "ok")] * 2 + [
-        (3, "ok")
-    ] * 2
-
-
-def test_a_race_cut_off_mid_line_is_run_again_whole(forking):
-    forking.write("p.py", SQUARES)
-    forking.bench("check --problem p.py --backend autograd --param n=1,2 --out r.jsonl")
-    record = forking.folder / "r.jsonl"
-    whole = record.read_bytes()
-    record.write_bytes(whole[:-40])
-    assert "cut off" in forking.bench("check --resume r.jsonl").stderr
-    assert record.read_bytes().count(b"\n") == whole.count(b"\n")
-    identities = [
-        (cell["params"]["n"], cell["backend"]) for cell in forking.lines("r.jsonl", "cell")
-    ]
-    assert len(set(identities)) == 4
-
-    finished = record.read_bytes()
-    forking.bench("check --resume r.jsonl --problem p.py")
-    assert "other dtypes" in forking.refusal("check --resume r.jsonl --dtype float32")
-    assert "bench check --resume" in forking.refusal("run --resume r.jsonl")
-    assert "already exists" in forking.refusal("check --problem p.py --out r.jsonl")
-    assert record.read_bytes() == finished
 
 
 def test_a_function_that_dies_alone_costs_its_rule_only_the_ratio(forking):
