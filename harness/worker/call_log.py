@@ -1,7 +1,8 @@
 """A job's clock: its calls and the stretches between them, and what was compiled in each."""
 
-import itertools
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 from typing import Any, Self
@@ -21,7 +22,7 @@ class ArgumentSpec:
     """What a compiler may specialise on: an array's shape and dtype, or a static value."""
 
     text: str
-    key: Any
+    key: Hashable
     dtype: str | None = None
 
     @classmethod
@@ -47,8 +48,8 @@ class _Entry:
     form: Form | None = None  # None for the job's own code
 
     @property
-    def kind(self) -> Any:
-        return self.form and tuple(spec.key for spec in self.form.values())
+    def kind(self) -> Hashable:
+        return None if self.form is None else tuple(spec.key for spec in self.form.values())
 
 
 class CallLog:
@@ -75,59 +76,68 @@ class CallLog:
         return result
 
     def summary(self) -> JobTiming:
-        entries, extra = self._entries, _compiling(self._entries)
-        calls = [at for at, entry in enumerate(entries) if entry.form is not None]
-        elapsed = list(itertools.accumulate(entry.seconds for entry in entries))
-        stride = -(-len(calls) // MAX_TIMELINE_POINTS) or 1
-        forms = [None, *(entries[at].form for at in calls)]
-        compilations = [
-            Compilation(
-                number, entries[at].compilations, extra[at], _cause(*forms[number - 1 : number + 1])
-            )
-            for number, at in enumerate(calls, start=1)
-            if entries[at].compilations
-        ]
-        own_compiles = sum(entry.compilations for entry in entries if entry.form is None)
+        steady = _SteadyTimes(self._entries)
+        stride = math.ceil(self.calls / MAX_TIMELINE_POINTS)
+        elapsed, number, previous = 0.0, 0, None
+        compilations, timeline = [], []
+        for entry in self._entries:
+            elapsed += entry.seconds
+            if entry.form is None:
+                continue
+            if number % stride == 0:
+                timeline.append([number + 1, elapsed])
+            number += 1
+            if entry.compilations:
+                seconds, cause = steady.compile_s(entry), _cause(previous, entry.form)
+                compilations.append(Compilation(number, entry.compilations, seconds, cause))
+            previous = entry.form
+        own_compiles = sum(entry.compilations for entry in self._entries if entry.form is None)
         return JobTiming(
-            seconds=elapsed[-1],
-            compile_s=sum(extra),
-            calls=len(calls),
+            seconds=elapsed,
+            compile_s=sum(map(steady.compile_s, self._entries)),
+            calls=self.calls,
             compiles=sum(each.count for each in compilations),
             compilations=compilations,
-            timeline=[[n, elapsed[at]] for n, at in enumerate(calls, 1) if (n - 1) % stride == 0],
+            timeline=timeline,
             notes=[Diagnostic("job-compiles-eagerly", count=own_compiles)] if own_compiles else [],
         )
 
 
-def _compiling(entries: Sequence[_Entry]) -> list[float]:
-    """What each entry that compiled took beyond a like one that did not."""
-    steady: dict[Any, list[float]] = {}
-    for entry in entries:
+class _SteadyTimes:
+    """The usual time of each kind of entry, when it does not compile."""
+
+    def __init__(self, entries: Sequence[_Entry]) -> None:
+        steady = [entry for entry in entries if not entry.compilations]
+        by_kind: defaultdict[Hashable, list[float]] = defaultdict(list)
+        for entry in steady:
+            by_kind[entry.kind].append(entry.seconds)
+        self._by_kind = {kind: median(times) for kind, times in by_kind.items()}
+        calls = [entry.seconds for entry in steady if entry.form is not None]
+        self._any_call_s = median(calls) if calls else 0.0
+
+    def compile_s(self, entry: _Entry) -> float:
+        """What it took beyond a like one that did not compile."""
         if not entry.compilations:
-            for kind in {entry.kind, entry.form and "any call"}:
-                steady.setdefault(kind, []).append(entry.seconds)
-    usual = {kind: median(times) for kind, times in steady.items()}
-    return [
-        max(0.0, entry.seconds - usual.get(entry.kind, usual.get(entry.form and "any call", 0.0)))
-        if entry.compilations
-        else 0.0
-        for entry in entries
-    ]
+            return 0.0
+        otherwise_s = 0.0 if entry.form is None else self._any_call_s
+        return max(0.0, entry.seconds - self._by_kind.get(entry.kind, otherwise_s))
 
 
-def _cause(before: Form | None, after: Form | None) -> str:
-    if before is None or after is None:
+def _cause(before: Form | None, after: Form) -> str:
+    if before is None:
         return "the first call"
-
-    def text(spec: ArgumentSpec | None, other: ArgumentSpec | None) -> str:
-        if spec is None:
-            return "nothing"
-        retyped = other and spec.is_array and other.is_array and spec.dtype != other.dtype
-        return f"{spec.dtype} {spec.text}" if retyped else spec.text
-
-    changes = [
-        f"{path}: {text(old, new)} → {text(new, old)}"
-        for path in {**before, **after}
-        if (old := before.get(path)) != (new := after.get(path))
-    ]
+    changes = []
+    for path in {**before, **after}:
+        old, new = before.get(path), after.get(path)
+        if old != new:
+            changes.append(f"{path}: {_text(old, new)} → {_text(new, old)}")
     return ", ".join(changes) or "no input changed: the function makes something anew each call"
+
+
+def _text(spec: ArgumentSpec | None, other: ArgumentSpec | None) -> str:
+    """With its dtype only if that is what tells it from the other."""
+    if spec is None:
+        return "nothing"
+    if other and spec.is_array and other.is_array and spec.dtype != other.dtype:
+        return f"{spec.dtype} {spec.text}"
+    return spec.text

@@ -1,7 +1,7 @@
 """The `value_and_grad` that a workload is handed. Only the call itself is on the clock."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -39,7 +39,7 @@ class JobGradient:
         wanted = [*point.wrt, *wanted_inputs(implementation, point)]
         states = [point.networks[name].state_name for name in modules if name in wanted]
         self._names = [*dict.fromkeys([*wanted, *states])]
-        self._operations: dict[Any, Operation] = {}
+        self._operations: dict[Hashable, Operation] = {}
         self._inputs: Inputs = {}
         self._last: tuple[Operation, Inputs] | None = None
         self.call_log = CallLog(adapter.compilations)
@@ -109,10 +109,10 @@ class JobGradient:
 
     def _like_modules(self, gradient: trees.Tree, inputs: Inputs) -> trees.Tree:
         wrt, networks = self.point.wrt, self._modules.networks
-        parts = [
-            it.as_gradient(part, inputs[it.state_name]) if (it := networks.get(name)) else part
-            for name, part in zip(wrt, gradient if len(wrt) > 1 else [gradient], strict=True)
-        ]
+        parts = []
+        for name, part in zip(wrt, gradient if len(wrt) > 1 else [gradient], strict=True):
+            network = networks.get(name)
+            parts.append(network.as_gradient(part, inputs[network.state_name]) if network else part)
         return tuple(parts) if len(wrt) > 1 else parts[0]
 
     def _on_backend(self, operation: Operation, result: Any, variables: Any) -> tuple[Any, Any]:

@@ -67,8 +67,9 @@ class JobModules:
         after = self._next_state(operation, arguments) if is_traced else None
         yield
         for name, state in (after or self._states(stand_ins)).items():
-            if new := {key: it for key, it in state.items() if it is not before[name].get(key)}:
-                self.networks[name].set_state(modules[name], new)
+            changed = {key: it for key, it in state.items() if it is not before[name].get(key)}
+            if changed:
+                self.networks[name].set_state(modules[name], changed)
 
     def _next_state(self, operation: Operation, arguments: Arguments) -> dict[str, Named]:
         """By a forward pass off the clock, since a derivative does not hand the state back."""

@@ -15,11 +15,11 @@ from gradmark.backends.types import Call
 from gradmark.backends.xp import transforms
 from gradmark.diagnostics import Diagnostic
 from gradmark.errors import CellError
-from gradmark.problems.definition import Function, Implementation
+from gradmark.problems.definition import Function, Implementation, Problem
 from gradmark.problems.errors import ProblemError
 from gradmark.problems.generators import seed_globals
 from gradmark.problems.inputs import trees
-from gradmark.problems.inputs.values import NumpyArray
+from gradmark.problems.inputs.values import InputValues, NumpyArray
 from gradmark.problems.loading import load_described
 from gradmark.results.record.details import Artifact
 from gradmark.worker import cut_loops, pickle_files
@@ -31,7 +31,7 @@ from gradmark.worker.messages import OpenWorkload, Timed, point_path
 from gradmark.worker.meters import memory
 from gradmark.worker.replies import JobOutputs, JobTiming, PeakMemory
 
-MAX_ARRAY_BYTES = 32 << 20
+MAX_ARRAY_MIB = 32
 
 
 class WorkloadSession:
@@ -45,14 +45,7 @@ class WorkloadSession:
         adapter.parts.user_code.adopt_constants()
         point = pickle_files.load(request.inputs_path).point.cast(it.dtype)
         implementation = self._problem.implementation(it.variant)
-        backend, using = adapter.settings.backend, self._problem.definition.using
-        family = using if using in (backend.reads or ()) else backend.family.name
-        modules = [
-            name
-            for name, network in point.networks.items()
-            if network.framework == family
-            and (network.replaces_arrays or (using == family and not request.modules_as_dicts))
-        ]
+        modules = _whole_modules(point, self._problem, adapter, request.modules_as_dicts)
         self._gradient = JobGradient(adapter, implementation, point, it.options, modules)
         self._returned: Any = None
         self.examiners: dict[Timed, Examiner] = {}
@@ -85,21 +78,7 @@ class WorkloadSession:
             offered = replace(point, inputs=point.inputs | found)
             given = {name: offered.inputs[name] for name in wanted_inputs(score, offered)}
             found |= self._as_arrays(score, score.function(**given))
-        outputs = JobOutputs({}, {}, [])
-        for name, value in found.items():
-            if value.shape == () and value.dtype.kind in "fiub":
-                if math.isfinite(value):
-                    outputs.numbers[name] = value.item() + 0  # a boolean becomes a number
-                else:
-                    outputs.notes.append(
-                        Diagnostic("output-not-finite", name=name, value=str(value))
-                    )
-            elif value.dtype.kind in "fciubU" and value.nbytes <= MAX_ARRAY_BYTES:
-                outputs.arrays[name] = Artifact.of(value)
-            else:
-                note = Diagnostic("output-not-stored", name=name, mebibytes=MAX_ARRAY_BYTES >> 20)
-                outputs.notes.append(note)
-        return outputs
+        return _to_store(found)
 
     def save_last_call(self, folder: Path) -> None:
         """For a check: a job may have moved far from the inputs that were checked."""
@@ -149,3 +128,32 @@ class WorkloadSession:
                 return np.empty(0, object)
 
         return {str(name): as_array(value) for name, value in result.items() if value is not None}
+
+
+def _whole_modules(
+    point: InputValues, problem: Problem, adapter: Adapter, as_dicts: bool
+) -> list[str]:
+    """The names of the networks that the job gets as modules, and not as their parameters."""
+    backend, using = adapter.settings.backend, problem.definition.using
+    family = using if using in (backend.reads or ()) else backend.family.name
+    takes_modules = using == family and not as_dicts
+    return [
+        name
+        for name, network in point.networks.items()
+        if network.framework == family and (network.replaces_arrays or takes_modules)
+    ]
+
+
+def _to_store(found: dict[str, NumpyArray]) -> JobOutputs:
+    numbers, arrays, notes = {}, {}, []
+    for name, value in found.items():
+        is_number = value.shape == () and value.dtype.kind in "fiub"
+        if is_number and math.isfinite(value):
+            numbers[name] = float(value) if value.dtype.kind == "f" else int(value)
+        elif is_number:
+            notes.append(Diagnostic("output-not-finite", name=name, value=str(value)))
+        elif value.dtype.kind in "fciubU" and value.nbytes <= MAX_ARRAY_MIB << 20:
+            arrays[name] = Artifact.of(value)
+        else:
+            notes.append(Diagnostic("output-not-stored", name=name, mebibytes=MAX_ARRAY_MIB))
+    return JobOutputs(numbers, arrays, notes)

@@ -15,7 +15,7 @@ from gradmark.problems.definition import Implementation
 from gradmark.problems.inputs.values import InputValues
 from gradmark.problems.inputs.vectors import flatten
 from gradmark.problems.operators import OPERATORS, ORDERS
-from gradmark.worker.call_session import time_share
+from gradmark.worker.first_call import time_share
 from gradmark.worker.meters import timing
 from gradmark.worker.meters.memory import peak_on_cpu
 

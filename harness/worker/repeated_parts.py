@@ -1,0 +1,109 @@
+"""Finding what a function repeats, by watching it run: a scan's body, or a block."""
+
+import inspect
+import sys
+from dataclasses import dataclass, field
+from types import CodeType, FrameType
+from typing import Any
+
+from gradmark import clock
+from gradmark.backends.inspection import Inspector
+from gradmark.problems.types import Namespace
+from gradmark.source_lines import problems_frame, short_place
+
+
+@dataclass(frozen=True)
+class Scan:
+    body_name: str  # empty if it has none
+    place: str
+    home: dict[str, Any]  # the globals of its caller
+    title = "the scan's body"
+
+
+@dataclass
+class Block:
+    """A function of the user's, or a module's method, that may be called many times."""
+
+    name: str
+    owner: type | None
+    home: dict[str, Any]  # the globals where it is looked up, if it has no owner
+    is_users: bool
+    calls: int = 0
+    seconds: float = 0.0
+    entered: list[float] = field(default_factory=list)  # when each call under way began
+
+    @property
+    def title(self) -> str:
+        return f"the repeated block {self.owner.__name__ if self.owner else self.name}"
+
+
+class RepeatedParts:
+    """It runs the function once, under a profile hook."""
+
+    def __init__(self, inspector: Inspector, xp: Namespace) -> None:
+        scan: Any = vars(xp).get("scan")
+        self._scan_code = _code_of(getattr(scan, "func", scan))
+        self._inspector = inspector
+        self._blocks: dict[CodeType, Block | None] = {}
+        self.first_scan: Scan | None = None
+        sys.setprofile(self._on_event)
+        try:
+            inspector.run()
+        finally:
+            sys.setprofile(None)
+
+    @property
+    def outermost_block(self) -> Block | None:
+        """Of those that were repeated. It is the one that took longest."""
+        repeated = [block for block in self._blocks.values() if block and block.calls > 1]
+        return max(repeated, key=lambda block: block.seconds, default=None)
+
+    def _on_event(self, frame: FrameType, event: str, _: object) -> None:
+        if event == "call":
+            self._enter(frame)
+        elif event == "return":
+            self._leave(frame)
+
+    def _enter(self, frame: FrameType) -> None:
+        if frame.f_code is self._scan_code and self.first_scan is None:
+            self.first_scan = _scan_at(frame)
+        if frame.f_code not in self._blocks:
+            self._blocks[frame.f_code] = _block_at(frame, self._inspector)
+        if block := self._blocks[frame.f_code]:
+            block.entered.append(clock.now())
+
+    def _leave(self, frame: FrameType) -> None:
+        if block := self._blocks.get(frame.f_code):
+            started = block.entered.pop()
+            if not block.entered:  # a recursion counts as one call
+                block.calls += 1
+                block.seconds += clock.now() - started
+
+
+def _scan_at(frame: FrameType) -> Scan | None:
+    """Unless it is a library's own. JAX puts one wrapper between it and its caller."""
+    body = frame.f_locals.get("f")
+    for caller in (frame.f_back, frame.f_back and frame.f_back.f_back):
+        if caller and (place := problems_frame([(caller.f_code.co_filename, caller.f_lineno)])):
+            known = {**caller.f_globals, **caller.f_locals}
+            name = next((name for name, it in known.items() if it is body), "")
+            return Scan(name, short_place(place), caller.f_globals)
+    return None
+
+
+def _block_at(frame: FrameType, inspector: Inspector) -> Block | None:
+    """Only what can be replaced, by its name in a class or a module."""
+    code, name = frame.f_code, frame.f_code.co_name
+    is_users = problems_frame([(code.co_filename, code.co_firstlineno)]) is not None
+    if name in ("forward", "__call__") and code.co_argcount:
+        module = frame.f_locals.get(code.co_varnames[0])
+        if inspector.is_module(module):
+            is_replaceable = _code_of(getattr(type(module), name)) is code
+            return Block(name, type(module), {}, is_users) if is_replaceable else None
+    if is_users and _code_of(frame.f_globals.get(name)) is code:
+        return Block(name, None, frame.f_globals, is_users)
+    return None
+
+
+def _code_of(function: Any) -> CodeType | None:
+    return getattr(inspect.unwrap(function), "__code__", None) if callable(function) else None
