@@ -5,7 +5,7 @@ Requests are pickled. Replies are JSON, so that reading one never runs a user's 
 
 import json
 import typing
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -49,7 +49,9 @@ def _plain(value: Any) -> Any:
     """Of a diagnostic, a dataclass, or one of NumPy's scalars."""
     if isinstance(value, Diagnostic):
         return value.to_json()
-    return vars(value) if is_dataclass(value) else value.item()
+    if is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in fields(value)}
+    return value.item()
 
 
 def encode_error(error: UsageError | CellError) -> bytes:

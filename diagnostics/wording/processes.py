@@ -109,6 +109,25 @@ _ENDINGS: Templates = {
     ),
 }
 
+_GIT: Templates = {
+    "base-not-found": (
+        "{option:base} {base!r} is no folder, and git finds no repository here: run the gate in "
+        "your checkout, or give a folder that holds the base. Git says: {git}"
+    ),
+    "ref-not-found": (
+        "{unknown} If it is only on the remote, run `git fetch origin {refspec}` first."
+    ),
+    "ref-not-in-shallow-clone": BySurface(
+        "{ref!r} is not in this shallow clone: run `git fetch --unshallow origin {refspec}`, or "
+        "give actions/checkout `fetch-depth: 0`",
+        python="{ref!r} is not in this shallow clone: fetch the whole history",
+    ),
+    "checkout-failed": (
+        "git cannot check out {commit} of {repository}: run `git fetch` there, or give "
+        "{option:base} a folder that holds the base. Git says: {git}"
+    ),
+}
+
 # What a worker was busy with when its time ran out
 _STAGES: Templates = {
     "stage-start": "starting its framework",
@@ -130,4 +149,4 @@ _STAGES: Templates = {
     "stage-trial": "a trial on a tiny input",
 }
 
-TEMPLATES = _EXCEPTIONS | _MISTAKES | _STARTING | _ENDINGS | _STAGES
+TEMPLATES = _EXCEPTIONS | _MISTAKES | _STARTING | _ENDINGS | _GIT | _STAGES

@@ -13,6 +13,7 @@ from gradmark.processes import control_groups
 LOCKS = Path("/tmp")  # not $TMPDIR, which two runs need not share
 DEVICES = Path("/sys/devices")
 LOAD_SAMPLE_S = 0.05
+LOAD_STEP_PERCENT = 25  # so short a sample tells no finer difference
 
 
 def can_pin() -> bool:
@@ -38,9 +39,8 @@ def efficiency_cores() -> set[int]:
     with contextlib.suppress(OSError, ValueError):
         for file in DEVICES.glob("system/cpu/cpu[0-9]*/cpu_capacity"):
             capacities[int(file.parent.name[3:])] = int(file.read_text())
-    return found | {
-        core for core, each in capacities.items() if each < 0.8 * max(capacities.values())
-    }
+    least_fast = 0.8 * max(capacities.values(), default=0)
+    return found | {core for core, capacity in capacities.items() if capacity < least_fast}
 
 
 class Cores:
@@ -58,9 +58,13 @@ class Cores:
 
     def _claim(self, count: int) -> None:
         load = dict(enumerate(psutil.cpu_percent(LOAD_SAMPLE_S, percpu=True)))
-        # Core 0 takes most interrupts, so it comes last among equals.
         slow = efficiency_cores()
-        for core in sorted(usable_cores(), key=lambda c: (c in slow, load.get(c, 0) // 25, -c)):
+
+        def best_first(core: int) -> tuple[bool, float, int]:
+            """Core 0 takes most interrupts, so it comes last among equals."""
+            return core in slow, load.get(core, 0) // LOAD_STEP_PERCENT, -core
+
+        for core in sorted(usable_cores(), key=best_first):
             if len(self._locks) < count and (lock := _try_lock(core)):
                 self._locks[core] = lock
         if len(self._locks) < count:

@@ -40,25 +40,35 @@ class WorkerEnvironment:
     def variables(
         self, scratch: Path, backend: Backend | None = None, threads: int = 1, device: str = "cpu"
     ) -> dict[str, str]:
-        """With the threads limited, and every compiler's cache empty and private."""
-        ours = STEADY_HEAP | dict.fromkeys(THREAD_LIMITS, str(threads))
-        ours |= {name: str(scratch / name.lower()) for name in COMPILER_CACHES}
-        ours |= {"JAX_ENABLE_COMPILATION_CACHE": "false", "JAX_PLATFORMS": device}
-        ours["PYTHONHASHSEED"] = "0"  # code that follows a set's order must agree between workers
-        if device == "cuda":  # other workers need the GPU's memory too
-            ours["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-        ours[PICKLE_FOLDER] = str(scratch.parent)
-        for name, folder in backend.lasting_folders.items() if backend else ():
-            ours[name] = str(_lasting_folder(folder, otherwise=scratch))
-        merged = {**(backend.environment if backend else {}), **os.environ, **ours, **self.env}
+        """The backend's defaults, then this process's, then gradmark's own, then the user's."""
+        defaults = backend.environment if backend else {}
+        merged = {**defaults, **os.environ, **_ours(scratch, backend, threads, device), **self.env}
         kept = {name: value for name, value in merged.items() if self.env.get(name) != ""}
-        own_path = (
-            [str(_folder_with_only_gradmark(scratch))] if self.python != sys.executable else []
-        )
-        if own_path or self.import_paths:
-            paths = [*own_path, kept.get("PYTHONPATH"), *self.import_paths]
+        paths = [kept.get("PYTHONPATH", ""), *self.import_paths]
+        if self.python != sys.executable:
+            paths.insert(0, str(_folder_with_only_gradmark(scratch)))
+        if len(paths) > 1:
             kept["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         return kept
+
+
+def _ours(scratch: Path, backend: Backend | None, threads: int, device: str) -> dict[str, str]:
+    """With the threads limited, and every compiler's cache empty and private."""
+    variables = {
+        **STEADY_HEAP,
+        **dict.fromkeys(THREAD_LIMITS, str(threads)),
+        **{name: str(scratch / name.lower()) for name in COMPILER_CACHES},
+        "JAX_ENABLE_COMPILATION_CACHE": "false",
+        "JAX_PLATFORMS": device,
+        "PYTHONHASHSEED": "0",  # code that follows a set's order must agree between workers
+        PICKLE_FOLDER: str(scratch.parent),
+    }
+    if device == "cuda":  # other workers need the GPU's memory too
+        variables["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    if backend:
+        for name, folder in backend.lasting_folders.items():
+            variables[name] = str(_lasting_folder(folder, otherwise=scratch))
+    return variables
 
 
 def _folder_with_only_gradmark(scratch: Path) -> Path:

@@ -7,6 +7,7 @@ import os
 import subprocess
 from pathlib import Path
 
+from gradmark.diagnostics import Diagnostic, diagnostic_of
 from gradmark.errors import UsageError, unknown
 
 _SUBMODULE = "160000"
@@ -46,11 +47,7 @@ def top_level(folder: Path) -> Path | None:
 
 
 def no_repository(folder: Path, given: str) -> UsageError:
-    return UsageError(
-        f"--base {given!r} is no folder, and git finds no repository here: run the gate in your "
-        f"checkout, or give a folder that holds the base. Git says: "
-        f"{why_no_repository(folder)}"
-    )
+    return UsageError(Diagnostic("base-not-found", base=given, git=why_no_repository(folder)))
 
 
 def why_no_repository(folder: Path) -> str:
@@ -121,16 +118,10 @@ def files_of(repository: Path, commit: str) -> set[Path]:
 
 def missing_ref(repository: Path, ref: str) -> UsageError:
     if _git(repository, "rev-parse", "--is-shallow-repository") == "true":
-        return UsageError(
-            f"{ref!r} is not in this shallow clone: run `git fetch --unshallow origin "
-            f"{_EVERY_BRANCH}`, "
-            f"or give actions/checkout `fetch-depth: 0`"
-        )
+        return UsageError(Diagnostic("ref-not-in-shallow-clone", ref=ref, refspec=_EVERY_BRANCH))
     refs = _git(repository, "for-each-ref", "--sort=-committerdate", "--format=%(refname:short)")
-    return UsageError(
-        f"{unknown('git ref or folder', ref, ['HEAD', *(refs or '').split()[:12]])} "
-        f"If it is only on the remote, run `git fetch origin {_EVERY_BRANCH}` first."
-    )
+    cause = diagnostic_of(unknown("git ref or folder", ref, ["HEAD", *(refs or "").split()[:12]]))
+    return UsageError(Diagnostic("ref-not-found", unknown=cause, refspec=_EVERY_BRANCH))
 
 
 def export(repository: Path, commit: str, target: Path) -> None:
@@ -140,8 +131,12 @@ def export(repository: Path, commit: str, target: Path) -> None:
     for command in (["read-tree", commit], ["checkout-index", "--all", f"--prefix={target}/"]):
         if (done := _run(repository, *command, index=index)).returncode:
             raise UsageError(
-                f"git cannot check out {commit[:12]} of {repository}: run `git fetch` there, "
-                f"or give --base a folder that holds the base. Git says: {_complaint(done)}"
+                Diagnostic(
+                    "checkout-failed",
+                    commit=commit[:12],
+                    repository=str(repository),
+                    git=_complaint(done),
+                )
             )
     index.unlink()
     for entry in _entries(_git(repository, "ls-tree", "-r", "-z", commit)):

@@ -11,7 +11,7 @@ import subprocess
 import tempfile
 import threading
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -43,6 +43,14 @@ class WorkerSpec:
         return self.environment.variables(scratch, backend, self.threads, self.device)
 
 
+@dataclass(frozen=True)
+class _Level:
+    """A fork server's place in the tree."""
+
+    modules: tuple[str, ...]  # that it has imported, itself or through its parent
+    backend: Backend | None  # whose variables it has
+
+
 class Launcher:
     """It owns every process that it starts, and the folder `scratch`."""
 
@@ -51,21 +59,15 @@ class Launcher:
         self._forks = forks and can_pin()  # only on Linux are the libraries safe to fork
         self._reaper = Reaper(self.scratch)
         self._processes: dict[int, WorkerProcess] = {}
-        self._servers: dict[str, WorkerProcess | None] = {}
-        self._server_locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._servers: dict[Hashable, WorkerProcess | None] = {}
+        self._server_locks: dict[Hashable, threading.Lock] = defaultdict(threading.Lock)
         self._starting, self._stopped = threading.RLock(), False
 
     def start(self, spec: WorkerSpec, folder: Path, limits: Limits, cores: list[int]) -> Worker:
         """Its files go into a new folder inside `folder`."""
         server = None
-        for number, (modules, backend) in enumerate(imports := self._imports(spec), start=1):
-            variables = spec.variables(self.scratch / "server", backend)
-            key = repr([spec.environment.python, [each for each, _ in imports[:number]], variables])
-            with self._server_locks[key]:
-                known = self._servers.get(key)
-                if key not in self._servers or (known and known.has_ended()):
-                    self._servers[key] = self._start_server(spec, backend, server, modules, cores)
-            server = self._servers[key] or server
+        for level in self._levels(spec):
+            server = self._server(spec, level, server, cores) or server
         return self._start(spec, spec.backend, server, folder, limits, cores)
 
     @property
@@ -101,29 +103,37 @@ class Launcher:
         self.stop()
         self._reaper.close()
 
-    def _imports(self, spec: WorkerSpec) -> list[tuple[tuple[str, ...], Backend | None]]:
-        """For each server above the worker: what it imports, and whose variables it has."""
+    def _levels(self, spec: WorkerSpec) -> list[_Level]:
+        """Of the servers above the worker, from the top."""
         if not self._forks or spec.fresh or spec.device != "cpu":
             return []
         if (backend := spec.backend) is None:
-            return [((), None)]
-        if not backend.family.preload:
+            return [_Level((), None)]
+        if not (framework := backend.family.preload):
             return []
         if backend.preload:
-            return [((), None), (backend.family.preload, None), (backend.preload, backend)]
-        return [((), backend), (backend.family.preload, backend)]
+            own = _Level((*framework, *backend.preload), backend)
+            return [_Level((), None), _Level(framework, None), own]
+        return [_Level((), backend), _Level(framework, backend)]
+
+    def _server(
+        self, spec: WorkerSpec, level: _Level, parent: WorkerProcess | None, cores: list[int]
+    ) -> WorkerProcess | None:
+        """Started when it is first needed, and again if it has died."""
+        variables = spec.variables(self.scratch / "server", level.backend)
+        key = spec.environment.python, level.modules, frozenset(variables.items())
+        with self._server_locks[key]:
+            known = self._servers.get(key)
+            if key not in self._servers or (known and known.has_ended()):
+                self._servers[key] = self._start_server(spec, level, parent, cores)
+            return self._servers[key]
 
     def _start_server(
-        self,
-        spec: WorkerSpec,
-        backend: Backend | None,
-        parent: WorkerProcess | None,
-        modules: tuple[str, ...],
-        cores: list[int],
+        self, spec: WorkerSpec, level: _Level, parent: WorkerProcess | None, cores: list[int]
     ) -> WorkerProcess | None:
-        server = self._start(spec, backend, parent, self.scratch, SERVER_LIMITS, cores)
+        server = self._start(spec, level.backend, parent, self.scratch, SERVER_LIMITS, cores)
         try:
-            server.preload_s += server.ask(Preload(modules), SERVER_LIMITS.timeout_s)
+            server.preload_s += server.ask(Preload(level.modules), SERVER_LIMITS.timeout_s)
         except CellError:  # each worker will meet the same fault, and say what it is
             server.close()
             return None
@@ -141,15 +151,16 @@ class Launcher:
         with self._starting:
             if self._stopped:
                 raise CellError("error", Diagnostic("run-stopped"))
-            scratch, (ours, theirs) = Path(tempfile.mkdtemp(dir=folder)), Pipe()
+            scratch = Path(tempfile.mkdtemp(dir=folder))
             variables = spec.variables(scratch, backend)
             setup = ProcessSetup(spec.environment.folder, variables, scratch / "log")
             setup.log.touch()
+            ours, theirs = Pipe()
             with theirs:
-                start = (
-                    partial(_fork, server) if server else partial(_spawn, spec.environment.python)
-                )
-                pid, wait = start(setup, theirs.fileno())
+                if server:
+                    pid, wait = _fork(server, setup, theirs.fileno())
+                else:
+                    pid, wait = _spawn(spec.environment.python, setup, theirs.fileno())
             self._reaper.watch(pid)
             process = WorkerProcess(pid, ours, partial(self._reap, pid, wait), setup.log, limits)
             self._processes[pid] = process

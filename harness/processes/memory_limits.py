@@ -12,7 +12,7 @@ def free_bytes() -> int:
 
 
 def default_limit() -> int:
-    """What one cell may use unless `--max-memory` says otherwise."""
+    """What one cell may use unless the user sets a limit."""
     return free_bytes() // 2
 
 

@@ -34,12 +34,13 @@ class WorkerPool:
         self._stopped = False
 
     def start_worker(self, spec: WorkerSpec, capped: bool = True) -> Worker:
-        """`capped` holds it to the cells' --max-memory."""
+        """`capped` holds it to the cells' limit on memory."""
         limits = self.limits
         if not capped:
             limits = replace(limits, max_memory=memory_limits.default_limit())
         cores = self.cores_off_the_clock(spec.threads)
-        self._workers.append(worker := self._launcher.start(spec, self.scratch, limits, cores))
+        worker = self._launcher.start(spec, self.scratch, limits, cores)
+        self._workers.append(worker)
         if self._stopped:
             worker.close()
             raise CellError("error", Diagnostic("run-stopped"))

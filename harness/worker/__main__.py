@@ -11,5 +11,6 @@ from gradmark.worker.server import serve
 # Both write the stack to the log, where the driver finds the user's line.
 faulthandler.enable()
 faulthandler.register(signal.SIGUSR1, all_threads=True)
-os.set_inheritable(descriptor := int(sys.argv.pop()), False)
+descriptor = int(sys.argv.pop())
+os.set_inheritable(descriptor, False)
 serve(Connection(descriptor))

@@ -47,9 +47,9 @@ class OwnImports:
     ) -> ModuleSpec | None:
         if self._files:
             self._files.note_import(name, path or self._tree.import_roots)
-        if _is_harness(name) or (
-            path and not name.startswith("gradmark.") and not self._mentions_other(path)
-        ):
+        if _is_harness(name):
+            return None
+        if path and not name.startswith("gradmark.") and not self._mentions_other(path):
             return None
         finders = (finder for finder in sys.meta_path if finder is not self)
         found = next(filter(None, (each.find_spec(name, path, target) for each in finders)), None)
@@ -71,13 +71,14 @@ class OwnImports:
             sys.addaudithook(self._audit)
         with self._files.watching() if audit and self._files else nullcontext():
             yield
-        self._verify(self._tree)
+        self._verify()
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "exec":  # sees files that are run without being imported
             self._executed.add(getattr(arguments[0], "co_filename", ""))
 
-    def _verify(self, tree: SourceTree) -> None:
+    def _verify(self) -> None:
+        tree = self._tree
         files = {
             name: file
             for name, module in list(sys.modules.items())
@@ -91,11 +92,9 @@ class OwnImports:
                     f"{tree.side} ran {file}, which is the other side's code. "
                     f"Import it by name, or by a path made from __file__"
                 )
+        prefix = Path(sys.prefix).resolve()
         for file in _shared_libraries():
-            if (
-                not Path(file).is_relative_to(Path(sys.prefix).resolve())
-                and self._own(file) != file
-            ):
+            if not Path(file).is_relative_to(prefix) and self._own(file) != file:
                 raise UsageError(
                     f"{tree.side} loaded {file}, which is the other side's library. Build each "
                     f"side in a folder of its own, and load it by a path made from __file__"

@@ -28,10 +28,12 @@ def save(path: Path, contents: Any) -> None:
 
 def load(path: Path) -> Any:
     with path.open("rb") as file:
-        (pickled, sizes), end = pickle.load(file), file.tell()
+        pickled, sizes = pickle.load(file)
+        end = file.tell()
         mapped = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
     buffers = []
     for size in sizes:
         start = end + -end % ALIGNMENT
-        buffers.append(mapped[start : (end := start + size)])
+        end = start + size
+        buffers.append(mapped[start:end])
     return pickle.loads(pickled, buffers=buffers)

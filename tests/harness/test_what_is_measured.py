@@ -33,10 +33,11 @@ def sweep_that_does(project, action):
     project.write("p.py", EDITS_ITS_HELPER.replace("ACTION", action))
 
 
-def test_a_built_ins_function_with_other_inputs_is_another_problem(tmp_path):
+def test_a_built_ins_function_with_other_inputs_is_another_problem(tmp_path, project, monkeypatch):
     def inputs(rng, rows=2):
         return {"W": rng.normal(size=(rows, 3)), "x": rng.normal(size=(3, 2))}
 
+    project.lend_setup(monkeypatch)
     mine = gradmark.problem(inputs, wrt="x")(gemm.definition.function)
     run = gradmark.run(mine, "autograd-reverse", out=tmp_path / "r.jsonl", progress=False)
     assert [(cell.identity.params, cell.status) for cell in run.cells] == [({"rows": 2}, "ok")]

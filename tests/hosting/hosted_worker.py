@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 import traceback
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import partial
 
@@ -72,11 +72,7 @@ class HostedWorker(Worker):
             self._state.append(replaced(memory, "peak", _as_python_counts))
         self._own, self._hosts, self._frameworks = {}, {}, set()
         self.cache_key, self._deadline = 0, 0.0
-        for file in [
-            file for file in linecache.cache if file.startswith(str(spec.environment.folder))
-        ]:
-            del linecache.cache[file]  # the test may have written it again
-        sys.path_importer_cache.pop(str(spec.environment.folder), None)
+        _forget_files_in(str(spec.environment.folder))
 
     def ask(self, request, timeout_s):
         if self.has_ended():
@@ -85,24 +81,8 @@ class HostedWorker(Worker):
         with _ONE_AT_A_TIME, self._swapped_in():
             self._choose_caches(request)
             self._deadline = clock.now() + timeout_s
-            reply = self._thread.submit(self._responder.reply, request)
-            try:
-                try:
-                    reply.exception(min(timeout_s, threading.TIMEOUT_MAX))
-                finally:  # its time is up, or the test was interrupted
-                    if not reply.done():
-                        ctypes.pythonapi.PyThreadState_SetAsyncExc(
-                            ctypes.c_ulong(self._thread_id), ctypes.py_object(_TimedOut)
-                        )
-            except TimeoutError:
-                pass
-            if isinstance(error := reply.exception(), _TimedOut):
-                self.kill()
-                raise CellError("timeout", self._timed_out(request, error))
-            if isinstance(error, _Exited):
-                self.kill()
-                raise CellError("crashed", Diagnostic("exited", status=error.args[0], printed=""))
-        return request.read_reply(reply.result())
+            reply = self._reply_to(request, timeout_s)
+        return request.read_reply(reply)
 
     def printed(self):
         size = self._log.buffer.tell()
@@ -125,6 +105,24 @@ class HostedWorker(Worker):
 
     def new_cache_key(self):
         return next(_cache_keys)
+
+    def _reply_to(self, request, timeout_s):
+        reply = self._thread.submit(self._responder.reply, request)
+        try:
+            wait([reply], min(timeout_s, threading.TIMEOUT_MAX))
+        finally:
+            if not reply.done():  # its time is up, or the test was interrupted
+                thread, interrupt = ctypes.c_ulong(self._thread_id), ctypes.py_object(_TimedOut)
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, interrupt)
+        try:
+            return reply.result()
+        except _TimedOut as error:
+            self.kill()
+            raise CellError("timeout", self._timed_out(request, error)) from None
+        except _Exited as error:
+            self.kill()
+            cause = Diagnostic("exited", status=error.args[0], printed=None)
+            raise CellError("crashed", cause) from None
 
     def _choose_caches(self, request):
         """Workers share JAX's compiled operations with those that patch it in the same way."""
@@ -177,6 +175,13 @@ class HostedWorker(Worker):
         stack = traceback.extract_tb(error.__traceback__)
         line = users_line((it.filename, it.lineno) for it in stack[::-1] if it.filename != __file__)
         return Diagnostic("timed-out", line, timeout_s=self._limits.timeout_s, stage=request.stage)
+
+
+def _forget_files_in(folder):
+    """The test may have written them again."""
+    for cache in (linecache.cache, sys.path_importer_cache):
+        for path in [path for path in cache if path.startswith(folder)]:
+            del cache[path]
 
 
 def _exit_thread(pid, status):

@@ -2,11 +2,12 @@
 
 import ctypes
 import gc
+import importlib
 import math
 import tempfile
 import threading
 import tracemalloc
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from gradmark.diagnostics import Diagnostic
 from gradmark.worker.replies import PeakMemory
 
 POLL_S = 0.001
+AGREEMENT = 0.005
 PLANTED_BYTES = 1 << 18
 
 
@@ -29,22 +31,32 @@ def peak(adapter: Adapter, call: Call, calls: int, folder: Path) -> PeakMemory:
         # Only once, as JAX needs room for every earlier peak.
         size = adapter.parts.device.peak_of(prepared(call))
         return PeakMemory() if size is None else PeakMemory(size, "device allocator")
-    with suppress(ImportError):
-        if not _sees_the_allocator(adapter, folder):
-            note = Diagnostic("coarse-memory")
-            return replace(_coarse_peak(call, calls), notes=[note])
+    if _can_import("memray") and not _sees_the_allocator(adapter, folder):
+        return replace(_coarse_peak(call, calls), notes=[Diagnostic("coarse-memory")])
     return peak_on_cpu(call, calls, folder)
 
 
 def peak_on_cpu(call: Call, calls: int, folder: Path | None = None) -> PeakMemory:
-    with suppress(ImportError):
-        # The least leaves out one-off allocations, such as those that refill Python's free lists.
-        gc.collect()
-        sizes = [_at_the_allocator(call, folder)]
-        while len(sizes) < calls and not (sizes[1:] and math.isclose(*sizes[-2:], rel_tol=0.005)):
-            sizes.append(_at_the_allocator(call, folder))
-        return PeakMemory(min(sizes), "memray")
-    return _coarse_peak(call, calls)
+    """Of at most so many calls: it stops once two agree."""
+    if not _can_import("memray"):
+        return _coarse_peak(call, calls)
+    gc.collect()
+    sizes = [_at_the_allocator(call, folder)]
+    while len(sizes) < calls:
+        sizes.append(_at_the_allocator(call, folder))
+        if math.isclose(sizes[-1], sizes[-2], rel_tol=AGREEMENT):
+            break
+    # The least leaves out one-off allocations, such as those that refill Python's free lists.
+    return PeakMemory(min(sizes), "memray")
+
+
+def _can_import(name: str) -> bool:
+    """A gate's interpreter may have nothing but NumPy."""
+    try:
+        importlib.import_module(name)
+    except ImportError:
+        return False
+    return True
 
 
 def _sees_the_allocator(adapter: Adapter, folder: Path) -> bool:
@@ -55,12 +67,13 @@ def _sees_the_allocator(adapter: Adapter, folder: Path) -> bool:
 
 
 def _coarse_peak(call: Call, calls: int) -> PeakMemory:
-    with suppress(ImportError):
-        # A heap that has grown once hides the calls that follow, so the most is taken, and
-        # Python's own count is a floor: it sees NumPy's arrays, though no other framework's.
-        rises = [_rise_in_resident_size(call) for _ in range(calls)]
-        return PeakMemory(max(*rises, as_python_counts(call) if calls > 1 else 0), "rss (coarse)")
-    return PeakMemory()
+    if not _can_import("psutil"):
+        return PeakMemory()
+    # A heap that has grown once hides the calls that follow, so the most is taken.
+    sizes = [_rise_in_resident_size(call) for _ in range(calls)]
+    if calls > 1:  # Python's count is a floor: it sees NumPy's arrays, though no other framework's
+        sizes.append(as_python_counts(call))
+    return PeakMemory(max(sizes), "rss (coarse)")
 
 
 def _at_the_allocator(call: Call, folder: Path | None) -> int:

@@ -26,7 +26,8 @@ MAX_TRACED = 50_000  # spans; a profile is stored whole, but its trace is cut th
 def profile(bound: BoundCall, timed: Call) -> Profile:
     adapter = bound.operation.adapter
     calls = max(1, min(MAX_CALLS, int(PROFILED_S / timing.warm_up(timed))))
-    calls = 1 if isinstance(timed, StatefulCall) else calls
+    if isinstance(timed, StatefulCall):
+        calls = 1
 
     def bind() -> Call:
         return prepared(timed if isinstance(timed, AlternatingCall) else bound.bind())
@@ -35,15 +36,17 @@ def profile(bound: BoundCall, timed: Call) -> Profile:
     tries = (adapter.profile(bind, calls, problems_frame) for _ in range(TRIES))
     spans = min(tries, key=lambda spans: sum(span.seconds for span in spans))
     spans.sort(key=lambda span: span.start_s)
-    has_passes = bound.operation.task.implementation.kind == "variant"
-    has_passes &= adapter.settings.backend.mode == "reverse"
-    if bound.operation.task.operator.is_step:  # what follows its last backward pass is the update
+    task = bound.operation.task
+    if task.operator.is_step:  # what follows its last backward pass is the update
         last = max((at for at, span in enumerate(spans) if span.phase == "backward"), default=-1)
         spans[last + 1 :] = [replace(span, phase=None) for span in spans[last + 1 :]]
+    is_reverse = adapter.settings.backend.mode == "reverse"
+    has_passes = is_reverse and task.implementation.kind == "variant"
     found: dict[tuple[str, str | None, str | None], list[Span]] = {}
     for span in spans:
-        key = span.name, span.phase if has_passes else None, span.frame and short_place(span.frame)
-        found.setdefault(key, []).append(span)
+        phase = span.phase if has_passes else None
+        place = short_place(span.frame) if span.frame else None
+        found.setdefault((span.name, phase, place), []).append(span)
     rows = [_row(key, alike, calls) for key, alike in found.items()]
     rows.sort(key=lambda row: -row.total_s)
     trace = np.frombuffer(json.dumps(_trace(spans[:MAX_TRACED])).encode(), np.uint8)

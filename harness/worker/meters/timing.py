@@ -43,19 +43,17 @@ def warm_up(call: Call, for_s: float = WARM_UP_S) -> float:
 def sample(call: Call, call_s: float, turn_s: float) -> Sample:
     """Time a turn of a call that takes about `call_s`."""
     loops = _loops(call_s)
+    count = max(1, round(turn_s / (call_s * loops)))
     if call_s < LONG_CALL_S:
         seconds_per_call(call, loops)  # other workers have had the caches since
-    count = max(1, round(turn_s / (call_s * loops)))
-    if call_s < LONG_CALL_S:  # or every nth call, if slow, could always be the untimed one
-        count += secrets.randbits(1)
+        count += secrets.randbits(1)  # or every nth call, if slow, could always be the untimed one
     faults, cpu, started = _page_faults(), clock.cpu_seconds(), clock.now()
     batches = [seconds_per_call(call, loops) for _ in range(count)]
     cpu, faults = clock.cpu_seconds() - cpu, _page_faults() - faults
     calls, mean = count * loops, sum(batches) / count
-    if not isinstance(call, StatefulCall):
-        return Sample(min(batches), mean, cpu / (mean * calls), faults / calls)
-    cpu_share = cpu / (clock.now() - started)  # putting the state back counts in both
-    return Sample(min(batches), mean, cpu_share, faults / calls)
+    # Putting a state back is not timed, but the CPU's clock counts it.
+    wall_s = clock.now() - started if isinstance(call, StatefulCall) else mean * calls
+    return Sample(min(batches), mean, cpu / wall_s, faults / calls)
 
 
 class ImportClock:
