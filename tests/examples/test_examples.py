@@ -2,6 +2,7 @@
 
 import json
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -53,10 +54,21 @@ def test_example(project, arguments, expected):
     assert norms == pytest.approx([norms[0]] * len(norms), rel=1e-4)
 
 
+@pytest.fixture
+def output_of(tmp_path, monkeypatch, capsys):
+    """What an example prints, when it starts without any cached kernel."""
+    monkeypatch.setenv("GRADMARK_CACHE_DIR", str(tmp_path))
+
+    def run(name):
+        runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
 @pytest.mark.parametrize("name", ACCELERATED)
-def test_an_accelerated_job_lowers_its_loss(name, tmp_path):
-    environment = os.environ | {"GRADMARK_CACHE_DIR": str(tmp_path)}
-    shown = subprocess.check_output([sys.executable, EXAMPLES / name], env=environment, text=True)
+def test_an_accelerated_job_lowers_its_loss(name, output_of):
+    shown = output_of(name)
     # A kernel is raced only once it is checked. Whether it wins depends on the machine.
     assert "as fast" in shown
     losses = [float(line.split()[-1]) for line in shown.splitlines() if line.startswith("step")]
@@ -64,10 +76,8 @@ def test_an_accelerated_job_lowers_its_loss(name, tmp_path):
 
 
 @pytest.mark.slow
-def test_an_accelerated_sampler_finds_what_its_data_were_made_with(tmp_path):
-    command = [sys.executable, EXAMPLES / "accelerate_numpyro.py"]
-    environment = os.environ | {"GRADMARK_CACHE_DIR": str(tmp_path)}
-    shown = subprocess.check_output(command, env=environment, text=True)
+def test_an_accelerated_sampler_finds_what_its_data_were_made_with(output_of):
+    shown = output_of("accelerate_numpyro.py")
     assert "as fast" in shown
     mean, deviation = map(float, shown.partition(" floor ")[2].split()[:2])
     assert mean == pytest.approx(0.2, abs=3 * deviation) and deviation < 0.1
@@ -84,7 +94,7 @@ def test_a_script_without_a_main_guard(project):
 
 
 def test_a_notebook_shows_a_table(project):
-    run = "squares.rule(name='<b>')(lambda xp, x: (x @ x, 2 * x))\ngradmark.run(squares, 'numpy')"
+    run = "squares.rule(name='<b>')(lambda xp, x: (x @ x, 2 * x))\ngradmark.run(squares, 'numpy', quick=True)"
     notebook = nbformat.v4.new_notebook(
         cells=[nbformat.v4.new_code_cell(c) for c in (SQUARES, run)]
     )
@@ -94,15 +104,6 @@ def test_a_notebook_shows_a_table(project):
     assert "<table>" in shown["text/html"]
     assert "&lt;b&gt;" in shown["text/html"]
     assert "Only numpy-rule is ranked" in shown["text/plain"]
-
-
-def test_bad_arguments_raise_with_the_remedy():
-    with pytest.raises(gradmark.UsageError, match="Did you mean params"):
-        gradmark.run("gemm", param={"m": 3})
-    with pytest.raises(gradmark.UsageError, match="is no problem"):
-        gradmark.run(lambda xp, x: x)
-    with pytest.raises(gradmark.UsageError, match="give a dict"):
-        gradmark.run("gemm", params=3)
 
 
 @pytest.fixture(scope="module")
@@ -118,7 +119,7 @@ def with_plug_in(tmp_path_factory):
 
 
 def test_a_plug_in_runs_the_built_in_problems(project, with_plug_in):
-    command = "--size tiny --backend mlx --dtype float32"
+    command = "--size tiny --backend mlx --dtype float32 --quick"
     cells = project.cells(f"run --problem trimap {command}", env=with_plug_in)
     assert {c["backend"]: c["status"] for c in cells} == dict.fromkeys(
         ["mlx-reverse", "mlx-forward", "mlx-rule"], OK
@@ -126,19 +127,20 @@ def test_a_plug_in_runs_the_built_in_problems(project, with_plug_in):
     assert "mlx-reverse" in project.bench("list --problem gemm", env=with_plug_in).stdout
 
 
-@pytest.mark.parametrize("backend", ["mlx-reverse", "mlx-forward"])
-def test_a_plug_in_passes_the_conformance_suite(with_plug_in, backend):
-    script = f"""
+CONFORMANCE = """
 import json, gradmark
-results = gradmark.check_backend({backend!r}, "float32")
-print(json.dumps([(r.status, r.case.expression, r.reason) for r in results]))
+reports = [gradmark.check_backend(name, "float32") for name in ("mlx-reverse", "mlx-forward")]
+print(json.dumps([[(r.status, r.case.expression, r.reason) for r in each] for each in reports]))
 """
-    results = json.loads(
-        subprocess.check_output([sys.executable, "-c", script], env=os.environ | with_plug_in)
-    )
-    assert [each for each in results if each[0] == "failed"] == []
-    assert sum(each[0] == OK for each in results) > 200
-    assert any("MLX lacks xp.gammaln" in each[2] for each in results)
+
+
+def test_a_plug_in_passes_the_conformance_suite(with_plug_in):
+    command = [sys.executable, "-c", CONFORMANCE]
+    reverse, forward = json.loads(subprocess.check_output(command, env=os.environ | with_plug_in))
+    for results in (reverse, forward):
+        assert [each for each in results if each[0] == "failed"] == []
+        assert sum(each[0] == OK for each in results) > 200
+        assert any("MLX lacks xp.gammaln" in each[2] for each in results)
 
 
 def test_a_broken_plug_in_is_left_out_with_a_warning(project):

@@ -2,7 +2,9 @@
 
 import json
 import subprocess
+import time
 from contextlib import closing
+from functools import partial
 
 import gradbench_eval as evals
 import numpy as np
@@ -187,22 +189,32 @@ def test_a_whole_session_goes_on_after_every_fault(installed):
         "",
         '{"id": 1, "kind": "define"}',
         '{"id": 2, "kind": "define", "module": "lse"}',
-        evaluate(3, min_seconds=1e9),
         evaluate(4, min_runs=3, min_seconds=0),
         '{"id": 5, "kind": "analysis", "of": 4, "valid": true}',
     ]
-    process = installed.start("gradbench --backend numpy-rule --timeout 5", stdin=subprocess.PIPE)
+    process = installed.start("gradbench --backend numpy-rule", stdin=subprocess.PIPE)
     out, err = process.communicate("\n".join(lines), timeout=200)
     assert (process.returncode, err) == (0, "")
-    start, bad, nameless, defined, endless, done, analysis = map(strict_json, out.splitlines())
+    start, bad, nameless, defined, done, analysis = map(strict_json, out.splitlines())
     assert (start["id"], start["tool"]) == (0, "gradmark-numpy-rule")
     assert (bad["id"], bad["success"]) == (None, False)
     assert (nameless["id"], nameless["success"]) == (1, False)
     assert defined == {"id": 2, "success": True}
-    assert endless["error"].startswith("timeout: not done in 5 s")
     assert done["output"] == [0.5, 0.5]
     assert [each["name"] for each in done["timings"]] == ["warm-up", *["evaluate"] * 3]
     assert analysis == {"id": 5}
+
+
+def test_a_message_after_a_timeout_is_answered(tool, monkeypatch):
+    def a_minutes_run(call):
+        time.sleep(60)  # which only moves the worker's clock on
+        return call(), 60 * 10**9
+
+    monkeypatch.setattr(evaluation, "_one_run", a_minutes_run)
+    send = partial(tool, "numpy-rule", "evaluate", module="lse", function="gradient")
+    endless = send(input={"x": [0, 0], "min_seconds": 1e9})
+    assert endless["error"].startswith("timeout: not done in 300 s")
+    assert send(input={"x": [0, 0]})["output"] == [0.5, 0.5]
 
 
 def test_the_backend_must_be_one_backend(project):

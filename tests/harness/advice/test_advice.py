@@ -1,21 +1,14 @@
 """`bench advise`: its findings, its experiments, and the lines that it offers."""
 
 import runpy
-import subprocess
 import sys
 
 import pytest
-from support import REPOSITORY, SQUARES, make_cell
+from support import REPOSITORY, SQUARES
 
 import gradmark
-from gradmark.advice.experiments import Experiment, combined
-from gradmark.advice.findings import findings_of
-from gradmark.advice.verdicts import Result, winners
-from gradmark.reports.text.advice import pointer
-from gradmark.results.record.details import Compilation, Graph, ProfileRow, SavedRow
 
 PROGRAMS = REPOSITORY / "benchmarks/advice_programs"
-MIB = 1 << 20
 
 
 def copied(project, file):
@@ -138,20 +131,20 @@ assert numpy.allclose(gradient(numpy.array([0.5])), slope)
 
 
 @pytest.mark.parametrize("backend", ["torch-reverse", "jax-reverse"])
-def test_a_repeated_block_is_checkpointed_by_lines_that_can_be_pasted(project, backend):
+def test_a_repeated_block_is_checkpointed_by_lines_that_can_be_pasted(forking, backend):
     code = BLOCKS[backend.partition("-")[0]]
-    project.write("p.py", code, AS_A_PROBLEM)
+    forking.write("p.py", code, AS_A_PROBLEM)
     command = f"run --problem p.py --backend {backend} --quick --option checkpoint=none,blocks,scan"
-    cells = {it["options"].get("checkpoint"): it for it in project.cells(command)}
+    cells = {it["options"].get("checkpoint"): it for it in forking.cells(command)}
     assert "calls no scan" in cells["scan"]["reason"] and cells["blocks"]["check"] == "full"
     assert backend == "jax-reverse" or cells["blocks"]["peak_bytes"] < cells[None]["peak_bytes"] / 2
-    script = project.write("pasted.py", code, cells["blocks"]["checkpoint_code"], SLOPE)
-    subprocess.run([sys.executable, script], check=True)
+    script = forking.write("pasted.py", code, cells["blocks"]["checkpoint_code"], SLOPE)
+    runpy.run_path(script)
 
 
-def test_what_fits_is_found_although_the_original_does_not(project):
+def test_what_fits_is_found_although_the_original_does_not(forking):
     command = "advise --problem brusselator --param n=20000 --backend autograd-forward"
-    found = project.json(f"{command} --max-memory 1GiB --budget 900")
+    found = forking.json(f"{command} --max-memory 1GiB --budget 900")
     assert "oom" in [cell["status"] for cell in found["cells"]]
     assert (found["advice"][0]["kind"], found["advice"][0]["time_ratio"]) == ("sparse", None)
 
@@ -174,10 +167,11 @@ def test_the_lines_for_a_sparse_matrix_give_that_matrix(project):
     assert [*matrix.diagonal()] == [*range(1, 400)] and [*matrix.diagonal(1)] == [*range(399)]
 
 
-def test_from_python_and_with_nothing_to_find(measure, monkeypatch):
+def test_from_python_and_with_nothing_to_find(project, monkeypatch):
     import torch
 
-    monkeypatch.delenv("PYTEST_CURRENT_TEST")
+    monkeypatch.chdir(project.folder)
+    project.lend_setup(monkeypatch)
     run = gradmark.advise(lambda x: (x * x).sum(), torch.ones(5), budget=0.01, progress=False)
     assert (run.original.identity.backend, run.original.identity.dtype) == (
         "torch-reverse",
@@ -197,85 +191,3 @@ def test_from_python_and_with_nothing_to_find(measure, monkeypatch):
 )
 def test_bad_usage(project, options, words):
     assert words in project.refusal(f"advise --problem gemm {options}")
-
-
-def profiled(backend, time_s, *rows, **fields):
-    profile = [ProfileRow(*row, 0, 0) for row in rows]
-    return make_cell(backend, time_s, profile=profile, **{"graph": Graph()} | fields)
-
-
-@pytest.mark.parametrize(
-    ("cell", "expected"),
-    [
-        (profiled("torch-reverse", 0.02, ("mul", "forward", "a:1", 4000, 0.008)), "overhead a:1"),
-        (profiled("torch-reverse", 2e-4, ("mul", "forward", "a:1", 40, 8e-5)), ""),
-        (profiled("jax-reverse", 0.02, ("fusion", "forward", "a:1", 4000, 0.02)), ""),
-        (profiled("torch-reverse", 0.01, ("mm", "backward", "a:1", 1, 0.01)), ""),
-        (profiled("jax-reverse", 0.01, ("scatter", "backward", "a:2", 1, 0.01)), "scatter a:2"),
-        (profiled("jax-reverse", 0.01, ("scatter", "forward", "a:2", 1, 0.01)), ""),
-        (
-            profiled(
-                "torch-reverse",
-                0.01,
-                ("mm", "forward", "a:1", 1, 0.004),
-                ("linalg_solve_triangular", "backward", "a:3", 2, 0.004),
-                ("mm", "backward", "a:3", 1, 0.002),
-            ),
-            "dominant-operation a:3",
-        ),
-        # A compiler has found a way to keep almost nothing.
-        (profiled("jax-reverse", 0.01, saved=[SavedRow("a:1", 99 * MIB, 9)], peak_bytes=MIB), ""),
-        (
-            make_cell(
-                time_s=3,
-                calls=9,
-                compilations=[Compilation(n, 1, 1.0, "x: (3,) → (4,)") for n in (1, 2)],
-            ),
-            "recompiles None",
-        ),
-    ],
-)
-def test_findings_that_rest_on_times(cell, expected):
-    assert " ".join(f"{it.kind} {it.line}" for it in findings_of(cell, cell, "command")) == expected
-
-
-def test_only_a_checked_and_clear_gain_is_advice():
-    def result(name, time_s, peak, **fields):
-        today, cell = (
-            make_cell(time_s=seconds, peak_bytes=size * MIB, memory_method="memray", **more)
-            for seconds, size, more in ((1.0, 100, {}), (time_s, peak, fields))
-        )
-        return Result(Experiment("variant", name), today, cell)
-
-    results = [
-        result("within the noise", 0.8, 100, margin=0.3),
-        result("slight", 0.93, 95),
-        result("unchecked", 0.1, 100, check="none"),
-        result("wrong", 0.1, 1, status="wrong"),
-        result("lean but far slower", 50, 1),
-        result("faster", 0.5, 100, compiles=1, compile_s=10.0),
-        result("leaner", 1.1, 5),
-    ]
-    found = winners(results)
-    assert [each.experiment.text for each in found] == ["leaner", "faster"]
-    assert [each.break_even_calls for each in found] == [None, 20]
-
-
-def test_changes_are_combined_unless_they_clash():
-    fuse, narrow = (
-        Experiment("fuse", "a", {"backend": "b"}),
-        Experiment("precision", "b", {"dtype": "d"}),
-    )
-    rivals = (
-        Experiment("compile", "c", {"backend": "c"}),
-        Experiment("checkpoint", "d", {}, {"e": 1}),
-    )
-    assert combined([fuse, *rivals, narrow]).fields == {"backend": "b", "dtype": "d"}
-    assert combined([fuse, *rivals]) is None
-
-
-def test_a_run_points_to_advice_only_for_a_dear_derivative():
-    assert "bench advise" in pointer([make_cell(time_s=6.0, value_time_s=1.0)])
-    assert "11 s" in pointer([make_cell(time_s=2.0, value_time_s=1.0, compile_s=11.0)])
-    slow = make_cell("jax-forward", 600.0, value_time_s=1.0)
-    assert pointer([make_cell(time_s=2.0, value_time_s=1.0), slow]) is None

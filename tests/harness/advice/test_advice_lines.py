@@ -3,9 +3,9 @@
 import runpy
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
-from support import in_a_fresh_process
 
 from gradmark.advice.experiments import Experiment, combined
 from gradmark.advice.how import Code, how
@@ -23,8 +23,12 @@ def decay(xp, theta):
     return theta[0] * xp.exp(-theta[1] * xp.asarray(np.linspace(0, 1, 5)))
 
 
-def pasted(path):
-    return np.asarray(runpy.run_path(str(path))["result"])
+@pytest.fixture
+def pasted():
+    """Runs a script, which may turn JAX's float64 on, and gives its `result`."""
+    was_on = jax.config.jax_enable_x64
+    yield lambda path: np.asarray(runpy.run_path(str(path))["result"])
+    jax.config.update("jax_enable_x64", was_on)
 
 
 @pytest.mark.parametrize(
@@ -36,7 +40,7 @@ def pasted(path):
         ("torch-forward", "chunk", {}, 1),
     ],
 )
-def test_a_jacobian_comes_out_whole_and_in_float64(tmp_path, today, kind, fields, chunk):
+def test_a_jacobian_comes_out_whole_and_in_float64(tmp_path, pasted, today, kind, fields, chunk):
     [original] = planning.cells_of(describe(decay, "p.py"), Selection(backends=[today]))
     experiment = Experiment(kind, "", fields)
     cell = experiment.applied_to(original).cell()
@@ -53,7 +57,7 @@ result = matrix(theta)
 """
     (path := tmp_path / "pasted.py").write_text(script)
     expected = np.exp(-TIMES)[:, None] * np.stack([np.ones(5), -TIMES], axis=1)
-    assert in_a_fresh_process(pasted, path) == pytest.approx(expected, rel=1e-12)
+    assert pasted(path) == pytest.approx(expected, rel=1e-12)
 
 
 def test_a_block_is_found_whatever_its_method_calls_self(project):

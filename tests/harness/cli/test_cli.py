@@ -76,7 +76,7 @@ def test_a_terminal_gets_a_progress_bar_and_colour(project):
     project.write("p.py", SQUARES)
     ours, theirs = pty.openpty()
     process = project.start(
-        "run --problem p.py --backend autograd-reverse",
+        "run --problem p.py --backend autograd-reverse --quick",
         {"TERM": "xterm-256color", "NO_COLOR": ""},
         stdout=theirs,
         stderr=theirs,
@@ -96,5 +96,5 @@ def test_a_terminal_gets_a_progress_bar_and_colour(project):
 
 def test_a_terminal_without_unicode_still_gets_its_table(project):
     project.write("p.py", SQUARES)
-    command = "run --problem p.py --backend autograd-reverse"
+    command = "run --problem p.py --backend autograd-reverse --quick"
     assert "autograd-reverse" in project.bench(command, env={"PYTHONIOENCODING": "ascii"}).stdout
