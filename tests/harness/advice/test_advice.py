@@ -139,7 +139,7 @@ def test_a_repeated_block_is_checkpointed_by_lines_that_can_be_pasted(forking, b
     assert "calls no scan" in cells["scan"]["reason"] and cells["blocks"]["check"] == "full"
     assert backend == "jax-reverse" or cells["blocks"]["peak_bytes"] < cells[None]["peak_bytes"] / 2
     script = forking.write("pasted.py", code, cells["blocks"]["checkpoint_code"], SLOPE)
-    runpy.run_path(script)
+    runpy.run_path(str(script))
 
 
 def test_what_fits_is_found_although_the_original_does_not(forking):
@@ -161,7 +161,7 @@ def test_the_lines_for_a_sparse_matrix_give_that_matrix(project):
     script = project.write("pasted.py", start, how, "\nmatrix = sparse_matrix(x)")
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(project.folder)
-        matrix = runpy.run_path(script)["matrix"]
+        matrix = runpy.run_path(str(script))["matrix"]
         del sys.modules["p"]
     assert matrix.nnz == 2 * 399
     assert [*matrix.diagonal()] == [*range(1, 400)] and [*matrix.diagonal(1)] == [*range(399)]
