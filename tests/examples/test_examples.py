@@ -94,7 +94,8 @@ def test_a_script_without_a_main_guard(project):
 
 
 def test_a_notebook_shows_a_table(project):
-    run = "squares.rule(name='<b>')(lambda xp, x: (x @ x, 2 * x))\ngradmark.run(squares, 'numpy', quick=True)"
+    run = "squares.rule(name='<b>')(lambda xp, x: (x @ x, 2 * x))\n"
+    run += "gradmark.run(squares, 'numpy', quick=True)"
     notebook = nbformat.v4.new_notebook(
         cells=[nbformat.v4.new_code_cell(c) for c in (SQUARES, run)]
     )

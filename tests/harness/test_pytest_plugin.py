@@ -2,8 +2,13 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
-from support import SQUARES
+import pytest
+from pytest_benchmark.session import PerformanceRegression
+from support import SQUARES, Project
+
+from gradmark.measuring.config import MeasureConfig
 
 TESTS = """
 import os, time, pytest
@@ -23,18 +28,36 @@ def test_squares(gradmark_benchmark):
 """
 
 
-def run_pytest(project, arguments, delay=0):
-    # pytest-benchmark switches itself off if it believes that it runs under xdist.
-    env = {k: v for k, v in os.environ.items() if "XDIST" not in k} | {"DELAY": str(delay)}
-    command = [sys.executable, "-m", "pytest", "-q", *arguments.split()]
-    return subprocess.run(command, cwd=project.folder, env=env, capture_output=True, text=True)
+class UnknownMachine:
+    """pytest-benchmark would start a process to describe the CPU."""
+
+    def pytest_benchmark_generate_machine_info(self):
+        return {}
 
 
-def test_each_cell_is_a_checked_benchmark_that_compare_fail_can_gate(project):
+@pytest.fixture
+def run_pytest(project, setup, clock, monkeypatch, capsys):
+    """In this process, with a user's budgets. It gives the exit status and the output."""
+    monkeypatch.chdir(project.folder)
+    monkeypatch.syspath_prepend(project.folder)
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # which turns pytest-benchmark off
+    Project(project.folder, replace(setup, config=MeasureConfig())).lend_setup(monkeypatch)
+
+    def run(arguments):
+        status = pytest.main(["-q", *arguments.split()], plugins=[UnknownMachine()])
+        return status, "".join(capsys.readouterr())
+
+    yield run
+    sys.modules.pop("test_it", None)
+
+
+def test_each_cell_is_a_checked_benchmark_that_compare_fail_can_gate(
+    project, run_pytest, monkeypatch
+):
     project.write("test_it.py", SQUARES, TESTS)
-    first = run_pytest(project, "--benchmark-save=base")
-    assert "1 failed, 2 passed" in first.stdout
-    assert "wrong: the gradient is off by 0.5" in first.stdout
+    _, printed = run_pytest("--benchmark-save=base")
+    assert "1 failed, 2 passed" in printed
+    assert "wrong: the gradient is off by 0.5" in printed
     [saved] = project.folder.glob(".benchmarks/*/*.json")
     benchmarks = {each["name"]: each for each in json.loads(saved.read_text())["benchmarks"]}
     sound = benchmarks.pop("test_squares[squares-sound-numpy-rule]")
@@ -42,10 +65,9 @@ def test_each_cell_is_a_checked_benchmark_that_compare_fail_can_gate(project):
     assert sound["stats"]["min"] == sound["extra_info"]["time_s"]
     assert sound["stats"]["rounds"] >= 60
 
-    gate = "-k sound --benchmark-compare --benchmark-compare-fail=min:50%"
-    slower = run_pytest(project, gate, delay=0.01)
-    assert slower.returncode != 0
-    assert "Performance has regressed" in slower.stdout + slower.stderr
+    monkeypatch.setenv("DELAY", "0.01")
+    with pytest.raises(PerformanceRegression, match="Performance has regressed"):
+        run_pytest("-k sound --benchmark-compare --benchmark-compare-fail=min:50%")
 
 
 def test_a_run_that_does_not_use_it_imports_nothing(project):
@@ -58,4 +80,7 @@ def test_a_run_that_does_not_use_it_imports_nothing(project):
             assert loaded == {"gradmark", "gradmark.pytest_plugin"}
         """,
     )
-    assert "1 passed" in run_pytest(project, "").stdout
+    only_ours = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "gradmark"]
+    printed = subprocess.check_output(command, cwd=project.folder, env=only_ours, text=True)
+    assert "1 passed" in printed

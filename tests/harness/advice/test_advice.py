@@ -7,6 +7,8 @@ import pytest
 from support import REPOSITORY, SQUARES
 
 import gradmark
+from gradmark import advice
+from gradmark.advice import experiments
 
 PROGRAMS = REPOSITORY / "benchmarks/advice_programs"
 
@@ -74,7 +76,8 @@ def test_a_profile_shows_what_each_line_keeps(project, backend):
     assert "is kept for the backward pass" in table
 
 
-def test_a_scan_is_checkpointed_and_the_advice_is_stored(project):
+def test_a_scan_is_checkpointed_and_the_advice_is_stored(project, monkeypatch):
+    monkeypatch.setattr(advice, "MAX_THREADS", 1)
     project.write("p.py", KEEPS)
     command = "advise --problem p.py --backend autograd-reverse --budget 900 --markdown a.md"
     printed = project.bench(f"{command} --out r.jsonl").stdout
@@ -149,7 +152,9 @@ def test_what_fits_is_found_although_the_original_does_not(forking):
     assert (found["advice"][0]["kind"], found["advice"][0]["time_ratio"]) == ("sparse", None)
 
 
-def test_the_lines_for_a_sparse_matrix_give_that_matrix(project):
+def test_the_lines_for_a_sparse_matrix_give_that_matrix(project, monkeypatch):
+    every_change = experiments.for_cell
+    monkeypatch.setattr(experiments, "for_cell", lambda *given: every_change(*given)[:1])
     project.write("p.py", SQUARES.replace("xp.sum(x * x)", "x[1:] * x[:-1]"))
     found = project.json(
         "advise --problem p.py --op jacobian --param n=400 --dtype float32 --backend "
