@@ -3,11 +3,13 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 
 import pytest
 from pytest_benchmark.session import PerformanceRegression
-from support import SQUARES, Project
+from support import SQUARES
 
+from gradmark import runs
 from gradmark.measuring.config import MeasureConfig
 
 TESTS = """
@@ -41,7 +43,8 @@ def run_pytest(project, setup, clock, monkeypatch, capsys):
     monkeypatch.chdir(project.folder)
     monkeypatch.syspath_prepend(project.folder)
     monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # which turns pytest-benchmark off
-    Project(project.folder, replace(setup, config=MeasureConfig())).lend_setup(monkeypatch)
+    as_a_user = replace(setup, config=MeasureConfig())
+    monkeypatch.setattr(runs, "RunRequest", partial(runs.RunRequest, setup=as_a_user))
 
     def run(arguments):
         status = pytest.main(["-q", *arguments.split()], plugins=[UnknownMachine()])
