@@ -6,7 +6,7 @@ The race keeps what each phase returns. A cell that raises a CellError is out, a
 import random
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, wait
+from concurrent.futures import as_completed, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -98,12 +98,12 @@ class Race:
 
         entries = [(each.environment, each.planned) for each in handles]
         width = min(len(self.pool.cores.untaken()), self.config.max_side_by_side)
+        if not for_job:
+            self.progress.report(phases.REFERENCE, 0.0)
         with self.pool.threads(width) as threads:
             self.references.make(entries, threads)
             starts = {each: threads.submit(start, each) for each in _in_starting_order(handles)}
-            if not for_job:
-                self.progress.report(phases.REFERENCE, 0.0)
-                wait(self.references.get(*entry) for entry in entries)
+            wait(self.references.get(*entry) for entry in entries)
             for done, (handle, starting) in enumerate(starts.items()):
                 self.progress.report(phases.START, done / len(starts), handle.identity.backend)
                 wait([starting])  # a worker is closed only once no thread is asking it
@@ -139,16 +139,20 @@ class Race:
         if not handles:
             return {}
         width, results = self._spread_over_cores(handles), {}
+
+        def report(unfinished: Sequence[CellHandle]) -> None:
+            at_work = dict.fromkeys(handle.identity.backend for handle in unfinished[:width])
+            self.progress.report(phase, 1 - len(unfinished) / len(handles), ", ".join(at_work))
+
+        report(handles)
         with self.pool.threads(width) as threads:
             pending = {threads.submit(work, handle): handle for handle in handles}
-            while pending:
-                at_work = [handle.identity.backend for handle in pending.values()][:width]
-                done = 1 - len(pending) / len(handles)
-                self.progress.report(phase, done, ", ".join(dict.fromkeys(at_work)))
-                for future in wait(pending, return_when=FIRST_COMPLETED).done:
-                    handle = pending.pop(future)
-                    with self.attempt(handle):
-                        results[handle] = self.keep(handle, future.result())
+            for future in as_completed(list(pending)):
+                handle = pending.pop(future)
+                with self.attempt(handle):
+                    results[handle] = self.keep(handle, future.result())
+                if pending:
+                    report(list(pending.values()))
         return results
 
     def in_turn(self, work: Work[P]) -> dict[CellHandle, P]:

@@ -99,7 +99,7 @@ def late_peak(xp, value_and_grad):
 
 @with_job
 def many_calls(xp, value_and_grad):
-    for _ in range(2000):
+    for _ in range(500):
         value_and_grad()
     return {}
 
@@ -135,7 +135,7 @@ def test_memory_is_that_of_the_whole_job_or_missing(project):
     cells = project.by("problem", f"{RUN} {','.join(f'p.py:{name}' for name in names)}")
     assert all(cell["status"] == "ok" and cell["time_s"] for cell in cells.values())
     assert cells["late_peak"]["peak_bytes"] > 2 * 8 << 20  # the input and its gradient
-    assert cells["many_calls"]["peak_bytes"] < 800_000  # nothing is kept for each call
+    assert cells["many_calls"]["peak_bytes"] < 200_000  # nothing is kept for each call
     for name, cause in [("crashes_later", "exited with status 1"), ("stops_early", "1 of its 5")]:
         [note] = cells[name]["notes"]
         assert cells[name]["peak_bytes"] is None
@@ -143,7 +143,6 @@ def test_memory_is_that_of_the_whole_job_or_missing(project):
     assert cells["writes_into_x"]["outputs"] == {"loss": 4}  # x was left out of the call
 
 
-@pytest.mark.slow
 def test_a_job_keeps_its_time_if_its_memory_run_does_not_fit(project):
     project.write("p.py", JOBS)
     [cell] = project.cells(f"{RUN} p.py:hangs_later --timeout 8")

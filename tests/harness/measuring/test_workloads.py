@@ -72,9 +72,8 @@ def test_a_job_is_checked_then_run_and_its_arrays_are_kept(project):
         np.testing.assert_allclose(saved[name], start / 32)
 
     # A race that is run again loses its arrays along with its cells.
-    store.Writer.reopen(
-        store.load(project.folder / "run.jsonl"), lambda cell: cell.mode == "forward"
-    ).close()
+    stored = store.load(project.folder / "run.jsonl")
+    store.Writer.reopen(stored, lambda cell: cell.mode == "forward").close()
     run = gradmark.load(project.folder / "run.jsonl")
     assert [list(cell.arrays) for cell in run.cells] == [[], ["x"]]
 
@@ -86,7 +85,7 @@ def test_slow_inputs_are_made_once_a_run(project):
     assert (project.folder / "made").read_text() == "x"
 
 
-def test_a_job_that_cannot_finish_in_time_is_not_started(project):
+def test_a_job_that_cannot_finish_in_time_is_not_started(project, clock):
     project.write(
         "p.py",
         DESCENT.replace("steps=5", "steps=400"),
@@ -100,7 +99,7 @@ def test_a_job_that_cannot_finish_in_time_is_not_started(project):
     cells = project.by(
         "variant",
         "run --problem p.py --op workload --backend autograd-reverse,numpy --variant bowl,slow "
-        "--timeout 20",
+        "--timeout 20 --quick",
     )
     assert (cells["bowl"]["status"], cells["slow"]["status"]) == ("ok", "timeout")
     assert "not started" in cells["slow"]["reason"]
@@ -115,7 +114,7 @@ def test_jax_compiles_once_for_each_distinct_shape(project):
     walk = mixture.inputs(np.random.default_rng(0), **mixture.sizes["tiny"])["walk"]
     shown = project.bench(
         "run --problem mixture --size tiny --op workload --backend jax-reverse "
-        "--param padding=none,max --out run.jsonl"
+        "--param padding=none,max --quick --out run.jsonl"
     ).stdout
     cells = {cell["params"]["padding"]: cell for cell in project.lines("run.jsonl", "cell")}
     firsts = [(at, count) for at, count in enumerate(walk) if count not in walk[:at]]
@@ -132,9 +131,24 @@ def test_jax_compiles_once_for_each_distinct_shape(project):
 
 @pytest.mark.slow
 def test_torchs_fall_back_to_eager_is_reported(project):
-    cells = project.cells(
-        "run --problem mixture --op workload --backend torch-compile --param points=10"
+    project.write(
+        "p.py",
+        """
+        import numpy as np, gradmark
+
+        # Every length gives the same C++, which is then built only once.
+        @gradmark.problem(lambda rng: {"x": rng.normal(size=4), "scales": np.ones(2)}, wrt="x")
+        def scaled(xp, x, scales):
+            return scales[0] * xp.sum(x)
+
+        @scaled.workload
+        def growing(xp, value_and_grad):
+            for length in [*range(2, 12), 1]:
+                value_and_grad(scales=np.ones(length))
+            return {}
+        """,
     )
+    cells = project.cells("run --problem p.py --op workload --backend torch-compile --quick")
     automatic, static, dynamic = sorted(cells, key=lambda c: str(c["options"]["dynamic"]).lower())
     assert automatic["compiles"] == dynamic["compiles"] + 1  # it starts with fixed shapes
     assert static["compiles"] == 8
@@ -173,7 +187,8 @@ def test_a_lead_says_when_it_began_and_when_it_would_end():
 @pytest.mark.slow
 def test_trimap_embeds_the_digits_and_the_report_draws_them(project):
     [cell] = project.cells(
-        "run --problem trimap --param n=1797 --op workload --backend numba-rule --out run.jsonl"
+        "run --problem trimap --param n=1797 --op workload --backend numba-rule --quick "
+        "--out run.jsonl"
     )
     # The range that the authors' package reaches.
     assert 0.88 < cell["outputs"]["global_score"] < 0.92
