@@ -64,16 +64,18 @@ class OpenRun:
         recorder = Recorder(writer, observer, sum(map(len, races.values())), sources)
         here = environment_record(self.pool, self.environment, self.selection.devices)
         if self.client:
-            from gradmark.cluster.dispatch import Dispatcher
-            from gradmark.cluster.file_bundle import FileBundle
-            from gradmark.cluster.host import RunSpec
-            from gradmark.cluster.races import RaceJobs
+            from gradmark.cluster.races import run_races
 
-            cells = [cell for race in races.values() for cell in race]
-            bundle = FileBundle.pack(self.environment.folder, cells, imported=sources())
-            pickled = pickling.packed_files(self.pool.scratch)
-            spec = RunSpec(self.selection, self.config, [self.environment], bundle, pickled)
-            Dispatcher(self.client, spec, here, RaceJobs(races, bundle, recorder)).run(races)
+            run_races(
+                self.client,
+                races,
+                self.selection,
+                self.config,
+                self.environment,
+                self.pool,
+                here,
+                recorder,
+            )
             return writer.run
         recorder.store(0, here)
         for number, race in races.items():

@@ -23,9 +23,11 @@ class SourceTree:
 
     def owner_as_spelled(self, path: Path) -> str | None:
         roots = [root for root in (self.root, self.other_root) if path.is_relative_to(root)]
-        root = max(roots, key=len, default=None)
-        installed = root and {"site-packages", "dist-packages"} & set(path.relative_to(root).parts)
-        return None if installed else root
+        if not roots:
+            return None
+        innermost = max(roots, key=len)
+        is_installed = {"site-packages", "dist-packages"} & set(path.relative_to(innermost).parts)
+        return None if is_installed else innermost
 
     def is_foreign(self, file: str) -> bool:
         return self.owner(file) not in (None, self.root)

@@ -26,8 +26,12 @@ def value_and_gradient(x):
     return x @ x, 2 * x
 """
 QUICK, SLOW = KERNEL.format("pass"), KERNEL.format("time.sleep(0.002)")
+BISECT = "bisect --problem benchmarks/p.py --backend numpy-rule"
 GATE = "gate --problem benchmarks/p.py --backend numpy-rule"
-LENIENT = "--threshold 200%"
+
+
+def hungry(mebibytes):
+    return KERNEL.format(f"np.empty({mebibytes} << 17)")
 
 
 def git(project, *arguments):
@@ -42,14 +46,24 @@ def commit(project, subject="a change"):
     return git(project, "rev-parse", "HEAD").strip()
 
 
-def make_repository(project, package="mylib"):
+def make_repository(project, package="mylib", kernel=QUICK):
     project.write("pyproject.toml", "")
     project.write("benchmarks/p.py", PROBLEM)
     project.write(f"{package}/__init__.py", "")
-    project.write(f"{package}/kernel.py", QUICK)
+    project.write(f"{package}/kernel.py", kernel)
     git(project, "init", "--initial-branch", "main")
     commit(project)
     return project
+
+
+def history(project, *kernels):
+    """The hashes, from that of a quick kernel on."""
+    make_repository(project)
+    hashes = [git(project, "rev-parse", "HEAD").strip()]
+    for number, kernel in enumerate(kernels, start=1):
+        project.write("mylib/kernel.py", kernel)
+        hashes.append(commit(project, f"change {number} [bold]<b>"))
+    return hashes
 
 
 def everything_in(folder):

@@ -4,9 +4,9 @@ import ast
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from gradmark.plan.missing_files import nodes_of
-from gradmark.plan.named_files import is_code
 from gradmark.processes import git
+from gradmark.user_files.missing import nodes_of
+from gradmark.user_files.paths import is_code
 
 
 def benchmark_files(problem: Path, parameters: Collection[str], good: set[Path]) -> list[Path]:
@@ -34,9 +34,9 @@ def benchmark_files(problem: Path, parameters: Collection[str], good: set[Path])
 
 def _has_moved(module: Path, good: set[Path]) -> bool:
     """Whether the commit can import that name from a package, or from under src/."""
-    places = (Path(module.name), Path(module.stem, "__init__.py"))
+    spellings = (Path(module.name), Path(module.stem, "__init__.py"))
     roots = (root for folder in module.parents for root in (folder, folder / "src"))
-    return any(root / place in good for root in roots for place in places)
+    return any(root / file in good for root in roots for file in spellings)
 
 
 def _imported(node: ast.AST) -> Iterator[str]:

@@ -8,8 +8,9 @@ from pathlib import Path
 from gradmark.bisection.benchmark_files import benchmark_files
 from gradmark.bisection.search import Chain
 from gradmark.errors import UsageError
-from gradmark.gate.lending import make_folder
-from gradmark.gate.sides import Side, copy_commit, problem_file, side_in
+from gradmark.gate.checkout import copy_commit, make_folder
+from gradmark.gate.layout import problem_files
+from gradmark.gate.sides import Side, side_in
 from gradmark.plan.selection import Selection
 from gradmark.processes import git
 from gradmark.reports.text.bisection import short
@@ -19,27 +20,31 @@ from gradmark.reports.text.changes import listed
 class Commits:
     def __init__(self, selection: Selection, scratch: Path, say: Callable[[str], None]) -> None:
         here = Path.cwd().resolve()
-        if not (repository := git.top_level(here)):
+        repository = git.top_level(here)
+        if repository is None:
             raise UsageError(
                 f"git finds no repository here: bisect in your checkout, or give --package for a "
                 f"library's versions. Git says: {git.why_no_repository(here)}"
             )
         self._repository, self._selection, self._scratch = repository, selection, scratch.resolve()
-        files = (problem_file(name, here) for name in selection.problems)
-        self._problem_files = [file for file in files if file and file.is_relative_to(repository)]
-        self._say, self._lent = say, list[Path]()
+        files = problem_files(selection.problems, here)
+        self._problem_files = [file for file in files if file.is_relative_to(repository)]
+        self._say = say
+        self._lent: list[Path] = []
 
     def chain(self, good: str, bad: str) -> Chain:
-        first, last = self._commit(good), self._commit(bad or "HEAD")
+        bad = bad or "HEAD"
+        first, last = self._commit(good), self._commit(bad)
         if first == last:
-            raise UsageError(f"{good} and {bad or 'HEAD'} are one commit: give an older GOOD")
+            raise UsageError(f"{good} and {bad} are one commit: give an older GOOD")
         if chain := git.chain(self._repository, first, last):
             self._choose_files_to_lend(first)
             return chain
-        if (fork := git.merge_base(self._repository, first, last)) == last:
+        fork = git.merge_base(self._repository, first, last)
+        if fork == last:
             raise UsageError(f"{good} comes after {bad}: give the older one first, {bad}..{good}")
         remedy = f"start from their fork, {short(fork)}" if fork else "fetch the history between"
-        raise UsageError(f"{good} is no ancestor of {bad or 'HEAD'}: {remedy}")
+        raise UsageError(f"{good} is no ancestor of {bad}: {remedy}")
 
     def branches(self, parent: str, revision: str) -> list[Chain]:
         tips = [each for each in git.parents(self._repository, revision) if each != parent]
@@ -51,7 +56,8 @@ class Commits:
         return git.subject(self._repository, revision)
 
     def side(self, revision: str) -> Side:
-        copy_commit(self._repository, revision, root := self._scratch / revision[:12])
+        root = self._scratch / revision[:12]
+        copy_commit(self._repository, revision, root)
         for file in self._lent:
             self._lend(file, root)
         title = f"commit {short(revision)}"

@@ -14,7 +14,7 @@ _EXHAUSTED: dict[Status | None, tuple[Metric, ...]] = {
     "timeout": ("time", "compile"),
     "oom": ("memory",),
 }
-_PLACES_AND_NUMBERS = re.compile(r"\(at .*|\S*/\S*|\d+")
+_PATHS_AND_NUMBERS = re.compile(r"\S*/\S*|\d+")
 
 
 @dataclass(frozen=True)
@@ -57,20 +57,25 @@ class Goal:
         """A revision is `same` only once that has been shown."""
         if comparison.compared:
             states = {self._metric_state(comparison.metrics[name]) for name in self.metrics}
-            worst_first: tuple[State, ...] = "changed", "undecided"
-            return next((each for each in worst_first if each in states), "same")
+            if "changed" in states:
+                return "changed"
+            return "undecided" if "undecided" in states else "same"
         if self.sought == "broken":
             if comparison.verdict == "broken":
-                return "changed" if _fault(comparison) == _fault(self.ends) else "skipped"
+                return "changed" if _is_same_fault(comparison, self.ends) else "skipped"
             return "same" if comparison.head_status in MEASURED else "skipped"
-        exhausted = _EXHAUSTED.get(comparison.head_status, ()) * (comparison.verdict == "broken")
-        if comparison.verdict == "regressed" or set(exhausted) & set(self.metrics):
+        if comparison.verdict == "regressed" or self._has_run_out(comparison):
             return "changed" if self.sought == "regressed" else "same"
         return "skipped"
 
     def telling_metric(self, comparison: Comparison) -> Metric | None:
         changed = [name for name in self.metrics if comparison.metrics[name].verdict == self.sought]
         return next(iter(changed or self.metrics), None)
+
+    def _has_run_out(self, comparison: Comparison) -> bool:
+        """Of the time or the memory that the search is about."""
+        exhausted = _EXHAUSTED.get(comparison.head_status, ())
+        return comparison.verdict == "broken" and any(name in exhausted for name in self.metrics)
 
     def _metric_state(self, change: Change) -> State:
         if change.verdict == self.sought:
@@ -82,8 +87,20 @@ class Goal:
         return "undecided" if change.verdict == "inconclusive" else "same"
 
 
-def _fault(comparison: Comparison) -> tuple[Status | None, str]:
-    """Equal for one fault in two revisions. Another exception is taken for another fault."""
-    is_exception = comparison.head_status == "error"
-    words = _PLACES_AND_NUMBERS.sub("", comparison.reason or "") if is_exception else ""
-    return comparison.head_status, words
+def _is_same_fault(comparison: Comparison, ends: Comparison) -> bool:
+    """Another exception is taken for another fault. An old record does not say which it was."""
+    if comparison.head_status != ends.head_status:
+        return False
+    if ends.head_status != "error" or not ends.diagnostics:
+        return True
+    return _error(comparison) == _error(ends)
+
+
+def _error(comparison: Comparison) -> list[str]:
+    """Equal for one error in two revisions, whose paths, lines and numbers may differ."""
+    raised = comparison.find("exception")
+    diagnostics = [raised] if raised else comparison.diagnostics
+    parts = [part for each in diagnostics for part in each.parts()]
+    foreign = [part.fields.get(name) for part in parts for name in ("type", "message", "text")]
+    texts = [_PATHS_AND_NUMBERS.sub("", text) for text in foreign if isinstance(text, str)]
+    return [part.code for part in parts] + texts

@@ -17,6 +17,7 @@ from packaging.version import InvalidVersion, Version
 
 from gradmark.bisection.search import Chain
 from gradmark.bisection.uv import Uv
+from gradmark.diagnostics import Diagnostic, diagnostic_of
 from gradmark.errors import LoadError, UsageError
 from gradmark.gate.sides import Side
 from gradmark.plan.selection import Selection
@@ -74,9 +75,9 @@ class Releases:
                 f"{version!r} is no version: with --package, give a range such as 0.6.2..0.10.2"
             ) from None
         except LoadError as error:
+            cause = diagnostic_of(error)
             raise UsageError(
-                f"{self._package} {version} cannot be had: check the name, the version and your "
-                f"index. {error}"
+                Diagnostic("release-not-found", package=self._package, version=version, cause=cause)
             ) from None
 
     def _installed(self, pins: list[str]) -> Path:
@@ -87,7 +88,8 @@ class Releases:
             with FileLock(f"{folder}.lock"):
                 if not folder.exists():
                     self._say(f"Downloading {', '.join(pins)}")
-                    shutil.rmtree(draft := Path(f"{folder}.draft"), ignore_errors=True)
+                    draft = Path(f"{folder}.draft")
+                    shutil.rmtree(draft, ignore_errors=True)
                     self._uv.install(pins, draft)
                     draft.rename(folder)
         except OSError as error:
@@ -100,7 +102,8 @@ class Releases:
 def _is_here(pin: str) -> bool:
     """uv does not see what an environment borrows from another."""
     name, _, version = pin.partition("==")
-    return [each.version for each in metadata.distributions(name=name)][:1] == [version]
+    installed = next(iter(metadata.distributions(name=name)), None)
+    return installed is not None and installed.version == version
 
 
 def _companions(package: str) -> list[str]:

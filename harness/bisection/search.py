@@ -26,16 +26,15 @@ class Search:
 
     def changes(self, chain: Chain) -> Iterator[Bracket]:
         """Every change along a chain whose two ends are known to differ, the oldest first."""
-        while True:
+        while chain:
             same, changed = self._narrow(chain)
             yield from self._blame(chain[same], list(chain[same + 1 : changed + 1]))
             chain = self._rest(chain[changed:])
-            if not chain:
-                return
 
     def _narrow(self, chain: Chain) -> tuple[int, int]:
         """The last position that is like the first, and the next that is known to differ."""
-        same, changed, unknown = 0, len(chain) - 1, set[int]()
+        same, changed = 0, len(chain) - 1
+        unknown: set[int] = set()
         while untried := [at for at in range(same + 1, changed) if at not in unknown]:
             hinted = [at for at in untried if chain[at] in self.hints]
             at = hinted[0] if hinted else untried[len(untried) // 2]
@@ -63,7 +62,10 @@ class Search:
 
     def _rest(self, chain: Chain) -> Chain:
         """The part after a change, if it holds another. It starts where there are figures."""
-        for start in range(len(chain) - 1) if self.can_recur else ():
-            if (state := self.judge("rest", chain[start], chain[-1])) != "skipped":
+        if not self.can_recur:
+            return []
+        for start in range(len(chain) - 1):
+            state = self.judge("rest", chain[start], chain[-1])
+            if state != "skipped":
                 return chain[start:] if state == "changed" else []
         return []

@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
+from gradmark.diagnostics import Diagnostic
 from gradmark.errors import LoadError, UsageError
 from gradmark.results.record.redaction import without_passwords
 
@@ -22,7 +23,8 @@ _PIP_SECTIONS = ("global", "install", ":env:")  # a later one overrides
 class Uv:
     def __init__(self) -> None:
         path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
-        if not (program := shutil.which("uv", path=path)):
+        program = shutil.which("uv", path=path)
+        if program is None:
             raise UsageError("--package needs uv: pip install uv, or the extra gradmark[bisect]")
         self._program = program
         own = {name: os.environ[name] for name in _UV_INDEXES if name in os.environ}
@@ -55,7 +57,8 @@ class Uv:
         env = os.environ | self._variables
         done = subprocess.run(command, input=given, env=env, capture_output=True, text=True)
         if done.returncode:
-            raise LoadError(f"uv says: {without_passwords(' '.join(done.stderr.split()))}")
+            said = without_passwords(" ".join(done.stderr.split()))
+            raise LoadError(Diagnostic("uv-failed", said=said))
         return done
 
 
@@ -76,7 +79,7 @@ def _pips_settings() -> dict[str, str]:
 
 
 def _index_variables(settings: Mapping[str, str]) -> dict[str, str]:
-    found = {name: [*filter(_exists, settings.get(name, "").split())] for name in _PIP_INDEXES}
+    found = {name: list(filter(_exists, settings.get(name, "").split())) for name in _PIP_INDEXES}
     variables = {
         "UV_INDEX_URL": " ".join(found["index-url"]),
         "UV_EXTRA_INDEX_URL": " ".join(found["extra-index-url"]),

@@ -5,7 +5,8 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from gradmark.bisection import BisectObserver, BisectOptions, run_bisection, stored_request
+from gradmark.bisection.observer import BisectObserver
+from gradmark.bisection.run import BisectOptions, run_bisection, stored_request
 from gradmark.cli import display
 from gradmark.cli.run_command import INTERRUPTED
 from gradmark.cli.selection_flags import Given, selection_of
@@ -37,13 +38,13 @@ class _Terminal(ProgressBar, BisectObserver):
         self.run = run
         self._console.print(plain(bisection.title(run.bisection)), markup=False, highlight=False)
         for step in run.bisection.steps:
-            self.stepped(step)
+            self.gated(step)
 
     def progress(self, share: float, doing: str, seconds_left: float | None = None) -> None:
         if sys.stderr.isatty():  # elsewhere, the steps show that it is alive
             super().progress(share, doing, seconds_left)
 
-    def stepped(self, step: RevisionGate) -> None:
+    def gated(self, step: RevisionGate) -> None:
         self.hide()
         if self._cell != (cell := step.comparison.identity):
             assert self.run

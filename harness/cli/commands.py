@@ -84,7 +84,7 @@ def gate(
 ) -> None:
     """Fail if a cell got slower, hungrier or broken. Both sides are measured here and now."""
     from gradmark.cli import gate_command
-    from gradmark.gate.run import GateOptions
+    from gradmark.gate.preparation import GateOptions
     from gradmark.gate.sides import Base
 
     base_side = Base(base, base_python, variables("--base-env", base_env or []))

@@ -9,7 +9,8 @@ from gradmark.cli import display
 from gradmark.cli.selection_flags import Given, selection_of
 from gradmark.errors import UsageError
 from gradmark.gate.config import load_policy
-from gradmark.gate.run import GateOptions, run_gate
+from gradmark.gate.preparation import GateOptions
+from gradmark.gate.run import run_gate
 from gradmark.measuring.config import MeasureConfig
 from gradmark.processes import git
 from gradmark.reports.text import changes

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from gradmark.diagnostics import Diagnostic
 from gradmark.errors import UsageError
 from gradmark.results.record.redaction import without_passwords
 
@@ -36,11 +37,9 @@ def connected(scheduler: Any) -> Iterator[Any]:
             client = _new_client(scheduler)
     except (OSError, ValueError, TypeError, OverflowError) as error:
         address = without_passwords(scheduler)
-        cause = error if address == scheduler else type(error).__name__  # Dask quotes parts of it
-        raise UsageError(
-            f"cannot reach a Dask scheduler at {address} ({cause}): check the address, "
-            f"such as tcp://HOST:8786, and that `dask scheduler` runs there"
-        ) from None
+        # Dask's message quotes parts of the address, which may be parts of a password.
+        why = str(error) if address == scheduler else type(error).__name__
+        raise UsageError(Diagnostic("scheduler-unreachable", address=address, why=why)) from None
     with client:
         yield client
 

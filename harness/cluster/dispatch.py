@@ -10,7 +10,9 @@ from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
 from gradmark.cluster import host
+from gradmark.cluster.packing import Packed
 from gradmark.cluster.worker_registry import Environments, WorkerRegistry
+from gradmark.diagnostics import Diagnostic, diagnostic_of
 from gradmark.errors import UsageError
 from gradmark.reports.text.progress import Observer
 
@@ -25,7 +27,7 @@ class Jobs(Protocol[T]):
     observer: Observer
 
     @property
-    def remedy(self) -> str:
+    def remedy(self) -> Diagnostic:
         """How to get what is missing, once the cluster has failed."""
 
     def task(self, number: int, token: str, host_name: str) -> Callable[[], T]:
@@ -33,7 +35,7 @@ class Jobs(Protocol[T]):
 
     def finish(self, number: int, environments: Environments, result: T) -> None: ...
 
-    def crashed(self, number: int, reason: str) -> T: ...
+    def crashed(self, number: int, cause: Diagnostic) -> T: ...
 
 
 @dataclass(frozen=True)
@@ -46,9 +48,15 @@ class _RunningJob:
 
 class Dispatcher(Generic[T]):
     def __init__(
-        self, client: Any, spec: host.RunSpec, ours: Mapping[str, Any], jobs: Jobs[T]
+        self,
+        client: Any,
+        spec: host.RunSpec,
+        packed: Packed,
+        ours: Mapping[str, Any],
+        jobs: Jobs[T],
     ) -> None:
-        self._client, self._spec, self._jobs, self._warn = client, spec, jobs, jobs.observer.warn
+        self._client, self._selection = client, spec.selection
+        self._packed, self._jobs = packed, jobs
         self._workers = WorkerRegistry(client, spec, ours, self._warn)
         self._running: dict[str, _RunningJob] = {}  # by machine
         self._waiting: deque[int] = deque()
@@ -57,7 +65,7 @@ class Dispatcher(Generic[T]):
 
     def run(self, numbers: Iterable[int]) -> None:
         self._waiting += numbers
-        for warning in self._spec.bundle.warnings:
+        for warning in self._packed.warnings():
             self._warn(warning)
         try:
             while self._waiting or self._running:
@@ -68,11 +76,13 @@ class Dispatcher(Generic[T]):
                 self._launch()
                 self._wait()
         except (OSError, CancelledError, RuntimeError) as error:
-            raise UsageError(
-                f"the scheduler is gone ({error}). Finished races are stored: {self._jobs.remedy}"
-            ) from None
+            gone = Diagnostic("scheduler-gone", why=str(error), remedy=self._jobs.remedy)
+            raise UsageError(gone) from None
         finally:
             self._workers.close()
+
+    def _warn(self, warning: Diagnostic) -> None:
+        self._jobs.observer.warn(warning.words(self._selection.surface))
 
     def _launch(self) -> None:
         for address, environments in self._workers.environments.items():
@@ -92,7 +102,7 @@ class Dispatcher(Generic[T]):
     def _collect_finished(self) -> None:
         for machine, running in list(self._running.items()):
             if running.address not in self._workers.environments:
-                self._retry(running, "is gone")
+                self._retry(running, Diagnostic("worker-gone", address=running.address))
             elif running.future.done():
                 self._collect(running)
             else:
@@ -103,39 +113,38 @@ class Dispatcher(Generic[T]):
         try:
             result = running.future.result(timeout=10)
         except UsageError as error:
-            raise UsageError(self._spec.bundle.explained(str(error))) from None
+            raise UsageError(self._packed.explained(diagnostic_of(error))) from None
         except (Exception, CancelledError) as error:  # noqa: BLE001 - a full disk, or a restart
             self._workers.forget(running.address)
-            self._retry(running, f"failed ({error!r:.200})")
+            why = f"{error!r:.200}"
+            self._retry(running, Diagnostic("worker-failed", address=running.address, why=why))
         else:
             self._jobs.finish(running.number, running.environments, result)
 
-    def _retry(self, running: _RunningJob, what_happened: str) -> None:
+    def _retry(self, running: _RunningJob, cause: Diagnostic) -> None:
         running.future.cancel()
         self._tries[running.number] += 1
-        what = f"the worker {running.address} {what_happened}"
         if self._tries[running.number] < MAX_TRIES:
-            self._warn(f"{what}: its race runs again")
+            self._warn(Diagnostic("race-runs-again", cause=cause))
             self._waiting.appendleft(running.number)
             return
-        reason = f"its race was lost {MAX_TRIES} times, and last {what}: see Dask's log"
-        result = self._jobs.crashed(running.number, reason)
+        lost = Diagnostic("race-lost", tries=MAX_TRIES, cause=cause)
+        result = self._jobs.crashed(running.number, lost)
         self._jobs.finish(running.number, running.environments, result)
 
     def _wait_for_workers(self) -> None:
         self._workers.refresh()
         if self._workers.environments:  # one that had failed is back
             return
-        timeout_s = self._spec.selection.timeout
-        self._warn(f"the cluster has no workers: waiting up to {timeout_s:g} s")
+        timeout_s = self._selection.timeout
+        self._warn(Diagnostic("waiting-for-workers", timeout_s=timeout_s))
         demand = self._client.submit(os.getpid, pure=False)  # so that an adaptive cluster grows
         deadline = time.monotonic() + timeout_s
         while not self._workers.environments:
-            if time.monotonic() > deadline:
-                raise UsageError(
-                    f"no worker came in {timeout_s:g} s: start some with `dask worker`, and "
-                    f"{self._jobs.remedy}"
-                )
-            time.sleep(POLL_S)
+            seconds_left = deadline - time.monotonic()
+            if seconds_left <= 0:
+                remedy = self._jobs.remedy
+                raise UsageError(Diagnostic("no-worker-came", timeout_s=timeout_s, remedy=remedy))
+            time.sleep(min(POLL_S, seconds_left))
             self._workers.refresh()
         demand.cancel()

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from gradmark.cluster.file_bundle import FileBundle, mirrored
+from gradmark.diagnostics import Diagnostic, diagnostic_of
 from gradmark.errors import UsageError
 from gradmark.measuring import Setup
 from gradmark.measuring.config import MeasureConfig
@@ -23,7 +24,9 @@ from gradmark.processes.cores import machine_lock
 from gradmark.processes.environment import WorkerEnvironment
 from gradmark.processes.launcher import Launcher
 from gradmark.processes.pool import WorkerPool
+from gradmark.results.record.cell import Cell
 from gradmark.source_tree import SourceTree
+from gradmark.user_files.respelling import respelled
 
 
 @dataclass(frozen=True)
@@ -53,8 +56,18 @@ class HostState:
         problem = replace(cell.problem, source=here.get(cell.problem.source, cell.problem.source))
         return replace(cell, problem=problem, identity=replace(cell.identity, params=params))
 
-    def as_on_client(self, text: str | None) -> str | None:
-        return text and text.replace(str(self.root / "files"), "")
+    def path_on_client(self, text: str) -> str:
+        return text.replace(str(self.root / "files"), "")
+
+    def diagnostic_on_client(self, diagnostic: Diagnostic) -> Diagnostic:
+        return respelled(diagnostic, self.path_on_client)
+
+    def cell_on_client(self, cell: Cell, planned: PlannedCell) -> Cell:
+        """What `moved` has changed is put back, in its identity and in all that is said of it."""
+        cause = cell.cause and self.diagnostic_on_client(cell.cause)
+        remarks = [self.diagnostic_on_client(each) for each in cell.remarks]
+        cell = replace(cell, identity=planned.identity)
+        return cell.explained(cause, remarks, self.spec.selection.surface)
 
 
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
@@ -79,33 +92,38 @@ def _open_run(token: str, spec: RunSpec, scratch: str) -> list[dict[str, Any]]:
     environments = [_mirrored(each, spec, root / "files") for each in spec.environments]
     without_files = replace(spec, bundle=FileBundle(spec.bundle.folder))
     _states[token] = HostState(without_files, root, environments)
-    with Setup(MeasureConfig(timed=False)).open_pool(spec.selection) as pool:
+    with open_pool(spec, MeasureConfig(timed=False)) as pool:
         return environment_records(pool, environments, spec.selection.devices)
 
 
 def _mirrored(environment: WorkerEnvironment, spec: RunSpec, files: Path) -> WorkerEnvironment:
-    def here(path: str) -> str:
+    def here(path: str | Path) -> str:
         return str(mirrored(files, path))
 
-    (folder := mirrored(files, environment.folder)).mkdir(parents=True, exist_ok=True)
+    folder = mirrored(files, environment.folder)
+    folder.mkdir(parents=True, exist_ok=True)
     if tree := environment.tree:
-        roots = [*map(here, tree.import_roots)]
+        roots = [here(root) for root in tree.import_roots]
         tree = SourceTree(tree.side, here(tree.root), here(tree.other_root), roots, tree.packages)
     python = sys.executable if environment.python == spec.python else environment.python
-    paths = [*map(here, spec.bundle.import_paths)]
-    unsent = [here(str(path)) for path in spec.bundle.mentioned]
+    paths = [here(path) for path in spec.bundle.import_paths]
+    unsent = [here(path) for path in spec.bundle.mentioned]
     return WorkerEnvironment(python, folder, environment.env, tree, paths, unsent)
+
+
+@contextmanager
+def open_pool(spec: RunSpec, config: MeasureConfig) -> Iterator[WorkerPool]:
+    launcher = Launcher(spec.forks)
+    with closing(launcher), Setup(config, launcher).open_pool(spec.selection) as pool:
+        yield pool
 
 
 @contextmanager
 def turn(token: str) -> Iterator[tuple[HostState, WorkerPool]]:
     """This host, once no other job is using it."""
     state = _states[token]
-    with (
-        machine_lock(f"host-{machine.short_hash(machine.host_name())}"),
-        closing(Launcher(state.spec.forks)) as launcher,
-        Setup(state.spec.config, launcher).open_pool(state.spec.selection) as pool,
-    ):
+    lock = machine_lock(f"host-{machine.short_hash(machine.host_name())}")
+    with lock, open_pool(state.spec, state.spec.config) as pool:
         state.pool, pool.inputs_folder = pool, state.root
         if token not in _states:
             raise UsageError("the run ended while this waited for its turn")
@@ -114,7 +132,7 @@ def turn(token: str) -> Iterator[tuple[HostState, WorkerPool]]:
         try:
             yield state, pool
         except UsageError as error:
-            raise UsageError(state.as_on_client(str(error))) from None
+            raise UsageError(state.diagnostic_on_client(diagnostic_of(error))) from None
 
 
 def close_run(token: str) -> None:

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from gradmark.plan.missing_files import module_files
+from gradmark.user_files.missing import module_files
 
 
 def with_their_imports(files: Iterable[Path], roots: Sequence[Path]) -> list[Path]:
@@ -44,11 +44,19 @@ def _imports(node: ast.AST) -> Iterator[tuple[int, str]]:
         yield from (each for child in ast.iter_child_nodes(node) for each in _imports(child))
 
 
+def _starts(dots: int, folder: Path, roots: Sequence[Path]) -> list[Path]:
+    """Where a file in `folder` looks for a name with so many dots before it."""
+    if dots == 0:
+        return [folder, *roots]
+    upwards = [folder, *folder.parents]
+    return [upwards[dots - 1]] if dots <= len(upwards) else []
+
+
 def _files_of(
     imports: Iterable[tuple[int, str]], folder: Path, roots: Sequence[Path]
 ) -> Iterator[Path]:
     for dots, name in imports:
         parts = [part for part in name.split(".") if part.isidentifier()]
-        for start in [folder, *folder.parents][dots - 1 : dots] if dots else [folder, *roots]:
+        for start in _starts(dots, folder, roots):
             for depth in range(1, len(parts) + 1):
                 yield from module_files(start.joinpath(*parts[:depth]))

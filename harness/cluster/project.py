@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gradmark.cluster.imported_files import imported_by_functions, with_their_imports
-from gradmark.plan import missing_files, named_files
-from gradmark.plan.named_files import located, real, within
 from gradmark.plan.planning import PlannedCell
 from gradmark.problems.catalogue import BUILT_IN
 from gradmark.problems.loading import import_roots
 from gradmark.problems.pickling import is_pickled
 from gradmark.processes import git
 from gradmark.source_tree import SourceTree
+from gradmark.user_files import missing, named
+from gradmark.user_files.paths import located, real, within
 
 
 @dataclass(frozen=True)
@@ -41,22 +41,22 @@ class Project:
 
     @property
     def homes(self) -> list[Path]:
-        return [*dict.fromkeys([*(each.parent for each in self.scripts), *self.callers_folders])]
+        return list(dict.fromkeys([each.parent for each in self.scripts] + self.callers_folders))
 
     @property
     def folders(self) -> list[Path]:
         """From which a relative path may start."""
-        return [*dict.fromkeys([self.folder, *self.homes, *self.roots])]
+        return list(dict.fromkeys([self.folder, *self.homes, *self.roots]))
 
     @property
     def roots(self) -> list[Path]:
         if self.tree:
             return [Path(self.tree.root)]
-        return [*dict.fromkeys(import_roots(home)[-1] for home in self.homes)]
+        return list(dict.fromkeys(import_roots(home)[-1] for home in self.homes))
 
     @property
     def import_roots(self) -> list[Path]:
-        own = [*map(Path, self.tree.import_roots)] if self.tree else []
+        own = [Path(root) for root in self.tree.import_roots] if self.tree else []
         return [*self.homes, *own, *(root for home in self.homes for root in import_roots(home))]
 
     def named_by_parameters(self) -> list[Path]:
@@ -64,13 +64,17 @@ class Project:
         texts = {
             text
             for cell in self.cells
-            for text in named_files.parameter_texts(cell.problem, cell.identity.params)
+            for text in named.parameter_texts(cell.problem, cell.identity.params)
         }
         return [
             path
-            for path in named_files.paths_named(sorted(texts), self.folders)
+            for path in named.paths_named(sorted(texts), self.folders)
             if path.is_file() or any(within(real(root), path) for root in self.roots)
         ]
+
+    def mentioned(self) -> list[Path]:
+        """The paths that stand in the problems' source."""
+        return missing.in_source(self.scripts, self.folders)
 
     def imported(self, loaded: Sequence[Path]) -> list[Path]:
         files = [*self.scripts, *loaded]
@@ -84,11 +88,9 @@ class Project:
 
     def tracked(self) -> list[Path]:
         """Code first, then what the problem mentions. Hidden files go only if it does."""
-        mentioned = missing_files.in_source(self.scripts, self.folders)
-        found = [
-            *self.as_if_tracked,
-            *(it for root in self.roots for it in git.tracked_files(root)),
-        ]
+        mentioned = self.mentioned()
+        found = [file for root in self.roots for file in git.tracked_files(root)]
+        found += self.as_if_tracked
         files = {
             file
             for file in found
@@ -112,5 +114,5 @@ def _running_script() -> list[Path]:
     return [script] if is_users and script.is_file() else []
 
 
-def _is_hidden(place: Path) -> bool:
-    return any(part.startswith(".") for part in place.parts)
+def _is_hidden(relative: Path) -> bool:
+    return any(part.startswith(".") for part in relative.parts)

@@ -7,6 +7,7 @@ from typing import Any
 
 from gradmark import __version__
 from gradmark.cluster import host
+from gradmark.diagnostics import Diagnostic, diagnostic_of
 from gradmark.errors import UsageError
 from gradmark.results.record import environments
 
@@ -15,12 +16,17 @@ Environments = Sequence[Mapping[str, Any]]  # a host's, one for each side; the l
 
 class WorkerRegistry:
     def __init__(
-        self, client: Any, spec: host.RunSpec, ours: Mapping[str, Any], warn: Callable[[str], None]
+        self,
+        client: Any,
+        spec: host.RunSpec,
+        ours: Mapping[str, Any],
+        warn: Callable[[Diagnostic], None],
     ) -> None:
+        """`ours` is the client's own environment, as the record has it."""
         self._client, self._spec, self._ours, self._warn = client, spec, ours, warn
         self._run = secrets.token_hex(8)
-        self._refused: dict[str, str] = {}
-        self._said: set[str] = set()
+        self._refused: dict[str, Diagnostic] = {}  # by address
+        self._said: set[Diagnostic] = set()
         self.environments: dict[str, Environments] = {}  # of the live workers, by address
         self.machines: dict[str, str] = {}  # a key for each one's machine, by address
 
@@ -34,7 +40,7 @@ class WorkerRegistry:
         for address in sorted(live - self.environments.keys() - self._refused.keys()):
             self._register(address)
         if live and live <= self._refused.keys():
-            raise UsageError(f"no worker can race: {self._refused[min(live)]}")
+            raise UsageError(Diagnostic("no-worker-can-race", cause=self._refused[min(live)]))
 
     def forget(self, address: str) -> None:
         """If it lives, it is taken in afresh."""
@@ -44,16 +50,19 @@ class WorkerRegistry:
 
     def _register(self, address: str) -> None:
         try:
+            # A function of ours might not be there to call, in another version.
             version = self._ask(address, eval, "__import__('gradmark').__version__")
             if version != __version__:
-                raise ImportError(f"it has gradmark {version}")
+                raise ImportError(Diagnostic("other-gradmark", version=version))
             self.machines[address] = self._ask(address, host.machine_key)
             described = self._ask(address, host.open_run, self.token(address), self._spec)
         except Exception as error:  # noqa: BLE001 - whatever it raised there, the others may do
             if address in self._client.nthreads():
-                self._refused[address] = (
-                    f"the worker {address} cannot run gradmark {__version__} ({error}): "
-                    f"install that in its environment"
+                self._refused[address] = Diagnostic(
+                    "worker-cannot-race",
+                    address=address,
+                    version=__version__,
+                    cause=diagnostic_of(error),
                 )
                 self._warn(self._refused[address])
             return
@@ -66,19 +75,17 @@ class WorkerRegistry:
     def _compare(self, new: Mapping[str, Any]) -> None:
         versions = ({"versions": each["versions"]} for each in (self._ours, new))
         if found := environments.differences(*versions):
-            self._say(f"{new['host']} has other libraries than this client: {'; '.join(found)}")
+            self._say(Diagnostic("host-has-other-libraries", host=new["host"], differences=found))
         first = next((each[-1] for each in self.environments.values()), new)
         if environments.likeness(first) != environments.likeness(new):
             found = environments.differences(*map(environments.bearing_on_speed, (first, new)))
-            self._say(
-                f"{first['host']} and {new['host']} are unlike ({'; '.join(found)}), "
-                f"so no curve will join their cells"
-            )
+            hosts = [first["host"], new["host"]]
+            self._say(Diagnostic("unlike-hosts", hosts=hosts, differences=found))
 
-    def _say(self, message: str) -> None:
-        if message not in self._said:  # a host may have many workers
-            self._said.add(message)
-            self._warn(message)
+    def _say(self, warning: Diagnostic) -> None:
+        if warning not in self._said:  # a host may have many workers
+            self._said.add(warning)
+            self._warn(warning)
 
     def close(self) -> None:
         for address in list(self.environments):

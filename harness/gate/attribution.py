@@ -4,13 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from gradmark.diagnostics import Diagnostic
 from gradmark.gate.line_matching import LineMatching
-from gradmark.measuring import measure
-from gradmark.measuring.config import MeasureConfig
+from gradmark.gate.measurer import Measurer
 from gradmark.measuring.progress import Progress
 from gradmark.measuring.references import Entry
 from gradmark.plan.planning import PlannedCell
-from gradmark.processes.pool import WorkerPool
 from gradmark.results.record.cell import Cell
 from gradmark.results.record.comparison import Comparison, LineChange, OperationChange
 from gradmark.results.record.details import ProfileRow
@@ -21,30 +20,26 @@ MIN_SHARE = 0.1  # of the largest growth; what has grown less is mostly noise
 SPLIT_RATIO = 2 / 3  # an operation that shrinks below this has lost work, and not only noise
 
 _Rows = dict[tuple[str, str | None, str | None], ProfileRow]  # by name, phase and line
+_ByLine = Mapping[str | None, int]
 
 
 def attributed(
-    comparison: Comparison,
-    entries: Sequence[Entry],
-    pool: WorkerPool,
-    config: MeasureConfig,
-    progress: Progress,
+    comparison: Comparison, base: Entry, head: Entry, measurer: Measurer, progress: Progress
 ) -> Comparison:
-    """`entries` are the base and the head. A side that cannot be profiled changes no verdict."""
-    calls = [(environment, _one_call(cell)) for environment, cell in entries]
-    cells = measure(calls * PROCESSES, pool, replace(config, timed=False, profiled=True), progress)
+    """A side that cannot be profiled changes no verdict."""
+    calls = [(environment, _one_call(cell)) for environment, cell in (base, head)]
+    config = replace(measurer.config, timed=False, profiled=True)
+    cells = measurer.race(calls * PROCESSES, config, progress)
     if failed := next((cell for cell in cells if not cell.profile), None):
-        why = failed.reason or "its profiler saw no operation"
-        return replace(comparison, reason=f"{comparison.reason}; it could not be profiled: {why}")
-    base, head = cells[0::2], cells[1::2]
-    matching = LineMatching(entries[0][0], entries[1][0], _lines(base), _lines(head))
-    saved = ({row.line: row.bytes for row in side[0].saved} for side in (base, head))
-    traced = (side[0].graph.by_line if side[0].graph else {} for side in (base, head))
+        why = Diagnostic("not-profiled", cause=failed.cause or Diagnostic("profiled-nothing"))
+        return comparison.explained([*comparison.diagnostics, why])
+    old, new = cells[0::2], cells[1::2]
+    matching = LineMatching(base[0], head[0], _lines(old), _lines(new))
     return replace(
         comparison,
-        changes=slower_operations(_least(base), _least(head), matching),
-        saved=_grown_lines(next(saved), next(saved), matching),
-        traced=_grown_lines(next(traced), next(traced), matching),
+        changes=slower_operations(_least(old), _least(new), matching),
+        saved=_grown_lines(_saved_bytes(old[0]), _saved_bytes(new[0]), matching),
+        traced=_grown_lines(_traced_operations(old[0]), _traced_operations(new[0]), matching),
     )
 
 
@@ -55,11 +50,19 @@ def _one_call(cell: PlannedCell) -> PlannedCell:
     return replace(cell, identity=identity, selection=unchecked)
 
 
+def _saved_bytes(cell: Cell) -> _ByLine:
+    return {row.line: row.bytes for row in cell.saved}
+
+
+def _traced_operations(cell: Cell) -> _ByLine:
+    by_line = cell.graph.by_line if cell.graph else {}
+    return {line or None: count for line, count in by_line.items()}
+
+
 def _lines(cells: Sequence[Cell]) -> set[str]:
-    found = [line for cell in cells for row in cell.profile for line in (row.line, *row.fused)]
-    found += [row.line for row in cells[0].saved]
-    found += cells[0].graph.by_line if cells[0].graph else []
-    return set(filter(None, found))
+    profiled = [line for cell in cells for row in cell.profile for line in (row.line, *row.fused)]
+    lines = [*profiled, *_saved_bytes(cells[0]), *_traced_operations(cells[0])]
+    return {line for line in lines if line}
 
 
 def _least(cells: Sequence[Cell]) -> list[ProfileRow]:
@@ -114,11 +117,7 @@ def _likeliest_line(row: ProfileRow, matching: LineMatching) -> str | None:
     return next((line for line in (row.line, *row.fused) if line in matching.edited), row.line)
 
 
-def _grown_lines(
-    base: Mapping[str | None, int] | Mapping[str, int],
-    head: Mapping[str | None, int] | Mapping[str, int],
-    matching: LineMatching,
-) -> list[LineChange]:
+def _grown_lines(base: _ByLine, head: _ByLine, matching: LineMatching) -> list[LineChange]:
     old = Counter({matching.in_head(line): count for line, count in base.items()})
-    grown = [LineChange(line or None, old[line], n) for line, n in head.items() if n > old[line]]
+    grown = [LineChange(line, old[line], n) for line, n in head.items() if n > old[line]]
     return sorted(grown, key=lambda each: each.base - each.head)[:MAX_ROWS]

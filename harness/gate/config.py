@@ -1,24 +1,29 @@
 """Thresholds from `[tool.gradmark]` in the user's pyproject.toml."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from gradmark.backends.catalogue import BACKENDS
 from gradmark.errors import UsageError, unknown
 from gradmark.plan.backend_names import selected_backends
-from gradmark.plan.named_files import FILES_KEY, project_file, project_settings
 from gradmark.plan.parsing import byte_count, duration, percentage
 from gradmark.problems.catalogue import BUILT_IN
 from gradmark.results.compare.thresholds import DEFAULTS, Policy, Thresholds
 from gradmark.results.record.cell import Cell
 from gradmark.results.record.comparison import METRICS, Metric
+from gradmark.user_files.named import FILES_KEY, project_file, project_settings
 
-_FLOORS = {"time": duration, "memory": partial(byte_count, least=0), "compile": duration}
-_KEYS: Mapping[str, tuple[Metric, str, Any]] = {
+_Reader = Callable[[str, str], float]  # of a setting's name and its text
+
+_FLOORS: Mapping[Metric, _Reader] = {
+    "time": duration,
+    "memory": partial(byte_count, least=0),
+    "compile": duration,
+}
+_KEYS: Mapping[str, tuple[Metric, str, _Reader]] = {
     **{metric: (metric, "share", percentage) for metric in METRICS},
     **{f"{metric}-floor": (metric, "floor", _FLOORS[metric]) for metric in METRICS},
 }
@@ -69,27 +74,35 @@ def load_policy(folder: Path, problems: Collection[str], time_threshold: str | N
 
 
 def _settings(
-    table: Any, where: str, problem: str | None, backend: str | None
+    table: object, where: str, problem: str | None, backend: str | None
 ) -> Iterator[_Setting]:
-    nested = [] if backend else ["backends"] if problem else ["problems", "backends"]
-    others = [] if problem or backend else [FILES_KEY]
+    other_keys = _other_keys(problem, backend)
     for key, value in _table(table, where).items():
-        if key in others:
-            continue
+        inside = f"{where}.{key}"
         if key in _KEYS:
             metric, field, read = _KEYS[key]
-            yield _Setting(problem, backend, metric, field, read(f"{where}.{key}", str(value)))
-        elif key not in nested:
-            raise unknown(f"key in [{where}],", key, [*_KEYS, *nested, *others])
-        else:
-            for name, inner in _table(value, f"{where}.{key}").items():
-                if key == "backends":
-                    selected_backends([name])
-                scope = (problem, name) if key == "backends" else (name, None)
-                yield from _settings(inner, f"{where}.{key}.{name}", *scope)
+            yield _Setting(problem, backend, metric, field, read(inside, str(value)))
+        elif key not in other_keys:
+            raise unknown(f"key in [{where}],", key, [*_KEYS, *other_keys])
+        elif key == "problems":
+            for name, inner in _table(value, inside).items():
+                yield from _settings(inner, f"{inside}.{name}", name, None)
+        elif key == "backends":
+            for name, inner in _table(value, inside).items():
+                selected_backends([name])  # refuses a name that is unknown
+                yield from _settings(inner, f"{inside}.{name}", problem, name)
 
 
-def _table(value: Any, where: str) -> dict[str, Any]:
+def _other_keys(problem: str | None, backend: str | None) -> list[str]:
+    """Those that a table may have besides its thresholds."""
+    if backend:
+        return []
+    if problem:
+        return ["backends"]
+    return ["problems", "backends", FILES_KEY]
+
+
+def _table(value: object, where: str) -> dict[str, object]:
     if not isinstance(value, dict):
         raise UsageError(f'{where} must be a table, such as [{where}] with time = "5%" under it')
     return value

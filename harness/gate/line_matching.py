@@ -30,7 +30,8 @@ class LineMatching:
         new = {frame_of(line, head.folder): line for line in new_lines}
         self._matches: dict[str, str] = {}
         for line, frame in old.items():
-            if (unmoved := self._by_diff(frame)) in new:
+            unmoved = self._by_diff(frame)
+            if unmoved in new:
                 self._matches[line] = new.pop(unmoved)
         self._match_by_text(old, new, 1.0)  # moved, perhaps to another file
         self.edited = set(new.values())  # or added
@@ -47,9 +48,7 @@ class LineMatching:
             return frame
         in_head = self._roots[1] / path.relative_to(self._roots[0])
         if path not in self._diffs:
-            old, new = ([*map(str.strip, linecache.getlines(str(it)))] for it in (path, in_head))
-            blocks = difflib.SequenceMatcher(None, old, new, autojunk=False).get_matching_blocks()
-            self._diffs[path] = {a + at: b + at for a, b, n in blocks for at in range(1, n + 1)}
+            self._diffs[path] = _kept_lines(path, in_head)
         return in_head, self._diffs[path].get(line, 0)
 
     def _match_by_text(self, old: dict[str, _Frame], new: dict[_Frame, str], least: float) -> None:
@@ -63,6 +62,14 @@ class LineMatching:
         for similarity, line, other in sorted(candidates, reverse=True):
             if similarity >= least and line not in self._matches and other in new:
                 self._matches[line] = new.pop(other)
+
+
+def _kept_lines(old_file: Path, new_file: Path) -> dict[int, int]:
+    """The number in the new file of each line of the old one that a diff keeps."""
+    old = [line.strip() for line in linecache.getlines(str(old_file))]
+    new = [line.strip() for line in linecache.getlines(str(new_file))]
+    blocks = difflib.SequenceMatcher(None, old, new, autojunk=False).get_matching_blocks()
+    return {it.a + at: it.b + at for it in blocks for at in range(1, it.size + 1)}
 
 
 def _text(frame: _Frame) -> str:

@@ -4,19 +4,17 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from gradmark.gate.cell_comparison import CellComparison, Settled
-from gradmark.gate.pairing import PlannedComparison, latest
-from gradmark.measuring.config import MeasureConfig
+from gradmark.gate.cell_comparison import CellComparison, Settled, could_be_decided
+from gradmark.gate.measurer import Measurer
+from gradmark.gate.pairing import PlannedComparison
 from gradmark.processes.environment import WorkerEnvironment
-from gradmark.processes.pool import WorkerPool
 from gradmark.reports.text.progress import Observer
 
 
 def settle(
     planned: Sequence[PlannedComparison],
     environments: Sequence[WorkerEnvironment],
-    pool: WorkerPool,
-    config: MeasureConfig,
+    measurer: Measurer,
     deadline: float,
     observer: Observer,
 ) -> Iterator[Settled]:
@@ -24,25 +22,27 @@ def settle(
 
     Regressions are profiled last, since that must take no time from a verdict.
     """
-    waiting = deque(CellComparison(pool, config, environments, each) for each in planned)
+    waiting = deque(CellComparison(measurer, environments, each) for each in planned)
     regressed: list[CellComparison] = []
 
     def progress(
         cell: CellComparison, stage: str, share: float, doing: str, _: float | None
     ) -> None:
-        it, done = latest(cell.pair).identity, len(planned) - len(waiting) - 1 + share
+        it = cell.pair.latest.identity
+        done = len(planned) - len(waiting) - 1 + share
         observer.progress(done / len(planned), f"{it.problem} {it.backend}, {stage}: {doing}")
 
     while waiting:
         cell = waiting.popleft()
-        if cell.has_time(deadline):
-            stage = f"stage {len(cell.replicates.batches) + 1}"
-            if cell.run_batch(partial(progress, cell, stage)).verdict == "regressed":
-                regressed.append(cell)
-                continue
-            if cell.undecided:
-                waiting.append(cell)
-                continue
-        yield cell.settle(None)
+        if not cell.has_time(deadline):
+            yield cell.settle()
+            continue
+        comparison = cell.run_batch(partial(progress, cell, f"stage {cell.stages + 1}"))
+        if comparison.verdict == "regressed":
+            regressed.append(cell)
+        elif could_be_decided(comparison):
+            waiting.append(cell)
+        else:
+            yield cell.settle()
     for cell in regressed:
-        yield cell.settle(partial(progress, cell, "profiling"))
+        yield cell.with_attribution(cell.settle(), partial(progress, cell, "profiling"))

@@ -13,6 +13,7 @@ from importlib.machinery import all_suffixes
 from pathlib import Path
 from typing import Any, Literal
 
+from gradmark.diagnostics import Diagnostic
 from gradmark.errors import UsageError
 from gradmark.worker.withheld_files import UnsentFiles, WorkingTree
 
@@ -52,7 +53,7 @@ class FileWatch:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """A file that the step has made for itself by its end was not missed."""
+        """A file that the user's code has made for itself by the end was not missed."""
         if not self._is_installed:
             self._install()
         self._is_watching = True
@@ -64,7 +65,7 @@ class FileWatch:
                 raise self._refusal
         for path in sorted({*self._sought, *self._absent_modules()} - self._written):
             if self._withheld.withholds(path) and not path.exists():
-                raise FileNotFoundError(f"it looked for '{path}', and found none")
+                raise FileNotFoundError(Diagnostic("looked-for-file", path=str(path)))
 
     def note_import(self, name: str, folders: Sequence[str]) -> None:
         if self._is_watching:
@@ -112,8 +113,10 @@ class FileWatch:
 
     def _judge(self, spelled: Path, use: Use) -> None:
         real = Path(os.path.realpath(spelled))
-        paths = self._written if use == "write" else self._sought
-        paths.add(real)
+        if use == "write":
+            self._written.add(real)
+        else:
+            self._sought.add(real)
         if use == "seek":
             return
         for path in dict.fromkeys([real, spelled]):  # a link may lead into a tree, or out of it

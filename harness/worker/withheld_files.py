@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from gradmark.diagnostics import Diagnostic
 from gradmark.errors import UsageError
 from gradmark.problems.loading import PROJECT_MARKERS
 from gradmark.source_tree import SourceTree
@@ -25,30 +26,28 @@ class WorkingTree:
     def withholds(self, path: Path) -> bool:
         if not path.is_relative_to(self._root):
             return False
-        place = path.relative_to(self._root)
-        if _belongs_to_a_tool(place) or self._ignored.isdisjoint([place, *place.parents]):
+        relative = path.relative_to(self._root)
+        if _belongs_to_a_tool(relative) or self._ignored.isdisjoint([relative, *relative.parents]):
             return False
-        return (self._working_root / place).exists()
+        return (self._working_root / relative).exists()
 
     def refusal(self, path: Path, is_writing: bool) -> UsageError | None:
         """The base may read the working tree's file only where its own is the same."""
         if self._tree.owner_as_spelled(path) != self._tree.other_root:
             return None
-        place = path.relative_to(self._working_root)
-        if _belongs_to_a_tool(place) or any(map(path.is_relative_to, self._shared)):
+        relative = path.relative_to(self._working_root)
+        if _belongs_to_a_tool(relative) or any(map(path.is_relative_to, self._shared)):
             return None
-        own = self._root / place
-        if not is_writing:
-            is_data = path.is_file() and path.suffix != ".py"  # code is verified apart
-            if not is_data or (own.is_file() and filecmp.cmp(own, path)):
-                return None
-        remedy = "Pass the path as a parameter, or make it from __file__"
-        if not (is_writing or own.exists()):
-            remedy += ". If both sides may read it, name it in `files` under [tool.gradmark]"
-        return UsageError(
-            f"{self._tree.side} tried to {'change' if is_writing else 'read'} {path}, which is the "
-            f"working tree's file. {remedy}"
-        )
+        side, own = self._tree.side, self._root / relative
+        if is_writing:
+            return UsageError(Diagnostic("changed-working-file", side=side, path=str(path)))
+        if not path.is_file() or path.suffix == ".py":  # code is verified apart
+            return None
+        if not own.exists():
+            return UsageError(Diagnostic("read-unnamed-file", side=side, path=str(path)))
+        if own.is_file() and filecmp.cmp(own, path):
+            return None
+        return UsageError(Diagnostic("read-working-file", side=side, path=str(path)))
 
 
 class UnsentFiles:
@@ -58,12 +57,12 @@ class UnsentFiles:
         self._paths = paths
 
     def withholds(self, path: Path) -> bool:
-        places = (path.relative_to(each) for each in self._paths if path.is_relative_to(each))
-        return not all(map(_belongs_to_a_tool, places))
+        inside = (path.relative_to(each) for each in self._paths if path.is_relative_to(each))
+        return not all(map(_belongs_to_a_tool, inside))
 
     def refusal(self, path: Path, is_writing: bool) -> None:
         """Whatever is on a host may be used."""
 
 
-def _belongs_to_a_tool(place: Path) -> bool:
-    return any(part in _TOOLS_OWN or part.endswith(".egg-info") for part in place.parts)
+def _belongs_to_a_tool(relative: Path) -> bool:
+    return any(part in _TOOLS_OWN or part.endswith(".egg-info") for part in relative.parts)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from gradmark.diagnostics import Diagnostic
 from gradmark.problems.inputs.data import arrays, text
 from gradmark.problems.inputs.data.table import Data, DataError, Label
 
@@ -27,7 +28,7 @@ def read_data(path: str | os.PathLike[str], label: Label = None) -> Data:
         raise DataError(f"{path}: {error}") from None
     except arrays.UNREADABLE as error:
         cause = getattr(error, "strerror", None) or f"it is damaged ({error})"
-        raise DataError(f"cannot read {path}: {cause}. Check the path, or save it again") from None
+        raise DataError(Diagnostic("unreadable-file", path=str(path), why=cause)) from None
     for note in data.notes:
         warnings.warn(f"{path.name}: {note}", stacklevel=2)
     return data

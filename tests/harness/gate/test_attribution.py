@@ -1,6 +1,7 @@
-"""Where a regression is. Each planted line costs many times the rest of its function."""
+"""Where a regression is. The planted line has four of its function's seven operations."""
 
 import pytest
+from measurers import costing
 from repositories import commit, git
 
 from gradmark.gate.attribution import slower_operations
@@ -13,7 +14,7 @@ PROBLEM = """
 import gradmark
 from model import model
 
-@gradmark.problem(lambda rng: {"x": rng.normal(size=200_000)}, wrt="x")
+@gradmark.problem(lambda rng: {"x": rng.normal(size=5000)}, wrt="x")
 def loss(xp, x):
     return model(xp, x)
 """
@@ -32,34 +33,36 @@ def model(xp, x):
 """
 
 
-def gate(project, after, options, env=None):
+def gate(project, after, options):
     project.write("sub,dir/p.py", PROBLEM)
     project.write("sub,dir/model.py", BEFORE)
     git(project, "init")
     commit(project)
     project.write("sub,dir/model.py", after)
+    project.write("sub,dir/mylib/kernel.py", costing(time_s=1.0))
     project.folder /= "sub,dir"
-    return project.bench(f"gate --problem p.py --base HEAD --out g.jsonl {options}", 1, env).stdout
+    return project.bench(f"gate --problem p.py --base HEAD --out g.jsonl {options}", 1).stdout
 
 
 @pytest.mark.parametrize(
     "backend",
     [pytest.param(name, marks=pytest.mark.slow) for name in ("jax-reverse", "torch-reverse")],
 )
-def test_the_first_change_is_the_planted_line(project, backend):
+def test_the_first_change_is_the_planted_line(project, one_process, backend):
     gate(project, AFTER, f"--backend {backend}")
     [comparison] = project.lines("g.jsonl", "comparison")
     assert comparison["changes"][0]["line"] == "model.py:5"
     assert comparison["saved"][0]["line"] == "model.py:5"
 
 
-def test_the_line_reaches_every_output(project):
+def test_the_line_reaches_every_output(project, one_process, monkeypatch):
+    monkeypatch.setenv("GITHUB_ACTIONS", "true")
     options = "--backend autograd-reverse --markdown g.md"
-    shown = gate(project, AFTER, options, {"GITHUB_ACTIONS": "true"})
+    shown = gate(project, AFTER, options)
     [comparison] = project.lines("g.jsonl", "comparison")
     first, kept = comparison["changes"][0], comparison["saved"]
     assert (first["line"], first["base_s"]) == ("model.py:5", 0)
-    assert kept == [{"line": "model.py:5", "base": 0, "head": 4 * 200_000 * 8}]
+    assert kept == [{"line": "model.py:5", "base": 0, "head": 4 * 5000 * 8}]
     assert "::error file=sub%2Cdir/model.py,line=5,title=" in shown
     project.bench("report g.jsonl")
     for text in (shown, *((project.folder / name).read_text() for name in ("g.md", "report.html"))):

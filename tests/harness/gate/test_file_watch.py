@@ -6,11 +6,9 @@ import pytest
 from repositories import QUICK, commit, make_repository
 
 from gradmark.errors import UsageError
-from gradmark.gate.lending import MissingFileError
-from gradmark.gate.pairing import load_sides
-from gradmark.gate.run import pool_of_new_interpreters
+from gradmark.gate.file_guard import MissingFileError
+from gradmark.gate.loading import load_sides
 from gradmark.gate.sides import Base, make_sides
-from gradmark.measuring.config import MeasureConfig
 from gradmark.plan.selection import Selection
 from gradmark.worker.withheld_files import UnsentFiles
 
@@ -32,11 +30,12 @@ def load_base(project, monkeypatch):
         commit(project)
         project.write("steps.json", "30")
         project.write("mylib/newer.py")
+        monkeypatch.delenv("PYTEST_CURRENT_TEST")  # or no two tests could share a fork server
         selection = Selection(["benchmarks/p.py"])
-        with pool_of_new_interpreters(selection, MeasureConfig(timed=False)) as pool:
+        with project.setup.open_pool(selection) as pool:
             base, _ = make_sides(Base("HEAD"), selection, pool.scratch)
-            [(_, [(problems, error)])] = load_sides(pool, [base], selection)
-        return [each.name for each in problems], error
+            [loaded] = load_sides(pool, [base], selection)
+        return [each.name for each in loaded.problems], loaded.loaded[0].error
 
     return load
 

@@ -1,4 +1,4 @@
-"""The gate on small real git projects. Planted changes are gross, so that no verdict needs luck."""
+"""The gate on small real git projects: which code each side runs, and what its workers find."""
 
 import shlex
 import shutil
@@ -14,23 +14,25 @@ import pytest
 from repositories import (
     GATE,
     KERNEL,
-    LENIENT,
     PROBLEM,
     SLOW,
     commit,
     everything_in,
     git,
+    hungry,
     make_repository,
 )
 from support import Project
 
 
 @pytest.fixture
-def repository(project):
+def repository(project, one_process):
     return make_repository(project)
 
 
-def test_a_slowdown_fails_and_the_checkout_is_untouched(repository, tmp_path_factory):
+def test_a_slowdown_fails_and_the_checkout_is_untouched(installed, setup, tmp_path_factory):
+    """The real command, with real times. The head is a thousand times slower."""
+    repository = make_repository(installed)
     repository.write("mylib/kernel.py", KERNEL.format("'stashed'"))
     git(repository, "stash")
     repository.write("mylib/kernel.py", KERNEL.format("'staged'"))
@@ -42,7 +44,7 @@ def test_a_slowdown_fails_and_the_checkout_is_untouched(repository, tmp_path_fac
     (outside / "summary").write_text("an earlier step\n")
 
     shown = repository.bench(
-        f"{GATE} --base main --junit {outside}/junit.xml",
+        f"{GATE} --base main --quick --junit {outside}/junit.xml",
         status=1,
         env={"GITHUB_STEP_SUMMARY": str(outside / "summary")},
     ).stdout
@@ -50,8 +52,9 @@ def test_a_slowdown_fails_and_the_checkout_is_untouched(repository, tmp_path_fac
     assert everything_in(repository.folder) == before
     assert git(repository, "status", "--porcelain") == status
     summary = (outside / "summary").read_text()
+    here = Project(repository.folder, setup)
     assert summary.startswith("an earlier step\n")
-    assert summary.endswith(repository.bench("export --format markdown").stdout)
+    assert summary.endswith(here.bench("export --format markdown").stdout)
     assert "time rose by" in ElementTree.parse(outside / "junit.xml").find(".//failure").get(
         "message"
     )
@@ -73,7 +76,7 @@ def test_the_same_code_passes_with_a_new_parameter_and_ignored_data(repository):
     repository.write("benchmarks/p.py", reading)
     commit(repository)
     repository.write("benchmarks/p.py", reading.replace("n=50", "n=50, extra=1"))
-    found = repository.json(f"{GATE},numba-rule --base HEAD {LENIENT} --strict")
+    found = repository.json(f"{GATE},numba-rule --base HEAD --strict")
     [cell] = found["cells"]
     assert (found["verdict"], cell["reason"]) == ("pass", None)
     assert found["lent"] == ["data", "mylib/_version.py"]
@@ -82,11 +85,13 @@ def test_the_same_code_passes_with_a_new_parameter_and_ignored_data(repository):
 
 
 @pytest.mark.parametrize("installed", ["not", "by path", "by finder"])
-def test_each_side_imports_its_own_package(project, tmp_path_factory, installed):
+def test_each_side_imports_its_own_package(
+    project, one_process, monkeypatch, tmp_path_factory, installed
+):
     """An editable install is a path entry or a finder, and either points at the working tree."""
     home = "src" if installed == "not" else "code"
     make_repository(project, f"{home}/mylib")
-    project.write(f"{home}/mylib/kernel.py", KERNEL.format("np.empty(1 << 20)"))
+    project.write(f"{home}/mylib/kernel.py", hungry(8))
     site = tmp_path_factory.mktemp("site")
     (site / "sitecustomize.py").write_text(f"""
 import sys, importlib.machinery
@@ -97,20 +102,24 @@ class Finder:
 sys.meta_path.append(Finder)
 """)
     path = {"not": "", "by path": project.folder / home, "by finder": site}[installed]
-    [cell] = project.cells(f"{GATE} --base HEAD --budget 0", 1, {"PYTHONPATH": str(path)})
+    if path:
+        monkeypatch.setenv("PYTHONPATH", str(path))
+    [cell] = project.cells(f"{GATE} --base HEAD", 1)
     assert (cell["memory"]["verdict"], cell["memory"]["head"]) == (
         "regressed",
         pytest.approx(8 << 20, rel=0.01),
     )
 
 
-def test_a_side_that_cannot_be_given_its_own_code_is_refused(project, tmp_path_factory):
+def test_a_side_that_cannot_be_given_its_own_code_is_refused(
+    project, one_process, tmp_path_factory
+):
     make_repository(project, "code/mylib")
     elsewhere = tmp_path_factory.mktemp("installed")
     (elsewhere / "mylib").mkdir()
     (elsewhere / "mylib/__init__.py").write_text("kernel = None")
     assert "outside its own tree" in project.refusal(
-        f"{GATE} --base HEAD", {"PYTHONPATH": str(elsewhere)}
+        f"{GATE} --base HEAD --env PYTHONPATH={elsewhere}"
     )
 
     absolute = (
@@ -121,7 +130,7 @@ def test_a_side_that_cannot_be_given_its_own_code_is_refused(project, tmp_path_f
     assert "the other side's code" in project.refusal(f"{GATE} --base HEAD")
 
 
-def test_broken_new_and_removed_cells_against_a_folder(project):
+def test_broken_new_and_removed_cells_against_a_folder(project, one_process):
     def rules(**factors):
         line = "loss.rule(name={!r})(lambda xp, x: (x @ x, {} * x))\n"
         return PROBLEM.split("@loss.rule")[0].replace("from mylib import kernel", "") + "".join(
@@ -145,22 +154,7 @@ def test_broken_new_and_removed_cells_against_a_folder(project):
     assert "import gone" in cells["dropped"]["reason"]
 
 
-def test_a_base_that_cannot_run_is_not_taken_for_a_new_cell(repository):
-    repository.write("benchmarks/p.py", "1 / 0\n" + PROBLEM)
-    commit(repository)
-    repository.write("benchmarks/p.py", PROBLEM)
-    [cell] = repository.cells(f"{GATE} --base HEAD", 1)
-    assert (cell["verdict"], cell["too_uncertain"]) == ("inconclusive", True)
-    assert "ZeroDivisionError" in cell["reason"]
-
-
-def test_a_gate_that_compared_nothing_never_passes(repository):
-    repository.write("new.py", PROBLEM)
-    shown = repository.bench("gate --problem new.py --backend numpy-rule --base HEAD", 1).stdout
-    assert "Fail: 1 new, and nothing was compared." in shown
-
-
-def test_one_more_compilation_fails_and_other_values_are_named(project):
+def test_one_more_compilation_fails_and_other_values_are_named(project, one_process):
     project.write(
         "p.py",
         """
@@ -196,9 +190,9 @@ def test_the_base_can_be_an_interpreter_with_nothing_but_numpy(repository, tmp_p
     packages = other / Path(sysconfig.get_path("purelib")).relative_to(sys.prefix)
     for path in Path(np.__file__).parent.parent.glob("numpy*"):
         (packages / path.name).symlink_to(path)
-    found = repository.json(f"{GATE} --base-python {other}/bin/python {LENIENT}", 1)
+    found = repository.json(f"{GATE} --base-python {other}/bin/python", 1)
     [cell] = found["cells"]
-    assert cell["time"]["verdict"] in ("unchanged", "improved")
+    assert cell["time"]["verdict"] == "unchanged"
     assert "install memray" in cell["reason"]
     assert any(line.startswith("memray: none → ") for line in found["differences"])
     assert (cell["verdict"], cell["too_uncertain"]) == ("inconclusive", True)
@@ -217,14 +211,16 @@ def test_a_missing_base_gets_the_remedy(repository, tmp_path_factory):
     assert "fetch-depth: 0" in repository.refusal(f"{GATE} --base HEAD~1")
 
 
-def test_a_package_deep_in_a_monorepo_beats_its_installed_copy(project, tmp_path_factory):
+def test_a_package_deep_in_a_monorepo_beats_its_installed_copy(
+    project, one_process, tmp_path_factory
+):
     project.write("packages/core/pyproject.toml", "")
     make_repository(project, "packages/core/src/mylib")
-    project.write("packages/core/src/mylib/kernel.py", KERNEL.format("np.empty(1 << 20)"))
+    project.write("packages/core/src/mylib/kernel.py", hungry(8))
     site = tmp_path_factory.mktemp("env") / "site-packages"
     shutil.copytree(project.folder / "packages/core/src", site)
     (site.parent / "sitecustomize.py").write_text(f"import sys; sys.path.append({str(site)!r})")
-    [cell] = project.cells(f"{GATE} --base HEAD {LENIENT} --env PYTHONPATH={site.parent}", 1)
+    [cell] = project.cells(f"{GATE} --base HEAD --env PYTHONPATH={site.parent}", 1)
     assert cell["memory"]["verdict"] == "regressed"
 
 
@@ -238,8 +234,9 @@ def test_a_base_that_loads_the_heads_shared_library_stops_the_gate(repository):
     assert "the other side's library" in said
 
 
-def test_gits_own_complaint_is_passed_on(repository):
-    said = repository.refusal(f"{GATE} --base HEAD", {"GIT_TEST_ASSUME_DIFFERENT_OWNER": "1"})
+def test_gits_own_complaint_is_passed_on(repository, monkeypatch):
+    monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
+    said = repository.refusal(f"{GATE} --base HEAD")
     assert "dubious ownership" in said
 
 

@@ -4,19 +4,20 @@ from pathlib import Path
 from typing import Literal
 
 import pytest
-from repositories import GATE, KERNEL, LENIENT, PROBLEM, commit, everything_in, git, make_repository
+from repositories import BISECT, GATE, KERNEL, PROBLEM, commit, everything_in, git, make_repository
 
 import gradmark
 from gradmark.errors import UsageError
-from gradmark.gate.lending import MissingFileError
+from gradmark.gate.file_guard import MissingFileError
 from gradmark.gate.sides import Base, make_sides
-from gradmark.plan.named_files import parameter_texts
 from gradmark.plan.selection import Selection
 from gradmark.problems.description import describe
+from gradmark.user_files.named import parameter_texts
+from gradmark.worker.faults import explain
 
 
 @pytest.fixture
-def repository(project, monkeypatch):
+def repository(project, one_process, monkeypatch):
     project.write(".gitignore", "data\nbuild\nout\n*.npy\n_version.py\n")
     monkeypatch.chdir(project.folder)
     return make_repository(project)
@@ -129,38 +130,50 @@ def test_nothing_is_put_into_a_base_that_is_a_folder(repository, base_of, tmp_pa
     assert not [*old.iterdir()]
     assert not Path(base.loan.renamed[str(data)]).samefile(data)
     with pytest.raises(MissingFileError, match="copy it there"):
-        base.require_files_of("FileNotFoundError: a.npy not found.")
+        base.guard.require_files_of(explain(FileNotFoundError("a.npy not found.")))
 
 
 @pytest.mark.parametrize(
-    ("error", "entry"),
+    ("kind", "message", "entry"),
     [
-        ("FileNotFoundError: [Errno 2] No such file or directory: '{}/data/a b'", "data/a b"),
-        ("FileNotFoundError: data/x.csv not found.", "data/x.csv"),
-        ("FileNotFoundError: [Errno 2] No such file or directory: 'data/to-write'", "data"),
-        ("OSError: {}/build/k.so: cannot open shared object file", "build/k.so"),
-        ("ModuleNotFoundError: No module named 'mylib._version'", "mylib/_version.py"),
+        (FileNotFoundError, "[Errno 2] No such file or directory: '{}/data/a b'", "data/a b"),
+        (FileNotFoundError, "data/x.csv not found.", "data/x.csv"),
+        (FileNotFoundError, "[Errno 2] No such file or directory: 'data/to-write'", "data"),
+        (OSError, "{}/build/k.so: cannot open shared object file", "build/k.so"),
+        (ModuleNotFoundError, "No module named 'mylib._version'", "mylib/_version.py"),
         (
-            "ImportError: cannot import name '_version' from partially initialized module 'mylib'",
+            ImportError,
+            "cannot import name '_version' from partially initialized module 'mylib'",
             "mylib/_version.py",
         ),
-        ("ModuleNotFoundError: No module named 'out'", "out/**/*"),
-        ("KeyError: 'data'", None),
-        ("ModuleNotFoundError: No module named 'mylib.newer'", None),
-        ("FileNotFoundError: nowhere.csv not found.", None),
+        (ModuleNotFoundError, "No module named 'out'", "out/**/*"),
+        (KeyError, "'data'", None),
+        (ModuleNotFoundError, "No module named 'mylib.newer'", None),
+        (FileNotFoundError, "nowhere.csv not found.", None),
     ],
 )
-def test_an_error_about_an_unnamed_file_says_how_to_name_it(repository, base_of, error, entry):
+def test_an_error_about_an_unnamed_file_says_how_to_name_it(
+    repository, base_of, kind, message, entry
+):
     for name in ("data/a b", "data/x.csv", "build/k.so", "mylib/_version.py", "out/__init__.py"):
         repository.write(name)
     git(repository, "add", repository.write("mylib/newer.py"))
     base = base_of()
+    cause = explain(kind(message.format(root_of(base))))
     if entry is None:
-        base.require_files_of(error)
+        base.guard.require_files_of(cause)
         return
     with pytest.raises(MissingFileError) as stop:
-        base.require_files_of(error.format(root_of(base)))
+        base.guard.require_files_of(cause)
     assert f'files = ["{entry}"] under [tool.gradmark] in pyproject.toml' in str(stop.value)
+
+
+def test_a_path_too_long_for_a_message_is_still_found(repository, base_of):
+    name = f"data/{'a' * 200}/{'b' * 200}.csv"
+    repository.write(name)
+    cause = explain(FileNotFoundError(2, "No such file or directory", name))
+    with pytest.raises(MissingFileError, match=f"lacks {name},"):
+        base_of().guard.require_files_of(cause)
 
 
 def test_a_module_built_onto_the_import_path_is_no_missing_library(
@@ -168,7 +181,7 @@ def test_a_module_built_onto_the_import_path_is_no_missing_library(
 ):
     monkeypatch.syspath_prepend(repository.write("build/lib/made.py").parent)
     with pytest.raises(MissingFileError, match=r"lacks build/lib/made\.py"):
-        base_of().require_files_of("ModuleNotFoundError: No module named 'made'")
+        base_of().guard.require_files_of(explain(ModuleNotFoundError("No module named 'made'")))
 
 
 def test_a_choice_that_is_a_word_names_no_file():
@@ -208,7 +221,7 @@ def test_a_base_that_overwrites_its_files_meets_the_head_and_harms_nothing(repos
     commit(repository)
     repository.write("benchmarks/p.py", with_inputs(parameters, reading))
     files = [repository.write(f"benchmarks/{name}.npy", "precious") for name in "abc"]
-    found = repository.json(f"{GATE} --base HEAD {LENIENT} --param c={files[2]}")
+    found = repository.json(f"{GATE} --base HEAD --param c={files[2]}")
     assert [cell["time"]["ratio"] > 0 for cell in found["cells"]] == [True]
     assert sorted(found["lent"]) == [f"benchmarks/{name}.npy" for name in "abc"]
     assert {file.read_text() for file in files} == {"precious"}
@@ -227,11 +240,10 @@ def test_a_base_that_misses_a_file_stops_the_gate(repository, line, entry):
     git(repository, "add", "--force", repository.write("data/.gitkeep"))
     commit(repository)
     repository.write("data/x.csv", "1,2\n3,4\n")
-    said = " ".join(repository.refusal(f"{GATE} --base HEAD --budget 0").split())
+    said = " ".join(repository.refusal(f"{GATE} --base HEAD").split())
     assert f'files = ["{entry}"]' in said
 
 
-@pytest.mark.slow
 def test_a_bisection_stops_for_a_file_and_lends_copies_once_it_is_named(repository):
     writing = "open('out/model.txt', 'r+').write('old'); open('benchmarks/log.txt', 'w').close()"
     repository.write("benchmarks/p.py", with_inputs("", writing))
@@ -239,7 +251,7 @@ def test_a_bisection_stops_for_a_file_and_lends_copies_once_it_is_named(reposito
     repository.write("mylib/kernel.py", KERNEL.format("1 / 0"))
     bad = commit(repository)
     files = [repository.write(name, "precious") for name in ("out/model.txt", "benchmarks/log.txt")]
-    command = f"bisect {good}.. --problem benchmarks/p.py --backend numpy-rule --json"
+    command = f"{BISECT} {good}.. --json"
     assert 'files = ["out/model.txt"]' in repository.refusal(command)
 
     repository.write("pyproject.toml", '[tool.gradmark]\nfiles = ["out/model.txt"]')

@@ -7,12 +7,17 @@ from repositories import commit, git
 from support import SQUARES
 
 import gradmark
-from gradmark.cluster.file_bundle import FileBundle, mirrored
+from gradmark.cluster.file_bundle import mirrored
+from gradmark.cluster.packing import pack
+from gradmark.cluster.project import Project
 from gradmark.gate.on_cluster import projects_of
+from gradmark.gate.pairing import Pair
 from gradmark.gate.sides import Base, make_sides
 from gradmark.plan import planning
 from gradmark.plan.selection import Selection
 from gradmark.problems.description import describe
+from gradmark.user_files.named import configured_paths
+from gradmark.worker.faults import explain
 
 PRIVATE = [".env", "credentials.json", "private/patients.csv", "private/keys.py", "settings.py"]
 
@@ -33,8 +38,13 @@ def cells(source="p.py", **params):
     return list(planning.cells_of(describe(problem, source), selection))
 
 
-def sent(bundle, folder):
-    inside = (name for name in bundle.files if name.startswith(f"{folder}/"))
+def packed_for(project, cells, imported=()):
+    folder = project.folder
+    return pack(folder, [Project(folder, cells, configured_paths(folder))], imported)
+
+
+def sent(packed, folder):
+    inside = (name for name in packed.bundle.files if name.startswith(f"{folder}/"))
     return {name.removeprefix(f"{folder}/") for name in inside} - {"setup.cfg"}
 
 
@@ -57,14 +67,14 @@ def test_only_what_is_tracked_imported_or_named_is_sent(project, in_git):
     wanted = "lib/__init__.py lib/sibling.py plugin.py default.npy given/a sets/a.npy".split()
     for name in [*wanted, "lib/unused.py", "sets/notes.txt"]:
         project.write(name)
-    bundle = FileBundle.pack(project.folder, cells(a="given"), ["plugin.py"])
+    packed = packed_for(project, cells(a="given"), ["plugin.py"])
     tracked = ["deep/table.csv"] if in_git else []
-    assert sent(bundle, project.folder) == {"p.py", "lib/inner.py", *wanted, *tracked}
+    assert sent(packed, project.folder) == {"p.py", "lib/inner.py", *wanted, *tracked}
 
 
 @pytest.mark.parametrize("value", [".", "..", "/", "~", "./"])
 def test_a_parameter_does_not_name_the_whole_project(project, value):
-    assert sent(FileBundle.pack(project.folder, cells(a=value)), project.folder) == {"p.py"}
+    assert sent(packed_for(project, cells(a=value)), project.folder) == {"p.py"}
 
 
 def test_a_problem_from_python_takes_only_its_modules(project, monkeypatch):
@@ -72,32 +82,36 @@ def test_a_problem_from_python_takes_only_its_modules(project, monkeypatch):
     monkeypatch.setattr(sys, "argv", [str(script)])
     project.write("lazy.py")
     project.write("model.py")
-    bundle = FileBundle.pack(project.folder, cells("<python> p"), ["model.py"])
-    assert sent(bundle, project.folder) == {"lazy.py", "model.py"}
+    packed = packed_for(project, cells("<python> p"), ["model.py"])
+    assert sent(packed, project.folder) == {"lazy.py", "model.py"}
 
 
 def test_a_tracked_link_brings_only_what_is_tracked(project, tmp_path_factory):
     for name, target in {"keys": "credentials.json", "all": "private", "now": "v2"}.items():
         (project.folder / name).symlink_to(target)
     track(project, "v2/table.csv")
-    FileBundle.pack(project.folder, cells()).unpack(host := tmp_path_factory.mktemp("host"))
+    packed_for(project, cells()).bundle.unpack(host := tmp_path_factory.mktemp("host"))
     there = mirrored(host, project.folder)
     assert (there / "now/table.csv").read_text() == "v2/table.csv"
     assert not ((there / "keys").exists() or (there / "all").exists())
 
 
 def test_a_file_that_was_not_sent_gets_the_remedy(project):
-    bundle = FileBundle.pack(project.folder, cells())
-    missed = f"FileNotFoundError: [Errno 2] No such file: '{project.folder}/private/patients.csv'"
-    assert 'files = ["private/patients.csv"]' in bundle.explained(missed)
-    assert 'files = ["settings.py"]' in bundle.explained("No module named 'settings'")
-    assert bundle.explained("KeyError: 'private'") == "KeyError: 'private'"
-    assert bundle.warnings == []
+    packed = packed_for(project, cells())
+
+    def said(error):
+        return packed.explained(explain(error)).words("command")
+
+    missed = FileNotFoundError(2, "No such file", f"{project.folder}/private/patients.csv")
+    assert 'files = ["private/patients.csv"]' in said(missed)
+    assert 'files = ["settings.py"]' in said(ModuleNotFoundError("No module named 'settings'"))
+    assert said(KeyError("private")) == "KeyError: 'private'"
+    assert list(packed.warnings()) == []
 
     project.write("p.py", "open('credentials.json')")
-    bundle = FileBundle.pack(project.folder, cells())
-    assert sent(bundle, project.folder) == {"p.py"}
-    assert 'files = ["credentials.json"]' in bundle.warnings[0]
+    packed = packed_for(project, cells())
+    assert sent(packed, project.folder) == {"p.py"}
+    assert 'files = ["credentials.json"]' in next(packed.warnings()).words("command")
 
 
 @pytest.mark.parametrize("as_folder", [False, True])
@@ -110,7 +124,7 @@ def test_both_sides_of_a_gate_keep_their_private_files(project, tmp_path_factory
     selection = Selection(["p.py"], params={"a": ["given.npy"]})
     base = Base(str(old) if as_folder else "HEAD")
     sides = make_sides(base, selection, tmp_path_factory.mktemp("scratch"))
-    pair = tuple(cells(side.problems[0], a="given.npy")[0] for side in sides)
-    bundle = FileBundle.of(project.folder, projects_of(sides, [pair]), [])
+    pair = Pair(*(cells(side.problems[0], a="given.npy")[0] for side in sides))
+    packed = pack(project.folder, projects_of(*sides, [pair]), [])
     for side in sides:
-        assert sent(bundle, side.environment.tree.root) == {"p.py", "table.csv", "given.npy"}
+        assert sent(packed, side.environment.tree.root) == {"p.py", "table.csv", "given.npy"}

@@ -14,12 +14,10 @@ from typing import Any
 
 from gradmark.errors import UsageError
 from gradmark.problems.description import Description
+from gradmark.user_files.paths import exists, located, real
 
 FILES_KEY = "files"
-_CODE = re.compile(r"\.(py[cdo]?|pth|egg-info|so(\.\d+)*|dylib|dll|a|o|ptx|cubin)$")
 _WORD = re.compile(r"[\w-]+")  # a choice such as "wandb" may happen to be a folder's name
-_PROGRAM_STARTS = (b"\x7fELF", b"#!", b"\xcf\xfa\xed\xfe")
-_NEVER_THE_PROBLEMS = (".git", ".gradmark", "__pycache__")
 
 
 def project_file(folder: Path) -> Path | None:
@@ -33,14 +31,16 @@ def project_settings(file: Path) -> dict[str, Any]:
         tools = tomllib.loads(file.read_text(encoding="utf-8-sig")).get("tool", {})
     except (ValueError, OSError) as error:
         raise UsageError(f"{file}: {error}") from None
-    if not isinstance(table := tools.get("gradmark", {}), dict):
+    table = tools.get("gradmark", {})
+    if not isinstance(table, dict):
         raise UsageError(f"{file}: tool.gradmark must be a table, such as [tool.gradmark]")
     return table
 
 
 def configured_paths(folder: Path) -> list[Path]:
     """The files and folders that `files` names. An entry need not exist in every checkout."""
-    if not (file := project_file(folder)):
+    file = project_file(folder)
+    if file is None:
         return []
     entries = project_settings(file).get(FILES_KEY, [])
     if not (isinstance(entries, list) and all(isinstance(it, str) and it for it in entries)):
@@ -84,49 +84,3 @@ def paths_named(texts: Iterable[str], folders: Collection[Path]) -> list[Path]:
         for path in paths
         if exists(path) and not any(real(folder).is_relative_to(real(path)) for folder in folders)
     ]
-
-
-def files_in(path: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """The file itself, or a folder's files. Links are followed, unless they lead back up."""
-    if path.is_file():
-        yield path
-    elif path.is_dir() and not _is_an_environment(path):
-        if any(each.is_relative_to(real(path)) for each in above):
-            return
-        for each in sorted(path.iterdir()):
-            if each.name not in _NEVER_THE_PROBLEMS:
-                yield from files_in(each, (*above, real(path), path))
-
-
-def _is_an_environment(folder: Path) -> bool:
-    return any(exists(folder / mark) for mark in ("pyvenv.cfg", "conda-meta"))
-
-
-def is_code(path: Path) -> bool:
-    if _CODE.search(path.name):
-        return True
-    if path.suffix or not (path.is_file() and os.access(path, os.X_OK)):
-        return False
-    with path.open("rb") as file:  # on some disks, every file is marked as a program
-        return file.read(4).startswith(_PROGRAM_STARTS)
-
-
-def located(folder: Path, text: str) -> Path:
-    return Path(os.path.normpath(folder / os.path.expanduser(text)))  # noqa: PTH111 - it keeps a bad ~name
-
-
-def exists(path: Path) -> bool:
-    return os.path.exists(path)  # noqa: PTH110 - any text may be tried, however long
-
-
-def real(path: Path) -> Path:
-    """Unlike `resolve`, it takes a loop of links."""
-    return Path(os.path.realpath(path))
-
-
-def within(root: Path, path: Path) -> Path | None:
-    """Its place under `root`, which is resolved, by whatever links it gets there."""
-    for start in reversed([path, *path.parents]):
-        if real(start).is_relative_to(root):
-            return real(start).relative_to(root) / path.relative_to(start)
-    return None

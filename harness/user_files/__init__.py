@@ -1,0 +1,1 @@
+"""Which of the user's files go to a gate's base or to a cluster, and which were missed there."""
