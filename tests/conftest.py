@@ -54,6 +54,13 @@ def own_cache(tmp_path_factory):
     os.environ["GRADMARK_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def quick_compiler(tmp_path_factory):
+    """For `torch.compile`. Every worker still traces, lowers and counts its own graphs."""
+    os.environ["CXX"] = str(REPOSITORY / "tests/quick_compiler/g++")
+    os.environ["KEPT_KERNELS"] = str(tmp_path_factory.mktemp("kernels"))
+
+
 @pytest.fixture(autouse=True)
 def validating_distributions():
     """The first `torch.compile` in a process turns that off for all the tests after it."""
