@@ -9,7 +9,7 @@ from functools import partial
 import psutil
 from hosting.hosted_worker import HostedWorker
 
-from gradmark.processes.cores import Cores
+from gradmark.processes.cores import Cores, usable_cores
 from gradmark.processes.launcher import Launcher
 from gradmark.processes.worker import Worker
 from gradmark.worker import messages
@@ -47,7 +47,7 @@ class HostingLauncher:
         return _MovableWorker(HostedWorker(spec, folder, limits), fork)
 
     def claim_cores(self, count):
-        return Cores(0)
+        return _AnyCores(0)
 
     def threads(self, width):
         return _InTurn()
@@ -119,6 +119,11 @@ class _MovableWorker(Worker):
 
     def close(self):
         self._worker.close()
+
+
+class _AnyCores(Cores):
+    def untaken(self):
+        return usable_cores()
 
 
 class _InTurn(Executor):

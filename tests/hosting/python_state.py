@@ -84,22 +84,34 @@ class Variables:
 class UsersModules:
     """A test's own module is one too: a worker imports it again, as a process would."""
 
-    _libraries = frozenset()  # the names that are known to be no user's
+    def __init__(self):
+        self._libraries = set()  # the names that are known to be no user's
+        self._users, self._seen = {}, None
 
     def fresh(self, hosts):
         return {"__main__": ModuleType("__main__")}
 
     def read(self):
-        new = {name: sys.modules[name] for name in sys.modules.keys() - self._libraries}
-        users = {name: it for name, it in new.items() if name == "__main__" or _is_users(it)}
-        if len(users) < len(new):
-            UsersModules._libraries |= new.keys() - users.keys()
-        return users
+        if self._seen != _state_of_imports():  # there are thousands to look through
+            new = {name: sys.modules[name] for name in sys.modules.keys() - self._libraries}
+            self._users = {k: it for k, it in new.items() if k == "__main__" or _is_users(it)}
+            self._libraries |= new.keys() - self._users.keys()
+            self._seen = _state_of_imports()
+        return self._users
 
     def write(self, wanted):
         for name in self.read():
             del sys.modules[name]
         sys.modules.update(wanted)
+        self._users, self._seen = wanted, _state_of_imports()
+
+
+_USERS_MODULES = UsersModules()
+
+
+def _state_of_imports():
+    """An import adds to the end, and a removal changes the count."""
+    return len(sys.modules), next(reversed(sys.modules.items()))
 
 
 def _is_users(module):
@@ -138,7 +150,7 @@ def of_python(folder, variables, log, heap):
     return [
         Setting(os.getcwd, os.chdir, lambda _: folder),
         Variables(variables),
-        UsersModules(),
+        _USERS_MODULES,
         attribute(sys, "path", _of_the_interpreter),
         attribute(sys, "dont_write_bytecode"),
         replaced(sys, "stdout", log),
