@@ -22,7 +22,7 @@ def test_a_run_falls_back_and_says_how_it_measured(project):
     project.write("mac/sitecustomize.py", AS_ON_A_MAC)
     project.write("p.py", SQUARES)
     found = project.json(
-        "run --problem p.py --backend autograd-reverse --param n=2e6",
+        "run --problem p.py --backend autograd-reverse --param n=2e6 --quick",
         env={"PYTHONPATH": str(project.folder / "mac")},
     )
     [cell], [environment] = found["cells"], found["run"]["environments"]
