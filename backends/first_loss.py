@@ -41,7 +41,8 @@ class Tally:
         self.count = self._depth = 0
 
     def of(self, take_gradient: Function, /, *args: Any, **kwargs: Any) -> Any:
-        self.count += not self._depth
+        if self._depth == 0:
+            self.count += 1
         self._depth += 1
         try:
             return take_gradient(*args, **kwargs)

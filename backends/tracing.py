@@ -89,8 +89,10 @@ def listen(hear: Listener, call: Callable[[], object]) -> None:
     def on_event(frame: FrameType, event: str, callee: Any) -> None:
         if event == "call":
             hear(frame.f_code.co_name, frame, frame.f_locals.values())
-        elif event == "c_call" and not isinstance(own := getattr(callee, "__self__", None), list):
-            hear(getattr(callee, "__name__", ""), None, [own])
+        elif event == "c_call":
+            owner = getattr(callee, "__self__", None)
+            if not isinstance(owner, list):
+                hear(getattr(callee, "__name__", ""), None, [owner])
 
     sys.setprofile(on_event)
     try:

@@ -11,6 +11,7 @@ from autograd.tracer import isbox
 from gradmark.backends.errors import UnsupportedError
 from gradmark.backends.xp import transforms
 from gradmark.backends.xp.transforms import Ruled
+from gradmark.diagnostics import Diagnostic
 from gradmark.problems.definition import Function
 from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.trees import Tree
@@ -57,10 +58,7 @@ class _Opaque:
         value, self.residuals = self._run(leaves)
         outputs, self.nest = trees.leaves(value), trees.builder(value)
         if any(map(is_differentiated, outputs)):
-            raise UnsupportedError(
-                f"autograd cannot see a traced array that a function under xp.{self._name} closes "
-                f"over: pass it as an argument"
-            )
+            raise UnsupportedError(Diagnostic("autograd-closure", transform=f"xp.{self._name}"))
         self._moving = [at for at, each in enumerate(outputs) if _is_float(each)]
         self._still = [None if _is_float(each) else each for each in outputs]
         return self.packed(value)
@@ -153,11 +151,7 @@ def _pull_by_rule(argnums: tuple[int, ...], ans: Any, args: tuple[Any, ...], _: 
     return pull_back
 
 
-def _no_forward_rule(*_: Any) -> Any:
-    raise UnsupportedError("xp.custom_vjp gives no rule for forward mode: use reverse mode")
-
-
 defvjp_argnums(_checkpointed, _recompute)
 defjvp_argnums(_checkpointed, _push)
 defvjp_argnums(by_rule, _pull_by_rule)
-defjvp_argnums(by_rule, _no_forward_rule)
+defjvp_argnums(by_rule, transforms.refuse_forward_mode)

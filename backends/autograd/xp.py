@@ -104,7 +104,9 @@ def var(
 
 
 def std(a: Array, axis: Any = None, *, correction: int = 0, **options: Any) -> Array:
-    return anp.std(a, axis, **options | ({"ddof": correction} if correction else {}))
+    if correction:
+        options["ddof"] = correction
+    return anp.std(a, axis, **options)
 
 
 def norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:

@@ -13,7 +13,9 @@ def mark(function: str, results: list[Result]) -> str:
     statuses = {result.status for result in results if result.case.subject == function}
     if "failed" in statuses:
         return "FAILS"
-    return "✓" if statuses == {"ok"} else "partly" if "ok" in statuses else "–"
+    if "ok" not in statuses:
+        return "–"
+    return "✓" if statuses == {"ok"} else "partly"
 
 
 def main(backends: list[str]) -> None:
@@ -31,11 +33,5 @@ def main(backends: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(
-        sys.argv[1:]
-        or [
-            name
-            for name, backend in BACKENDS.items()
-            if backend.family.has_xp and not backend.operators
-        ]
-    )
+    with_xp = [name for name, it in BACKENDS.items() if it.family.has_xp and not it.operators]
+    main(sys.argv[1:] or with_xp)

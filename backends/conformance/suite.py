@@ -42,7 +42,8 @@ def check_backend(name: str, dtype: str = "float64") -> list[Result]:
 
 def run(adapter: Adapter, cases: Sequence[Case] = CASES) -> list[Result]:
     """A compiler gets many cases as one function, which is halved only if it fails."""
-    if len(cases) > (most := MAX_COMPILED_CASES if adapter.settings.backend.compiled else 1):
+    most = MAX_COMPILED_CASES if adapter.settings.backend.compiled else 1
+    if len(cases) > most:
         batches = (cases[start : start + most] for start in range(0, len(cases), most))
         return [result for batch in batches for result in run(adapter, batch)]
     try:
@@ -84,7 +85,8 @@ def _run_together(adapter: Adapter, cases: Sequence[Case]) -> list[Result]:
         for at, case in enumerate(cases):
             for name in (name for name in case.names if name in FLOATS):
                 fault = _fault(next(gradients), expected.gradient(case, name), dtype)
-                faults[at] = faults[at] or (fault and f"its derivative for {name} {fault}")
+                if fault and not faults[at]:
+                    faults[at] = f"its derivative for {name} {fault}"
     return [
         Result(case, "failed" if fault else "ok", fault)
         for case, fault in zip(cases, faults, strict=True)
@@ -102,7 +104,7 @@ def _value_fault(got: NumpyArray, want: NumpyArray, dtype: str) -> str:
     if got.dtype.kind.replace("u", "i") != kind or (kind == "f" and got.dtype != dtype):
         return f"its value is {got.dtype}"
     fault = _fault(got, want, dtype)
-    return fault and f"its value {fault}"
+    return f"its value {fault}" if fault else ""
 
 
 def _fault(got: NumpyArray, want: NumpyArray, dtype: str) -> str:

@@ -18,7 +18,7 @@ from gradmark.problems.definition import Implementation
 from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.values import InputValues
 
-Place = tuple[Any, ...]  # the keys that lead to a part of the inputs
+Route = tuple[Any, ...]  # the keys that lead to a part of the inputs
 Reorder = Callable[[list[Any]], list[Any]]
 # A swap and a rotation, of which every other order can be made.
 _REORDERINGS: list[Reorder] = [
@@ -59,14 +59,14 @@ def derived_text(
             return True
         return not are_equal(usual, other)
 
-    def with_another_order(place: Place, reorder: Reorder) -> Objective:
+    def with_another_order(route: Route, reorder: Reorder) -> Objective:
         other = Signature(adapter, implementation, point)
-        other.function = lambda **inputs: signature.function(**_reordered(inputs, place, reorder))
+        other.function = lambda **inputs: signature.function(**_reordered(inputs, route, reorder))
         return other.objective()
 
     # One dict at a time, since a loss may pair up the values of two.
     dicts = [it for name in signature.wanted for it in _dicts_in(point.inputs[name], (name,))]
-    orders = (with_another_order(place, reorder) for place in dicts for reorder in _REORDERINGS)
+    orders = (with_another_order(route, reorder) for route in dicts for reorder in _REORDERINGS)
     other_dtype = "float32" if dtype == "float64" else "float64"
     interface = Interface(
         taken=signature.wanted,
@@ -88,29 +88,26 @@ def _precision(dtype: str, front_end: str) -> AbstractContextManager[Any]:
         from gradmark.compiler.frontends.torch.conversions import defaulting_to
 
         return defaulting_to(dtype)
-    if front_end != "jax":
-        return nullcontext()
-    import jax
-    import jax.experimental
+    if front_end == "jax":
+        from gradmark.backends.jax.float64 import x64
 
-    home: Any = jax if hasattr(jax, "enable_x64") else jax.experimental  # before JAX 0.8
-    context: AbstractContextManager[Any] = home.enable_x64(dtype == "float64")
-    return context
+        return x64(dtype == "float64")
+    return nullcontext()
 
 
-def _dicts_in(tree: trees.Tree, place: Place) -> Iterator[Place]:
+def _dicts_in(tree: trees.Tree, route: Route) -> Iterator[Route]:
     if isinstance(tree, dict) and len(tree) > 1:
-        yield place
+        yield route
     if isinstance(tree, dict | list | tuple):
         for key, child in tree.items() if isinstance(tree, dict) else enumerate(tree):
-            yield from _dicts_in(child, (*place, key))
+            yield from _dicts_in(child, (*route, key))
 
 
-def _reordered(tree: trees.Tree, place: Place, reorder: Reorder) -> trees.Tree:
-    if not place:
+def _reordered(tree: trees.Tree, route: Route, reorder: Reorder) -> trees.Tree:
+    if not route:
         return type(tree)((key, tree[key]) for key in reorder([*tree]))
     children = copy.copy(tree) if isinstance(tree, dict) else [*tree]
-    children[place[0]] = _reordered(tree[place[0]], place[1:], reorder)
+    children[route[0]] = _reordered(tree[route[0]], route[1:], reorder)
     if isinstance(tree, dict):
         return children
     return getattr(type(tree), "_make", type(tree))(children)  # a named tuple has _make

@@ -12,17 +12,17 @@ from gradmark.compiler.lengths.generalising import MAX_STEP, MAX_WIDTH
 
 def sentence(generated: Generated, names: Sequence[str]) -> str:
     """Empty if there are none. `names` are the inputs'."""
-    places = defaultdict[str, list[str]](list)
+    by_input = defaultdict[str, list[str]](list)
     for path, axis, length in _fixed(generated):
         owners = (name for name in names if path.startswith(name))
-        place = f"{length:,} rows" if axis == 0 else f"{length:,} along axis {axis}"
+        amount = f"{length:,} rows" if axis == 0 else f"{length:,} along axis {axis}"
         name = max(owners, key=len, default=path)
-        places[name].append(place if name == path else f"{place} in {path.removeprefix(name)}")
-    if not places:
+        by_input[name].append(amount if name == path else f"{amount} in {path.removeprefix(name)}")
+    if not by_input:
         return ""
     parts = [
         f"{name} ({', '.join(found) if len(found) <= 2 else f'{len(found)} of its lengths'})"
-        for name, found in places.items()
+        for name, found in by_input.items()
     ]
     return f"These lengths are compiled in, and no others are taken: {'; '.join(parts)}."
 
@@ -52,7 +52,7 @@ def _can_change(name: str, lengths: dict[str, int], requirements: Sequence[str])
     """Whether another passes the file's tests: alone, with its equals, or with all the rest."""
     n = lengths[name]
     equals = [other for other in lengths if lengths[other] == n]
-    others = [it for it in (2 * n, *range(n - MAX_STEP, n + MAX_STEP + 1)) if 0 < it != n]
+    others = [it for it in (2 * n, *range(n - MAX_STEP, n + MAX_STEP + 1)) if it > 0 and it != n]
     trials = [lengths | dict.fromkeys(group, it) for group in ([name], equals) for it in others]
     if n:
         trials.append({other: 2 * length for other, length in lengths.items()})

@@ -6,9 +6,11 @@ import inspect
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
+import jax.experimental
 import jax.numpy as jnp
 import numpy as np
 
@@ -61,7 +63,7 @@ def _drawing_in(dtype: str, sampler: Callable[..., Any]) -> Callable[..., Any]:
         _drawing.is_on = True
         try:
             args, kwargs = tuple(map(narrowed, args)), {k: narrowed(v) for k, v in kwargs.items()}
-            with _without_x64():
+            with x64(False):
                 drawn = sampler(*args, **kwargs)
         finally:
             _drawing.is_on = False
@@ -70,6 +72,7 @@ def _drawing_in(dtype: str, sampler: Callable[..., Any]) -> Callable[..., Any]:
     return draw
 
 
-def _without_x64() -> Any:
-    home: Any = jax if hasattr(jax, "enable_x64") else sys.modules["jax.experimental"]
-    return home.enable_x64(False)
+def x64(is_enabled: bool) -> AbstractContextManager[Any]:
+    home: Any = jax if jax.__version_info__ >= (0, 8) else jax.experimental
+    context: AbstractContextManager[Any] = home.enable_x64(is_enabled)
+    return context

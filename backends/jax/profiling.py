@@ -74,15 +74,15 @@ def _operations(hlo: str, locate: Locate) -> Iterator[tuple[str, Span]]:
         hidden = sorted({kind for kind, _ in telling if kind not in name})
         label = re.sub(r"(\.\d+|\.clone)+$|^wrapped_", "", name)
         texts = [rest, *(text for _, _, text in reversed(inside))]
-        about = next((text for text in texts if "op_name=" in text), None)
-        phase: Phase = "backward" if "transpose(" in (about or "") else "forward"
-        if label.startswith("ynn_") and (
-            primitive := re.search(r'op_name="[^"]*?(\w+)"', about or "")
-        ):
+        about = next((text for text in texts if "op_name=" in text), "")
+        phase: Phase = "backward" if "transpose(" in about else "forward"
+        primitive = re.search(r'op_name="[^"]*?(\w+)"', about)
+        if label.startswith("ynn_") and primitive:
             hidden = [primitive[1]]  # a library's fusion, whose name says nothing
-        label += f" ({', '.join(hidden)})" if hidden else ""
+        if hidden:
+            label += f" ({', '.join(hidden)})"
         fused = tuple(filter(None, dict.fromkeys(locate(frames(text)) for text in texts)))
-        frame = locate(frames(about or ""))
+        frame = locate(frames(about))
         yield name, Span(label, 0.0, 0.0, phase if about else None, frame, fused=fused)
 
 
@@ -96,7 +96,8 @@ def _frame_reader(hlo: str) -> Callable[[str], Frames]:
     def frames(metadata: str) -> Frames:
         if older := re.search(r'source_file="(.*?)" source_line=(\d+)', metadata):
             yield older[1], int(older[2])
-        number = int(found[1]) if (found := re.search(r"stack_frame_id=(\d+)", metadata)) else 0
+        innermost = re.search(r"stack_frame_id=(\d+)", metadata)
+        number = int(innermost[1]) if innermost else 0
         while number in linked:
             frame, parent = linked[number]
             yield frame

@@ -64,17 +64,17 @@ def _watch(
             frame = locate((each.file_name, each.line_num) for each in stack.frames if stack)
             is_call = equation.primitive is jax.extend.core.primitives.jit_p
             name = equation.params["name"] if is_call else equation.primitive.name
-            step = partial(WatchedOperation, name, frame=frame)
+            watched = partial(WatchedOperation, name, frame=frame)
             literals = [each.val for each in equation.invars if each not in reads]
-            see(step("forward", given=[*(values[each] for each in reads), *literals], made=made))
-            tape.append((step, reads, equation.outvars, pull_back))
+            see(watched("forward", given=[*(values[each] for each in reads), *literals], made=made))
+            tape.append((watched, reads, equation.outvars, pull_back))
 
     cotangents = {jaxpr.outvars[0]: jnp.ones_like(values[jaxpr.outvars[0]])}
-    for step, reads, writes, pull_back in reversed(tape):
+    for watched, reads, writes, pull_back in reversed(tape):
         if any(each in cotangents for each in writes):
             given = [cotangents.get(each, _zero_cotangent(values[each])) for each in writes]
             [pulled] = pull_back(given)
-            see(step("backward", given=given, made=list(pulled.values())))
+            see(watched("backward", given=given, made=list(pulled.values())))
             for at, cotangent in pulled.items():
                 cotangents[reads[at]] = cotangents.get(reads[at], 0) + cotangent
 

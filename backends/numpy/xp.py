@@ -49,11 +49,9 @@ def in_dtype(members: dict[str, Any], dtype: str) -> dict[str, Any]:
     def from_python(function: Function) -> Function:
         def narrowed(x: Any, *args: Any, **kwargs: Any) -> Array:
             result = function(x, *args, **kwargs)
-            if (
-                isinstance(x, int | float | list | tuple)
-                and getattr(result, "dtype", 0) == np.float64
-            ):
-                return result if args or kwargs else result.astype(dtype)
+            is_pythons = isinstance(x, int | float | list | tuple) and not (args or kwargs)
+            if is_pythons and getattr(result, "dtype", 0) == np.float64:
+                return result.astype(dtype)
             return result
 
         return narrowed

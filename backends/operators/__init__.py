@@ -41,7 +41,8 @@ def make_operation(
     if op == "step":
         return step.Step(adapter, task, point)
     if op == "value":
-        return (per_example.ExampleLosses if point.batch else rules.Value)(adapter, task, point)
+        kind = per_example.ExampleLosses if point.batch else rules.Value
+        return kind(adapter, task, point)
     if implementation.kind == "rule":
         return rules.Rule(adapter, task, point)
     if task.options.get("sparse"):

@@ -1,6 +1,6 @@
 """From a point's inputs to the arguments of a user's function, on a backend."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,8 +15,10 @@ from gradmark.problems.definition import Implementation, Inputs
 from gradmark.problems.dtypes import HALF
 from gradmark.problems.errors import ProblemError
 from gradmark.problems.inputs import trees
+from gradmark.problems.inputs.networks import Network
 from gradmark.problems.inputs.values import SEED, InputValues, NumpyArray, is_array, is_float
 from gradmark.problems.signatures import signature
+from gradmark.problems.types import Array
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,24 @@ class Arguments:
     variables: Arrays
     constants: Arrays
     seeds: Arrays = ()  # the tangents or the cotangent, unless a rule takes them as constants
+
+    @property
+    def arrays(self) -> Arrays:
+        return *self.variables, *self.constants, *self.seeds
+
+    def mapped(self, change: Callable[[Array], Array]) -> "Arguments":
+        groups = self.variables, self.constants, self.seeds
+        return Arguments(*(tuple(map(change, group)) for group in groups))
+
+
+@dataclass(frozen=True)
+class _Slot:
+    """One of the arrays that a function is given."""
+
+    position: int  # among the leaves of its inputs
+    input_name: str
+    is_variable: bool
+    is_tracked: bool  # the function itself differentiates for it
 
 
 class Signature:
@@ -40,82 +60,83 @@ class Signature:
     ) -> None:
         self._adapter = adapter
         is_rule = implementation.kind == "rule"
-        self._wanted = wanted_inputs(
-            implementation, point, {seed: SEED} if seed and is_rule else {}
-        )
-        self._seeded = bool(seed) and not is_rule
-        # Code for a network's own framework gets the network; any other gets its parameters.
-        family = implementation.using or adapter.settings.backend.family.name
-        is_native = implementation.using is not None
+        extra = {seed: SEED} if seed and is_rule else {}
+        self._wanted = wanted_inputs(implementation, point, extra)
+        self._is_seeded = bool(seed) and not is_rule
+        self._has_aux, self._wants_loss = implementation.has_aux, point.wants_loss
+
+        function = implementation.function
+        if implementation.takes_xp:
+            function = partial(function, adapter.xp)
+        self.function = adapter.parts.user_code.under_options(function)
+
         self._networks = {
             name: (network, network.assembler())
             for name, network in point.networks.items()
-            if network.framework == family
-            and (is_native or network.replaces_arrays)
-            and name in self._wanted
+            if name in self._wanted and _is_given_whole(network, adapter, implementation)
         }
-        states = [network.state_name for network, _ in self._networks.values()]
-        self._names = list(dict.fromkeys([*point.wrt, *self._wanted.values(), *states]))
-        function = implementation.function
-        self.function = adapter.parts.user_code.under_options(
-            partial(function, adapter.xp) if implementation.takes_xp else function
-        )
-        self._has_aux, self._wants_loss = implementation.has_aux, point.wants_loss
+        self._states = [network.state_name for network, _ in self._networks.values()]
+        self._names = list(dict.fromkeys([*point.wrt, *self._wanted.values(), *self._states]))
 
         model = {name: point.inputs[name] for name in self._names}
-        leaves = trees.leaves(model)
-        owners = [name for name in self._names for _ in trees.leaves(model[name])]
         self._build = trees.builder(model)
-        arrays = [
-            at
-            for at, leaf in enumerate(leaves)
-            if is_array(leaf) or adapter.parts.user_code.takes_as_array(leaf)
-        ]
-        self._static = leaves.copy()
-        for at in arrays:
+        self._slots = self._find_slots(point, is_native=implementation.using is not None)
+        self._variable_count = sum(slot.is_variable for slot in self._slots)
+        self._positions = [slot.position for slot in self._slots]
+        self._static = trees.leaves(model)
+        for at in self._positions:
             self._static[at] = None
-        variables = {at for at in arrays if owners[at] in point.wrt and is_float(leaves[at])}
-        self._variable_count = len(variables)
-        self._slots = sorted(arrays, key=lambda at: at not in variables)
-        self._owners = [owners[at] for at in self._slots]
-        self._is_state = [owner in states for owner in self._owners]
-        self._tracked = [
-            is_native and owners[at] in point.tracked and is_float(leaves[at]) for at in self._slots
+
+    def _find_slots(self, point: InputValues, is_native: bool) -> list[_Slot]:
+        """The variables come first."""
+        named = [(name, leaf) for name in self._names for leaf in trees.leaves(point.inputs[name])]
+        slots = [
+            _Slot(
+                position,
+                name,
+                is_variable=name in point.wrt and is_float(leaf),
+                is_tracked=is_native and name in point.tracked and is_float(leaf),
+            )
+            for position, (name, leaf) in enumerate(named)
+            if is_array(leaf) or self._adapter.parts.user_code.takes_as_array(leaf)
         ]
+        return sorted(slots, key=lambda slot: not slot.is_variable)
 
     @property
     def wanted(self) -> list[str]:
         """The inputs that the function takes."""
         return list(self._wanted.values())
 
-    def places_of(self, names: Container[str]) -> list[int]:
+    def positions_of(self, names: Container[str]) -> list[int]:
         """Where those inputs' arrays are among the constants."""
-        owners = self._owners[self._variable_count :]
-        return [at for at, owner in enumerate(owners) if owner in names]
+        constants = self._slots[self._variable_count :]
+        return [at for at, slot in enumerate(constants) if slot.input_name in names]
 
     def paths(self, inputs: Inputs) -> list[str]:
         """Of the arrays that the function is given."""
         paths = [path for name in self._names for path, _ in trees.with_paths(name, inputs[name])]
-        return [paths[at] for at in self._slots]
+        return [paths[at] for at in self._positions]
 
     def _arrays(self, inputs: Inputs) -> list[Any]:
         """The arrays that the function is given: the variables, then the others."""
         leaves = trees.leaves([inputs[name] for name in self._names])
-        return [leaves[at] for at in self._slots]
+        return [leaves[at] for at in self._positions]
 
     def put(self, point: InputValues) -> Arguments:
         adapter, dtypes = self._adapter, [point.dtype] * len(self._slots)
         if point.own_dtypes:
             of_leaves = point.dtypes_of(self._names)
-            dtypes = [of_leaves[at] for at in self._slots]
+            dtypes = [of_leaves[at] for at in self._positions]
         arrays = [*map(partial(placed, adapter), self._arrays(point.inputs), dtypes)]
-        seeds = [placed(adapter, each, point.dtype) for each in point.seeds if self._seeded]
-        return self._arguments(*adapter.wait((arrays, tuple(seeds))))
+        seeds = point.seeds if self._is_seeded else ()
+        placed_seeds = tuple(placed(adapter, each, point.dtype) for each in seeds)
+        return self._arguments(*adapter.wait((arrays, placed_seeds)))
 
     def _arguments(self, arrays: list[Any], seeds: Arrays = ()) -> Arguments:
+        track = self._adapter.parts.user_code.track
         given = tuple(
-            self._adapter.parts.user_code.track(array) if tracked else array
-            for array, tracked in zip(arrays, self._tracked, strict=True)
+            track(array) if slot.is_tracked else array
+            for array, slot in zip(arrays, self._slots, strict=True)
         )
         return Arguments(given[: self._variable_count], given[self._variable_count :], seeds)
 
@@ -127,8 +148,9 @@ class Signature:
         """Whether a call has written into its inputs. A network may do so to its state."""
         now, then = [*arguments.variables, *arguments.constants], self._arrays(original.inputs)
         return any(
-            is_array(before) and not is_state and not _is_equal(self._adapter.get(array), before)
-            for array, before, is_state in zip(now, then, self._is_state, strict=True)
+            not _is_equal(self._adapter.get(array), before)
+            for array, before, slot in zip(now, then, self._slots, strict=True)
+            if is_array(before) and slot.input_name not in self._states
         )
 
     def split(self, result: Any) -> Split:
@@ -157,7 +179,8 @@ class Signature:
         stateful = [(name, it) for name, (it, _) in self._networks.items() if it.replaces_arrays]
 
         def objective(variables: Arrays, constants: Arrays) -> Split:
-            result = function(**(inputs := self.inputs(variables, constants)))
+            inputs = self.inputs(variables, constants)
+            result = function(**inputs)
             if hasattr(result, "dtype") and not stateful:
                 return Split(result)
             value, aux = self.split(result)
@@ -179,12 +202,19 @@ class Signature:
     def inputs(self, variables: Arrays, constants: Arrays) -> Inputs:
         """What the function is given, by its arguments' names."""
         leaves = self._static.copy()
-        for at, array in zip(self._slots, (*variables, *constants), strict=True):
+        for at, array in zip(self._positions, (*variables, *constants), strict=True):
             leaves[at] = array
         inputs = self._build(iter(leaves))
         for name, (network, assemble) in self._networks.items():
             inputs[name] = assemble({**inputs[name], **inputs[network.state_name]})
         return {argument: inputs[name] for argument, name in self._wanted.items()}
+
+
+def _is_given_whole(network: Network, adapter: Adapter, implementation: Implementation) -> bool:
+    """Code for a network's own framework gets the network. Any other gets its parameters."""
+    if implementation.using is not None:
+        return network.framework == implementation.using
+    return network.framework == adapter.settings.backend.family.name and network.replaces_arrays
 
 
 def placed(adapter: Adapter, leaf: Any, dtype: str | None) -> Any:

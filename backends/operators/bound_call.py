@@ -24,9 +24,7 @@ class BoundCall:
 
     def rebind(self) -> None:
         self._arguments = self.operation.signature.put(self._point)
-        self._kept = self.operation.adapter.parts.steps.keep(
-            sum(vars(self._arguments).values(), ())
-        )
+        self._kept = self.operation.adapter.parts.steps.keep(self._arguments.arrays)
         started = time.perf_counter()
         self.call = self.bind()
         self.binding_s = time.perf_counter() - started
@@ -71,13 +69,11 @@ class BoundCall:
     def _is_pure_without_renormalising(self, original: InputValues) -> bool:
         adapter, signature = self.operation.adapter, self.operation.signature
         copy = signature.put(original.cast(self.dtype))
-        call = partial(
-            signature.as_written(), tuple(map(adapter.parts.user_code.track, copy.variables))
-        )
+        user_code = adapter.parts.user_code
+        variables = tuple(map(user_code.track, copy.variables))
+        call = partial(signature.as_written(), variables, copy.constants)
         try:
-            was_left_out = adapter.parts.user_code.call_without_renormalising(
-                partial(call, copy.constants)
-            )
+            was_left_out = user_code.call_without_renormalising(call)
         except Exception:  # noqa: BLE001 - then nothing excuses the change
             return False
         finally:

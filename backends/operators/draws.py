@@ -31,9 +31,10 @@ def restarting(adapter: Adapter, implementation: Implementation) -> Implementati
 
 
 def with_fixed_draws(operation: Operation, point: InputValues) -> Operation:
-    """Call it within `holding_draws`. It is not compiled if the compiler would draw its own."""
+    """Call it within `Draws.holding`. It is not compiled if the compiler would draw its own."""
     adapter, task = operation.adapter, operation.task
-    adapter = adapter.uncompiled() if adapter.parts.draws.are_replaced_by_compiler else adapter
+    if adapter.parts.draws.are_replaced_by_compiler:
+        adapter = adapter.uncompiled()
     task = replace(
         task, implementation=restarting(adapter, task.implementation), has_fixed_draws=True
     )

@@ -136,17 +136,15 @@ class Operation(ABC):
         try:
             host = self.adapter.get(dense(array))
         except (TypeError, ValueError):
-            host = np.empty(0, object)
-        if host.dtype.kind not in "fciub":
-            raise MalformedResultError(f"the {what} is a {type(array).__name__}, not an array")
+            host = None
+        if host is None or host.dtype.kind not in "fciub":
+            kind = type(array).__name__
+            raise MalformedResultError(Diagnostic("result-is-no-array", what=what, kind=kind))
         # A rule may well hand back its value as a number, but not its derivative.
-        is_aside = what == "value" and self.task.operator.order
-        is_on_gpu = self.adapter.settings.device != "cpu"
-        if is_on_gpu and not (is_aside or self.adapter.parts.device.holds(array)):
-            raise UnsupportedError(
-                f"its {what} is not on the GPU, so it is no GPU cell: keep the arrays there, "
-                f"or use --device cpu"
-            )
+        is_aside = what == "value" and self.task.operator.order > 0
+        must_be_on_gpu = self.adapter.settings.device != "cpu" and not is_aside
+        if must_be_on_gpu and not self.adapter.parts.device.holds(array):
+            raise UnsupportedError(Diagnostic("result-not-on-gpu", what=what))
         return host
 
     def _pulled(self, arrays: Iterable[Any]) -> list[NumpyArray]:

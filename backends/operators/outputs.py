@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from gradmark.backends.errors import MalformedResultError
+from gradmark.diagnostics import Diagnostic
 from gradmark.problems.inputs import trees
 from gradmark.problems.types import Array, Namespace
 
@@ -43,7 +44,8 @@ def as_one_array(xp: Namespace, value: Any, convert: Callable[[Any], Array] | No
         return convert(value) if convert else value
     arrays = [convert(each) if convert else each for each in _float_leaves(value)]
     if not arrays:
-        raise MalformedResultError(f"the value is a {type(value).__name__}, not an array")
+        kind = type(value).__name__
+        raise MalformedResultError(Diagnostic("result-is-no-array", what="value", kind=kind))
     return xp.concatenate([xp.reshape(array, (-1,)) for array in arrays])
 
 
@@ -54,7 +56,7 @@ def _float_leaves(tree: Any) -> list[Array]:
     elif isinstance(tree, tuple | list):
         children = list(tree)
     elif hasattr(tree, "dtype"):
-        return [tree] * _is_float(tree)
+        return [tree] if _is_float(tree) else []
     elif dataclasses.is_dataclass(tree):
         children = [getattr(tree, each.name) for each in dataclasses.fields(tree)]
     else:

@@ -73,9 +73,11 @@ class ByPasses(Operation):
     def _tangents(self, unit: Array) -> Arrays:
         tangents, start = [], 0
         for shape, size, is_complex in self._layout:
-            piece = unit[start : (start := start + size)]
-            piece = piece[::2] + 1j * piece[1::2] if is_complex else piece
+            piece = unit[start : start + size]
+            if is_complex:
+                piece = piece[::2] + 1j * piece[1::2]
             tangents.append(self.adapter.xp.reshape(piece, shape))
+            start += size
         return tuple(tangents)
 
     @property
@@ -197,7 +199,8 @@ class HessianRows(ByPasses):
 
     def one_pass(self, started: Any, unit: Array) -> Arrays:
         if self.has_forward_pass():
-            value, row = started[0], started[1](self._tangents(unit))
+            value, pull_back = started
+            row = pull_back(self._tangents(unit))
         else:
             variables, constants = started
             value, row = second_order.PRODUCTS[self._order](

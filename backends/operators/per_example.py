@@ -11,14 +11,17 @@ from gradmark.backends.operators.arguments import Arguments
 from gradmark.backends.operators.chunks import MAX_CHUNK, even_width
 from gradmark.backends.operators.operation import Operation, Outcome, Passes
 from gradmark.backends.types import Arrays, Call, Objective
+from gradmark.diagnostics import Diagnostic
 from gradmark.problems.inputs.values import InputValues
 from gradmark.problems.types import Array
 
 USUAL_CHUNKS = 4  # at least, so that they differ from one vmap over everything
 
 
-def _with_examples(constants: Arrays, places: Sequence[int], examples: Sequence[Array]) -> Arrays:
-    replaced = dict(zip(places, examples, strict=True))
+def _with_examples(
+    constants: Arrays, positions: Sequence[int], examples: Sequence[Array]
+) -> Arrays:
+    replaced = dict(zip(positions, examples, strict=True))
     return tuple(replaced.get(at, each) for at, each in enumerate(constants))
 
 
@@ -26,24 +29,22 @@ class _OverExamples(Operation):
     fits_other_shapes = False
 
     def _set_up(self, point: InputValues) -> None:
-        self._count, self._places = point.example_count, self.signature.places_of(point.batch)
+        self._count, self._positions = point.example_count, self.signature.positions_of(point.batch)
         self._loss = self._as_scalar(self.objective)
 
     def _as_scalar(self, objective: Objective) -> Objective:
         def loss(variables: Arrays, constants: Arrays) -> Array:
             value = objective(variables, constants)
             if math.prod(value.shape) != 1:
-                raise MalformedResultError(
-                    f"the loss of one example has shape {tuple(value.shape)}, and must be a "
-                    f"scalar: return its sum or mean"
-                )
+                shape = str(tuple(value.shape))
+                raise MalformedResultError(Diagnostic("example-loss-not-scalar", shape=shape))
             return self.adapter.xp.reshape(value, ())
 
         return loss
 
     def _rows(self, constants: Arrays, start: int, width: int) -> Arrays:
-        rows = [constants[at][start : start + width] for at in self._places]
-        return _with_examples(constants, self._places, rows)
+        rows = [constants[at][start : start + width] for at in self._positions]
+        return _with_examples(constants, self._positions, rows)
 
     def _mapped(self, of_one: Objective, same_draws: bool) -> Objective:
         """`of_one` returns a tuple."""
@@ -52,9 +53,9 @@ class _OverExamples(Operation):
         def of_all(variables: Arrays, constants: Arrays) -> Any:
             def of_example(example: Arrays) -> Any:
                 alone = [each[None] for each in example]
-                return of_one(variables, _with_examples(constants, self._places, alone))
+                return of_one(variables, _with_examples(constants, self._positions, alone))
 
-            return batch(of_example)(tuple(constants[at] for at in self._places))
+            return batch(of_example)(tuple(constants[at] for at in self._positions))
 
         return of_all
 
@@ -76,7 +77,10 @@ class ExampleLosses(_OverExamples):
             return adapter.xp.stack(losses)
 
         together = self._mapped(lambda *given: (loss(*given),), same_draws=True)
-        self.objective = (lambda *it: together(*it)[0]) if adapter.traces_every_call else in_turn
+        if adapter.traces_every_call:
+            self.objective = lambda *given: together(*given)[0]
+        else:
+            self.objective = in_turn
 
     def _bind(self, arguments: Arguments) -> Call:
         return lambda: self.objective(arguments.variables, arguments.constants)

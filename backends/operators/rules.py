@@ -13,6 +13,7 @@ from gradmark.backends.operators import outputs
 from gradmark.backends.operators.arguments import Arguments
 from gradmark.backends.operators.operation import Operation, Outcome, Passes
 from gradmark.backends.types import Call
+from gradmark.diagnostics import Diagnostic, diagnostic_of
 from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.values import InputValues, NumpyArray, is_float
 from gradmark.problems.inputs.vectors import real_size, unflatten
@@ -54,8 +55,11 @@ class _AsWritten(Operation):
         if self.adapter.settings.backend.compiled:
             return None
         lazy = [type(leaf) for leaf in trees.leaves(result) if self._may_be_lazy(leaf)]
-        self._is_lazy |= bool(lazy)
-        return f"{lazy[0].__module__.partition('.')[0]}.{lazy[0].__name__}" if lazy else None
+        if not lazy:
+            return None
+        self._is_lazy = True
+        library = lazy[0].__module__.partition(".")[0]
+        return f"{library}.{lazy[0].__name__}"
 
     def _may_be_lazy(self, leaf: Any) -> bool:
         """Another library's array may compute only once it is asked for its numbers."""
@@ -85,8 +89,7 @@ class Rule(_AsWritten):
         if operator.name == "pullback":
             return Outcome(None, self._like_wrt(result))
         if not isinstance(result, tuple | list) or len(result) != 2:
-            noun = operator.noun
-            raise MalformedResultError(f"a rule for the {noun} must return (value, {noun})")
+            raise MalformedResultError(Diagnostic("rule-returns-no-pair", what=operator.noun))
         value, derivative = self._value(result[0]), result[1]
         if operator.name == "jvp":
             return Outcome(value, [self._one_array(derivative)], pushed=True)
@@ -110,8 +113,9 @@ class Rule(_AsWritten):
         try:
             leaves = trees.leaves_like(wrt, derivative)
         except trees.StructureError as error:
-            noun = self.task.operator.noun
-            raise MalformedResultError(f"the {noun} is not nested like wrt: {error}") from None
+            what, cause = self.task.operator.noun, diagnostic_of(error)
+            fault = Diagnostic("derivative-not-nested-like-wrt", what=what, cause=cause)
+            raise MalformedResultError(fault) from None
         pairs = zip(leaves, map(is_float, trees.leaves(wrt)), strict=True)
         return [leaf for leaf, wanted in pairs if wanted]
 
@@ -122,13 +126,15 @@ class Rule(_AsWritten):
         if not all(map(_is_scipys, blocks)) or any(x.dtype.kind == "c" for x in point.variables):
             return None
         sizes = [x.size for x in point.variables]
-        rows, widths = (
-            (sum(sizes), [sum(sizes)]) if is_hessian else (math.prod(point.output_shape), sizes)
-        )
-        if [block.shape for block in blocks] != [(rows, width) for width in widths]:
+        if is_hessian:
+            shapes = [(sum(sizes), sum(sizes))]
+        else:
+            shapes = [(math.prod(point.output_shape), size) for size in sizes]
+        if [block.shape for block in blocks] != shapes:
             return None
         sparse = sys.modules["scipy.sparse"]
-        (matrix := sparse.csr_array(sparse.hstack(blocks), copy=True)).sum_duplicates()
+        matrix = sparse.csr_array(sparse.hstack(blocks), copy=True)
+        matrix.sum_duplicates()
         self.passes = Passes(nonzeros=matrix.nnz)
         return matrix
 
@@ -139,8 +145,7 @@ class Rule(_AsWritten):
             shape = (*output, *like.shape)
             if block.shape not in (shape, (math.prod(output), like.size)):  # as a sparse one is
                 raise MalformedResultError(
-                    f"the Jacobian has shape {block.shape}, and should have the value's "
-                    f"followed by its input's, {shape}"
+                    Diagnostic("jacobian-shape", shape=str(block.shape), expected=str(shape))
                 )
             rows.append(block.reshape(math.prod(output), *like.shape))
         return rows
@@ -150,7 +155,6 @@ class Rule(_AsWritten):
         size = sum(map(real_size, variables))
         if matrix.shape not in ((size, size), variables[0].shape * 2) or matrix.size != size**2:
             raise MalformedResultError(
-                f"the Hessian has shape {matrix.shape}, and should be one matrix over all the "
-                f"entries of wrt, {(size, size)}"
+                Diagnostic("hessian-shape", shape=str(matrix.shape), size=size)
             )
         return unflatten(matrix.reshape(size, size), variables)

@@ -45,9 +45,11 @@ def _reverse_over_reverse(
 def _reverse_over_forward(
     adapter: Adapter, f: Function, x: Arrays, tangents: Arrays
 ) -> tuple[Array, Arrays]:
-    slope, pull_back, value = adapter.parts.transforms.vjp_with_aux(
-        lambda x: adapter.jvp(f, x, tangents)[::-1], x
-    )
+    def slope_and_value(x: Arrays) -> tuple[Array, Array]:
+        value, slope = adapter.jvp(f, x, tangents)
+        return slope, value
+
+    slope, pull_back, value = adapter.parts.transforms.vjp_with_aux(slope_and_value, x)
     return value, pull_back(adapter.xp.ones_like(slope))
 
 

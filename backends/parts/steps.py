@@ -28,7 +28,7 @@ class StepInputs:
     dtype: str
     make_own: Callable[[], Inputs] | None  # the problem's very objects, if the step takes those
     make_new: Callable[[], Inputs]  # of the point's arrays
-    place: Callable[[Any, str | None], Array]  # one of the point's arrays, in some dtype
+    put: Callable[[Any, str | None], Array]  # one of the point's arrays, in some dtype
 
 
 class LiveState(ABC):

@@ -77,7 +77,8 @@ class Holding(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = func.__name__.partition(".")[0], dict(kwargs or {})
-        if (generator := kwargs.get("generator")) and generator._cdata not in self.own_generators:
+        generator = kwargs.get("generator")
+        if generator and generator._cdata not in self.own_generators:
             self.own_generators[generator._cdata] = generator.manual_seed(0)
         if name.removesuffix("_") not in _SAMPLERS or "out" in kwargs:
             return func(*args, **kwargs)
@@ -116,7 +117,8 @@ class _HoldingInCompiledCode(Holding):
 
 def _fingerprint(name: str, drawn: Any) -> Hashable:
     numbers = (drawn[-1] if name == "native_dropout" else drawn).detach().flatten()
-    if (name := name.removesuffix("_")) in _MOVING_WITH_PARAMETERS:  # which a compiler rounds
+    name = name.removesuffix("_")
+    if name in _MOVING_WITH_PARAMETERS:  # which a compiler rounds
         return name, len(numbers), torch.get_rng_state().numpy().tobytes()
     return len(numbers), *numbers[:FINGERPRINT].tolist()
 

@@ -24,7 +24,8 @@ def _register() -> None:
 
 def apply() -> None:
     _register()
-    if not isinstance(own := config.post_grad_custom_post_pass, _AfterTheUsers):
+    own = config.post_grad_custom_post_pass
+    if not isinstance(own, _AfterTheUsers):
         config.post_grad_custom_post_pass = _AfterTheUsers(own)
 
 

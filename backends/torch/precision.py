@@ -16,6 +16,7 @@ _WIDER = {torch.float32: torch.float64, torch.complex64: torch.complex128}
 _HALF = {getattr(torch, name): name for name in HALF}
 _ALL_WIDER = _WIDER | dict.fromkeys(_HALF, torch.float64)
 _CASTS = torch.Tensor.float, torch.Tensor.half, torch.Tensor.bfloat16
+_NEEDS_THE_TENSOR_ITSELF = re.compile("^(__get__|__set|__i)|[^_]_$")  # to change it in place
 
 
 def widen_casts() -> None:
@@ -46,28 +47,21 @@ class Widening(TorchFunctionMode):
         self.has_widened = False
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = getattr(func, "__name__", "")
+        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
         if name.startswith("_amp_"):
-            return _with_narrow_scalars(func, args, kwargs or {})
+            return _with_narrow_scalars(func, args, kwargs)
         if re.match("_?fake_quantize|fused_moving_avg_obs_fake_quant", name):
             self.has_widened = True
-            return _quantized_in_float32(func, args, kwargs or {})
+            return _quantized_in_float32(func, args, kwargs)
         if func in _CASTS:
             func, self.has_widened = torch.Tensor.double, True
-        # A view reinterprets bits, and a change in place must reach the tensor itself.
-        if (
-            name != "view"
-            and not name.startswith(("__get__", "__set", "__i"))
-            and not re.search("[^_]_$", name)
-        ):
-            args, kwargs = (
-                self._widened(args),
-                {k: self._widened(v) for k, v in (kwargs or {}).items()},
-            )
-        result = func(*args, **(kwargs or {}))
-        return (
-            self._widened(result) if isinstance(result, torch.Tensor) and name != "view" else result
-        )
+        if name == "view":  # it reinterprets bits
+            return func(*args, **kwargs)
+        if not _NEEDS_THE_TENSOR_ITSELF.search(name):
+            args = self._widened(args)
+            kwargs = {key: self._widened(value) for key, value in kwargs.items()}
+        result = func(*args, **kwargs)
+        return self._widened(result) if isinstance(result, torch.Tensor) else result
 
     def _widened(self, value: Any) -> Any:
         if type(value) in (tuple, list):

@@ -76,7 +76,9 @@ def _position(function: Function) -> Function:
 
 def _running(function: Function) -> Function:
     def run(a: Tensor, axis: int | None = None, dtype: Any = None) -> Any:
-        return function(*((a.reshape(-1), 0) if axis is None else (a, axis)), dtype=dtype)
+        if axis is None:
+            a, axis = a.reshape(-1), 0
+        return function(a, axis, dtype=dtype)
 
     return run
 

@@ -117,8 +117,8 @@ def _live_inputs(source: StepInputs) -> Inputs:
         if not is_array(value):
             return own
         if not isinstance(own, torch.Tensor):
-            return source.place(value, dtype).requires_grad_(is_variable and is_float(value))
-        own.data = source.place(value, dtype)
+            return source.put(value, dtype).requires_grad_(is_variable and is_float(value))
+        own.data = source.put(value, dtype)
         return own
 
     for name, tree in without_networks(inputs).items():

@@ -49,15 +49,11 @@ class _StopGradientHook(TorchFunctionMode):
         if func in (torch.tensor, torch.as_tensor) and args and isinstance(args[0], list | tuple):
             return result  # it loses its elements' gradients too, but nobody means it to
         # Forward-mode AD is off only inside an autograd.Function, which has a rule of its own.
-        if not torch._C._is_fwd_grad_enabled() or not any(
-            map(_is_tracked, trees.leaves([args, kwargs]))
-        ):
+        if not (torch._C._is_fwd_grad_enabled() and _has_tracked(args, kwargs)):
             return result
-        return (
-            trees.map_leaves(self._heard, result)
-            if type(result) in (tuple, list)
-            else self._heard(result)
-        )
+        if type(result) in (tuple, list):
+            return trees.map_leaves(self._heard, result)
+        return self._heard(result)
 
     def _holding_the_change(self, func: Any, args: Any, kwargs: Any) -> Any:
         """The gradient passes straight through what is written under `no_grad`."""
@@ -100,7 +96,11 @@ def _is_in(source_file: str) -> bool:
 
 def _is_recorded(args: Any, kwargs: Any) -> bool:
     """Whether autograd follows an operation on these."""
-    return torch.is_grad_enabled() and any(map(_is_tracked, trees.leaves([args, kwargs])))
+    return torch.is_grad_enabled() and _has_tracked(args, kwargs)
+
+
+def _has_tracked(args: Any, kwargs: Any) -> bool:
+    return any(map(_is_tracked, trees.leaves([args, kwargs])))
 
 
 def _writes_off_the_tape(func: Any, args: Any) -> bool:
@@ -119,10 +119,10 @@ def _is_tracked(value: Any) -> bool:
     """Under `torch.func`, a wrapper hides whether the tensor inside it is."""
     functorch = torch._C._functorch
     while isinstance(value, torch.Tensor) and not value.requires_grad:
-        value = (
-            functorch.get_unwrapped(value) if functorch.is_functorch_wrapped_tensor(value) else None
-        )
-    return value is not None and isinstance(value, torch.Tensor)
+        if not functorch.is_functorch_wrapped_tensor(value):
+            return False
+        value = functorch.get_unwrapped(value)
+    return isinstance(value, torch.Tensor)
 
 
 @contextmanager

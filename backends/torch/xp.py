@@ -134,7 +134,8 @@ def _unchecked_when_compiled(checked: Function, unchecked: Function) -> Function
 def solve(a: Tensor, b: Tensor) -> Any:
     """PyTorch takes `b` for a batch of vectors if its shape allows, and NumPy never does."""
     a, b = in_one_dtype([a, b])
-    return torch.linalg.solve(a, b[None] if b.ndim == a.ndim - 1 > 1 else b)
+    may_be_mistaken = b.ndim > 1 and b.ndim == a.ndim - 1
+    return torch.linalg.solve(a, b[None] if may_be_mistaken else b)
 
 
 def rounded(a: Any, decimals: int = 0) -> Any:
@@ -155,7 +156,7 @@ def full(shape: Shape, fill_value: Any, dtype: torch.dtype | None = None) -> Ten
 def linspace(
     start: float, stop: float, num: int = 50, endpoint: bool = True, dtype: Any = None
 ) -> Tensor:
-    return torch.linspace(start, stop, num + (not endpoint), dtype=dtype)[:num]
+    return torch.linspace(start, stop, num if endpoint else num + 1, dtype=dtype)[:num]
 
 
 def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Tensor:

@@ -1,4 +1,4 @@
-"""`xp`'s transforms on PyTorch, which has two machineries: `torch.autograd` and `torch.func`."""
+"""`xp`'s transforms on PyTorch, both under `torch.autograd` and under `torch.func`."""
 
 from dataclasses import replace
 from functools import partial
@@ -12,6 +12,7 @@ from gradmark.backends.errors import UnsupportedError
 from gradmark.backends.types import Arrays
 from gradmark.backends.xp import transforms
 from gradmark.backends.xp.transforms import Ruled
+from gradmark.diagnostics import Diagnostic
 from gradmark.problems.definition import Function
 from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.trees import Tree
@@ -98,7 +99,7 @@ class _CustomUnderFunc(torch.autograd.Function):
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor) -> Any:
-        raise UnsupportedError("xp.custom_vjp gives no rule for forward mode: use reverse mode")
+        transforms.refuse_forward_mode()
 
 
 def _detached(leaf: Any) -> Any:
@@ -120,9 +121,7 @@ def attach(ruled: Ruled, leaves: list[Any]) -> Tree:
     else:
         return ruled.value(leaves)
     if not isinstance(value, Tensor | tuple):
-        raise UnsupportedError(
-            "PyTorch follows only an array, or a tuple of them, out of an xp.custom_vjp: return one"
-        )
+        raise UnsupportedError(Diagnostic("torch-rule-returns-tree", transform="xp.custom_vjp"))
     return value
 
 

@@ -57,8 +57,11 @@ def _ndtr(xp: Namespace, x: Array) -> Array:
 @_as("cumprod")
 def _cumprod(xp: Namespace, a: Array, axis: int | None = None) -> Array:
     """By doubling, which unlike exp(cumsum(log)) holds at zero and for negative numbers."""
-    a, axis, reach = (xp.ravel(a), 0, 1) if axis is None else (a, axis, 1)
-    a = 1 * a if a.dtype == xp.bool else a
+    if axis is None:
+        a, axis = xp.ravel(a), 0
+    if a.dtype == xp.bool:
+        a = 1 * a  # NumPy's result is of integers
+    reach = 1
     while reach < a.shape[axis]:
         done, rest, earlier = (
             a[_along(axis, a.ndim, part)]
@@ -124,9 +127,9 @@ def _meshgrid(xp: Namespace, *xi: Array, indexing: str = "xy") -> tuple[Array, .
 
 @_as("diagonal")
 def _diagonal(xp: Namespace, a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
-    a = xp.moveaxis(
-        xp.moveaxis(a, axis1, -1), axis2 % a.ndim - (axis2 % a.ndim > axis1 % a.ndim), -1
-    )
+    axis1, axis2 = axis1 % a.ndim, axis2 % a.ndim
+    a = xp.moveaxis(a, axis1, -1)
+    a = xp.moveaxis(a, axis2 - 1 if axis2 > axis1 else axis2, -1)
     row, column = max(-offset, 0), max(offset, 0)
     steps = xp.arange(min(a.shape[-2] - row, a.shape[-1] - column))
     return a[..., steps + row, steps + column]

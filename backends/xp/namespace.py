@@ -11,6 +11,7 @@ from gradmark.backends.errors import UnsupportedError
 from gradmark.backends.xp import transforms
 from gradmark.backends.xp.derived import DERIVED
 from gradmark.backends.xp.names import ALIASES, CONSTANTS, DTYPES, FUNCTIONS
+from gradmark.diagnostics import Diagnostic
 from gradmark.problems.definition import Function
 
 
@@ -25,12 +26,15 @@ class Xp:
             raise AttributeError(name)
         name = self._prefix + name
         if name in (*FUNCTIONS, *ALIASES, *DTYPES):
-            raise UnsupportedError(f"{self._title} lacks xp.{name}: write it another way")
+            raise UnsupportedError(
+                Diagnostic("framework-lacks-function", framework=self._title, function=f"xp.{name}")
+            )
         near = difflib.get_close_matches(name, FUNCTIONS)
-        hint = f"did you mean {', '.join(near)}?" if near else "the manual lists what it has"
+        hint = Diagnostic("near-functions", names=near) if near else Diagnostic("see-functions")
         if not self._prefix and hasattr(np, name):
-            raise UnsupportedError(f"xp.{name} is not offered: {hint}")
-        raise AttributeError(f"xp has no {name}: {hint}")
+            fault = Diagnostic("function-not-offered", function=f"xp.{name}", hint=hint)
+            raise UnsupportedError(fault)
+        raise AttributeError(Diagnostic("no-such-function", name=name, hint=hint))
 
 
 def make_xp(title: str, library: Any = None, members: Mapping[str, Any] | None = None) -> Xp:

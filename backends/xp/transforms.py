@@ -2,8 +2,10 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
+from gradmark.backends.errors import UnsupportedError
+from gradmark.diagnostics import Diagnostic
 from gradmark.problems.definition import Function
 from gradmark.problems.errors import ProblemError
 from gradmark.problems.inputs import trees
@@ -192,3 +194,8 @@ class Ruled:
                 [None] * len(trees.leaves(arg)) if its is None else trees.leaves_like(arg, its)
             )
         return leaves
+
+
+def refuse_forward_mode(*_: Any) -> NoReturn:
+    """The forward rule of a function that has only a `bwd`."""
+    raise UnsupportedError(Diagnostic("no-forward-rule", transform="xp.custom_vjp"))

@@ -7,6 +7,32 @@ TEMPLATES: Templates = {
     "no-half-dtype": "{backend} has no {dtype}: use {option:dtype=float32}",
     "no-such-mode": "{backend} has no {mode} mode",
     "passes-compiled-as-one": "it compiles both passes as one: use {option:op=vjp}",
+    "framework-lacks-function": "{framework} lacks {function}: write it another way",
+    "function-not-offered": "{function} is not offered: {hint}",
+    "no-such-function": "xp has no {name}: {hint}",
+    "near-functions": "did you mean {names}?",
+    "see-functions": "the manual lists what it has",
+    "no-forward-rule": "{transform} gives no rule for forward mode: use reverse mode",
+    # What a function returns
+    "result-is-no-array": "the {what} is a {kind}, not an array",
+    "result-not-on-gpu": (
+        "its {what} is not on the GPU, so it is no GPU cell: keep the arrays there, "
+        "or use {option:device=cpu}"
+    ),
+    "rule-returns-no-pair": "a rule for the {what} must return (value, {what})",
+    "derivative-not-nested-like-wrt": "the {what} is not nested like wrt: {cause}",
+    "jacobian-shape": (
+        "the Jacobian has shape {shape}, and should have the value's followed by its input's, "
+        "{expected}"
+    ),
+    "hessian-shape": (
+        "the Hessian has shape {shape}, and should be one matrix over all the entries of wrt, "
+        "({size}, {size})"
+    ),
+    "example-loss-not-scalar": (
+        "the loss of one example has shape {shape}, and must be a scalar: return its sum or mean"
+    ),
+    "step-takes-no-gradient": "it asks for no gradient",
     # Where all the passes take too long
     "use-smaller-problem": "make the problem smaller",
     "use-mode": "use {mode} mode",

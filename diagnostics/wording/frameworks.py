@@ -49,6 +49,9 @@ TEMPLATES: Templates = {
     ),
     "torch-has-no-rule": "PyTorch has no rule for this in this mode: write it another way",
     "torch-negative-step": "PyTorch has no negative slice steps: use {function}",
+    "torch-rule-returns-tree": (
+        "PyTorch follows only an array, or a tuple of them, out of an {transform}: return one"
+    ),
     "float32-made-float64": (
         "it mixes float32 with the float64 inputs, so its float32 was made float64"
     ),
@@ -71,6 +74,10 @@ TEMPLATES: Templates = {
     ),
     "autograd-repeated-index": (
         "autograd cannot reverse an einsum that repeats an index: use {function}"
+    ),
+    "autograd-closure": (
+        "autograd cannot see a traced array that a function under {transform} closes over: "
+        "pass it as an argument"
     ),
     "autograd-forward-patch": (
         "plain autograd fails here: gradmark gave it a forward rule for {function}"
