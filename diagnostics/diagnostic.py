@@ -115,4 +115,5 @@ def _to_json(value: Any) -> Any:
 def _from_json(value: Any) -> Any:
     if isinstance(value, list):
         return [_from_json(each) for each in value]
-    return Diagnostic.from_json(value) if isinstance(value, dict) else value
+    is_diagnostic = isinstance(value, dict) and "code" in value  # a later version may store others
+    return Diagnostic.from_json(value) if is_diagnostic else value

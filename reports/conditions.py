@@ -40,7 +40,7 @@ def attributes_for(gid: str) -> str:
         return ""
     parts = (part.split(".") for part in found[1].split("-")[1:])
     attributes = "".join(f' data-{name}="{" ".join(tags)}"' for name, *tags in parts)
-    return attributes + ' hidden=""' * is_alternative(gid)
+    return f'{attributes} hidden=""' if is_alternative(gid) else attributes
 
 
 def is_alternative(gid: str | None) -> bool:

@@ -14,8 +14,19 @@ from gradmark.results.record.run import BisectionRun, GateRun, Run
 
 _FORMULA = ("=", "+", "-", "@", "\t", "\r", "＝", "＋", "－", "＠")
 _MARKS: dict[str | None, str] = {"partial": "partly-checked", "none": "unchecked"}
-_RAW: tuple[str, ...] = ("samples", "sample_means", "sample_rounds", "choices", "time_ci_s")
-_RAW += ("diagnostics", "compilations", "timeline", "profile", "saved", "graph")
+_RAW = {
+    "samples",
+    "sample_means",
+    "sample_rounds",
+    "choices",
+    "time_ci_s",
+    "diagnostics",
+    "compilations",
+    "timeline",
+    "profile",
+    "saved",
+    "graph",
+}
 
 
 def cell_id(it: Identity) -> str:
@@ -192,13 +203,13 @@ def _benchmark(cell: Cell) -> dict[str, Any]:
 def _summary(data: list[float]) -> dict[str, Any]:
     mean = statistics.fmean(data)
     spread = statistics.stdev(data) if len(data) > 1 else 0.0
-    q1, middle, q3 = statistics.quantiles(data, method="inclusive") if len(data) > 1 else data * 3
+    q1 = middle = q3 = data[0]
+    if len(data) > 1:
+        q1, middle, q3 = statistics.quantiles(data, method="inclusive")
     reach = 1.5 * (q3 - q1)
     inside = [each for each in data if q1 - reach <= each <= q3 + reach] or data
-    by_spread, by_quartiles = (
-        sum(abs(each - mean) > spread for each in data),
-        len(data) - len(inside),
-    )
+    by_spread = sum(abs(each - mean) > spread for each in data)
+    by_quartiles = len(data) - len(inside)
     return {
         "min": min(data),
         "max": max(data),

@@ -7,7 +7,10 @@ from dataclasses import dataclass
 from gradmark.reports.html.contents import Contents
 from gradmark.reports.html.sections import Section
 from gradmark.reports.text import history
-from gradmark.reports.text.history import Concern, Finding
+from gradmark.reports.text.history import Concern, HistoryFinding
+from gradmark.reports.text.labels import counted
+from gradmark.results.record.comparison import ComparisonSet
+from gradmark.results.statistics.history import History
 
 MAX_CARDS = 6  # of a kind
 MAX_FINDINGS = 4  # in a card
@@ -16,8 +19,8 @@ _OUTCOMES = {"fail": "failed", "inconclusive": "left a cell undecided", "pass": 
 
 @dataclass(frozen=True)
 class HistoryCard:
-    section: Section
-    findings: list[Finding]  # the worst first
+    section: Section[History]
+    findings: list[HistoryFinding]  # the worst first
 
     @property
     def shows_a_change(self) -> bool:
@@ -30,16 +33,16 @@ class HistoryCard:
         return "fail" if any(each.is_certain for each in worse) else "inconclusive"
 
 
-def gates(contents: Contents) -> list[Section]:
+def gates(contents: Contents) -> list[Section[ComparisonSet]]:
     """Those that did not pass, the worst first; if all did, the latest."""
     troubled = [gate for gate in contents.gates if gate.subject.verdict != "pass"]
     return troubled[:MAX_CARDS] or contents.gates[:1]
 
 
-def other_gates_text(others: Sequence[Section]) -> str:
+def other_gates_text(others: Sequence[Section[ComparisonSet]]) -> str:
     counts = Counter(gate.subject.verdict for gate in others)
     clauses = [
-        f"{count} other {'gate' if count == 1 else 'gates'} {_OUTCOMES[outcome]}"
+        f"{counted(count, 'other gate', 'other gates')} {_OUTCOMES[outcome]}"
         for outcome, count in counts.items()
     ]
     return f"{', and '.join(clauses)}."

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from gradmark.reports.html import sections
-from gradmark.reports.html.sections import Section
+from gradmark.reports.html.sections import Group, S, Section
 from gradmark.reports.html.sources import Listing, Sources
 from gradmark.reports.plots import heat_map, palette
 from gradmark.reports.plots.gates import gate_plots
@@ -15,16 +15,12 @@ from gradmark.reports.plots.groups import group_plots
 from gradmark.reports.plots.plot import Plot
 from gradmark.reports.plots.trends import history_plots, sweep_plots
 from gradmark.reports.text.labels import distinguishing, settings_of
+from gradmark.results.record.bisection import Bisection
 from gradmark.results.record.cell import FINDINGS, MEASURED, SKIPPED, Cell, Identity, groups
+from gradmark.results.record.comparison import ComparisonSet
 from gradmark.results.record.run import AdviceRun, BisectionRun, GateRun, Run
 from gradmark.results.statistics import history, scaling
 
-_PLOTS: dict[str, Callable[[Any, str], list[Plot]]] = {  # of a section's subject and anchor
-    "gate": gate_plots,
-    "group": group_plots,
-    "sweep": sweep_plots,
-    "history": history_plots,
-}
 _WORST_OUTCOME_FIRST = ("fail", "inconclusive", "pass")
 MAX_CARD_GROUPS = 24
 
@@ -33,11 +29,11 @@ MAX_CARD_GROUPS = 24
 class Card:
     """It speaks of the first of its groups that is shown, and of the faults in all of them."""
 
-    groups: list[Section]
-    faults: list[tuple[Section, Cell]]
+    groups: list[Section[Group]]
+    faults: list[tuple[Section[Group], Cell]]
 
     @classmethod
-    def of(cls, groups: Sequence[Section]) -> Self:
+    def of(cls, groups: Sequence[Section[Group]]) -> Self:
         faults = [(it, cell) for it in groups for cell in it.subject if _has_failed(cell)]
         faults.sort(key=lambda fault: fault[1].status not in FINDINGS)
         return cls(sorted(groups, key=_weight, reverse=True)[:MAX_CARD_GROUPS], faults)
@@ -56,33 +52,38 @@ class Chapter:
     name: str
     anchor: str
     run: Run  # the latest that has it
-    groups: list[Section] = field(default_factory=list)
-    sweeps: list[Section] = field(default_factory=list)
+    groups: list[Section[Group]] = field(default_factory=list)
+    sweeps: list[Section[scaling.Sweep]] = field(default_factory=list)
 
     @property
     def summary(self) -> str | None:
         return self.run.description_of(self.name).get("summary")
 
     @property
-    def main_group(self) -> Section:
+    def main_group(self) -> Section[Group]:
         return max(self.groups, key=_weight)
 
     @property
     def cards(self) -> list[Card]:
         """One for its times, and one for its profiles. Advice has a card of its own."""
         groups = [each for each in self.groups if not _is_advice(each.run)]
-        kinds = ([it for it in groups if it.is_profile == wanted] for wanted in (False, True))
-        return [Card.of(alike) for alike in kinds if alike]
+        timed = [each for each in groups if not each.is_profile]
+        profiles = [each for each in groups if each.is_profile]
+        return [Card.of(alike) for alike in (timed, profiles) if alike]
 
 
 class Contents:
     def __init__(self, runs: Sequence[Run]) -> None:
         self.runs = history.in_order(runs)
         self._anchors = Counter[str]()
-        self.gates, self.bisections, self.advice = list[Section](), list[Section](), list[Section]()
+        self.gates: list[Section[ComparisonSet]] = []
+        self.bisections: list[Section[Bisection]] = []
+        self.advice: list[Section[Identity]] = []
         for run in reversed(self.runs):
             if isinstance(run, GateRun):
-                self.gates.append(self._placed(sections.of_gate(run.comparison_set, run)))
+                self.gates.append(
+                    self._placed(sections.of_gate(run.comparison_set, run), gate_plots)
+                )
             elif isinstance(run, BisectionRun):
                 self.bisections.append(self._placed(sections.of_bisection(run.bisection, run)))
             elif isinstance(run, AdviceRun) and run.original:
@@ -91,13 +92,13 @@ class Contents:
         self.chapters = self._chapters()
         self.handovers = history.handovers(self.runs) if len(runs) > 1 else []
         self.histories = [
-            self._placed(sections.of_history(each), each.lines[0].cell)
+            self._placed(sections.of_history(each), history_plots, each.lines[0].cell)
             for each in (history.histories(self.runs) if len(runs) > 1 else [])
         ]
         self.groups = [section for chapter in self.chapters for section in chapter.groups]
         self.sweeps = [section for chapter in self.chapters for section in chapter.sweeps]
-        self.sections = [*self.gates, *self.bisections, *self.advice, *self.histories]
-        self.sections += [*self.groups, *self.sweeps]
+        self.sections: list[Section[Any]] = [*self.gates, *self.bisections, *self.advice]
+        self.sections += [*self.histories, *self.groups, *self.sweeps]
         self._sources = {id(run): Sources(run, f"line-{at}") for at, run in enumerate(self.runs)}
 
         self.cells = [cell for run in self.runs for cell in run.cells]
@@ -125,12 +126,13 @@ class Contents:
         others = [each for name, each in sources.by_problem.items() if name not in listed]
         return [*(listing for each in others for listing in each), *sources.excerpts]
 
-    def sections_by_importance(self) -> list[Section]:
+    def sections_by_importance(self) -> list[Section[Any]]:
         """The order in which plots get a place on the page."""
         main_groups = [chapter.main_group for chapter in self.chapters]
-        first = [*self.gates[:1], *main_groups, *self.sweeps[:4], *self.histories[:4]]
-        rest = [*self.gates, *self.histories, *self.sweeps, *self.groups]
-        return list({id(section): section for section in (*first, *rest)}.values())
+        ordered: list[Section[Any]] = [*self.gates[:1], *main_groups]
+        ordered += [*self.sweeps[:4], *self.histories[:4]]
+        ordered += [*self.gates, *self.histories, *self.sweeps, *self.groups]
+        return list({section.anchor: section for section in ordered}.values())
 
     def all_plots(self) -> list[tuple[str, Plot]]:
         """Each with its section's title."""
@@ -148,10 +150,11 @@ class Contents:
                 if name not in chapters:
                     chapters[name] = Chapter(name, self._anchor("problem", group[0]), run)
                 chapters[name].run = run
-                chapters[name].groups.append(self._placed(section, group[0]))
+                chapters[name].groups.append(self._placed(section, group_plots, group[0]))
             for sweep in scaling.sweeps([cell for group in current for cell in group]):
-                section = self._placed(sections.of_sweep(sweep, run), cell := sweep.curves[0].cell)
-                chapters[cell.identity.problem].sweeps.append(section)
+                cell = sweep.curves[0].cell
+                placed = self._placed(sections.of_sweep(sweep, run), sweep_plots, cell)
+                chapters[cell.identity.problem].sweeps.append(placed)
         for chapter in chapters.values():
             _label(chapter.groups)
         return list(chapters.values())
@@ -168,9 +171,15 @@ class Contents:
                 yield run, [g for g in groups(run.cells) if any(keys[id(c)] not in seen for c in g)]
                 seen |= set(keys.values())
 
-    def _placed(self, section: Section, cell: Cell | None = None) -> Section:
+    def _placed(
+        self,
+        section: Section[S],
+        plots: Callable[[S, str], list[Plot]] | None = None,
+        cell: Cell | None = None,
+    ) -> Section[S]:
+        """With an anchor, which names the problem of any `cell`, and with its plots."""
         section.anchor = self._anchor(section.kind, cell)
-        if plots := _PLOTS.get(section.kind):
+        if plots:
             section.plots = plots(section.subject, section.anchor)
         return section
 
@@ -191,13 +200,14 @@ def _has_failed(cell: Cell) -> bool:
     return cell.status not in (*MEASURED, *SKIPPED)
 
 
-def _weight(group: Section) -> tuple[bool, bool, float]:
+def _weight(group: Section[Group]) -> tuple[bool, bool, float]:
     """The longest job that has a ranking is first, since there the choice matters most."""
     first, is_derivative = group.entries[0], group.subject[0].identity.op != "value"
-    return bool(first.interval), is_derivative, first.seconds or 0.0
+    is_ranked = first.interval is not None and not first.has_too_few_samples
+    return is_ranked, is_derivative, first.seconds or 0.0
 
 
-def _label(sections: Sequence[Section]) -> None:
+def _label(sections: Sequence[Section[Group]]) -> None:
     cells: list[Cell] = [section.subject[0] for section in sections]
     labels = distinguishing(
         [{**c.defining_params, **settings_of(c.identity), "host": c.host} for c in cells]

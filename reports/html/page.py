@@ -3,8 +3,10 @@
 import math
 import shlex
 from collections.abc import Sequence
+from functools import cache
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 import jinja2
 from markupsafe import Markup
@@ -20,6 +22,7 @@ from gradmark.reports.text import (
     bisection,
     changes,
     history,
+    history_table,
     labels,
     profiles,
     rows,
@@ -29,6 +32,7 @@ from gradmark.reports.text import (
 from gradmark.results.record import environments
 from gradmark.results.record.cell import SKIPPED
 from gradmark.results.record.run import Run
+from gradmark.results.statistics.ranking import CLOSE
 
 # Drawing is most of a report's time, so a large one has plots for its main groups alone.
 MIN_PLOTS = 32
@@ -40,29 +44,20 @@ _NOT_REPEATABLE = ("--out", "--resume")
 _SCRIPTS = ("state.js", "ranking.js", "sorting.js", "view.js", "saving.js", "page.js")
 _MODULES = (
     *(advice, bisection, cards, changes, conditions, downloads, environments, heat_map, history),
-    *(labels, palette, profiles, rows, sources, summary, sweeps, units),
+    *(history_table, labels, palette, profiles, rows, sources, summary, sweeps, units),
 )
 
 
 def render(contents: Contents) -> str:
-    jinja = jinja2.Environment(
-        loader=jinja2.PackageLoader("gradmark.reports.html"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    jinja.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
-    jinja.globals |= {module.__name__.rpartition(".")[2]: module for module in _MODULES}
-    jinja.globals.update(command=_command, bar=_bar, when=_when, entries=_entries, zip=zip)
     steps = range(heat_map.DECADES * HEAT_STEPS + 1)
     settings = {
         "units": units.UNIT_SIZES,
+        "close": CLOSE,
         "namedFaults": NAMED_FAULTS,
         "heatSteps": HEAT_STEPS,
         "heatColours": [heat_map.colours(10 ** (step / HEAT_STEPS)) for step in steps],
     }
-    return jinja.get_template("page.html").render(
+    return _template().render(
         contents=contents,
         drawn=_draw(contents),
         settings=settings,
@@ -80,6 +75,21 @@ def save_plots(contents: Contents, folder: Path) -> int:
     return len(plots)
 
 
+@cache
+def _template() -> jinja2.Template:
+    jinja = jinja2.Environment(
+        loader=jinja2.PackageLoader("gradmark.reports.html"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    jinja.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
+    jinja.globals |= {module.__name__.rpartition(".")[2]: module for module in _MODULES}
+    jinja.globals.update(command=_command, bar=_bar, when=_when, entries=_entries, zip=zip)
+    return jinja.get_template("page.html")
+
+
 def _draw(contents: Contents) -> dict[str, Markup]:
     limit = min(MAX_PLOTS, MIN_PLOTS + len(contents.cells) // CELLS_PER_PLOT)
     drawn: dict[str, Markup] = {}
@@ -95,14 +105,12 @@ def _assets(*names: str) -> Markup:
 
 
 def _when(of: conditions.Cells | conditions.When = (), needs: conditions.Cells = ()) -> Markup:
-    return Markup(
-        (of if isinstance(of, conditions.When) else conditions.When(of, needs)).attributes
-    )
+    when = of if isinstance(of, conditions.When) else conditions.When(of, needs)
+    return Markup(when.attributes)
 
 
-def _entries(section: Section) -> list[tuple[object, ...]]:
-    """Without the fields at the end that an entry does not have."""
-    return [each if each.interval else each[: 3 + bool(each.seconds)] for each in section.entries]
+def _entries(section: Section[Any]) -> list[tuple[object, ...]]:
+    return [each.trimmed() for each in section.entries]
 
 
 def _command(run: Run) -> str:

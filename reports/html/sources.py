@@ -68,7 +68,8 @@ class Sources:
     def _listing(self, title: str, file: str, lines: dict[int, str]) -> Listing:
         listed: list[tuple[int | None, str | None, str]] = []
         for before, number in itertools.pairwise([min(lines) - 1, *lines]):
-            listed += [(None, None, "…")] * (number > before + 1)
+            if number > before + 1:
+                listed.append((None, None, "…"))
             anchor = None
             if (place := f"{file}:{number}") not in self._anchors:
                 anchor = self._anchors[place] = f"{self._prefix}-{len(self._anchors)}"

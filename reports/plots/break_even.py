@@ -11,7 +11,13 @@ from gradmark.reports.conditions import When
 from gradmark.reports.plots import canvas
 from gradmark.reports.text.labels import cell_name
 from gradmark.results.record.cell import Cell
-from gradmark.results.statistics.ranking import Standing, break_even, rank, total_seconds
+from gradmark.results.statistics.ranking import (
+    Standing,
+    break_even,
+    has_too_few_samples,
+    rank,
+    total_seconds,
+)
 
 MAX_LINES = 8
 KEY_WIDTH = 62  # in characters
@@ -38,8 +44,11 @@ def totals(standings: Sequence[Standing], group: Sequence[Cell]) -> Axes:
     rings = [ring for ring in possible if drawn >= {id(ring.winner.cell), id(ring.rival)}]
     calls = list(np.geomspace(1, 100 * max([100, *(ring.calls for ring in usual)]), 25))
     lines = [
-        canvas.Line(cell_name(p.cell, group), p.cell, calls, [total_seconds(p, n) for n in calls])
-        for p in rank(cells)
+        canvas.PlotLine(
+            cell_name(p.cell, group), p.cell, calls, [total_seconds(p, n) for n in calls]
+        )
+        for p in standings
+        if id(p.cell) in drawn
     ]
     keys = [_key(ring, group) for ring in rings]
     key_inches = KEY_LINE_INCHES * max(map(len, keys), default=0)
@@ -60,7 +69,8 @@ def _key(ring: _Ring, group: Sequence[Cell]) -> list[str]:
     """On one line if it fits."""
     winner, rival = (canvas.shortened(cell_name(c, group)) for c in (ring.winner.cell, ring.rival))
     halves = [f"{units.count_text(ring.calls)} calls: {winner}", f"overtakes {rival}"]
-    return halves if len(line := " ".join(halves)) > KEY_WIDTH else [line]
+    line = " ".join(halves)
+    return halves if len(line) > KEY_WIDTH else [line]
 
 
 def _rings(cells: Sequence[Cell]) -> Iterator[_Ring]:
@@ -75,9 +85,11 @@ def _rings(cells: Sequence[Cell]) -> Iterator[_Ring]:
 def _rings_among(cells: Sequence[Cell]) -> Iterator[_Ring]:
     """`cells` come fastest first. A pair's ring needs every pair that would displace it hidden."""
     for at, winner in enumerate(cells[:MAX_LINES]):
+        if has_too_few_samples(winner):  # it is ranked only behind a faster cell
+            continue
         left, hidden = list(cells[at:]), list(cells[:at])
-        while point := break_even(standings := rank(left)):
+        while point := break_even(rank(left)):
             when = When(needs=[winner, point.rival], unless=[*hidden])
-            yield _Ring(standings[0], point.rival, point.calls, when)
+            yield _Ring(rank(left)[0], point.rival, point.calls, when)
             left = [cell for cell in left if cell is not point.rival]
             hidden.append(point.rival)

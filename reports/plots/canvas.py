@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
@@ -27,7 +27,8 @@ ROW_INCHES = 0.2
 CHARACTER_INCHES = 0.07
 TICK_INCHES = 0.65  # for a label such as 512 KiB
 MAX_LABEL_LENGTH = 30
-_TICK_STEPS: dict[int, list[list[float]]] = {
+MAX_Y_TICKS = 6
+_TICK_FACTORS: dict[int, list[list[float]]] = {
     10: [[1], [1, 2, 5], [1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 9]],
     2: [[1], [1, 1.25, 1.5, 1.75]],
 }
@@ -35,7 +36,7 @@ Formatter = Callable[[float], str]
 
 
 @dataclass(frozen=True)
-class Line:
+class PlotLine:
     label: str
     cell: Cell
     xs: Sequence[float]
@@ -92,7 +93,7 @@ def label_inches(labels: Sequence[str]) -> float:
     return 0.15 + CHARACTER_INCHES * max(map(cell_len, labels))
 
 
-def legend_inches(lines: Sequence[Line]) -> float:
+def legend_inches(lines: Sequence[PlotLine]) -> float:
     return label_inches([shortened(line.label) for line in lines]) + 0.2
 
 
@@ -109,16 +110,20 @@ def cell_style(cell: Cell) -> dict[str, Any]:
 
 
 def log_scale(
-    ax: Axes, which: str, values: Sequence[float], text: Formatter, base: int = 10
+    ax: Axes, which: Literal["x", "y"], values: Sequence[float], text: Formatter, base: int = 10
 ) -> None:
     """With a few round ticks, spelled by `text`."""
     low, high = min(values), max(values)
     pad = max(1.15, (high / low) ** 0.05)
     low, high = low / pad, high * pad
-    (ax.set_xscale if which == "x" else ax.set_yscale)("log")
-    (ax.set_xlim if which == "x" else ax.set_ylim)(low, high)
-    axis: Axis = ax.xaxis if which == "x" else ax.yaxis
-    ticks = _ticks(low, high, base, most=_most_x_ticks(ax) if which == "x" else 6)
+    axis: Axis
+    if which == "x":
+        ax.set(xscale="log", xlim=(low, high))
+        axis, most = ax.xaxis, _most_x_ticks(ax)
+    else:
+        ax.set(yscale="log", ylim=(low, high))
+        axis, most = ax.yaxis, MAX_Y_TICKS
+    ticks = _ticks(low, high, base, most)
     axis.set_ticks(ticks, [re.sub(r"(\.\d*[1-9])0+\b|\.0+\b", r"\1", text(tick)) for tick in ticks])
     axis.set_minor_locator(NullLocator())
     axis.grid(True)
@@ -134,17 +139,16 @@ def _most_x_ticks(ax: Axes) -> int:
 
 def _ticks(low: float, high: float, base: int, most: int) -> list[float]:
     powers = range(math.floor(math.log(low, base)), math.ceil(math.log(high, base)) + 1)
-    for steps in _TICK_STEPS[base]:
-        ticks = [
-            t for p in powers for step in steps if low <= (t := step * float(base) ** p) <= high
-        ]
+    for factors in _TICK_FACTORS[base]:
+        round_numbers = (factor * float(base) ** power for power in powers for factor in factors)
+        ticks = [tick for tick in round_numbers if low <= tick <= high]
         if len(ticks) >= 2:
             break
     return ticks[:: max(1, math.ceil(len(ticks) / most))]
 
 
 def line_axes(
-    lines: Sequence[Line],
+    lines: Sequence[PlotLine],
     axis_name: str,
     text: Formatter = seconds_text,
     base: int = 10,
@@ -164,19 +168,20 @@ def line_axes(
     return ax
 
 
-def label_ends(ax: Axes, lines: Sequence[Line], height: float) -> None:
+def label_ends(ax: Axes, lines: Sequence[PlotLine], height: float) -> None:
     """A legend beside the axes, in the order in which the lines end. Names never overlap."""
     to_share, gap = ax.transData + ax.transAxes.inverted(), 0.15 / height
     ends = [(float(to_share.transform((line.xs[-1], line.ys[-1]))[1]), line) for line in lines]
     ends = [(1.0 if math.isnan(end) else end, line) for end, line in ends]
-    lowest_free, step = 0.0, 0.12 / _width_inches(ax)
+    lowest_free, indent = 0.0, 0.12 / _width_inches(ax)
     ax.spines["right"].set_visible(True)  # or the legend's marks would pass for data
     for at, (end, line) in enumerate(sorted(ends, key=lambda each: each[0])):
-        lowest_free = (position := max(lowest_free, end)) + gap
+        position = max(lowest_free, end)
+        lowest_free = position + gap
         y, style = min(position, 1 - gap * (len(lines) - 1 - at)), cell_style(line.cell)
-        ax.plot([1 + step], [y], transform=ax.transAxes, clip_on=False, **style)
+        ax.plot([1 + indent], [y], transform=ax.transAxes, clip_on=False, **style)
         text = shortened(line.label)
-        ax.text(1 + 1.8 * step, y, text, transform=ax.transAxes, va="center", gid=style["gid"])
+        ax.text(1 + 1.8 * indent, y, text, transform=ax.transAxes, va="center", gid=style["gid"])
 
 
 def ring(ax: Axes, point: tuple[float, float], when: When, size: float, colour: str = INK) -> None:
@@ -184,7 +189,7 @@ def ring(ax: Axes, point: tuple[float, float], when: When, size: float, colour: 
 
 
 def mark_top_edge(ax: Axes, xs: Sequence[float], cell: Cell) -> None:
-    """For the places at which a line has no value that could be drawn."""
+    """For the points at which a line has no value that could be drawn."""
     if xs:
         style, edge = line_style(cell.identity), ax.get_xaxis_transform()
         ax.plot(xs, [1] * len(xs), "^", ms=7, mec=BAD, transform=edge, clip_on=False, **style)

@@ -1,6 +1,7 @@
 """A gate's ratios, each with its interval, against its threshold."""
 
 from functools import partial
+from typing import NamedTuple
 
 from matplotlib.axes import Axes
 
@@ -12,7 +13,12 @@ from gradmark.results.record.comparison import METRICS, Change, ComparisonSet, M
 
 MAX_ROWS = 40
 _TITLES = {"time": "Time", "memory": "Memory", "compile": "Compile time"}
-Row = tuple[str, Identity, Change]  # with the cell's name
+
+
+class Row(NamedTuple):
+    name: str
+    cell: Identity
+    change: Change
 
 
 def gate_plots(findings: ComparisonSet, name: str) -> list[Plot]:
@@ -28,11 +34,12 @@ def gate_plots(findings: ComparisonSet, name: str) -> list[Plot]:
 
 
 def _rows(findings: ComparisonSet, metric: Metric) -> list[Row]:
-    rows = [(name, each.identity, each.metrics[metric]) for each, name in changes.named(findings)]
-    rows = [row for row in rows if row[2].ratio and row[2].ci]
-    rows.sort(
-        key=lambda row: (row[2].verdict != "regressed", -(row[2].ratio or 0) / (row[2].limit or 1))
-    )
+    def badness(row: Row) -> tuple[bool, float]:
+        return row.change.verdict == "regressed", (row.change.ratio or 0) / (row.change.limit or 1)
+
+    rows = [Row(name, it.identity, it.metrics[metric]) for it, name in changes.named(findings)]
+    rows = [row for row in rows if row.change.ratio and row.change.ci]
+    rows.sort(key=badness, reverse=True)
     return rows[:MAX_ROWS]
 
 
@@ -49,7 +56,7 @@ def _ratios(rows: list[Row], axis_name: str) -> Axes:
             ax.plot(change.limit, at, "|", color=canvas.BAD, ms=12, mew=1.5, gid=style["gid"])
             extent.append(min(change.limit, 2.0))
         colour = canvas.BAD if change.verdict == "regressed" else canvas.MUTED
-        canvas.margin_label(ax, at, changes.ratio_text(change), cell, color=colour)
+        canvas.margin_label(ax, at, changes.brief_text(change), cell, color=colour)
         extent += [bound for bound in change.ci if bound > 0]
     ax.axvline(1, color=canvas.MUTED, linewidth=0.8)
     canvas.log_scale(ax, "x", extent, lambda ratio: f"{ratio:g}×")

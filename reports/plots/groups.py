@@ -13,7 +13,7 @@ from gradmark.diagnostics import units
 from gradmark.reports.conditions import When
 from gradmark.reports.plots import canvas, palette
 from gradmark.reports.plots.break_even import totals
-from gradmark.reports.plots.canvas import Formatter, Line
+from gradmark.reports.plots.canvas import Formatter, PlotLine
 from gradmark.reports.plots.plot import Plot
 from gradmark.reports.plots.workloads import workload_plots
 from gradmark.reports.text import rows
@@ -80,11 +80,13 @@ def _for_trade_off(ranked: Sequence[Cell]) -> list[Cell]:
 
 
 def _row_axes(cells: Sequence[Cell], group: Sequence[Cell], axis_name: str) -> Axes:
-    labels = [
-        estimate_mark(cell) + cell_name(cell, group) + (mark and f" ({mark})")
-        for cell, mark in zip(cells, map(check_mark, cells), strict=True)
-    ]
+    labels = [_row_label(cell, group) for cell in cells]
     return canvas.row_axes(labels, [cell.identity for cell in cells], axis_name, right=0.8)
+
+
+def _row_label(cell: Cell, group: Sequence[Cell]) -> str:
+    name = estimate_mark(cell) + cell_name(cell, group)
+    return f"{name} ({check_mark(cell)})" if check_mark(cell) else name
 
 
 def _times(cells: Sequence[Cell], group: Sequence[Cell], axis_name: str) -> Axes:
@@ -120,7 +122,7 @@ def _print_value(ax: Axes, row: int, cell: Cell, text: str) -> None:
 
 
 def _trade_off(cells: Sequence[Cell], group: Sequence[Cell], time_name: str) -> Axes:
-    points = [Line(cell_name(c, group), c, [c.peak_bytes or 0], [c.time_s or 0]) for c in cells]
+    points = [PlotLine(cell_name(c, group), c, [c.peak_bytes or 0], [c.time_s or 0]) for c in cells]
     ax = canvas.line_axes(points, time_name)
     ranked = [standing.cell for standing in ranking.rank(group)]
     for point in points:

@@ -56,9 +56,11 @@ def squares(group: Sequence[Cell]) -> dict[str, Square]:
         elif passed and standings and passed[0].time_s:
             text = "~" + units.short_times(passed[0].time_s / standings[0].seconds)
             found[backend] = Square(text, passed[0], failures=failures)
+        elif passed:
+            text = check_mark(passed[0]) or passed[0].status
+            found[backend] = Square(text, passed[0], failures=failures)
         else:
-            text = check_mark(passed[0]) or passed[0].status if passed else ""
-            found[backend] = Square(text, (passed or cells)[0], failures=failures)
+            found[backend] = Square("", cells[0], failures=failures)
     return found
 
 

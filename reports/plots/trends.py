@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from gradmark.diagnostics import units
 from gradmark.reports.conditions import When
 from gradmark.reports.plots import canvas
-from gradmark.reports.plots.canvas import Formatter, Line
+from gradmark.reports.plots.canvas import Formatter, PlotLine
 from gradmark.reports.plots.plot import Plot
 from gradmark.reports.text import history as words
 from gradmark.reports.text import sweeps
@@ -21,8 +21,7 @@ from gradmark.results.record.cell import MEASURED, SKIPPED, Cell
 from gradmark.results.record.comparison import METRICS, Metric
 from gradmark.results.statistics import scaling
 from gradmark.results.statistics.estimates import Estimate
-from gradmark.results.statistics.history import History
-from gradmark.results.statistics.history import Line as HistoryLine
+from gradmark.results.statistics.history import CellHistory, History
 
 MAX_LINES = 24
 MAX_COMMIT_LABELS = 12
@@ -66,10 +65,12 @@ def _curves(sweep: scaling.Sweep, metric: Metric, figure: scaling.Figure) -> Axe
     lines = []
     for curve in sweeps.fitted(sweep)[:MAX_LINES]:
         if values := curve.values(figure):
-            label = "~" * curve.estimated + cell_name(curve.cell, sweeps.curve_cells(sweep))
+            label = cell_name(curve.cell, sweeps.curve_cells(sweep))
+            if curve.estimated:
+                label = f"~{label}"
             last = replace(curve.points[max(values)], identity=curve.cell.identity)
             dashes = "--" if curve.estimated else "-"
-            lines.append(Line(label, last, list(values), list(values.values()), dashes))
+            lines.append(PlotLine(label, last, list(values), list(values.values()), dashes))
     ax = canvas.line_axes(lines, *_axis(metric, sweep.curves[0].cell))
     for curve in sweep.curves:
         canvas.mark_top_edge(ax, _failures(curve.points), curve.cell)
@@ -87,7 +88,8 @@ def _spaced(sizes: list[float]) -> list[float]:
     """As many of them as have room for a label, from the largest down."""
     kept, least_ratio = sizes[-1:], (sizes[-1] / sizes[0]) ** MIN_TICK_GAP
     for size in reversed(sizes):
-        kept += [size] * (kept[-1] / size > least_ratio)
+        if kept[-1] / size > least_ratio:
+            kept.append(size)
     return kept
 
 
@@ -110,7 +112,7 @@ def history_plots(history: History, name: str) -> list[Plot]:
     return plots
 
 
-def _history_caption(lines: list[HistoryLine], metric: Metric) -> str:
+def _history_caption(lines: list[CellHistory], metric: Metric) -> str:
     what = _axis(metric, lines[0].cell)[0].capitalize()
     rings = "A ring marks a change, and a pale ring a doubtful one."
     if metric == "memory":
@@ -127,13 +129,13 @@ def _failures(cells: Mapping[Any, Cell]) -> list[float]:
     return [at for at, cell in cells.items() if cell.status not in (*MEASURED, *SKIPPED)]
 
 
-def _history(history: History, shown: list[HistoryLine], metric: Metric) -> Axes:
+def _history(history: History, shown: list[CellHistory], metric: Metric) -> Axes:
     figures = [_drawable(each, metric) for each in shown]
     lines = []
     for each, its in zip(shown, figures, strict=True):
         runs = [at for at in each.cells if min(its) <= at <= max(its)]
         values = [its[at].centre if at in its else math.nan for at in runs]  # a NaN breaks a line
-        lines.append(Line(words.name(each, history), each.cell, runs, values))
+        lines.append(PlotLine(words.name(each, history), each.cell, runs, values))
     ticks = range(len(history.runs))[:: -math.ceil(len(history.runs) / MAX_COMMIT_LABELS)]
     commits = [canvas.shortened(history.runs[at].label) for at in ticks]
     bounds = [bound for its in figures for it in its.values() for bound in (it.low, it.high)]
@@ -148,14 +150,14 @@ def _history(history: History, shown: list[HistoryLine], metric: Metric) -> Axes
         canvas.mark_top_edge(ax, _failures(each.cells), each.cell)
         for shift in (it for it in each.shifts if it.metric == metric):
             point = shift.position, its[shift.position].centre
-            is_sure = shift.is_clear and shift.has_one_place
+            is_sure = shift.is_clear and shift.has_one_position
             canvas.ring(ax, point, when, 12, canvas.INK if is_sure else canvas.PALE)
     ax.set_xticks(list(ticks), commits, rotation=90)
     ax.set(xlabel="commit", xlim=(-0.5, len(history.runs) - 0.5))
     return ax
 
 
-def _drawable(line: HistoryLine, metric: Metric) -> dict[int, Estimate]:
+def _drawable(line: CellHistory, metric: Metric) -> dict[int, Estimate]:
     """A log scale has no zero, so that is drawn at the least figure that counts."""
     least = DEFAULTS[metric].resolved(0.0)
     figures = line.figures(metric)

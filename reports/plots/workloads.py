@@ -63,7 +63,7 @@ def _timelines(cells: Sequence[Cell], group: Sequence[Cell]) -> Axes:
     lines = []
     for cell in cells:
         calls, seconds = zip(*cell.timeline or [[1, cell.time_s or 0.0]], strict=True)
-        lines.append(canvas.Line(cell_name(cell, group), cell, calls, seconds))
+        lines.append(canvas.PlotLine(cell_name(cell, group), cell, calls, seconds))
     ax = canvas.line_axes(lines, "time", markersize=0)
     ax.set_xlabel("calls")
     return ax
@@ -92,7 +92,7 @@ def _curves_caption(name: str, cells: Sequence[Cell], group: Sequence[Cell]) -> 
 
 
 def thinned(values: Values) -> NDArray[np.intp]:
-    """The places to draw: both ends, and in each short stretch the least, the most and a NaN."""
+    """The steps to draw: both ends, and in each short stretch the least, the most and a NaN."""
     if len(values) <= 2 * STRETCHES_PER_LINE:
         return np.arange(len(values))
     kept = [0, len(values) - 1]
@@ -109,7 +109,9 @@ def _curves(name: str, cells: Sequence[Cell], group: Sequence[Cell]) -> Axes:
     for cell in reversed(cells):  # so that the fastest is on top where they agree
         if len(values := _series(name, cell)):
             steps = thinned(values)
-            lines.append(canvas.Line(cell_name(cell, group), cell, [*steps + 1], [*values[steps]]))
+            lines.append(
+                canvas.PlotLine(cell_name(cell, group), cell, [*steps + 1], [*values[steps]])
+            )
     height, right = max(2.3, 0.16 * len(lines)), canvas.legend_inches(lines)
     ax = canvas.axes(height, left=canvas.LEFT_INCHES, right=right)
     for line in lines:
@@ -141,8 +143,10 @@ def _points(values: Values, labels: Values | None) -> Axes:
         np.zeros(len(values)) if labels is None else labels, return_inverse=True
     )
     few = len(names) <= MAX_LABELS
-    palette = colormaps["tab10" if len(names) <= 10 else "tab20" if few else "viridis"]
-    colours = palette(codes if few else codes / len(names))
+    if few:
+        colours = colormaps["tab10" if len(names) <= 10 else "tab20"](codes)
+    else:
+        colours = colormaps["viridis"](codes / len(names))
     size = float(np.clip(12_000 / len(values), 0.3, 14))
     ax.scatter(values[:, 0], values[:, 1], s=size, c=colours, linewidths=0, rasterized=True)
     for code, name in enumerate(names if few and labels is not None else []):

@@ -10,6 +10,7 @@ from gradmark.diagnostics.units import (
     number_text,
     seconds_text,
 )
+from gradmark.reports.text.labels import estimate_mark
 from gradmark.results.record.advice import Advice, Attempt
 from gradmark.results.record.cell import MEASURED, Cell, Identity
 from gradmark.results.record.run import AdviceRun, Run
@@ -86,31 +87,36 @@ def _title(cell: Cell) -> str:
     name = it.problem if it.variant == it.problem else f"{it.problem} ({it.variant})"
     if cell.status not in MEASURED:
         return f"{name} on {it.backend} has the status {cell.status}: {cell.reason}"
-    about = "about " * (cell.status == "estimated")
+    about = "about " if cell.status == "estimated" else ""
     figures = [about + seconds_text(cell.time_s), about + bytes_text(cell.peak_bytes)]
-    figures += [f"{seconds_text(cell.compile_s, 2)} of compiling"] * bool(cell.compiles)
-    figures += ["unchecked"] * cell.is_unchecked
+    if cell.compiles:
+        figures.append(f"{seconds_text(cell.compile_s, 2)} of compiling")
+    if cell.is_unchecked:
+        figures.append("unchecked")
     return f"{name} on {it.backend}, {it.op} in {it.dtype}: {', '.join(figures)}"
 
 
 def _ratio(ratio: float) -> str:
-    return f"{ratio:.2g}×" if 0.001 <= ratio < 10 else f"{number_text(ratio, 2)}×"
+    return f"{ratio:.2g}" if 0.001 <= ratio < 10 else number_text(ratio, 2)
 
 
 def _figures(advice: Advice, today: Cell) -> str:
-    about, (time, memory) = (
-        "~" * (today.status == "estimated"),
-        (advice.time_ratio, advice.memory_ratio),
-    )
-    figures = [
-        seconds_text(advice.time_s) if time is None else f"{about}{_ratio(time)} the time",
-        bytes_text(advice.peak_bytes) if memory is None else f"{about}{_ratio(memory)} the memory",
-    ]
+    about = estimate_mark(today)
+    time, memory = seconds_text(advice.time_s), bytes_text(advice.peak_bytes)
+    if advice.time_ratio is not None:
+        ends = advice.time_ratio_ci  # which an older record lacks
+        interval = f" ({'–'.join(map(_ratio, ends))})" if ends else ""
+        time = f"{about}{_ratio(advice.time_ratio)}×{interval} the time"
+    if advice.memory_ratio is not None:
+        memory = f"{about}{_ratio(advice.memory_ratio)}× the memory"
+    figures = [time, memory]
     if advice.break_even_calls:
         figures.append(f"pays after {count_text(advice.break_even_calls)} calls")
     if "precision" in advice.kinds and advice.rel_error is not None:
         figures.append(f"error {error_text(advice.rel_error)}")
-    return ", ".join(figures + ["only partly checked"] * (advice.check == "partial"))
+    if advice.check == "partial":
+        figures.append("only partly checked")
+    return ", ".join(figures)
 
 
 def _listed(attempts: list[Attempt]) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from gradmark.reports.text import changes
+from gradmark.reports.text.growth import growths
 from gradmark.results.record.comparison import ComparisonSet
 
 _IN_MESSAGE = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
@@ -14,16 +15,15 @@ def annotations(findings: ComparisonSet, in_repository: Callable[[str], str]) ->
     for comparison, name in changes.named(findings):
         if doubt := changes.doubt(comparison):
             level = "error" if comparison.fails(findings.strict) else "warning"
-            title = f"{name} is {comparison.verdict}".translate(_IN_PROPERTY)
-            yield f"::{level} title={title}::{f'{name}: {doubt}'.translate(_IN_MESSAGE)}"
-        for table in changes.where_tables(comparison, name):
-            *_, place, _, _, more = first = table.rows[0]
-            file, _, line = place.rpartition(":")
+            yield _command(level, f"{name}: {doubt}", title=f"{name} is {comparison.verdict}")
+        for growth in growths(comparison, name):
+            file, _, line = (growth.line or "").rpartition(":")
             if file:
-                what = f"{first[0]} takes {more}" if len(first) > 4 else more
-                properties = {"file": in_repository(file), "line": line, "title": table.title}
-                texts = (
-                    f"{key}={text.translate(_IN_PROPERTY)}" for key, text in properties.items()
-                )
-                message = f"{comparison.reason}. This line: {what}".translate(_IN_MESSAGE)
-                yield f"::error {','.join(texts)}::{message}"
+                message = f"{comparison.reason}. This line: {growth.amount}"
+                path, title = in_repository(file), growth.table.title
+                yield _command("error", message, file=path, line=line, title=title)
+
+
+def _command(level: str, message: str, **properties: str) -> str:
+    texts = (f"{key}={text.translate(_IN_PROPERTY)}" for key, text in properties.items())
+    return f"::{level} {','.join(texts)}::{message.translate(_IN_MESSAGE)}"

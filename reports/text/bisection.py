@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gradmark.reports.text import changes
+from gradmark.reports.text.growth import where_tables
 from gradmark.reports.text.tables import Table
 from gradmark.results.record.bisection import Bisection, RevisionGate, Role, Sought, State, Suspects
 from gradmark.results.record.cell import Identity
@@ -118,7 +119,7 @@ def _conclusion(suspects: Suspects, bisection: Bisection, name: str) -> Conclusi
         lines.append("The change may be spread over several: lower --threshold, or raise --budget.")
     if gate := bisection.confirmation(suspects):
         lines.append(f"A gate against {short(gate.base)}: {_gate_text(gate)}.")
-        tables = changes.where_tables(gate.comparison, name)
+        tables = where_tables(gate.comparison, name)
         if gate.comparison.compared and gate.comparison.reason and not tables:
             lines.append(f"In full: {gate.comparison.reason}.")
     return Conclusion(headline, lines, tables, [suspects.cell])

@@ -1,10 +1,17 @@
 """The words for a gate's findings, which the terminal, Markdown, JUnit and HTML all share."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from gradmark.diagnostics.units import MISSING, bytes_text, seconds_text
-from gradmark.reports.text.labels import assignments_text, distinguishing, settings_of
+from gradmark.diagnostics.units import MISSING
+from gradmark.reports.text.growth import where_tables
+from gradmark.reports.text.labels import (
+    METRIC_NAMES,
+    assignments_text,
+    counted,
+    distinguishing,
+    settings_of,
+)
 from gradmark.reports.text.tables import Table
 from gradmark.results.record.cell import Identity
 from gradmark.results.record.comparison import (
@@ -13,6 +20,7 @@ from gradmark.results.record.comparison import (
     Change,
     Comparison,
     ComparisonSet,
+    Metric,
 )
 
 HEADINGS = ["<verdict", "<cell", "time", "memory", "compile"]
@@ -31,7 +39,7 @@ def headline(findings: ComparisonSet) -> str:
     elif uncertain := sum(each.too_uncertain for each in findings.comparisons):
         parts.append(f"and {uncertain} may hide a large regression")
     elif findings.verdict != "fail" and (warned := len(warnings(findings))):
-        parts.append(f"with {warned} {'warning' if warned == 1 else 'warnings'}")
+        parts.append(f"with {counted(warned, 'warning', 'warnings')}")
     return f"{findings.verdict.capitalize()}: {', '.join(parts)}."
 
 
@@ -59,7 +67,8 @@ def _span(change: Change) -> str:
     return f" ({'–'.join(ends)})" if len(ends) > 1 else ""
 
 
-def ratio_text(change: Change) -> str:
+def brief_text(change: Change) -> str:
+    """For a plot, which draws the interval."""
     return f"{_figure(change.ratio or 0)}{_MARKS[change.verdict]}"
 
 
@@ -127,8 +136,8 @@ def doubt(comparison: Comparison) -> str | None:
     return text
 
 
-def _possible_rise(metric: str, change: Change) -> str:
-    name = "compile time" if metric == "compile" else metric
+def _possible_rise(metric: Metric, change: Change) -> str:
+    name = METRIC_NAMES[metric]
     if not (change.ci and change.limit) or change.ci[1] < change.limit:
         return f"its {name} could not be compared"
     rise, threshold = change.ci[1] - 1, change.limit - 1
@@ -169,52 +178,23 @@ def where(findings: ComparisonSet) -> list[Table]:
     return [table for each, name in named(findings) for table in where_tables(each, name)]
 
 
-def where_tables(comparison: Comparison, name: str) -> list[Table]:
-    """For each metric that has regressed, what has grown most."""
-
-    def table(title: str, headings: list[str], body: list[list[str]]) -> list[Table]:
-        headings = [*headings, "<line", "base", "head", "more"]
-        about = [[comparison.identity]] * len(body)
-        return [Table(f"{name}: {title}", headings, body, about)] if body else []
-
-    regressed = {name for name, each in comparison.metrics.items() if each.verdict == "regressed"}
-    tables = []
-    if "time" in regressed:
-        body = [
-            [it.name, it.phase or MISSING, *_growth(it.line, it.base_s, it.head_s, _seconds)]
-            for it in comparison.changes
-        ]
-        tables += table("operations that take longer", ["<operation", "<pass"], body)
-    if "memory" in regressed:
-        body = [_growth(it.line, it.base, it.head, bytes_text) for it in comparison.saved]
-        tables += table("lines that keep more for the backward pass", [], body)
-    has_lines = any(each.line for each in comparison.changes)
-    if "compile" in regressed or ("time" in regressed and not has_lines):
-        body = [_growth(it.line, it.base, it.head, "{:,}".format) for it in comparison.traced]
-        tables += table("lines that are traced to more operations", [], body)
-    return tables
-
-
 def finding(comparison: Comparison, name: str) -> str:
     """In one sentence or two, with the time's ratio whatever else has changed."""
     if not comparison.compared:
         return f"{name} is {comparison.verdict}: {comparison.reason}."
-    words = {"time": "the time", "memory": "the memory", "compile": "the compile time"}
     ratios = [
-        f"{_figure(change.ratio)}×{_span(change)} {words[metric]}"
-        + " (too few processes to be sure)" * (change.verdict == "inconclusive")
+        _ratio_in_words(metric, change)
         for metric, change in comparison.metrics.items()
         if change.ratio and (metric == "time" or change.verdict != "unchanged")
     ]
     sentence = f"{name} takes {' and '.join(ratios)}."
-    for first in comparison.changes[:1] if comparison.time.verdict == "regressed" else []:
-        sentence += f" What has grown most is {first.name}{f' at {first.line}' * bool(first.line)}."
+    if comparison.time.verdict == "regressed" and comparison.changes:
+        first = comparison.changes[0]
+        what = f"{first.name} at {first.line}" if first.line else first.name
+        sentence += f" What has grown most is {what}."
     return sentence
 
 
-def _growth(line: str | None, base: float, head: float, text: Callable[[float], str]) -> list[str]:
-    return [line or MISSING, text(base) if base else MISSING, text(head), f"+{text(head - base)}"]
-
-
-def _seconds(seconds: float) -> str:
-    return seconds_text(seconds, 2)
+def _ratio_in_words(metric: Metric, change: Change) -> str:
+    text = f"{_figure(change.ratio or 0)}×{_span(change)} the {METRIC_NAMES[metric]}"
+    return f"{text} (too few processes to be sure)" if change.verdict == "inconclusive" else text

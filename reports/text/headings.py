@@ -8,7 +8,7 @@ from typing import Any
 from rich.cells import cell_len
 
 from gradmark.reports.text.columns import elide
-from gradmark.reports.text.labels import plain, settings_of
+from gradmark.reports.text.labels import counted, plain, settings_of
 from gradmark.results.record.cell import Cell
 from gradmark.results.record.run import Run
 
@@ -83,7 +83,8 @@ def _short_value(value: str, run_values: set[str]) -> str:
         return "…" + value[1 - MAX_VALUE_WIDTH :]
     start = max(0, _shared_length(long) - CONTEXT_LENGTH)
     end = max(0, _shared_length([each[start:][::-1] for each in long]) - CONTEXT_LENGTH)
-    return "…" * bool(start) + value[start : len(value) - end] + "…" * bool(end)
+    before, after = "…" if start else "", "…" if end else ""
+    return before + value[start : len(value) - end] + after
 
 
 def _shared_length(texts: Sequence[str]) -> int:
@@ -95,8 +96,8 @@ def _assignments(params: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _setting_texts(cell: Cell) -> dict[str, str]:
-    threads = cell.identity.threads
-    return settings_of(cell.identity) | {"threads": f"{threads} thread{'s' * (threads != 1)}"}
+    threads = counted(cell.identity.threads, "thread", "threads")
+    return settings_of(cell.identity) | {"threads": threads}
 
 
 def _joined(

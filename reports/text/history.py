@@ -7,25 +7,25 @@ from enum import IntEnum
 
 from gradmark.diagnostics import units
 from gradmark.reports.text.headings import full_heading
-from gradmark.reports.text.labels import STATE_WORDS, cell_name, estimate_mark
+from gradmark.reports.text.labels import (
+    METRIC_NAMES,
+    STATE_WORDS,
+    cell_name,
+    counted,
+)
 from gradmark.reports.text.remedies import remedies
-from gradmark.reports.text.tables import Table
 from gradmark.results.record.cell import MEASURED, SKIPPED, Cell
 from gradmark.results.record.comparison import METRICS, Metric
-from gradmark.results.record.run import Run
 from gradmark.results.statistics.history import (
     MIN_RUNS,
+    CellHistory,
     Handover,
     History,
-    Line,
     Spell,
-    state_of,
 )
 from gradmark.results.statistics.shifts import Doubt, Shift
 
-BUSY = "busy machine"
 MAX_VERSIONS = 3
-_NAMES: dict[Metric, str] = {"time": "time", "memory": "memory", "compile": "compile time"}
 _CHANGES: dict[Metric, tuple[str, str]] = {
     "time": ("take", "as long"),
     "memory": ("need", "the memory"),
@@ -51,7 +51,7 @@ class Concern(IntEnum):
 
 
 @dataclass(frozen=True)
-class Finding:
+class HistoryFinding:
     label: str  # change, doubtful, unknown, or a state
     text: str
     cell: Cell
@@ -68,9 +68,9 @@ class Finding:
         return self.concern, -self.size
 
 
-def findings(history: History) -> list[Finding]:
+def findings(history: History) -> list[HistoryFinding]:
     """The worst first. There are none only if the runs show that nothing changed."""
-    found: list[Finding] = []
+    found: list[HistoryFinding] = []
     for line in history.lines:
         found += [_shift(line, shift, history) for shift in line.shifts]
         found += [*_changes_of_state(line, history), *_unknowns(line, history)]
@@ -80,7 +80,7 @@ def findings(history: History) -> list[Finding]:
 def steady_text(histories: Sequence[History]) -> str:
     """For histories without findings: what they show to be steady, and how finely."""
     lines = [line for history in histories for line in history.lines]
-    names = [_NAMES[metric] for metric in METRICS if all(_covers(it, metric) for it in lines)]
+    names = [METRIC_NAMES[metric] for metric in METRICS if all(_covers(it, metric) for it in lines)]
     listed = " or ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
     blur = math.ceil(100 * (max(line.blur for line in lines) - 1))
     hidden = f"Noise could hide a lasting one of about {blur}% in time."
@@ -95,15 +95,15 @@ def handover_text(handover: Handover) -> str:
     )
 
 
-def name(line: Line, history: History) -> str:
+def name(line: CellHistory, history: History) -> str:
     return cell_name(line.cell, [each.cell for each in history.lines], mark_patches=False)
 
 
-def _covers(line: Line, metric: Metric) -> bool:
+def _covers(line: CellHistory, metric: Metric) -> bool:
     return line.figures(metric).keys() == line.figures("time").keys()
 
 
-def _shift(line: Line, shift: Shift, history: History) -> Finding:
+def _shift(line: CellHistory, shift: Shift, history: History) -> HistoryFinding:
     verb, what = _CHANGES[shift.metric]
     change = f"{units.times_text(shift.ratio)} {what} {_when_text(shift, history)}"
     is_alone = sum(each.metric == shift.metric for each in line.shifts) == 1
@@ -118,19 +118,19 @@ def _shift(line: Line, shift: Shift, history: History) -> Finding:
     size = abs(math.log(shift.ratio))
     if shift.doubt is None:
         text = f"{name(line, history)} {verb}s {change}.{cause}"
-        return Finding("change", text, line.cell, concern, size)
+        return HistoryFinding("change", text, line.cell, concern, size)
     busy = "" if shift.metric == "memory" else _busy_text(line)
     text = f"{name(line, history)} may {verb} {change}, {_DOUBTS[shift.doubt]}{busy}.{cause}"
     ends = (min(line.cells), max(line.cells)) if is_alone else (before, shift.latest)
     commands = [] if shift.is_undone else remedies(line, *ends, before)
-    return Finding("doubtful", text, line.cell, concern, size, commands)
+    return HistoryFinding("doubtful", text, line.cell, concern, size, commands)
 
 
 def _when_text(shift: Shift, history: History) -> str:
     earliest, latest = (history.runs[at].label for at in (shift.earliest, shift.latest))
-    if shift.doubt in ("one run", "last run") and shift.has_one_place:
+    if shift.doubt in ("one run", "last run") and shift.has_one_position:
         return f"at {latest}"
-    if not shift.has_one_place:
+    if not shift.has_one_position:
         end = "" if shift.until is None else f", until {history.runs[shift.until].label}"
         return f"after a change somewhere from {earliest} to {latest}{end}"
     if shift.until is None:
@@ -138,7 +138,7 @@ def _when_text(shift: Shift, history: History) -> str:
     return f"from {latest} until {history.runs[shift.until].label}"
 
 
-def _cause_text(line: Line, before: int, after: int) -> str:
+def _cause_text(line: CellHistory, before: int, after: int) -> str:
     """What speaks against blaming a commit for a difference between those two runs."""
     old, new = line.runs[before], line.runs[after]
     text = ""
@@ -153,7 +153,7 @@ def _cause_text(line: Line, before: int, after: int) -> str:
     return f"{text} Libraries changed too: {', '.join(updates)}." if updates else text
 
 
-def _changes_of_state(line: Line, history: History) -> Iterator[Finding]:
+def _changes_of_state(line: CellHistory, history: History) -> Iterator[HistoryFinding]:
     spells = line.spells
     for number, spell in enumerate(spells):
         is_last = spell is spells[-1]
@@ -169,7 +169,7 @@ def _changes_of_state(line: Line, history: History) -> Iterator[Finding]:
         if number:
             text += _cause_text(line, spells[number - 1].last, spell.first)
         label = "change" if spell.state == "ok" else spell.state
-        yield Finding(label, text, line.cell, _concern(spell, is_last))
+        yield HistoryFinding(label, text, line.cell, _concern(spell, is_last))
 
 
 def _concern(spell: Spell, is_last: bool) -> Concern:
@@ -180,12 +180,12 @@ def _concern(spell: Spell, is_last: bool) -> Concern:
     return Concern.WORSE if spell.state in ("unchecked", "unavailable") else Concern.FAILS
 
 
-def _reason_text(line: Line, spell: Spell) -> str:
+def _reason_text(line: CellHistory, spell: Spell) -> str:
     reason = line.cells[spell.first].reason
     return f": {reason.rstrip('.')}" if reason and spell.state != "estimated" else ""
 
 
-def _unknowns(line: Line, history: History) -> Iterator[Finding]:
+def _unknowns(line: CellHistory, history: History) -> Iterator[HistoryFinding]:
     named, timed = name(line, history), len(line.figures("time"))
     texts = []
     if ratio := line.hidden_change:
@@ -194,62 +194,20 @@ def _unknowns(line: Line, history: History) -> Iterator[Finding]:
             f"{units.number_text(ratio, 2)}×{_busy_text(line)}."
         )
         commands = remedies(line, min(line.cells), max(line.cells), min(line.cells))
-        yield Finding("doubtful", text, line.cell, Concern.UNKNOWN, math.log(ratio), commands)
+        yield HistoryFinding(
+            "doubtful", text, line.cell, Concern.UNKNOWN, math.log(ratio), commands
+        )
     if len(line.spells) == 1 and line.cell.status not in MEASURED:
         texts.append(f"{named} {STATE_WORDS[line.cell.status]} in every run that has it.")
     elif len(line.spells) == 1 and timed < MIN_RUNS and not line.shifts:
-        runs = "1 run" if timed == 1 else f"{timed} runs"
+        runs = counted(timed, "run", "runs")
         texts.append(f"{named} has a time in {runs}, too few to show that it is steady.")
     last = history.runs[max(line.cells)]
     if last.label != history.latest.label and line.cell.status not in SKIPPED:
         texts.append(f"{named} was not measured after {last.label}.")
-    yield from (Finding("unknown", text, line.cell, Concern.UNKNOWN) for text in texts)
+    yield from (HistoryFinding("unknown", text, line.cell, Concern.UNKNOWN) for text in texts)
 
 
-def _busy_text(line: Line) -> str:
+def _busy_text(line: CellHistory) -> str:
     busy = sum(cell.was_busy for cell in line.cells.values())
     return f": the machine was busy in {busy} of {len(line.cells)} runs" if busy else ""
-
-
-def table(history: History) -> Table:
-    """The latest run first."""
-    points = [(at, line) for line in history.lines for at in line.cells]
-    points.sort(key=lambda point: -point[0])
-    rows = [
-        [
-            *commit_texts(history.runs[at]),
-            name(line, history),
-            *_figure_texts(line.cells[at]),
-            ", ".join(marks(line, at)),
-        ]
-        for at, line in points
-    ]
-    headings = ["<commit", "<date", "<cell", *METRICS, "<marks"]
-    return Table("By commit", headings, rows, [[line.cell.identity] for _, line in points])
-
-
-def commit_texts(run: Run) -> list[str]:
-    return [run.label, (run.commit_time or run.header.time or "")[:10]]
-
-
-def marks(line: Line, position: int) -> list[str]:
-    cell = line.cells[position]
-    found = [_shift_mark(shift) for shift in line.shifts if shift.position == position]
-    if state_of(cell) in ("unchecked", "patched"):
-        found.append(state_of(cell))
-    return [*found, BUSY] if cell.was_busy else found
-
-
-def _shift_mark(shift: Shift) -> str:
-    arrow = "▲" if shift.ratio > 1 else "▼"
-    is_sure = shift.is_clear and shift.has_one_place
-    return f"{shift.metric} {arrow}" if is_sure else f"{shift.metric} {arrow}?"
-
-
-def _figure_texts(cell: Cell) -> list[str]:
-    if cell.status not in MEASURED or not cell.time_s:
-        return [cell.status, units.MISSING, units.MISSING]
-    time = estimate_mark(cell) + units.seconds_text(cell.time_s)
-    if cell.time_ci_s:
-        time += f" ({' to '.join(map(units.seconds_text, cell.time_ci_s))})"
-    return [time, units.bytes_text(cell.peak_bytes), units.seconds_text(cell.compile_s, 2)]

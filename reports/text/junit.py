@@ -6,28 +6,30 @@ from xml.etree import ElementTree
 
 from gradmark.reports.text import changes
 from gradmark.results.exports import cell_id
-from gradmark.results.record.cell import MEASURED, SKIPPED, Cell, Identity
+from gradmark.results.record.cell import SKIPPED, Cell, Identity
 from gradmark.results.record.comparison import ComparisonSet
 
+_OUTCOMES = {"ok": "", "wrong": "failure", **dict.fromkeys(["estimated", *SKIPPED], "skipped")}
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
 def cells_junit(cells: Sequence[Cell], shortfall: Sequence[str] = ()) -> str:
     cases = [_failure_of_the_whole("the run", each) for each in shortfall]
-    for cell in cells:
-        outcome = "failure" if cell.status == "wrong" else "error"
-        if cell.status in (*MEASURED, *SKIPPED):
-            outcome = "" if cell.status == "ok" else "skipped"
-        case = _case(cell.identity, outcome, cell.status, cell.reason)
-        if cell.status == "ok" and cell.check in ("partial", "none"):
-            tag, doubts = "skipped" if cell.is_unchecked else "system-out", "; ".join(cell.notes)
-            element = ElementTree.SubElement(case, tag)
-            element.text = _legal(f"check: {cell.check}: {doubts}")
-            element.attrib |= {"message": element.text} if cell.is_unchecked else {}
-        if cell.status == "ok" and cell.time_s:
-            case.set("time", f"{cell.time_s:.9f}")
-        cases.append(case)
-    return _document("gradmark run", cases)
+    return _document("gradmark run", cases + [_cell_case(cell) for cell in cells])
+
+
+def _cell_case(cell: Cell) -> ElementTree.Element:
+    case = _case(cell.identity, _OUTCOMES.get(cell.status, "error"), cell.status, cell.reason)
+    if cell.status != "ok":
+        return case
+    doubts = _legal(f"check: {cell.check}: {'; '.join(cell.notes)}")
+    if cell.check == "none":
+        ElementTree.SubElement(case, "skipped", message=doubts).text = doubts
+    elif cell.check == "partial":
+        ElementTree.SubElement(case, "system-out").text = doubts
+    if cell.time_s:
+        case.set("time", f"{cell.time_s:.9f}")
+    return case
 
 
 def findings_junit(findings: ComparisonSet) -> str:

@@ -1,13 +1,16 @@
-"""What a group and a cell are called."""
+"""What a group and a cell are called, and other short texts that several reports share."""
 
 import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from gradmark.diagnostics.units import number_text, times_text
 from gradmark.results.record.cell import MEASURED, Cell, Identity
+from gradmark.results.statistics.estimates import Estimate
 
 MAX_NAMED = 2  # more cells than this are counted instead
 _WAYS = ("order", "batching")  # the options whose values explain themselves
+METRIC_NAMES = {"time": "time", "memory": "memory", "compile": "compile time"}
 STATE_WORDS = {
     "ok": "works",
     "estimated": "is too slow to run whole",
@@ -31,18 +34,27 @@ def plain(text: str) -> str:
     )
 
 
+def counted(count: int, singular: str, plural: str) -> str:
+    return f"1 {singular}" if count == 1 else f"{count} {plural}"
+
+
+def ratio_text(ratio: Estimate) -> str:
+    """A gain or a loss, with its interval."""
+    return f"{times_text(ratio.centre)} ({number_text(ratio.low)}–{number_text(ratio.high)})"
+
+
 def assignments_text(values: Mapping[str, Any]) -> str:
     return " ".join(f"{name}={value}" for name, value in values.items())
 
 
 def estimate_mark(cell: Cell) -> str:
-    return "~" * (cell.status == "estimated")
+    return "~" if cell.status == "estimated" else ""
 
 
 def check_mark(cell: Cell) -> str:
     """Nothing for a cell that was checked in full, or that failed."""
     marks: dict[str | None, str] = {"partial": "partial", "none": "unchecked"}
-    return marks.get(cell.check, "") * (cell.status in MEASURED)
+    return marks.get(cell.check, "") if cell.status in MEASURED else ""
 
 
 def patch_mark(cell: Cell) -> str:
@@ -60,11 +72,11 @@ def variant_text(cell: Cell, group: Sequence[Cell], mark_patches: bool = True) -
     }
     options = dict(it.options)
     way = [str(options.pop(name)) for name in _WAYS if name in options]
-    sparse = ["sparse"] * options.pop("sparse", False)
+    sparse = "sparse" if options.pop("sparse", False) else ""
     with_ways = {each.identity.variant for each in group if each.identity.options.keys() & _WAYS}
     variant = "" if way and len(with_ways) == 1 else it.variant
     mark = patch_mark(cell) if mark_patches and "patches" not in options else ""
-    words = [variant, *way, *sparse, assignments_text(chosen | options), mark]
+    words = [variant, *way, sparse, assignments_text(chosen | options), mark]
     return " ".join(filter(None, words))
 
 

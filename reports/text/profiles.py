@@ -9,21 +9,27 @@ from gradmark.results.record.cell import Cell
 from gradmark.results.record.details import ProfileRow, SavedRow
 
 MAX_NAME_LENGTH = 48
+NOTICEABLE_SHARE = 0.05
 HEADINGS = ["<operation", "<pass", "<line", "count", "total", "min", "max", "mean", "share"]
+SAVED_HEADINGS = ["<line", "arrays", "kept", "share"]
 
 
 def tables(group: Sequence[Cell], max_rows: int) -> list[Table]:
     found = []
     for cell in group:
-        found += [_table(cell, group, max_rows)] if cell.profile else []
-        found += [_saved_table(cell, group, max_rows)] if cell.saved else []
+        if cell.profile:
+            found.append(_table(cell, group, max_rows))
+        if cell.saved:
+            found.append(_saved_table(cell, group, max_rows))
     return found
 
 
 def dearest(cell: Cell, group: Sequence[Cell]) -> str:
     """Of a cell that has a profile."""
     row, whole = cell.profile[0], sum(row.total_s for row in cell.profile) or 1.0
-    where = f" in the {row.phase} pass" * bool(row.phase) + f" at {row.line}" * bool(row.line)
+    where = f" in the {row.phase} pass" if row.phase else ""
+    if row.line:
+        where += f" at {row.line}"
     return f"{cell_name(cell, group)} spends {row.total_s / whole:.0%} on {row.name}{where}."
 
 
@@ -33,7 +39,8 @@ def _saved_table(cell: Cell, group: Sequence[Cell], max_rows: int) -> Table:
         size, arrays = sum(row.bytes for row in rest), sum(row.arrays for row in rest)
         rows.append(SavedRow(f"{len(rest)} more", size, arrays))
     title = f"{cell_name(cell, group)}: {bytes_text(whole)} is kept for the backward pass"
-    title += ", before the compiler's savings" * bool(cell.graph and cell.graph.operations)
+    if cell.graph and cell.graph.operations:
+        title += ", before the compiler's savings"
     body = [
         [
             row.line or MISSING,
@@ -43,7 +50,7 @@ def _saved_table(cell: Cell, group: Sequence[Cell], max_rows: int) -> Table:
         ]
         for row in rows
     ]
-    return Table(title, ["<line", "arrays", "kept", "share"], body, [[cell.identity]] * len(body))
+    return Table(title, SAVED_HEADINGS, body, [[cell.identity]] * len(body), bool(rest))
 
 
 def _table(cell: Cell, group: Sequence[Cell], max_rows: int) -> Table:
@@ -59,8 +66,9 @@ def _table(cell: Cell, group: Sequence[Cell], max_rows: int) -> Table:
     if backward:
         unknown = sum(row.total_s for row in cell.profile if not row.phase) / whole
         title += f", {backward / whole:.0%} of it backward"
-        title += f" and {unknown:.0%} of an unknown pass" * (unknown >= 0.05)
-    return Table(title, HEADINGS, rows, [[cell.identity]] * len(rows))
+        if unknown >= NOTICEABLE_SHARE:
+            title += f" and {unknown:.0%} of an unknown pass"
+    return Table(title, HEADINGS, rows, [[cell.identity]] * len(rows), bool(rest))
 
 
 def _texts(row: ProfileRow, whole: float) -> list[str]:

@@ -1,13 +1,15 @@
 """The commands that would settle a doubt in a history."""
 
 import shlex
+from collections.abc import Mapping
+from typing import Any
 
 from gradmark.results.record.cell import Identity
 from gradmark.results.record.run import Run
-from gradmark.results.statistics.history import Line
+from gradmark.results.statistics.history import CellHistory
 
 
-def remedies(line: Line, first: int, last: int, before: int) -> list[tuple[str, str]]:
+def remedies(line: CellHistory, first: int, last: int, before: int) -> list[tuple[str, str]]:
     """Some words, and the command that they lead to.
 
     The change lies between the runs `first` and `last`, and most likely just after `before`.
@@ -32,10 +34,12 @@ def _problem_file_differs(name: str, old: Run, new: Run) -> bool:
     """The first release stored no file's hash, but the source of each function."""
     before, after = old.description_of(name), new.description_of(name)
     hashes = {run.sources.get(after.get("source", "")) for run in (old, new)} - {None}
-    code = ([it.get("code") for it in each.get("implementations", [])] for each in (before, after))
-    return str(after.get("source")).endswith(".py") and (
-        len(hashes) > 1 or next(code) != next(code)
-    )
+    is_a_file = str(after.get("source")).endswith(".py")
+    return is_a_file and (len(hashes) > 1 or _code_of(before) != _code_of(after))
+
+
+def _code_of(problem: Mapping[str, Any]) -> list[str | None]:
+    return [each.get("code") for each in problem.get("implementations", [])]
 
 
 def _selecting_options(it: Identity, run: Run) -> list[str]:

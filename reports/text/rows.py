@@ -7,7 +7,7 @@ from gradmark.diagnostics import units
 from gradmark.reports.text import profiles, workloads
 from gradmark.reports.text.labels import cell_name, check_mark, estimate_mark, variant_text
 from gradmark.reports.text.tables import Table
-from gradmark.results.record.cell import MEASURED, SKIPPED, Cell
+from gradmark.results.record.cell import COARSE_METER, MEASURED, SKIPPED, Cell
 from gradmark.results.statistics.ranking import Standing, rank
 from gradmark.results.statistics.workloads import running_seconds
 
@@ -67,8 +67,9 @@ def in_order(group: Sequence[Cell]) -> list[tuple[Cell, Standing | None]]:
 
 def lay_out(group: Sequence[Cell], timed: bool = True) -> Layout:
     ordered = in_order(group)
-    unchecked = (cell.time_s for cell in group if cell.status == "ok" and cell.time_s)
-    fastest = first.seconds if (first := ordered[0][1]) else min(unchecked, default=None)
+    _, first = ordered[0]
+    unranked = (cell.time_s for cell in group if cell.status == "ok" and cell.time_s)
+    fastest = first.seconds if first else min(unranked, default=None)
     headings, rows = _headings(group, timed), []
     for cell, standing in ordered:
         texts = {"#": _rank_text(standing), "<backend": cell.identity.backend}
@@ -85,9 +86,9 @@ def _headings(group: Sequence[Cell], timed: bool) -> list[str]:
     if not timed:
         return CHECKED
     if group[0].is_workload:
-        return [*WORKLOAD, *["check"] * any(map(check_mark, group))]
+        return [*WORKLOAD, "check"] if any(map(check_mark, group)) else WORKLOAD
     at, passes = TIMED.index("memory"), [*map(_passes, group)]
-    extras = ["roof"] * any(cell.roofline_share for cell in group)
+    extras = ["roof"] if any(cell.roofline_share for cell in group) else []
     extras += [name for name in passes[0] if any(each[name] is not None for each in passes)]
     return [*TIMED[:at], *extras, *TIMED[at:]]
 
@@ -135,7 +136,11 @@ def _unranked_order(cell: Cell) -> tuple[bool, bool, float]:
 
 
 def _rank_text(standing: Standing | None) -> str:
-    return f"{'=' * standing.tied}{standing.rank}" if standing else ""
+    if standing is None:
+        return ""
+    if standing.tied:
+        return f"={standing.rank}"
+    return f"?{standing.rank}" if standing.shares_rank else str(standing.rank)
 
 
 def _figures(cell: Cell, fastest: float | None) -> dict[str, str]:
@@ -152,12 +157,12 @@ def _figures(cell: Cell, fastest: float | None) -> dict[str, str]:
         return checked
     about = estimate_mark(cell)
     time = f"{units.seconds_text(cell.time_s)} {units.margin_text(cell.time_s, cell.time_ci_s):>4}"
-    coarse = about or "~" * (cell.memory_method == "rss (coarse)")
+    coarse = "~" if cell.memory_method == COARSE_METER else about
     return checked | {
         **dict.fromkeys(["time", "total"], about + time),
         "× best": about + _ratio(cell.time_s / fastest) if fastest else units.MISSING,
         "÷ func": about + _ratio(cell.cost_ratio) if cell.cost_ratio else units.MISSING,
-        "roof": about * bool(cell.roofline) + units.share_text(cell.roofline_share),
+        "roof": (about if cell.roofline else "") + units.share_text(cell.roofline_share),
         "memory": coarse + units.bytes_text(cell.peak_bytes),
         "running": units.seconds_text(running_seconds(cell), 2),
         "compiles": units.exact_text(cell.compiles),

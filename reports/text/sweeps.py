@@ -73,9 +73,11 @@ def rows(sweep: Sweep) -> list[list[str]]:
 
 
 def legend(sweep: Sweep) -> str:
-    is_loose = any("±" in text for row in rows(sweep) for text in row[2:])
-    loose = " One with ± comes from loose times, or sizes too close together." * is_loose
-    return f"An exponent p means growth like {sweep.parameter}^p.{loose}"
+    text = f"An exponent p means growth like {sweep.parameter}^p."
+    margins = (curve.exponent_margin(largest) for curve in fitted(sweep) for largest in (None, 2))
+    if any(margin > MAX_SILENT_MARGIN for margin in margins):
+        text += " One with ± comes from loose times, or sizes too close together."
+    return text
 
 
 def flips_text(sweep: Sweep) -> str:
@@ -126,8 +128,9 @@ def _fitted_sizes(curve: Curve, sweep: Sweep) -> str:
 
 def _time_exponent(curve: Curve, largest: int | None = None) -> str:
     margin = curve.exponent_margin(largest)
-    text = "~" * curve.estimated + _exponent(curve.exponent(scaling.seconds, largest))
-    return text + f" ±{margin:.2f}" * (margin > MAX_SILENT_MARGIN)
+    about = "~" if curve.estimated else ""
+    text = about + _exponent(curve.exponent(scaling.seconds, largest))
+    return f"{text} ±{margin:.2f}" if margin > MAX_SILENT_MARGIN else text
 
 
 def size_text(size: float) -> str:

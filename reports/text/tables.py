@@ -12,3 +12,4 @@ class Table:
     headings: list[str]  # one that starts with < is a column of names; the others hold figures
     rows: list[list[str]]
     about: Sequence[Sequence[Identity]]  # each row's cells
+    ends_with_the_rest: bool = False  # its last row sums those that are left out

@@ -3,11 +3,17 @@
 from collections.abc import Sequence
 
 from gradmark.diagnostics import units
-from gradmark.reports.text.labels import MAX_NAMED, assignments_text, cell_name, variant_text
+from gradmark.reports.text.labels import (
+    MAX_NAMED,
+    assignments_text,
+    cell_name,
+    ratio_text,
+    variant_text,
+)
 from gradmark.reports.text.tables import Table
 from gradmark.results.record.cell import SKIPPED, Cell
 from gradmark.results.statistics import workloads
-from gradmark.results.statistics.ranking import Standing, rank
+from gradmark.results.statistics.ranking import Standing, rank, time_ratio
 
 MAX_OUTPUTS = 4
 
@@ -62,7 +68,7 @@ def _choice_comparisons(cells: Sequence[Cell]) -> Table:
     for cell in cells:
         for name in _choices_and_options(cell):
             rest = {k: v for k, v in _choices_and_options(cell).items() if k != name}
-            variant = cell.identity.variant * _has_other_variants(cell, cells)
+            variant = cell.identity.variant if _has_other_variants(cell, cells) else ""
             whose = f"{cell.identity.backend} {variant} {assignments_text(rest)}"
             alternatives.setdefault((whose, name), []).append(cell)
     rows, about = [], []
@@ -76,9 +82,8 @@ def _choice_comparisons(cells: Sequence[Cell]) -> Table:
 
 
 def _choices_and_options(cell: Cell) -> dict[str, object]:
-    return {name: cell.identity.params.get(name) for name in cell.choices} | {
-        **cell.identity.options
-    }
+    choices = {name: cell.identity.params.get(name) for name in cell.choices}
+    return {**choices, **cell.identity.options}
 
 
 def _has_other_variants(cell: Cell, cells: Sequence[Cell]) -> bool:
@@ -88,9 +93,9 @@ def _has_other_variants(cell: Cell, cells: Sequence[Cell]) -> bool:
 
 def _lead_texts(first: Standing, other: Standing) -> list[str]:
     if other.rank == first.rank:
-        return ["tied", ""]
+        return ["tied" if other.tied else "could not tell", ""]
     lead = workloads.lead(first.cell, other.cell)
     ahead = f"from call {lead.since}" if lead else ""
     if lead and lead.until:
         ahead += f" to ~{units.count_text(lead.until)}"
-    return [units.times_text(other.slowdown), ahead]
+    return [ratio_text(time_ratio(other.cell, first.cell)), ahead]

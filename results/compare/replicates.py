@@ -20,7 +20,8 @@ class Replicates:
 
     @property
     def sides(self) -> tuple[Cell | None, Cell | None]:
-        base, head = ([cell for batch in self.batches for cell in batch[side]] for side in (0, 1))
+        base = [cell for old, _ in self.batches for cell in old]
+        head = [cell for _, new in self.batches for cell in new]
         return _merged(base), _merged(head)
 
     def compare(self, thresholds: Thresholds, cells: int) -> Comparison:
@@ -35,14 +36,13 @@ class Replicates:
                 for metric, blocks in self._blocks(base, head).items()
             }
             comparison = verdicts.with_numbers(base, head, changes)
-        comparison.processes = sum(max(map(len, batch)) for batch in self.batches)
-        return comparison
+        return replace(comparison, processes=sum(max(map(len, batch)) for batch in self.batches))
 
     def _blocks(self, base: Cell, head: Cell) -> dict[Metric, list[sequential.Block]]:
         def blocks(figure: Callable[[Cell], Any]) -> list[sequential.Block]:
             return [([*map(figure, old)], [*map(figure, new)]) for old, new in self.batches]
 
-        same_meter = base.memory_method == head.memory_method is not None
+        same_meter = base.memory_method is not None and base.memory_method == head.memory_method
         return {
             "time": [_times(batch) for batch in self.batches],
             "memory": blocks(lambda cell: cell.peak_bytes) if same_meter else [],
@@ -55,15 +55,13 @@ def _change(
 ) -> Change:
     change = sequential.decide(blocks, threshold, stage)
     if change.verdict == "inconclusive":
-        change.needs = sequential.processes_needed(blocks, threshold, stage)
+        return replace(change, needs=sequential.processes_needed(blocks, threshold, stage))
     return change
 
 
 def _times(batch: Batch) -> sequential.Block:
     cells = [*batch[0], *batch[1]]
-    if any(
-        cell.uneven for cell in cells
-    ):  # its few slow calls are the point, and must not be trimmed
+    if any(cell.uneven for cell in cells):  # the few slow calls count, and must not be trimmed
         times = [average_time(cell.sample_means[0]).centre for cell in cells]
     else:
         series = [dict(zip(c.sample_rounds[0], c.samples[0], strict=True)) for c in cells]

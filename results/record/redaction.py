@@ -16,6 +16,7 @@ from typing import Any, Self
 from gradmark.diagnostics import Diagnostic
 from gradmark.results.record.cell import Cell
 from gradmark.results.record.known_settings import KNOWN_SETTINGS
+from gradmark.results.record.quotations import quotations
 
 HIDDEN = "***"
 _VARIABLE_FLAGS = ("--env", "--base-env")
@@ -49,9 +50,6 @@ _ASSIGNED = r"""["']?\]?\s*[:=]\s*["']"""  # as in a = "…", {"a": "…"} and d
 _SECRET_IN_CODE = re.compile(rf"""({_SECRET_NAME}{_ASSIGNED})[^\s"'<\[{{$]{{6,}}(?=["'])""", re.I)
 # Such a value is no secret, and would be found in sentences that have nothing to do with it.
 _COMMON_VALUE = re.compile(r".{0,5}|[a-z]{1,8}|[\d.]{1,8}|b?float\d+|/+", re.DOTALL)
-_TOKEN_CHARACTER = r"[\w+/=.-]"
-_TOKEN = re.compile(rf"(?=.*\d)(?=.*[a-zA-Z])(?![/.]){_TOKEN_CHARACTER}{{8,}}")
-_END_LENGTH = 12  # so much of either end tells a token that a message has cut short
 _DIFFERENCE = re.compile(r"([^\s:]+): (.*) → (.*)", re.DOTALL)
 
 
@@ -68,9 +66,9 @@ def _public_url(url: re.Match[str]) -> str:
     def public_field(field: re.Match[str]) -> str:
         name, value = field.groups()
         is_secret = _SECRET_FIELD.search(name) or _RANDOM.fullmatch(value)
-        return (
-            f"{name}={HIDDEN}" if is_secret and not _PLAIN_FIELD.fullmatch(field[0]) else field[0]
-        )
+        if is_secret and not _PLAIN_FIELD.fullmatch(field[0]):
+            return f"{name}={HIDDEN}"
+        return field[0]
 
     return _URL_FIELD.sub(public_field, _LOGIN.sub(HIDDEN, url[0]))
 
@@ -111,7 +109,7 @@ class Redactor:
             is_named_secret = _SECRET_VARIABLE.fullmatch(stand_in) and len(value) > 3
             is_given = (stand_in.removeprefix("$"), value) in self._given
             if (is_named_secret and is_given) or not _COMMON_VALUE.fullmatch(value):
-                self._stand_ins |= dict.fromkeys(_quotations(value), stand_in)
+                self._stand_ins |= dict.fromkeys(quotations(value), stand_in)
         self._stand_ins = dict(sorted(self._stand_ins.items(), key=lambda it: -len(it[0])))
         if self._stand_ins:
             self._values = re.compile("|".join(f"({pattern})" for pattern in self._stand_ins))
@@ -152,7 +150,8 @@ class Redactor:
         if isinstance(data, str):
             return self._string(data)
         if isinstance(data, list | tuple):
-            return data if data and isinstance(data[0], float) else [*map(self.data, data)]
+            are_samples = bool(data) and isinstance(data[0], float)  # most of a record
+            return data if are_samples else [self.data(each) for each in data]
         if not isinstance(data, dict):
             return data
         copy = {}
@@ -220,17 +219,6 @@ def _secret_arguments(command: Sequence[str]) -> Iterator[tuple[str, str]]:
         flag, _, value = word.partition("=")
         if flag.startswith("-") and _SECRET_VARIABLE.fullmatch(flag.replace("-", "_")):
             yield HIDDEN, value or following
-
-
-def _quotations(value: str) -> Iterator[str]:
-    """Patterns for a value as a message may hold it: whole, escaped, or one token of it."""
-    yield from map(re.escape, (value, repr(value)[1:-1]))
-    for token in filter(_TOKEN.fullmatch, value.split()):
-        yield re.escape(token)
-        if len(token) > 2 * _END_LENGTH and token.count("/") < len(token) / 16:  # and is no path
-            start, end = re.escape(token[:_END_LENGTH]), re.escape(token[-_END_LENGTH:])
-            yield f"{start}{_TOKEN_CHARACTER}*"
-            yield f"(?<!{_TOKEN_CHARACTER}){_TOKEN_CHARACTER}*{end}"
 
 
 def _each_without_passwords(data: Any) -> Any:

@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 from gradmark.results.statistics.estimates import PROCESS_NOISE
 
 MIN_CHANGE = 0.05
-MAX_STEPS = 60
+MAX_CHANGES = 60
 MAD_TO_DEVIATION = 1.4826
 # A few runs say little of their own noise, so this many with the usual noise are added to them.
 PRIOR_RUNS = 2
-# By how much a step must raise the log-likelihood, beyond what choosing its place does.
+# By how much a change must raise the log-likelihood, beyond what choosing its position does.
 EVIDENCE_TO_FIND = 2.5
 EVIDENCE_TO_BE_SURE = 5.5
-PLACE_DOUBT = 8  # in variances: a place that fits no worse than this may be the step's true one
+POSITION_DOUBT = 8  # in variances: a position that fits no worse than this may be the true one
 ODD_DEVIATIONS = 5
 ALWAYS_ODD = 1.4  # a ratio to both neighbours, for a series too short to show its noise
 
@@ -70,7 +70,7 @@ def scatter(values: Sequence[float]) -> float:
 def change_points(values: Sequence[float], margin: float = PROCESS_NOISE) -> list[ChangePoint]:
     """`margin` is the half-width of a value's own interval, as a logarithm. Odd runs are no change.
 
-    A level may be a single run, so that a step is found at either end, and next to another.
+    A level may be a single run, so that a change is found at either end, and next to another.
     """
     odd = odd_runs(values)
     kept = [at for at in range(len(values)) if at not in odd]
@@ -78,10 +78,11 @@ def change_points(values: Sequence[float], margin: float = PROCESS_NOISE) -> lis
         return []
     series = _Series(np.log(values)[kept], kept, margin)
     bounds = series.best_bounds()
-    steps = [series.step(bounds, number) for number in range(1, len(bounds) - 1)]
-    found = [each for each in _joined(steps) if _is_large(each)]
-    if steps and not found:  # small steps may add up
-        return [*filter(_is_large, [_spanning(steps[0], steps[-1])])]
+    changes = [series.change_point(bounds, number) for number in range(1, len(bounds) - 1)]
+    found = [each for each in _joined(changes) if _is_large(each)]
+    if changes and not found:  # small changes may add up
+        whole = _spanning(changes[0], changes[-1])
+        return [whole] if _is_large(whole) else []
     return found
 
 
@@ -109,32 +110,32 @@ class _Series:
 
         count = len(self.logs)
         search = ruptures.KernelCPD(kernel="linear", min_size=1).fit(self.logs - self.logs.mean())
-        most = min(count - 1, MAX_STEPS)
-        # The search for the most steps keeps its answers for fewer.
-        cuts = [[0, *map(int, search.predict(n_bkps=steps))] for steps in range(most, 0, -1)]
+        most = min(count - 1, MAX_CHANGES)
+        # The search for the most changes keeps its answers for fewer.
+        cuts = [[0, *map(int, search.predict(n_bkps=changes))] for changes in range(most, 0, -1)]
         price = math.log(count) + EVIDENCE_TO_FIND
         return max([[0, count], *cuts], key=lambda cut: self._fit(cut) - price * len(cut))
 
-    def step(self, bounds: Sequence[int], number: int) -> ChangePoint:
+    def change_point(self, bounds: Sequence[int], number: int) -> ChangePoint:
         start, at, end = bounds[number - 1 : number + 2]
         evidence = self._fit(bounds) - self._fit([each for each in bounds if each != at])
         before, after = (float(np.median(self.logs[a:b])) for a, b in [(start, at), (at, end)])
         misfit, variance = self._squares([start, at, end]), self._variance(bounds)
-        places = [
-            place
-            for place in range(start + 1, end)
-            if self._squares([start, place, end]) <= misfit + PLACE_DOUBT * variance
+        cuts = [
+            cut
+            for cut in range(start + 1, end)
+            if self._squares([start, cut, end]) <= misfit + POSITION_DOUBT * variance
         ]
         runs = np.arange(start, end)
         line = np.polyval(np.polyfit(runs, self.logs[start:end], 1), runs)
         if np.sum((self.logs[start:end] - line) ** 2) + variance < misfit:  # it is gradual
-            before, after, places = line[0], line[-1], [start + 1, end - 1]
+            before, after, cuts = line[0], line[-1], [start + 1, end - 1]
         return ChangePoint(
             self.positions[at],
             math.exp(before),
             math.exp(after),
-            earliest=self.positions[places[0] - 1] + 1,
-            latest=self.positions[places[-1]],
+            earliest=self.positions[cuts[0] - 1] + 1,
+            latest=self.positions[cuts[-1]],
             runs_before=self.positions[start:at],
             runs_after=self.positions[at:end],
             is_significant=evidence > math.log(len(self.logs)) + EVIDENCE_TO_BE_SURE,
@@ -154,14 +155,14 @@ class _Series:
         return -(len(self.logs) + PRIOR_RUNS) / 2 * math.log(self._variance(bounds))
 
 
-def _joined(steps: Sequence[ChangePoint]) -> list[ChangePoint]:
-    """Steps in one direction whose places run into each other are one gradual change."""
+def _joined(changes: Sequence[ChangePoint]) -> list[ChangePoint]:
+    """Changes in one direction whose positions run into each other are one gradual change."""
     found: list[ChangePoint] = []
-    for step in steps:
-        if found and _runs_into(found[-1], step):
-            found[-1] = _spanning(found[-1], step)
+    for change in changes:
+        if found and _runs_into(found[-1], change):
+            found[-1] = _spanning(found[-1], change)
         else:
-            found.append(step)
+            found.append(change)
     return found
 
 
@@ -175,5 +176,5 @@ def _spanning(first: ChangePoint, last: ChangePoint) -> ChangePoint:
     return replace(spanning, is_significant=is_significant)
 
 
-def _is_large(step: ChangePoint) -> bool:
-    return abs(math.log(step.ratio)) > math.log1p(MIN_CHANGE)
+def _is_large(change: ChangePoint) -> bool:
+    return abs(math.log(change.ratio)) > math.log1p(MIN_CHANGE)

@@ -30,7 +30,7 @@ class Spell:
 
 
 @dataclass(frozen=True)
-class Line:
+class CellHistory:
     """One cell. Its runs are given by their positions in the history."""
 
     cells: dict[int, Cell]
@@ -74,7 +74,7 @@ class History:
 
     machine: str
     runs: list[Run]
-    lines: list[Line]
+    lines: list[CellHistory]
     latest: Run  # of its problem on that machine, which may lack this group
 
 
@@ -119,7 +119,7 @@ def histories(runs: Sequence[Run]) -> list[History]:
             numbers = sorted({number for cells in tried for number in cells})
             own = [runs[number] for number in numbers]
             lines = [
-                Line({numbers.index(number): cell for number, cell in cells.items()}, own)
+                CellHistory({numbers.index(number): cell for number, cell in cells.items()}, own)
                 for cells in tried
             ]
             problem = lines[0].cell.identity.problem
@@ -128,7 +128,7 @@ def histories(runs: Sequence[Run]) -> list[History]:
 
 
 def handovers(runs: Sequence[Run]) -> list[Handover]:
-    """For each group, the last place at which its history breaks."""
+    """For each group, the last commit at which its history breaks."""
     runs = in_order(runs)
     examples: dict[str, Cell] = {}
     numbers: dict[str, dict[str, list[int]]] = {}  # by group, then by machine
@@ -169,9 +169,9 @@ def _was_tried(cells: dict[int, Cell]) -> bool:
     return any(cell.status not in SKIPPED for cell in cells.values())
 
 
-def _moment(text: object) -> datetime | None:
+def _moment(text: str | None) -> datetime | None:
     try:
-        moment = datetime.fromisoformat(str(text))
+        moment = datetime.fromisoformat(text or "")
     except ValueError:
         return None
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from gradmark.results.record.cell import Cell
+from gradmark.results.record.cell import COARSE_METER, Cell
 from gradmark.results.statistics.estimates import Estimate, are_too_few
 
 CLOSE = 1.25  # cells are tied only if their intervals rule out a larger ratio between them
@@ -114,7 +114,7 @@ def overlap(one: Cell, other: Cell) -> bool:
 def memory_saved(cell: Cell, against: Cell) -> float:
     """As a share of the other's; 0 unless it is clearly less, by one and the same exact meter."""
     ours, theirs = cell.peak_bytes, against.peak_bytes
-    is_exact = cell.memory_method == against.memory_method != "rss (coarse)"
+    is_exact = cell.memory_method == against.memory_method != COARSE_METER
     if ours is None or theirs is None or not is_exact:
         return 0.0
     return 1 - ours / theirs if theirs - ours > max(CLEAR_SAVING * theirs, CLEAR_BYTES) else 0.0

@@ -30,20 +30,22 @@ class Curve:
     def estimated(self) -> bool:
         return any(cell.status == "estimated" for cell in self.points.values())
 
-    def values(self, figure: Figure) -> dict[float, float]:
+    def values(self, figure: Figure, largest: int | None = None) -> dict[float, float]:
+        """By size: at all that have the figure, or at the `largest` few."""
         measured = {x: figure(cell) for x, cell in self.points.items() if cell.status in MEASURED}
-        return {x: y for x, y in measured.items() if y and y > 0}
+        pairs = [(x, y) for x, y in measured.items() if y and y > 0]
+        return dict(pairs[-largest:] if largest else pairs)
 
     def exponent(self, figure: Figure, largest: int | None = None) -> float | None:
         """The p of size^p, by least squares on the logs: of all sizes, or the `largest` few."""
-        values = dict(list(self.values(figure).items())[-(largest or 0) :])
+        values = self.values(figure, largest)
         if len(values) < 2:
             return None
         return linear_regression([*map(math.log, values)], [*map(math.log, values.values())]).slope
 
     def exponent_margin(self, largest: int | None = None) -> float:
         """How far the time's exponent may be off, going by the times' own intervals."""
-        sizes = list(self.values(seconds))[-(largest or 0) :]
+        sizes = list(self.values(seconds, largest))
         intervals = [self.points[size].time_ci_s or [1.0] for size in sizes]
         centre = fmean(map(math.log, sizes))
         offsets = [math.log(size) - centre for size in sizes]
@@ -148,22 +150,17 @@ def sweeps(cells: Sequence[Cell]) -> list[Sweep]:
                 rest = {**cell.defining_params, name: None}
                 setting = [it.problem, rest, it.op, it.dtype, it.threads, it.device]
                 setting.append(cell.likeness or cell.host)
-                curves = found.setdefault((name, canonical(setting)), {})
+                ways = found.setdefault((name, canonical(setting)), {})
                 way = canonical([it.backend, it.variant, it.options, {**it.params, name: None}])
-                curves.setdefault(way, {})[size] = cell
-    several = len({cell.host for cell in cells}) > 1
-    candidates = [
-        Sweep(
-            name,
-            [Curve(dict(sorted(points.items()))) for points in curves.values()],
-            sorted({str(c.host) for points in curves.values() for c in points.values() if several}),
-        )
-        for (name, _), curves in found.items()
-        if any(len(points) > 1 for points in curves.values())
-    ]
-    return [
-        each for each in candidates if any(c.exponent(seconds) is not None for c in each.curves)
-    ]
+                ways.setdefault(way, {})[size] = cell
+    has_several_hosts = len({cell.host for cell in cells}) > 1
+    fitted = []
+    for (name, _), ways in found.items():
+        curves = [Curve(dict(sorted(points.items()))) for points in ways.values()]
+        if any(curve.exponent(seconds) is not None for curve in curves):
+            hosts = {str(cell.host) for curve in curves for cell in curve.points.values()}
+            fitted.append(Sweep(name, curves, sorted(hosts) if has_several_hosts else []))
+    return fitted
 
 
 def _crossing(old: Curve, new: Curve, by: float) -> float | None:

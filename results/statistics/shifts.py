@@ -9,7 +9,7 @@ from typing import Literal
 
 from gradmark.results.compare.stored_runs import DRIFT
 from gradmark.results.compare.thresholds import DEFAULTS
-from gradmark.results.record.cell import MEASURED, Cell
+from gradmark.results.record.cell import COARSE_METER, MEASURED, Cell
 from gradmark.results.record.comparison import Metric
 from gradmark.results.record.run import Run
 from gradmark.results.statistics import change_points
@@ -18,7 +18,6 @@ from gradmark.results.statistics.estimates import Estimate
 
 MAX_BLUR = 1.3  # times that noise blurs by more than this cannot show a change worth knowing of
 BLUR_DEVIATIONS = 3
-COARSE_METER = "rss (coarse)"
 
 Doubt = Literal["noise", "last run", "one run", "estimate", "meter"]
 Cells = Mapping[int, Cell]  # by the positions of their runs
@@ -41,7 +40,7 @@ class Shift:
         return self.after / self.before
 
     @property
-    def has_one_place(self) -> bool:
+    def has_one_position(self) -> bool:
         return self.earliest == self.latest
 
     @property
@@ -86,15 +85,16 @@ def find(cells: Cells, runs: Sequence[Run], metric: Metric) -> list[Shift]:
 def _timed_shifts(values: Mapping[int, float], cells: Cells, metric: Metric) -> Iterator[Shift]:
     positions, series = [*values], [*values.values()]
     estimates = [*figures(cells, metric).values()]
-    steps = change_points.change_points(series, _margin(estimates))
-    if not steps and metric == "time" and blur(cells) > MAX_BLUR:
-        steps = [*filter(None, [change_points.separation(series)])]
-    for step in steps:
-        if _passes_threshold(metric, step.before, step.after):
-            doubt = _doubt(step, estimates, [cells[at] for at in positions], metric)
-            earliest, latest = positions[step.earliest - 1] + 1, positions[step.latest]
-            at = positions[step.position]
-            yield Shift(metric, at, step.before, step.after, earliest, latest, doubt)
+    points = change_points.change_points(series, _margin(estimates))
+    if not points and metric == "time" and blur(cells) > MAX_BLUR:
+        split = change_points.separation(series)
+        points = [split] if split else []
+    for point in points:
+        if _passes_threshold(metric, point.before, point.after):
+            doubt = _doubt(point, estimates, [cells[at] for at in positions], metric)
+            earliest, latest = positions[point.earliest - 1] + 1, positions[point.latest]
+            at = positions[point.position]
+            yield Shift(metric, at, point.before, point.after, earliest, latest, doubt)
     for number, level in change_points.odd_runs(series).items():
         at, ratio = positions[number], series[number] / level
         if _exceeds_drift(metric, ratio) and _passes_threshold(metric, level, series[number]):
@@ -102,21 +102,21 @@ def _timed_shifts(values: Mapping[int, float], cells: Cells, metric: Metric) -> 
 
 
 def _doubt(
-    step: ChangePoint, estimates: Sequence[Estimate], cells: Sequence[Cell], metric: Metric
+    point: ChangePoint, estimates: Sequence[Estimate], cells: Sequence[Cell], metric: Metric
 ) -> Doubt | None:
-    sides = step.runs_before, step.runs_after
+    sides = point.runs_before, point.runs_after
     old, new = (_level([estimates[at] for at in side]) for side in sides)
-    slower = step.runs_after if step.ratio > 1 else step.runs_before
+    slower = point.runs_after if point.ratio > 1 else point.runs_before
     if any(all(cells[at].status == "estimated" for at in side) for side in sides):
         return "estimate"
     if new.low <= old.high and old.low <= new.high:
         return "noise"
-    if step.runs_after[0] == len(cells) - 1:
+    if point.runs_after[0] == len(cells) - 1:
         return "last run"
-    if not step.is_significant:
+    if not point.is_significant:
         return "noise"
     could_be_disturbed = min(map(len, sides)) == 1 or all(cells[at].was_busy for at in slower)
-    return "noise" if could_be_disturbed and not _exceeds_drift(metric, step.ratio) else None
+    return "noise" if could_be_disturbed and not _exceeds_drift(metric, point.ratio) else None
 
 
 def _memory_shifts(
@@ -141,7 +141,7 @@ def _memory_shifts(
             yield shift(before, at)
             stretches.append([])
         stretches[-1].append(at)
-    for stretch in stretches:  # small steps may add up
+    for stretch in stretches:  # small changes may add up
         if _passes_threshold("memory", values[stretch[0]], values[stretch[-1]]):
             moves = [(a, b) for a, b in itertools.pairwise(stretch) if values[a] != values[b]]
             yield shift(moves[0][0], moves[-1][1])

@@ -173,8 +173,18 @@ def test_the_magic(measure):
 @pytest.mark.parametrize(
     ("time_s", "margin", "peak", "expected"),
     [
-        (1.9, 0.03, 59, "a call. torch-compile needs 41% less memory for 1.90× the time."),
-        (1.9, 0.6, 59, "a call. torch-compile needs 41% less memory for about 1.90× the time."),
+        (
+            1.9,
+            0.03,
+            59,
+            "a call. torch-compile needs 41% less memory for 1.90× (1.79–2.02) the time.",
+        ),
+        (
+            1.9,
+            0.6,
+            59,
+            "too wide. torch-compile needs 41% less memory for 1.90× (0.738–3.13) the time.",
+        ),
         (1.01, 0.03, 59, "a call. torch-compile needs 41% less memory in about the same time."),
         (1.01, 0.03, 95, "tied with torch-compile, at 1.00 s a call."),
         (1.9, 0.03, 95, "torch-reverse, at 1.00 s a call."),

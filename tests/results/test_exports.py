@@ -81,7 +81,7 @@ def test_bad_requests_lose_nothing(stored):
     assert len(stored.lines("r.jsonl")) == 5
 
 
-def test_compare_on_two_real_runs(project):
+def test_compare_on_two_real_runs(project, clock, memray):
     rule = "squares.rule(name='r')(lambda xp, x: (np.empty({}), (x @ x, 2 * x))[1])"
     for name, size in [("a", 100_000), ("b", 120_000)]:
         project.write("p.py", SQUARES, rule.format(size))

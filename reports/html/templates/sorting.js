@@ -1,7 +1,7 @@
 // Sorting a table by one column, by the value that each of its texts stands for.
 
 function valueOf(cell) {
-  const [, number, unit] = cell.textContent.match(/^[~=+<\s]*(-?[\d,]*\.?\d+(?:e[-+]?\d+)?) ?(\S*)/) ?? [];
+  const [, number, unit] = cell.textContent.match(/^[~=?+<\s]*(-?[\d,]*\.?\d+(?:e[-+]?\d+)?) ?(\S*)/) ?? [];
   return number ? Number(number.replaceAll(",", "")) * (settings.units[unit] ?? 1) : NaN;
 }
 

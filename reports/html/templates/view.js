@@ -1,9 +1,9 @@
 // From the state to every part of the page. reports/conditions.py explains data-of, -needs and -unless.
 
-function readEntry([tag, backend, words, seconds, interval, name, figures]) {
+function readEntry([tag, backend, words, seconds, interval, name, figures, hasTooFewSamples]) {
   const [status, check, patch] = words.split(" ");
   const marks = { isEstimate: status === "estimated", isPartial: check === "partial", isUnchecked: check === "unchecked", isPatched: patch === "patched" };
-  return { tag, backend, words, seconds, interval, name, figures, status, ...marks };
+  return { tag, backend, words, seconds, interval, name, figures, hasTooFewSamples, status, ...marks };
 }
 
 // A section's parts are itself, and its card and its row of the heat map.
@@ -48,7 +48,7 @@ function showSection(section, state) {
   const { shown, unmatched, showsRow } = select(section, state);
   const isShown = (tag) => shown.has(tag);
   const isWhole = section.entries.every((entry) => isShown(entry.tag));
-  const places = rank(section.entries.filter((entry) => isShown(entry.tag)));
+  const standings = rank(section.entries.filter((entry) => isShown(entry.tag)));
   const isTimed = section.entries.some((entry) => entry.seconds);
   Object.assign(section, { shown, showsRow });
   for (const part of section.parts) {
@@ -60,9 +60,9 @@ function showSection(section, state) {
     }
     own("details:has(tbody)").forEach((details) => (details.hidden = !details.querySelector("tbody tr:not([hidden])")));
     own(".whole").forEach((each) => (each.hidden = !isWhole));
-    own(".partial").forEach((each) => Object.assign(each, { hidden: isWhole || !isTimed, textContent: answer(places) }));
-    if (isTimed && part.matches(".heat tr")) showHeat(part, places);
-    if (isTimed) own("table.results").forEach((table) => showRanks(table, places));
+    own(".partial").forEach((each) => Object.assign(each, { hidden: isWhole || !isTimed, textContent: answer(standings) }));
+    if (isTimed && part.matches(".heat tr")) showHeat(part, standings);
+    if (isTimed) own("table.results").forEach((table) => showRanks(table, standings));
   }
 }
 

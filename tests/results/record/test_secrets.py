@@ -80,6 +80,7 @@ def test_a_url_loses_its_login_and_its_tokens(text, expected):
 def test_a_scripts_arguments_and_variables_are_not_stored(project, monkeypatch):
     import autograd.numpy as anp
 
+    project.lend_setup(monkeypatch)
     monkeypatch.setattr(sys, "argv", ["train.py", "--login", SECRET])
     options = {"backend": "autograd-reverse", "quick": True, "out": project.folder / "r.jsonl"}
     run = gradmark.measure(lambda x: anp.sum(x), np.ones(3), env={"A": "zq7madeup"}, **options)

@@ -1,10 +1,12 @@
 """Made-up records, and their report in a real Chromium."""
 
 import csv
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from functools import cache
 
-from support import make_cell
+import pytest
 
+from gradmark.reports.html import page as html_page
 from gradmark.results.record import store
 from gradmark.results.record.reading import begin_run
 
@@ -21,24 +23,39 @@ def write_run(project, name, cells, *lines, **header):
         writer.append(*lines)
 
 
-def timed(backend, seconds, **fields):
-    figures = {"peak_bytes": 4096, "compile_s": 0.0, "compiles": 0, "value_time_s": seconds / 3}
-    samples = [[seconds, 1.2 * seconds]]
-    return make_cell(backend, seconds, samples=samples, environment="e", **figures | fields)
+def report_without_plots(project, paths=""):
+    """Drawing them is most of a report's time."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(html_page, "MAX_PLOTS", 0)
+        project.bench(f"report {paths}")
 
 
 OWN = "data:", "blob:"
+DESKTOP = {"width": 1280, "height": 720}
+
+
+@cache
+def _tab(browser, scripts):
+    """Tests share it, since each new one starts a process."""
+    return browser.new_page(java_script_enabled=scripts)
 
 
 @contextmanager
-def opened(browser, project, query="", **options):
+def opened(browser, project, query="", viewport=DESKTOP, color_scheme="light", scripts=True):
     """Whatever the test does, there must be no console error and no request."""
     url, trouble = (project.folder / "report.html").as_uri(), []
-    with browser.new_context(**options) as context:
-        page = context.new_page()
-        page.on("console", lambda message: trouble.append(message.text))
-        page.on("pageerror", trouble.append)
-        page.on("request", lambda r: r.url.startswith((url, *OWN)) or trouble.append(r.url))
+    listeners = {
+        "console": lambda message: trouble.append(message.text),
+        "pageerror": lambda error: trouble.append(error),
+        "request": lambda it: it.url.startswith((url, *OWN)) or trouble.append(it.url),
+    }
+    page = _tab(browser, scripts)
+    page.set_viewport_size(viewport)
+    page.emulate_media(color_scheme=color_scheme)
+    with ExitStack() as stack:
+        for event, listener in listeners.items():
+            page.on(event, listener)
+            stack.callback(page.remove_listener, event, listener)
         page.goto(url + query)
         yield page
     assert trouble == []

@@ -13,11 +13,18 @@ from support import make_cell
 from gradmark.cli.gate_command import Outputs
 from gradmark.reports.html.fragment import run_fragment
 from gradmark.reports.text import changes
+from gradmark.reports.text.annotations import annotations
 from gradmark.results.compare import verdicts
 from gradmark.results.compare.sequential import Stage, decide
 from gradmark.results.compare.stored_runs import compare_runs
 from gradmark.results.compare.thresholds import DEFAULTS
-from gradmark.results.record.comparison import METRICS, Change, ComparisonSet
+from gradmark.results.record.comparison import (
+    METRICS,
+    Change,
+    ComparisonSet,
+    LineChange,
+    OperationChange,
+)
 from gradmark.results.record.header import GateHeader, GatePlan, Header
 from gradmark.results.record.json_forms import comparison_json, read_comparison
 from gradmark.results.record.run import GateRun, Run
@@ -122,6 +129,20 @@ def test_every_output_shows_it(high, status, label, level, element, tmp_path, ca
     found = json.loads(capsys.readouterr().out)
     assert [words in each for each in found["warnings"]] == ([] if status else [True])
     assert found["cells"][0]["too_uncertain"] == bool(status)
+
+
+def test_a_regression_is_annotated_on_the_lines_that_grew_most():
+    worse = Change("regressed", 2.0, [1.9, 2.1], 1.05)
+    comparison = replace(
+        compared(time=worse, memory=worse),
+        changes=[OperationChange("exp", "forward", "p.py:3", 1e-3, 3e-3)],
+        saved=[LineChange("p.py:4", 0, 2048)],
+        traced=[LineChange("p.py:5", 1, 2)],
+    )
+    time, memory = annotations(beside_a_steady_cell(comparison), lambda file: f"src/{file}")
+    assert time.startswith("::error file=src/p.py,line=3,title=p f jax-reverse%3A operations")
+    assert time.endswith("This line: exp takes +2.0 ms")
+    assert "line=4" in memory and memory.endswith("This line: +2.00 KiB")
 
 
 def test_a_stored_gate_keeps_its_verdict():

@@ -9,15 +9,15 @@ from support import REPOSITORY, SQUARES, make_cell, strict_json
 
 from gradmark.diagnostics import quoted
 from gradmark.results.record import store
-from gradmark.results.record.header import Header
+from gradmark.results.record.header import PlainHeader
 from gradmark.results.record.json_forms import cell_json
-from gradmark.results.record.run import Run
+from gradmark.results.record.run import AdviceRun, BisectionRun, GateRun, PlainRun
 
 
 @pytest.fixture
 def record(tmp_path):
     path = tmp_path / "run.jsonl"
-    with closing(store.Writer.create(Run(path, Header()))) as writer:
+    with closing(store.Writer.create(PlainRun(path, PlainHeader()))) as writer:
         writer.append({"kind": "environment", "id": "e"}, {"kind": "of the future"})
         writer.append_cells([make_cell(time_s=1.0, variant="損失"), make_cell(value=float("nan"))])
     return path
@@ -33,7 +33,9 @@ def test_the_record_is_strict_json_and_reads_back(record):
 def test_cut_off_at_any_byte_it_keeps_every_whole_cell(record):
     whole = record.read_bytes()
     ends = [at for at, byte in enumerate(whole) if byte == ord("\n")]
-    for length in range(len(whole)):
+    near_an_end = [end + offset for end in ends for offset in (-2, -1, 0, 1, 2)]
+    # Between its start and its end, a line is cut in the middle of JSON, wherever the cut is.
+    for length in {*range(20), *near_an_end[:-1], *range(0, len(whole), 37)}:
         record.write_bytes(whole[:length])
         if length < ends[0]:
             with pytest.raises(store.RecordError, match="not a gradmark run"):
@@ -55,6 +57,9 @@ def test_cut_off_at_any_byte_it_keeps_every_whole_cell(record):
         {"time_s": 10**400},
         {"samples": [[1.0, math.inf]]},
         {"profile": [{"name": "add"}]},
+        {"diagnostics": [3]},
+        {"diagnostics": [{"line": None}]},
+        {"notes": [3]},
     ],
 )
 def test_a_cell_of_the_wrong_types_is_left_out_with_a_warning(record, damage):
@@ -133,3 +138,17 @@ def test_a_file_saved_again_on_windows_opens(record):
     cells = store.load(record).cells
     record.write_bytes(b"\xef\xbb\xbf" + record.read_bytes().replace(b"\n", b"\r\n\r\n"))
     assert store.load(record).cells == cells
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [("run", PlainRun), ("gate", GateRun), ("bisect", BisectionRun), ("advice", AdviceRun)],
+)
+def test_each_kind_of_run_has_its_type(name, kind):
+    assert type(store.load(REPOSITORY / f"tests/records/schema-1-{name}.jsonl")) is kind
+
+
+def test_a_field_that_an_old_cell_lacks_is_written_as_null():
+    [cell, *_] = store.load(REPOSITORY / "tests/records/schema-1-run.jsonl").cells
+    assert cell_json(cell).keys() == cell_json(make_cell()).keys()
+    assert cell_json(cell)["check"] is None

@@ -5,7 +5,16 @@ from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
-from pages import NASTY, backends_shown, downloaded, downloaded_rows, opened, timed, write_run
+from made_up import timed
+from pages import (
+    NASTY,
+    backends_shown,
+    downloaded,
+    downloaded_rows,
+    opened,
+    report_without_plots,
+    write_run,
+)
 from playwright.sync_api import expect
 from support import SQUARES, make_cell
 
@@ -34,7 +43,8 @@ def test_the_answer_comes_first_and_no_wrong_or_estimated_cell_wins(browser, rep
     with opened(browser, report) as page:
         expect(page.locator(".answer")).to_contain_text(
             re.compile(
-                r"Use jax-reverse\. It takes 900 µs a call, 2\.22× as fast as .* 900 KiB .* 1\.0 s"
+                r"Use jax-reverse\. It takes 900 µs a call, "
+                r"2\.22× \(2\.09–2\.36\) as fast as .* 900 KiB .* 1\.0 s"
             )
         )
         assert page.locator(".heat .fastest").all_inner_texts() == ["1.00×"]
@@ -99,7 +109,7 @@ def test_it_reads_on_a_dark_phone_and_without_javascript(browser, report):
         expect(page.locator("figure").first.get_by_text("jax-reverse")).to_have_css(
             "fill", "rgb(230, 237, 243)"
         )
-    with opened(browser, report, java_script_enabled=False) as page:
+    with opened(browser, report, scripts=False) as page:
         assert len(backends_shown(page)) == 5
         expect(page.locator("figure svg").first).to_be_visible()
         expect(page.locator("#controls")).to_be_hidden()
@@ -168,7 +178,7 @@ def test_a_file_that_is_no_run_gets_a_clear_error(project):
     assert not (project.folder / "report.html").exists()
 
 
-def test_a_real_sweep_from_the_terminal_to_the_opened_page(browser, project):
+def test_a_real_sweep_from_the_terminal_to_the_opened_page(browser, project, clock):
     rules = """
     import time
     squares.rule(name="stalls")(lambda xp, x: (len(x) > 1e4 and time.sleep(99), (x @ x, 2 * x))[1])
@@ -192,3 +202,59 @@ def test_a_real_sweep_from_the_terminal_to_the_opened_page(browser, project):
         page.get_by_text("Source of the variant").click()
         expect(page.locator("#squares-problem-1 pre").first).to_contain_text("xp.sum(x * x)")
         expect(page.locator(".heat a.timeout")).to_have_count(2)
+
+
+def cards(browser, project, paths):
+    """Each as its colour and its text."""
+    report_without_plots(project, paths)
+    with opened(browser, project) as page:
+        found = page.locator(".answer").all()
+        colours = (
+            {*each.get_attribute("class").split()} & {"pass", "fail", "inconclusive"}
+            for each in found
+        )
+        return [
+            ("".join(colour), each.inner_text())
+            for colour, each in zip(colours, found, strict=True)
+        ]
+
+
+def write_gate(project, day, verdict):
+    ratio = 2.0 if verdict == "regressed" else 1.0
+    time = Change(verdict, ratio, [ratio - 0.02, ratio + 0.02], 1.05)
+    line = {"kind": "comparison"} | comparison_json(
+        Comparison(make_cell().identity, verdict, time=time)
+    )
+    gate = {"base": "main", "head": "here", "differences": [], "strict": False, "comparisons": 1}
+    write_run(project, f"{day}.jsonl", [], line, gate=gate, time=f"2026-01-0{day}")
+
+
+def write_history(project, folder, cells):
+    for number, cell in enumerate(cells):
+        git = {"commit": f"{number}" * 40, "time": f"2026-01-0{number + 1}T00:00:00Z"}
+        write_run(project, f"{folder}/{number}.jsonl", [cell], git=git)
+
+
+def test_no_gate_is_green_beside_one_that_failed(browser, project):
+    for day, verdict in enumerate(["unchanged", "regressed", "unchanged"], start=1):
+        write_gate(project, day, verdict)
+    (colour, text), others = cards(browser, project, "1.jsonl 2.jsonl 3.jsonl")
+    assert colour == "fail" and "2.jsonl" in text and "Fail: 1 regressed" in text
+    assert others == ("", "2 other gates passed.")
+    assert cards(browser, project, "1.jsonl 3.jsonl")[0][0] == "pass"
+
+
+def test_a_history_is_green_only_if_its_runs_show_no_change(browser, project):
+    def ok(host="a"):
+        return timed("jax-reverse", 1e-3, host=host, peak_bytes=0)
+
+    out_of_memory = make_cell(status="oom", reason="it needed 9 GiB", host="a", environment="e")
+    for folder, cells, colour, text in [
+        ("steady", [ok()] * 4, "pass", "no change in time, memory or compile time"),
+        ("short", [ok()] * 2, "inconclusive", "too few to show"),
+        ("hosts", [*map(ok, "abc")], "inconclusive", "set GRADMARK_HOST"),
+        ("fails", [ok(), out_of_memory], "fail", "runs out of memory from 1111111 on: it needed"),
+    ]:
+        write_history(project, folder, cells)
+        first = cards(browser, project, folder)[0]
+        assert first[0] == colour and text in first[1]

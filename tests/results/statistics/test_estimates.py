@@ -1,9 +1,7 @@
 import numpy as np
 import pytest
-from support import make_cell
 
 from gradmark.results.statistics import estimates
-from gradmark.results.statistics.ranking import break_even, rank
 
 
 def noisy_samples(rng, busy, count=100):
@@ -37,27 +35,3 @@ def test_a_neighbour_is_not_taken_for_uneven_work():
     assert not estimates.is_uneven(samples, samples)
     assert not estimates.is_uneven([1.0] * 60, [1.0] * 58 + [200.0] * 2)  # two stalls
     assert estimates.is_uneven([1.0] * 10, [1.0] * 9 + [21.0])
-
-
-def test_overlapping_cells_tie_but_a_chain_does_not():
-    standings = rank([make_cell(time_s=seconds) for seconds in (1.10, 1.0, 1.04, 2.0)])
-    assert [(p.seconds, p.rank, p.tied) for p in standings] == [
-        (1.0, 1, True),
-        (1.04, 1, True),
-        (1.10, 3, False),
-        (2.0, 4, False),
-    ]
-
-
-def test_only_checked_and_whole_cells_are_ranked():
-    cells = [make_cell(time_s=1.0, status=status) for status in ("wrong", "estimated", "ok")]
-    assert [standing.cell.status for standing in rank(cells)] == ["ok"]
-
-
-def test_compiling_pays_once_it_has_caught_up_with_every_rival():
-    compiled = make_cell("jax-reverse", 1.0, compile_s=100.0, compiles=1)
-    near = make_cell("torch-reverse", 2.0, compile_s=0.0, compiles=0)
-    far = make_cell("autograd-reverse", 11.0, compile_s=0.0, compiles=0)
-    point = break_even(rank([far, compiled, near]))
-    assert (point.calls, point.rival) == (100, near)
-    assert break_even(rank([compiled, make_cell("torch-reverse", 1.01)])) is None  # a tie

@@ -7,12 +7,20 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from pages import backends_shown, downloaded, downloaded_rows, opened, timed, write_run
+from made_up import sampled, timed
+from pages import (
+    backends_shown,
+    downloaded,
+    downloaded_rows,
+    opened,
+    report_without_plots,
+    write_run,
+)
 from playwright.sync_api import expect
 from support import SQUARES, make_cell
 
 from gradmark.diagnostics import Diagnostic
-from gradmark.reports.text import rows
+from gradmark.reports.text import rows, summary
 from gradmark.results.record.details import PATTERN, Artifact, ProfileRow
 
 MIB = 1 << 20
@@ -79,17 +87,37 @@ def test_a_hidden_backend_is_in_no_view_and_no_ratio_refers_to_it(browser, race)
         assert [row["backend"] for row in listed] == ["jax-reverse", "torch-reverse", "jax-forward"]
 
 
+RANKS_AND_ANSWERS = """views => views.map((hidden) => {
+    change({ hidden });
+    const rows = all(".results tbody tr:not([hidden])");
+    const texts = rows.map(({ cells }) => [1, 0, 4].map((at) => cells[at].textContent.trim()));
+    return [texts, document.querySelector(".answer .partial").textContent];
+})"""
+
+
+def claims(text):
+    """What an answer says of ties, of gains, and of what it could not tell."""
+    patterns = r"tied with (b\S+ and )?b[\w-]+", r"\S+× \(\S+\) as fast as [\w-]+", r"tell .*:"
+    return [found and found[0] for found in (re.search(each, text) for each in patterns)]
+
+
 def test_the_script_ranks_any_cells_as_the_terminal_would(browser, project):
     rng = random.Random(0)
     cells = [timed(f"b{at}-reverse", 1e-3 * rng.uniform(1, 1.3)) for at in range(6)]
+    cells += [timed("wide-reverse", 1.15e-3, margin=0.2)]
+    cells += [sampled("slower-reverse", 2.3e-3), sampled("hopeless-reverse", 1.0)]
     write_run(project, "r.jsonl", cells)
-    project.bench("report r.jsonl")
+    report_without_plots(project, "r.jsonl")
+    groups = [each for size in (1, 2, 3, 7) for each in itertools.combinations(cells, size)]
+    views = [[cell.identity.backend for cell in cells if cell not in group] for group in groups]
     with opened(browser, project) as page:
-        for hidden in itertools.combinations(cells, 2):
-            page.evaluate("hidden => change({hidden})", [it.identity.backend for it in hidden])
-            table = rows.lay_out([cell for cell in cells if cell not in hidden]).rows
-            shown = page.locator(".results tbody tr:visible").all_inner_texts()
-            assert [text.split("\t")[:5:4] for text in shown] == [row.texts[:5:4] for row in table]
+        shown = page.evaluate(RANKS_AND_ANSWERS, views)
+    for group, (texts, answer) in zip(groups, shown, strict=True):
+        table = rows.lay_out(group).rows
+        assert sorted(texts) == sorted([row.texts[at] for at in (1, 0, 4)] for row in table)
+        if len(group) <= 3:  # beyond that, a card counts the cells and does not name them
+            assert claims(answer) == claims(" ".join(summary.advice(group)))
+    assert all(map(any, zip(*(claims(answer) for _, answer in shown), strict=True)))
 
 
 def test_the_view_is_in_the_url_and_survives_back(browser, race):
@@ -168,7 +196,7 @@ def test_a_failure_links_to_its_line_and_a_kernel_is_listed(browser, project):
     project.write("p.py", SQUARES, variant)
     project.bench("check --problem p.py --backend numba-fused,autograd-reverse", 1)
     (project.folder / "helper.py").unlink()
-    project.bench("report")
+    report_without_plots(project)
     with opened(browser, project) as page:
         page.get_by_role("link", name="helper.py:3").first.click()
         expect(page.locator(".code :target")).to_have_text("return y.no_such_thing")
@@ -184,7 +212,7 @@ def test_a_history_whose_problem_file_changed_is_settled_by_a_gate(browser, proj
         cells = [timed("jax-reverse", milliseconds / 1e3, margin=0.6)]
         problems = [{"name": "p", "source": "loss.py", "parameters": {}}]
         write_run(project, f"runs/{at}.jsonl", cells, files, git=git, problems=problems)
-    project.bench("report runs")
+    report_without_plots(project, "runs")
     with opened(browser, project) as page:
         commands = page.locator(".answer code").all_inner_texts()
         assert [text.partition(" --backend")[0] for text in commands] == [
@@ -211,7 +239,7 @@ def test_a_card_follows_the_filter_and_counts_the_faults_that_are_shown(browser,
     write_run(project, "r.jsonl", cells)
     profiled = make_cell("jax-reverse", profile=[ProfileRow("tanh", None, None, 1, 1.0, 1.0, 1.0)])
     write_run(project, "p.jsonl", [profiled], timed=False, profiled=True)
-    project.bench("report r.jsonl p.jsonl")
+    report_without_plots(project, "r.jsonl p.jsonl")
     with opened(browser, project) as page:
         times, profile = page.locator(".answer").all_inner_texts()
         assert "3.00 ms" in times and "300 µs" not in times and "And 3 more." in times

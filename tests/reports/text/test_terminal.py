@@ -68,7 +68,7 @@ def test_the_answer_names_the_fastest_the_fastest_ad_and_the_break_even():
     ]
     assert answer(group) == (
         "Fastest: numba-rule, at 1.00 ms a call; the fastest AD backend is torch-reverse, at "
-        "4.00× that time. Compiling pays after about 200 calls for numba-rule "
+        "4.00× (3.77–4.25) that time. Compiling pays after about 200 calls for numba-rule "
         "against torch-reverse."
     )
 
