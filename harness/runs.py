@@ -15,7 +15,6 @@ from gradmark.measuring.discovery import discover, environment_record
 from gradmark.plan import planning
 from gradmark.plan.backend_names import selected_backends
 from gradmark.plan.planning import PlannedCell
-from gradmark.plan.resuming import stored_selection
 from gradmark.plan.selection import Selection
 from gradmark.problems import pickling
 from gradmark.problems.definition import Problem
@@ -28,7 +27,7 @@ from gradmark.results.record import store
 from gradmark.results.record.cell import Cell, Identity
 from gradmark.results.record.header import PlainHeader
 from gradmark.results.record.redaction import Redactor, public_params
-from gradmark.results.record.run import AdviceRun, BisectionRun, GateRun, PlainRun, Run
+from gradmark.results.record.run import PlainRun, Run
 
 
 @dataclass(frozen=True)
@@ -135,20 +134,6 @@ def resume(request: RunRequest, stored: Run, observer: Observer) -> Run:
 
 def _as_stored(identity: Identity) -> Identity:
     return replace(identity, params=public_params(identity.params))
-
-
-def selection_to_resume(stored: Run, given: Mapping[str, Any], kind: Kind) -> Selection:
-    if isinstance(stored, GateRun):
-        raise UsageError(
-            f"{stored.path} is a gate, whose sides must be measured afresh: run it again"
-        )
-    if isinstance(stored, BisectionRun):
-        raise UsageError(f"{stored.path} is a bisection: resume it with `bench bisect --resume`")
-    if isinstance(stored, AdviceRun):
-        raise UsageError(f"{stored.path} is advice, which has one race: run `bench advise` again")
-    if (command := stored.kind) != kind:
-        raise UsageError(f"{stored.path} is a {command}: resume it with `bench {command} --resume`")
-    return stored_selection(stored.path, given)
 
 
 def planned_cells(request: RunRequest) -> list[PlannedCell]:

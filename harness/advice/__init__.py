@@ -144,11 +144,12 @@ class _Search:
         """Those that there should be time for, beside the original; and the others."""
         left, chosen = self._deadline - clock.now() - cell_s, list[Experiment]()
         for each in wanted:
-            cost = cell_s + (
-                SLOW_START_S if each.applied_to(self._original).backend.slow_start else 0
-            )
+            cost = cell_s
+            if each.applied_to(self._original).backend.slow_start:
+                cost += SLOW_START_S
             if cost < left:
-                left, chosen = left - cost, [*chosen, each]
+                left -= cost
+                chosen.append(each)
         return chosen, [each for each in wanted if each not in chosen]
 
     def _against_the_original(

@@ -125,14 +125,10 @@ def _lines(part: Experiment, cell: Cell, code: Code) -> str:
 
 
 def _accelerate(code: Code) -> str:
-    from gradmark.problems.models import SELF  # these two need NumPy
-    from gradmark.problems.samplers import LATENT
-
+    if code.original.selection.surface == "call":  # its f may be a model, a method or a sampler
+        return "f = gradmark.accelerate(f, *args)  # with the same arguments as gradmark.advise"
     names, function = [*code.arguments], code.function
     wrt = tuple(name for name in code.original.problem.wrt if name in names)
-    is_model_or_sampler = SELF in names or wrt == (LATENT,)
-    if code.original.selection.surface == "call" and (is_model_or_sampler or not code.graph):
-        return "f = gradmark.accelerate(f, *args)  # with f and its arguments as you gave them"
     arguments = [function, *names]
     if wrt != tuple(names[:1]):
         arguments.append(f"wrt={wrt[0] if len(wrt) == 1 else wrt!r}")

@@ -6,14 +6,13 @@ from pathlib import Path
 from gradmark import deriving
 from gradmark.cli import display
 from gradmark.cli.selection_flags import Given, flag_of, selection_of
-from gradmark.diagnostics.units import times_text
 from gradmark.errors import UsageError
 from gradmark.measuring import Setup
-from gradmark.reports.text.labels import cell_name, plain
+from gradmark.reports.text.labels import cell_name, plain, ratio_text
 from gradmark.reports.text.progress import ProgressBar, say
 from gradmark.reports.text.terminal import print_group
 from gradmark.results.record.cell import Cell
-from gradmark.results.statistics.ranking import overlap, rank
+from gradmark.results.statistics.ranking import are_tied, can_be_ranked, overlap, rank, time_ratio
 
 _NOT_FOR_DERIVE = ("ops", "options", "devices", "check")
 
@@ -45,12 +44,17 @@ def derive(given: Given, out: Path, target: str, as_json: bool, setup: Setup) ->
 
 
 def _gain(derived: Cell, cells: list[Cell]) -> str:
+    """Over the fastest of the others."""
     rivals = rank(cell for cell in cells if cell is not derived)
-    if not (rivals and derived.time_s):
+    if not (rivals and can_be_ranked(derived)):
         return ", and no AD backend was timed beside it"
-    gain, name = rivals[0].seconds / derived.time_s, cell_name(rivals[0].cell, cells)
-    if overlap(derived, rivals[0].cell):
-        return f", and is no clear gain: it is {times_text(gain)} as fast as {name}"
-    if gain < 1:
-        return f", but takes {times_text(1 / gain)} the time of {name}"
-    return f", and is {times_text(gain)} as fast as {name}"
+    rival = rivals[0].cell
+    name = cell_name(rival, cells)
+    if are_tied(derived, rival):
+        return f", and is tied with {name}"
+    if overlap(derived, rival):
+        return f", but this run could not tell it from {name}"
+    gain = time_ratio(rival, derived)
+    if gain.centre < 1:
+        return f", but takes {ratio_text(time_ratio(derived, rival))} the time of {name}"
+    return f", and is {ratio_text(gain)} as fast as {name}"

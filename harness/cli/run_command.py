@@ -10,7 +10,8 @@ from gradmark.cli import display
 from gradmark.cli.selection_flags import Given, selection_of
 from gradmark.errors import UsageError
 from gradmark.measuring import Setup
-from gradmark.plan.resuming import values_to_give_again
+from gradmark.plan.resuming import stored_selection, values_to_give_again
+from gradmark.plan.selection import Selection
 from gradmark.recording import Kind
 from gradmark.reports.text.advice import pointer
 from gradmark.reports.text.progress import ProgressBar, say
@@ -19,7 +20,7 @@ from gradmark.results.record import store
 from gradmark.results.record.cell import Cell, groups
 from gradmark.results.record.details import TRACE
 from gradmark.results.record.redaction import without_passwords
-from gradmark.results.record.run import Run
+from gradmark.results.record.run import AdviceRun, BisectionRun, GateRun, Run
 
 INTERRUPTED = 130
 
@@ -60,7 +61,7 @@ def run(
     if resume and out and resume.resolve() != out.resolve():
         raise UsageError("--resume adds to the run that it names: leave out --out")
     stored = store.load(resume) if resume else None
-    selection = runs.selection_to_resume(stored, given, kind) if stored else selection_of(given)
+    selection = _selection_to_resume(stored, given, kind) if stored else selection_of(given)
     request = runs.RunRequest(selection, kind, scheduler=scheduler, setup=setup)
     with _Terminal(tables=not as_json, hosts=bool(scheduler)) as terminal:
         try:
@@ -75,10 +76,7 @@ def run(
         except (KeyboardInterrupt, SystemExit) as stop:  # rich exits if its reader has gone
             terminal.hide()
             if terminal.run:
-                command = ["bench", kind, "--resume", str(terminal.run.path)]
-                command += ["--scheduler", without_passwords(scheduler)] if scheduler else []
-                again = [each.words("command") for each in values_to_give_again(terminal.run.path)]
-                say(" ".join(["Stopped. To finish:", shlex.join(command), *again]))
+                say(f"Stopped. To finish: {_command_to_finish(terminal.run.path, kind, scheduler)}")
             return INTERRUPTED if isinstance(stop, KeyboardInterrupt) else 1
     if as_json:
         display.print_json(done.to_json())
@@ -92,8 +90,32 @@ def run(
     return int(done.has_findings)
 
 
+def _selection_to_resume(stored: Run, given: Given, kind: Kind) -> Selection:
+    path = stored.path
+    if isinstance(stored, GateRun):
+        raise UsageError(f"{path} is a gate, whose sides must be measured afresh: run it again")
+    if isinstance(stored, BisectionRun):
+        raise UsageError(f"{path} is a bisection: resume it with `bench bisect --resume`")
+    if isinstance(stored, AdviceRun):
+        raise UsageError(f"{path} is advice, which has one race: run `bench advise` again")
+    if stored.kind != kind:
+        raise UsageError(
+            f"{path} is a {stored.kind}: resume it with `bench {stored.kind} --resume`"
+        )
+    return stored_selection(path, given)
+
+
+def _command_to_finish(record: Path, kind: Kind, scheduler: str | None) -> str:
+    words = ["bench", kind, "--resume", str(record)]
+    if scheduler:
+        words += ["--scheduler", without_passwords(scheduler)]
+    secrets = [each.words("command") for each in values_to_give_again(record)]
+    return " ".join([shlex.join(words), *secrets])
+
+
 def _save_traces(run: Run) -> Path | None:
-    folder, traced = run.path.with_suffix(".traces"), [c for c in run.cells if TRACE in c.arrays]
+    folder = run.path.with_suffix(".traces")
+    traced = [cell for cell in run.cells if TRACE in cell.arrays]
     for number, cell in enumerate(traced, start=1):
         it = cell.identity
         name = re.sub(r"[^\w-]+", "_", f"{number}-{it.problem}-{it.backend}-{it.variant}")[:120]

@@ -97,7 +97,7 @@ def test_a_frameworks_own_code_is_offered_accelerate():
     def loss(x, w):
         return x @ w
 
-    lines = fuse_lines(loss, "jax", "w", "xw", "call")
+    lines = fuse_lines(loss, "jax", "w", "xw", "python")
     assert lines == "import gradmark\nloss = gradmark.accelerate(loss, x, w, wrt='w')"
     threads = Experiment("threads", "", {"threads": 2})
     assert fuse_lines(loss, "torch", "x", "xw", "command", threads).splitlines() == [
@@ -108,7 +108,7 @@ def test_a_frameworks_own_code_is_offered_accelerate():
     ]
 
 
-def test_a_sampler_is_accelerated_with_what_it_was_given():
+def test_a_call_is_accelerated_with_what_it_was_given():
     def model(latent, y):
         return latent @ y
 
