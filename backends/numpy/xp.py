@@ -1,7 +1,6 @@
 """`xp` on NumPy."""
 
 import contextlib
-import importlib
 from functools import partial
 from typing import Any
 
@@ -12,6 +11,13 @@ from gradmark.problems.definition import Function
 from gradmark.problems.types import Array
 
 _NARROW_ROW = 8
+
+# Imported here, so that a fork server does it once for all its workers.
+_SPECIAL: dict[str, Any] = {}
+with contextlib.suppress(ImportError):  # a gate's other interpreter need not have SciPy
+    import scipy.special
+
+    _SPECIAL = namespace.members_of(scipy.special, names.SPECIAL)
 
 
 def scatter_add(target: Array, index: Array, values: Array) -> Array:
@@ -62,9 +68,7 @@ def in_dtype(members: dict[str, Any], dtype: str) -> dict[str, Any]:
 
 
 def make(dtype: str) -> namespace.Xp:
-    members = namespace.members_of(np)
-    with contextlib.suppress(ImportError):  # a gate's other interpreter need not have SciPy
-        members |= namespace.members_of(importlib.import_module("scipy.special"), names.SPECIAL)
+    members = namespace.members_of(np) | _SPECIAL
     members |= {"scatter_add": scatter_add, "logsumexp": logsumexp}
     members |= {  # nothing is differentiated here
         "checkpoint": lambda f: f,
