@@ -46,8 +46,10 @@ def make_history(folder: Path, slow: int, unimportable: int) -> list[str]:
     (folder / "pyproject.toml").write_text(ONLY_TIME)
     hashes = []
     for number in range(COMMITS):
-        notes = "# a note\n" * number + "import not_there\n" * (number == unimportable)
-        planted = PLANTED * (number >= slow)
+        notes = "# a note\n" * number
+        if number == unimportable:
+            notes += "import not_there\n"
+        planted = PLANTED if number >= slow else ""
         (folder / "model.py").write_text(MODEL.format(notes=notes, planted=planted))
         git(folder, "add", "--all")
         git(folder, "commit", "--quiet", "--message", f"Commit {number}")
@@ -63,12 +65,15 @@ def trial(rng: random.Random) -> tuple[str, float, float, bool | None]:
     with tempfile.TemporaryDirectory() as folder:
         hashes, started = make_history(Path(folder), slow, unimportable), time.monotonic()
         options = ["--problem", "problem.py", "--backend", "autograd-reverse"]
-        options += ["--budget", "0"] * TINY
+        if TINY:  # the ends then count as alike, so there is one gate
+            options += ["--budget", "0", "--quick", "--threshold", "1000%"]
         found = bench_json("bisect", f"{hashes[0]}..HEAD", *options, folder=Path(folder))
     if found["culprits"]:
         outcome = "right commit" if found["culprits"] == [hashes[slow]] else "wrong commit"
     elif any(hashes[slow] in each["revisions"] for each in found["found"]):
-        outcome = "among the suspects" + ", as its parent does not run" * (unimportable == slow - 1)
+        outcome = "among the suspects"
+        if unimportable == slow - 1:
+            outcome += ", as its parent does not run"
     else:
         outcome = "not found"
     changes = next((step["changes"] for step in found["steps"] if step["changes"]), None)

@@ -34,6 +34,7 @@ TRIALS = {
     "slower-25": ("time", 1.25, 9),
     "memory-10": ("memory", 1.10, 9),
 }
+TINY_GATES = {"quiet": 1}
 NEIGHBOUR = """
 import os, random, time
 parent, block = os.getppid(), bytearray(32 << 20)
@@ -67,7 +68,10 @@ def gate(folder: Path, name: str, cell: tuple[str, str], growth: float, metric: 
         result.with_suffix(".jsonl").unlink(missing_ok=True)
         command = [BENCH, "gate", "--problem", f"{PROBLEMS}:{cell[0]}", "--backend", cell[1]]
         command += ["--env", f"GROWTH={growth:.4f}", "--base-env", "GROWTH=1.0000"]
-        command += ["--budget", "0"] * TINY + ["--threshold", "2%"] * name.startswith("slower-5_")
+        if name.startswith("slower-5_"):
+            command += ["--threshold", "2%"]
+        if TINY:
+            command += ["--budget", "0", "--quick"]
         started = time.monotonic()
         done = subprocess.run(
             [*command, "--json", "--out", f"{name}.jsonl"],
@@ -95,7 +99,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, default=Path(".gradmark/calibration"))
     for name, (_, _, count) in TRIALS.items():
-        gates = int(name in ("quiet", "slower-25")) if TINY else count
+        gates = TINY_GATES.get(name, 0) if TINY else count
         parser.add_argument(f"--{name}", dest=name, type=int, default=gates, metavar="GATES")
     parser.add_argument("--tiny", action="store_true", help="only show that the script runs")
     arguments = vars(parser.parse_args())
@@ -105,13 +109,8 @@ def main() -> None:
         with neighbours(2 if name == "busy" and arguments[name] else 0):
             for number in range(arguments[name]):
                 cell = CELLS[number % len(CELLS)]
-                gate(
-                    folder,
-                    f"{name}_{number}",
-                    cell,
-                    growth_for(folder, cell, metric, factor),
-                    metric,
-                )
+                growth = growth_for(folder, cell, metric, factor)
+                gate(folder, f"{name}_{number}", cell, growth, metric)
     report(folder, list(TRIALS))
 
 

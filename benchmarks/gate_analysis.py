@@ -45,11 +45,8 @@ def report(folder: Path, trials: list[str]) -> None:
             sum(rule(base.sample_means[0], head.sample_means[0]) for base, head in sides)
             for rule in (pytest_benchmark_fails, asv_fails)
         ]
-        counts = [
-            verdicts["regressed"] + verdicts["broken"],
-            verdicts["inconclusive"],
-            *(theirs if metric == "time" else "––"),
-        ]
+        counts = [verdicts["regressed"] + verdicts["broken"], verdicts["inconclusive"]]
+        counts += theirs if metric == "time" else ["–", "–"]
         rows.append([name, len(gates), f"{ratio:.3f}", *counts])
         if name in ("quiet", "busy"):
             residuals += [batch for base, head in sides for batch in batches_of(base, head)]

@@ -97,13 +97,11 @@ def test_the_culprit_is_found_inside_a_merged_branch(project, made_up):
     assert first[:8] in project.refusal(f"{BISECT} {good}..feature")
 
 
-@pytest.mark.slow
 def test_it_resumes_after_ctrl_c_and_keeps_its_steps(project, one_process):
     """The real command gates the ends, and then waits for ever in the commit that it tries next."""
     waiting = "import os, signal\nif 'WAIT' in os.environ: signal.pause()\n"
-    hashes = history(project, QUICK, waiting + hungry(1), hungry(1))
-    options = "--quick --threshold 10000% --out b.jsonl"
-    running = project.start(f"{BISECT} {hashes[0]}..main {options}", {"WAIT": "yes"})
+    hashes = history(project, QUICK, waiting + UNIMPORTABLE, UNIMPORTABLE)
+    running = project.start(f"{BISECT} {hashes[0]}..main --out b.jsonl", {"WAIT": "yes"})
     wait_until(lambda: project.lines("b.jsonl", "step"), 200)
     running.send_signal(signal.SIGINT)
     assert "bench bisect --resume b.jsonl" in running.communicate(timeout=60)[1]
