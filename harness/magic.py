@@ -41,4 +41,6 @@ def _measure_line(line: str, names: dict[str, Any]) -> Run:
         return eval(code, names | {"_collect": lambda *args, **kwargs: (args, kwargs)})
 
     (f, *args), kwargs = evaluated([call.func, *call.args], call.keywords)
-    return measure(f, *args, **{"kwargs": kwargs} | evaluated([], options)[1])
+    _, given = evaluated([], options)
+    given.setdefault("kwargs", kwargs)
+    return measure(f, *args, **given)

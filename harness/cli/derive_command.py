@@ -37,13 +37,13 @@ def derive(given: Given, out: Path, target: str, as_json: bool, setup: Setup) ->
         say(f"{plain(str(out))} is not written, as the rule did not pass the check.")
         return 1
     tell = say if as_json else print
-    tell(f"Wrote {plain(str(out))}. It passed the check{_gain(cell, cells)}.")
+    tell(f"Wrote {plain(str(out))}. It passed the check{gain_text(cell, cells)}.")
     if derived.fixed_lengths:
         tell(plain(derived.fixed_lengths))
     return 0
 
 
-def _gain(derived: Cell, cells: list[Cell]) -> str:
+def gain_text(derived: Cell, cells: list[Cell]) -> str:
     """Over the fastest of the others."""
     rivals = rank(cell for cell in cells if cell is not derived)
     if not (rivals and can_be_ranked(derived)):
