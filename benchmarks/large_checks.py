@@ -1,28 +1,46 @@
-"""What a run costs when the check is most of it: for a language model, and for a huge TriMap.
+"""What a run costs when the check is most of it: for pretrained models, and for a huge TriMap.
 
-The model needs `pip install transformers`, and is downloaded from Hugging Face.
+python benchmarks/large_checks.py [COMMIT]
+
+The models are measured with that commit too. They need `pip install transformers`, and are
+downloaded from Hugging Face.
 """
 
+import json
+import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from commits import BASE, bench_bytes, bench_seconds, in_turns, installed_sides
-from support import TINY, print_table
+from commits import bench_bytes, installed_sides, start
+from support import ARGUMENTS, TINY, print_table
 
+COMMIT = "HEAD" if TINY else "1ea0d78"
 POINTS = [100] if TINY else [250_000, 500_000, 1_000_000]
-LANGUAGE_MODEL = """
-import gradmark
-from transformers import AutoModelForCausalLM
+MAX_WAIT_S = 600
+MODELS = {
+    "t5-small, training, 4 × 64 tokens to 4 × 32": """
+from transformers import AutoModelForSeq2SeqLM
+model = AutoModelForSeq2SeqLM.from_pretrained("google-t5/t5-small").train()
+given, labels = torch.randint(32_000, (4, 64)), torch.randint(32_000, (4, 32))
+""",
+    "whisper-tiny, 30 s of sound to 32 tokens": """
+from transformers import AutoModelForSpeechSeq2Seq
+model = AutoModelForSpeechSeq2Seq.from_pretrained("openai/whisper-tiny").train()
+given, labels = torch.randn(1, 80, 3000), torch.randint(50_000, (1, 32))
+""",
+}
+MEASURING = """
+import json, time, torch, gradmark
+torch.manual_seed(0)
+{model}
+def loss(model, given, labels):
+    return model(given, labels=labels).loss
 
-def inputs(rng):
-    model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").eval()
-    return {"model": model, "tokens": rng.integers(model.config.vocab_size, size=(2, 32))}
-
-@gradmark.problem(inputs, wrt="model", using="torch")
-def next_token(model, tokens):
-    return model(tokens, labels=tokens).loss
+started = time.perf_counter()
+[cell] = gradmark.measure(loss, model, given, labels, backend="torch-reverse").cells
+print(json.dumps([time.perf_counter() - started, cell.time_s, cell.status, cell.check]))
 """
 
 
@@ -34,15 +52,30 @@ def trimap_rows(site: Path) -> Iterator[list[str]]:
         yield [f"{points:,}", f"{time.perf_counter() - started:.0f} s", f"{most / 1e9:.1f} GB"]
 
 
+def wait_for(model: str, site: Path) -> str:
+    """Of the whole `gradmark.measure`, also as a multiple of the gradient's time."""
+    process = start(site, "-c", MEASURING.format(model=model))
+    try:
+        output = process.communicate(timeout=MAX_WAIT_S)[0]
+    except subprocess.TimeoutExpired:
+        process.kill()  # its workers end with it
+        return f"no result in {MAX_WAIT_S} s"
+    if process.returncode:
+        return f"exit status {process.returncode}"
+    seconds, gradient_s, status, check = json.loads(output)
+    if status != "ok":
+        return f"{status} after {seconds:.0f} s"
+    return f"{seconds:.0f} s, or {seconds / gradient_s:.0f} gradients; check {check}"
+
+
 def main() -> None:
+    commit = ARGUMENTS[0] if ARGUMENTS else COMMIT
     with tempfile.TemporaryDirectory() as folder:
-        sides = installed_sides(BASE, Path(folder))
-        print_table(["trimap's points", "time", "memory"], trimap_rows(sides[1]))
+        sides = installed_sides(commit, Path(folder))
         if not TINY:
-            Path(folder, "model.py").write_text(LANGUAGE_MODEL)
-            job = "run --problem model.py --backend torch-reverse --dtype float32".split()
-            times = in_turns(lambda site: bench_seconds(site, job), sides, pairs=2)
-            print_table(["work", BASE, "now", "ratio"], [["distilgpt2", *times]])
+            rows = ([name, *(wait_for(it, site) for site in sides)] for name, it in MODELS.items())
+            print_table(["model", commit, "now"], rows)
+        print_table(["trimap's points", "time", "memory"], trimap_rows(sides[1]))
 
 
 if __name__ == "__main__":

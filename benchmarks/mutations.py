@@ -1,27 +1,55 @@
 """Plants each kind of fault in correct losses, and counts the check's verdicts.
 
-python benchmarks/mutations.py [SEED]
+python benchmarks/mutations.py [SEED [FRAMEWORK[:LOSS] ...]]
+
+It runs `bench check` with the workers that the tests have, which stay in this process.
 """
 
+import io
+import json
 import sys
+import tempfile
 from collections import Counter
+from contextlib import closing, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from mutants.faults import FAULTS
-from support import ARGUMENTS, TINY, bench_json, print_table
+from support import ARGUMENTS, TINY, print_table
 
-FOLDER = Path(__file__).with_name("mutants")
+from gradmark.cli.app import run_command_line
+from gradmark.measuring import Setup
+from gradmark.processes.launcher import Launcher
+
+sys.path.append(str(Path(__file__).parent.with_name("tests")))
+from hosting.hosting_launcher import HostingLauncher
+
+FOLDER = Path(__file__).resolve().with_name("mutants")
+LOSSES = ["autograd:rosenbrock"] if TINY else ["autograd", "jax", "torch"]
 VERDICTS = ["wrong", "ok, full", "ok, partial", "ok, none", "other"]
 
 
-def cells_of(framework: str, seed: str) -> list[dict[str, Any]]:
-    source = f"{FOLDER / framework}_losses.py{':rosenbrock' * TINY}"
-    return bench_json(
-        *["check", "--problem", source, "--backend", f"{framework}-reverse", "--seed", seed],
-        *["--dtype", "float64,float32", "--param", f"seed={seed}"],
-        *["--param", f"fault=none,{','.join(FAULTS)}"],
-    )["cells"]
+def cells_of(losses: str, seed: str, setup: Setup) -> list[dict[str, Any]]:
+    framework, colon, name = losses.partition(":")
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [
+            *["bench", "check", "--problem", f"{FOLDER / framework}_losses.py{colon}{name}"],
+            *["--backend", f"{framework}-reverse", "--dtype", "float64,float32", "--seed", seed],
+            *["--param", f"seed={seed}", "--param", f"fault=none,{','.join(FAULTS)}"],
+            *["--json", "--out", f"{scratch}/run.jsonl"],
+        ]
+        out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))
+        with (
+            patch.object(sys, "argv", command),
+            redirect_stdout(out),
+            redirect_stderr(err),
+            suppress(SystemExit),  # with status 1, as most cells are wrong
+        ):
+            run_command_line(setup)
+    if not out.buffer.getvalue():
+        sys.exit(err.buffer.getvalue().decode())
+    return json.loads(out.buffer.getvalue())["cells"]
 
 
 def verdict(cell: dict[str, Any]) -> str:
@@ -31,15 +59,17 @@ def verdict(cell: dict[str, Any]) -> str:
 
 
 def main() -> None:
-    seed = ARGUMENTS[0] if ARGUMENTS else "0"
+    seed, *chosen = ARGUMENTS or ["0"]
     counts = {fault: Counter[str]() for fault in ("none", *FAULTS)}
-    for framework in ["autograd"] if TINY else ["autograd", "jax", "torch"]:
-        for cell in cells_of(framework, seed):
-            fault = cell["params"]["fault"]
-            counts[fault][verdict(cell)] += 1
-            if verdict(cell) != ("ok, full" if fault == "none" else "wrong"):
-                said = cell["reason"] or "; ".join(cell["notes"])
-                print(cell["problem"], cell["dtype"], fault, verdict(cell), said, file=sys.stderr)
+    with closing(Launcher()) as launcher:
+        setup = Setup(launcher=HostingLauncher(launcher))
+        cells = [cell for each in chosen or LOSSES for cell in cells_of(each, seed, setup)]
+    for cell in cells:
+        fault = cell["params"]["fault"]
+        counts[fault][verdict(cell)] += 1
+        if verdict(cell) != ("ok, full" if fault == "none" else "wrong"):
+            said = cell["reason"] or "; ".join(cell["notes"])
+            print(cell["problem"], cell["dtype"], fault, verdict(cell), said, file=sys.stderr)
     print_table(
         ["planted fault", *VERDICTS],
         [[fault, *(each[name] for name in VERDICTS)] for fault, each in counts.items()],

@@ -19,6 +19,7 @@ from gradmark.diagnostics.wording import (
     problems,
     processes,
     sparsity,
+    wrong_results,
 )
 
 TEMPLATES = ChainMap(
@@ -34,6 +35,7 @@ TEMPLATES = ChainMap(
     problems.TEMPLATES,
     processes.TEMPLATES,
     sparsity.TEMPLATES,
+    wrong_results.TEMPLATES,
 )
 
 

@@ -90,7 +90,7 @@ _JOBS: Templates = {
         "raise {option:timeout}"
     ),
     "job-makes-no-call": "the workload never called value_and_grad: call it",
-    "job-call-faulty": "at call {call:,} of the job, the gradient {fault}",
+    "job-call-faulty": "at call {call:,} of the job, {fault}",
     "job-gives-unknown-input": "value_and_grad was given {name!r}, but the inputs are {inputs}",
     "job-returns-no-dict": "{function} returned a {type}: return a dict of numbers and arrays",
     "job-got-dict": (

@@ -55,12 +55,10 @@ def advise(
     with runs.opened(replace(request, selection=claiming), Path.cwd()) as run:
         problems, races = replace(run, selection=selection).plan()
         original = original_among([cell for race in races for cell in race])
-        check_s = min(run.config.max_reference_s, max(budget_s / 4, GRACE_S))
-        checking = replace(run.config, max_reference_s=check_s)
         first_line = AdviceHeader(**vars(header(command, "run", selection, problems)))
         with (
             closing(store.Writer.create(AdviceRun(out or store.new_path(), first_line))) as writer,
-            closing(References(run.pool, checking)) as references,
+            closing(References(run.pool, run.config)) as references,
         ):
             observer.opened(writer.run)
             search = _Search(run, references, original, writer, observer, deadline)

@@ -1,7 +1,9 @@
-"""What a cell's check comes to. The driver imports this, so it needs no NumPy."""
+"""What a cell's check comes to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from gradmark.checking.findings import Findings
+from gradmark.checking.verdict import Verdict
 from gradmark.diagnostics import Diagnostic
 from gradmark.errors import CellError
 from gradmark.results.record.cell import CheckLevel
@@ -16,8 +18,5 @@ class CheckResult:
     notes: tuple[Diagnostic, ...] = ()
     failure: CellError | None = None  # it is not raised, so that a wrong cell keeps its figures
     ranks_apart: bool = False  # from the cells with other choices
-    # For later checks, and for the comparison with other cells
-    fingerprint: tuple[float, ...] = ()  # a few of the slopes that it claims
-    has_slopes: bool = False  # the fingerprint is more than the round-off of a derivative of zero
-    is_kinked: bool = False
-    has_round_off: bool = False
+    findings: Findings = field(default_factory=Findings)  # which a later check goes on from
+    verdict: Verdict = field(default_factory=Verdict)  # at the timed inputs

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,28 +10,30 @@ import numpy as np
 from gradmark.backends import tracing
 from gradmark.backends.adapter import Adapter
 from gradmark.backends.operators.arguments import Signature
-from gradmark.checking.directions import is_symmetric, rms
-from gradmark.checking.verdicts import Suspects
+from gradmark.checking.slopes.directions import is_symmetric, rms
+from gradmark.checking.summaries import Suspects
+from gradmark.diagnostics import Diagnostic, Line
 from gradmark.problems.inputs.values import InputValues, NumpyArray
-from gradmark.source_lines import at_line, at_users_line, problems_frame
+from gradmark.source_lines import line_of, problems_frame, users_line
 
 ASSUME_SYMMETRY = {"cholesky", "cholesky_ex", "cho_factor", "eigh", "eigvalsh", "cg"}
 SORTS = {"sort", "argsort", "median", "nanmedian", "quantile", "percentile", "topk", "top_k"}
 # Operations whose derivative, as the frameworks compute it, can fail where the loss is smooth.
 FRAGILE = {
-    **dict.fromkeys(["eigh", "eig"], "at repeated eigenvalues"),
-    "svd": "at repeated or zero singular values",
-    **dict.fromkeys(["qr", "pinv", "lstsq"], "where the matrix loses rank"),
-    "ctc_loss": "unless its input comes from log_softmax",
+    "eig": "fails-at-repeated-eigenvalues",
+    "eigh": "fails-at-repeated-eigenvalues",
+    "svd": "fails-at-repeated-singular-values",
+    "lstsq": "fails-without-full-rank",
+    "pinv": "fails-without-full-rank",
+    "qr": "fails-without-full-rank",
+    "ctc_loss": "fails-without-log-softmax",
 }
-
-
 SKEW = 1e-10  # more than round-off, and less than a library would refuse
 
 
 class Called(NamedTuple):
     name: str
-    place: str
+    line: Line | None
     argument: NumpyArray | None  # its first array, unless that is hidden or is only being traced
 
 
@@ -63,13 +65,15 @@ def of_variant(adapter: Adapter, signature: Signature, point: InputValues) -> Su
         value, pull_back = adapter.vjp(lambda x: objective(x, constants), variables)
         return pull_back(adapter.xp.ones_like(value))
 
-    def entered_by(function: Callable[..., Any]) -> dict[Any, str]:
-        found: dict[Any, str] = {}
+    def entered_by(function: Callable[..., Any]) -> dict[CodeType, Line | None]:
+        found: dict[CodeType, Line | None] = {}
 
         def hear(name: str, frame: FrameType | None, _: Iterable[Any]) -> None:
-            code = frame and frame.f_code
-            if code and problems_frame([place := (code.co_filename, code.co_firstlineno)]):
-                found.setdefault(code, at_line(place))
+            if frame is None:
+                return
+            start = frame.f_code.co_filename, frame.f_code.co_firstlineno
+            if frame.f_code not in found and problems_frame([start]):
+                found[frame.f_code] = line_of(start)
 
         with suppress(Exception):  # what was heard until then still holds
             tracing.listen(
@@ -81,10 +85,10 @@ def of_variant(adapter: Adapter, signature: Signature, point: InputValues) -> Su
         return found
 
     plain = entered_by(objective)
-    rules = [place for code, place in entered_by(derivative).items() if code not in plain]
+    rules = [line for code, line in entered_by(derivative).items() if line and code not in plain]
     called = _operations(FRAGILE, adapter, signature, point)
-    fragile = [(name, place, FRAGILE[name]) for name, place, _ in called]
-    return Suspects([*dict.fromkeys(rules)], fragile)
+    fragile = (Diagnostic(FRAGILE[name], line, operation=name) for name, line, _ in called)
+    return Suspects(tuple(dict.fromkeys(rules)), next(fragile, None))
 
 
 def _operations(
@@ -93,11 +97,12 @@ def _operations(
     arguments, found = signature.put(point.with_fresh_state()), list[Called]()
 
     def hear(name: str, frame: FrameType | None, given: Iterable[Any]) -> None:
-        if (name := name.removeprefix("linalg_")) in names and problems_frame(tracing.stack()):
+        name = name.removeprefix("linalg_")
+        if name in names and problems_frame(tracing.stack()):
             array = None
             with suppress(Exception):
                 array = adapter.get(next(each for each in given if getattr(each, "ndim", 0))).copy()
-            found.append(Called(name, at_users_line(tracing.stack()), array))
+            found.append(Called(name, users_line(tracing.stack()), array))
 
     with suppress(Exception):
         adapter.parts.tracer.listen(

@@ -26,6 +26,15 @@ class Passed:
     def choices(self) -> dict[str, object]:
         return {name: self.planned.identity.params[name] for name in self.planned.problem.choices}
 
+    @property
+    def is_kinked(self) -> bool:
+        return bool(self.check.verdict.undecided("kink"))
+
+    @property
+    def has_slopes(self) -> bool:
+        """Whether its fingerprint is more than the round-off of a derivative of zero."""
+        return self.check.verdict.rel_error is not None
+
 
 def compare_passing_cells(cells: Sequence[Passed]) -> list[CheckResult]:
     """For each cell, its check with what the comparison adds to it."""
@@ -41,7 +50,7 @@ def _compared(cell: Passed, peers: Sequence[Passed]) -> CheckResult:
     if check.level == "none":
         return check
     alike = [each for each in peers if each.choices == cell.choices]
-    if check.is_kinked and any(_slopes_differ(cell, each, SAME_SUBGRADIENT) for each in alike):
+    if cell.is_kinked and any(_slopes_differ(cell, each, SAME_SUBGRADIENT) for each in alike):
         check = replace(check, notes=(*check.notes, Diagnostic("other-subgradients")))
 
     # Each choice has a reference of its own, and so could compute anything.
@@ -80,13 +89,13 @@ def _difference(cell: Passed, usual: Passed) -> Diagnostic | None:
             "other-value", ours=ours, theirs=theirs, got=one.value, expected=other.value
         )
     # A tangent is drawn anew for each layout, and at a kink two right derivatives may differ.
-    if cell.planned.operator.seed or one.is_kinked or other.is_kinked:
+    if cell.planned.operator.seed or cell.is_kinked or usual.is_kinked:
         return None
     got, expected = one.derivative_norm, other.derivative_norm
     if differ(got, expected):
         return Diagnostic("other-norm", ours=ours, theirs=theirs, got=got, expected=expected)
     is_comparable = (
-        cell.arrays_digest == usual.arrays_digest and one.has_slopes and other.has_slopes
+        cell.arrays_digest == usual.arrays_digest and cell.has_slopes and usual.has_slopes
     )
     if is_comparable and _slopes_differ(cell, usual, 100 * tolerance):
         return Diagnostic("other-direction", ours=ours, theirs=theirs)
@@ -94,7 +103,7 @@ def _difference(cell: Passed, usual: Passed) -> Diagnostic | None:
 
 
 def _slopes_differ(one: Passed, other: Passed, tolerance: float) -> bool:
-    ours, theirs = one.check.fingerprint, other.check.fingerprint
+    ours, theirs = one.check.verdict.fingerprint, other.check.verdict.fingerprint
     if len(ours) != len(theirs):  # an estimate has none
         return False
     return math.dist(ours, theirs) > tolerance * max(math.hypot(*ours), math.hypot(*theirs))

@@ -16,9 +16,6 @@ class MeasureConfig:
     max_side_by_side: int = 4
     start_s: float = 600.0  # a framework's start-up is not charged to the cell's timeout
     loading_s: float = 15.0  # for a file, its inputs and its reference, on top of the timeout
-    max_reference_s: float = 30.0
-    diagnosis_s: float = 10.0  # for the search for a wrong result's cause
-    diagnosis_first_calls: int = 5  # and the time of so many first calls
     copies_of_a_result: int = 6  # the check holds about so many
 
     # When only some of a derivative's passes are run, and the rest is estimated

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
 
 from gradmark.checking.result import CheckResult
-from gradmark.diagnostics import Diagnostic, quoted
+from gradmark.diagnostics import Diagnostic
 from gradmark.results.statistics.estimates import Estimate
 from gradmark.worker.replies import (
     FirstCall,
@@ -26,7 +26,7 @@ class Started:
 
     @property
     def notes(self) -> Notes:
-        return tuple(map(quoted, self.inputs.notes))
+        return tuple(self.inputs.notes)
 
 
 @dataclass(frozen=True)

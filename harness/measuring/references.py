@@ -3,13 +3,18 @@
 import shutil
 import tempfile
 import threading
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import replace
 from pathlib import Path
 
 from gradmark.backends.catalogue import references_for
-from gradmark.checking.verdicts import CallSummary, NoReferenceError, Verdict
+from gradmark.checking.cell.subject import NoReferenceError
+from gradmark.checking.summaries import CallSummary
+from gradmark.checking.tolerances import Tolerances
+from gradmark.checking.verdict import Verdict
+from gradmark.diagnostics import Diagnostic
 from gradmark.errors import CellError
 from gradmark.measuring.config import MeasureConfig
 from gradmark.plan.planning import PlannedCell
@@ -29,31 +34,25 @@ Entry = tuple[WorkerEnvironment, PlannedCell]
 class ReferenceHandle:
     """It keeps its verdicts, so that a result that comes again needs no worker."""
 
-    def __init__(
-        self, entry: Entry, pool: WorkerPool, config: MeasureConfig, families: Sequence[str] = ()
-    ) -> None:
+    def __init__(self, entry: Entry, pool: WorkerPool, config: MeasureConfig) -> None:
         (self._environment, self._cell), self._pool, self._config = entry, pool, config
+        it, problem, selection = self._cell.identity, self._cell.problem, self._cell.selection
         self.folder = Path(tempfile.mkdtemp(dir=pool.scratch))
-        it, problem = self._cell.identity, self._cell.problem
-        inputs = short_hash(repr(self._environment) + canonical([it.problem, it.params]))
-        self.inputs_path = pool.inputs_folder / f"inputs-{inputs}"  # a workload's are there
-        budget_s = min(config.max_reference_s, pool.limits.timeout_s / 4)
+        # A framework's own code may draw other inputs for another dtype.
+        made_of = [it.problem, it.params, selection.seed, it.dtype if problem.using else None]
+        name = short_hash(repr(self._environment) + canonical(made_of))
+        self.inputs_path = pool.inputs_folder / f"inputs-{name}"
         self._spec = messages.ReferenceSpec(
-            problem,
-            it,
-            self._cell.selection.seed,
-            budget_s,
-            self.folder,
-            families,
-            self._cell.selection.surrogates,
+            problem, it, selection.seed, self.folder, selection.surrogates
         )
         self.facts = InputFacts()
-        self.too_large: str | None = None  # why no dense matrix could be held
-        self._failure: str | None = None
+        self.too_large: Diagnostic | None = None  # why no dense matrix could be held
+        self._failure: Diagnostic | None = None
         self._worker: Worker | None = None
         self._lock = threading.Lock()
         self._points: dict[int, bool] = {0: True}
-        self._verdicts: dict[Hashable, dict[str, Verdict]] = {}  # then by result
+        # By point, variant and tolerances, and then by result. A diagnostic says why there is none.
+        self._verdicts: defaultdict[Hashable, dict[str, Verdict | Diagnostic]] = defaultdict(dict)
         self.verdicts_on_definition: dict[Hashable, Verdict | None] = {}  # by cell and point
 
     def make_inputs(self) -> "ReferenceHandle":
@@ -79,30 +78,38 @@ class ReferenceHandle:
         if found.failure and needs_shape:
             raise CellError("error", found.failure)
         if found.failure:
-            self._failure = f"the problem's own function fails in float64: {found.failure}"
+            self._failure = Diagnostic("own-function-fails", cause=found.failure)
         self.facts = replace(self.facts, digest=found.digest or self.facts.digest)
 
     def has_point(self, number: int) -> bool:
         with self._lock:
-            if number not in self._points:
-                self._points[number] = self._consult(messages.MakePoint(number))
+            if number not in self._points and not self._failure:
+                try:
+                    self._points[number] = self._ask(messages.MakePoint(number))
+                except CellError as error:
+                    self._failure = _cause(error)
+            if self._failure and number not in self._points:
+                raise NoReferenceError(self._failure)
             return self._points[number]
 
-    def judged(self, point: int, variant: str, dtype: str) -> frozenset[str]:
+    def judged(self, point: int, variant: str, tolerances: Tolerances) -> frozenset[str]:
+        """The digests of the results that need not be sent again."""
         with self._lock:
-            return frozenset(self._verdicts.get(self._key(point, variant, dtype), ()))
+            return frozenset(self._verdicts[point, variant, tolerances])
 
-    def judge(self, call: CallSummary, variant: str, dtype: str) -> Verdict:
+    def judge(self, call: CallSummary, variant: str, tolerances: Tolerances) -> Verdict:
         with self._lock:
-            verdicts = self._verdicts.setdefault(self._key(call.point, variant, dtype), {})
+            verdicts = self._verdicts[call.point, variant, tolerances]
             if call.digest not in verdicts:
-                request = messages.Judge(
-                    call.point, Path(call.file), variant, dtype, self._cell.tolerance
-                )
-                verdicts[call.digest] = self._consult(request)
+                assert call.file
+                request = messages.Judge(call.point, Path(call.file), variant, tolerances)
+                verdicts[call.digest] = self._failure or self._verdict(request)
         if call.file:
             Path(call.file).unlink(missing_ok=True)
-        return verdicts[call.digest]
+        found = verdicts[call.digest]
+        if isinstance(found, Diagnostic):
+            raise NoReferenceError(found)
+        return found
 
     def end_worker(self) -> None:
         if self._worker:
@@ -113,22 +120,13 @@ class ReferenceHandle:
         self.end_worker()
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def _key(self, point: int, variant: str, dtype: str) -> Hashable:
-        """A verdict also depends on the variant's own draws, surrogates and inner gradient."""
-        return point, dtype, variant
-
-    def _consult(self, request: Request[R]) -> R:
-        """An error in judging one result costs no other cell its check. The others are final."""
-        if self._failure:
-            raise NoReferenceError(self._failure)
+    def _verdict(self, request: messages.Judge) -> Verdict | Diagnostic:
+        """Whatever befalls the judging of one result costs no other cell its check."""
         try:
             return self._ask(request)
         except CellError as error:
-            if isinstance(request, messages.Judge) and error.status != "timeout":
-                self.end_worker()
-            else:
-                self._failure = _cause(error)
-            raise NoReferenceError(_cause(error)) from error
+            self.end_worker()
+            return _cause(error)
 
     def _ask(self, request: Request[R]) -> R:
         timeout_s = self._pool.limits.timeout_s + self._config.loading_s
@@ -148,10 +146,10 @@ class References:
         self._made: dict[tuple[WorkerEnvironment, str], Future[ReferenceHandle]] = {}
 
     def make(self, entries: Sequence[Entry], threads: Executor) -> None:
-        families = sorted({cell.backend.family.name for _, cell in entries})
         for entry in entries:
-            if (key := _key(*entry)) not in self._made:
-                self._handles.append(ReferenceHandle(entry, self._pool, self._config, families))
+            key = _key(*entry)
+            if key not in self._made:
+                self._handles.append(ReferenceHandle(entry, self._pool, self._config))
                 self._made[key] = threads.submit(self._handles[-1].make_inputs)
 
     def get(self, environment: WorkerEnvironment, cell: PlannedCell) -> Future[ReferenceHandle]:
@@ -166,9 +164,12 @@ class References:
             handle.close()
 
 
-def _cause(error: CellError) -> str:
-    what = {"timeout": "ran out of time", "oom": "ran out of memory"}.get(error.status, "failed")
-    return f"the reference {what}: {error.reason}"
+def _cause(error: CellError) -> Diagnostic:
+    if error.status == "timeout":
+        return Diagnostic("reference-timed-out", cause=error.cause)
+    if error.status == "oom":
+        return Diagnostic("reference-out-of-memory", cause=error.cause)
+    return Diagnostic("reference-failed", cause=error.cause)
 
 
 def _key(environment: WorkerEnvironment, cell: PlannedCell) -> tuple[WorkerEnvironment, str]:

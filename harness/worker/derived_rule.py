@@ -23,7 +23,7 @@ def own_dtype(request: FindOwnDtype) -> str:
     """The widest among the function's floats, but at least float32."""
     it, problem = request.identity, load_described(request.problem)
     params = real_parameters(problem, it.params)
-    point = InputSet.make_or_load(problem, params, request.seed, request.path, keep=False).point
+    point = InputSet.make_or_load(problem, params, request.seed, request.path).point
     implementation, floats = problem.implementation(it.variant), point.variables
     # Without x64, JAX itself would narrow the data.
     if implementation.using != "jax" or sys.modules["jax"].config.jax_enable_x64:
@@ -39,7 +39,7 @@ def write_rule(adapter: Adapter, request: WriteRule) -> str:
 
     it, problem = request.identity, load_described(request.problem)
     params, kept = real_parameters(problem, it.params), request.path.with_suffix(".inputs")
-    made = InputSet.make_or_load(problem, params, request.seed, kept, keep=False)
+    made = InputSet.make_or_load(problem, params, request.seed, kept)
     point = for_calls(problem, made.point, it.dtype)
     implementation = problem.implementation(it.variant)
     names = [*made.point.inputs]

@@ -10,16 +10,15 @@ from typing import Any
 
 from gradmark.backends.operators.bound_call import BoundCall
 from gradmark.backends.operators.draws import compiled_with_fixed_draws, with_fixed_draws
-from gradmark.checking import call_check, own_slopes, suspects
-from gradmark.checking.nan_source import name_nan_source
-from gradmark.checking.verdicts import CallSummary, Fault, Suspects
+from gradmark.checking import suspects
+from gradmark.checking.calls import examining, own_slopes
+from gradmark.checking.calls.nan_source import find_nan_source
+from gradmark.checking.summaries import CallSummary, CompilersDraws, Suspects
+from gradmark.diagnostics import Diagnostic
 from gradmark.problems.dtypes import FULL
 from gradmark.problems.inputs.values import InputValues
 from gradmark.worker import pickle_files
 from gradmark.worker.messages import point_path
-
-_COMPILER_DRAWS = "the compiler draws random numbers of its own, so the full check is of {}"
-_DRAWS_ONCE = "it draws from NumPy or Python only while it is compiled, so no draw is timed"
 
 
 class Examiner:
@@ -30,8 +29,9 @@ class Examiner:
 
     def call_at(self, number: int, judged: Container[str]) -> CallSummary:
         """A result whose digest is among the `judged` is not saved."""
-        if self.bound.has_changed(timed := self._point(0)):  # moving would undo that
-            return CallSummary(number, fault=Fault(call_check.CHANGES_INPUTS))
+        timed = self._point(0)
+        if self.bound.has_changed(timed):  # moving would undo that
+            return CallSummary(number, fault=examining.CHANGES_INPUTS)
         bound = self._fixed if timed.is_random else self.bound
         with bound.operation.adapter.parts.draws.holding() if timed.is_random else nullcontext():
             self._catch_up(bound)
@@ -45,48 +45,46 @@ class Examiner:
 
     def examine_first(self, result: Any) -> CallSummary:
         """Of a random function, this result can only be seen to be well formed."""
-        if not (timed := self._point(0)).is_random:
+        timed = self._point(0)
+        if not timed.is_random:
             return self._examine(self.bound, result, 0)
-        first, _ = call_check.examine(self.bound, result, timed, 0)
+        first, _ = examining.examine(self.bound, result, timed, 0)
         return first if first.fault else self.call_at(0, ())
 
     def with_compilers_draws(self, call: CallSummary, precision: str) -> CallSummary:
         """With what compiling does to a random function's draws."""
-        operation, timed = self.bound.operation, self._point(0)
-        if not self._is_compiled_and_random:
+        operation = self.bound.operation
+        if call.fault or not self._is_compiled_and_random:
             return call
         if not operation.adapter.parts.draws.are_replaced_by_compiler:
-            return replace(call, notes=[*call.notes, _DRAWS_ONCE])
-        if operation.task.operator.name == "gradient" and precision in FULL and not call.fault:
-            error, fault = own_slopes.compare(self.bound, self._plain, timed)
-            call = replace(call, timed_error=error, timed_fault=fault)
-        if call.fault:
-            return call
+            return replace(call, notes=(*call.notes, Diagnostic("draws-only-while-compiled")))
         if self._fixed is self._plain:
-            return replace(call, doubts=[_COMPILER_DRAWS.format("the uncompiled function")])
-        return replace(call, doubts=[_COMPILER_DRAWS.format("a second compilation without them")])
+            draws = CompilersDraws(Diagnostic("checked-uncompiled"))
+        else:
+            draws = CompilersDraws(Diagnostic("checked-in-second-compilation"))
+        if operation.task.operator.name == "gradient" and precision in FULL:
+            error, fault = own_slopes.compare(self.bound, self._plain, self._point(0))
+            draws = replace(draws, rel_error=error, fault=fault)
+        return replace(call, compilers_draws=draws)
 
     def suspects(self, not_finite: bool) -> Suspects:
-        if not_finite and (source := name_nan_source(self.bound)):
-            return Suspects(nan_source=source)
+        search = find_nan_source(self.bound) if not_finite else Suspects()
+        if search.nan_source:
+            return search
         operation = self.bound.operation
-        return suspects.of_variant(operation.adapter, operation.signature, self._point(0))
+        found = suspects.of_variant(operation.adapter, operation.signature, self._point(0))
+        return replace(found, gave_up=search.gave_up)
 
     def _examine(
         self, bound: BoundCall, result: Any, number: int, judged: Container[str] = ()
     ) -> CallSummary:
-        call, outcome = call_check.examine(bound, result, self._point(number), number)
+        call, outcome = examining.examine(bound, result, self._point(number), number)
         if kind := self.bound.finish_on_the_clock(result):
-            note = f"it returns a {kind}, which may be lazy, so converting that is timed too"
-            call = replace(call, notes=[*call.notes, note])
-        if (
-            self._is_compiled_and_random
-            and self.bound.operation.adapter.parts.draws.are_replaced_by_compiler
-        ):
-            call = replace(call, is_of_a_stand_in=True)
+            call = replace(call, notes=(*call.notes, Diagnostic("lazy-result", type=kind)))
         if call.fault or call.digest in judged:
             return call
-        pickle_files.save(path := self._folder / f"result-{secrets.token_hex(8)}", outcome)
+        path = self._folder / f"result-{secrets.token_hex(8)}"
+        pickle_files.save(path, outcome)
         return replace(call, file=str(path))
 
     @cached_property

@@ -8,9 +8,9 @@ from gradmark import clock
 from gradmark.backends.operators.bound_call import BoundCall
 from gradmark.backends.operators.operation import Operation
 from gradmark.backends.operators.step import prepared
-from gradmark.diagnostics import Diagnostic, quoted
+from gradmark.diagnostics import Diagnostic
 from gradmark.results.record.details import KERNEL, Artifact
-from gradmark.source_lines import at_users_line
+from gradmark.source_lines import users_line
 from gradmark.worker import cut_loops
 from gradmark.worker.examiner import Examiner
 from gradmark.worker.framework import freeze_heap
@@ -57,9 +57,9 @@ def make_first_call(cell: LoadedCall, examiner: Examiner, max_call_s: float) -> 
         time_share=share,
         passes_share=operation.share,
         why_estimated=_why_estimated(operation, max_call_s),
-        notes=[*remarks, *map(quoted, precision_notes), *operation.notes, *loop_notes],
+        notes=[*remarks, *precision_notes, *operation.notes, *loop_notes],
         calls=calls,
-        place=at_users_line(operation.task.implementation.place),
+        line=users_line(operation.task.implementation.place),
         chunk=operation.passes.chunk,
         nonzeros=operation.passes.nonzeros,
         colours=operation.passes.colours,
@@ -89,7 +89,7 @@ def _time_one_call(cell: LoadedCall) -> tuple[Any, _Times]:
     return result, _Times(seconds * (1 - preemption.share()), imports.seconds)
 
 
-def _precision(cell: LoadedCall) -> tuple[str, list[str]]:
+def _precision(cell: LoadedCall) -> tuple[str, list[Diagnostic]]:
     """A rule is held to the precision of the definition, and cannot choose a lower one."""
     settings, definition = cell.adapter.settings, cell.problem.definition
     task, function = cell.bound.operation.task, None

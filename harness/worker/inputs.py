@@ -1,4 +1,4 @@
-"""A problem's inputs. Those that are slow to make are made once a run."""
+"""A problem's inputs. They are made once a run, and kept in a file."""
 
 import warnings
 from collections.abc import Callable
@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from gradmark import clock
 from gradmark.backends.operators.arguments import wanted_inputs
+from gradmark.diagnostics import Diagnostic, diagnostic_of
 from gradmark.errors import UsageError
 from gradmark.problems.definition import Inputs, Problem
 from gradmark.problems.description import real_parameters
@@ -20,35 +20,27 @@ from gradmark.results.record.cell import Identity
 from gradmark.worker import pickle_files
 from gradmark.worker.faults import explain
 
-SLOW_S = 3.0
-
 
 @dataclass(frozen=True)
 class InputSet:
     point: InputValues  # in the dtypes that its arrays were made with
-    notes: list[str]
-    slow: bool
+    notes: list[Diagnostic]
 
     @classmethod
-    def make_or_load(
-        cls, problem: Problem, params: dict[str, Any], seed: int, path: Path, keep: bool
-    ) -> Self:
-        """`path` is where they are left if they were slow, or if `keep` says so."""
+    def make_or_load(cls, problem: Problem, params: dict[str, Any], seed: int, path: Path) -> Self:
         if path.exists():
             made: Self = pickle_files.load(path)
             return made
-        started = clock.now()
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
             try:
                 point = _point(problem, params, seed)
             except ProblemError as error:
                 place = problem.definition.place if isinstance(error, WrtError) else []
-                raise UsageError(f"{problem.name}: {explain(error, place)}") from error
-        notes = [str(each.message) for each in caught if each.category is UserWarning]
-        made = cls(point, notes, clock.now() - started > SLOW_S)
-        if made.slow or keep:
-            pickle_files.save(path, made)
+                raise _refusal(problem, explain(error, place)) from error
+        warned = [each.message for each in caught if each.category is UserWarning]
+        made = cls(point, [diagnostic_of(each) for each in warned if isinstance(each, Warning)])
+        pickle_files.save(path, made)
         return made
 
     @staticmethod
@@ -78,7 +70,7 @@ def with_examples(problem: Problem, point: InputValues) -> InputValues:
         if not set(problem.batch) & set(wanted_inputs(problem.definition, point).values()):
             raise WrtError("batch names no input that the function takes: name its data")
     except WrtError as error:
-        raise UsageError(f"{problem.name}: {explain(error, problem.definition.place)}") from error
+        raise _refusal(problem, explain(error, problem.definition.place)) from error
     return point
 
 
@@ -106,6 +98,10 @@ def least_cost(problem: Problem, point: InputValues) -> dict[str, float] | None:
             f'{{"flops": ..., "bytes": ...}}, not {stated!r:.80}'
         )
     return cost
+
+
+def _refusal(problem: Problem, cause: Diagnostic) -> UsageError:
+    return UsageError(Diagnostic("unusable-inputs", problem=problem.name, cause=cause))
 
 
 def _point(problem: Problem, params: dict[str, Any], seed: int) -> InputValues:

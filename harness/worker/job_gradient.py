@@ -11,7 +11,7 @@ from gradmark.backends.adapter import Adapter
 from gradmark.backends.operators import make_operation
 from gradmark.backends.operators.arguments import placed, wanted_inputs
 from gradmark.backends.operators.operation import Operation
-from gradmark.checking.call_check import fault_in_job_call
+from gradmark.checking.calls.examining import fault_in_job_call
 from gradmark.diagnostics import Diagnostic
 from gradmark.errors import CellError
 from gradmark.problems.definition import Implementation, Inputs

@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Literal
 
 from gradmark.backends.settings import Settings
-from gradmark.checking.verdicts import CallSummary, Suspects, Verdict
+from gradmark.checking.summaries import CallSummary, Suspects
+from gradmark.checking.tolerances import Tolerances
+from gradmark.checking.verdict import Verdict
 from gradmark.diagnostics import Diagnostic
 from gradmark.problems.description import Description
 from gradmark.protocol import Request
@@ -98,9 +100,7 @@ class ReferenceSpec:
     problem: Description
     identity: Identity
     seed: int
-    budget_s: float  # for one verdict; past it, fewer differences are taken
     folder: Path  # for its points and the cells' results
-    families: Sequence[str]  # the race's frameworks, which may run what NumPy cannot
     surrogates: Sequence[str] = ()  # by name, beside the problem's own
 
 
@@ -134,8 +134,7 @@ class Judge(Request[Verdict]):
     point: int
     result: Path
     variant: str
-    dtype: str
-    tolerance: float | None
+    tolerances: Tolerances
     stage = Diagnostic("stage-differences")
 
 

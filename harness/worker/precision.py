@@ -4,13 +4,14 @@ from contextlib import suppress
 
 from gradmark.backends.operators.bound_call import BoundCall
 from gradmark.backends.parts.tracer import Precision
+from gradmark.diagnostics import Diagnostic
 from gradmark.problems.dtypes import HALF, host_dtype, least_precise
 from gradmark.problems.inputs.values import InputValues
 
 
 def precision_used(
     function: BoundCall | None, point: InputValues, dtype: str
-) -> tuple[str, list[str]]:
+) -> tuple[str, list[Diagnostic]]:
     """The least precise dtype, and notes. `function` is run once, to see what it casts to."""
     seen = Precision()
     with suppress(Exception):  # the cell's own call has worked, and it is held to its dtype
@@ -23,9 +24,9 @@ def precision_used(
         ]
     used = least_precise([*given, *seen.half_dtypes])
     if used != dtype:
-        return used, [f"it computes partly in {used}, so it is held to that dtype's tolerances"]
+        return used, [Diagnostic("computes-in-narrower-dtype", dtype=used)]
     if not seen.has_autocast or used in HALF:
         return used, []
     if dtype == "float64":
-        return used, ["autocast did nothing, as it leaves float64 alone: use --dtype float32"]
-    return used, ["autocast did nothing: no operation ran in 16 bits on this device"]
+        return used, [Diagnostic("autocast-leaves-float64")]
+    return used, [Diagnostic("autocast-did-nothing")]

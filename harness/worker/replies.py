@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from gradmark.checking.verdicts import CallSummary
-from gradmark.diagnostics import Diagnostic
+from gradmark.checking.summaries import CallSummary
+from gradmark.diagnostics import Diagnostic, Line
 from gradmark.results.record.details import Artifact, Compilation, Graph, ProfileRow, SavedRow
 
 
@@ -18,7 +18,7 @@ class Libraries:
 class InputFacts:
     digest: str = ""
     arrays_digest: str | None = None  # if the problem has choices
-    notes: list[str] = field(default_factory=list)
+    notes: list[Diagnostic] = field(default_factory=list)
     has_modules: bool = False
     cost: dict[str, float] | None = None  # the least flops and bytes, if the problem states them
 
@@ -26,8 +26,8 @@ class InputFacts:
 @dataclass(frozen=True)
 class Evaluation:
     digest: str | None = None  # if the inputs have gained a tangent or a cotangent
-    failure: str | None = None  # what the function raised
-    too_large: str | None = None  # why the derivative could not be held
+    failure: Diagnostic | None = None  # what the function raised
+    too_large: Diagnostic | None = None  # why the derivative could not be held
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class FirstCall:
     why_estimated: Diagnostic | None  # if that is not all of them
     notes: list[Diagnostic]
     calls: list[CallSummary]  # its results; the last is like those that will be timed
-    place: str  # of the function, in the user's file
+    line: Line | None  # of the function, in the user's file
     chunk: int | None = None  # this and the next two are the cell's own fields
     nonzeros: int | None = None
     colours: int | None = None

@@ -3,7 +3,9 @@
 import pytest
 from support import SQUARES
 
-WORK_S = 0.02  # a sleep is never cut short, so it is a lower bound on any machine
+pytestmark = pytest.mark.usefixtures("clock")  # only a sleep takes time
+
+WORK_S = 0.02
 KEEPERS = f"""
 import time
 WORK_S, last, every = {WORK_S}, {{}}, {{}}
@@ -53,7 +55,6 @@ def test_the_time_and_the_memory_are_those_of_a_call_at_new_inputs(project, dtyp
         assert "each timed call has new ones" in " ".join(cell["notes"])
 
 
-@pytest.mark.slow
 def test_a_slow_call_is_not_timed_on_its_warm_start(project):
     variant = """
         import time

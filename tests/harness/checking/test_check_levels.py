@@ -103,7 +103,6 @@ def test_a_cell_whose_reference_dies_is_timed_and_does_not_pass(project):
     assert "No cell gave a checked result" in project.bench(f"check {selection}", 1).stdout
 
 
-@pytest.mark.slow
 def test_a_reference_that_hangs_leaves_the_cell_unchecked(project):
     project.write("p.py", FAILING_REFERENCE.replace("FAIL", "time.sleep(600)"))
     [cell] = project.cells(

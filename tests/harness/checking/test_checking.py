@@ -3,7 +3,6 @@
 import pytest
 
 FAULTY = """
-import functools, time
 import numpy as np
 import gradmark
 
@@ -80,7 +79,7 @@ def gradient_alone(x, index):
 def goes_bad(x, index):
     calls.append(1)
     value, gradient = right(x, index)
-    return value, gradient * (1 if len(calls) < 12 else 2)  # the slowest machine makes more
+    return value, gradient * (1 if len(calls) < 12 else 2)  # only the timing makes so many
 """
 
 REASONS = {
@@ -106,7 +105,7 @@ REASONS = {
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
-def test_each_faulty_rule_is_wrong_and_has_no_time(project, dtype):
+def test_each_faulty_rule_is_wrong_and_has_no_time(project, clock, dtype):
     project.write("p.py", FAULTY)
     cells = project.by("variant", f"run --problem p.py --backend numpy-rule --dtype {dtype}", 1)
     assert cells.pop("sound")["status"] == "ok"
@@ -146,16 +145,17 @@ def test_a_cached_answer_is_caught_when_the_inputs_ignore_the_seed(project):
     assert [cell["status"] for cell in cells] == ["wrong", "wrong"]
 
 
-def test_an_estimate_is_checked_too(project):
+def test_an_estimate_is_checked_too(project, clock):
     project.write(
         "p.py",
         """
-        import gradmark
+        import time, gradmark
         from autograd.tracer import getval
         @gradmark.problem(lambda rng: {"x": rng.normal(size=100_000)}, wrt="x")
-        def f(xp, x):
-            return xp.sum(x * x)
-        f.variant(name="half_detached")(lambda xp, x: xp.sum(x * getval(x)))
+        def f(xp, x, stop=lambda x: x):
+            time.sleep(0.001)
+            return xp.sum(x * stop(x))
+        f.variant(name="half_detached")(lambda xp, x: f(xp, x, getval))
         """,
     )
     cells = project.by("variant", "run --problem p.py --backend autograd-forward", 1)

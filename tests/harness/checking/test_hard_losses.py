@@ -91,31 +91,35 @@ FLAT = {
 }
 
 
-def check(make, loss, gradient, dtype, seed):
+def checker(make, loss, dtype, seed):
+    """It checks any gradient against one reference."""
     timed, reseeded = (
         InputValues({"x": make(np.random.default_rng(each))}, ("x",)).cast(dtype)
         for each in (seed, seed + 1)
     )
-    rule = Implementation(
-        "rule", lambda x: (loss(x), np.asarray(gradient(x), dtype)), "rule", "numpy", "gradient"
-    )
-    return checking.check(lambda xp, x: loss(x), rule, "gradient", timed, reseeded)
+    points = checking.reference(lambda xp, x: loss(x), "gradient", timed, reseeded)
+
+    def check(gradient):
+        def rule(x):
+            return loss(x), np.asarray(gradient(x), dtype)
+
+        written = Implementation("rule", rule, "rule", "numpy", "gradient")
+        return checking.check_against(points, written)
+
+    return check
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 @pytest.mark.parametrize("name", [*LOSSES, *FLAT])
-def test_the_true_gradient_passes(name, dtype):
-    for seed in range(10):
-        assert check(*(LOSSES | FLAT)[name], dtype, seed).fault is None, seed
-
-
-@pytest.mark.parametrize("dtype", ["float64", "float32"])
-@pytest.mark.parametrize("name", [*LOSSES, *FLAT])
-def test_a_wrong_gradient_fails(name, dtype):
+@pytest.mark.parametrize(("size", "seeds"), [("small", 10), ("large", 1)])
+def test_the_true_gradient_passes_and_a_wrong_one_fails(name, dtype, size, seeds, monkeypatch):
+    checking.treat_inputs_as(size, monkeypatch)
     make, loss, gradient = (LOSSES | FLAT)[name]
     spoiled = (lambda x: gradient(x) + 0.01) if name in FLAT else (lambda x: 0.9 * gradient(x))
-    for seed in range(10):
-        assert "gradient" in (check(make, loss, spoiled, dtype, seed).fault or ""), seed
+    for seed in range(seeds):
+        check = checker(make, loss, dtype, seed)
+        assert check(gradient).fault is None, seed
+        assert "gradient" in (check(spoiled).fault or ""), seed
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
@@ -129,7 +133,7 @@ def test_a_wrong_gradient_fails(name, dtype):
 )
 def test_what_cannot_be_decided_passes_with_a_note(loss, gradient, note, dtype):
     for seed in range(10):
-        result = check(normal, loss, gradient, dtype, seed)
+        result = checker(normal, loss, dtype, seed)(gradient)
         assert result.fault is None, seed
         assert note in " ".join(result.notes)
         assert result.level == "partial"
@@ -137,4 +141,4 @@ def test_what_cannot_be_decided_passes_with_a_note(loss, gradient, note, dtype):
 
 def test_a_slope_too_small_for_differences_is_not_taken_for_zero():
     for gradient in (np.zeros_like, lambda x: 2 + 0 * x):
-        assert check(normal, lambda x: 1e18 + x.sum(), gradient, "float64", 0).fault
+        assert checker(normal, lambda x: 1e18 + x.sum(), "float64", 0)(gradient).fault

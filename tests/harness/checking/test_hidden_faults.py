@@ -1,14 +1,11 @@
 """Wrong results that are easy to miss are found, and their reasons name the cause."""
 
-import math
-from dataclasses import replace
-
 import checking
 import numpy as np
 import pytest
 from support import REPOSITORY, SQUARES
 
-from gradmark.checking import check_point
+from gradmark.checking.calls import nan_source
 from gradmark.problems.definition import Implementation
 from gradmark.problems.inputs.values import InputValues
 
@@ -19,14 +16,15 @@ def weighted(xp, p):
     return sum(WEIGHTS[name] * xp.sum(a * a) for name, a in p.items())
 
 
-@pytest.mark.parametrize(("dtype", "slow_s"), [("float64", math.inf), ("float32", 0)])
-def test_a_flipped_array_among_hundreds_is_named_however_small(dtype, slow_s, monkeypatch):
-    monkeypatch.setattr(check_point, "SLOW_S", slow_s)  # a slow function gets fewer differences
+@pytest.mark.parametrize(("dtype", "size"), [("float64", "small"), ("float32", "large")])
+def test_a_flipped_array_among_hundreds_is_named_however_small(dtype, size, monkeypatch):
+    checking.treat_inputs_as(size, monkeypatch)
     rng = np.random.default_rng(0)
     timed, other = (
         InputValues({"p": {name: rng.normal(size=5) for name in WEIGHTS}}, ("p",)).cast(dtype)
         for _ in range(2)
     )
+    points = checking.reference(weighted, "gradient", timed, other)
 
     def checked(bad):
         def rule(xp, p):
@@ -34,7 +32,7 @@ def test_a_flipped_array_among_hundreds_is_named_however_small(dtype, slow_s, mo
             return weighted(xp, p), gradient
 
         written = Implementation("rule", rule, "rule", op="gradient")
-        return checking.check(weighted, written, "gradient", timed, other)
+        return checking.check_against(points, written)
 
     sound = checked(None)
     assert (sound.fault, sound.level) == (None, "full")
@@ -180,7 +178,7 @@ def test_a_rule_that_is_wrong_only_at_first_is_wrong(project):
     assert cells["at_first"]["reason"].startswith("on its first call alone")
 
 
-def test_a_lazy_result_is_timed_with_its_work(project):
+def test_a_lazy_result_is_timed_with_its_work(project, clock):
     project.write(
         "p.py",
         SQUARES,
@@ -199,7 +197,7 @@ def test_a_lazy_result_is_timed_with_its_work(project):
         """,
     )
     [cell] = project.cells("run --problem p.py --backend numpy-rule")
-    assert cell["time_s"] >= 0.002  # a sleep is never cut short
+    assert cell["time_s"] >= 0.002
 
 
 @pytest.mark.parametrize(
@@ -226,7 +224,6 @@ def test_torch_func_hides_no_wrong_backward_pass(project, rows):
 
 
 def test_a_search_for_a_nan_that_never_ends_does_not_cost_the_finding(project):
-    project.setup = replace(project.setup, config=replace(project.setup.config, diagnosis_s=0.5))
     project.write(
         "p.py",
         """
@@ -234,14 +231,33 @@ def test_a_search_for_a_nan_that_never_ends_does_not_cost_the_finding(project):
 
         @gradmark.problem(lambda rng: {"a": [0.0, 0.0], "b": 0.0}, wrt=("a", "b"))
         def f(xp, a, b):
-            if any(frame.name == "name_nan_source" for frame in traceback.extract_stack()):
+            if any(frame.name == "find_nan_source" for frame in traceback.extract_stack()):
                 time.sleep(600)
             return xp.sqrt(a[0] ** 2 + a[1] ** 2 + b**2)
         """,
     )
     [cell] = project.cells("check --problem p.py --backend autograd-reverse", 1)
     assert (cell["status"], "in 3 of 3 entries" in cell["reason"]) == ("wrong", True)
-    assert "gave up" in " ".join(cell["notes"])
+    assert "gave up at --timeout" in " ".join(cell["notes"])
+
+
+def test_a_search_for_a_nan_watches_only_so_many_operations(project, monkeypatch):
+    source = """
+    import gradmark
+
+    @gradmark.problem(lambda rng: {"x": 0.0}, wrt="x")
+    def f(xp, x):
+        for _ in range(20):
+            x = xp.sin(x)
+        return xp.sqrt(x * x)
+    """
+    project.write("p.py", source)
+    command = "check --problem p.py --backend autograd-reverse"
+    assert "comes from the derivative of sqrt" in project.cells(command, 1)[0]["reason"]
+    monkeypatch.setattr(nan_source, "MAX_OPERATIONS", 10)
+    [cell] = project.cells(command, 1)
+    assert (cell["status"], "sqrt" in cell["reason"]) == ("wrong", False)
+    assert "the search for the first NaN gave up" in " ".join(cell["notes"])
 
 
 def test_where_nothing_is_hand_written_the_operation_is_named(project):

@@ -1,12 +1,9 @@
 """Second differences of a ReLU network cross kinks, which must not count against a right result."""
 
-import math
-
 import checking
 import numpy as np
 import pytest
 
-from gradmark.checking import check_point
 from gradmark.problems.definition import Implementation
 from gradmark.problems.inputs.values import InputValues
 from gradmark.problems.operators import OPERATORS
@@ -56,9 +53,9 @@ def with_product(factor):
     return Implementation("rule", rule, "rule", op="hvp")
 
 
-@pytest.mark.parametrize("slow_s", [0, math.inf])
-def test_the_verdict_does_not_depend_on_how_slow_the_function_seems(slow_s, monkeypatch):
-    monkeypatch.setattr(check_point, "SLOW_S", slow_s)
+@pytest.mark.parametrize("size", ["small", "large"])
+def test_many_kinks_hide_no_fault_whatever_the_allowance(size, monkeypatch):
+    checking.treat_inputs_as(size, monkeypatch)
     rng = np.random.default_rng(0)
     timed, other = (
         InputValues({"w": rng.normal(size=6), "x": rng.normal(size=(20_000, 6))}, ("w",))
@@ -66,6 +63,7 @@ def test_the_verdict_does_not_depend_on_how_slow_the_function_seems(slow_s, monk
         .seeded(OPERATORS["hvp"], (), seed)
         for seed in range(2)
     )
-    right = checking.check(hinges, with_product(1), "hvp", timed, other)
+    points = checking.reference(hinges, "hvp", timed, other)
+    right = checking.check_against(points, with_product(1))
     assert (right.fault, right.level) == (None, "full")
-    assert checking.check(hinges, with_product(1.001), "hvp", timed, other).fault
+    assert checking.check_against(points, with_product(1.001)).fault

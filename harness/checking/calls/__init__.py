@@ -1,0 +1,1 @@
+"""What a cell's own worker can tell of its calls, without a reference."""

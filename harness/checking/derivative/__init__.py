@@ -1,0 +1,1 @@
+"""The verdict on one value and its derivative, which the reference's worker gives."""

@@ -1,0 +1,55 @@
+"""Confirms a right gradient in two or four evaluations for each direction.
+
+A search for the best step takes many more, as it must know its own error before it can call a
+result wrong. To call one right needs no such thing: along random directions, the error of a
+difference does not cancel that of the result. So a glance can only confirm, and allows nothing
+beyond the tolerance. Whatever it does not confirm gets the search.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+
+from gradmark.checking.derivative.group import Group
+from gradmark.checking.findings import Measured
+from gradmark.checking.slopes.differences import EPSILON, SHORT_STEP, SHRINK, slope_and_jump
+from gradmark.checking.slopes.directions import rms
+
+SMOOTH_STEPS = (4e-3, 4e-3 / SHRINK)  # they give a smooth function's slope to twelve digits
+
+
+def confirmed_at_a_glance(group: Group) -> Measured | None:
+    point, claim = group.result.point, group.result.claim
+    if point.operator.order != 1 or claim.output_count > 1 or claim.outputs is not None:
+        return None
+    if not group.limit:  # it claims a derivative of zero
+        return None
+    noise = EPSILON * (point.height + group.whole)  # in the value, and from rounding the inputs
+    ladder = _ever_shorter_steps(noise / group.limit, point.allowance.is_large)
+    steps, misses, slopes = next(ladder, None), list[float](), list[float]()
+    while steps and len(slopes) < len(group.directions):
+        number = len(slopes)
+        find = partial(slope_and_jump, point.line, group.directions[number], steps)
+        slope, jump = point.kept((group.key, number, steps), find)
+        miss = rms(group.claimed[number] - slope)
+        # A jump shows a kink, here or within the step, or else that the function is rough.
+        is_smooth = rms(jump) <= max(group.widest_limit / 100, 30 * noise / steps[-1])
+        if miss <= group.limit and is_smooth:
+            misses.append(miss)
+            slopes.append(rms(slope))
+        else:
+            steps = next(ladder, None)
+    return Measured(math.hypot(*misses) / math.hypot(*slopes)) if steps and any(slopes) else None
+
+
+def _ever_shorter_steps(drowning: float, is_large: bool) -> Iterator[tuple[float, ...]]:
+    """At a step of `drowning`, round-off would be as large as the tolerance.
+
+    A large ReLU network has millions of kinks, and only a step near that one crosses none.
+    """
+    if not is_large and SMOOTH_STEPS[-1] > 1e3 * drowning:
+        yield SMOOTH_STEPS
+    longest = 2.0 ** round(math.log2(1e3 * drowning))  # rounded, so that cells share it
+    for step in (longest, longest / 8, longest / 64):
+        if step <= SHORT_STEP:
+            yield (step,)

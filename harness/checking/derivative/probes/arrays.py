@@ -1,0 +1,79 @@
+"""Every array of the derivative has the slopes that finite differences find.
+
+Arrays are tested in groups, and a group that is not confirmed is halved until the array is found.
+What differences cannot settle is left to the probes after this one.
+"""
+
+from collections.abc import Iterator
+
+from gradmark.checking.derivative import causes
+from gradmark.checking.derivative.comparison import Comparison
+from gradmark.checking.derivative.glance import confirmed_at_a_glance
+from gradmark.checking.derivative.group import Group
+from gradmark.checking.derivative.sharpest import sharpest_comparison
+from gradmark.checking.derivative.subject import Result, Unsettled
+from gradmark.checking.findings import Finding, Findings, Measured
+from gradmark.checking.reference.budget import Budget
+from gradmark.checking.reference.point import AD_DOUBT
+
+BAND = 1e4  # arrays whose slopes differ by more than this are never in one group
+
+
+def probe(result: Result, earlier: Findings) -> Iterator[Finding]:
+    budget, sizes = result.point.new_budget(), result.sizes("rms")
+    waiting = sorted(sizes, key=sizes.__getitem__, reverse=True)
+    while waiting:
+        band = [at for at in waiting if sizes[at] >= sizes[waiting[0]] / BAND]
+        yield from _judge(Group(result, band), budget)
+        waiting = waiting[len(band) :]
+
+
+def _judge(group: Group, budget: Budget) -> Iterator[Finding]:
+    if measured := confirmed_at_a_glance(group):
+        yield measured
+        return
+    comparison = sharpest_comparison(group, budget)
+    if comparison is None:
+        is_wrong = False
+    elif comparison.confirms and not _needs_ad_too(group, comparison):
+        yield Measured(comparison.error, comparison.slopes.flat)
+        return
+    else:
+        is_wrong = group.is_shown_wrong(comparison)
+
+    variables = group.variables
+    if comparison and is_wrong:
+        # If all are off by one factor, there is no single array to find.
+        is_worth_halving = not budget.is_used_up and not causes.factor(comparison)
+    else:
+        is_worth_halving = budget.allows_doubts
+    if len(variables) > 1 and is_worth_halving:
+        middle = len(variables) // 2
+        for half in (variables[:middle], variables[middle:]):
+            yield from _judge(Group(group.result, half), budget)
+    # The misses of arrays that are each within the tolerance add up.
+    elif comparison and is_wrong and comparison.miss > comparison.allowed * len(variables) ** 0.5:
+        yield group.fault(comparison)
+    else:
+        yield _unsettled(group, comparison)
+
+
+def _needs_ad_too(group: Group, comparison: Comparison) -> bool:
+    """Second differences across kinks settle coarsely, and a zero may be a lack of digits."""
+    if not comparison.slopes.flat:
+        return group.result.point.operator.order == 2 and comparison.slopes.doubt > AD_DOUBT
+    if comparison.whole and comparison.miss <= comparison.negligible:
+        return False
+    by_ad = group.by_ad()
+    return by_ad is not None and by_ad.slopes.decisive and by_ad.slopes.size > by_ad.negligible
+
+
+def _unsettled(group: Group, comparison: Comparison | None) -> Unsettled:
+    if comparison is None:
+        return Unsettled(group.variables)
+    return Unsettled(
+        group.variables,
+        is_kinked=comparison.slopes.kinked or group.result.has_no_derivative,
+        is_roughly_right=comparison.confirms and not comparison.slopes.flat,
+        is_not_far_off=comparison.rules_out_a_gross_error,
+    )

@@ -1,0 +1,1 @@
+"""Custom rules that depart from the derivative on purpose."""
