@@ -3,8 +3,6 @@
 import pytest
 from support import SQUARES
 
-from gradmark.results.record.notes import SAMPLED
-
 BACKENDS = """
     jax-reverse jax-eager torch-reverse torch-compile autograd-reverse
     jax-forward torch-forward autograd-forward numba-rule numpy-rule jax-rule torch-rule numba-fused
@@ -12,10 +10,10 @@ BACKENDS = """
 COMPILERS = {"jax-reverse", "jax-forward", "jax-rule", "torch-compile", "numba-rule", "numba-fused"}
 
 
-def test_trimap_on_all_thirteen_backends(installed):
-    shown = installed.bench("run --problem trimap --backend all --out run.jsonl").stdout
-    assert [line["kind"] for line in installed.lines("run.jsonl")[:2]] == ["run", "environment"]
-    cells = {cell["backend"]: cell for cell in installed.lines("run.jsonl", "cell")}
+def test_trimap_on_all_thirteen_backends(forking):
+    shown = forking.bench("run --problem trimap --backend all --out run.jsonl").stdout
+    assert [line["kind"] for line in forking.lines("run.jsonl")[:2]] == ["run", "environment"]
+    cells = {cell["backend"]: cell for cell in forking.lines("run.jsonl", "cell")}
     assert sorted(cells) == sorted(BACKENDS)
     exact = cells["numba-rule"]
     for name, cell in cells.items():
@@ -39,13 +37,14 @@ def test_no_built_in_cell_is_wrong_in_float32(project, problem):
     backends = "jax-reverse,torch-reverse,autograd,numba-rule,numpy"
     cells = project.cells(f"check --problem {problem} --backend {backends} --dtype float32")
     lacking = [(c["variant"], c["mode"]) for c in cells if c["status"] not in ("ok", "estimated")]
-    assert lacking == [("custom_vjp", "forward")] * (problem in ("gemm", "contraction"))
+    assert lacking == ([("custom_vjp", "forward")] if problem in ("gemm", "contraction") else [])
     whole = [cell for cell in cells if cell["status"] == "ok"]
     assert {cell["check"] for cell in whole} == {"full"}
     assert not [note for cell in whole for note in cell["notes"] if "float64 gradient" not in note]
     for estimate in (cell for cell in cells if cell["status"] == "estimated"):
         assert estimate["check"] == "partial"
-        assert [note for note in estimate["notes"] if "float64 gradient" not in note] == [SAMPLED]
+        notes = [note for note in estimate["notes"] if "float64 gradient" not in note]
+        assert notes == ["only the entries that it computed are checked"]
 
 
 def test_the_value_operator_runs_on_rule_backends_too(project):
