@@ -24,6 +24,11 @@ _VARIABLE_FLAGS = ("--env", "--base-env")
 _NAMING_FIELDS = frozenset({"params", "selection", "folder", "files", "source"})
 # Whatever is in these may quote a secret, even as a single word.
 _MESSAGE_FIELDS = frozenset({"reason", "notes", "diagnostics"})
+# These are most of a record, and hold no text. They are listed by the kind of their line.
+_BULK_FIELDS = {
+    "cell": ("samples", "sample_means", "sample_rounds", "timeline"),
+    "artifact": ("data",),
+}
 
 # One URL ends where the next begins, as in a list with commas.
 _URL = re.compile(r"://(?:(?!://)\S)*")
@@ -141,17 +146,15 @@ class Redactor:
         elif line["kind"] == "environment" and "settings" in line:
             self._watch_for([*_secret_variables(dict(line["settings"]))])  # an older record's
             line = {**line, "settings": public_variables(dict(line["settings"]))}
-        elif line["kind"] == "artifact":  # its data is large, and is no text
-            return {**self.data({**line, "data": ""}), "data": line["data"]}
-        return dict(self.data(line))
+        bulk = {name: line[name] for name in _BULK_FIELDS.get(line["kind"], ()) if name in line}
+        return {**self.data({**line, **dict.fromkeys(bulk)}), **bulk}
 
     def data(self, data: Any) -> Any:
         """A copy of any JSON."""
         if isinstance(data, str):
             return self._string(data)
         if isinstance(data, list | tuple):
-            are_samples = bool(data) and isinstance(data[0], float)  # most of a record
-            return data if are_samples else [self.data(each) for each in data]
+            return [self.data(each) for each in data]
         if not isinstance(data, dict):
             return data
         copy = {}

@@ -16,7 +16,7 @@ from gradmark.results.record.header import (
     Header,
     PlainHeader,
 )
-from gradmark.results.record.json_forms import cell_json, header_line, to_json
+from gradmark.results.record.json_forms import bisection_json, cell_json, header_line, to_json
 
 
 @dataclass
@@ -149,6 +149,9 @@ class BisectionRun(Run):
         if self.found is not None:
             return []
         return [f"{self.path} is an unfinished bisection: finish it with --resume"]
+
+    def to_json(self) -> dict[str, Any]:
+        return super().to_json() | bisection_json(self.bisection)
 
 
 @dataclass
