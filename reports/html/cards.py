@@ -9,8 +9,8 @@ from gradmark.reports.html.sections import Section
 from gradmark.reports.text import history
 from gradmark.reports.text.history import Concern, HistoryFinding
 from gradmark.reports.text.labels import counted
+from gradmark.results.history.histories import History
 from gradmark.results.record.comparison import ComparisonSet
-from gradmark.results.statistics.history import History
 
 MAX_CARDS = 6  # of a kind
 MAX_FINDINGS = 4  # in a card

@@ -15,11 +15,12 @@ from gradmark.reports.plots.groups import group_plots
 from gradmark.reports.plots.plot import Plot
 from gradmark.reports.plots.trends import history_plots, sweep_plots
 from gradmark.reports.text.labels import distinguishing, settings_of
+from gradmark.results.history.histories import handovers, histories, in_order
 from gradmark.results.record.bisection import Bisection
 from gradmark.results.record.cell import FINDINGS, MEASURED, SKIPPED, Cell, Identity, groups
 from gradmark.results.record.comparison import ComparisonSet
 from gradmark.results.record.run import AdviceRun, BisectionRun, GateRun, Run
-from gradmark.results.statistics import history, scaling
+from gradmark.results.statistics import scaling
 
 _WORST_OUTCOME_FIRST = ("fail", "inconclusive", "pass")
 MAX_CARD_GROUPS = 24
@@ -74,7 +75,7 @@ class Chapter:
 
 class Contents:
     def __init__(self, runs: Sequence[Run]) -> None:
-        self.runs = history.in_order(runs)
+        self.runs = in_order(runs)
         self._anchors = Counter[str]()
         self.gates: list[Section[ComparisonSet]] = []
         self.bisections: list[Section[Bisection]] = []
@@ -90,10 +91,10 @@ class Contents:
                 self.advice.append(self._placed(sections.of_advice(run, run.original.identity)))
         self.gates.sort(key=lambda gate: _WORST_OUTCOME_FIRST.index(gate.subject.verdict))
         self.chapters = self._chapters()
-        self.handovers = history.handovers(self.runs) if len(runs) > 1 else []
+        self.handovers = handovers(self.runs) if len(runs) > 1 else []
         self.histories = [
             self._placed(sections.of_history(each), history_plots, each.lines[0].cell)
-            for each in (history.histories(self.runs) if len(runs) > 1 else [])
+            for each in (histories(self.runs) if len(runs) > 1 else [])
         ]
         self.groups = [section for chapter in self.chapters for section in chapter.groups]
         self.sweeps = [section for chapter in self.chapters for section in chapter.sweeps]
@@ -102,7 +103,7 @@ class Contents:
         self._sources = {id(run): Sources(run, f"line-{at}") for at, run in enumerate(self.runs)}
 
         self.cells = [cell for run in self.runs for cell in run.cells]
-        self.several_places = len(runs) > 1 or runs[0].has_several_hosts
+        self.has_several_origins = len(runs) > 1 or runs[0].has_several_hosts
         self.backends = palette.in_order({it.backend for s in self.sections for it in s.entries})
         self.heat_rows = [
             (chapter, section, heat_map.squares(section.subject))

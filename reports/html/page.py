@@ -39,23 +39,40 @@ MIN_PLOTS = 32
 MAX_PLOTS = 80
 CELLS_PER_PLOT = 10
 NAMED_FAULTS = 3  # in a card, which counts the others
-HEAT_STEPS = 20  # colours for each factor of ten, for the script
+HEAT_SHADES = 20  # colours for each factor of ten, for the script
 _NOT_REPEATABLE = ("--out", "--resume")
 _SCRIPTS = ("state.js", "ranking.js", "sorting.js", "view.js", "saving.js", "page.js")
+# The templates use these by their names.
 _MODULES = (
-    *(advice, bisection, cards, changes, conditions, downloads, environments, heat_map, history),
-    *(history_table, labels, palette, profiles, rows, sources, summary, sweeps, units),
+    advice,
+    bisection,
+    cards,
+    changes,
+    conditions,
+    downloads,
+    environments,
+    heat_map,
+    history,
+    history_table,
+    labels,
+    palette,
+    profiles,
+    rows,
+    sources,
+    summary,
+    sweeps,
+    units,
 )
 
 
 def render(contents: Contents) -> str:
-    steps = range(heat_map.DECADES * HEAT_STEPS + 1)
+    shades = range(heat_map.DECADES * HEAT_SHADES + 1)
     settings = {
         "units": units.UNIT_SIZES,
         "close": CLOSE,
         "namedFaults": NAMED_FAULTS,
-        "heatSteps": HEAT_STEPS,
-        "heatColours": [heat_map.colours(10 ** (step / HEAT_STEPS)) for step in steps],
+        "heatShades": HEAT_SHADES,
+        "heatColours": [heat_map.colours(10 ** (shade / HEAT_SHADES)) for shade in shades],
     }
     return _template().render(
         contents=contents,

@@ -12,20 +12,18 @@ from gradmark.reports.text import history as history_words
 from gradmark.reports.text.headings import full_heading
 from gradmark.reports.text.labels import cell_name, check_mark, patch_mark, variant_text
 from gradmark.results import exports
+from gradmark.results.history.histories import History
 from gradmark.results.record.bisection import Bisection
 from gradmark.results.record.cell import MEASURED, Cell, Identity
 from gradmark.results.record.comparison import ComparisonSet
 from gradmark.results.record.run import AdviceRun, Run
 from gradmark.results.statistics import ranking, scaling
-from gradmark.results.statistics.history import History
 
 S = TypeVar("S")  # what a section is about
 Group = Sequence[Cell]
 
 
 class DownloadRow(NamedTuple):
-    """A row of a download."""
-
     cell: Identity
     fields: dict[str, Any]
     names: str = ""  # that the filter finds it by, if its cell has several rows

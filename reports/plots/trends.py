@@ -17,11 +17,11 @@ from gradmark.reports.text import history as words
 from gradmark.reports.text import sweeps
 from gradmark.reports.text.labels import cell_name
 from gradmark.results.compare.thresholds import DEFAULTS
+from gradmark.results.history.histories import CellHistory, History
 from gradmark.results.record.cell import MEASURED, SKIPPED, Cell
 from gradmark.results.record.comparison import METRICS, Metric
 from gradmark.results.statistics import scaling
 from gradmark.results.statistics.estimates import Estimate
-from gradmark.results.statistics.history import CellHistory, History
 
 MAX_LINES = 24
 MAX_COMMIT_LABELS = 12

@@ -14,16 +14,16 @@ from gradmark.reports.text.labels import (
     counted,
 )
 from gradmark.reports.text.remedies import remedies
-from gradmark.results.record.cell import MEASURED, SKIPPED, Cell
-from gradmark.results.record.comparison import METRICS, Metric
-from gradmark.results.statistics.history import (
+from gradmark.results.history.histories import (
     MIN_RUNS,
     CellHistory,
     Handover,
     History,
     Spell,
 )
-from gradmark.results.statistics.shifts import Doubt, Shift
+from gradmark.results.history.shifts import Doubt, Shift
+from gradmark.results.record.cell import MEASURED, SKIPPED, Cell
+from gradmark.results.record.comparison import METRICS, Metric
 
 MAX_VERSIONS = 3
 _CHANGES: dict[Metric, tuple[str, str]] = {

@@ -4,11 +4,11 @@ from gradmark.diagnostics import units
 from gradmark.reports.text.history import name
 from gradmark.reports.text.labels import estimate_mark
 from gradmark.reports.text.tables import Table
+from gradmark.results.history.histories import CellHistory, History, state_of
+from gradmark.results.history.shifts import Shift
 from gradmark.results.record.cell import MEASURED, Cell
 from gradmark.results.record.comparison import METRICS
 from gradmark.results.record.run import Run
-from gradmark.results.statistics.history import CellHistory, History, state_of
-from gradmark.results.statistics.shifts import Shift
 
 BUSY = "busy machine"
 

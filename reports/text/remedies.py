@@ -4,9 +4,9 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
+from gradmark.results.history.histories import CellHistory
 from gradmark.results.record.cell import Identity
 from gradmark.results.record.run import Run
-from gradmark.results.statistics.history import CellHistory
 
 
 def remedies(line: CellHistory, first: int, last: int, before: int) -> list[tuple[str, str]]:

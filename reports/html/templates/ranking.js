@@ -69,7 +69,7 @@ function showRanks(table, standings) {
 }
 
 function showHeat(row, standings) {
-  const { heatColours, heatSteps } = settings;
+  const { heatColours, heatShades } = settings;
   const backends = all("thead th", row.closest("table")).map((heading) => heading.dataset.backend);
   const hasRanks = [...standings.values()].some((standing) => standing.rank);
   for (const square of all("td", row)) {
@@ -84,8 +84,8 @@ function showHeat(row, standings) {
       else if (entry.isUnchecked) text = "unchecked";
       else text = hasRanks ? `~${times}` : entry.status;
     }
-    const step = best?.rank && Math.min(Math.round(heatSteps * Math.log10(best.slowdown)), heatColours.length - 1);
-    [square.style.background, square.style.color] = heatColours[step] ?? ["", ""];
+    const shade = best?.rank && Math.min(Math.round(heatShades * Math.log10(best.slowdown)), heatColours.length - 1);
+    [square.style.background, square.style.color] = heatColours[shade] ?? ["", ""];
     square.classList.toggle("fastest", best?.rank === 1);
     label.textContent = text;
   }

@@ -10,10 +10,10 @@ from support import make_cell
 from gradmark.reports.plots.groups import group_plots
 from gradmark.reports.plots.heat_map import MAX_ROWS, heat_plots, squares
 from gradmark.reports.plots.trends import history_plots
+from gradmark.results.history.histories import histories
 from gradmark.results.record.details import Artifact
 from gradmark.results.record.header import Header
 from gradmark.results.record.run import Run
-from gradmark.results.statistics.history import histories
 
 
 def curve_plot(losses):

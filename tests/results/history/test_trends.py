@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from support import make_cell
 
+from gradmark.results.history.change_points import change_points
+from gradmark.results.history.histories import histories
 from gradmark.results.record.header import Header
 from gradmark.results.record.run import Run
-from gradmark.results.statistics import history, scaling
-from gradmark.results.statistics.change_points import change_points
 
 
 def test_a_step_is_found_where_it_is():
@@ -32,22 +32,5 @@ def test_machines_are_never_joined_but_a_new_parameter_is():
         return Run(Path(), header, cells=[make_cell(time_s=day, host=host, params=params)])
 
     runs = [run(4, "b", {}), run(3, "a", {"k": 1}), run(2, "b", {}), run(1, "a", {})]
-    lines = [
-        [c.time_s for c in it.cells.values()] for h in history.histories(runs) for it in h.lines
-    ]
+    lines = [[c.time_s for c in it.cells.values()] for h in histories(runs) for it in h.lines]
     assert lines == [[1, 3], [2, 4]]
-
-
-def test_a_tie_or_an_estimate_flips_nothing():
-    cells = [
-        make_cell(backend, seconds, params={"n": n}, status=status)
-        for backend, status, times in [
-            ("jax-reverse", "ok", (1.0, 10.1)),
-            ("torch-reverse", "ok", (1.01, 10.0)),
-            ("jax-forward", "estimated", (5.0, 5.0)),
-        ]
-        for n, seconds in zip((1, 10), times, strict=True)
-    ]
-    [sweep] = scaling.sweeps(cells)
-    assert sweep.flips == []
-    assert [c.exponent(scaling.seconds) for c in sweep.curves] == pytest.approx([1, 1, 0], abs=0.01)

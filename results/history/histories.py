@@ -8,12 +8,12 @@ from functools import cached_property
 from typing import Literal
 
 from gradmark.results.compare import matching
+from gradmark.results.history import shifts
+from gradmark.results.history.shifts import Shift
 from gradmark.results.record.cell import MEASURED, SKIPPED, Cell, Status
 from gradmark.results.record.comparison import METRICS, Metric
 from gradmark.results.record.run import AdviceRun, Run
-from gradmark.results.statistics import shifts
 from gradmark.results.statistics.estimates import Estimate
-from gradmark.results.statistics.shifts import Shift
 
 MIN_RUNS = 4  # fewer do not show how much the times scatter
 

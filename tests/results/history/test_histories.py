@@ -8,9 +8,9 @@ import pytest
 from support import make_cell
 
 from gradmark.reports.text import history as words
+from gradmark.results.history.histories import handovers, histories
 from gradmark.results.record.header import Git, Header
 from gradmark.results.record.run import Run
-from gradmark.results.statistics import history
 
 MIB = 1 << 20
 
@@ -30,12 +30,12 @@ def runs_of(cells):
 
 
 def shifts(cells):
-    [found] = history.histories(runs_of(cells))
+    [found] = histories(runs_of(cells))
     return found.lines[0].shifts
 
 
 def said(runs):
-    [found] = history.histories(runs)
+    [found] = histories(runs)
     return [finding.text for finding in words.findings(found)]
 
 
@@ -162,7 +162,7 @@ def test_a_commit_is_not_blamed_for_what_it_may_not_have_done():
 
 def test_a_change_of_machine_is_a_gap_unless_one_machine_spans_it():
     def gaps(hosts):
-        found = history.handovers(runs_of(cell(host=host) for host in hosts))
+        found = handovers(runs_of(cell(host=host) for host in hosts))
         return [(each.before.label, each.after.label) for each in found]
 
     assert gaps("aaabbb") == [("c000002", "c000003")]

@@ -9,11 +9,11 @@ from typing import Literal
 
 from gradmark.results.compare.stored_runs import DRIFT
 from gradmark.results.compare.thresholds import DEFAULTS
+from gradmark.results.history import change_points
+from gradmark.results.history.change_points import ChangePoint
 from gradmark.results.record.cell import COARSE_METER, MEASURED, Cell
 from gradmark.results.record.comparison import Metric
 from gradmark.results.record.run import Run
-from gradmark.results.statistics import change_points
-from gradmark.results.statistics.change_points import ChangePoint
 from gradmark.results.statistics.estimates import Estimate
 
 MAX_BLUR = 1.3  # times that noise blurs by more than this cannot show a change worth knowing of
