@@ -10,9 +10,9 @@ from autograd.tracer import getval
 
 from gradmark.backends.adapter import Adapter
 from gradmark.backends.autograd import rules, tracing, xp
+from gradmark.backends.autograd.reader import AutogradReader
 from gradmark.backends.autograd.transforms import boxed
 from gradmark.backends.parts import Parts
-from gradmark.backends.parts.sparsity import Sparsity
 from gradmark.backends.tracing import Locate, Span
 from gradmark.backends.types import Arrays, Call, PullBack
 from gradmark.diagnostics import Diagnostic
@@ -32,7 +32,7 @@ class AutogradAdapter(Adapter):
         return replace(
             super().make_parts(),
             report=rules.AutogradReport(),
-            sparsity=Sparsity("gradmark.backends.autograd.sparsity"),
+            reader=AutogradReader(),
             tracer=tracing.AutogradTracer(self.gradient),
         )
 

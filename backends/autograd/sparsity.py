@@ -14,17 +14,13 @@ from autograd.tracer import Node, isbox, new_box, register_notrace, trace_stack
 
 from gradmark.backends.autograd import transforms, varying
 from gradmark.backends.errors import UnsupportedError
-from gradmark.backends.sparsity.dependence import (
-    CONSTANT,
-    Dependence,
-    Labels,
-    depends_on_values,
-    filled,
-    positions,
-)
+from gradmark.backends.sparsity.dependence import Dependence
+from gradmark.backends.sparsity.found import Found, depends_on_values
+from gradmark.backends.sparsity.labels import CONSTANT, Labels, filled, positions
 from gradmark.backends.types import Arrays
+from gradmark.diagnostics import Diagnostic
 from gradmark.problems.inputs import trees
-from gradmark.problems.inputs.values import NumpyArray, is_float
+from gradmark.problems.inputs.values import NumpyArray
 
 _MOVING = """
     reshape ravel transpose swapaxes moveaxis rollaxis squeeze expand_dims broadcast_to roll flipud
@@ -36,11 +32,8 @@ _CONTRACTING = """
     sum mean trace dot matmul tensordot einsum inner outer kron dot_adjoint_0 dot_adjoint_1
     tensordot_adjoint_0 tensordot_adjoint_1
 """.split()
-_JOINING = {
-    "concatenate_args": 1,
-    "make_sequence": 1,
-    "array_from_args": 2,
-}  # from this argument on
+# Each joins its arguments from this one on.
+_JOINING = {"concatenate_args": 1, "make_sequence": 1, "array_from_args": 2}
 _OF_FORM = anp.size, anp.isscalar, anp.zeros_like, anp.ones_like, anp.empty_like
 # The shapes of their results depend on their arguments' values.
 _SHAPING = """
@@ -53,23 +46,20 @@ _COUNTING = """
 """.split()
 
 
-def follow(
-    sets: Dependence, one_pass: Callable[..., Arrays], seed: NumpyArray, arrays: Arrays
-) -> list[Labels]:
+def pattern_of(one_pass: Callable[..., Arrays], seed: NumpyArray, floats: Arrays) -> Found:
+    sets = Dependence(len(seed))
     try:
         with varying.boxes_for(_Node), trace_stack.new_trace() as trace:
-            given = [
-                new_box(each, trace, _Node.new_root(sets, None)) if is_float(each) else each
-                for each in arrays
-            ]
+            given = [new_box(each, trace, _Node.new_root(sets, None)) for each in floats]
             results = one_pass(new_box(seed, trace, _Node.new_root(sets, sets.seed)), *given)
-            return [_labels_of(each) for each in results]
+            labels = [_labels_of(each) for each in results]
     except UnsupportedError:
         raise
     except Exception as error:
-        one_pass(seed, *arrays)  # which raises, if the fault is the function's own
-        how = f"it uses them in a way that autograd cannot follow ({type(error).__name__}: {error})"
+        one_pass(seed, *floats)  # which raises, if the fault is the function's own
+        how = Diagnostic("cannot-follow-boxes", type=type(error).__name__, message=str(error))
         raise depends_on_values(how) from error
+    return sets.found(labels)
 
 
 def _labels_of(result: Any) -> Labels:
@@ -91,7 +81,7 @@ class _Node(Node):  # type: ignore[misc]
         pairs = zip(argnums, parents, strict=True)
         given = {at: parent.labels for at, parent in pairs if parent.labels is not None}
         if any(_decides_structure(fun, args, at, has_seed=bool(given)) for at in argnums):
-            raise depends_on_values(f"they decide an index or a shape in {fun.__name__}")
+            raise depends_on_values(Diagnostic("decides-index-or-shape", function=fun.__name__))
         self.labels = None
         if given and fun not in nograd_functions:
             self.labels = _labels_after(self.sets, fun, list(args), kwargs, given, value)
@@ -159,7 +149,7 @@ def _labels_after(
         return like_value(sets.unite(*parts))
     if name in (*_SAME, "where") or isinstance(fun.fun, np.ufunc):
         return like_value(sets.unite(*given.values()))
-    return like_value(sets.without_a_rule(name, trees.leaves(given), ()))
+    return like_value(sets.without_a_rule(name, trees.leaves(given)))
 
 
 def _untaken(sets: Dependence, sent: Any, index: Any, zeros: Any) -> Any:

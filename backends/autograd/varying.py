@@ -16,7 +16,8 @@ from autograd.builtins import DictBox, SequenceBox
 from autograd.numpy.numpy_boxes import ArrayBox
 from autograd.tracer import Box, getval, isbox
 
-from gradmark.backends.sparsity.dependence import depends_on_values
+from gradmark.backends.sparsity.found import depends_on_values
+from gradmark.diagnostics import Diagnostic
 
 _WHOLE_NUMBERS = [bool, int, *(np.dtype(code).type for code in "?" + np.typecodes["AllInteger"])]
 _OPERATORS = {
@@ -80,7 +81,7 @@ def _array_members() -> dict[str, Any]:
 
 
 def _refuse(*_: Any, **__: Any) -> NoReturn:
-    raise depends_on_values("Python or plain NumPy asks for them, in a branch or an index")
+    raise depends_on_values(Diagnostic("asks-for-boxed-numbers"))
 
 
 def _numpy_function(_: Any, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
@@ -99,7 +100,7 @@ def _value(box: Any) -> Any:
     if not is_autograd or (
         is_untraced_call and reader.f_locals["f_raw"].__name__ not in _OF_FORM_ONLY.split()
     ):
-        raise depends_on_values("it takes them out of autograd's boxes")
+        raise depends_on_values(Diagnostic("leaves-boxes"))
     return Box._value.__get__(box)
 
 

@@ -18,7 +18,7 @@ from gradmark.backends.jax.tracer import JaxTracer
 from gradmark.backends.jax.transforms import JaxTransforms
 from gradmark.backends.jax.user_code import JaxUserCode
 from gradmark.backends.parts import Parts
-from gradmark.backends.parts.sparsity import Sparsity
+from gradmark.backends.parts.reader import Reader
 from gradmark.backends.settings import Settings
 from gradmark.backends.tracing import Locate, Span
 from gradmark.backends.types import Arrays, Binder, Call, Objective, PullBack
@@ -60,7 +60,7 @@ class JaxAdapter(Adapter):
             transforms=JaxTransforms(self, self.settings.dtype),
             device=JaxDevice(),
             report=self._report,
-            sparsity=Sparsity("gradmark.backends.jax.sparsity"),
+            reader=Reader("gradmark.compiler.frontends.jax.lenient"),
             tracer=JaxTracer(),
             user_code=JaxUserCode(),
         )

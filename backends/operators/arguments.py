@@ -117,7 +117,7 @@ class Signature:
         paths = [path for name in self._names for path, _ in trees.with_paths(name, inputs[name])]
         return [paths[at] for at in self._positions]
 
-    def _arrays(self, inputs: Inputs) -> list[Any]:
+    def arrays(self, inputs: Inputs) -> list[Any]:
         """The arrays that the function is given: the variables, then the others."""
         leaves = trees.leaves([inputs[name] for name in self._names])
         return [leaves[at] for at in self._positions]
@@ -127,7 +127,7 @@ class Signature:
         if point.own_dtypes:
             of_leaves = point.dtypes_of(self._names)
             dtypes = [of_leaves[at] for at in self._positions]
-        arrays = [*map(partial(placed, adapter), self._arrays(point.inputs), dtypes)]
+        arrays = [*map(partial(placed, adapter), self.arrays(point.inputs), dtypes)]
         seeds = point.seeds if self._is_seeded else ()
         placed_seeds = tuple(placed(adapter, each, point.dtype) for each in seeds)
         return self._arguments(*adapter.wait((arrays, placed_seeds)))
@@ -142,11 +142,11 @@ class Signature:
 
     def take(self, inputs: Inputs) -> Arguments:
         """From inputs that are on the backend already."""
-        return self._arguments(self._arrays(inputs))
+        return self._arguments(self.arrays(inputs))
 
     def changed(self, arguments: Arguments, original: InputValues) -> bool:
         """Whether a call has written into its inputs. A network may do so to its state."""
-        now, then = [*arguments.variables, *arguments.constants], self._arrays(original.inputs)
+        now, then = [*arguments.variables, *arguments.constants], self.arrays(original.inputs)
         return any(
             not _is_equal(self._adapter.get(array), before)
             for array, before, slot in zip(now, then, self._slots, strict=True)

@@ -15,7 +15,6 @@ from gradmark.backends.operators.arguments import Arguments, wanted_inputs
 from gradmark.backends.operators.operation import Outcome
 from gradmark.backends.operators.passes import ByPasses, HessianRows, JacobianColumns, JacobianRows
 from gradmark.backends.sparsity import colouring
-from gradmark.backends.sparsity.dependence import Dependence
 from gradmark.backends.types import Arrays, Call
 from gradmark.diagnostics import Diagnostic
 from gradmark.problems.definition import Implementation
@@ -34,7 +33,7 @@ class SparseMatrix(ByPasses):
 
     def _set_up(self, point: InputValues) -> None:
         if any(x.dtype.kind == "c" for x in point.variables):
-            raise UnsupportedError("--option sparse takes real variables only: leave it out")
+            raise UnsupportedError(Diagnostic("sparse-complex-variables"))
         started, is_hessian = time.perf_counter(), self.task.operator.order == 2
         self._by_rows = not is_hessian and self.adapter.settings.backend.mode == "reverse"
         self._dense = self._dense_on(self.adapter, point)
@@ -43,19 +42,20 @@ class SparseMatrix(ByPasses):
         # A scalar function's hook is about its Hessian.
         self._hook = self.task.sparsity if is_hessian or point.output_shape else None
         pattern = _stated(self._hook, point, self._shape) if self._hook else self._found(point)
-        colour = colouring.of_rows if self._by_rows else colouring.of_columns
-        self._colouring = (colouring.of_symmetric if is_hessian else colour)(pattern)
+        if is_hessian:
+            self._colouring = colouring.of_symmetric(pattern)
+        elif self._by_rows:
+            self._colouring = colouring.of_rows(pattern)
+        else:
+            self._colouring = colouring.of_columns(pattern)
         super()._set_up(point)
         self._parts, pattern = self._parts_of_chunks(), self._colouring.pattern
         self.set_up_s = time.perf_counter() - started
-        keeps = self.adapter.settings.keeps_colouring
-        self.passes = replace(
-            self.passes,
-            nonzeros=pattern.nnz,
-            colours=self._colouring.count,
-            arrays={"pattern": colouring.picture(pattern)}
-            | (self._colouring.arrays if keeps else {}),
-        )
+        arrays = {"pattern": colouring.picture(pattern)}
+        if self.adapter.settings.keeps_colouring:
+            arrays |= self._colouring.arrays
+        count = self._colouring.count
+        self.passes = replace(self.passes, nonzeros=pattern.nnz, colours=count, arrays=arrays)
         self._by_structure = {self._structure(point): self}
 
     def _dense_on(self, adapter: Adapter, point: InputValues) -> ByPasses:
@@ -68,17 +68,20 @@ class SparseMatrix(ByPasses):
         adapter = self.adapter.uncompiled()
         dense, point = self._dense_on(adapter, point), point.cast(adapter.settings.dtype)
         arguments, count = dense.signature.put(point), len(point.variables)
-        sets = Dependence(dense.entry_count())
         seed = adapter.xp.ones(dense.entry_count(), dtype=arguments.variables[0].dtype)
+        arrays = [*arguments.variables, *arguments.constants]
+        floats = [at for at, x in enumerate(dense.signature.arrays(point.inputs)) if is_float(x)]
 
-        def one_pass(seed: Array, *arrays: Array) -> Arrays:
-            return dense.one_pass(dense.start(arrays[:count], arrays[count:]), seed)[1:]
+        def one_pass(seed: Array, *varying: Array) -> Arrays:
+            """The other arrays are constants: other indices get another pattern."""
+            replaced = dict(zip(floats, varying, strict=True))
+            given = tuple(replaced.get(at, x) for at, x in enumerate(arrays))
+            return dense.one_pass(dense.start(given[:count], given[count:]), seed)[1:]
 
-        arrays = *arguments.variables, *arguments.constants
-        pattern = sets.pattern(adapter.parts.sparsity.follow_seed(sets, one_pass, seed, arrays))
-        if sets.unknown:
-            self.notes = (Diagnostic("taken-to-be-dense", operations=sorted(sets.unknown)),)
-        return colouring.as_pattern(pattern.T if self._by_rows else pattern)
+        found = adapter.parts.reader.pattern(one_pass, seed, tuple(arrays[at] for at in floats))
+        if found.taken_to_be_dense:
+            self.notes = (Diagnostic("taken-to-be-dense", operations=found.taken_to_be_dense),)
+        return colouring.as_pattern(found.pattern.T if self._by_rows else found.pattern)
 
     def _structure(self, point: InputValues) -> str:
         """Names the inputs that the pattern depends on. A stated one may use any but `wrt`."""
@@ -87,7 +90,8 @@ class SparseMatrix(ByPasses):
         return InputValues({"": fixed}, ()).digest()
 
     def at(self, point: InputValues) -> Self:
-        if (structure := self._structure(point)) not in self._by_structure:
+        structure = self._structure(point)
+        if structure not in self._by_structure:
             other = self._by_structure[structure] = SparseMatrix(self.adapter, self.task, point)
             other._by_structure = self._by_structure
         if self.share == 1:
@@ -115,7 +119,8 @@ class SparseMatrix(ByPasses):
     def _parts_of_chunks(self) -> list[Part]:
         found, (count, width) = self._colouring, self._chunks.entries.shape
         chunk, row = np.divmod(np.argsort(self._chunks.entries, axis=None)[found.passes], width)
-        sources = row * self._shape[self._by_rows] + found.places
+        rows, columns = self._shape
+        sources = row * (columns if self._by_rows else rows) + found.places
         if count == 1:
             return [(sources, slice(None))]
         order = np.argsort(chunk, kind="stable")

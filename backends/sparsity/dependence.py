@@ -1,54 +1,19 @@
-"""Which entries of a pass's seed each number in the pass depends on.
-
-Every array has a twin of integer *labels*. A label names a set of the seed's entries. So an
-operation that only moves numbers is followed by applying it to the labels, and one that combines
-numbers takes the union of their sets.
-"""
+"""The sets of the seed's entries that labels name, and the ways to unite them."""
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from scipy import sparse
 
 from gradmark.backends.errors import UnsupportedError
+from gradmark.backends.sparsity.found import Found
+from gradmark.backends.sparsity.labels import CONSTANT, VARYING, Labelled, Labels, positions
+from gradmark.diagnostics import Diagnostic
 from gradmark.problems.inputs.values import NumpyArray
 
-Labels = NumpyArray
-Ints = Sequence[int]
-CONSTANT = 0  # it is the same for all values of the float inputs
-VARYING = 1  # it changes with them, but not with the seed
 MAX_STORED = 1 << 26  # members of all the sets together
-STATE_IT = "State the pattern with @problem.sparsity, or leave out --option sparse"
-
-
-@dataclass(frozen=True)
-class Traced:
-    labels: Labels
-    value: Any = None  # it is right wherever the label is CONSTANT
-
-    @property
-    def is_constant(self) -> bool:
-        return not self.labels.any()
-
-    @property
-    def has_seed(self) -> bool:
-        return bool(self.labels.max(initial=CONSTANT) > VARYING)
-
-
-def filled(shape: Iterable[int], label: int) -> Labels:
-    return np.broadcast_to(np.int32(label), tuple(shape))
-
-
-def positions(shape: tuple[int, ...]) -> NumpyArray:
-    return np.arange(math.prod(shape), dtype=np.int32).reshape(shape)
-
-
-def depends_on_values(how: str) -> UnsupportedError:
-    return UnsupportedError(f"its pattern depends on the inputs' values, as {how}. {STATE_IT}")
 
 
 class Dependence:
@@ -56,7 +21,7 @@ class Dependence:
 
     def __init__(self, size: int) -> None:
         self.seed: Labels = np.arange(VARYING + 1, VARYING + 1 + size, dtype=np.int32)
-        self.unknown: set[str] = set()  # the operations that had no rule
+        self._unknown: set[str] = set()  # the operations that had no rule
         self._size, self._count = size, size + 2
         self._starts = np.concatenate([[0, 0], np.arange(size + 1)]).astype(np.int32)
         self._members = np.arange(size, dtype=np.int32)
@@ -65,18 +30,19 @@ class Dependence:
     def sizes(self, labels: Labels) -> NumpyArray:
         return np.asarray(self._starts[labels + 1] - self._starts[labels])
 
-    def pattern(self, results: Iterable[Labels]) -> Any:
+    def found(self, results: Iterable[Labels]) -> Found:
         """With a row for each entry of the results, and a column for each of the seed."""
         labels = np.concatenate([np.ravel(each) for each in results])
         self._require_room(int(self.sizes(labels).sum(dtype=np.int64)))
-        return self._table()[labels]
+        return Found(self._table()[labels], sorted(self._unknown))
 
     def unite(self, *operands: Labels) -> Labels:
         """Entry by entry, with broadcasting."""
         united = operands[0]
         for other in operands[1:]:
             low, united = np.minimum(united, other), np.array(np.maximum(united, other))
-            if (differ := (low > VARYING) & (low != united)).any():
+            differ = (low > VARYING) & (low != united)
+            if differ.any():
                 pairs = np.stack([united[differ], np.asarray(low)[differ]], axis=-1)
                 united[differ] = self.reduce(pairs, [1])[:, 0]
         return united
@@ -88,10 +54,6 @@ class Dependence:
         rows = np.broadcast_to(positions(tuple(shape)), labels.shape)
         return self._grouped(rows, labels, math.prod(shape)).reshape(shape)
 
-    def spread(self, labels: Labels, axes: Iterable[int] | None = None) -> Labels:
-        """For an operation that may mix any entries along those axes."""
-        return np.broadcast_to(self.reduce(labels, axes), labels.shape)
-
     def cumulate(self, labels: Labels, axis: int, reverse: bool = False) -> Labels:
         step, reach = -1 if reverse else 1, 1
         line = np.moveaxis(labels, axis, 0)[::step].copy()
@@ -100,18 +62,13 @@ class Dependence:
             reach *= 2
         return np.moveaxis(line[::step], 0, axis)
 
-    def windows(self, labels: Labels, sizes: Ints, strides: Ints, gaps: Ints) -> Labels:
-        """Windows that slide along the last axes, as in a convolution."""
-        for axis, size, stride, gap in zip(
-            range(-len(sizes), 0), sizes, strides, gaps, strict=True
-        ):
-            sliding = sliding_window_view(labels, (size - 1) * gap + 1, axis)[..., ::gap]
-            every = np.arange(0, sliding.shape[axis - 1], stride)
-            labels = self.reduce(sliding.take(every, axis - 1), [-1])[..., 0]
-        return labels
-
     def scatter(
-        self, target: Labels, places: NumpyArray, sent: Labels, overwrite: bool, varying: Ints = ()
+        self,
+        target: Labels,
+        places: NumpyArray,
+        sent: Labels,
+        overwrite: bool,
+        varying: Sequence[int] = (),
     ) -> Labels:
         """`places` count through the target, and whatever is sent to a negative one is dropped.
 
@@ -122,28 +79,14 @@ class Dependence:
         if varying:
             arrived = np.maximum(self.reduce(arrived, varying), VARYING)
         elif overwrite:
-            np.put(target := target.copy(), places, CONSTANT)
+            target = target.copy()
+            np.put(target, places, CONSTANT)
         return self.unite(target, arrived)
 
-    def multiply(self, a: Traced, b: Traced) -> Labels:
-        """A constant zero ends a dependence. A zero among the inputs does not."""
-        labels = self.unite(a.labels, b.labels)
-        for factor in (each for each in (a, b) if each.is_constant and each.value is not None):
-            labels = np.where(np.asarray(factor.value) == 0, np.minimum(labels, VARYING), labels)
-        return labels
-
-    def select(self, which: Traced, *cases: Labels) -> Labels:
-        """Unless the choice is constant, other values may make any of them."""
-        either = self.unite(np.minimum(which.labels, VARYING), *cases)
-        if which.value is None or which.labels.all():
-            return either
-        chosen = np.choose(np.asarray(which.value, int), cases, mode="clip")
-        return np.where(which.labels == CONSTANT, chosen, either)
-
-    def matmul(self, a: Traced, b: Traced) -> Labels:
+    def matmul(self, a: Labelled, b: Labelled) -> Labels:
         """Of two stacks of matrices, each with three axes."""
         if _has_constant_zeros(b) and not a.is_constant:
-            mirrored = Traced(b.labels.mT, b.value.mT), Traced(a.labels.mT)
+            mirrored = Labelled(b.labels.mT, b.value.mT), Labelled(a.labels.mT)
             return self.matmul(*mirrored).mT
         if not _has_constant_zeros(a):
             return self.unite(self.reduce(a.labels, [2]), self.reduce(b.labels, [1]))
@@ -153,7 +96,7 @@ class Dependence:
         found = self._grouped(
             positions(shape)[stack, row], b.labels[stack, inner], math.prod(shape)
         )
-        return np.maximum(found.reshape(shape), int(not b.is_constant))
+        return np.maximum(found.reshape(shape), VARYING)
 
     def mix(self, operands: Iterable[Labels], shape: tuple[int, ...], stacked: int = 0) -> Labels:
         """Any entry of the result may depend on any operand's, apart from so many first axes."""
@@ -162,16 +105,18 @@ class Dependence:
         united = self.unite(*(each.reshape(each.shape[:stacked] + ends) for each in parts))
         return np.broadcast_to(united, shape)
 
-    def without_a_rule(self, name: str, operands: list[Labels], shape: tuple[int, ...]) -> Labels:
-        if any(Traced(each).has_seed for each in operands):
-            self.unknown.add(name)
-        return self.mix(operands, shape)
+    def without_a_rule(self, name: str, operands: list[Labels]) -> Labels:
+        """The one label of all its results."""
+        if any(Labelled(each).has_seed for each in operands):
+            self._unknown.add(name)
+        return self.mix(operands, ())
 
     def _grouped(self, rows: NumpyArray, labels: Labels, count: int) -> Labels:
         """For each of so many rows, the union of its labels."""
         united = np.zeros(count, np.int32)
         united[rows[labels == VARYING]] = VARYING
-        if not (has_seed := labels > VARYING).any():
+        has_seed = labels > VARYING
+        if not has_seed.any():
             return united
         entries = np.ones(np.count_nonzero(has_seed), bool), (rows[has_seed], labels[has_seed])
         groups = sparse.csr_array(entries, shape=(count, self._count))
@@ -202,14 +147,13 @@ class Dependence:
 
     def _require_room(self, more: int) -> None:
         if int(self._starts[self._count]) + more > MAX_STORED:
-            cause = f", partly for want of a rule for {', '.join(sorted(self.unknown))}"
+            unknown = sorted(self._unknown)
             raise UnsupportedError(
-                f"it is too dense for its pattern to be found: over {MAX_STORED:,} entries depend "
-                f"on each other{cause * bool(self.unknown)}. {STATE_IT}"
+                Diagnostic("pattern-too-dense", limit=MAX_STORED, operations=unknown)
             )
 
 
-def _has_constant_zeros(operand: Traced) -> bool:
+def _has_constant_zeros(operand: Labelled) -> bool:
     return operand.is_constant and operand.value is not None and not np.all(operand.value)
 
 

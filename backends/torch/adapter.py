@@ -9,7 +9,7 @@ import torch
 
 from gradmark.backends.adapter import Adapter
 from gradmark.backends.parts import Parts
-from gradmark.backends.parts.sparsity import Sparsity
+from gradmark.backends.parts.reader import Reader
 from gradmark.backends.torch import (
     compiling,
     limits,
@@ -63,7 +63,7 @@ class TorchAdapter(Adapter):
             device=TorchDevice(),
             draws=TorchDraws(Holding()),
             report=self._report,
-            sparsity=Sparsity("gradmark.backends.torch.sparsity"),
+            reader=Reader("gradmark.compiler.frontends.torch.lenient.reader"),
             tracer=TorchTracer(self.settings.device),
             user_code=self._user_code,
         )

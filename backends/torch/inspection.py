@@ -1,40 +1,21 @@
-"""A PyTorch function's structure, from running it eagerly."""
+"""What PyTorch's autograd saves and where its compiler breaks, which no array program shows."""
 
-import sys
-import traceback
 from collections.abc import Iterator
 from typing import Any, final
 
 import torch
-from torch.overrides import TorchFunctionMode
 
-from gradmark.backends.inspection import Held, Inspector, Stack
+from gradmark.backends.inspection import Held, Inspector
 from gradmark.backends.torch import dynamo
 from gradmark.backends.torch.tape import tracked
 from gradmark.backends.tracing import Frames, stack
-
-
-class _Stacks(TorchFunctionMode):
-    def __init__(self) -> None:
-        super().__init__()
-        self.seen: list[Stack] = []
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if isinstance(result := func(*args, **(kwargs or {})), torch.Tensor):
-            frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-            self.seen.append(tuple((f.f_code.co_filename, f.f_lineno, f.f_lasti) for f in frames))
-        return result
+from gradmark.backends.types import Arrays
 
 
 @final
 class TorchInspector(Inspector):
-    def run(self) -> None:
-        self.f(tracked(self.variables), self.constants)
-
-    def operations(self) -> Iterator[Stack]:
-        with _Stacks() as stacks:
-            self.run()
-        yield from stacks.seen
+    def call(self, variables: Arrays, constants: Arrays) -> Any:
+        return self.f(tracked(variables), constants)
 
     def saved(self) -> Iterator[Held]:
         inputs = {each.untyped_storage().data_ptr() for each in (*self.variables, *self.constants)}
@@ -62,9 +43,7 @@ class TorchInspector(Inspector):
         return isinstance(value, torch.nn.Module)
 
     def checkpointing(self, owner: Any, keeps_products: bool) -> tuple[str, str] | None:
+        if keeps_products:
+            return None
         call = "torch.utils.checkpoint.checkpoint(plain, *args, use_reentrant=False, **kwargs)"
-        return (
-            None
-            if keeps_products
-            else ("torch.utils.checkpoint", f"lambda *args, **kwargs: {call}")
-        )
+        return "torch.utils.checkpoint", f"lambda *args, **kwargs: {call}"

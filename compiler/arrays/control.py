@@ -23,7 +23,7 @@ from collections.abc import Callable, Container, Iterable, Sequence
 from operator import attrgetter
 from typing import Any
 
-from gradmark.compiler.arrays import dtypes, symbolic, tensors, updates
+from gradmark.compiler.arrays import dtypes, leniency, symbolic, tensors, updates
 from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.tensors import as_tensor, cast
 
@@ -74,7 +74,8 @@ def cond(
         for step, branch in zip(steps, branches, strict=True)
     ]
     choice = Tensor("cond", (cast(index, dtypes.INT64), *steps), (), dtypes.INT64)
-    return [_after_a_branch(choice, ys) for ys in zip(*results, strict=True)]
+    joined = _chosen if leniency.is_on() else _after_a_branch
+    return [joined(choice, ys) for ys in zip(*results, strict=True)]
 
 
 def _chosen(choice: Tensor, ys: Tensors) -> Tensor:

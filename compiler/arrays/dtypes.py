@@ -14,6 +14,7 @@ DType = np.dtype[Any]
 BOOL, INT64, UINT64 = np.dtype(bool), np.dtype(np.int64), np.dtype(np.uint64)
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _KINDS: dict[str, Kind] = {"b": "bool", "i": "int", "u": "int", "f": "float"}
+_KINDS |= {"c": "float", "V": "float"}  # only a lenient reading has these
 _real = ContextVar[DType]("real", default=FLOAT64)
 
 

@@ -18,7 +18,8 @@ def subscript(value: Any, key: Any) -> Tensor:
     are_adjacent = not at or at[-1] - at[0] + 1 == len(at)
     if not any(each is ... for each in keys):
         keys.append(...)
-    if (spare := x.ndim - sum(each is not None and each is not ... for each in keys)) < 0:
+    spare = x.ndim - sum(each is not None and each is not ... for each in keys)
+    if spare < 0:
         raise IndexError(f"too many indices for an array of shape {x.shape}")
     dots = next(place for place, each in enumerate(keys) if each is ...)
     keys[dots : dots + 1] = [slice(None)] * spare
@@ -36,7 +37,8 @@ def subscript(value: Any, key: Any) -> Tensor:
             continue
         first = len(shape) if first is None else first
         if isinstance(each, int | np.integer | Length) and not isinstance(each, bool):
-            if not -length <= (index := symbolic.as_index(each)) < length:
+            index = symbolic.as_index(each)
+            if not -length <= index < length:
                 raise IndexError(f"the index {index} is out of range for a length of {length}")
             cuts.append((None, index + length if index < 0 else index, 1))
         else:

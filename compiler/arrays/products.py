@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from gradmark.compiler.arrays import routines, tensors
+from gradmark.compiler.arrays import leniency, routines, tensors
 from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.symbolic import agree, value_of
 from gradmark.compiler.arrays.tensors import as_tensor, placed
@@ -116,7 +116,8 @@ def _order(labels: Sequence[Labels], kept: Labels, lengths: Lengths) -> Order:
 
 
 def _product(a: _Term, b: _Term, *, needed: Container[Any], lengths: Lengths) -> _Term:
-    if a.array.kind == "float" and is_left_to_blas(a.labels, b.labels, needed, lengths):
+    is_large = a.array.kind == "float" and is_left_to_blas(a.labels, b.labels, needed, lengths)
+    if is_large or leniency.is_on():
         roles = _Roles.of(a.labels, b.labels, needed)
         left = _as_matrices(a, [roles.stack, roles.rows, roles.inner], lengths)
         right = _as_matrices(b, [roles.stack, roles.inner, roles.columns], lengths)

@@ -5,21 +5,19 @@ The library is NumPy unless another is given. `replay_jax.py` has JAX, and so gi
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, final
 
 import numpy as np
 
 from gradmark.compiler.arrays import control
+from gradmark.compiler.arrays.interpreter import Interpreter
 from gradmark.compiler.arrays.libraries import Array, Arrays, Library, NumPy
 from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.operations import OPERATIONS, REDUCTIONS
 from gradmark.compiler.arrays.sizes import Symbol
 from gradmark.compiler.arrays.symbolic import value_of
-from gradmark.compiler.arrays.walking import in_order
 
 Values = dict[Tensor, Array]
-_RESULTS = ("final", "stacked", "chosen")  # of a loop or a branch, which is run once for them all
-_WITHOUT_A_VALUE = ("scan", "while", "cond")
 
 
 def replay(
@@ -33,56 +31,14 @@ def replay(
     Each Symbol has the value that was traced, unless `lengths` gives those of n0, n1, ...
     """
     with np.errstate(all="ignore"):
-        return _Replay(outputs, arrays, library or NumPy(), lengths).run(outputs, {}, None)
+        return Replay(arrays, library or NumPy(), lengths).results(outputs)
 
 
-class _Replay:
-    def __init__(
-        self,
-        outputs: Sequence[Tensor],
-        arrays: Arrays,
-        library: Library,
-        lengths: Mapping[str, int] | None,
-    ) -> None:
+@final
+class Replay(Interpreter[Array]):
+    def __init__(self, arrays: Arrays, library: Library, lengths: Mapping[str, int] | None) -> None:
+        super().__init__()
         self._arrays, self._library, self._xp, self._lengths = arrays, library, library.xp, lengths
-        self._groups: dict[tuple[Tensor, frozenset[Tensor]], list[Tensor]] = {}
-        self._bodies: dict[Any, list[Tensor]] = {}
-        for x in in_order(outputs):
-            if x.op in _RESULTS:
-                self._groups.setdefault((x.args[0], x.open_steps), []).append(x)
-
-    def run(self, wanted: Sequence[Tensor], known: Values, step: Tensor | None) -> list[Array]:
-        """What depends on the step is computed. All else is `known`, as are the open steps."""
-        values = dict(known)
-        for x in self._body(wanted, step):
-            is_ready = all(each in values for each in x.open_steps)
-            if x in values or x.op in _WITHOUT_A_VALUE or not is_ready:
-                continue
-            if x.op in _RESULTS:
-                group = self._group(x)
-                run = getattr(self, f"_{x.args[0].op}")
-                values.update(zip(group, run(x.args[0], group, values), strict=True))
-            elif x.op == "vmap":
-                values[x] = self._vmap(x, values)
-            else:
-                values[x] = self._computed(x, [values[each] for each in x.args])
-        return [values[each] for each in wanted]
-
-    def _group(self, result: Tensor) -> list[Tensor]:
-        return self._groups[result.args[0], result.open_steps]
-
-    def _body(self, wanted: Sequence[Tensor], step: Tensor | None) -> list[Tensor]:
-        def inside(tensors: Sequence[Tensor]) -> list[Tensor]:
-            return [x for x in tensors if step is None or step in x.open_steps]
-
-        def operands(x: Tensor) -> list[Tensor]:
-            users = self._group(x) if x.op in _RESULTS else [x]
-            return inside([each for user in users for each in user.args])
-
-        key = id(step), *map(id, wanted)
-        if key not in self._bodies:
-            self._bodies[key] = in_order(inside(wanted), operands)
-        return self._bodies[key]
 
     def _number(self, number: Any) -> Any:
         if isinstance(number, Symbol):
@@ -95,7 +51,7 @@ class _Replay:
     def _zeros(self, x: Tensor) -> Array:
         return self._xp.zeros(self._shape(x), x.dtype)
 
-    def _computed(self, x: Tensor, args: list[Array]) -> Array:
+    def computed(self, x: Tensor, args: list[Array]) -> Array:
         if 0 in self._shape(x) and x.op != "required":
             return self._zeros(x)
         if x.op in OPERATIONS:
@@ -105,11 +61,15 @@ class _Replay:
         elif x.op in ("cholesky", "lu", "triangular_solve"):
             result = getattr(self._library, x.op)(*args, *x.detail)
         else:
-            result = getattr(self, f"_{x.op}")(x, *args)
-        result = self._xp.asarray(result).astype(x.dtype)
+            result = self.moved(x, args)
+        result = self._xp.asarray(result).astype(x.dtype, copy=False)
         if result.shape != self._shape(x):
             raise ValueError(f"{x.op} gives the shape {result.shape}, and not {self._shape(x)}")
         return result
+
+    def moved(self, x: Tensor, args: list[Array]) -> Array:
+        """Of an operation that is not arithmetic, in whatever dtype the arguments have."""
+        return getattr(self, f"_{x.op}")(x, *args)
 
     def _constant(self, x: Tensor) -> Array:
         return np.asarray(self._number(x.detail[0]))
@@ -122,6 +82,15 @@ class _Replay:
 
     def _iota(self, x: Tensor) -> Array:
         return np.arange(*self._shape(x))
+
+    def _opaque(self, x: Tensor, *args: Array) -> Array:
+        operation, position = x.detail
+        if operation.evaluate is None:
+            raise ValueError(f"{operation.name} cannot be replayed")
+        return operation.evaluate(*(args[:-1] if operation.is_outlined else args))[position]
+
+    def _stand_in(self, x: Tensor, array: Array) -> Array:
+        return np.ones(array.shape) if array.dtype.type is np.void else array != 0
 
     def _entered(self, x: Tensor, step: Array, array: Array) -> Array:
         return array
@@ -176,7 +145,7 @@ class _Replay:
         last = self._library.combined_at("max", xp.full(array.shape, -1), indices, order)
         return xp.where(last >= 0, values.reshape(-1)[last], array)
 
-    def _vmap(self, x: Tensor, values: Values) -> Array:
+    def vmap(self, x: Tensor, values: Values) -> Array:
         y, row = x.args
         if 0 in self._shape(x):
             return self._zeros(x)
@@ -184,21 +153,13 @@ class _Replay:
             lambda position: self.run([y], values | {row: position}, row)[0], self._shape(x)[0]
         )
 
-    def _step(
-        self, step: Tensor, wanted: Sequence[Tensor], values: Values, count: Array, states: Arrays
-    ) -> list[Array]:
-        own = (x for x in self._body(wanted, step) if x.op == "state" and x.args[0] is step)
-        return self.run(
-            wanted, values | {step: count} | {x: states[x.detail[0]] for x in own}, step
-        )
-
-    def _scan(self, loop: Tensor, results: Sequence[Tensor], values: Values) -> list[Array]:
+    def scan(self, loop: Tensor, results: Sequence[Tensor], values: Values) -> list[Array]:
         step, count = loop.args[:2]
         first, following = control.states_of(loop)
         ys = [x.args[1] for x in results if x.op == "stacked"]
 
         def body(position: Array, states: Arrays) -> tuple[Arrays, Arrays]:
-            found = self._step(step, [*following, *ys], values, position, states)
+            found = self.run_step(step, [*following, *ys], values, position, states)
             return found[: len(first)], found[len(first) :]
 
         length = self._number(loop.detail[0])
@@ -213,24 +174,24 @@ class _Replay:
         rows = iter(stacked)
         return [finals[x.detail[0]] if x.op == "final" else next(rows) for x in results]
 
-    def _while(self, loop: Tensor, results: Sequence[Tensor], values: Values) -> list[Array]:
+    def while_loop(self, loop: Tensor, results: Sequence[Tensor], values: Values) -> list[Array]:
         step, test = loop.args[:2]
         first, following = control.states_of(loop)
         finals = self._library.while_loop(
-            lambda count, states: self._step(step, [test], values, count, states)[0],
-            lambda count, states: self._step(step, following, values, count, states),
+            lambda count, states: self.run_step(step, [test], values, count, states)[0],
+            lambda count, states: self.run_step(step, following, values, count, states),
             [values[x] for x in first],
         )
         return [finals[x.detail[0]] for x in results]
 
-    def _cond(self, choice: Tensor, results: Sequence[Tensor], values: Values) -> Arrays:
+    def cond(self, choice: Tensor, results: Sequence[Tensor], values: Values) -> list[Array]:
         index, *steps = choice.args
 
         def branch(at: int) -> Arrays:
             ys = [x.args[1 + at] for x in results]
             return self.run(ys, values | {steps[at]: self._xp.zeros((), np.int64)}, steps[at])
 
-        return self._library.switch(values[index], branch, len(steps))
+        return [*self._library.switch(values[index], branch, len(steps))]
 
 
 def _slice(start: int, step: int, count: int) -> slice:

@@ -111,6 +111,19 @@ def kron(a: Any, b: Any) -> Tensor:
     return tensors.reshape(tensors.apply("multiply", *factors), [*map(math.prod, pairs)])
 
 
+def pad_axis(x: Tensor, value: Any, axis: int, before: Any, after: Any, between: Any = 0) -> Tensor:
+    """`between` goes between each two entries. A negative amount at an end cuts entries off."""
+    if between and x.shape[axis] > 1:
+        followed = tensors.padded(functions.expand_dims(x, axis + 1), value, axis + 1, 0, between)
+        length = x.shape[axis] * (between + 1)
+        merged = followed.reshape(*x.shape[:axis], length, *x.shape[axis + 1 :])
+        x = tensors.along(merged, axis, slice(length - between))
+    x = tensors.padded(x, value, axis, max(before, 0), max(after, 0))
+    if before < 0 or after < 0:
+        x = tensors.along(x, axis, slice(-min(before, 0), x.shape[axis] + min(after, 0)))
+    return x
+
+
 def _with_axes(value: Any, ndim: int) -> Tensor:
     """With leading axes of length one, if it has fewer."""
     x = as_tensor(value)

@@ -154,7 +154,8 @@ def as_shape(shape: Any) -> tuple[Any, ...]:
 
 def reshape(value: Any, shape: Any) -> Tensor:
     x, shape = as_tensor(value), as_shape(shape)
-    if len(known := [n for n in shape if n >= 0]) == len(shape) - 1:
+    known = [n for n in shape if n >= 0]
+    if len(known) == len(shape) - 1:
         shape = tuple(n if n >= 0 else x.size // math.prod(known) for n in shape)
     if len(known) < len(shape) - 1 or math.prod(shape) != x.size:
         raise ValueError(f"an array of shape {x.shape} cannot be reshaped to {shape}")

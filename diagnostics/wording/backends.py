@@ -37,8 +37,5 @@ TEMPLATES: Templates = {
     "use-smaller-problem": "make the problem smaller",
     "use-mode": "use {mode} mode",
     "use-mode-of-fewer-colours": "use {mode} mode, which needs fewer colours",
-    "taken-to-be-dense": (
-        "its pattern may have needless entries, as {operations} is taken to be dense"
-    ),
     "use-operator": "use {option:op={op}}",
 }

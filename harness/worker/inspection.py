@@ -8,13 +8,16 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from typing import Any
 
 import numpy as np
 
-from gradmark.backends.inspection import Held, Inspector, Stack
+from gradmark.backends.inspection import Held, Inspector
 from gradmark.backends.operators.bound_call import BoundCall
 from gradmark.backends.operators.step import Step
 from gradmark.backends.tracing import Frames
+from gradmark.backends.types import Arrays
+from gradmark.compiler.arrays.reading import Stack
 from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.values import InputValues, is_array, is_float
 from gradmark.problems.inputs.vectors import real_size
@@ -36,8 +39,11 @@ def inspector_of(bound: BoundCall, point: InputValues) -> Iterator[Inspector]:
             f = operation.signature.as_written()
         elif operation.task.operator.is_step:
             step = Step(adapter.uncompiled(), operation.task, point).bind(given)
-            f = lambda *_: step()  # noqa: E731
-        yield kind(f, given.variables, given.constants)
+
+            def f(variables: Arrays, constants: Arrays) -> Any:
+                return step()
+
+        yield kind(adapter.parts.reader, f, given.variables, given.constants)
 
 
 def saved_rows(bound: BoundCall, point: InputValues) -> list[SavedRow]:
@@ -45,7 +51,8 @@ def saved_rows(bound: BoundCall, point: InputValues) -> list[SavedRow]:
     rows: dict[str | None, SavedRow] = {}
     with inspector_of(bound, point) as inspector, _extra():
         for held in inspector.saved():
-            old = rows.get(line := _line(held.frames), SavedRow(None, 0, 0))
+            line = _line(held.frames)
+            old = rows.get(line, SavedRow(None, 0, 0))
             rows[line] = SavedRow(line, old.bytes + held.size, old.arrays + held.arrays)
     return sorted(rows.values(), key=lambda row: -row.bytes)
 
@@ -87,7 +94,8 @@ def _line(frames: Frames) -> str | None:
 
 
 def _kind(point: InputValues, name: str) -> str:
-    leaves = trees.leaves(value := point.inputs[name])
+    value = point.inputs[name]
+    leaves = trees.leaves(value)
     if name in point.networks:
         return "module"
     if any(map(is_float, leaves)):
@@ -114,7 +122,8 @@ def _loops(stacks: Counter[Stack]) -> dict[str, list[int]]:
     counts: dict[Frame, Counter[int]] = {}
     for stack, count in stacks.items():
         frames = [(file, line) for file, line, _ in stack if problems_frame([(file, line)])]
-        if loop := next(filter(None, map(_loop_around, frames)), None):
+        loop = next(filter(None, map(_loop_around, frames)), None)
+        if loop:
             counts.setdefault(loop, Counter())[count] += count
     return {short_place(at): [it.most_common(1)[0][0], it.total()] for at, it in counts.items()}
 

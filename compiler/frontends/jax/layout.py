@@ -38,21 +38,9 @@ def _split(x: Tensor, sizes: Any, axis: int, **_: Any) -> list[Tensor]:
 
 
 def _pad(x: Tensor, value: Tensor, padding_config: Any, **_: Any) -> Tensor:
-    """A negative amount cuts entries off."""
     for axis, (before, after, between) in enumerate(padding_config):
-        if between and x.shape[axis] > 1:
-            x = _spaced(x, value, axis, between)
-        x = tensors.padded(x, value, axis, max(before, 0), max(after, 0))
-        if before < 0 or after < 0:
-            x = along(x, axis, slice(-min(before, 0), x.shape[axis] + min(after, 0)))
+        x = shaping.pad_axis(x, value, axis, before, after, between)
     return x
-
-
-def _spaced(x: Tensor, value: Tensor, axis: int, between: Any) -> Tensor:
-    followed = tensors.padded(functions.expand_dims(x, axis + 1), value, axis + 1, 0, between)
-    length = x.shape[axis] * (between + 1)
-    merged = followed.reshape(*x.shape[:axis], length, *x.shape[axis + 1 :])
-    return along(merged, axis, slice(length - between))
 
 
 def _platform(platforms: Any, **_: Any) -> Tensor:

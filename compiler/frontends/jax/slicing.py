@@ -11,7 +11,7 @@ from typing import Any
 
 from jax.lax import GatherScatterMode as Mode
 
-from gradmark.compiler.arrays import control, indexing, refusals, rules, tensors, updates
+from gradmark.compiler.arrays import control, indexing, leniency, refusals, rules, tensors, updates
 from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.symbolic import Length, agree
 from gradmark.compiler.arrays.tensors import apply, as_tensor, cast, iota, placed
@@ -212,7 +212,8 @@ def _scatter(how: str) -> Callable[..., Tensor]:
         if mode == Mode.CLIP:
             windows = Windows(windows.starts, None, windows.sizes, windows.offsets, windows.shape)
         combine = _COMBINATIONS[how]
-        if all(agree(values.shape[axis], 1) for axis in windows.rows):
+        is_one_window = all(agree(values.shape[axis], 1) for axis in windows.rows)
+        if is_one_window and not leniency.is_on():
             return _update_window(x, windows, values, combine, lambda each: each)
         if how in ("set", "add"):
             return _at_once(how, x, windows, values)

@@ -132,7 +132,8 @@ class Alias:
         """False where that is not known."""
         if not self.has_known_strides():
             return False
-        if self.chain and isinstance(last := self.chain[-1], Window):
+        last = self.chain[-1] if self.chain else None
+        if isinstance(last, Window):
             return last.is_contiguous(Alias(self.history, self.chain[:-1]).shape)
         return True
 
@@ -141,6 +142,7 @@ class Alias:
 
     def may_be_transposed(self) -> bool:
         """PyTorch lays many results out in memory as their operands are."""
-        if self.chain and isinstance(last := self.chain[-1], Window) and last.is_transposed():
+        last = self.chain[-1] if self.chain else None
+        if isinstance(last, Window) and last.is_transposed():
             return True
         return not self.has_known_strides()

@@ -15,7 +15,7 @@ def is_constant(x: Tensor) -> bool:
     waiting, seen = [x], {x}
     while waiting:
         each = waiting.pop()
-        if each.op in ("argument", "placeholder"):
+        if each.op in ("argument", "placeholder", "opaque"):
             return False
         new = [it for it in each.args if it not in seen]
         seen.update(new)

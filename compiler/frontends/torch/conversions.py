@@ -13,14 +13,14 @@ from gradmark.compiler.arrays.dtypes import DType
 from gradmark.compiler.arrays.node import Tensor
 
 _NAMES = "bool uint8 int8 int16 int32 int64 float32 float64".split()
-_AS_NUMPY = {getattr(torch, name): np.dtype(name) for name in _NAMES}
-_AS_TORCH = {ours: theirs for theirs, ours in _AS_NUMPY.items()}
+AS_NUMPY = {getattr(torch, name): np.dtype(name) for name in _NAMES}
+_AS_TORCH = {ours: theirs for theirs, ours in AS_NUMPY.items()}
 
 
 def numpy_dtype(dtype: torch.dtype) -> DType:
-    if dtype not in _AS_NUMPY:
+    if dtype not in AS_NUMPY:
         refusals.refuse(f"{str(dtype).removeprefix('torch.')} numbers")
-    return _AS_NUMPY[dtype]
+    return AS_NUMPY[dtype]
 
 
 def torch_dtype(dtype: DType) -> torch.dtype:

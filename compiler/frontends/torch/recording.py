@@ -19,7 +19,7 @@ from gradmark.compiler.frontends.torch.failures import Failures
 from gradmark.compiler.frontends.torch.traced import NEEDS_NUMBERS, Traced
 from gradmark.compiler.frontends.torch.views import View
 
-_PLACEMENT = ("device", "layout", "pin_memory", "non_blocking", "memory_format")
+PLACEMENT = ("device", "layout", "pin_memory", "non_blocking", "memory_format")
 _READING_NUMBERS = ("_local_scalar_dense", "is_nonzero", "equal", "allclose")
 _changing = ContextVar[frozenset[int]]("changing", default=frozenset())
 
@@ -151,7 +151,7 @@ class Recording(TorchDispatchMode):
         if operation.function is None:
             return NotImplemented
         conversions.check_place(kwargs.get("device"), kwargs.get("layout"))
-        options = {key: converted(it) for key, it in kwargs.items() if key not in _PLACEMENT}
+        options = {key: converted(it) for key, it in kwargs.items() if key not in PLACEMENT}
         return operation.function(*map(converted, args), **options)
 
     def _wrapped(self, results: Any, is_row_major: bool, is_recorded: bool) -> Any:

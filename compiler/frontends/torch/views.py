@@ -140,7 +140,8 @@ def reshaped(x: Tensor, shape: Sequence[Any]) -> Tensor:
 
 
 def followed(chain: Sequence[View], view: View) -> tuple[View, ...]:
-    if chain and isinstance(last := chain[-1], Window) and isinstance(view, Window):
+    last = chain[-1] if chain else None
+    if isinstance(last, Window) and isinstance(view, Window):
         return (*chain[:-1], last.then(view))
     return (*chain, view)
 

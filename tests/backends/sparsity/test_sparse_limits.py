@@ -2,15 +2,11 @@
 
 import numpy as np
 import pytest
-from support import in_a_fresh_process
+from sparse_operations import adapter_of, sparse_operation
 
-from gradmark.backends.adapter import load_adapter
 from gradmark.backends.catalogue import BACKENDS
 from gradmark.backends.errors import UnsupportedError
-from gradmark.backends.operators import make_operation
 from gradmark.backends.operators.bound_call import BoundCall
-from gradmark.backends.settings import Settings
-from gradmark.problems.definition import Implementation
 from gradmark.problems.inputs.values import InputValues
 from gradmark.problems.operators import OPERATORS
 
@@ -48,6 +44,7 @@ def test_pytorch_finds_a_pattern_for_all_values_or_says_that_it_cannot(project):
         "problem", "check --problem p.py --backend torch-reverse --option sparse=true"
     )
     assert "out of PyTorch with numpy" in cells["through_numpy"]["reason"]
+    assert "zeros.numpy()" in cells["through_numpy"]["reason"]
     assert "out of PyTorch with tolist" in cells["through_a_list"]["reason"]
     assert (cells["idle_loop"]["nonzeros"], cells["one_row"]["nonzeros"]) == (6 * 3, 2)
 
@@ -142,38 +139,30 @@ def torch_code():
     }
 
 
-def patterns(backend):
-    """By name: the entries in the pattern's emptiest row or the refusal, and the true count."""
-    adapter, found = load_adapter(Settings(BACKENDS[backend])), {}
-    family = BACKENDS[backend].family.name
-    own = {"autograd": autograd_code, "torch": torch_code, "jax": dict}[family]
-    x, c = np.random.default_rng(0).uniform(1, 2, (2, 6))
-    point = InputValues({"x": x, "c": c}, ("x",)).cast("float64")
-    point = point.seeded(OPERATORS["jacobian"], (6,), 0)
-    for using, cases in [(None, portable()), (family, own())]:
-        for name, (f, entries) in cases.items():
-            if f is in_a_rule and backend.endswith("forward"):
-                continue
-            definition = Implementation("f", f, "variant", using)
-            try:
-                operation = make_operation(adapter, definition, point, "jacobian", {"sparse": True})
-            except UnsupportedError as error:
-                found[name] = str(error), entries
-                continue
-            operation.complete()
-            matrix = operation.read(BoundCall(operation, point).call()).matrix
-            found[name] = int(np.diff(matrix.indptr).min()), entries
-    return found
-
-
 @pytest.mark.parametrize(
     "backend", ["autograd-reverse", "autograd-forward", "torch-reverse", "jax-forward"]
 )
 def test_a_branch_that_no_input_takes_is_in_the_pattern_or_refused(backend):
-    for name, (got, entries) in in_a_fresh_process(patterns, backend).items():
-        if entries is not MAY_BE_REFUSED:
-            assert got == entries, name
-        elif isinstance(got, str):
-            assert "depends on the inputs' values" in got and "@problem.sparsity" in got, name
-        else:
-            assert got >= 2, name
+    family = BACKENDS[backend].family.name
+    own = {"autograd": autograd_code, "torch": torch_code, "jax": dict}[family]
+    with adapter_of(backend) as adapter:
+        for using, cases in [(None, portable()), (family, own())]:
+            for name, (f, entries) in cases.items():
+                if f is in_a_rule and backend.endswith("forward"):
+                    continue
+                try:
+                    found = entries_in_the_emptiest_row(adapter, f, using)
+                except UnsupportedError as error:
+                    assert entries is MAY_BE_REFUSED, name
+                    assert "depends on the inputs' values" in str(error), name
+                    assert "@problem.sparsity" in str(error), name
+                else:
+                    assert found >= 2 if entries is MAY_BE_REFUSED else found == entries, name
+
+
+def entries_in_the_emptiest_row(adapter, f, using):
+    x, c = np.random.default_rng(0).uniform(1, 2, (2, 6))
+    point = InputValues({"x": x, "c": c}, ("x",)).cast("float64")
+    point = point.seeded(OPERATORS["jacobian"], (6,), 0)
+    operation = sparse_operation(adapter, f, using, point)
+    return np.diff(operation.read(BoundCall(operation, point).call()).matrix.indptr).min()

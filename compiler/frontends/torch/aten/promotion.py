@@ -54,6 +54,7 @@ def as_float(x: Tensor) -> Tensor:
 
 def check_same_dtype(*operands: Tensor) -> None:
     """For the operations that promote nothing."""
-    if len(found := {x.dtype.name: None for x in operands}) > 1:
+    found = dict.fromkeys(x.dtype.name for x in operands)
+    if len(found) > 1:
         names = " and ".join(_NAMES.get(each, each) for each in found)
         raise RuntimeError(f"the operands must have the same dtype, but got {names}")
