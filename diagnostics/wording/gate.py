@@ -37,7 +37,8 @@ TEMPLATES: Templates = {
         + _THE_WORKING_TREES
         + ". If both sides may read it, name it in `files` under [tool.gradmark]"
     ),
-    # Why a metric is undecided
+    # Thresholds, and why a metric is undecided
+    "bad-thresholds": "{file}: {cause}",
     "no-common-meter": "the sides have no common way to measure it, so install memray for both",
     "near-threshold": "it is too near its threshold for this noise, so move the threshold",
     "regressed-before-decided": (

@@ -91,7 +91,8 @@ def _is_same_fault(comparison: Comparison, ends: Comparison) -> bool:
     """Another exception is taken for another fault. An old record does not say which it was."""
     if comparison.head_status != ends.head_status:
         return False
-    if ends.head_status != "error" or not ends.diagnostics:
+    has_only_words = all(each.code == "quoted" for each in ends.diagnostics)
+    if ends.head_status != "error" or has_only_words:
         return True
     return _error(comparison) == _error(ends)
 
@@ -101,6 +102,6 @@ def _error(comparison: Comparison) -> list[str]:
     raised = comparison.find("exception")
     diagnostics = [raised] if raised else comparison.diagnostics
     parts = [part for each in diagnostics for part in each.parts()]
-    foreign = [part.fields.get(name) for part in parts for name in ("type", "message", "text")]
-    texts = [_PATHS_AND_NUMBERS.sub("", text) for text in foreign if isinstance(text, str)]
+    fields = [value for part in parts for value in part.fields.values()]
+    texts = [_PATHS_AND_NUMBERS.sub("", value) for value in fields if isinstance(value, str)]
     return [part.code for part in parts] + texts

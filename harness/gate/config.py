@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from gradmark.backends.catalogue import BACKENDS
+from gradmark.diagnostics import Diagnostic, diagnostic_of
 from gradmark.errors import UsageError, unknown
 from gradmark.plan.backend_names import selected_backends
 from gradmark.plan.parsing import byte_count, duration, percentage
@@ -55,7 +56,8 @@ def load_policy(folder: Path, problems: Collection[str], time_threshold: str | N
             settings += _settings(table, "tool.gradmark", None, None)
             _check_problems({each.problem for each in settings}, problems, path.parent)
         except (ValueError, OSError) as error:
-            raise UsageError(f"{path}: {error}") from None
+            cause = diagnostic_of(error)
+            raise UsageError(Diagnostic("bad-thresholds", file=str(path), cause=cause)) from None
     settings.sort(key=lambda each: each.precedence)
     if time_threshold is not None:
         share = percentage("--threshold", time_threshold)

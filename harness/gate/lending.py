@@ -13,7 +13,7 @@ from pathlib import Path
 
 from gradmark.errors import UsageError
 from gradmark.gate.checkout import Checkout, make_folder
-from gradmark.problems.description import Description
+from gradmark.problems.description import Description, Scalar
 from gradmark.user_files import named
 from gradmark.user_files.paths import exists, files_in, is_code, located, real, within
 
@@ -49,7 +49,7 @@ class Loan:
         }
         return replace(problem, parameters=parameters, sizes=sizes)
 
-    def _common(self, value: object) -> object:
+    def _common(self, value: Scalar) -> Scalar:
         if not isinstance(value, str):
             return value
         text = self.checkout.as_in_working_tree(value)

@@ -56,7 +56,7 @@ def in_error(
 
 
 def _foreign_words(cause: Diagnostic) -> Iterator[str]:
-    """What the user's code or a library has said, and the user's lines. None of it is ours."""
+    """What an exception or a dying process has said, and the user's lines."""
     for part in cause.parts():
         if part.code == "exception" and isinstance(part.fields["message"], str):
             yield f"{part.fields['type']}: {part.fields['message']}"

@@ -7,7 +7,7 @@ from support import make_cell
 
 from gradmark.bisection.goal import Goal
 from gradmark.bisection.search import Bracket, Search
-from gradmark.diagnostics import Line
+from gradmark.diagnostics import Line, quoted
 from gradmark.reports.text.bisection import conclusions
 from gradmark.results.compare.thresholds import DEFAULTS
 from gradmark.results.compare.verdicts import without_numbers
@@ -100,5 +100,6 @@ def test_one_exception_is_known_again_with_other_paths_lines_and_numbers(error, 
 
 
 def test_a_break_from_a_record_without_diagnostics_is_known_by_its_status():
-    ends = Comparison(make_cell().identity, "broken", "it raised", head_status="error")
+    ends = Comparison(make_cell().identity, "broken", head_status="error")
+    ends = ends.explained([quoted("it worked in the base, and now is error: ValueError: bad")])
     assert Goal.of(ends).state(broken_by(ValueError("bad"), line=4)) == "changed"
