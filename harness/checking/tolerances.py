@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 
-class Limits(NamedTuple):
+class Usual(NamedTuple):
     """Each is relative."""
 
     derivative: float
@@ -16,11 +16,11 @@ class Limits(NamedTuple):
     epsilon: float
 
 
-LIMITS = {
-    "float64": Limits(1e-7, part=0.01, value=1e-8, update=1e-6, storing=1e-15, epsilon=2**-52),
-    "float32": Limits(1e-4, part=0.01, value=2e-3, update=0.01, storing=5e-7, epsilon=2**-23),
-    "float16": Limits(0.01, part=0.05, value=5e-3, update=0.05, storing=5e-4, epsilon=1.2e-5),
-    "bfloat16": Limits(0.04, part=0.15, value=0.03, update=0.15, storing=4e-3, epsilon=1e-4),
+USUAL_TOLERANCES = {
+    "float64": Usual(1e-7, part=0.01, value=1e-8, update=1e-6, storing=1e-15, epsilon=2**-52),
+    "float32": Usual(1e-4, part=0.01, value=2e-3, update=0.01, storing=5e-7, epsilon=2**-23),
+    "float16": Usual(0.01, part=0.05, value=5e-3, update=0.05, storing=5e-4, epsilon=1.2e-5),
+    "bfloat16": Usual(0.04, part=0.15, value=0.03, update=0.15, storing=4e-3, epsilon=1e-4),
 }
 
 
@@ -30,8 +30,8 @@ class Tolerances:
     given: float | None = None  # by the user, for the derivative
 
     @property
-    def usual(self) -> Limits:
-        return LIMITS[self.dtype]
+    def usual(self) -> Usual:
+        return USUAL_TOLERANCES[self.dtype]
 
     @property
     def derivative(self) -> float:

@@ -78,3 +78,6 @@ class ImportWatch:
 
         spec.loader.exec_module = exec_module
         return spec
+
+    # Or the check would take it for the user's own rule, if a backward pass imports something.
+    find_spec.__code__ = find_spec.__code__.replace(co_filename="<import watch>")

@@ -12,7 +12,7 @@ import numpy as np
 from gradmark.backends.operators.bound_call import BoundCall
 from gradmark.checking.findings import Fault
 from gradmark.checking.slopes.directions import generator, norm, rms
-from gradmark.checking.tolerances import LIMITS
+from gradmark.checking.tolerances import USUAL_TOLERANCES
 from gradmark.diagnostics import Diagnostic
 from gradmark.problems.inputs.values import InputValues, NumpyArray
 
@@ -39,7 +39,7 @@ def compare(
     error = _error(compiled, timed, method.step)
     if math.isnan(error):
         return None, None
-    if error <= LIMITS[compiled.dtype].derivative:
+    if error <= USUAL_TOLERANCES[compiled.dtype].derivative:
         return error, None
     again = _error(compiled, timed, method.other_step)
     if not abs(again - error) < error / 10:  # a step has crossed a kink, or drowned in round-off

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from gradmark.checking.cell import round_off
-from gradmark.checking.cell.subject import CheckedCell, NoReferenceError, Passed
+from gradmark.checking.cell.subject import Accepted, CheckedCell, NoReferenceError
 from gradmark.checking.findings import Fault
 from gradmark.checking.summaries import CallSummary
 from gradmark.checking.verdict import Verdict
@@ -11,14 +11,14 @@ from gradmark.diagnostics import Diagnostic
 from gradmark.problems.dtypes import HALF
 
 
-def settle(cell: CheckedCell, call: CallSummary, expects_round_off: bool) -> Passed | Fault:
+def settle(cell: CheckedCell, call: CallSummary, expects_round_off: bool) -> Accepted | Fault:
     """With `expects_round_off`, the cell need not prove again that it is right in float64."""
     verdict = Verdict.against(call.fault) if call.fault else cell.judge(call)
     fault = verdict.fault or _fault_at_a_kink(cell, verdict)
     if _is_stale(cell, call, verdict):
         return Fault(Diagnostic("same-answer"), rel_error=verdict.rel_error)
     if not fault:
-        return Passed(call.point, verdict)
+        return Accepted(call.point, verdict)
 
     tolerances = cell.traits.tolerances
     may_be_round_off = round_off.is_possible(fault, tolerances)
@@ -28,7 +28,7 @@ def settle(cell: CheckedCell, call: CallSummary, expects_round_off: bool) -> Pas
         and round_off.own_function_suffers_it(cell, call.point, verdict)
     )
     if is_excused:
-        return Passed(call.point, verdict)
+        return Accepted(call.point, verdict)
     is_narrow = may_be_round_off or tolerances.dtype in HALF
     if is_narrow and not fault.has_cause and is_known_to_be_right_in_float64(cell):
         return only_in_this_dtype(cell, fault)

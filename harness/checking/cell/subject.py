@@ -51,7 +51,7 @@ class CheckedCell(Protocol):
 
 
 @dataclass(frozen=True)
-class Passed(Finding):
+class Accepted(Finding):
     """A result that passes. If its verdict has a fault, that was round-off."""
 
     point: int
@@ -71,10 +71,10 @@ class Unchecked(Finding):
 
 def verdicts_by_point(found: Findings) -> list[Verdict]:
     """The latest at each set of inputs, beginning with the timed ones."""
-    latest = {each.point: each.verdict for each in found.of(Passed) if each.point != NEAR_POINT}
+    latest = {each.point: each.verdict for each in found.of(Accepted) if each.point != NEAR_POINT}
     return list(latest.values())
 
 
-def excused(found: Findings) -> list[Passed]:
+def excused(found: Findings) -> list[Accepted]:
     """The results whose fault was round-off."""
-    return [each for each in found.of(Passed) if each.verdict.fault]
+    return [each for each in found.of(Accepted) if each.verdict.fault]

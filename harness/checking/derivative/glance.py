@@ -29,7 +29,7 @@ def confirmed_at_a_glance(group: Group) -> Measured | None:
     steps, misses, slopes = next(ladder, None), list[float](), list[float]()
     while steps and len(slopes) < len(group.directions):
         number = len(slopes)
-        find = partial(slope_and_jump, point.line, group.directions[number], steps)
+        find = partial(slope_and_jump, point.curve, group.directions[number], steps)
         slope, jump = point.kept((group.key, number, steps), find)
         miss = rms(group.claimed[number] - slope)
         # A jump shows a kink, here or within the step, or else that the function is rough.

@@ -17,7 +17,7 @@ from gradmark.checking.reference.point import Weights
 from gradmark.checking.slopes.claims import Claim
 from gradmark.checking.slopes.differences import Slopes
 from gradmark.checking.slopes.directions import Direction, Scale, rms
-from gradmark.checking.tolerances import LIMITS
+from gradmark.checking.tolerances import USUAL_TOLERANCES
 from gradmark.problems.inputs.values import NumpyArray
 
 ROUGH_MISS = 100  # times the uncertainty; second differences across kinks are off by less
@@ -38,7 +38,7 @@ class Group:
             return min(tolerances.part * sizes[at], of_whole * self.whole)
 
         # Rounded, and the same for both dtypes, so that cells which agree share their differences.
-        widest = max(tolerances.derivative, LIMITS["float32"].derivative)
+        widest = max(tolerances.derivative, USUAL_TOLERANCES["float32"].derivative)
         self.widest_limit = least = min(allowed(at, widest) for at in variables)
         self._weights = {
             at: 2.0 ** round(math.log2(least / allowed(at, widest))) if least else 1.0

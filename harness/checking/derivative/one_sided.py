@@ -3,14 +3,14 @@
 import numpy as np
 
 from gradmark.checking.derivative.comparison import MARGIN
-from gradmark.checking.tolerances import LIMITS
+from gradmark.checking.tolerances import USUAL_TOLERANCES
 from gradmark.diagnostics import Diagnostic
 from gradmark.problems.inputs.values import NumpyArray
 
 
 def excess(claimed: NumpyArray, middle: NumpyArray, jump: NumpyArray, error: float) -> NumpyArray:
     """By how much each claimed slope lies outside them."""
-    slack = LIMITS["float64"].part * (np.abs(middle) + np.abs(jump)) + MARGIN * error
+    slack = USUAL_TOLERANCES["float64"].part * (np.abs(middle) + np.abs(jump)) + MARGIN * error
     return np.asarray(np.maximum(np.abs(claimed - middle) - np.abs(jump) - slack, 0.0))
 
 

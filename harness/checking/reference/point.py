@@ -23,12 +23,12 @@ from gradmark.checking.slopes.differences import (
     EPSILON,
     LONG_STEP,
     SHORT_STEP,
+    Curve,
     Effort,
-    Line,
     Slopes,
 )
 from gradmark.checking.slopes.directions import Direction, Scale, rms
-from gradmark.checking.tolerances import LIMITS
+from gradmark.checking.tolerances import USUAL_TOLERANCES
 from gradmark.problems.inputs.values import InputValues, NumpyArray
 from gradmark.problems.operators import OPERATORS, Operator
 
@@ -164,7 +164,7 @@ class CheckPoint:
         floor = max(1e3 * EPSILON * rms(values), 2e-9 * change / (7 * NOISE_STEP))
         return noise > floor or not change
 
-    def line(self, direction: Direction, step: float) -> NumpyArray:
+    def curve(self, direction: Direction, step: float) -> NumpyArray:
         """What the operator takes the derivative of, so far along the direction."""
         if self.operator.order < 2:
             return self._differenced(self.around.along(direction, step))
@@ -177,7 +177,7 @@ class CheckPoint:
         effort = Effort(evaluations=budget.evaluations / 3)
         if not self.allowance.is_large or self.operator.order == 2:
             return self._find(along, effort, budget)
-        goal = LIMITS[self.around.start[0].dtype.name].derivative / 10
+        goal = USUAL_TOLERANCES[self.around.start[0].dtype.name].derivative / 10
         short = self._find(along, replace(effort, first_step=SHORT_STEP, goal=goal), budget)
         if short and not _needs_longer_steps(short):
             return short
@@ -185,8 +185,8 @@ class CheckPoint:
         return differences.best([each for each in (short, long) if each])
 
     def _find(self, along: Sequence[Direction], effort: Effort, budget: Budget) -> Slopes | None:
-        line = _charging(self.line, budget, self.operator.order)
-        return differences.find_slopes(line, along, self.operator.order, self.height, effort)
+        curve = _charging(self.curve, budget, self.operator.order)
+        return differences.find_slopes(curve, along, self.operator.order, self.height, effort)
 
     @cached_property
     def _by_ad(self) -> list[Claim]:
@@ -214,11 +214,11 @@ def in_reverse(operator: Operator) -> Operator:
     return OPERATORS[{"hessian": "hvp", "jvp": "jacobian"}.get(operator.name, operator.name)]
 
 
-def _charging(line: Line, budget: Budget, evaluations: int) -> Line:
+def _charging(curve: Curve, budget: Budget, evaluations: int) -> Curve:
     def charged(direction: Direction, step: float) -> NumpyArray:
         if direction:
             budget.spent += evaluations
-        return line(direction, step)
+        return curve(direction, step)
 
     return charged
 

@@ -29,7 +29,7 @@ def hold_at_short_steps(
     step = min(math.sqrt(1e3 * noise / miss), LONG_STEP / SHRINK)
 
     def at(h: float) -> NumpyArray:
-        return np.array([(point.line(v, h) - point.line(v, -h)) / (2 * h) for v in along])
+        return np.array([(point.curve(v, h) - point.curve(v, -h)) / (2 * h) for v in along])
 
     extrapolated = (4 * at(step) - at(2 * step)) / 3
     return rms(extrapolated - found.values) < miss / 30

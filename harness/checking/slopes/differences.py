@@ -22,7 +22,7 @@ FLAT = 1e-8  # a slope that is known to be below this, of the function itself, i
 ROUGH = 1e-11  # more noise than this is not float64's
 
 # What is differenced, at so many steps along a direction. For a second derivative, it is a slope.
-Line = Callable[[Direction, float], NumpyArray]
+Curve = Callable[[Direction, float], NumpyArray]
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class _Extrapolation:
 
 
 def find_slopes(
-    f: Line, directions: Sequence[Direction], order: int, height: float, effort: Effort
+    f: Curve, directions: Sequence[Direction], order: int, height: float, effort: Effort
 ) -> Slopes | None:
     """At ever shorter steps. None if every step leaves the function's domain."""
     slope, kink = _Extrapolation(2, 4, 6), _Extrapolation(1, 3, 5)
@@ -151,7 +151,7 @@ def find_slopes(
 
 
 def slope_and_jump(
-    f: Line, direction: Direction, steps: Sequence[float]
+    f: Curve, direction: Direction, steps: Sequence[float]
 ) -> tuple[NumpyArray, NumpyArray]:
     """From just these steps, each `SHRINK` times shorter than the last. See `Slopes.jump`."""
     slope, kink = _Extrapolation(2, 4, 6), _Extrapolation(1, 3, 5)

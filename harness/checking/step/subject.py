@@ -9,7 +9,7 @@ from statistics import median
 from gradmark.checking.findings import Findings
 from gradmark.checking.step.states import State, counterpart, distance
 from gradmark.checking.step.true_step import TrueStep
-from gradmark.checking.tolerances import LIMITS, Tolerances
+from gradmark.checking.tolerances import USUAL_TOLERANCES, Tolerances
 from gradmark.checking.verdict import Verdict
 from gradmark.problems.dtypes import least_precise
 from gradmark.problems.inputs.values import NumpyArray
@@ -35,7 +35,7 @@ class NewState:
     @property
     def rounding(self) -> float:
         """What storing an array may change it by, relative to its size."""
-        return min(LIMITS[self.stored_dtype].storing, self.tolerances.usual.storing)
+        return min(USUAL_TOLERANCES[self.stored_dtype].storing, self.tolerances.usual.storing)
 
     @cached_property
     def whole_update(self) -> float:

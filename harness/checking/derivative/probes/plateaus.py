@@ -13,7 +13,7 @@ from gradmark.checking.derivative.subject import Result
 from gradmark.checking.findings import Fault, Finding, Findings
 from gradmark.checking.reference.point import CheckPoint
 from gradmark.checking.slopes.directions import Direction, Piece, real_entries, rms
-from gradmark.checking.tolerances import LIMITS
+from gradmark.checking.tolerances import USUAL_TOLERANCES
 from gradmark.diagnostics import Diagnostic
 
 SAMPLED_ENTRIES = 4
@@ -37,7 +37,9 @@ def probe(result: Result, earlier: Findings) -> Iterator[Finding]:
 def _claims_a_slope(result: Result, variable: int) -> bool:
     """Whether some entry leaves the value as it is, where its claimed slope would have moved it."""
     point, claim = result.point, result.claim
-    visible = 30 * LIMITS["float32"].epsilon * rms(point.value)  # should it be rounded to float32
+    visible = (
+        30 * USUAL_TOLERANCES["float32"].epsilon * rms(point.value)
+    )  # should it be rounded to float32
     steepness = np.ravel(dense(abs(claim.blocks[variable]).max(axis=0)))
     x = real_entries(point.variables[variable])
     for entry in np.argsort(steepness)[-SAMPLED_ENTRIES:]:
