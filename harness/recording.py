@@ -24,7 +24,7 @@ from gradmark.results.record.details import Excerpt
 from gradmark.results.record.header import Header
 from gradmark.results.record.redaction import public_params
 from gradmark.results.record.run import Run
-from gradmark.source_lines import frame_of, places_in
+from gradmark.source_lines import frame_of
 
 Kind = Literal["run", "check", "profile"]  # the command, of which only the first times anything
 CONTEXT_LINES = 2
@@ -157,4 +157,4 @@ def _functions(source: str) -> list[tuple[int, int]]:
 def _named_places(cell: Cell) -> Iterator[str | None]:
     yield from (row.line for row in cell.profile[:MAX_EXCERPTS])
     yield from (row.line for row in cell.saved[:MAX_EXCERPTS])
-    yield from places_in(cell.reason or "")
+    yield from cell.cause.lines if cell.cause else []

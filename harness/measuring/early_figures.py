@@ -20,9 +20,13 @@ def show_early_figures(
     handles = [it for it in race.running if _is_worth_showing(it, firsts[it])]
     if not (show and handles) or any(firsts[it].seconds < slow_s for it in race.running):
         return {}
-    timed = race.alone(phases.EARLY_TIME, _time_one_call, handles)
-    if any(figures.call_s < slow_s for figures in timed.values()):
-        return {}
+    timed = {}
+    likely_quickest_first = sorted(handles, key=lambda it: firsts[it].seconds)
+    for handle in race.one_by_one(phases.EARLY_TIME, likely_quickest_first):
+        with race.attempt(handle):
+            timed[handle] = race.keep(handle, EarlyFigures(handle.ask(WarmUp("cell", seconds=0.0))))
+            if timed[handle].call_s < slow_s:
+                return {}
     early = race.side_by_side(phases.EARLY_MEMORY, lambda it: _with_memory(it, timed[it]), handles)
     show([_as_cell(it, early[it]) for it in race.running if it in early])
     return early
@@ -31,10 +35,6 @@ def show_early_figures(
 def _is_worth_showing(handle: CellHandle, first: FirstCall) -> bool:
     is_plainly_wrong = any(call.fault for call in first.calls)
     return handle.planned.selection.check and not (is_plainly_wrong or first.why_estimated)
-
-
-def _time_one_call(handle: CellHandle) -> EarlyFigures:
-    return EarlyFigures(handle.ask(WarmUp("cell", seconds=0.0)))
 
 
 def _with_memory(handle: CellHandle, figures: EarlyFigures) -> EarlyFigures:

@@ -6,9 +6,21 @@ from dataclasses import replace
 
 from gradmark.measuring.cell_handle import CellHandle
 from gradmark.measuring.references import ReferenceHandle
+from gradmark.problems.pickling import is_pickled
 from gradmark.results.record.cell import Identity
 from gradmark.worker import messages
 from gradmark.worker.replies import FirstCall
+
+
+def start_for_calls(handle: CellHandle) -> float:
+    """Returns the seconds that its framework took to start.
+
+    A model that comes from Python may need seconds of imports, which can overlap other work.
+    """
+    seconds, problem = handle.start(), handle.planned.problem
+    if is_pickled(problem.source) and handle.load(messages.ImportLibraries(problem)):
+        return handle.start()  # what it compiles as it is loaded must be timed, and so run alone
+    return seconds
 
 
 def make_first_call(handle: CellHandle, reference: ReferenceHandle) -> FirstCall:

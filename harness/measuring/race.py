@@ -16,6 +16,7 @@ from gradmark.measuring import phases
 from gradmark.measuring.assembly import assemble
 from gradmark.measuring.cell_handle import CellHandle
 from gradmark.measuring.config import MeasureConfig
+from gradmark.measuring.first_call import start_for_calls
 from gradmark.measuring.phase_results import P, PhaseResults, Started
 from gradmark.measuring.phases import Pace, Phase
 from gradmark.measuring.progress import Progress, RaceProgress, pace_of
@@ -94,7 +95,7 @@ class Race:
         def start(handle: CellHandle) -> float:
             if self.references.get(handle.environment, handle.planned).done():
                 self._require_room(handle)
-            return handle.start(for_job)
+            return handle.start(for_job=True) if for_job else start_for_calls(handle)
 
         entries = [(each.environment, each.planned) for each in handles]
         width = min(len(self.pool.cores.untaken()), self.config.max_side_by_side)

@@ -142,6 +142,14 @@ class Judge(Request[Verdict]):
 
 
 @dataclass(frozen=True)
+class ImportLibraries(Request[bool]):
+    """Those that loading the problem needs. The reply is whether that compiled anything."""
+
+    problem: Description
+    stage = Diagnostic("stage-loading")
+
+
+@dataclass(frozen=True)
 class OpenCall(Request[None]):
     problem: Description
     identity: Identity

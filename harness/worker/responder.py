@@ -7,6 +7,7 @@ from typing import Any
 from gradmark import clock, protocol
 from gradmark.backends.adapter import Adapter
 from gradmark.errors import UsageError, full_disk
+from gradmark.problems.loading import load_described
 from gradmark.protocol import Request, encode_error, encode_result
 from gradmark.source_lines import loaded_user_files
 from gradmark.worker import derived_rule, describe, faults, forking, messages
@@ -77,6 +78,9 @@ class Responder:
             case messages.OpenReference(spec):
                 with self._verified_imports(audit=True):
                     self._session = ReferenceSession(spec)
+            case messages.ImportLibraries(problem):
+                load_described(problem)
+                return self._started_framework.compilations > 0
             case messages.OpenCall():
                 self._session = CallSession(self._started_framework, request)
             case messages.OpenWorkload():

@@ -1,12 +1,16 @@
 """What is measured lands in the right field. Speed targets belong to the benchmark scripts."""
 
+import importlib
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 from scipy import stats
 from support import SQUARES, Project, make_cell
 
+import gradmark
+from gradmark.measuring.cell_handle import CellHandle
 from gradmark.measuring.config import MeasureConfig
 from gradmark.reports.text.summary import answer
 from gradmark.results.statistics import estimates
@@ -170,6 +174,34 @@ def test_a_ufunc_counts_as_compiled_and_loading_data_does_not(project):
     longest = max(map(float, (project.folder / "seconds").read_text().split()))
     assert cell["compiles"] == 1
     assert 0.01 < cell["compile_s"] < longest + 5
+
+
+@pytest.mark.parametrize(("signature", "starts"), [("", 1), ('"f8[:](f8[:])"', 2)])
+def test_a_library_that_compiles_as_it_is_imported_is_imported_again_alone(
+    project, monkeypatch, signature, starts
+):
+    name = f"library_{starts}"
+    project.write(
+        f"{name}.py",
+        f"""
+        import numba
+
+        kernel = numba.njit({signature})(lambda x: 2 * x)
+
+        def rule(x):
+            return x[0] ** 2, kernel(x)
+        """,
+    )
+    monkeypatch.syspath_prepend(project.folder)
+    monkeypatch.chdir(project.folder)
+    project.lend_setup(monkeypatch)
+    square = gradmark.problem(lambda rng: {"x": rng.random(1)}, wrt="x", name="square")(
+        lambda xp, x: xp.sum(x * x)
+    )
+    square.rule(using="numba")(importlib.import_module(name).rule)
+    with patch.object(CellHandle, "start", autospec=True, side_effect=CellHandle.start) as start:
+        [cell] = gradmark.run(square, "numba-rule", progress=False, quick=True).cells
+    assert (start.call_count, cell.compiles) == (starts, 1)
 
 
 def test_the_heap_settings_are_recorded_and_can_be_undone(project):
