@@ -5,6 +5,7 @@ A name leaves these lists only together with an upgrade step in CHANGELOG.md. A 
 
 import inspect
 import json
+import re
 
 import pytest
 import typer
@@ -12,6 +13,7 @@ from support import REPOSITORY, SQUARES
 
 import gradmark
 from gradmark.cli.app import app
+from gradmark.diagnostics.wording import TEMPLATES
 from gradmark.plan.api_arguments import KEYWORDS
 from gradmark.problems.definition import Problem
 from gradmark.results.record.json_forms import (
@@ -184,3 +186,18 @@ def test_a_stored_record_opens_whole(project, record):
     assert first["backend"] in repr(run)
     project.bench(f"report {record}")
     assert first["problem"] in (project.folder / "report.html").read_text()
+
+
+def test_the_codes_that_the_manual_lists_are_still_worded():
+    section = (REPOSITORY / "docs/record.md").read_text().partition("## Diagnostics")[2]
+    rows = re.findall(r"^\| (`.*?`) \|", section.partition("\n## ")[0], re.MULTILINE)
+    codes = set(re.findall(r"`(.*?)`", " ".join(rows)))
+    assert "starved" in codes and codes <= TEMPLATES.keys()
+
+
+def test_a_stored_diagnostic_gives_a_script_its_fields_and_its_line():
+    run = gradmark.load(REPOSITORY / "tests/records/schema-1-gate-diagnostics.jsonl")
+    [broken] = (each for each in run.comparisons if each.verdict == "broken")
+    raised = broken.find("exception")
+    assert (raised.fields["type"], raised.line) == ("TypeError", "loss.py:18")
+    assert [cell.find("exception") for cell in run.cells if cell.reason] == [raised]
