@@ -3,7 +3,7 @@
 import ast
 import re
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -35,7 +35,7 @@ class Case:
     def subject(self) -> str | None:
         """The function that the case is about: its first."""
         found = re.search(r"xp\.([\w.]+)\(", self.expression)
-        return found and found[1]
+        return found[1] if found else None
 
     @cached_property
     def names(self) -> list[str]:
@@ -46,19 +46,19 @@ class Case:
 
     @property
     def function(self) -> Function:
-        return self._compiled(self.expression)
+        return _compiled(self.expression, *self.names)
 
     @property
     def on_numpy(self) -> Function:
-        return self._compiled(self.same_as or self.expression)
+        return _compiled(self.same_as or self.expression, *self.names)
 
-    def _compiled(self, expression: str) -> Function:
-        if re.match(
-            r"xp\.fft\.(i?fftn?|rfft)\(", expression
-        ):  # made real, in a way that keeps both parts
-            expression = f"xp.real((1 + 2j) * {expression})"
-        made: Function = eval(f"lambda xp, {', '.join(self.names)}: {expression}")
-        return made
+
+@cache
+def _compiled(expression: str, *arguments: str) -> Function:
+    if re.match(r"xp\.fft\.(i?fftn?|rfft)\(", expression):
+        expression = f"xp.real((1 + 2j) * {expression})"  # real, and with both parts in it
+    made: Function = eval(f"lambda xp, {', '.join(arguments)}: {expression}")
+    return made
 
 
 _ELEMENTWISE = [

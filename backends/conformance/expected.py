@@ -42,11 +42,11 @@ def weights(case: Case) -> NumpyArray:
 
 
 def gradient(case: Case, name: str) -> NumpyArray:
-    x = inputs(case)[name]
+    x, weight = inputs(case)[name], weights(case)
     slopes = np.empty_like(x)
     for entry in np.ndindex(x.shape):
         step = np.zeros_like(x)
         step[entry] = STEP
         up, down = (value(case, **{name: x + h}).astype(float) for h in (step, -step))
-        slopes[entry] = np.sum(weights(case) * (up - down)) / (2 * STEP)
+        slopes[entry] = np.sum(weight * (up - down)) / (2 * STEP)
     return slopes

@@ -21,16 +21,7 @@ KNOWN_LIMITS = {
 }
 # These compile every case, and take a minute or more over them all.
 SLOW = {"torch-compile", "jax-eager", "jax-forward", "jax-reverse"}
-
-
-def runs():
-    for name in (
-        name
-        for name, backend in BACKENDS.items()
-        if backend.family.has_xp and not backend.operators
-    ):
-        for dtype in ("float64", "float32"):
-            yield pytest.param(name, dtype, marks=[pytest.mark.slow] * (name in SLOW))
+WITH_XP = [name for name, it in BACKENDS.items() if it.family.has_xp and not it.operators]
 
 
 def shortfalls(backend, dtype):
@@ -39,12 +30,14 @@ def shortfalls(backend, dtype):
     jax.config.update("jax_disable_most_optimizations", True)  # XLA is not what is tested
     adapter = load_adapter(Settings(BACKENDS[backend], dtype))
     results = suite.run(adapter, CASES)
-    return [
-        (r.case.subject, r.status, r.reason) for r in results if r.status != "ok"
-    ], adapter.parts.report.remarks()
+    found = [(it.case.subject, it.status, it.reason) for it in results if it.status != "ok"]
+    return found, adapter.parts.report.remarks()
 
 
-@pytest.mark.parametrize(("backend", "dtype"), list(runs()))
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize(
+    "backend", [pytest.param(it, marks=pytest.mark.slow) if it in SLOW else it for it in WITH_XP]
+)
 def test_every_function_matches_numpy_in_value_and_derivative(backend, dtype):
     found, remarks = in_a_fresh_process(shortfalls, backend, dtype)
     assert remarks == []

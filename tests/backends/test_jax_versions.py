@@ -115,9 +115,8 @@ def test_sixteen_bits_are_seen_inside_a_loop():
 def test_a_step_donates_what_its_own_jit_does():
     inner = jax.jit(lambda w, x: w - x, donate_argnums=0)
     w, x = jnp.arange(3.0), jnp.ones(3)
-    moved = steps.JaxSteps(jax.jit, "cpu").compile(lambda state, data: inner(*state, *data))(
-        (w,), (x,)
-    )
+    step = steps.JaxSteps(jax.jit, "cpu").compile(lambda state, data: inner(*state, *data))
+    moved = step((w,), (x,))
     assert (moved.tolist(), w.is_deleted(), x.is_deleted()) == ([-1, 0, 1], True, False)
 
 

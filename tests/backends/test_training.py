@@ -145,7 +145,8 @@ def test_a_compilers_own_draws_make_the_check_partial(project):
         return f(Doubled.apply(w) if torch.compiler.is_compiling() else w, x)
     """
     project.write("p.py", HEAD, DOUBLED, DROPOUT, source)
-    cells = project.by("variant", "run --problem p.py --backend torch-compile --dtype float32", 1)
+    command = "run --problem p.py --backend torch-compile --dtype float32 --quick"
+    cells = project.by("variant", command, 1)
     assert verdicts(cells) == {
         "f": ("ok", "partial"),
         **dict.fromkeys(["planted", "only_compiled"], ("wrong", "full")),

@@ -43,7 +43,7 @@ NEEDS_MAX_STEPS = {
 
 @pytest.mark.parametrize(
     "backend",
-    [pytest.param(it, marks=[pytest.mark.slow] * ("compile" in it)) for it in NEEDS_MAX_STEPS],
+    [pytest.param(it, marks=pytest.mark.slow) if "compile" in it else it for it in NEEDS_MAX_STEPS],
 )
 def test_it_gives_the_roots_slope_or_asks_for_max_steps(project, backend):
     project.write("p.py", ROOTS)

@@ -21,6 +21,7 @@ from gradmark.worker.meters.memory import peak_on_cpu
 
 pytestmark = pytest.mark.filterwarnings("ignore:Output seems independent")
 DERIVATIVES = ["gradient", "jvp", "vjp", "pullback", "jacobian", "hvp", "hessian"]
+SLOW = {"torch-compile", "jax-eager"}
 
 
 def inputs(rng, n=4, m=3):
@@ -28,8 +29,8 @@ def inputs(rng, n=4, m=3):
 
 
 def waves(xp, x, z, A):
-    """sin(A·u), for u = (x, Re z, Im z)."""
-    return xp.sin(A @ xp.concatenate([x, xp.real(z), xp.imag(z)]))
+    """sin(A·u), for u = (x, Re z, Im z). A call of BLAS would cut Inductor's kernels in three."""
+    return xp.sin(xp.sum(A * xp.concatenate([x, xp.real(z), xp.imag(z)]), axis=1))
 
 
 def summed(xp, x, z, A):
@@ -95,7 +96,7 @@ def errors_on(backend):
 @pytest.mark.parametrize(
     "backend",
     [
-        pytest.param(name, marks=[pytest.mark.slow] * (name in ("torch-compile", "jax-eager")))
+        pytest.param(name, marks=pytest.mark.slow) if name in SLOW else name
         for name, backend in BACKENDS.items()
         if backend.mode != "rule" and not backend.operators
     ],

@@ -22,7 +22,7 @@ def step(w, x):
 """
 
 
-def test_steps_must_agree_on_a_finite_state(project):
+def test_steps_must_agree_on_a_finite_state(project, memray):
     source = """
     @step.variant
     @partial(jax.jit, donate_argnums=0)
@@ -51,7 +51,7 @@ def test_steps_must_agree_on_a_finite_state(project):
             assert cell["status"] == "wrong" and reason[cell["variant"]] in cell["reason"], cell
 
 
-def test_donation_shows_in_the_memory(project):
+def test_donation_shows_in_the_memory(project, memray):
     source = """
     import jax, gradmark
 
