@@ -1,7 +1,7 @@
 """`xp`'s functions that are made of several of the graph's operations."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -233,73 +233,3 @@ def diff(a: Tensor, n: int = 1, axis: int = -1) -> Tensor:
 def above_diagonal(rows: int, columns: int) -> Any:
     """By how far each entry of a matrix is."""
     return tensors.iota(columns) - tensors.iota(rows)[:, None]
-
-
-def _on_booleans(function: Callable[..., Any]) -> Callable[..., Any]:
-    def checked(*values: Any) -> Any:
-        if any(as_tensor(each).kind != "bool" for each in values):
-            refusals.refuse("bitwise operations on integers")
-        return function(*values)
-
-    return checked
-
-
-COMPOSED: dict[str, Callable[..., Any]] = {
-    **{
-        each.__name__: each
-        for each in (
-            power,
-            sign,
-            floor_divide,
-            remainder,
-            reciprocal,
-            logit,
-            xlogy,
-            squeeze,
-            logaddexp,
-            logsumexp,
-            softmax,
-            log_softmax,
-            mean,
-            var,
-            prod,
-            clip,
-            expand_dims,
-            moveaxis,
-            flip,
-            roll,
-            diff,
-        )
-    },
-    **{op: partial(reduce, op) for op in ("sum", "max", "min")},
-    **dict.fromkeys(["positive", "real", "conj"], as_tensor),
-    "abs": partial(apply, "absolute"),
-    **{op: partial(to_whole, op) for op in ("floor", "ceil", "trunc")},
-    "round": rounded,
-    "square": lambda x: x * x,
-    "digamma": partial(apply, "digamma"),
-    "greater": lambda a, b: apply("less", b, a),
-    "greater_equal": lambda a, b: apply("less_equal", b, a),
-    "isnan": lambda x: x != x,
-    "isinf": lambda x: abs(x) == math.inf,
-    "isfinite": lambda x: abs(x) < math.inf,
-    "bitwise_and": _on_booleans(partial(apply, "logical_and")),
-    "bitwise_or": _on_booleans(partial(apply, "logical_or")),
-    "bitwise_xor": _on_booleans(partial(apply, "not_equal")),
-    "invert": _on_booleans(partial(apply, "logical_not")),
-    "std": lambda *args, **kwargs: apply("sqrt", var(*args, **kwargs)),
-    "any": lambda a, axis=None, keepdims=False: reduce("sum", a != 0, axis, keepdims) > 0,
-    "all": lambda a, axis=None, keepdims=False: reduce("sum", a == 0, axis, keepdims) == 0,
-    "argmax": partial(arg_extreme, "max"),
-    "argmin": partial(arg_extreme, "min"),
-    "linalg.norm": norm,
-    "ravel": lambda a: a.flatten(),
-    "swapaxes": lambda a, axis1, axis2: transpose(
-        a, np.empty(range(a.ndim)).swapaxes(axis1, axis2).shape
-    ),
-    "stack": tensors.stack,
-    "outer": lambda a, b: tensors.reshape(a, (-1, 1)) * tensors.reshape(b, -1),
-    "tril": lambda m, k=0: where(above_diagonal(*m.shape[-2:]) <= k, m, cast(0, m.dtype)),
-    "triu": lambda m, k=0: where(above_diagonal(*m.shape[-2:]) >= k, m, cast(0, m.dtype)),
-    "astype": cast,
-}

@@ -141,7 +141,8 @@ class Tensor:
         return int(self.shape[0])
 
     def __iter__(self) -> Iterator["Tensor"]:
-        return iter(METHODS["unstack"](self))
+        rows: Sequence[Tensor] = METHODS["unstack"](self)
+        return iter(rows)
 
     def _as_a_number(self, *_: Any, **__: Any) -> NoReturn:
         refuse("code that needs an array's numbers, as `if`, float() and NumPy's functions do")

@@ -160,7 +160,7 @@ def _evaluated(equation: Any, *arrays: Any) -> list[Any]:
 
 
 def _is_key(aval: Any) -> bool:
-    return bool(jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key))
+    return bool(jax.numpy.issubdtype(aval.dtype, jax.dtypes.prng_key))
 
 
 def _type_of(aval: Any) -> tuple[tuple[int, ...], DType]:
@@ -188,7 +188,7 @@ def _to_jax(array: Any, aval: Any) -> Any:
         return jax.numpy.asarray(array)
     words = np.ascontiguousarray(array[..., None]).view(np.uint32)
     impl = jax.random.key_impl(jax.numpy.zeros((), aval.dtype))
-    return jax.random.wrap_key_data(words, impl=impl)
+    return jax.random.wrap_key_data(jax.numpy.asarray(words), impl=impl)
 
 
 def _stack_of(equation: Any) -> Stack:

@@ -11,7 +11,7 @@ import numpy as np
 from gradmark.compiler.arrays import indexing, outlines
 from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.outlines import Sliding
-from gradmark.compiler.frontends.jax import elementwise, integers, slicing
+from gradmark.compiler.frontends.jax import elementwise, integers, slicing, special
 
 Outline = Callable[..., Tensor | None]
 
@@ -75,7 +75,7 @@ OUTLINES: dict[str, Outline] = {
 }
 # And these where a rule refuses its case.
 OF_REFUSED: dict[str, Outline] = {
-    **dict.fromkeys([*elementwise.RULES, *integers.RULES], _element_wise),
+    **dict.fromkeys([*elementwise.RULES, *integers.RULES, *special.RULES], _element_wise),
     **dict.fromkeys(["reduce_and", "reduce_or", "reduce_xor"], _reduction),
     "bitcast_convert_type": lambda x, **_: None,  # it may add or drop an axis
     "scatter": slicing.RULES["scatter-add"],

@@ -14,6 +14,7 @@ from gradmark.compiler.frontends.jax import (
     linalg,
     reductions,
     slicing,
+    special,
 )
 
 RULES: dict[str, Callable[..., Any]] = {
@@ -23,6 +24,7 @@ RULES: dict[str, Callable[..., Any]] = {
     **linalg.RULES,
     **reductions.RULES,
     **slicing.RULES,
+    **special.RULES,
 }
 # Their derivatives differ among JAX's versions, so the installed one is asked for its rule.
 # In older ones, `cholesky` reads one triangle but gives a gradient to both.

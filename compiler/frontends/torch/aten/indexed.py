@@ -9,19 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.compiler.arrays import control, dtypes, indexing, refusals, symbolic, tensors, updates
+from gradmark.compiler.arrays import dtypes, indexing, refusals, symbolic, tensors, updates
 from gradmark.compiler.arrays.node import Tensor
-from gradmark.compiler.arrays.rules import held
-from gradmark.compiler.arrays.tensors import apply, broadcast_to, cast, iota, placed
+from gradmark.compiler.arrays.tensors import broadcast_to, cast, iota, placed
 from gradmark.compiler.frontends.torch import constants
-from gradmark.compiler.frontends.torch.aten.arithmetic import floor_divide, scaled
+from gradmark.compiler.frontends.torch.aten.arithmetic import scaled
 from gradmark.compiler.frontends.torch.aten.axes import axis_of, with_length
-from gradmark.compiler.frontends.torch.aten.promotion import check_same_dtype, promoted
+from gradmark.compiler.frontends.torch.aten.promotion import check_same_dtype
 from gradmark.compiler.frontends.torch.aten.registry import aten
 from gradmark.compiler.frontends.torch.aten.slopes import ruled, select, where
 
-MAX_BOUNDARIES = 64  # each is compared with each value, where PyTorch bisects
-_EXTREMES = {"amax": "maximum", "amin": "minimum"}
 Keys = Sequence[Tensor | None]  # None leaves an axis whole
 
 
@@ -101,7 +98,7 @@ def _with_an_axis(x: Tensor) -> Tensor:
     return x if x.ndim else x.reshape(1)
 
 
-def _along(x: Tensor, dim: int, index: Tensor) -> list[Tensor]:
+def indices_along(x: Tensor, dim: int, index: Tensor) -> list[Tensor]:
     """For `gather` and `scatter`: the index along that axis, and a count along each other one."""
     x, index = _with_an_axis(x), _with_an_axis(index)
     axis = axis_of(dim, x.ndim)
@@ -129,7 +126,7 @@ def _strict_rows(x: Tensor, dim: int, index: Tensor) -> list[Tensor]:
 
 @aten("gather", layout="row-major")
 def gather(x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Tensor:
-    found = tensors.gather(_with_an_axis(x), _along(x, dim, index))
+    found = tensors.gather(_with_an_axis(x), indices_along(x, dim, index))
     return found if index.ndim else found[0]
 
 
@@ -181,16 +178,16 @@ def set_rows(x: Tensor, dim: int, index: Tensor, rows: Tensor) -> Tensor:
 @aten("index_fill")
 def fill_rows(x: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
     length = _with_an_axis(x).shape[dim]
-    counts = _counted(broadcast_to(0, [length]), _with_an_axis(index))
+    counts = counted_into(broadcast_to(0, [length]), _with_an_axis(index))
     is_chosen = placed(counts > 0, x.shape, [axis_of(dim, x.ndim)]) if x.ndim else counts[0] > 0
     return select(is_chosen, cast(value, x.dtype), x)
 
 
-def _counted(start: Tensor, index: Tensor) -> Tensor:
+def counted_into(start: Tensor, index: Tensor) -> Tensor:
     return updates.scatter("add", start, [index], broadcast_to(1, index.shape))
 
 
-def _cut_to(values: Any, index: Tensor) -> Any:
+def cut_to(values: Any, index: Tensor) -> Any:
     """Of a scatter's values, only so many count as there are indices."""
     if not isinstance(values, Tensor) or symbolic.shapes_agree(values.shape, index.shape):
         return values
@@ -201,97 +198,12 @@ def _cut_to(values: Any, index: Tensor) -> Any:
 def scatter(x: Tensor, dim: int, index: Tensor, values: Any, reduce: str | None = None) -> Tensor:
     if reduce not in (None, "add"):
         refusals.refuse(f"PyTorch's scatter with reduce={reduce!r}")
-    return _updated(x, _along(x, dim, index), _cut_to(values, index), accumulate=reduce == "add")
+    return _updated(
+        x, indices_along(x, dim, index), cut_to(values, index), accumulate=reduce == "add"
+    )
 
 
 @aten("scatter_add")
 def scatter_add(x: Tensor, dim: int, index: Tensor, values: Tensor) -> Tensor:
     check_same_dtype(x, values)
     return scatter(x, dim, index, values, "add")
-
-
-@aten("scatter_reduce")
-def scatter_reduce(
-    x: Tensor, dim: int, index: Tensor, values: Tensor, reduce: str, include_self: bool = True
-) -> Tensor:
-    if reduce in _EXTREMES and x.ndim and index.ndim:
-        check_same_dtype(x, values)
-        indices, values = _along(x, dim, index), _cut_to(values, index)
-        return _scattered_extremes(_EXTREMES[reduce], x, indices, values, include_self)
-    if reduce not in ("sum", "mean"):
-        refusals.refuse(f"PyTorch's scatter_reduce with reduce={reduce!r}")
-    counts = scatter(broadcast_to(0, x.shape), dim, index, 1, "add")
-    start = x if include_self else select(counts > 0, cast(0, x.dtype), x)
-    sums = scatter_add(start, dim, index, values)
-    if reduce == "sum":
-        return sums
-    divisor = cast(counts + 1 if include_self else where(counts > 0, counts, 1), x.dtype)
-    return sums / divisor if x.kind == "float" else floor_divide(sums, divisor)
-
-
-def _scattered_extremes(
-    op: str, x: Tensor, indices: Sequence[Tensor], values: Tensor, include_self: bool
-) -> Tensor:
-    """Ties share the gradient. An old entry that ties takes a share even if it is left out."""
-    if not values.size:
-        return x
-    start = held(x) if include_self else updates.scatter("set", held(x), indices, held(values))
-    result = _combined_in_turn(op, start, indices, held(values))
-    if not (x.moves or values.moves):
-        return result
-    stays = cast(x == result, x.dtype)
-    wins = cast(values == tensors.gather(result, indices), x.dtype)
-    winners = updates.scatter("add", stays, indices, wins)
-    zeros = broadcast_to(cast(0, x.dtype), values.shape)
-    old = x if include_self else updates.scatter("set", x, indices, zeros)
-    return ruled(result, updates.scatter("add", old * stays, indices, values * wins) / winners)
-
-
-def _combined_in_turn(op: str, x: Tensor, indices: Sequence[Tensor], values: Tensor) -> Tensor:
-    """A loop over the values, since a scatter can only set or add."""
-    places = (tensors.gather(iota(n), [index]) for n, index in zip(x.shape, indices, strict=True))
-    flat = [each.reshape(values.size) for each in (values, *places)]  # the gathers test the range
-
-    def body(step: Tensor, states: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        value, *place = (indexing.take(each, step, 0) for each in flat)
-        combined = apply(op, tensors.gather(states[0], place), value)
-        window = broadcast_to(combined, [1 for _ in place])
-        return [updates.update_slice(states[0], window, place)], []
-
-    return control.scan(body, [x], values.size)[0][0]
-
-
-@aten("bincount")
-def bin_counts(index: Tensor, weights: Tensor | None = None, minlength: Any = 0) -> Any:
-    """Its length is taken to be `minlength`. An index beyond that is an error, as any other is."""
-    if not minlength or constants.is_constant(index):
-        return NotImplemented
-    places = strict(index, minlength)
-    if weights is None:
-        return _counted(broadcast_to(0, [minlength]), places)
-    dtype = weights.dtype if weights.dtype == dtypes.FLOAT32 else dtypes.FLOAT64
-    zeros = broadcast_to(cast(0, dtype), [minlength])
-    return updates.scatter("add", zeros, [places], held(weights))
-
-
-@aten("searchsorted", layout="row-major")
-def search_sorted(
-    boundaries: Tensor,
-    values: Any,
-    out_int32: bool = False,
-    right: bool = False,
-    side: str | None = None,
-    sorter: Tensor | None = None,
-) -> Any:
-    """It counts the boundaries that come before a value. NaN comes after them all."""
-    if sorter is not None or boundaries.shape[-1] > MAX_BOUNDARIES:
-        return NotImplemented
-    boundaries, values = promoted(boundaries, values)
-    rows = boundaries if boundaries.ndim == 1 else boundaries[..., None, :]
-    is_after = rows > values[..., None] if right or side == "right" else rows >= values[..., None]
-    return cast(tensors.reduce("sum", ~is_after, -1), np.int32 if out_int32 else np.int64)
-
-
-@aten("bucketize", layout="row-major")
-def bucket(values: Any, boundaries: Tensor, **options: bool) -> Any:
-    return search_sorted(boundaries, values, **options)  # type: ignore[arg-type]

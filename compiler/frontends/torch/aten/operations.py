@@ -9,6 +9,7 @@ import torch
 from gradmark.compiler.frontends.torch.aten import (  # noqa: F401 - they fill the registry
     activations,
     arithmetic,
+    binning,
     creation,
     extremes,
     indexed,

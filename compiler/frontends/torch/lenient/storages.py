@@ -135,7 +135,7 @@ def _is_whole(tensor: torch.Tensor) -> bool:
 
 def _window(stored: tuple[int, ...], tensor: torch.Tensor) -> Window | None:
     """If each of its axes runs along another of the stored ones, or is broadcast."""
-    starts = [int(each) for each in np.unravel_index(tensor.storage_offset(), stored)]
+    starts = [int(each) for each in np.unravel_index(int(tensor.storage_offset()), stored)]
     strides = [math.prod(stored[axis + 1 :]) for axis in range(len(stored))]
     cuts: list[tensors.Cut] = [(None, start, 1) for start in starts]
     for own, (length, stride) in enumerate(zip(tensor.shape, tensor.stride(), strict=True)):
