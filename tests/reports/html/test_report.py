@@ -178,7 +178,16 @@ def test_a_file_that_is_no_run_gets_a_clear_error(project):
     assert not (project.folder / "report.html").exists()
 
 
-def test_a_real_sweep_from_the_terminal_to_the_opened_page(browser, project, clock):
+def test_the_real_command_opens_its_page(project):
+    write_run(project, "r.jsonl", [make_cell(status="wrong", reason="a bad sign")])
+    project.write("viewer", '#!/bin/sh\necho "$1" > opened\n').chmod(0o755)
+    project.bench("report r.jsonl --open", env={"BROWSER": "./viewer"})
+    page = project.folder / "report.html"
+    assert (project.folder / "opened").read_text().strip() == page.as_uri()
+    assert "a bad sign" in page.read_text()
+
+
+def test_a_real_sweep_from_the_terminal_to_the_page(browser, project, clock):
     rules = """
     import time
     squares.rule(name="stalls")(lambda xp, x: (len(x) > 1e4 and time.sleep(99), (x @ x, 2 * x))[1])
@@ -193,11 +202,7 @@ def test_a_real_sweep_from_the_terminal_to_the_opened_page(browser, project, clo
         r"numpy-rule +sound( +\S+( ±\S+)?){2} +(0\.99|1\.00) +3", shown
     )  # its memory is its gradient
 
-    project.write("viewer", '#!/bin/sh\necho "$1" > opened\n').chmod(0o755)
-    project.bench("report --open", env={"BROWSER": "./viewer"})
-    assert (project.folder / "opened").read_text().strip() == (
-        project.folder / "report.html"
-    ).as_uri()
+    report_without_plots(project)
     with opened(browser, project) as page:
         page.get_by_text("Source of the variant").click()
         expect(page.locator("#squares-problem-1 pre").first).to_contain_text("xp.sum(x * x)")
