@@ -196,7 +196,7 @@ def test_a_vjp_from_each_front_end(project):
     assert [(cell["status"], cell["check"]) for cell in cells] == [("ok", "full")] * 3
 
 
-def test_memory_does_not_grow_with_the_rows_and_threads_agree(project):
+def test_memory_does_not_grow_with_the_rows_and_threads_agree(project, memray):
     project.write("p.py", SPRINGS)
     cells = project.cells(
         "run --problem p.py --backend numba-fused --param edges=300,400000 --threads 1,2"
