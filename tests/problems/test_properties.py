@@ -15,6 +15,7 @@ from gradmark.plan import options, parsing
 from gradmark.results.compare import sequential
 from gradmark.results.compare.thresholds import Threshold
 from gradmark.results.record import store
+from gradmark.results.record.json_forms import cell_json
 from gradmark.results.statistics import estimates, ranking
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -114,7 +115,7 @@ def test_a_record_cut_at_any_byte_keeps_its_whole_lines_and_can_go_on(folder, na
     count = sum(line.startswith(b'{"kind": "cell"') for line in whole.splitlines())
     run = store.load(path)
     expected = store.load(original).cells[:count]
-    assert run.cells == expected
+    assert [*map(cell_json, run.cells)] == [*map(cell_json, expected)]  # arrays may be cut off
     assert len(run.warnings) == (cut > len(whole) + 1)
 
     with contextlib.closing(store.Writer.reopen(run, lambda cell: False)) as writer:
