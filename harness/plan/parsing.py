@@ -87,6 +87,11 @@ def variables(what: What, texts: Iterable[str]) -> dict[str, str]:
 
 
 def dict_of_lists(what: What, given: object) -> dict[str, list[str]]:
+    return {key: [*map(str, listed(values))] for key, values in _dict(what, given).items()}
+
+
+def dict_of_names(what: What, given: object) -> dict[str, list[str]]:
+    """As `dict_of_lists`, where a value may be a dtype."""
     return {key: [*map(_text, listed(values))] for key, values in _dict(what, given).items()}
 
 
@@ -181,7 +186,5 @@ def _dict(what: What, given: object) -> Mapping[str, Any]:
 
 def _text(value: object) -> str:
     """A framework's own dtype, such as `torch.bfloat16` or `jnp.float32`, stands for its name."""
-    if isinstance(value, str):
-        return value
     name = str(getattr(value, "__name__", value)).removeprefix("torch.")
     return name if name in DTYPES else str(value)

@@ -83,7 +83,7 @@ class Selection:
             "K=V",
             "How a derivative is taken: order, chunk, sparse, ...",
             parsing.assignments,
-            parsing.dict_of_lists,
+            parsing.dict_of_names,
             require=requirements.known_cell_options,
             sweeps=True,
         ),

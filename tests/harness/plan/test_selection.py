@@ -3,6 +3,7 @@
 import json
 import shlex
 
+import numpy as np
 import pytest
 import typer
 from support import REPOSITORY
@@ -22,7 +23,12 @@ SPELLINGS = [
     ("--size tiny", {"size": ("tiny",)}, {"sizes": ["tiny"]}),
     ("--param n=1,2", {"params": {"n": [1, 2]}}, {"params": {"n": ["1", "2"]}}),
     ("--option chunk=8", {"options": {"chunk": 8}}, {"options": {"chunk": ["8"]}}),
-    ("--dtype float32", {"dtype": "float32"}, {"dtypes": ["float32"]}),
+    (
+        "--option autocast=float16",
+        {"options": {"autocast": np.float16}},
+        {"options": {"autocast": ["float16"]}},
+    ),
+    ("--dtype float32", {"dtype": np.float32}, {"dtypes": ["float32"]}),
     ("--threads 2,1,2", {"threads": [2, 1]}, {"threads": [2, 1]}),
     ("--device cuda", {"device": "cuda"}, {"devices": ["cuda"]}),
     ("--seed 7", {"seed": 7}, {"seed": 7}),
