@@ -52,18 +52,18 @@ def test_jaxs_operations_are_counted_as_its_compiler_is_given_them(seen):
     assert counts["return lax.exp(x)"] == counts["jax.debug.callback(lambda _: None, x)"] == 1
 
 
-def test_a_captured_array_is_found_once(seen):
+def test_an_array_that_jax_captures_is_found_once(seen):
     [held] = seen.captured()
     assert held.size == FILTERS.nbytes and "lax.conv" in source_of(held.frames)
 
 
-def test_what_is_saved_is_found_in_a_users_call_and_in_each_step(seen):
+def test_what_jax_saves_is_found_in_a_users_call_and_in_each_step(seen):
     saved = [(source_of(held.frames), held.size, held.arrays) for held in seen.saved()]
     assert saved.count(("return lax.exp(x)", IMAGE.nbytes, 1)) == 3
     assert [rest for line, *rest in saved if "lax.scan" in line] == [[5 * IMAGE.size * 2, 5]]
 
 
-def test_what_is_read_leniently_means_the_same_and_is_still_not_compiled():
+def test_jax_code_that_is_read_leniently_means_the_same_and_is_still_not_compiled():
     def f(x):
         noise = jax.random.normal(jax.random.key(0), x.shape, x.dtype)
         return [jnp.abs(jnp.fft.fft(lax.conv(x + noise, FILTERS, (1,), "SAME"))).sum()]

@@ -152,7 +152,7 @@ def called_back(x, y):
     return jnp.concatenate([first, x[1] * jax.pure_callback(np.sin, first, y[0])])
 
 
-def test_an_unknown_operation_is_dense_and_is_named():
+def test_an_unknown_operation_of_jaxs_is_dense_and_is_named():
     found = JAX.pattern(flat(called_back), jnp.ones(12), (jnp.ones((4, 3)),))
     expected = np.eye(6, 12)
     expected[:3, :3] = 1
