@@ -12,12 +12,14 @@ from jax import lax
 from gradmark.backends.errors import UnsupportedError
 from gradmark.backends.parts.reader import Reader
 from gradmark.backends.sparsity import dependence
+from gradmark.compiler.arrays.walking import in_order
 from gradmark.diagnostics import diagnostic_of
 
 JAX = Reader("gradmark.compiler.frontends.jax.lenient")
 TORCH = Reader("gradmark.compiler.frontends.torch.lenient.reader")
 BAND = (np.eye(12) + np.eye(12, k=1)).astype(np.float32)
-DATA = np.random.default_rng(0).normal(size=(30, 4, 3)).astype(np.float32)
+DATA = np.random.default_rng(0).normal(size=(4, 4, 3)).astype(np.float32)
+DATA[..., 0] += 9 * np.eye(4)  # each row is the argmax once
 
 
 def image(x):
@@ -145,6 +147,14 @@ def test_torch_is_followed_through_a_write_that_returns_nothing():
 
     found = TORCH.pattern(flat(for_each), torch.ones(12), (torch.ones(4, 3),))
     assert found.pattern.toarray()[np.eye(12) + np.eye(12, k=-3) > 0].all()
+
+
+def test_a_constant_that_a_loop_reads_is_copied_once():
+    import torch
+
+    band = torch.from_numpy(BAND)
+    reading = TORCH.read(lambda x: band @ (band @ (band @ x)), [torch.ones(12)])
+    assert sum(x.op == "captured" for x in in_order(reading.outputs)) == 1
 
 
 def called_back(x, y):

@@ -27,9 +27,7 @@ _ASKING_FOR_NUMBERS = """
 """.split()
 _ENDING_DEPENDENCE = ("mul", "where", "masked_fill")  # by a constant zero, or a constant choice
 
-Ask = Callable[
-    [Diagnostic, Sequence[Tensor]], None
-]  # it raises unless Python may see their numbers
+Ask = Callable[[Diagnostic, Sequence[Tensor]], None]  # it raises unless Python may see them
 
 
 class Dispatching(TorchDispatchMode):
@@ -168,11 +166,10 @@ class _Call:
         return value
 
     def _read(self, tensor: torch.Tensor) -> Tensor:
-        if self._known.knows(tensor):
-            return self._known.read(tensor)
-        if tensor.is_floating_point() and tensor.numel() > MAX_COPIED and not self.is_followed:
+        is_large = tensor.is_floating_point() and tensor.numel() > MAX_COPIED
+        if is_large and not (self.is_followed or self._known.knows(tensor)):
             return opaque.unknown("tensor", tensor.shape, storages.dtype_of(tensor.dtype))
-        return storages.constant(tensor)
+        return self._known.read(tensor)
 
 
 def tensors_in(*trees: Any) -> list[torch.Tensor]:

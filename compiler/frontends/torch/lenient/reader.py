@@ -43,8 +43,7 @@ def read(
 
     with Dispatching(known, ask), _Calls(known, ask, reading.origins):
         results = f(*arrays)
-    for each in tensors_in(results):
-        reading.outputs.append(known.read(each) if known.knows(each) else storages.constant(each))
+    reading.outputs = [*map(known.read, tensors_in(results))]
     return reading
 
 

@@ -30,6 +30,7 @@ class Storages:
 
     def __init__(self) -> None:
         self._contents: Any = WeakIdKeyDictionary()
+        self._copies: dict[Any, Tensor] = {}  # of constants, which a loop may read many times
 
     def knows(self, tensor: torch.Tensor) -> bool:
         return _key(tensor) in self._contents
@@ -38,9 +39,11 @@ class Storages:
         return self.knows(tensor) and self._contents[_key(tensor)].is_followed
 
     def read(self, tensor: torch.Tensor) -> Tensor:
-        if not tensor.numel():
-            return constant(tensor)
-        if not has_strides(tensor):
+        if not (self.knows(tensor) and tensor.numel()):
+            x = _constant(tensor)
+            key = x.detail, x.shape, x.dtype
+            return self._copies.setdefault(key, x) if x.op == "captured" else x
+        if not _has_strides(tensor):
             contents: _Contents = self._contents[tensor]
             return contents.value
         stored = self._stored(tensor)
@@ -56,9 +59,9 @@ class Storages:
     def write(self, tensor: torch.Tensor, value: Tensor, is_followed: bool) -> None:
         if not tensor.numel() or tensor.is_meta or tensor._is_zerotensor():
             return
-        if has_strides(tensor) and _is_whole(tensor):
+        if _has_strides(tensor) and _is_whole(tensor):
             value = _transposed(value, _memory_order(tensor))
-        elif has_strides(tensor):
+        elif _has_strides(tensor):
             stored, is_followed = self._stored(tensor), is_followed or self.is_followed(tensor)
             window = _window(stored.shape, tensor)
             if window and 0 not in tensor.stride():
@@ -71,7 +74,7 @@ class Storages:
         """All of its storage, as entries of its own dtype."""
         count, contents = _stored_count(tensor), self._contents.get(_key(tensor))
         if contents is None:
-            return constant(tensor.detach().as_strided([count], [1], 0))
+            return _constant(tensor.detach().as_strided([count], [1], 0))
         stored: Tensor = contents.value
         if contents.dtype == tensor.dtype and stored.size == count:
             return stored
@@ -86,16 +89,16 @@ def dtype_of(dtype: torch.dtype) -> DType:
     return conversions.AS_NUMPY.get(dtype, dtypes.FLOAT32)
 
 
-def has_strides(tensor: torch.Tensor) -> bool:
+def _has_strides(tensor: torch.Tensor) -> bool:
     return tensor.layout == torch.strided and not (tensor.is_meta or tensor._is_zerotensor())
 
 
-def constant(tensor: torch.Tensor) -> Tensor:
+def _constant(tensor: torch.Tensor) -> Tensor:
     """A copy of its numbers. Of a complex one, it matters only whether it is zero."""
     shape, dtype = tuple(tensor.shape), dtype_of(tensor.dtype)
     if tensor._is_zerotensor() or not tensor.numel():
         return tensors.broadcast_to(tensors.cast(0, dtype), shape)
-    if not has_strides(tensor) or type(tensor) not in (torch.Tensor, torch.nn.Parameter):
+    if not _has_strides(tensor) or type(tensor) not in (torch.Tensor, torch.nn.Parameter):
         return opaque.unknown("tensor", shape, dtype)
     if tensor.is_complex():
         tensor = tensor != 0
@@ -105,7 +108,7 @@ def constant(tensor: torch.Tensor) -> Tensor:
 
 
 def _key(tensor: torch.Tensor) -> Any:
-    return tensor.untyped_storage() if has_strides(tensor) else tensor
+    return tensor.untyped_storage() if _has_strides(tensor) else tensor
 
 
 def _stored_count(tensor: torch.Tensor) -> int:
