@@ -29,6 +29,7 @@ MAY_NAME_FLAGS = (
     "harness/bisection/",
     "harness/deriving.py",
     "backends/fused/entry_points.py",
+    "backends/fused/wrappers.py",
     "reports/text/bisection.py",
     # What reads or writes a whole command line
     "reports/html/page.py",
