@@ -57,9 +57,9 @@ def test_the_value_operator_runs_on_rule_backends_too(project):
     assert {cell["derivative_norm"] for cell in cells.values()} == {None}
 
 
-def test_a_users_file_with_every_kind_of_rule(project):
-    project.write("helper.py", "FACTOR = 2.0")
-    project.write(
+def test_a_users_file_with_every_kind_of_rule(forking):
+    forking.write("helper.py", "FACTOR = 2.0")
+    forking.write(
         "random.py",  # a name that must not replace the real module
         """
         import numba, numpy as np, gradmark
@@ -90,16 +90,16 @@ def test_a_users_file_with_every_kind_of_rule(project):
         """,
     )
     backends = "jax-reverse,jax-rule,torch-reverse,torch-forward,autograd,numpy,numba-rule"
-    cells = project.by("backend", f"check --problem random.py:net --backend {backends}")
+    cells = forking.by("backend", f"check --problem random.py:net --backend {backends}")
     assert "add @net.rule" in cells.pop("numba-rule")["reason"]
     assert {cell["status"] for cell in cells.values()} == {"ok"}
     norms = [cell["derivative_norm"] for cell in cells.values()]
     assert norms == pytest.approx([norms[0]] * 7)
 
     for _ in range(2):  # its cache must be cold the second time too
-        [cell] = project.cells("run --problem random.py:cubes --backend numba-rule")
+        [cell] = forking.cells("run --problem random.py:cubes --backend numba-rule --quick")
         assert (cell["status"], cell["compiles"]) == ("ok", 1)
-    assert not (project.folder / "__pycache__").exists()
+    assert not (forking.folder / "__pycache__").exists()
 
 
 def test_sweeps_multiply_out_and_choices_share_a_group(project):

@@ -8,13 +8,13 @@ from support import REPOSITORY
 BACKENDS = ("jax-reverse", "torch-reverse", "autograd-reverse")
 
 
-def test_each_profiler_finds_the_scatter_in_the_backward_pass_and_its_line(project):
-    shown = project.bench(
+def test_each_profiler_finds_the_scatter_in_the_backward_pass_and_its_line(forking, default_xla):
+    shown = forking.bench(
         f"profile --problem embedding --backend {','.join(BACKENDS)},numpy --out run.jsonl"
     ).stdout
     source = (REPOSITORY / "problems/embedding/__init__.py").read_text().splitlines()
     line = 1 + next(at for at, text in enumerate(source) if "xp.take(table" in text)
-    cells = {(c["backend"], c["variant"]): c for c in project.lines("run.jsonl", "cell")}
+    cells = {(c["backend"], c["variant"]): c for c in forking.lines("run.jsonl", "cell")}
     for backend in BACKENDS:
         rows = cells[backend, "embedding"]["profile"]
         scatter = next(r for r in rows if "scatter" in r["name"] or "index_add" in r["name"])
@@ -27,14 +27,14 @@ def test_each_profiler_finds_the_scatter_in_the_backward_pass_and_its_line(proje
     assert by_line["gradient[row] += addend"] == 5000
     assert max(map(len, shown.splitlines())) <= 100
 
-    traces = sorted((project.folder / "run.traces").iterdir())
+    traces = sorted((forking.folder / "run.traces").iterdir())
     assert len(traces) == 5
     for path in traces:
         events = json.loads(path.read_text())["traceEvents"]
         assert events
         assert all(each["ph"] == "X" and each["ts"] >= 0 and each["dur"] >= 0 for each in events)
-    project.bench("report run.jsonl")
-    assert "of operations a call" in (project.folder / "report.html").read_text()
+    forking.bench("report run.jsonl")
+    assert "of operations a call" in (forking.folder / "report.html").read_text()
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
