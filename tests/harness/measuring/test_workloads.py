@@ -23,8 +23,8 @@ import pathlib, time
 import gradmark
 
 def inputs(rng, steps=5):
-    with pathlib.Path("made").open("a") as log:
-        log.write("x")
+    with pathlib.Path("seeds").open("a") as log:
+        print(rng.bit_generator.seed_seq.entropy, file=log)
     return {"x": rng.normal(size=4), "scale": 1.0, "steps": steps}
 
 @gradmark.problem(inputs, wrt="x")
@@ -78,11 +78,10 @@ def test_a_job_is_checked_then_run_and_its_arrays_are_kept(project):
     assert [list(cell.arrays) for cell in run.cells] == [[], ["x"]]
 
 
-def test_slow_inputs_are_made_once_a_run(project):
-    slow = DESCENT.replace("    with pathlib", "    time.sleep(3.1)\n    with pathlib")
-    project.write("p.py", slow)
+def test_the_timed_inputs_are_made_once_a_run(project):
+    project.write("p.py", DESCENT)
     project.bench("check --problem p.py --backend autograd-reverse --dtype float32,float64")
-    assert (project.folder / "made").read_text() == "x"
+    assert (project.folder / "seeds").read_text().split().count("0") == 1
 
 
 def test_a_job_that_cannot_finish_in_time_is_not_started(project, clock):
