@@ -18,6 +18,8 @@ Stopper = Callable[..., Any]
 class Reference:
     """This one hears only what goes through `xp`."""
 
+    can_widen = False  # `widening` leaves no narrower float in a function
+
     def __init__(self, xp: Namespace) -> None:
         self._xp = xp
         self.has_widened = False  # float64 has stood in for a function's own narrower floats

@@ -18,6 +18,8 @@ from gradmark.problems.types import Namespace
 
 @final
 class TorchReference(Reference):
+    can_widen = True
+
     def __init__(self, xp: Namespace) -> None:
         super().__init__(xp)
         self._rules = RuleHook()

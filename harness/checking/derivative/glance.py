@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from gradmark.checking.derivative.group import Group
+from gradmark.checking.derivative.subject import Result
 from gradmark.checking.findings import Measured
 from gradmark.checking.slopes.differences import EPSILON, SHORT_STEP, SHRINK, slope_and_jump
 from gradmark.checking.slopes.directions import rms
@@ -25,7 +26,7 @@ def confirmed_at_a_glance(group: Group) -> Measured | None:
     if not group.limit:  # it claims a derivative of zero
         return None
     noise = EPSILON * (point.height + group.whole)  # in the value, and from rounding the inputs
-    ladder = _ever_shorter_steps(noise / group.limit, point.allowance.is_large)
+    ladder = _ever_shorter_steps(group.result, noise / group.limit)
     steps, misses, slopes = next(ladder, None), list[float](), list[float]()
     while steps and len(slopes) < len(group.directions):
         number = len(slopes)
@@ -42,14 +43,15 @@ def confirmed_at_a_glance(group: Group) -> Measured | None:
     return Measured(math.hypot(*misses) / math.hypot(*slopes)) if steps and any(slopes) else None
 
 
-def _ever_shorter_steps(drowning: float, is_large: bool) -> Iterator[tuple[float, ...]]:
+def _ever_shorter_steps(result: Result, drowning: float) -> Iterator[tuple[float, ...]]:
     """At a step of `drowning`, round-off would be as large as the tolerance.
 
     A large ReLU network has millions of kinks, and only a step near that one crosses none.
     """
-    if not is_large and SMOOTH_STEPS[-1] > 1e3 * drowning:
+    wants_digits = result.tolerances.dtype == "float64" or not result.point.allowance.is_large
+    if wants_digits and SMOOTH_STEPS[-1] > 1e3 * drowning:
         yield SMOOTH_STEPS
     longest = 2.0 ** round(math.log2(1e3 * drowning))  # rounded, so that cells share it
     for step in (longest, longest / 8, longest / 64):
-        if step <= SHORT_STEP:
+        if step <= SHORT_STEP and result.point.takes_tiny_steps:
             yield (step,)

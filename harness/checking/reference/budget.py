@@ -14,15 +14,16 @@ from gradmark.problems.inputs.values import InputValues
 class Allowance(NamedTuple):
     max_numbers: float  # in all the inputs
     directions: int
-    evaluations: int  # for each probe that searches
+    for_a_fault: int  # a probe's search for a wrong array ends after about so many evaluations
+    for_doubts: int  # and its search for more certainty, or for the best step, after so many
     is_large: bool = False  # then the steps start short, and a coarser slope will do
 
 
 ALLOWANCES = [
-    Allowance(20_000, directions=4, evaluations=1600),
-    Allowance(200_000, directions=4, evaluations=800),
-    Allowance(3_000_000, directions=3, evaluations=400),
-    Allowance(math.inf, directions=2, evaluations=100, is_large=True),
+    Allowance(20_000, directions=4, for_a_fault=1600, for_doubts=400),
+    Allowance(200_000, directions=4, for_a_fault=800, for_doubts=100),
+    Allowance(3_000_000, directions=3, for_a_fault=300, for_doubts=36, is_large=True),
+    Allowance(math.inf, directions=2, for_a_fault=100, for_doubts=12, is_large=True),
 ]
 
 
@@ -35,15 +36,13 @@ def allowance_for(inputs: InputValues) -> Allowance:
 class Budget:
     """One probe's own. Slopes that were kept from another cell cost what they first did."""
 
-    evaluations: int
+    allowance: Allowance
     spent: int = 0
 
     @property
     def is_used_up(self) -> bool:
-        """A search for a fault's array may go on until then."""
-        return self.spent >= self.evaluations
+        return self.spent >= self.allowance.for_a_fault
 
     @property
     def allows_doubts(self) -> bool:
-        """A search for more certainty gets only a quarter."""
-        return self.spent < self.evaluations / 4
+        return self.spent < self.allowance.for_doubts

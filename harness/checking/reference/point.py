@@ -34,7 +34,7 @@ from gradmark.problems.operators import OPERATORS, Operator
 
 AD_DOUBT = 1e-5  # a loss that defeats differences is often single precision inside
 MAX_BY_AD = 1 << 26  # entries of a dense Jacobian
-NOISE_STEP = 3e-7  # a few units in float32's last place
+TINY_STEP = 3e-7  # a few units in float32's last place
 
 T = TypeVar("T")
 Weights = Mapping[int, float]  # by variable
@@ -47,17 +47,19 @@ class CheckPoint:
         operator: Operator,
         inputs: InputValues,
         hold_libraries: bool = True,
+        timed: "CheckPoint | None" = None,
     ) -> None:
+        """`timed` is the one at the timed inputs, if these are others."""
         self.function, self.operator, self.inputs = function, operator, inputs
         self.variables, self.names = inputs.variables, inputs.variable_names
         self.allowance = allowance_for(inputs)
         self.around = Neighbourhood(function, inputs, hold_libraries)
         self.value, self.held = self.around.value, self.around.held
-        self._hold_libraries = hold_libraries
+        self._hold_libraries, self._timed = hold_libraries, timed
         self._kept: dict[Hashable, Any] = {}
 
     def new_budget(self) -> Budget:
-        return Budget(self.allowance.evaluations)
+        return Budget(self.allowance)
 
     @cached_property
     def of_gradient(self) -> "CheckPoint":
@@ -124,7 +126,7 @@ class CheckPoint:
     def value_slopes(self) -> Slopes | None:
         """The function's own first derivatives, whatever the operator."""
         first_step = SHORT_STEP if self.allowance.is_large else LONG_STEP
-        effort = Effort(first_step, DECISIVE_DOUBT, self.allowance.evaluations / 4)
+        effort = Effort(first_step, DECISIVE_DOUBT, self.allowance.for_doubts)
         return differences.find_slopes(
             self.around.along, self.everywhere, 1, rms(self.value), effort
         )
@@ -159,10 +161,17 @@ class CheckPoint:
     def is_rough(self) -> bool:
         """Whether the function rounds to float32 somewhere, going by the noise in its values."""
         direction = self.everywhere[0]
-        values = np.array([self.around.along(direction, n * NOISE_STEP) for n in range(1, 9)])
+        values = np.array([self.around.along(direction, n * TINY_STEP) for n in range(1, 9)])
         noise, change = rms(np.diff(values, 4, axis=0)) / 8, rms(values[-1] - values[0])
-        floor = max(1e3 * EPSILON * rms(values), 2e-9 * change / (7 * NOISE_STEP))
+        floor = max(1e3 * EPSILON * rms(values), 2e-9 * change / (7 * TINY_STEP))
         return noise > floor or not change
+
+    @property
+    def takes_tiny_steps(self) -> bool:
+        """A term that is rounded to float32 would not move, and so would seem to have no slope."""
+        if self.allowance.is_large and self.function.adapter.parts.reference.can_widen:
+            return True
+        return not (self._timed or self).is_rough
 
     def curve(self, direction: Direction, step: float) -> NumpyArray:
         """What the operator takes the derivative of, so far along the direction."""
@@ -174,15 +183,22 @@ class CheckPoint:
         return np.asarray((up - down) / (2 * h))
 
     def _search(self, along: Sequence[Direction], budget: Budget) -> Slopes | None:
-        effort = Effort(evaluations=budget.evaluations / 3)
+        effort = Effort(evaluations=self.allowance.for_doubts)
         if not self.allowance.is_large or self.operator.order == 2:
             return self._find(along, effort, budget)
-        goal = USUAL_TOLERANCES[self.around.start[0].dtype.name].derivative / 10
-        short = self._find(along, replace(effort, first_step=SHORT_STEP, goal=goal), budget)
-        if short and not _needs_longer_steps(short):
-            return short
-        long = self._find(along, replace(effort, goal=goal), budget)
-        return differences.best([each for each in (short, long) if each])
+        # The shortest steps cross the fewest kinks, but are too coarse for float64's tolerance.
+        dtype = self.around.start[0].dtype.name
+        first_steps = [SHORT_STEP, LONG_STEP]
+        if dtype != "float64" and self.takes_tiny_steps:
+            first_steps.insert(0, TINY_STEP)
+        goal, found = USUAL_TOLERANCES[dtype].derivative / 10, []
+        for first_step in first_steps:
+            slopes = self._find(along, replace(effort, first_step=first_step, goal=goal), budget)
+            if slopes and not (slopes.flat and first_step == TINY_STEP):
+                found.append(slopes)
+                if not _needs_longer_steps(slopes, first_step):
+                    break
+        return differences.best(found)
 
     def _find(self, along: Sequence[Direction], effort: Effort, budget: Budget) -> Slopes | None:
         curve = _charging(self.curve, budget, self.operator.order)
@@ -223,9 +239,9 @@ def _charging(curve: Curve, budget: Budget, evaluations: int) -> Curve:
     return charged
 
 
-def _needs_longer_steps(found: Slopes) -> bool:
+def _needs_longer_steps(found: Slopes, first_step: float) -> bool:
     """Short steps are cheap, but the function's round-off may drown a small slope there."""
     if found.kinked or found.flat:
         return False
-    is_drowned = found.uncertainty < 100 * EPSILON * found.height / SHORT_STEP
+    is_drowned = found.uncertainty < 100 * EPSILON * found.height / first_step
     return found.doubt > (DECISIVE_DOUBT / 100 if is_drowned else DECISIVE_DOUBT)

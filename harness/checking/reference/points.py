@@ -69,7 +69,7 @@ class Points:
             inputs = inputs.cast(inputs.dtype)
         try:
             with np.errstate(all="ignore"):
-                point = CheckPoint(self.function, self._operator, inputs)
+                point = CheckPoint(self.function, self._operator, inputs, timed=self.timed)
         except MemoryError:
             raise
         except Exception:  # noqa: BLE001 - it ran at the timed inputs, so these are off its domain

@@ -84,7 +84,7 @@ def test_a_cell_gets_the_same_verdict_alone_as_among_others(project):
 def test_the_order_of_the_cells_changes_nothing_even_once_the_budget_is_used_up(
     evaluations, monkeypatch
 ):
-    monkeypatch.setattr(budget, "ALLOWANCES", [budget.Allowance(np.inf, 2, evaluations)])
+    monkeypatch.setattr(budget, "ALLOWANCES", [budget.Allowance(np.inf, 2, evaluations, 20)])
     timed, other = (
         InputValues({"p": list(np.random.default_rng(seed).normal(size=(16, 3)))}, ("p",))
         for seed in range(2)

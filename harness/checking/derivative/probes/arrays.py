@@ -12,7 +12,7 @@ from gradmark.checking.derivative.glance import confirmed_at_a_glance
 from gradmark.checking.derivative.group import Group
 from gradmark.checking.derivative.sharpest import sharpest_comparison
 from gradmark.checking.derivative.subject import Result, Unsettled
-from gradmark.checking.findings import Finding, Findings, Measured
+from gradmark.checking.findings import SMALL_ERROR, Finding, Findings, Measured
 from gradmark.checking.reference.budget import Budget
 from gradmark.checking.reference.point import AD_DOUBT
 
@@ -33,29 +33,32 @@ def _judge(group: Group, budget: Budget) -> Iterator[Finding]:
         yield measured
         return
     comparison = sharpest_comparison(group, budget)
-    if comparison is None:
-        is_wrong = False
-    elif comparison.confirms and not _needs_ad_too(group, comparison):
+    if comparison and comparison.confirms and not _needs_ad_too(group, comparison):
         yield Measured(comparison.error, comparison.slopes.flat)
         return
-    else:
-        is_wrong = group.is_shown_wrong(comparison)
-
+    failed = comparison if comparison and group.is_shown_wrong(comparison) else None
     variables = group.variables
-    if comparison and is_wrong:
-        # If all are off by one factor, there is no single array to find.
-        is_worth_halving = not budget.is_used_up and not causes.factor(comparison)
-    else:
-        is_worth_halving = budget.allows_doubts
-    if len(variables) > 1 and is_worth_halving:
+    if len(variables) > 1 and _is_worth_halving(group, failed, budget):
         middle = len(variables) // 2
         for half in (variables[:middle], variables[middle:]):
             yield from _judge(Group(group.result, half), budget)
     # The misses of arrays that are each within the tolerance add up.
-    elif comparison and is_wrong and comparison.miss > comparison.allowed * len(variables) ** 0.5:
-        yield group.fault(comparison)
+    elif failed and failed.miss > failed.allowed * len(variables) ** 0.5:
+        yield group.fault(failed)
     else:
         yield _unsettled(group, comparison)
+
+
+def _is_worth_halving(group: Group, failed: Comparison | None, budget: Budget) -> bool:
+    if failed and causes.factor(failed):  # all are off alike, so there is no one array to find
+        return False
+    if budget.allows_doubts:
+        return True
+    if failed is None or budget.is_used_up:
+        return False
+    # A slight miss is most often round-off. AD can judge each array more cheaply, if it may.
+    is_slight = failed.error is not None and failed.error < SMALL_ERROR
+    return not is_slight or group.result.point.function.has_own_rule
 
 
 def _needs_ad_too(group: Group, comparison: Comparison) -> bool:

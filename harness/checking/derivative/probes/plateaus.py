@@ -27,7 +27,7 @@ def probe(result: Result, earlier: Findings) -> Iterator[Finding]:
     if point.held.holds_a_librarys_stop:  # then it may be flat only because that is held
         return
     variables = [at for at in result.claim.variables if point.names[at] in unjudged]
-    affordable = point.allowance.evaluations // (2 * SAMPLED_ENTRIES)
+    affordable = point.allowance.for_a_fault // (2 * SAMPLED_ENTRIES)
     for variable in variables[:affordable]:
         if not point.function.assumes_symmetry(variable) and _claims_a_slope(result, variable):
             subject = result.subject([variable])
