@@ -61,7 +61,7 @@ class LocalCell:
 
 def treat_inputs_as(size, monkeypatch):
     """Whatever their real size, they get the allowance of "small" or of "large" inputs."""
-    allowance = budget.ALLOWANCES[{"small": 0, "large": -1}[size]]
+    allowance = budget.ALLOWANCES[{"small": 0, "large": -2}[size]]
     monkeypatch.setattr(budget, "ALLOWANCES", [allowance._replace(max_numbers=math.inf)])
 
 

@@ -1,6 +1,5 @@
 """The cell that the probes of `cell/probes/` ask, and the findings that only they make."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -34,7 +33,7 @@ class CheckedCell(Protocol):
     """A cell and its reference. Whatever needs the reference may raise NoReferenceError."""
 
     traits: Traits
-    first_calls: Sequence[CallSummary]  # at the timed inputs; the last is like those to be timed
+    first_calls: list[CallSummary]  # at the timed inputs; the last is like those to be timed
 
     def call(self, point: int) -> CallSummary | None:
         """None if the function's domain has no such point."""

@@ -24,6 +24,8 @@ def fault(
     error, tolerances = comparison.error, comparison.tolerances
     if error is None:
         return Fault(Diagnostic("slope-on-a-flat-loss", subject=subject), "derivative", size)
+    if cause:  # then the miss is in proportion to the true slopes
+        error = comparison.miss / rms(comparison.true)
     tolerance = tolerances.derivative if size > tolerances.derivative else tolerances.part
     if cause or error <= tolerance:
         diagnostic = Diagnostic("derivative-off", subject=subject, error=error, cause=cause)

@@ -17,6 +17,12 @@ def round_off(slopes: Slopes, tolerances: Tolerances) -> float:
     return MARGIN * max(tolerances.epsilon * slopes.curvature, cancelled)
 
 
+def relative_error(miss: float, true: float, expected: float) -> float:
+    """Along so few directions, the true slopes may by chance be far below those to expect."""
+    is_nearly_right = miss < expected / 10  # or the claim says little of what to expect
+    return miss / max(true, expected / 3) if is_nearly_right else miss / true
+
+
 @dataclass(frozen=True)
 class Comparison:
     directions: list[Direction]
@@ -25,7 +31,8 @@ class Comparison:
     true: NumpyArray  # of `slopes.values`, the part that is claimed
     tolerances: Tolerances
     limit: float  # the miss that the tolerances allow
-    weakest: float  # the slope to expect from the array that counts least
+    expected: float  # the slope that the claim leads one to expect, along a usual direction
+    weakest: float  # that from the array that counts least
     whole: float  # and from all the variables, in the same units
 
     @cached_property
@@ -35,7 +42,9 @@ class Comparison:
     @property
     def error(self) -> float | None:
         size = rms(self.true)
-        return self.miss / size if size and not self.slopes.flat else None
+        if not size or self.slopes.flat:
+            return None
+        return relative_error(self.miss, size, self.expected)
 
     @property
     def negligible(self) -> float:

@@ -10,20 +10,28 @@ import math
 from collections.abc import Iterator
 from functools import partial
 
+import numpy as np
+
+from gradmark.checking.derivative.comparison import relative_error
 from gradmark.checking.derivative.group import Group
 from gradmark.checking.derivative.subject import Result
 from gradmark.checking.findings import Measured
+from gradmark.checking.reference.budget import Budget
 from gradmark.checking.slopes.differences import EPSILON, SHORT_STEP, SHRINK, slope_and_jump
 from gradmark.checking.slopes.directions import rms
 
 SMOOTH_STEPS = (4e-3, 4e-3 / SHRINK)  # they give a smooth function's slope to twelve digits
 
 
-def confirmed_at_a_glance(group: Group) -> Measured | None:
-    point, claim = group.result.point, group.result.claim
-    if point.operator.order != 1 or claim.output_count > 1 or claim.outputs is not None:
-        return None
-    if not group.limit:  # it claims a derivative of zero
+def is_possible(result: Result) -> bool:
+    """Only for the gradient of one number."""
+    claim = result.claim
+    return result.point.operator.order == 1 and claim.output_count == 1 and claim.outputs is None
+
+
+def confirmed_at_a_glance(group: Group, budget: Budget) -> Measured | None:
+    point = group.result.point
+    if not is_possible(group.result) or not group.limit:  # with no limit, it claims a zero
         return None
     noise = EPSILON * (point.height + group.whole)  # in the value, and from rounding the inputs
     ladder = _ever_shorter_steps(group.result, noise / group.limit)
@@ -32,15 +40,20 @@ def confirmed_at_a_glance(group: Group) -> Measured | None:
         number = len(slopes)
         find = partial(slope_and_jump, point.curve, group.directions[number], steps)
         slope, jump = point.kept((group.key, number, steps), find)
+        budget.spent += 2 * len(steps)
         miss = rms(group.claimed[number] - slope)
         # A jump shows a kink, here or within the step, or else that the function is rough.
         is_smooth = rms(jump) <= max(group.widest_limit / 100, 30 * noise / steps[-1])
         if miss <= group.limit and is_smooth:
             misses.append(miss)
             slopes.append(rms(slope))
+        elif is_smooth and miss > group.widest_limit:  # a shorter step would find the same
+            return None
         else:
             steps = next(ladder, None)
-    return Measured(math.hypot(*misses) / math.hypot(*slopes)) if steps and any(slopes) else None
+    if not (steps and any(slopes)):
+        return None
+    return Measured(relative_error(rms(np.array(misses)), rms(np.array(slopes)), group.expected))
 
 
 def _ever_shorter_steps(result: Result, drowning: float) -> Iterator[tuple[float, ...]]:

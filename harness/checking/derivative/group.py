@@ -45,8 +45,9 @@ class Group:
             for at in sorted(variables)
         }
         weights = self._weights.items()
-        # The miss that the tolerances allow, and the slope of the array that counts least
+        # These three are as in `Comparison`.
         self.limit = min(weight * allowed(at, tolerances.derivative) for at, weight in weights)
+        self.expected = math.hypot(*(weight * sizes[at] for at, weight in weights))
         self._weakest = min(weight * sizes[at] for at, weight in weights)
 
     @cached_property
@@ -60,6 +61,11 @@ class Group:
     @property
     def key(self) -> Hashable:
         return directions_key(self._weights, self._scale, self.result.claim)
+
+    def halves(self) -> tuple["Group", "Group"]:
+        middle = len(self.variables) // 2
+        first, second = self.variables[:middle], self.variables[middle:]
+        return Group(self.result, first, self._scale), Group(self.result, second, self._scale)
 
     def by_differences(self, budget: Budget) -> Comparison | None:
         if self.result.changes:
@@ -79,6 +85,7 @@ class Group:
             true=self.result.claim.covered(slopes.values),
             tolerances=self.result.tolerances,
             limit=self.limit,
+            expected=self.expected,
             weakest=self._weakest,
             whole=min(self._weights.values()) * self.whole,
         )

@@ -23,7 +23,8 @@ ALLOWANCES = [
     Allowance(20_000, directions=4, for_a_fault=1600, for_doubts=400),
     Allowance(200_000, directions=4, for_a_fault=800, for_doubts=100),
     Allowance(3_000_000, directions=3, for_a_fault=300, for_doubts=36, is_large=True),
-    Allowance(math.inf, directions=2, for_a_fault=100, for_doubts=12, is_large=True),
+    Allowance(30_000_000, directions=2, for_a_fault=80, for_doubts=12, is_large=True),
+    Allowance(math.inf, directions=2, for_a_fault=16, for_doubts=12, is_large=True),
 ]
 
 

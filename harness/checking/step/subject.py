@@ -46,12 +46,12 @@ class NewState:
         """For each array of the true state that is worth comparing, the claimed one."""
         true = self.true
         changed = {path: size for path, size in true.updates.items() if size}
-        usual = median(size / true.after[path].size ** 0.5 for path, size in changed.items())
+        usual = median(size / math.sqrt(true.after[path].size) for path, size in changed.items())
         replaced = {id(true.before[path]) for path in changed}
 
         def is_compared(path: str) -> bool:
             if path in changed:
-                return changed[path] >= NEGLIGIBLE * usual * true.after[path].size ** 0.5
+                return changed[path] >= NEGLIGIBLE * usual * math.sqrt(true.after[path].size)
             # A variant may update in place what the definition returns anew.
             return id(true.before[path]) not in replaced
 

@@ -4,15 +4,15 @@ Arrays are tested in groups, and a group that is not confirmed is halved until t
 What differences cannot settle is left to the probes after this one.
 """
 
+import math
 from collections.abc import Iterator
 
-from gradmark.checking.derivative import causes
+from gradmark.checking.derivative import causes, glance
 from gradmark.checking.derivative.comparison import Comparison
-from gradmark.checking.derivative.glance import confirmed_at_a_glance
 from gradmark.checking.derivative.group import Group
 from gradmark.checking.derivative.sharpest import sharpest_comparison
 from gradmark.checking.derivative.subject import Result, Unsettled
-from gradmark.checking.findings import SMALL_ERROR, Finding, Findings, Measured
+from gradmark.checking.findings import SMALL_ERROR, Fault, Finding, Findings, Measured
 from gradmark.checking.reference.budget import Budget
 from gradmark.checking.reference.point import AD_DOUBT
 
@@ -29,7 +29,7 @@ def probe(result: Result, earlier: Findings) -> Iterator[Finding]:
 
 
 def _judge(group: Group, budget: Budget) -> Iterator[Finding]:
-    if measured := confirmed_at_a_glance(group):
+    if measured := glance.confirmed_at_a_glance(group, budget):
         yield measured
         return
     comparison = sharpest_comparison(group, budget)
@@ -37,19 +37,37 @@ def _judge(group: Group, budget: Budget) -> Iterator[Finding]:
         yield Measured(comparison.error, comparison.slopes.flat)
         return
     failed = comparison if comparison and group.is_shown_wrong(comparison) else None
-    variables = group.variables
-    if len(variables) > 1 and _is_worth_halving(group, failed, budget):
-        middle = len(variables) // 2
-        for half in (variables[:middle], variables[middle:]):
-            yield from _judge(Group(group.result, half), budget)
-    # The misses of arrays that are each within the tolerance add up.
-    elif failed and failed.miss > failed.allowed * len(variables) ** 0.5:
+    if failed and _is_worth_halving(group, failed, budget):
+        yield from _in_the_likeliest_array(group, budget)
+    if _is_worth_halving(group, failed, budget):
+        for half in group.halves():
+            yield from _judge(half, budget)
+    elif failed and _is_beyond_doubt(group, failed):
         yield group.fault(failed)
     else:
         yield _unsettled(group, comparison)
 
 
+def _in_the_likeliest_array(group: Group, budget: Budget) -> Iterator[Fault]:
+    """Glances lead to it far more cheaply than a search in each half, but cannot convict it."""
+    if not glance.is_possible(group.result):
+        return
+    while len(group.variables) > 1 and not budget.is_used_up:
+        first, second = group.halves()
+        group = second if glance.confirmed_at_a_glance(first, budget) else first
+    comparison = sharpest_comparison(group, budget)
+    if comparison and group.is_shown_wrong(comparison) and _is_beyond_doubt(group, comparison):
+        yield group.fault(comparison)
+
+
+def _is_beyond_doubt(group: Group, failed: Comparison) -> bool:
+    """The misses of arrays that are each within the tolerance add up."""
+    return failed.miss > failed.allowed * math.sqrt(len(group.variables))
+
+
 def _is_worth_halving(group: Group, failed: Comparison | None, budget: Budget) -> bool:
+    if len(group.variables) == 1:
+        return False
     if failed and causes.factor(failed):  # all are off alike, so there is no one array to find
         return False
     if budget.allows_doubts:

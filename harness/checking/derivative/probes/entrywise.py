@@ -19,7 +19,7 @@ def probe(result: Result, earlier: Findings) -> Iterator[Finding]:
     point, budget = result.point, result.point.new_budget()
     mixed = [at for at in result.claim.variables if _has_mixed_scales(point, at)]
     moved_wholly = [at for at in mixed if point.variables[at].all()]  # a zero does not move
-    if mixed and confirmed_at_a_glance(Group(result, mixed, "entrywise")):
+    if mixed and confirmed_at_a_glance(Group(result, mixed, "entrywise"), budget):
         yield from map(ConfirmedEntrywise, moved_wholly)
         return
     for variable in mixed:

@@ -53,8 +53,10 @@ def _compare(result: Result, length: float, by_ad: bool = False) -> Comparison |
     if slopes is None:
         return None
     claimed, size = length * result.outcome.numbers[0].reshape(1, -1), slopes.size
-    limit = tolerances.derivative * size
-    return Comparison(along, slopes, claimed, slopes.values[:1], tolerances, limit, size, size)
+    true, limit = slopes.values[:1], tolerances.derivative * size
+    return Comparison(
+        along, slopes, claimed, true, tolerances, limit, expected=0.0, weakest=size, whole=size
+    )
 
 
 def _is_too_small_to_see(result: Result, comparison: Comparison) -> bool:
