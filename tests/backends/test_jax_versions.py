@@ -144,8 +144,8 @@ def test_a_stopped_gradient_is_meant_unless_a_custom_rule_hides_it(project):
     assert cells["halved"]["status"] == "wrong"
 
 
-def test_a_profile_finds_the_scatter_in_the_backward_pass_and_its_line(project):
-    project.write(
+def test_a_profile_finds_the_scatter_in_the_backward_pass_and_its_line(forking, default_xla):
+    forking.write(
         "p.py",
         """\
         import jax.numpy as jnp, gradmark
@@ -159,7 +159,7 @@ def test_a_profile_finds_the_scatter_in_the_backward_pass_and_its_line(project):
             return jnp.sin(picked).sum()
         """,
     )
-    [cell] = project.cells("profile --problem p.py --backend jax-reverse")
+    [cell] = forking.cells("profile --problem p.py --backend jax-reverse")
     scatter = next(row for row in cell["profile"] if "scatter" in row["name"])
     assert (scatter["phase"], scatter["line"]) == ("backward", "p.py:8")
 
