@@ -69,4 +69,5 @@ class TorchReport(Report):
 
 def _counter(name: str) -> Counter[str]:
     utilities = dynamo.utilities()
-    return Counter(utilities.counters[name] if utilities else {})
+    counter: Counter[str] = utilities.counters[name] if utilities else Counter()
+    return counter
