@@ -184,8 +184,8 @@ def test_a_lead_says_when_it_began_and_when_it_would_end():
 
 
 @pytest.mark.slow
-def test_trimap_embeds_the_digits_and_the_report_draws_them(project):
-    [cell] = project.cells(
+def test_trimap_embeds_the_digits_and_the_report_draws_them(forking):
+    [cell] = forking.cells(
         "run --problem trimap --param n=1797 --op workload --backend numba-rule --quick "
         "--out run.jsonl"
     )
@@ -195,12 +195,12 @@ def test_trimap_embeds_the_digits_and_the_report_draws_them(project):
     assert (cell["calls"], cell["compiles"]) == (401, 1)
     arrays = {
         n: a.to_numpy()
-        for n, a in gradmark.load(project.folder / "run.jsonl").cells[0].arrays.items()
+        for n, a in gradmark.load(forking.folder / "run.jsonl").cells[0].arrays.items()
     }
     assert arrays["embedding"].shape == (1797, 2)
     assert arrays["losses"][-1] < arrays["losses"][0] / 10
-    project.bench("report run.jsonl")
-    page = (project.folder / "report.html").read_text()
+    forking.bench("report run.jsonl")
+    page = (forking.folder / "report.html").read_text()
     assert "embedding, from numba-rule, by label." in page
     assert "losses, step by step." in page
     assert "data:image/png" in page
