@@ -37,6 +37,14 @@ def pytest_collection_finish():
 
 
 @pytest.fixture
+def whole_heap():
+    """For a test that searches the collector's objects, of which the frozen are left out."""
+    gc.unfreeze()
+    yield
+    gc.freeze()
+
+
+@pytest.fixture
 def default_xla(monkeypatch):
     """For the processes of `forking` and `installed`: XLA optimises and fuses as for a user."""
     monkeypatch.delenv("XLA_FLAGS", raising=False)

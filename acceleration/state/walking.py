@@ -81,9 +81,12 @@ class _Walker:
         for ran in self._recording.ran.values():
             has_cells = {*ran.code.co_freevars} - {"__class__"}
             if ran.origin is Origin.USER and has_cells and id(ran.code) not in found:
+                path = Path(ran.code.co_name, ran.line)
+                if _is_frozen(ran.namespace):
+                    self.graph.refuse("a closure that gc.freeze() has hidden", path)
                 for holder in gc.get_referrers(ran.code):
                     if type(holder) is FunctionType:
-                        self.graph.pin(holder, Path(ran.code.co_name, ran.line), ESCAPING)
+                        self.graph.pin(holder, path, ESCAPING)
         self._drain()
 
     def _drain(self) -> None:
@@ -168,6 +171,11 @@ class _Walker:
                 graph.refuse("an iterator, which gives something else at each call", node.path)
             case Kind.OPAQUE if not node.path.is_library_state:
                 graph.refuse(f"a {type(value).__name__}, whose changes cannot be seen", node.path)
+
+
+def _is_frozen(namespace: object) -> bool:
+    """Then so may its functions be, and the collector finds no frozen referrer."""
+    return gc.get_freeze_count() > 0 and not any(it is namespace for it in gc.get_objects())
 
 
 def _imported(ran: Ran) -> set[str]:

@@ -1,6 +1,7 @@
 """A snapshot fails when what a function read has changed, and only then. No framework is used."""
 
 import cProfile
+import gc
 import sys
 import textwrap
 import threading
@@ -343,3 +344,10 @@ def test_it_refuses_at_a_debuggers_prompt_where_no_hook_is_called():
     notebook.call()
     sys.settrace(previous)
     assert errors
+
+
+def test_a_closure_that_only_the_collector_could_find_is_refused_once_it_is_frozen():
+    notebook = Notebook(CLOSURE + "u = np.frompyfunc(f, 0, 1)\ndef f(): return u()")
+    gc.freeze()
+    with pytest.raises(UnsupportedError, match=r"gc\.freeze"):
+        notebook.snapshot()

@@ -144,7 +144,7 @@ def names_in(jaxpr):
             yield from names_in(inner)
 
 
-def test_every_primitive_that_is_taken_has_a_case():
+def test_every_primitive_that_is_taken_has_a_case(whole_heap):
     given = drawn(ordinary, "float64")
     examples = [(case.f, given[name]) for name, case in CASES.items()]
     examples += [(f, inputs(0)) for f in PROGRAMS.values()]
