@@ -5,7 +5,7 @@ import errno
 import sys
 from collections.abc import Iterable
 
-from gradmark.diagnostics import Diagnostic, quoted
+from gradmark.diagnostics import Diagnostic
 from gradmark.results.record.cell import Status
 
 
@@ -24,14 +24,10 @@ class MissingError(LoadError):
 class CellError(Exception):
     """A cell cannot go on. It becomes a row, and the run continues."""
 
-    def __init__(self, status: Status, cause: Diagnostic | str) -> None:
+    def __init__(self, status: Status, cause: Diagnostic) -> None:
+        super().__init__(cause)
         self.status: Status = status
-        self.cause = quoted(cause) if isinstance(cause, str) else cause
-        super().__init__(self.cause)
-
-    @property
-    def reason(self) -> str:
-        return str(self.cause)
+        self.cause = cause
 
 
 def require_a_supported_system() -> None:

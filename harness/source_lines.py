@@ -40,19 +40,6 @@ def line_of(frame: Frame | None) -> Line | None:
     return Line(short_place(frame), linecache.getline(*frame).strip()[:MAX_LINE_LENGTH])
 
 
-def at_users_line(innermost_first: Iterable[Frame]) -> str:
-    return str(users_line(innermost_first) or "")
-
-
-def at_line(frame: Frame | None) -> str:
-    return str(line_of(frame) or "")
-
-
-def places_in(text: str) -> list[str]:
-    """Those that `at_line` has written into it."""
-    return re.findall(r"\(at (.+?:\d+)[:)]", text)
-
-
 def first_line(frame: Frame) -> Frame:
     """Python gives a function's as that of its decorator."""
     file, line = frame

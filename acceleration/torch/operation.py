@@ -10,7 +10,7 @@ from torch.autograd.function import _SingleLevelFunction
 
 from gradmark.acceleration.torch import modes, replaying
 from gradmark.acceleration.torch.replaying import Cotangents, Flat
-from gradmark.compiler.arrays import tensors as traced
+from gradmark.compiler.arrays import node as traced
 from gradmark.compiler.bindings.torch import call
 from gradmark.compiler.compiling import Generated
 

@@ -37,7 +37,6 @@ MAY_NAME_FLAGS = (
     "results/record/redaction.py",
     "results/record/run.py",
     "results/record/migration.py",  # the words in old records
-    "results/record/notes.py",
 )
 
 

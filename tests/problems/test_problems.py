@@ -105,7 +105,7 @@ def adbench_case(backend):
 @pytest.mark.parametrize(
     "backend",
     [
-        pytest.param(name, marks=[pytest.mark.slow] * (name in ("torch-compile", "jax-eager")))
+        pytest.param(name, marks=pytest.mark.slow if name in ("torch-compile", "jax-eager") else ())
         for name in BACKENDS
         if name not in ("jax-rule", "torch-rule", "numba-fused")
     ],
