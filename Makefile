@@ -7,7 +7,9 @@ INSTALLED := .venv/installed
 run: bytecode
 	$(BIN)/bench run --problem trimap --backend all
 
-test: lint types layers unit
+# mypy uses one core, so the tests start beside it.
+test: $(INSTALLED)
+	$(MAKE) --jobs 2 --no-print-directory lint layers types unit
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -46,5 +48,7 @@ build/site: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[all,dev]'
+	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[all,dev]'
+	@# pip would compile them on one core. Some libraries ship files that do not compile.
+	$(BIN)/python -W ignore -m compileall -qq -j 0 .venv/lib || true
 	touch $@

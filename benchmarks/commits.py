@@ -13,7 +13,7 @@ import psutil
 from support import TINY
 
 REPOSITORY = Path(__file__).parent.parent
-BASE = "HEAD" if TINY else "a079d90"  # the first release
+BASE = "1ea0d78"  # the last release
 
 
 def install(source: Path, target: Path) -> Path:
@@ -22,16 +22,18 @@ def install(source: Path, target: Path) -> Path:
     return target
 
 
+def installed_copy(tar: list[str], folder: Path) -> Path:
+    """Of the files that the command packs."""
+    folder.mkdir()
+    archive = subprocess.check_output(tar, cwd=REPOSITORY)
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    return install(folder, folder.with_suffix(".site"))
+
+
 def installed_sides(commit: str, folder: Path) -> list[Path]:
-    base, head = folder / "base", folder / "head"
-    for target, tar in [
-        (base, ["git", "archive", commit]),
-        (head, ["sh", "-c", "git ls-files -co --exclude-standard | tar -c -T -"]),
-    ]:
-        target.mkdir()
-        archive = subprocess.check_output(tar, cwd=REPOSITORY)
-        subprocess.run(["tar", "-x", "-C", target], input=archive, check=True)
-    return [install(source, source.with_suffix(".site")) for source in (base, head)]
+    working_tree = ["sh", "-c", "git ls-files -co --exclude-standard | tar -c -T -"]
+    head = installed_copy(working_tree, folder / "head")
+    return [head if TINY else installed_copy(["git", "archive", commit], folder / "base"), head]
 
 
 def start(site: Path, *arguments: str) -> subprocess.Popen[bytes]:
@@ -71,7 +73,10 @@ def bench_bytes(site: Path, arguments: list[str], every_s: float = 0.5) -> float
 
 def in_turns(seconds: Callable[[Path], float], sides: list[Path], pairs: int) -> list[str]:
     """Each side's median, and the median of their ratios with its range."""
-    times = [[seconds(site) for site in sides] for _ in range(pairs)]
+    if TINY:  # both sides are one copy
+        times = [[seconds(sides[1])] * 2]
+    else:
+        times = [[seconds(site) for site in sides] for _ in range(pairs)]
     ratios = sorted(new / old for old, new in times)
     return [
         *(f"{median(side):.1f} s" for side in zip(*times, strict=True)),

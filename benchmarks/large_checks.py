@@ -13,10 +13,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from commits import bench_bytes, installed_sides, start
+from commits import BASE, bench_bytes, installed_sides, start
 from support import ARGUMENTS, TINY, print_table
 
-COMMIT = "HEAD" if TINY else "1ea0d78"
 POINTS = [100] if TINY else [250_000, 500_000, 1_000_000]
 MAX_WAIT_S = 600
 MODELS = {
@@ -69,7 +68,7 @@ def wait_for(model: str, site: Path) -> str:
 
 
 def main() -> None:
-    commit = ARGUMENTS[0] if ARGUMENTS else COMMIT
+    commit = ARGUMENTS[0] if ARGUMENTS else BASE
     with tempfile.TemporaryDirectory() as folder:
         sides = installed_sides(commit, Path(folder))
         if not TINY:

@@ -69,7 +69,8 @@ def time_here(backend: str) -> tuple[float, float]:
 
 def main() -> None:
     rows = []
-    for cell in bench_json("run", "--problem", "trimap", "--backend", ",".join(SCRIPTS))["cells"]:
+    backends = "jax-reverse" if TINY else ",".join(SCRIPTS)
+    for cell in bench_json("run", "--problem", "trimap", "--backend", backends)["cells"]:
         command, found = [sys.executable, __file__, cell["backend"], *sys.argv[1:]], []
         with tempfile.TemporaryDirectory() as scratch:
             for variables in (WorkerEnvironment().variables(Path(scratch)), os.environ):
