@@ -2,7 +2,7 @@
 
 python benchmarks/mutations.py [SEED [FRAMEWORK[:LOSS] ...]]
 
-It runs `bench check` with the workers that the tests have, which stay in this process.
+It runs one `bench check` at a time on each core, with the tests' workers, which start no process.
 """
 
 import io
@@ -10,7 +10,10 @@ import json
 import sys
 import tempfile
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing, redirect_stderr, redirect_stdout, suppress
+from functools import partial
+from itertools import chain, product
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -20,22 +23,23 @@ from support import ARGUMENTS, TINY, print_table
 
 from gradmark.cli.app import run_command_line
 from gradmark.measuring import Setup
+from gradmark.processes.cores import core_allowance
 from gradmark.processes.launcher import Launcher
 
-sys.path.append(str(Path(__file__).parent.with_name("tests")))
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from hosting.hosting_launcher import HostingLauncher
 
 FOLDER = Path(__file__).resolve().with_name("mutants")
-LOSSES = ["autograd:rosenbrock"] if TINY else ["autograd", "jax", "torch"]
+LOSSES = ["autograd:rosenbrock"] if TINY else ["jax", "torch", "autograd"]  # the slowest first
 VERDICTS = ["wrong", "ok, full", "ok, partial", "ok, none", "other"]
 
 
-def cells_of(losses: str, seed: str, setup: Setup) -> list[dict[str, Any]]:
+def cells_of(seed: str, losses: str, dtype: str) -> list[dict[str, Any]]:
     framework, colon, name = losses.partition(":")
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, closing(Launcher()) as launcher:
         command = [
             *["bench", "check", "--problem", f"{FOLDER / framework}_losses.py{colon}{name}"],
-            *["--backend", f"{framework}-reverse", "--dtype", "float64,float32", "--seed", seed],
+            *["--backend", f"{framework}-reverse", "--dtype", dtype, "--seed", seed],
             *["--param", f"seed={seed}", "--param", f"fault=none,{','.join(FAULTS)}"],
             *["--json", "--out", f"{scratch}/run.jsonl"],
         ]
@@ -46,7 +50,7 @@ def cells_of(losses: str, seed: str, setup: Setup) -> list[dict[str, Any]]:
             redirect_stderr(err),
             suppress(SystemExit),  # with status 1, as most cells are wrong
         ):
-            run_command_line(setup)
+            run_command_line(Setup(launcher=HostingLauncher(launcher)))
     if not out.buffer.getvalue():
         sys.exit(err.buffer.getvalue().decode())
     return json.loads(out.buffer.getvalue())["cells"]
@@ -61,9 +65,9 @@ def verdict(cell: dict[str, Any]) -> str:
 def main() -> None:
     seed, *chosen = ARGUMENTS or ["0"]
     counts = {fault: Counter[str]() for fault in ("none", *FAULTS)}
-    with closing(Launcher()) as launcher:
-        setup = Setup(launcher=HostingLauncher(launcher))
-        cells = [cell for each in chosen or LOSSES for cell in cells_of(each, seed, setup)]
+    losses, dtypes = zip(*product(chosen or LOSSES, ["float64", "float32"]), strict=True)
+    with ProcessPoolExecutor(min(core_allowance(), len(losses))) as pool:
+        cells = list(chain.from_iterable(pool.map(partial(cells_of, seed), losses, dtypes)))
     for cell in cells:
         fault = cell["params"]["fault"]
         counts[fault][verdict(cell)] += 1

@@ -43,7 +43,7 @@ class ReferenceHandle:
         name = short_hash(repr(self._environment) + canonical(made_of))
         self.inputs_path = pool.inputs_folder / f"inputs-{name}"
         self._spec = messages.ReferenceSpec(
-            problem, it, selection.seed, self.folder, selection.surrogates
+            problem, it, selection.seed, self.folder, self.inputs_path, selection.surrogates
         )
         self.facts = InputFacts()
         self.too_large: Diagnostic | None = None  # why no dense matrix could be held
@@ -57,7 +57,7 @@ class ReferenceHandle:
 
     def make_inputs(self) -> "ReferenceHandle":
         """Raises a CellError if no cell can run."""
-        self.facts = self._ask(messages.MakeInputs(self.inputs_path))
+        self.facts = self._ask(messages.MakeInputs())
         self._pool.sources.add(self._ask(messages.ListSourceFiles()))
         operator, to_check = self._cell.operator, self._cell.selection.check
         needs_shape = not operator.needs_scalar and operator.order > 0

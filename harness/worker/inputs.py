@@ -43,13 +43,6 @@ class InputSet:
         pickle_files.save(path, made)
         return made
 
-    @staticmethod
-    def reseeded(problem: Problem, params: dict[str, Any], seed: int) -> InputValues | None:
-        try:
-            return _point(problem, params, seed)
-        except Exception:  # noqa: BLE001 - nobody asked for this seed
-            return None
-
 
 def for_calls(problem: Problem, point: InputValues, dtype: str) -> InputValues:
     """Without the inputs that only the workload and its score ask for, which may be large."""

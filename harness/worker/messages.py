@@ -101,6 +101,7 @@ class ReferenceSpec:
     identity: Identity
     seed: int
     folder: Path  # for its points and the cells' results
+    inputs_path: Path  # where the inputs are kept, for the run's other references
     surrogates: Sequence[str] = ()  # by name, beside the problem's own
 
 
@@ -110,9 +111,7 @@ class OpenReference(Request[None]):
     stage = Diagnostic("stage-loading")
 
 
-@dataclass(frozen=True)
 class MakeInputs(Request[InputFacts]):
-    kept_path: Path  # for inputs that are made once a run
     stage = Diagnostic("stage-inputs")
 
 

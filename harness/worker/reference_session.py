@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -52,10 +51,10 @@ class ReferenceSession:
         self._operator = OPERATORS[OPERATORS[it.op].called]
         self._surrogates = [*self._problem.surrogates, *spec.surrogates]
 
-    def make_inputs(self, kept_path: Path) -> InputFacts:
+    def make_inputs(self) -> InputFacts:
         """The timed point, as far as it can be made without evaluating the function."""
         it, problem, seed = self._spec.identity, self._problem, self._spec.seed
-        inputs = InputSet.make_or_load(problem, self._params, seed, kept_path)
+        inputs = InputSet.make_or_load(problem, self._params, seed, self._spec.inputs_path)
         timed = self._for_calls(inputs.point).seeded(self._operator, (), seed)
         self._save(0, timed)
         return InputFacts(
@@ -160,8 +159,12 @@ class ReferenceSession:
         return start_adapter(Settings(backend, reference=True, stands_for=stands_for))
 
     def _reseeded(self) -> InputValues | None:
-        other = InputSet.reseeded(self._problem, self._params, self._spec.seed + 1)
-        return other and self._seeded(self._for_calls(other), 1)
+        seed, path = self._spec.seed + 1, self._spec.inputs_path.with_suffix(".next")
+        try:
+            other = InputSet.make_or_load(self._problem, self._params, seed, path)
+        except Exception:  # noqa: BLE001 - nobody asked for this seed
+            return None
+        return self._seeded(self._for_calls(other.point), 1)
 
     def _for_calls(self, point: InputValues) -> InputValues:
         if self._operator.is_per_example:

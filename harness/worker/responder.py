@@ -101,9 +101,9 @@ class Responder:
 
     def _answer_as_reference(self, reference: ReferenceSession, request: Request[Any]) -> object:
         match request:
-            case messages.MakeInputs(kept_path):
+            case messages.MakeInputs():
                 with self._verified_imports(audit=True):
-                    return reference.make_inputs(kept_path)
+                    return reference.make_inputs()
             case messages.Evaluate(max_result_bytes, to_check):
                 with self._verified_imports(audit=True):
                     return reference.evaluate(max_result_bytes, to_check)

@@ -78,10 +78,10 @@ def test_a_job_is_checked_then_run_and_its_arrays_are_kept(project):
     assert [list(cell.arrays) for cell in run.cells] == [[], ["x"]]
 
 
-def test_the_timed_inputs_are_made_once_a_run(project):
+def test_the_inputs_of_each_seed_are_made_once_a_run(project):
     project.write("p.py", DESCENT)
     project.bench("check --problem p.py --backend autograd-reverse --dtype float32,float64")
-    assert (project.folder / "seeds").read_text().split().count("0") == 1
+    assert (project.folder / "seeds").read_text().split() == ["0", "1"]
 
 
 def test_a_job_that_cannot_finish_in_time_is_not_started(project, clock):
