@@ -221,28 +221,28 @@ def either(
 
 
 @dataclass(frozen=True, eq=False)
-class Cell:
-    """A variable. LLVM turns it into registers."""
+class Variable:
+    """LLVM turns it into registers."""
 
     slot: Any
     dtype: np.dtype[Any]
     lanes: int
 
 
-def variable(x: Operand) -> Cell:
+def variable(x: Operand) -> Variable:
     value = as_value(x)
-    cell = Cell(frame().slot(value.llvm.type), value.dtype, value.lanes)
-    assign(cell, value)
-    return cell
+    target = Variable(frame().slot(value.llvm.type), value.dtype, value.lanes)
+    assign(target, value)
+    return target
 
 
-def read(cell: Cell) -> Value:
-    kind = llvm_type(cell.dtype, cell.lanes)
-    return from_llvm(frame().builder.load(cell.slot, typ=kind), cell.dtype)
+def read(target: Variable) -> Value:
+    kind = llvm_type(target.dtype, target.lanes)
+    return from_llvm(frame().builder.load(target.slot, typ=kind), target.dtype)
 
 
-def assign(cell: Cell, x: Operand) -> None:
-    frame().builder.store(as_value(x).spread(cell.lanes).llvm, cell.slot)
+def assign(target: Variable, x: Operand) -> None:
+    frame().builder.store(as_value(x).spread(target.lanes).llvm, target.slot)
 
 
 def as_arguments(operands: Sequence[Operand | Pointer]) -> list[Value | Pointer]:

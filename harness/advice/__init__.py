@@ -106,7 +106,8 @@ class _Search:
         self._store(0, today, *cells)
         code = Code(original, seen.graph, self._colouring_path)
         results = [
-            verdicts.Result(each, today, cell) for each, cell in zip(chosen, cells, strict=True)
+            verdicts.RacedExperiment(each, today, cell)
+            for each, cell in zip(chosen, cells, strict=True)
         ]
         untried += [it.experiment for it in results if it.cell.find("over-budget")]
         results = [it for it in results if it.experiment not in untried]
@@ -124,7 +125,7 @@ class _Search:
                 if cell.find("over-budget"):
                     untried.append(together)
                 else:
-                    results.append(verdicts.Result(together, again, cell))
+                    results.append(verdicts.RacedExperiment(together, again, cell))
             else:
                 untried.append(together)
         winners = verdicts.winners(results)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from gradmark.backends.catalogue import BACKENDS
 from gradmark.diagnostics import Diagnostic, Surface
-from gradmark.results.record.advice import Finding
+from gradmark.results.record.advice import AdviceFinding
 from gradmark.results.record.cell import Cell
 from gradmark.results.record.details import Graph, ProfileRow
 
@@ -42,7 +42,7 @@ class _Cause(NamedTuple):
     diagnostic: Diagnostic
 
 
-def findings_of(seen: Cell, today: Cell, surface: Surface) -> list[Finding]:
+def findings_of(seen: Cell, today: Cell, surface: Surface) -> list[AdviceFinding]:
     """The weightiest first. `seen` is one call, profiled; `today` may be a whole workload."""
     graph = seen.graph or Graph()
     found = [
@@ -54,7 +54,7 @@ def findings_of(seen: Cell, today: Cell, surface: Surface) -> list[Finding]:
     if seen.profile and seen.status == "ok":
         found += [*_overhead(seen)] or [*_scatter(seen), *_dominant(seen)]
     found.sort(key=lambda cause: -cause.weight)
-    return [Finding(each.kind, each.line, each.diagnostic.words(surface)) for each in found]
+    return [AdviceFinding(each.kind, each.line, each.diagnostic.words(surface)) for each in found]
 
 
 def _recompiles(cell: Cell, graph: Graph) -> Iterator[_Cause]:

@@ -17,7 +17,7 @@ MAX_SLOWDOWN = 3.0  # for a change that saves only memory
 
 
 @dataclass(frozen=True)
-class Result:
+class RacedExperiment:
     """An experiment's cell, and the original's from the same race."""
 
     experiment: Experiment
@@ -101,7 +101,7 @@ class Result:
         return Attempt(it.kind, it.text, cause.words(surface), [cause])
 
 
-def winners(results: Sequence[Result]) -> list[Result]:
+def winners(results: Sequence[RacedExperiment]) -> list[RacedExperiment]:
     """The best first. Several changes together must do better than any one alone."""
     found = sorted((each for each in results if each.wins), key=lambda each: each.cost)
     alone = min((each.cost for each in found if not each.experiment.parts), default=math.inf)

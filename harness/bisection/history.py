@@ -6,7 +6,7 @@ from gradmark.bisection.search import Chain
 from gradmark.gate.sides import Side
 
 
-class History(Protocol):
+class RevisionHistory(Protocol):
     def chain(self, good: str, bad: str) -> Chain:
         """From one to the other, as the user named them. Raises a UsageError if there is none."""
 

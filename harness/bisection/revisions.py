@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from gradmark.bisection.history import History
+from gradmark.bisection.history import RevisionHistory
 from gradmark.gate.loading import LoadedSide, load_sides
 from gradmark.gate.pairing import Pairing, pair_up
 from gradmark.gate.sides import Side
@@ -13,7 +13,11 @@ from gradmark.reports.text.changes import listed
 
 class Revisions:
     def __init__(
-        self, history: History, pool: WorkerPool, selection: Selection, say: Callable[[str], None]
+        self,
+        history: RevisionHistory,
+        pool: WorkerPool,
+        selection: Selection,
+        say: Callable[[str], None],
     ) -> None:
         self.history, self._pool, self._selection, self._say = history, pool, selection, say
         self._fetched: dict[str, Side] = {}

@@ -10,7 +10,7 @@ from typing import Any
 from gradmark import recording
 from gradmark.bisection.commits import Commits
 from gradmark.bisection.goal import Goal
-from gradmark.bisection.history import History
+from gradmark.bisection.history import RevisionHistory
 from gradmark.bisection.observer import BisectObserver
 from gradmark.bisection.releases import Releases
 from gradmark.bisection.revision_gates import RevisionGates
@@ -28,7 +28,7 @@ from gradmark.plan.selection import Selection
 from gradmark.processes.environment import WorkerEnvironment
 from gradmark.processes.pool import WorkerPool
 from gradmark.results.record import store
-from gradmark.results.record.bisection import Suspects
+from gradmark.results.record.bisection import SuspectRevisions
 from gradmark.results.record.header import BisectionHeader, BisectionPlan
 from gradmark.results.record.run import BisectionRun
 
@@ -95,7 +95,7 @@ def stored_request(stored: BisectionRun, given: dict[str, Any]) -> tuple[Selecti
 
 def _history(
     options: BisectOptions, selection: Selection, pool: WorkerPool, observer: BisectObserver
-) -> History:
+) -> RevisionHistory:
     if options.package:
         return Releases(options.package, selection, observer.inform)
     return Commits(selection, pool.scratch, observer.inform)
@@ -106,16 +106,18 @@ def _plan(options: BisectOptions, chain: Chain) -> BisectionPlan:
     return BisectionPlan(chain[0], chain[-1], options.package, options.threshold, options.budget_s)
 
 
-def _search_each_cell(chain: Chain, history: History, gates: RevisionGates) -> list[Suspects]:
+def _search_each_cell(
+    chain: Chain, history: RevisionHistory, gates: RevisionGates
+) -> list[SuspectRevisions]:
     """If any cell has got worse, those that have only got better are left aside."""
     goals = [goal for goal in map(Goal.of, gates.of_ends(chain[0], chain[-1])) if goal]
     worsened = [goal for goal in goals if goal.sought != "improved"]
-    found: list[Suspects] = []
+    found: list[SuspectRevisions] = []
     for goal in worsened or goals:
         hints = {revision for each in found for revision in (each.before, each.revisions[-1])}
         search = Search(partial(gates.judge, goal), history.branches, hints, goal.can_recur)
         found += [
-            Suspects(
+            SuspectRevisions(
                 cell=goal.ends.identity,
                 sought=goal.sought,
                 before=bracket.before,

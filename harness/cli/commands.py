@@ -89,8 +89,8 @@ def gate(
 
     base_side = Base(base, base_python, variables("--base-env", base_env or []))
     options = GateOptions(base_side, threshold, budget, strict, scheduler)
-    outputs = gate_command.Outputs(json, markdown, junit)
-    raise typer.Exit(gate_command.gate(given, options, out, outputs, _setup(context).config))
+    destinations = gate_command.Destinations(json, markdown, junit)
+    raise typer.Exit(gate_command.gate(given, options, out, destinations, _setup(context).config))
 
 
 @commands.command()
@@ -197,8 +197,8 @@ def compare(
     """Compare two stored runs. Times drift between runs, so only a gate sees small changes."""
     from gradmark.cli import gate_command
 
-    outputs = gate_command.Outputs(json, markdown, junit)
-    raise typer.Exit(gate_command.compare(base_run, head_run, threshold, strict, outputs))
+    destinations = gate_command.Destinations(json, markdown, junit)
+    raise typer.Exit(gate_command.compare(base_run, head_run, threshold, strict, destinations))
 
 
 @commands.command()

@@ -25,7 +25,7 @@ from gradmark.results.record.json_forms import comparison_set_json
 
 
 @dataclass(frozen=True)
-class Outputs:
+class Destinations:
     as_json: bool
     markdown: Path | None
     junit: Path | None
@@ -58,16 +58,22 @@ def _in_repository(file: str) -> str:
 
 
 def gate(
-    given: Given, options: GateOptions, out: Path | None, outputs: Outputs, config: MeasureConfig
+    given: Given,
+    options: GateOptions,
+    out: Path | None,
+    destinations: Destinations,
+    config: MeasureConfig,
 ) -> int:
     with ProgressBar() as bar:
         run = run_gate(selection_of(given), options, ["bench", *sys.argv[1:]], out, bar, config)
     say(f"Stored in {run.path}")
-    return outputs.publish(run.comparison_set)
+    return destinations.publish(run.comparison_set)
 
 
-def compare(base: Path, head: Path, threshold: str | None, strict: bool, outputs: Outputs) -> int:
+def compare(
+    base: Path, head: Path, threshold: str | None, strict: bool, destinations: Destinations
+) -> int:
     old, new = display.load_run(base), display.load_run(head)
     problems = {cell.identity.problem for cell in (*old.cells, *new.cells)}
     policy = load_policy(Path.cwd(), problems, threshold)
-    return outputs.publish(compare_runs(old, new, policy, strict))
+    return destinations.publish(compare_runs(old, new, policy, strict))

@@ -7,7 +7,7 @@ from gradmark.checking.result import CheckResult
 from gradmark.diagnostics import Diagnostic
 from gradmark.errors import CellError
 from gradmark.measuring.phase_results import (
-    Patches,
+    NeededPatches,
     PhaseResults,
     Roofline,
     Started,
@@ -50,7 +50,7 @@ def _with_start_and_check(cell: Cell, results: PhaseResults) -> Cell:
         later_imports_s = first.import_s if first and not started.for_job else 0.0
         startup_s = started.seconds + later_imports_s
         cell = replace(cell, startup_s=startup_s, inputs_digest=started.inputs.digest)
-    check, patches = results.latest(CheckResult) or CheckResult(), results.latest(Patches)
+    check, patches = results.latest(CheckResult) or CheckResult(), results.latest(NeededPatches)
     return replace(
         cell,
         compiles=first.compiles if first else None,

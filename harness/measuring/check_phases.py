@@ -9,7 +9,7 @@ from gradmark.measuring import phases
 from gradmark.measuring.agreement import Passed, compare_passing_cells
 from gradmark.measuring.cell_handle import CellHandle
 from gradmark.measuring.checks import check, check_again
-from gradmark.measuring.phase_results import Patches
+from gradmark.measuring.phase_results import NeededPatches
 from gradmark.measuring.race import Race
 from gradmark.worker.messages import ListPatches
 from gradmark.worker.replies import FirstCall
@@ -42,9 +42,9 @@ def check_cells_again(
     return checks
 
 
-def _patches(handle: CellHandle) -> Patches:
+def _patches(handle: CellHandle) -> NeededPatches:
     """Those that its results have depended on, which the user must have asked for."""
     patches = handle.ask(ListPatches())
     if patches and not handle.identity.options.get("patches"):
         raise CellError("unsupported", Diagnostic("needs-patch", patches=list(patches)))
-    return Patches(tuple(patches), tuple(patches.values()))
+    return NeededPatches(tuple(patches), tuple(patches.values()))

@@ -39,7 +39,7 @@ class EarlyFigures:
 
 
 @dataclass(frozen=True)
-class Patches:
+class NeededPatches:
     names: tuple[str, ...]
     notes: Notes
 
@@ -113,7 +113,7 @@ PhaseResult: TypeAlias = (
     | FirstCall
     | EarlyFigures
     | CheckResult
-    | Patches
+    | NeededPatches
     | WarmedUp
     | Spared
     | FunctionAlone

@@ -15,7 +15,7 @@ MAX_ROWS = 40
 _TITLES = {"time": "Time", "memory": "Memory", "compile": "Compile time"}
 
 
-class Row(NamedTuple):
+class RatioRow(NamedTuple):
     name: str
     cell: Identity
     change: Change
@@ -33,17 +33,17 @@ def gate_plots(findings: ComparisonSet, name: str) -> list[Plot]:
     ]
 
 
-def _rows(findings: ComparisonSet, metric: Metric) -> list[Row]:
-    def badness(row: Row) -> tuple[bool, float]:
+def _rows(findings: ComparisonSet, metric: Metric) -> list[RatioRow]:
+    def badness(row: RatioRow) -> tuple[bool, float]:
         return row.change.verdict == "regressed", (row.change.ratio or 0) / (row.change.limit or 1)
 
-    rows = [Row(name, it.identity, it.metrics[metric]) for it, name in changes.named(findings)]
+    rows = [RatioRow(name, it.identity, it.metrics[metric]) for it, name in changes.named(findings)]
     rows = [row for row in rows if row.change.ratio and row.change.ci]
     rows.sort(key=badness, reverse=True)
     return rows[:MAX_ROWS]
 
 
-def _ratios(rows: list[Row], axis_name: str) -> Axes:
+def _ratios(rows: list[RatioRow], axis_name: str) -> Axes:
     names, cells, _ = zip(*rows, strict=True)
     ax = canvas.row_axes(names, cells, axis_name, right=0.6, longest=40)
     extent = [1.0]

@@ -7,7 +7,14 @@ from dataclasses import dataclass
 from gradmark.reports.text import changes
 from gradmark.reports.text.growth import where_tables
 from gradmark.reports.text.tables import Table
-from gradmark.results.record.bisection import Bisection, RevisionGate, Role, Sought, State, Suspects
+from gradmark.results.record.bisection import (
+    Bisection,
+    RevisionGate,
+    Role,
+    Sought,
+    State,
+    SuspectRevisions,
+)
 from gradmark.results.record.cell import Identity
 
 HEADINGS = ["<step", "<revision", "<against", "<result", "<ratio", "<subject"]
@@ -103,7 +110,7 @@ def _nothing_to_find(bisection: Bisection) -> Conclusion:
     return Conclusion("No culprit: the two ends do not differ.", [hint])
 
 
-def _conclusion(suspects: Suspects, bisection: Bisection, name: str) -> Conclusion:
+def _conclusion(suspects: SuspectRevisions, bisection: Bisection, name: str) -> Conclusion:
     titles = [
         subject if bisection.package else f"{short(revision)} {subject}"
         for revision, subject in zip(suspects.revisions, suspects.subjects, strict=True)

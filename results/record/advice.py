@@ -7,7 +7,7 @@ from gradmark.results.record.cell import Identity
 
 
 @dataclass(frozen=True)
-class Finding:
+class AdviceFinding:
     kind: str
     line: str | None
     text: str
@@ -45,7 +45,7 @@ class Attempt:
 @dataclass(frozen=True)
 class Consultation:
     original: Identity
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[AdviceFinding] = field(default_factory=list)
     advice: list[Advice] = field(default_factory=list)  # the best first
     tried: list[Attempt] = field(default_factory=list)
     untried: list[Attempt] = field(default_factory=list)

@@ -29,7 +29,7 @@ class RevisionGate:
 
 
 @dataclass(frozen=True)
-class Suspects:
+class SuspectRevisions:
     """Where one cell changed: between `before` and the last of `revisions`."""
 
     cell: Identity
@@ -50,12 +50,12 @@ class Bisection:
     bad: str
     package: str | None = None
     steps: list[RevisionGate] = field(default_factory=list)
-    found: list[Suspects] | None = None  # None until it has ended
+    found: list[SuspectRevisions] | None = None  # None until it has ended
 
     @property
     def culprits(self) -> list[str]:
         return list(dict.fromkeys(each.culprit for each in self.found or [] if each.culprit))
 
-    def confirmation(self, suspects: Suspects) -> RevisionGate | None:
+    def confirmation(self, suspects: SuspectRevisions) -> RevisionGate | None:
         key = "confirm", suspects.before, suspects.revisions[-1], suspects.cell
         return next((step for step in self.steps if step.key == key), None)

@@ -5,7 +5,7 @@ from typing import Any, TypedDict
 
 from gradmark.results.record import json_forms
 from gradmark.results.record.advice import Consultation
-from gradmark.results.record.bisection import Suspects
+from gradmark.results.record.bisection import SuspectRevisions
 from gradmark.results.record.cell import Identity
 from gradmark.results.record.details import Artifact, Excerpt
 from gradmark.results.record.header import AdviceHeader, BisectionHeader, GateHeader, PlainHeader
@@ -68,7 +68,7 @@ def add_line(run: Run, line: JsonObject) -> None:
         case "step", BisectionRun() as bisection:
             bisection.steps.append(json_forms.read_revision_gate(line))
         case "bisection", BisectionRun() as bisection:
-            bisection.found = from_json(line["found"], list[Suspects])
+            bisection.found = from_json(line["found"], list[SuspectRevisions])
         case "advice", AdviceRun() as advice:
             advice.consultation = from_json(line, Consultation)
 

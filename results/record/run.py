@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from gradmark.results.record.advice import Advice, Consultation, Finding
-from gradmark.results.record.bisection import Bisection, RevisionGate, Suspects
+from gradmark.results.record.advice import Advice, AdviceFinding, Consultation
+from gradmark.results.record.bisection import Bisection, RevisionGate, SuspectRevisions
 from gradmark.results.record.cell import FINDINGS, MEASURED, Cell, Identity
 from gradmark.results.record.comparison import Comparison, ComparisonSet
 from gradmark.results.record.details import Excerpt
@@ -137,7 +137,7 @@ class GateRun(Run):
 class BisectionRun(Run):
     header: BisectionHeader
     steps: list[RevisionGate] = field(default_factory=list)
-    found: list[Suspects] | None = None  # None until it has ended
+    found: list[SuspectRevisions] | None = None  # None until it has ended
 
     @property
     def bisection(self) -> Bisection:
@@ -160,7 +160,7 @@ class AdviceRun(Run):
     consultation: Consultation | None = None  # None until it has ended
 
     @property
-    def findings(self) -> list[Finding]:
+    def findings(self) -> list[AdviceFinding]:
         return self.consultation.findings if self.consultation else []
 
     @property

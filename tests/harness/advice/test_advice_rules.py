@@ -5,7 +5,7 @@ from support import make_cell
 
 from gradmark.advice.experiments import Experiment, combined
 from gradmark.advice.findings import findings_of
-from gradmark.advice.verdicts import Result, winners
+from gradmark.advice.verdicts import RacedExperiment, winners
 from gradmark.diagnostics import Diagnostic
 from gradmark.reports.text.advice import pointer
 from gradmark.results.record.details import Compilation, Graph, ProfileRow, SavedRow
@@ -59,7 +59,7 @@ def test_only_a_checked_and_clear_gain_is_advice():
             make_cell(time_s=seconds, peak_bytes=size * MIB, memory_method="memray", **more)
             for seconds, size, more in ((1.0, 100, {}), (time_s, peak, fields))
         )
-        return Result(Experiment("variant", name), today, cell)
+        return RacedExperiment(Experiment("variant", name), today, cell)
 
     results = [
         result("within the noise", 0.8, 100, margin=0.3),
@@ -98,12 +98,14 @@ def test_a_run_points_to_advice_only_for_a_dear_derivative():
 def test_a_failed_change_says_why_in_the_terms_of_its_surface():
     cause = Diagnostic("backend-lacks-vmap", family="autograd")
     failed = make_cell(status="unsupported").explained(cause, [], "call")
-    attempt = Result(Experiment("chunk", "a"), make_cell(time_s=1.0), failed).as_attempt("call")
+    attempt = RacedExperiment(Experiment("chunk", "a"), make_cell(time_s=1.0), failed).as_attempt(
+        "call"
+    )
     assert attempt.reason == 'autograd has no vmap: use options={"batching": "loop"}'
     assert attempt.diagnostics == [cause]
 
 
 def test_a_gain_has_the_interval_that_the_two_times_allow():
     today, cell = make_cell(time_s=2.0, margin=0.1), make_cell(time_s=1.0, margin=0.1)
-    result = Result(Experiment("variant", "a"), today, cell)
+    result = RacedExperiment(Experiment("variant", "a"), today, cell)
     assert result.time_ratio_ci == pytest.approx([0.9 / 2.2, 1.1 / 1.8])

@@ -11,7 +11,7 @@ from gradmark.diagnostics import Line, quoted
 from gradmark.reports.text.bisection import conclusions
 from gradmark.results.compare.thresholds import DEFAULTS
 from gradmark.results.compare.verdicts import without_numbers
-from gradmark.results.record.bisection import Bisection, RevisionGate, Suspects
+from gradmark.results.record.bisection import Bisection, RevisionGate, SuspectRevisions
 from gradmark.results.record.comparison import Change, Comparison
 from gradmark.worker.faults import explain
 
@@ -66,7 +66,7 @@ def test_one_cells_culprit_does_not_hide_that_another_is_undecided():
             "ends", "a", "b", "", "undecided", "time", Comparison(noisy, "inconclusive", "noise")
         ),
     ]
-    suspects = [Suspects(found, "regressed", "a", ["b"], ["a change"], True)]
+    suspects = [SuspectRevisions(found, "regressed", "a", ["b"], ["a change"], True)]
     _, doubt = conclusions(Bisection("a", "b", None, steps, suspects))
     assert doubt.headline.endswith("torch-reverse may change between the two ends.")
 

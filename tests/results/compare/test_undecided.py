@@ -10,7 +10,7 @@ import pytest
 from scipy import stats
 from support import make_cell
 
-from gradmark.cli.gate_command import Outputs
+from gradmark.cli.gate_command import Destinations
 from gradmark.reports.html.fragment import run_fragment
 from gradmark.reports.text import changes
 from gradmark.reports.text.annotations import annotations
@@ -118,14 +118,14 @@ def test_every_output_shows_it(high, status, label, level, element, tmp_path, ca
     words = f"its time may have risen by up to {high - 1:.0%}"
     markdown, junit = tmp_path / "summary.md", tmp_path / "junit.xml"
 
-    assert Outputs(False, markdown, junit).publish(findings) == status
+    assert Destinations(False, markdown, junit).publish(findings) == status
     shown = " ".join(capsys.readouterr().out.split())
     assert f"{label}: p f jax-reverse: {words}" in shown
     assert f"::{level} title=p f jax-reverse is inconclusive::p f jax-reverse: {words}" in shown
     assert f"**{label}** p f jax-reverse: {words}" in markdown.read_text()
     assert words in ElementTree.parse(junit).find(f".//{element}").get("message")
 
-    Outputs(True, None, None).publish(findings)
+    Destinations(True, None, None).publish(findings)
     found = json.loads(capsys.readouterr().out)
     assert [words in each for each in found["warnings"]] == ([] if status else [True])
     assert found["cells"][0]["too_uncertain"] == bool(status)
