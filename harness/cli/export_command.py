@@ -15,7 +15,7 @@ from gradmark.results.record.run import GateRun, Run
 
 def _junit(run: Run) -> str:
     if isinstance(run, GateRun):
-        return junit.findings_junit(run.comparison_set)
+        return junit.comparisons_junit(run.comparison_set)
     return junit.cells_junit(run.cells, run.shortfall)
 
 

@@ -15,10 +15,10 @@ from gradmark.measuring.config import MeasureConfig
 from gradmark.processes import git
 from gradmark.reports.text import changes
 from gradmark.reports.text.annotations import annotations
-from gradmark.reports.text.junit import findings_junit
-from gradmark.reports.text.markdown import findings_markdown
+from gradmark.reports.text.junit import comparisons_junit
+from gradmark.reports.text.markdown import comparisons_markdown
 from gradmark.reports.text.progress import ProgressBar, say
-from gradmark.reports.text.terminal import print_findings
+from gradmark.reports.text.terminal import print_comparisons
 from gradmark.results.compare.stored_runs import compare_runs
 from gradmark.results.record.comparison import ComparisonSet
 from gradmark.results.record.json_forms import comparison_set_json
@@ -30,27 +30,29 @@ class Destinations:
     markdown: Path | None
     junit: Path | None
 
-    def publish(self, findings: ComparisonSet) -> int:
+    def publish(self, compared: ComparisonSet) -> int:
         """Returns the exit status."""
         if self.as_json:
             display.print_json(
-                comparison_set_json(findings) | {"warnings": changes.warnings(findings)}
+                comparison_set_json(compared) | {"warnings": changes.warnings(compared)}
             )
         else:
-            print_findings(display.results_console(), findings)
+            print_comparisons(display.results_console(), compared)
         if self.markdown:
-            display.write_file(self.markdown, findings_markdown(findings))
+            display.write_file(self.markdown, comparisons_markdown(compared))
         if self.junit:
-            display.write_file(self.junit, findings_junit(findings))
+            display.write_file(self.junit, comparisons_junit(compared))
         if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
             try:
-                display.write_file(Path(summary), f"\n{findings_markdown(findings)}", append=True)
+                display.write_file(
+                    Path(summary), f"\n{comparisons_markdown(compared)}", append=True
+                )
             except UsageError as error:  # it must not change the verdict
                 say(f"warning: {error}")
         if os.environ.get("GITHUB_ACTIONS") == "true":  # the runner reads both streams
-            for line in annotations(findings, _in_repository):
+            for line in annotations(compared, _in_repository):
                 print(line, file=sys.stderr if self.as_json else sys.stdout)
-        return int(findings.verdict == "fail")
+        return int(compared.verdict == "fail")
 
 
 def _in_repository(file: str) -> str:

@@ -15,7 +15,7 @@ from gradmark.measuring.phase_results import (
     WarmedUp,
 )
 from gradmark.plan.planning import PlannedCell
-from gradmark.results.record.cell import FINDINGS, Cell
+from gradmark.results.record.cell import FAULTY, Cell
 from gradmark.results.record.details import TRACE
 from gradmark.results.statistics import estimates
 from gradmark.worker.replies import FirstCall, JobOutputs, JobTiming, PeakMemory, Profile
@@ -32,7 +32,7 @@ def assemble(
         cell, cause = replace(cell, status=failure.status), _cause(planned, failure)
         if _may_be_the_compilers_fault(planned, failure):
             notes.append(Diagnostic("try-patches"))
-        if first and not cell.is_workload and failure.status not in FINDINGS:
+        if first and not cell.is_workload and failure.status not in FAULTY:
             cell = _with_times(cell, first, results)
     elif cell.is_workload:
         cell = _with_memory(_with_jobs(cell, results, timed), results)

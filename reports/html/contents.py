@@ -17,7 +17,7 @@ from gradmark.reports.plots.trends import history_plots, sweep_plots
 from gradmark.reports.text.labels import distinguishing, settings_of
 from gradmark.results.history.histories import handovers, histories, in_order
 from gradmark.results.record.bisection import Bisection
-from gradmark.results.record.cell import FINDINGS, MEASURED, SKIPPED, Cell, Identity, groups
+from gradmark.results.record.cell import FAULTY, MEASURED, SKIPPED, Cell, Identity, groups
 from gradmark.results.record.comparison import ComparisonSet
 from gradmark.results.record.run import AdviceRun, BisectionRun, GateRun, Run
 from gradmark.results.statistics import scaling
@@ -36,12 +36,12 @@ class Card:
     @classmethod
     def of(cls, groups: Sequence[Section[Group]]) -> Self:
         faults = [(it, cell) for it in groups for cell in it.subject if _has_failed(cell)]
-        faults.sort(key=lambda fault: fault[1].status not in FINDINGS)
+        faults.sort(key=lambda fault: fault[1].status not in FAULTY)
         return cls(sorted(groups, key=_weight, reverse=True)[:MAX_CARD_GROUPS], faults)
 
     @property
     def style(self) -> str:
-        if any(cell.status in FINDINGS for _, cell in self.faults):
+        if any(cell.status in FAULTY for _, cell in self.faults):
             return "fail"
         return "inconclusive" if self.faults else ""
 

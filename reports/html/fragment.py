@@ -20,10 +20,10 @@ def run_fragment(run: Run) -> str:
 
 def _blocks(run: Run) -> Iterator[str]:
     if isinstance(run, GateRun):
-        findings = run.comparison_set
-        title, table = changes.subtitle(findings), _table(changes.HEADINGS, changes.rows(findings))
-        yield _block(title, table, changes.headline(findings), changes.reasons(findings))
-        yield from _titled(changes.where(findings))
+        compared = run.comparison_set
+        title, table = changes.subtitle(compared), _table(changes.HEADINGS, changes.rows(compared))
+        yield _block(title, table, changes.headline(compared), changes.reasons(compared))
+        yield from _titled(changes.where(compared))
         return
     if isinstance(run, BisectionRun):
         for found in bisection.conclusions(run.bisection):

@@ -139,12 +139,12 @@ def of_sweep(sweep: scaling.Sweep, run: Run) -> Section[scaling.Sweep]:
     return Section("sweep", sweeps.title(sweep), sweep, entries, download_rows, run)
 
 
-def of_gate(findings: ComparisonSet, run: Run) -> Section[ComparisonSet]:
-    named = changes.named(findings)
+def of_gate(compared: ComparisonSet, run: Run) -> Section[ComparisonSet]:
+    named = changes.named(compared)
     entries = [_entry(each.identity, f"{name} {each.verdict}") for each, name in named]
     download_rows = [DownloadRow(each.identity, exports.comparison_row(each)) for each, _ in named]
     return Section(
-        "gate", f"Gate: {changes.subtitle(findings)}", findings, entries, download_rows, run
+        "gate", f"Gate: {changes.subtitle(compared)}", compared, entries, download_rows, run
     )
 
 

@@ -21,7 +21,7 @@ class RatioRow(NamedTuple):
     change: Change
 
 
-def gate_plots(findings: ComparisonSet, name: str) -> list[Plot]:
+def gate_plots(compared: ComparisonSet, name: str) -> list[Plot]:
     return [
         Plot(
             f"{name}-{metric}",
@@ -29,15 +29,15 @@ def gate_plots(findings: ComparisonSet, name: str) -> list[Plot]:
             partial(_ratios, rows, f"{_TITLES[metric].lower()}, head ÷ base"),
         )
         for metric in METRICS
-        if (rows := _rows(findings, metric))
+        if (rows := _rows(compared, metric))
     ]
 
 
-def _rows(findings: ComparisonSet, metric: Metric) -> list[RatioRow]:
+def _rows(compared: ComparisonSet, metric: Metric) -> list[RatioRow]:
     def badness(row: RatioRow) -> tuple[bool, float]:
         return row.change.verdict == "regressed", (row.change.ratio or 0) / (row.change.limit or 1)
 
-    rows = [RatioRow(name, it.identity, it.metrics[metric]) for it, name in changes.named(findings)]
+    rows = [RatioRow(name, it.identity, it.metrics[metric]) for it, name in changes.named(compared)]
     rows = [row for row in rows if row.change.ratio and row.change.ci]
     rows.sort(key=badness, reverse=True)
     return rows[:MAX_ROWS]

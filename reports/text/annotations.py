@@ -10,11 +10,11 @@ _IN_MESSAGE = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
 _IN_PROPERTY = _IN_MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})
 
 
-def annotations(findings: ComparisonSet, in_repository: Callable[[str], str]) -> Iterator[str]:
+def annotations(compared: ComparisonSet, in_repository: Callable[[str], str]) -> Iterator[str]:
     """`in_repository` gives a file's path from the repository's root."""
-    for comparison, name in changes.named(findings):
+    for comparison, name in changes.named(compared):
         if doubt := changes.doubt(comparison):
-            level = "error" if comparison.fails(findings.strict) else "warning"
+            level = "error" if comparison.fails(compared.strict) else "warning"
             yield _command(level, f"{name}: {doubt}", title=f"{name} is {comparison.verdict}")
         for growth in growths(comparison, name):
             file, _, line = (growth.line or "").rpartition(":")

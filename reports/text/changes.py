@@ -1,4 +1,4 @@
-"""The words for a gate's findings, which the terminal, Markdown, JUnit and HTML all share."""
+"""The words for a gate's compared, which the terminal, Markdown, JUnit and HTML all share."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -28,27 +28,27 @@ MAX_LISTED = 8
 _MARKS = {"regressed": " ▲", "improved": " ▼", "inconclusive": " ?", "unchanged": "  "}
 
 
-def headline(findings: ComparisonSet) -> str:
-    counts = Counter(each.verdict for each in findings.comparisons)
+def headline(compared: ComparisonSet) -> str:
+    counts = Counter(each.verdict for each in compared.comparisons)
     parts = [f"{counts[verdict]} {verdict}" for verdict in WORST_FIRST if counts[verdict]]
-    if not findings.complete:
-        what = "the gate" if findings.interleaved else "a run"
+    if not compared.complete:
+        what = "the gate" if compared.interleaved else "a run"
         parts.append(f"and {what} was stopped before its end")
-    elif findings.compared_nothing:
+    elif compared.compared_nothing:
         parts.append("and nothing was compared" if parts else "nothing was compared")
-    elif uncertain := sum(each.too_uncertain for each in findings.comparisons):
+    elif uncertain := sum(each.too_uncertain for each in compared.comparisons):
         parts.append(f"and {uncertain} may hide a large regression")
-    elif findings.verdict != "fail" and (warned := len(warnings(findings))):
+    elif compared.verdict != "fail" and (warned := len(warnings(compared))):
         parts.append(f"with {counted(warned, 'warning', 'warnings')}")
-    return f"{findings.verdict.capitalize()}: {', '.join(parts)}."
+    return f"{compared.verdict.capitalize()}: {', '.join(parts)}."
 
 
-def subtitle(findings: ComparisonSet) -> str:
-    return f"{findings.head} ÷ {findings.base}"
+def subtitle(compared: ComparisonSet) -> str:
+    return f"{compared.head} ÷ {compared.base}"
 
 
-def legend(findings: ComparisonSet) -> str:
-    if findings.interleaved:
+def legend(compared: ComparisonSet) -> str:
+    if compared.interleaved:
         return "Ratios are head ÷ base, with their intervals. ▲ regressed, ▼ improved, ? undecided."
     return (
         "Ratios are head ÷ base. ▲ regressed, ▼ improved, ? undecided. Memory and compile counts "
@@ -98,24 +98,24 @@ def row(comparison: Comparison, name: str) -> list[str]:
     return [comparison.verdict, name, *map(change_text, comparison.metrics.values())]
 
 
-def rows(findings: ComparisonSet) -> list[list[str]]:
+def rows(compared: ComparisonSet) -> list[list[str]]:
     """Worst first, without the skipped cells."""
-    return [row(each, name) for each, name in named(findings) if each.verdict != "skipped"]
+    return [row(each, name) for each, name in named(compared) if each.verdict != "skipped"]
 
 
-def named(findings: ComparisonSet) -> list[tuple[Comparison, str]]:
-    ordered = findings.worst_first
+def named(compared: ComparisonSet) -> list[tuple[Comparison, str]]:
+    ordered = compared.worst_first
     return list(zip(ordered, names([each.identity for each in ordered]), strict=True))
 
 
-def by_reason(findings: ComparisonSet) -> dict[tuple[str, str], dict[Identity, str]]:
+def by_reason(compared: ComparisonSet) -> dict[tuple[str, str], dict[Identity, str]]:
     """For each verdict and reason, its cells with their names. Warnings are among them."""
     about: dict[tuple[str, str], dict[Identity, str]] = {}
-    for each, name in named(findings):
+    for each, name in named(compared):
         if each.reason:
             about.setdefault((each.verdict, each.reason), {})[each.identity] = name
         if text := doubt(each):
-            label = "fail" if each.fails(findings.strict) else "warning"
+            label = "fail" if each.fails(compared.strict) else "warning"
             about.setdefault((label, text), {})[each.identity] = name
     return about
 
@@ -144,20 +144,20 @@ def _possible_rise(metric: Metric, change: Change) -> str:
     return f"its {name} may have risen by up to {rise:,.0%} (the threshold is {threshold:,.0%})"
 
 
-def warnings(findings: ComparisonSet) -> list[str]:
+def warnings(compared: ComparisonSet) -> list[str]:
     """One for each cell that passes without having been cleared."""
     return [
         f"{name}: {text}"
-        for each, name in named(findings)
-        if not each.fails(findings.strict) and (text := doubt(each))
+        for each, name in named(compared)
+        if not each.fails(compared.strict) and (text := doubt(each))
     ]
 
 
-def circumstances(findings: ComparisonSet) -> list[tuple[str, str]]:
+def circumstances(compared: ComparisonSet) -> list[tuple[str, str]]:
     """What else sets the two sides apart, or makes them alike, each with its label."""
-    lines = [("differs", line) for line in findings.differences]
-    if findings.lent:
-        lines.append(("lent", f"the base got copies of {listed(findings.lent)}"))
+    lines = [("differs", line) for line in compared.differences]
+    if compared.lent:
+        lines.append(("lent", f"the base got copies of {listed(compared.lent)}"))
     return lines
 
 
@@ -166,16 +166,16 @@ def listed(paths: Sequence[str]) -> str:
     return f"{shown} and {len(paths) - MAX_LISTED} more" if len(paths) > MAX_LISTED else shown
 
 
-def reasons(findings: ComparisonSet) -> list[tuple[str, str]]:
+def reasons(compared: ComparisonSet) -> list[tuple[str, str]]:
     """Each verdict and reason once, as (verdict, "these cells: reason")."""
     return [
         (verdict, f"{', '.join(cells.values())}: {why}")
-        for (verdict, why), cells in by_reason(findings).items()
+        for (verdict, why), cells in by_reason(compared).items()
     ]
 
 
-def where(findings: ComparisonSet) -> list[Table]:
-    return [table for each, name in named(findings) for table in where_tables(each, name)]
+def where(compared: ComparisonSet) -> list[Table]:
+    return [table for each, name in named(compared) for table in where_tables(each, name)]
 
 
 def finding(comparison: Comparison, name: str) -> str:

@@ -32,12 +32,12 @@ def _cell_case(cell: Cell) -> ElementTree.Element:
     return case
 
 
-def findings_junit(findings: ComparisonSet) -> str:
+def comparisons_junit(compared: ComparisonSet) -> str:
     cases = []
-    for each in findings.worst_first:
+    for each in compared.worst_first:
         outcome = "" if each.verdict in ("unchanged", "improved") else "skipped"
         reason, doubt = each.reason, changes.doubt(each)
-        if each.fails(findings.strict):
+        if each.fails(compared.strict):
             outcome = "failure"
         elif doubt:
             doubt = f"warning: {doubt}"
@@ -49,8 +49,8 @@ def findings_junit(findings: ComparisonSet) -> str:
             for metric, change in each.metrics.items()
         )
         cases.append(case)
-    if findings.verdict == "fail" and not any(case.find("failure") is not None for case in cases):
-        cases.append(_failure_of_the_whole("the gate", changes.headline(findings)))
+    if compared.verdict == "fail" and not any(case.find("failure") is not None for case in cases):
+        cases.append(_failure_of_the_whole("the gate", changes.headline(compared)))
     return _document("gradmark gate", cases)
 
 

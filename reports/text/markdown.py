@@ -27,22 +27,22 @@ def escape(text: str) -> str:
     return _SYNTAX.sub(r"\\\g<0>", text)
 
 
-def findings_markdown(findings: ComparisonSet) -> str:
+def comparisons_markdown(compared: ComparisonSet) -> str:
     blocks = [
-        f"### {_ICONS[findings.verdict]} gradmark: {escape(changes.headline(findings))}",
-        escape(changes.subtitle(findings)),
-        _table(changes.HEADINGS, changes.rows(findings)),
-        _bullets(changes.reasons(findings)),
-        _bullets(changes.circumstances(findings)),
-        changes.legend(findings),
-        *_titled(changes.where(findings)),
+        f"### {_ICONS[compared.verdict]} gradmark: {escape(changes.headline(compared))}",
+        escape(changes.subtitle(compared)),
+        _table(changes.HEADINGS, changes.rows(compared)),
+        _bullets(changes.reasons(compared)),
+        _bullets(changes.circumstances(compared)),
+        changes.legend(compared),
+        *_titled(changes.where(compared)),
     ]
     return _document(blocks)
 
 
 def run_markdown(run: Run) -> str:
     if isinstance(run, GateRun):
-        return findings_markdown(run.comparison_set)
+        return comparisons_markdown(run.comparison_set)
     if advice := advice_text(run):
         return _advice_markdown(advice)
     if isinstance(run, BisectionRun):

@@ -1,4 +1,4 @@
-"""Groups and a gate's findings as tables of at most 100 columns."""
+"""Groups and a gate's comparisons as tables of at most 100 columns."""
 
 from collections.abc import Sequence
 
@@ -62,7 +62,7 @@ def _print_tables(console: Console, tables: Sequence[Table]) -> None:
 
 def print_run(console: Console, run: Run) -> None:
     if isinstance(run, GateRun):
-        print_findings(console, run.comparison_set)
+        print_comparisons(console, run.comparison_set)
         return
     if advice := advice_text(run):
         print_advice(console, advice, run)
@@ -122,18 +122,18 @@ def _print_sweep(console: Console, sweep: scaling.Sweep, run: Run) -> None:
     console.print()
 
 
-def print_findings(console: Console, findings: ComparisonSet) -> None:
-    console.print(Text(plain(changes.subtitle(findings)), style="bold"))
-    if body := changes.rows(findings):
+def print_comparisons(console: Console, compared: ComparisonSet) -> None:
+    console.print(Text(plain(changes.subtitle(compared)), style="bold"))
+    if body := changes.rows(compared):
         styles = [_style(row[0]) for row in body]
         console.print(table(changes.HEADINGS, body, styles, console.width))
-        console.print(Text(changes.legend(findings), style="dim"))
-    _print_remarks(console, changes.reasons(findings))
-    _print_remarks(console, changes.circumstances(findings))
-    if tables := changes.where(findings):
+        console.print(Text(changes.legend(compared), style="dim"))
+    _print_remarks(console, changes.reasons(compared))
+    _print_remarks(console, changes.circumstances(compared))
+    if tables := changes.where(compared):
         _print_tables(console, tables)
         console.print()
-    console.print(Text(changes.headline(findings), style=f"bold {_style(findings.verdict)}"))
+    console.print(Text(changes.headline(compared), style=f"bold {_style(compared.verdict)}"))
 
 
 def print_step(console: Console, step: RevisionGate) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from gradmark.diagnostics import Diagnostic
-from gradmark.results.record.cell import FINDINGS, MEASURED, SKIPPED, Cell
+from gradmark.results.record.cell import FAULTY, MEASURED, SKIPPED, Cell
 from gradmark.results.record.comparison import WORST_FIRST, Change, Comparison, Metric, Verdict
 
 ESTIMATE_DOUBT = 2.0
@@ -33,7 +33,7 @@ def _of_a_new_cell(head: Cell) -> tuple[Verdict, Diagnostic]:
         return "new", Diagnostic("only-in-head")
     if head.status in SKIPPED:
         return "skipped", Diagnostic("head-not-measured", status=head.status, cause=head.cause)
-    if head.status in FINDINGS:
+    if head.status in FAULTY:
         return "new", Diagnostic("head-not-measured", status=head.status, cause=head.cause)
     return "inconclusive", Diagnostic("new-and-unfinished", status=head.status, cause=head.cause)
 

@@ -21,7 +21,7 @@ Status = Literal[
 CheckLevel = Literal["full", "partial", "none"]
 MEASURED: tuple[Status, ...] = ("ok", "estimated")
 SKIPPED: tuple[Status, ...] = ("unsupported", "unavailable")
-FINDINGS: tuple[Status, ...] = ("wrong", "error", "crashed")
+FAULTY: tuple[Status, ...] = ("wrong", "error", "crashed")
 COARSE_METER = "rss (coarse)"
 BUSY_CODES = ("machine-busy", "not-pinned", "starved")
 _CANONICAL = json.JSONEncoder(sort_keys=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
 from gradmark.diagnostics import Diagnostic
-from gradmark.results.record.cell import FINDINGS, Identity, Status
+from gradmark.results.record.cell import FAULTY, Identity, Status
 from gradmark.results.record.details import Number
 
 Metric = Literal["time", "memory", "compile"]
@@ -116,7 +116,7 @@ class Comparison:
     def fails(self, strict: bool = False) -> bool:
         if self.verdict == "inconclusive" and (strict or self.too_uncertain):
             return True
-        return self.verdict in ("regressed", "broken") or self.head_status in FINDINGS
+        return self.verdict in ("regressed", "broken") or self.head_status in FAULTY
 
 
 @dataclass(frozen=True)

@@ -91,14 +91,14 @@ def read_revision_gate(data: Mapping[str, Any]) -> RevisionGate:
     return from_json({**data, "comparison": {**data, "identity": data}}, RevisionGate)
 
 
-def comparison_set_json(findings: ComparisonSet) -> JsonObject:
-    cells = [comparison_json(each) for each in findings.worst_first]
+def comparison_set_json(compared: ComparisonSet) -> JsonObject:
+    cells = [comparison_json(each) for each in compared.worst_first]
     return {
-        "verdict": findings.verdict,
-        "base": findings.base,
-        "head": findings.head,
-        "differences": list(findings.differences),
-        "lent": list(findings.lent),
+        "verdict": compared.verdict,
+        "base": compared.base,
+        "head": compared.head,
+        "differences": list(compared.differences),
+        "lent": list(compared.lent),
         "cells": [cell for cell in cells if cell["verdict"] != "skipped"],
         "skipped": [cell for cell in cells if cell["verdict"] == "skipped"],
     }

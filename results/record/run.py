@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from gradmark.results.record.advice import Advice, AdviceFinding, Consultation
 from gradmark.results.record.bisection import Bisection, RevisionGate, SuspectRevisions
-from gradmark.results.record.cell import FINDINGS, MEASURED, Cell, Identity
+from gradmark.results.record.cell import FAULTY, MEASURED, Cell, Identity
 from gradmark.results.record.comparison import Comparison, ComparisonSet
 from gradmark.results.record.details import Excerpt
 from gradmark.results.record.header import (
@@ -38,7 +38,7 @@ class Run:
         if self.kind == "check" and any(cell.is_unchecked for cell in self.cells):
             return True
         statuses = {cell.status for cell in self.cells}
-        return not statuses.isdisjoint(FINDINGS) or statuses.isdisjoint(MEASURED)
+        return not statuses.isdisjoint(FAULTY) or statuses.isdisjoint(MEASURED)
 
     @property
     def shortfall(self) -> list[str]:
