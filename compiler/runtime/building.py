@@ -221,7 +221,7 @@ def either(
 
 
 @dataclass(frozen=True, eq=False)
-class Variable:
+class StackVariable:
     """LLVM turns it into registers."""
 
     slot: Any
@@ -229,19 +229,19 @@ class Variable:
     lanes: int
 
 
-def variable(x: Operand) -> Variable:
+def variable(x: Operand) -> StackVariable:
     value = as_value(x)
-    target = Variable(frame().slot(value.llvm.type), value.dtype, value.lanes)
+    target = StackVariable(frame().slot(value.llvm.type), value.dtype, value.lanes)
     assign(target, value)
     return target
 
 
-def read(target: Variable) -> Value:
+def read(target: StackVariable) -> Value:
     kind = llvm_type(target.dtype, target.lanes)
     return from_llvm(frame().builder.load(target.slot, typ=kind), target.dtype)
 
 
-def assign(target: Variable, x: Operand) -> None:
+def assign(target: StackVariable, x: Operand) -> None:
     frame().builder.store(as_value(x).spread(target.lanes).llvm, target.slot)
 
 

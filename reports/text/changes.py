@@ -1,4 +1,4 @@
-"""The words for a gate's compared, which the terminal, Markdown, JUnit and HTML all share."""
+"""The words for a gate's comparisons, which the terminal, Markdown, JUnit and HTML all share."""
 
 from collections import Counter
 from collections.abc import Sequence
