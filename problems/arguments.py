@@ -53,7 +53,8 @@ def position_names(function: Function, count: int, kwargs: Mapping[str, Any]) ->
     parameters = signature.parameters.values() if signature else ()
     own = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
     own = [name if name not in (SELF, *kwargs) else f"{name}_" for name in own]
-    return [*own, *(f"argument_{at}" for at in range(len(own), count))][:count]
+    numbered = [f"argument_{at}" for at in range(len(own), count)]
+    return own[:count] + numbered
 
 
 def wrt_names(

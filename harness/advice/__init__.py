@@ -185,12 +185,13 @@ class _Search:
         """A colouring goes beside the record, where the user's own code can load it."""
         for cell in cells:
             if "colours" in cell.arrays:
-                import numpy as np
-
-                colouring: Any = {
-                    k: cell.arrays.pop(k).to_numpy() for k in {*cell.arrays} - {PATTERN}
-                }
-                np.savez_compressed(
-                    self._colouring_path.with_suffix(f".{cell.mode}.npz"), **colouring
-                )
+                _move_colouring(cell, self._colouring_path.with_suffix(f".{cell.mode}.npz"))
         self._recorder.store(race, self._environment, *cells)
+
+
+def _move_colouring(cell: Cell, path: Path) -> None:
+    import numpy as np
+
+    names = [name for name in cell.arrays if name != PATTERN]
+    colouring: dict[str, Any] = {name: cell.arrays.pop(name).to_numpy() for name in names}
+    np.savez_compressed(path, **colouring)

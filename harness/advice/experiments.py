@@ -102,8 +102,9 @@ def _sparse(original: PlannedCell) -> Iterator[Experiment]:
 def _modes(original: PlannedCell, seen: Cell) -> Iterator[Experiment]:
     it, backend, graph = original.identity, original.backend, seen.graph
     if original.operator.order == 2:
-        for order in (each for each in ORDERS if each != it.options.get("order")):
-            if options.ways(backend, it.op, {"order": [order]}):
+        for order in ORDERS:
+            is_new = order != it.options.get("order")
+            if is_new and options.ways(backend, it.op, {"order": [order]}):
                 yield Experiment("mode", f"take it {order}", options={"order": order})
         return
     other = "forward" if backend.mode == "reverse" else "reverse"
@@ -178,9 +179,11 @@ def _variants(original: PlannedCell) -> Iterator[Experiment]:
             *(size[name] for size in problem.sizes.values() if name in size),
             described.default,
         ]
-        known = [False, True] if described.type == "bool" else known
-        for value in (each for each in dict.fromkeys(known) if each != it.params[name]):
-            yield Experiment("variant", f"use {name}={value}", params={name: value})
+        if described.type == "bool":
+            known = [False, True]
+        for value in dict.fromkeys(known):
+            if value != it.params[name]:
+                yield Experiment("variant", f"use {name}={value}", params={name: value})
     for each in problem.implementations:
         if each.kind == "variant" and each.name != it.variant and original.backend.runs(each.using):
             yield Experiment("variant", f"use the variant {each.name}", {"variant": each.name})
@@ -200,8 +203,9 @@ def _precisions(original: PlannedCell) -> Iterator[Experiment]:
 def _chunks(original: PlannedCell, seen: Cell) -> Iterator[Experiment]:
     it = original.identity
     if original.operator.is_per_example:
-        for way in (each for each in BATCHINGS if each != it.options.get("batching")):
-            if options.ways(original.backend, it.op, {"batching": [way]}):
+        for way in BATCHINGS:
+            is_new = way != it.options.get("batching")
+            if is_new and options.ways(original.backend, it.op, {"batching": [way]}):
                 yield Experiment("chunk", f"batch the examples by {way}", options={"batching": way})
     elif original.operator.is_matrix and original.backend.family.can_batch:
         chunk = seen.chunk or it.options.get("chunk") or CHUNK_FACTOR**2

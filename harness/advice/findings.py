@@ -52,7 +52,10 @@ def findings_of(seen: Cell, today: Cell, surface: Surface) -> list[AdviceFinding
         *_saved(seen, graph),
     ]
     if seen.profile and seen.status == "ok":
-        found += [*_overhead(seen)] or [*_scatter(seen), *_dominant(seen)]
+        if overhead := list(_overhead(seen)):
+            found += overhead
+        else:
+            found += [*_scatter(seen), *_dominant(seen)]
     found.sort(key=lambda cause: -cause.weight)
     return [AdviceFinding(each.kind, each.line, each.diagnostic.words(surface)) for each in found]
 

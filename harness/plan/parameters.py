@@ -11,6 +11,8 @@ from gradmark.plan.parsing import is_file, named, real_number, truth, whole_numb
 from gradmark.plan.selection import Selection
 from gradmark.problems.description import Description, ParameterDescription, Scalar
 
+_LITERALS = {"none": None, "true": True, "false": False}
+
 
 def check_names(problems: Sequence[Description], selection: Selection) -> None:
     """With several problems, a name need only be known to one of them."""
@@ -87,4 +89,4 @@ def _guessed(text: str) -> Scalar:
             return read("", text)
         except UsageError:
             continue
-    return {"none": None, "true": True, "false": False}.get(text.lower(), text)
+    return _LITERALS.get(text.lower(), text)

@@ -14,6 +14,8 @@ from gradmark.problems.inputs.networks import Network
 from gradmark.problems.inputs.nnx_modules import NnxModule
 from gradmark.problems.inputs.torch_modules import TorchModule
 
+_DTYPE_OF_PARTS = {"complex64": "float32", "complex128": "float64"}
+
 
 def kind_of_network(value: Any) -> type[Network] | None:
     return next((kind for kind in (TorchModule, NnxModule) if kind.is_one(value)), None)
@@ -63,7 +65,7 @@ def is_key(leaf: Any) -> bool:
 def float_dtype(leaf: Any) -> str | None:
     """Of any framework's array of floats. A complex one has that of its parts."""
     name = str(getattr(leaf, "dtype", "")).rpartition(".")[2]
-    name = {"complex64": "float32", "complex128": "float64"}.get(name, name)
+    name = _DTYPE_OF_PARTS.get(name, name)
     return name if name in DTYPES and hasattr(leaf, "shape") else None
 
 

@@ -40,7 +40,11 @@ def is_float(leaf: Any) -> bool:
 def dtype_for(array: NumpyArray, floats: str) -> str:
     """What an array becomes, in NumPy, in a cell whose dtype is `floats`."""
     floats = host_dtype(floats)
-    return {"f": floats, "c": _COMPLEX[floats]}.get(array.dtype.kind, array.dtype.name)
+    if array.dtype.kind == "f":
+        return floats
+    if array.dtype.kind == "c":
+        return _COMPLEX[floats]
+    return array.dtype.name
 
 
 @dataclass(frozen=True)

@@ -103,7 +103,7 @@ def _heat_map(rows: Sequence[HeatRow], backends: Sequence[str]) -> Axes:
                 fill, ink = square.colours or ("#ffffff", canvas.MUTED)
                 ax.add_patch(Rectangle((x - 0.48, y - 0.46), 0.96, 0.92, fc=fill, ec=canvas.GRID))
                 failed = [cell.status for cell in square.failures if cell.status not in SKIPPED]
-                text = "\n".join([square.text, *failed][:2]).strip() or square.cell.status
+                text = "\n".join([square.text, *failed[:1]]).strip() or square.cell.status
                 ax.text(x, y, text, color=ink, ha="center", va="center", fontsize=8)
     ax.set(xlim=(-0.5, len(backends) - 0.5), ylim=(len(rows) - 0.5, -0.5), frame_on=False)
     ax.set_xticks(

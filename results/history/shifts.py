@@ -155,7 +155,8 @@ def _with_its_end(shift: Shift, shifts: Sequence[Shift]) -> Shift:
     if not back:
         return shift
     # A fall that only the last run shows does not yet undo anything.
-    last = [shift, *(each for each in later if each.doubt != "last run")][-1].after
+    settled = [each for each in later if each.doubt != "last run"]
+    last = settled[-1].after if settled else shift.after
     is_same_side = (last > shift.before) == (shift.ratio > 1)
     is_left = is_same_side and _passes_threshold(shift.metric, shift.before, last)
     return replace(shift, until=back[0].position, is_undone=not is_left)

@@ -39,9 +39,9 @@ def kind_of(file: IO[bytes]) -> Literal["npy", "npz"] | None:
     file.seek(0)
     if start.startswith((b"\x80", b"PAR1", b"\x89HDF", b"\xd0\xcf")):
         raise DataError("it is a pickle or another binary format: save it as .npy or CSV")
-    return (
-        "npy" if start == npy.MAGIC_PREFIX else "npz" if start.startswith(b"PK\x03\x04") else None
-    )
+    if start == npy.MAGIC_PREFIX:
+        return "npy"
+    return "npz" if start.startswith(b"PK\x03\x04") else None
 
 
 def read(file: IO[bytes], kind: str, label: Label) -> Data:

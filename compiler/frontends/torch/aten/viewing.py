@@ -84,7 +84,9 @@ def split(shape: Shape, sizes: Any, dim: int = 0) -> list[Window]:
 
 @aten_view("squeeze")
 def squeeze(shape: Shape, dim: Any = None) -> Window:
-    dims = range(len(shape)) if dim is None else [dim] if isinstance(dim, int) else dim
+    if dim is None:
+        dim = range(len(shape))
+    dims = [dim] if isinstance(dim, int) else dim
     axes = [axis_of(each, len(shape)) for each in dims]
     return _without(shape, {axis: 0 for axis in axes if shape and shape[axis] == 1})
 
