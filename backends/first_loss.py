@@ -9,7 +9,7 @@ from gradmark.problems.definition import Function
 from gradmark.problems.types import Namespace
 
 
-class Found(BaseException):
+class LossFound(BaseException):
     """Ends the step, whatever it catches."""
 
     def __init__(self, loss: Any) -> None:
@@ -23,7 +23,7 @@ def in_xp(xp: Namespace) -> Iterator[None]:
     def grad(f: Function, mode: str = "reverse") -> Function:
         def found(*arguments: Any) -> NoReturn:
             xp.grad = real  # the loss may take a gradient of its own
-            raise Found(f(*arguments))
+            raise LossFound(f(*arguments))
 
         return found
 

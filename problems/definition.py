@@ -37,7 +37,7 @@ class Implementation:
             raise ProblemError(f"{self.name} takes no arguments: write {self.name}(xp, ...)")
 
     @property
-    def place(self) -> list[tuple[str, int]]:
+    def frames(self) -> list[tuple[str, int]]:
         """Its file and line, if it has them."""
         code = getattr(inspect.unwrap(self.function), "__code__", None)
         return [(code.co_filename, code.co_firstlineno)] if code else []

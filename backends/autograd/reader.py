@@ -3,7 +3,7 @@
 from typing import final
 
 from gradmark.backends.parts.reader import Reader
-from gradmark.backends.sparsity.found import Found
+from gradmark.backends.sparsity.found import FoundPattern
 from gradmark.backends.types import Arrays
 from gradmark.problems.definition import Function
 from gradmark.problems.types import Array
@@ -11,7 +11,7 @@ from gradmark.problems.types import Array
 
 @final
 class AutogradReader(Reader):
-    def pattern(self, one_pass: Function, seed: Array, floats: Arrays) -> Found:
+    def pattern(self, one_pass: Function, seed: Array, floats: Arrays) -> FoundPattern:
         from gradmark.backends.autograd import sparsity  # a worker may lack SciPy
 
         return sparsity.pattern_of(one_pass, seed, floats)

@@ -15,7 +15,7 @@ from autograd.tracer import Node, isbox, new_box, register_notrace, trace_stack
 from gradmark.backends.autograd import transforms, varying
 from gradmark.backends.errors import UnsupportedError
 from gradmark.backends.sparsity.dependence import Dependence
-from gradmark.backends.sparsity.found import Found, depends_on_values
+from gradmark.backends.sparsity.found import FoundPattern, depends_on_values
 from gradmark.backends.sparsity.labels import CONSTANT, Labels, filled, positions
 from gradmark.backends.types import Arrays
 from gradmark.diagnostics import Diagnostic
@@ -46,7 +46,7 @@ _COUNTING = """
 """.split()
 
 
-def pattern_of(one_pass: Callable[..., Arrays], seed: NumpyArray, floats: Arrays) -> Found:
+def pattern_of(one_pass: Callable[..., Arrays], seed: NumpyArray, floats: Arrays) -> FoundPattern:
     sets = Dependence(len(seed))
     try:
         with varying.boxes_for(_Node), trace_stack.new_trace() as trace:

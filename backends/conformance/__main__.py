@@ -5,11 +5,11 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
 from gradmark.backends.catalogue import BACKENDS
-from gradmark.backends.conformance.suite import Result, check_backend
+from gradmark.backends.conformance.suite import CaseResult, check_backend
 from gradmark.backends.xp import names
 
 
-def mark(function: str, results: list[Result]) -> str:
+def mark(function: str, results: list[CaseResult]) -> str:
     statuses = {result.status for result in results if result.case.subject == function}
     if "failed" in statuses:
         return "FAILS"

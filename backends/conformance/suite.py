@@ -24,13 +24,13 @@ TOLERANCE = {"float64": 1e-6, "float32": 2e-4}  # the first is that of the diffe
 
 
 @dataclass(frozen=True)
-class Result:
+class CaseResult:
     case: Case
     status: Literal["ok", "unsupported", "failed"]
     reason: str = ""
 
 
-def check_backend(name: str, dtype: str = "float64") -> list[Result]:
+def check_backend(name: str, dtype: str = "float64") -> list[CaseResult]:
     """Run every `xp` function, value and derivative, on a backend, against NumPy and SciPy.
 
     Each result has a `case`, a `reason`, and a `status`: ok, unsupported or failed. It sets the
@@ -40,7 +40,7 @@ def check_backend(name: str, dtype: str = "float64") -> list[Result]:
     return run(load_adapter(Settings(BACKENDS[name], dtype)))
 
 
-def run(adapter: Adapter, cases: Sequence[Case] = CASES) -> list[Result]:
+def run(adapter: Adapter, cases: Sequence[Case] = CASES) -> list[CaseResult]:
     """A compiler gets many cases as one function, which is halved only if it fails."""
     most = MAX_COMPILED_CASES if adapter.settings.backend.compiled else 1
     if len(cases) > most:
@@ -54,10 +54,10 @@ def run(adapter: Adapter, cases: Sequence[Case] = CASES) -> list[Result]:
             return run(adapter, cases[:half]) + run(adapter, cases[half:])
         lacking = isinstance(error, UnsupportedError) or adapter.cannot(error)
         reason = f"{type(error).__name__}: {error}"
-        return [Result(cases[0], "unsupported" if lacking else "failed", reason)]
+        return [CaseResult(cases[0], "unsupported" if lacking else "failed", reason)]
 
 
-def _run_together(adapter: Adapter, cases: Sequence[Case]) -> list[Result]:
+def _run_together(adapter: Adapter, cases: Sequence[Case]) -> list[CaseResult]:
     dtype = adapter.settings.dtype
     inputs = {
         "given": [expected.inputs(case) for case in cases],
@@ -88,7 +88,7 @@ def _run_together(adapter: Adapter, cases: Sequence[Case]) -> list[Result]:
                 if fault and not faults[at]:
                     faults[at] = f"its derivative for {name} {fault}"
     return [
-        Result(case, "failed" if fault else "ok", fault)
+        CaseResult(case, "failed" if fault else "ok", fault)
         for case, fault in zip(cases, faults, strict=True)
     ]
 

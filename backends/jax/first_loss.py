@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from gradmark.backends.first_loss import Found, Tally
+from gradmark.backends.first_loss import LossFound, Tally
 from gradmark.problems.definition import Function
 
 
@@ -52,7 +52,7 @@ class GradientHook:
                 self._wants_loss = False  # the loss may take a gradient of its own
                 with jax.disable_jit(False):
                     value = fun(*args, **kwargs)
-                raise Found(value[0] if has_aux else value)
+                raise LossFound(value[0] if has_aux else value)
 
             return call
 

@@ -48,7 +48,7 @@ def loss_inside(adapter: Adapter, step: Implementation) -> Implementation:
         try:
             with adapter.parts.reference.until_first_gradient():
                 step.function(*args, **kwargs)
-        except first_loss.Found as found:
+        except first_loss.LossFound as found:
             return found.loss
         raise UnsupportedError(Diagnostic("step-takes-no-gradient"))
 

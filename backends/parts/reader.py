@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Sequence
 
 from gradmark.backends.errors import UnsupportedError
-from gradmark.backends.sparsity.found import Found, depends_on_values
+from gradmark.backends.sparsity.found import FoundPattern, depends_on_values
 from gradmark.backends.types import Arrays
 from gradmark.compiler.arrays.reading import IsConstant, NeedsNumbersError, Reading
 from gradmark.diagnostics import Diagnostic, diagnostic_of
@@ -26,7 +26,7 @@ class Reader:
         reading: Reading = importlib.import_module(self._front_end).read(f, arrays, is_constant)
         return reading
 
-    def pattern(self, one_pass: Function, seed: Array, floats: Arrays) -> Found:
+    def pattern(self, one_pass: Function, seed: Array, floats: Arrays) -> FoundPattern:
         """Of `one_pass(seed, *floats)` with respect to the seed, for all values of the floats."""
         from gradmark.backends.sparsity.analysis import Analysis  # a worker may lack SciPy
 

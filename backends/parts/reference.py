@@ -44,7 +44,7 @@ class Reference:
         return nullcontext()
 
     def until_first_gradient(self) -> AbstractContextManager[Any]:
-        """Within it, asking for a gradient raises `first_loss.Found`."""
+        """Within it, asking for a gradient raises `first_loss.LossFound`."""
         return first_loss.in_xp(self._xp)
 
     def counting_gradients(self, tally: first_loss.Tally) -> AbstractContextManager[Any]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from gradmark.backends.sparsity import rules
 from gradmark.backends.sparsity.dependence import Dependence
-from gradmark.backends.sparsity.found import Found
+from gradmark.backends.sparsity.found import FoundPattern
 from gradmark.backends.sparsity.labels import CONSTANT, VARYING, Labelled, Labels, filled
 from gradmark.compiler.arrays import control
 from gradmark.compiler.arrays.interpreter import Interpreter
@@ -30,7 +30,7 @@ class Analysis(Interpreter[Labelled]):
         self._sets, self._replay = Dependence(size), Replay([], NumPy(), None)
         self._asked: Known = {}
 
-    def pattern(self, outputs: Sequence[Tensor]) -> Found:
+    def pattern(self, outputs: Sequence[Tensor]) -> FoundPattern:
         with warnings.catch_warnings(action="ignore"):  # zeros stand for the numbers that vary
             return self._sets.found(each.labels for each in self.results(outputs))
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from gradmark.backends.errors import UnsupportedError
-from gradmark.backends.sparsity.found import Found
+from gradmark.backends.sparsity.found import FoundPattern
 from gradmark.backends.sparsity.labels import CONSTANT, VARYING, Labelled, Labels, positions
 from gradmark.diagnostics import Diagnostic
 from gradmark.problems.inputs.values import NumpyArray
@@ -30,11 +30,11 @@ class Dependence:
     def sizes(self, labels: Labels) -> NumpyArray:
         return np.asarray(self._starts[labels + 1] - self._starts[labels])
 
-    def found(self, results: Iterable[Labels]) -> Found:
+    def found(self, results: Iterable[Labels]) -> FoundPattern:
         """With a row for each entry of the results, and a column for each of the seed."""
         labels = np.concatenate([np.ravel(each) for each in results])
         self._require_room(int(self.sizes(labels).sum(dtype=np.int64)))
-        return Found(self._table()[labels], sorted(self._unknown))
+        return FoundPattern(self._table()[labels], sorted(self._unknown))
 
     def unite(self, *operands: Labels) -> Labels:
         """Entry by entry, with broadcasting."""

@@ -6,7 +6,7 @@ from gradmark.backends.errors import UnsupportedError
 from gradmark.diagnostics import Diagnostic
 
 
-class Found(NamedTuple):
+class FoundPattern(NamedTuple):
     pattern: Any  # SciPy's CSR, with a row for each entry of the results
     taken_to_be_dense: list[str]  # the operations of which nothing more is known
 

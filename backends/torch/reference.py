@@ -8,7 +8,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from gradmark.backends.custom_rules import Interceptor, RuleHook
-from gradmark.backends.first_loss import Found, Tally
+from gradmark.backends.first_loss import LossFound, Tally
 from gradmark.backends.parts.reference import Reference, Stopper
 from gradmark.backends.torch import precision, stop_gradient
 from gradmark.backends.types import Arrays
@@ -59,7 +59,7 @@ def _takes_a_gradient(func: Any, kwargs: Any) -> bool:
 class _UntilFirstGradient(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if _takes_a_gradient(func, kwargs):
-            raise Found(trees.leaves(args[0])[0])
+            raise LossFound(trees.leaves(args[0])[0])
         return func(*args, **(kwargs or {}))
 
 

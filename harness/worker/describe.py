@@ -24,7 +24,7 @@ def problems_in(source: str) -> list[Description]:
 
 def _places(problem: Problem) -> dict[str, str]:
     functions = {each.name: each for each in problem.implementations} | problem.hooks
-    return {name: short_place(frame) for name, each in functions.items() for frame in each.place}
+    return {name: short_place(frame) for name, each in functions.items() for frame in each.frames}
 
 
 def libraries() -> Libraries:

@@ -59,7 +59,7 @@ def make_first_call(cell: LoadedCall, examiner: Examiner, max_call_s: float) -> 
         why_estimated=_why_estimated(operation, max_call_s),
         notes=[*remarks, *precision_notes, *operation.notes, *loop_notes],
         calls=calls,
-        line=users_line(operation.task.implementation.place),
+        line=users_line(operation.task.implementation.frames),
         chunk=operation.passes.chunk,
         nonzeros=operation.passes.nonzeros,
         colours=operation.passes.colours,

@@ -36,8 +36,8 @@ class InputSet:
             try:
                 point = _point(problem, params, seed)
             except ProblemError as error:
-                place = problem.definition.place if isinstance(error, WrtError) else []
-                raise _refusal(problem, explain(error, place)) from error
+                frames = problem.definition.frames if isinstance(error, WrtError) else []
+                raise _refusal(problem, explain(error, frames)) from error
         warned = [each.message for each in caught if each.category is UserWarning]
         made = cls(point, [diagnostic_of(each) for each in warned if isinstance(each, Warning)])
         pickle_files.save(path, made)
@@ -63,7 +63,7 @@ def with_examples(problem: Problem, point: InputValues) -> InputValues:
         if not set(problem.batch) & set(wanted_inputs(problem.definition, point).values()):
             raise WrtError("batch names no input that the function takes: name its data")
     except WrtError as error:
-        raise _refusal(problem, explain(error, problem.definition.place)) from error
+        raise _refusal(problem, explain(error, problem.definition.frames)) from error
     return point
 
 

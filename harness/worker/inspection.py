@@ -60,7 +60,7 @@ def saved_rows(bound: BoundCall, point: InputValues) -> list[SavedRow]:
 def graph(bound: BoundCall, point: InputValues) -> Graph:
     operation = bound.operation
     found = Graph(
-        line=_line(map(first_line, operation.task.implementation.place)),
+        line=_line(map(first_line, operation.task.implementation.frames)),
         arguments={name: _kind(point, name) for name in operation.signature.wanted},
         input_bytes=sum(array.nbytes for array in point.arrays),
         inputs=sum(map(real_size, point.variables)),

@@ -77,7 +77,7 @@ class ReferenceSession:
         except (CellError, MemoryError):
             raise
         except Exception as error:  # noqa: BLE001 - a cell may still run what the reference cannot
-            return Evaluation(failure=faults.explain(error, self._problem.definition.place))
+            return Evaluation(failure=faults.explain(error, self._problem.definition.frames))
         timed, digest = self._timed(), None
         too_large = _why_too_large(self._operator, timed, function, max_result_bytes)
         is_seeded = function.first_value.shape or self._operator.seed or self._operator.order == 2
@@ -189,7 +189,7 @@ class ReferenceSession:
         try:
             yield
         except CellError as error:
-            line = users_line(self._problem.definition.place)
+            line = users_line(self._problem.definition.frames)
             raise CellError(error.status, error.cause.located(line)) from error
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.checking.derivative.comparison import Comparison
+from gradmark.checking.derivative.comparison import SlopeComparison
 from gradmark.checking.findings import SMALL_ERROR, Fault
 from gradmark.checking.reference.point import CheckPoint
 from gradmark.checking.slopes.claims import Claim
@@ -18,7 +18,7 @@ TRANSPOSED = Diagnostic("is-transposed")
 
 
 def fault(
-    subject: Diagnostic, comparison: Comparison, cause: Diagnostic | None, size: float
+    subject: Diagnostic, comparison: SlopeComparison, cause: Diagnostic | None, size: float
 ) -> Fault:
     """`size` is the miss relative to the whole derivative."""
     error, tolerances = comparison.error, comparison.tolerances
@@ -44,7 +44,7 @@ def fault(
 
 
 def of(
-    point: CheckPoint, claim: Claim, variables: Sequence[int], comparison: Comparison
+    point: CheckPoint, claim: Claim, variables: Sequence[int], comparison: SlopeComparison
 ) -> Diagnostic | None:
     if len(variables) == 1 and not claim.entries:
         [at] = variables
@@ -54,7 +54,7 @@ def of(
     return factor(comparison)
 
 
-def factor(comparison: Comparison) -> Diagnostic | None:
+def factor(comparison: SlopeComparison) -> Diagnostic | None:
     claimed, true = comparison.claimed.ravel(), comparison.true.ravel()
     if not claimed.any():
         return Diagnostic("is-zero")
@@ -90,7 +90,7 @@ def _rearranged(block: Any, like: NumpyArray) -> Iterator[tuple[Diagnostic, Nump
         yield TRANSPOSED, as_block(swapped.swapaxes(-1, -2))
 
 
-def _explains(slopes: NumpyArray, comparison: Comparison) -> bool:
+def _explains(slopes: NumpyArray, comparison: SlopeComparison) -> bool:
     """Whether it accounts for all of the miss but a thousandth, or but the noise."""
     noise = comparison.limit if comparison.tolerances.dtype in HALF else comparison.resolution
     enough = max(comparison.miss / 1000, min(noise, comparison.miss / 30))

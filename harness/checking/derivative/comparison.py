@@ -24,7 +24,7 @@ def relative_error(miss: float, true: float, expected: float) -> float:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class SlopeComparison:
     directions: list[Direction]
     slopes: Slopes
     claimed: NumpyArray

@@ -14,7 +14,7 @@ import numpy as np
 
 from gradmark.checking.derivative.comparison import relative_error
 from gradmark.checking.derivative.group import Group
-from gradmark.checking.derivative.subject import Result
+from gradmark.checking.derivative.subject import JudgedResult
 from gradmark.checking.findings import Measured
 from gradmark.checking.reference.budget import Budget
 from gradmark.checking.slopes.differences import EPSILON, SHORT_STEP, SHRINK, slope_and_jump
@@ -23,7 +23,7 @@ from gradmark.checking.slopes.directions import rms
 SMOOTH_STEPS = (4e-3, 4e-3 / SHRINK)  # they give a smooth function's slope to twelve digits
 
 
-def is_possible(result: Result) -> bool:
+def is_possible(result: JudgedResult) -> bool:
     """Only for the gradient of one number."""
     claim = result.claim
     return result.point.operator.order == 1 and claim.output_count == 1 and claim.outputs is None
@@ -56,7 +56,7 @@ def confirmed_at_a_glance(group: Group, budget: Budget) -> Measured | None:
     return Measured(relative_error(rms(np.array(misses)), rms(np.array(slopes)), group.expected))
 
 
-def _ever_shorter_steps(result: Result, drowning: float) -> Iterator[tuple[float, ...]]:
+def _ever_shorter_steps(result: JudgedResult, drowning: float) -> Iterator[tuple[float, ...]]:
     """At a step of `drowning`, round-off would be as large as the tolerance.
 
     A large ReLU network has millions of kinks, and only a step near that one crosses none.

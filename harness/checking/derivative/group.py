@@ -8,8 +8,8 @@ from collections.abc import Hashable
 from functools import cached_property
 
 from gradmark.checking.derivative import causes
-from gradmark.checking.derivative.comparison import Comparison
-from gradmark.checking.derivative.subject import Result
+from gradmark.checking.derivative.comparison import SlopeComparison
+from gradmark.checking.derivative.subject import JudgedResult
 from gradmark.checking.findings import Fault
 from gradmark.checking.reference import second_order
 from gradmark.checking.reference.budget import Budget
@@ -29,7 +29,7 @@ def directions_key(weights: Weights, scale: Scale, claim: Claim) -> Hashable:
 
 
 class Group:
-    def __init__(self, result: Result, variables: list[int], scale: Scale = "rms") -> None:
+    def __init__(self, result: JudgedResult, variables: list[int], scale: Scale = "rms") -> None:
         self.result, self.variables, self._scale = result, variables, scale
         tolerances, sizes = result.tolerances, result.sizes(scale)
         self.whole = math.hypot(*sizes.values())  # the slope to expect from all the variables
@@ -45,7 +45,7 @@ class Group:
             for at in sorted(variables)
         }
         weights = self._weights.items()
-        # These three are as in `Comparison`.
+        # These three are as in `SlopeComparison`.
         self.limit = min(weight * allowed(at, tolerances.derivative) for at, weight in weights)
         self.expected = math.hypot(*(weight * sizes[at] for at, weight in weights))
         self._weakest = min(weight * sizes[at] for at, weight in weights)
@@ -67,18 +67,18 @@ class Group:
         first, second = self.variables[:middle], self.variables[middle:]
         return Group(self.result, first, self._scale), Group(self.result, second, self._scale)
 
-    def by_differences(self, budget: Budget) -> Comparison | None:
+    def by_differences(self, budget: Budget) -> SlopeComparison | None:
         if self.result.changes:
             return self._compared_with(self.result.changes.slopes(self.directions))
         slopes = self.result.point.slopes(self.directions, self.key, budget)
         return self._compared_with(slopes) if slopes else None
 
-    def by_ad(self) -> Comparison | None:
+    def by_ad(self) -> SlopeComparison | None:
         slopes = self.result.point.slopes_by_ad(self.directions)
         return self._compared_with(slopes) if slopes else None
 
-    def _compared_with(self, slopes: Slopes) -> Comparison:
-        return Comparison(
+    def _compared_with(self, slopes: Slopes) -> SlopeComparison:
+        return SlopeComparison(
             self.directions,
             slopes,
             self.claimed,
@@ -90,7 +90,7 @@ class Group:
             whole=min(self._weights.values()) * self.whole,
         )
 
-    def is_shown_wrong(self, comparison: Comparison) -> bool:
+    def is_shown_wrong(self, comparison: SlopeComparison) -> bool:
         """Whether it fails that comparison, and the differences cannot be to blame."""
         if not comparison.fails or self.result.has_no_derivative:
             return False
@@ -98,20 +98,20 @@ class Group:
             return not self._only_looks_flat(comparison)
         return not self._may_have_crossed_kinks(comparison)
 
-    def fault(self, comparison: Comparison) -> Fault:
+    def fault(self, comparison: SlopeComparison) -> Fault:
         result, miss = self.result, comparison.miss
         cause = causes.of(result.point, result.claim, self.variables, comparison)
         size = miss / max(comparison.whole, rms(comparison.true), miss / 1e9)
         return causes.fault(result.subject(self.variables), comparison, cause, size)
 
-    def _only_looks_flat(self, comparison: Comparison) -> bool:
+    def _only_looks_flat(self, comparison: SlopeComparison) -> bool:
         """A function that rounds to float32 can."""
         if not self.result.point.is_rough:
             return False
         by_ad = self.by_ad()
         return by_ad is None or by_ad.slopes.size > comparison.resolution
 
-    def _may_have_crossed_kinks(self, comparison: Comparison) -> bool:
+    def _may_have_crossed_kinks(self, comparison: SlopeComparison) -> bool:
         """Second differences can then look settled, and yet be far from the derivative."""
         point, slopes, miss = self.result.point, comparison.slopes, comparison.miss
         if point.operator.order == 1 or self.result.changes:

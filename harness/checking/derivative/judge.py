@@ -5,7 +5,7 @@ from functools import partial
 
 from gradmark.backends.operators.operation import Outcome
 from gradmark.checking.derivative import probes
-from gradmark.checking.derivative.subject import Result, Unsettled
+from gradmark.checking.derivative.subject import JudgedResult, Unsettled
 from gradmark.checking.findings import Measured, Note, ProvisionalFault, run_probes
 from gradmark.checking.reference.point import CheckPoint
 from gradmark.checking.reference.points import Points
@@ -45,7 +45,9 @@ def _in_its_true_precision(outcome: Outcome, point: CheckPoint, tolerances: Tole
 
 
 def _judge(outcome: Outcome, point: CheckPoint, tolerances: Tolerances) -> Verdict:
-    result = Result(outcome, point, tolerances, partial(_judge_own_gradient, point, tolerances))
+    result = JudgedResult(
+        outcome, point, tolerances, partial(_judge_own_gradient, point, tolerances)
+    )
     if outcome.derivative is None and outcome.matrix is None:
         found = run_probes(probes.VALUE_ALONE, result)
     elif point.operator.name == "jvp":
@@ -73,7 +75,7 @@ def _judge_own_gradient(point: CheckPoint, tolerances: Tolerances) -> Verdict | 
     return _judge(replace(outcome, value=None), point.of_gradient, tolerances)
 
 
-def _fingerprint(result: Result) -> tuple[float, ...]:
+def _fingerprint(result: JudgedResult) -> tuple[float, ...]:
     if not result.outcome.numbers or result.point.operator.name == "jvp":
         return ()
     claim = result.claim

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gradmark.checking.derivative.subject import Result
+from gradmark.checking.derivative.subject import JudgedResult
 from gradmark.checking.findings import Fault
 from gradmark.checking.slopes.differences import Slopes
 from gradmark.diagnostics import Diagnostic
@@ -12,7 +12,7 @@ MAX_OUTPUT_DOUBT = 1e-5
 
 
 def fault_in_an_output(
-    result: Result, claimed: NumpyArray, slopes: Slopes, outputs: NumpyArray | None = None
+    result: JudgedResult, claimed: NumpyArray, slopes: Slopes, outputs: NumpyArray | None = None
 ) -> Fault | None:
     """`claimed` has the first few directions of the slopes, and only those `outputs`."""
     sharp = slopes.by_output

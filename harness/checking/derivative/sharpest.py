@@ -1,18 +1,18 @@
 """Chooses the kind of step along which differences judge a group best."""
 
 from gradmark.checking.derivative import causes
-from gradmark.checking.derivative.comparison import Comparison
+from gradmark.checking.derivative.comparison import SlopeComparison
 from gradmark.checking.derivative.group import Group
 from gradmark.checking.reference.budget import Budget
 from gradmark.checking.slopes.differences import DECISIVE_DOUBT, SHARP_DOUBT
 from gradmark.checking.slopes.directions import Scale
 
 
-def sharpest_comparison(group: Group, budget: Budget) -> Comparison | None:
+def sharpest_comparison(group: Group, budget: Budget) -> SlopeComparison | None:
     """Entry-wise steps stay inside most domains, and unit steps suit tiny values."""
     point, variables = group.result.point, group.variables
 
-    def at_scale(scale: Scale) -> Comparison | None:
+    def at_scale(scale: Scale) -> SlopeComparison | None:
         return Group(group.result, variables, scale).by_differences(budget)
 
     first = group.by_differences(budget)
@@ -36,8 +36,8 @@ def sharpest_comparison(group: Group, budget: Budget) -> Comparison | None:
 
 
 def _keeping_symmetry(
-    group: Group, comparison: Comparison | None, budget: Budget
-) -> Comparison | None:
+    group: Group, comparison: SlopeComparison | None, budget: Budget
+) -> SlopeComparison | None:
     """A Cholesky factorisation, say, is defined only as long as its input stays symmetric."""
     point, claim, variables = group.result.point, group.result.claim, group.variables
     if (comparison and comparison.confirms) or len(variables) > 1:

@@ -18,7 +18,7 @@ from gradmark.diagnostics import Diagnostic
 
 
 @dataclass(frozen=True)
-class Result:
+class JudgedResult:
     outcome: Outcome
     point: CheckPoint
     tolerances: Tolerances

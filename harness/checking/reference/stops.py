@@ -27,7 +27,7 @@ Evaluate = Callable[[InputValues], NumpyArray]
 
 
 @dataclass(frozen=True)
-class Held:
+class HeldFunction:
     evaluate: Evaluate
     value: NumpyArray  # at the inputs themselves
     notes: tuple[Note, ...] = ()
@@ -58,12 +58,14 @@ class _Recorder:
         return value
 
 
-def hold_stops(function: ReferenceFunction, inputs: InputValues, hold_libraries: bool) -> Held:
+def hold_stops(
+    function: ReferenceFunction, inputs: InputValues, hold_libraries: bool
+) -> HeldFunction:
     function.prepare_for_many_calls()
     recorder = _Recorder(hold_libraries)
     centre = function.value(inputs, recorder)
     if not recorder.values:
-        return Held(function.value, centre)
+        return HeldFunction(function.value, centre)
     replay = partial(_replay, function, recorder.values, hold_libraries)
     stops = bool(recorder.stops) and _differ(function.value, replay, inputs, centre)
     notes = []
@@ -71,7 +73,7 @@ def hold_stops(function: ReferenceFunction, inputs: InputValues, hold_libraries:
         notes.append(Note(Diagnostic("stops-a-gradient", lines=_distinct(recorder.stops))))
     if recorder.draws:
         notes.append(Note(Diagnostic("rejection-sampler", lines=_distinct(recorder.draws))))
-    return Held(
+    return HeldFunction(
         replay,
         centre,
         tuple(notes),

@@ -33,17 +33,17 @@ class Effort:
 
 
 @dataclass(frozen=True)
-class Outputs:
+class OutputSlopes:
     """Each output's slopes, at the step that suited it best."""
 
     values: NumpyArray
     doubts: NumpyArray
 
-    def or_sharper(self, other: "Outputs | None") -> "Outputs":
+    def or_sharper(self, other: "OutputSlopes | None") -> "OutputSlopes":
         if other is None:
             return self
         values = np.where(self.doubts < other.doubts, self.values, other.values)
-        return Outputs(values, np.minimum(self.doubts, other.doubts))
+        return OutputSlopes(values, np.minimum(self.doubts, other.doubts))
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Slopes:
     curvature: float = 0.0  # how far the slopes move when x moves by its own size
     height: float = 0.0  # of the function itself
     noise: float = 0.0  # float64's round-off in the function; 0 if it is far rougher than that
-    by_output: Outputs | None = None  # if there are several
+    by_output: OutputSlopes | None = None  # if there are several
     stepped: bool = False  # it is flat here, but was not at a longer step
 
     @property
@@ -108,7 +108,7 @@ def find_slopes(
     slope, kink = _Extrapolation(2, 4, 6), _Extrapolation(1, 3, 5)
     entries = sum(len(piece.values) for piece in directions[-1])
     tried: list[Slopes] = []
-    outputs: Outputs | None = None
+    outputs: OutputSlopes | None = None
     noise, spent = math.inf, 0
     for step in effort.first_step / float(SHRINK) ** np.arange(MAX_STEPS):
         centre = f([], step)
@@ -133,7 +133,7 @@ def find_slopes(
         curvature = max(rms(second.std(0)), rms(second.mean(0)) / math.sqrt(entries))
         if values.shape[1] > 1:
             errors = values - before[0], jump, EPSILON * up / step
-            outputs = Outputs(values, np.abs(errors).max(axis=(0, 1))).or_sharper(outputs)
+            outputs = OutputSlopes(values, np.abs(errors).max(axis=(0, 1))).or_sharper(outputs)
         tried.append(Slopes(values, jump, error, curvature, height))
         is_settled = error < effort.goal * max(rms(values), rms(jump)) or error <= 4 * round_off
         has_served_outputs = outputs is None or len(tried) >= STEPS_FOR_OUTPUTS

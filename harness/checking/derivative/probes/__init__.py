@@ -1,4 +1,4 @@
-"""How one result is judged. Each probe's subject is a `derivative.subject.Result`."""
+"""How one result is judged. Each probe's subject is a `derivative.subject.JudgedResult`."""
 
 from gradmark.checking.derivative.probes import (
     arrays,

@@ -8,10 +8,10 @@ import math
 from collections.abc import Iterator
 
 from gradmark.checking.derivative import causes, glance
-from gradmark.checking.derivative.comparison import Comparison
+from gradmark.checking.derivative.comparison import SlopeComparison
 from gradmark.checking.derivative.group import Group
 from gradmark.checking.derivative.sharpest import sharpest_comparison
-from gradmark.checking.derivative.subject import Result, Unsettled
+from gradmark.checking.derivative.subject import JudgedResult, Unsettled
 from gradmark.checking.findings import SMALL_ERROR, Fault, Finding, Findings, Measured
 from gradmark.checking.reference.budget import Budget
 from gradmark.checking.reference.point import AD_DOUBT
@@ -19,7 +19,7 @@ from gradmark.checking.reference.point import AD_DOUBT
 BAND = 1e4  # arrays whose slopes differ by more than this are never in one group
 
 
-def probe(result: Result, earlier: Findings) -> Iterator[Finding]:
+def probe(result: JudgedResult, earlier: Findings) -> Iterator[Finding]:
     budget, sizes = result.point.new_budget(), result.sizes("rms")
     waiting = sorted(sizes, key=sizes.__getitem__, reverse=True)
     while waiting:
@@ -60,12 +60,12 @@ def _in_the_likeliest_array(group: Group, budget: Budget) -> Iterator[Fault]:
         yield group.fault(comparison)
 
 
-def _is_beyond_doubt(group: Group, failed: Comparison) -> bool:
+def _is_beyond_doubt(group: Group, failed: SlopeComparison) -> bool:
     """The misses of arrays that are each within the tolerance add up."""
     return failed.miss > failed.allowed * math.sqrt(len(group.variables))
 
 
-def _is_worth_halving(group: Group, failed: Comparison | None, budget: Budget) -> bool:
+def _is_worth_halving(group: Group, failed: SlopeComparison | None, budget: Budget) -> bool:
     if len(group.variables) == 1:
         return False
     if failed and causes.factor(failed):  # all are off alike, so there is no one array to find
@@ -79,7 +79,7 @@ def _is_worth_halving(group: Group, failed: Comparison | None, budget: Budget) -
     return not is_slight or group.result.point.function.has_own_rule
 
 
-def _needs_ad_too(group: Group, comparison: Comparison) -> bool:
+def _needs_ad_too(group: Group, comparison: SlopeComparison) -> bool:
     """Second differences across kinks settle coarsely, and a zero may be a lack of digits."""
     if not comparison.slopes.flat:
         return group.result.point.operator.order == 2 and comparison.slopes.doubt > AD_DOUBT
@@ -89,7 +89,7 @@ def _needs_ad_too(group: Group, comparison: Comparison) -> bool:
     return by_ad is not None and by_ad.slopes.decisive and by_ad.slopes.size > by_ad.negligible
 
 
-def _unsettled(group: Group, comparison: Comparison | None) -> Unsettled:
+def _unsettled(group: Group, comparison: SlopeComparison | None) -> Unsettled:
     if comparison is None:
         return Unsettled(group.variables)
     return Unsettled(

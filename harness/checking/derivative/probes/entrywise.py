@@ -9,13 +9,13 @@ import numpy as np
 
 from gradmark.checking.derivative.glance import confirmed_at_a_glance
 from gradmark.checking.derivative.group import Group
-from gradmark.checking.derivative.subject import ConfirmedEntrywise, Result
+from gradmark.checking.derivative.subject import ConfirmedEntrywise, JudgedResult
 from gradmark.checking.findings import Finding, Findings
 from gradmark.checking.reference.point import CheckPoint
 from gradmark.checking.slopes.directions import TILE, real_entries
 
 
-def probe(result: Result, earlier: Findings) -> Iterator[Finding]:
+def probe(result: JudgedResult, earlier: Findings) -> Iterator[Finding]:
     point, budget = result.point, result.point.new_budget()
     mixed = [at for at in result.claim.variables if _has_mixed_scales(point, at)]
     moved_wholly = [at for at in mixed if point.variables[at].all()]  # a zero does not move

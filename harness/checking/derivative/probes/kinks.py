@@ -12,7 +12,7 @@ import numpy as np
 from gradmark.backends.operators.operation import dense
 from gradmark.checking.derivative.comparison import MARGIN
 from gradmark.checking.derivative.one_sided import excess, sides
-from gradmark.checking.derivative.subject import Result, Unsettled
+from gradmark.checking.derivative.subject import JudgedResult, Unsettled
 from gradmark.checking.findings import Fault, Finding, Findings, KinkFault
 from gradmark.checking.reference.budget import Budget
 from gradmark.checking.reference.point import CheckPoint
@@ -26,7 +26,7 @@ GROSS_EXCESS = 3  # times the gap between the slopes; no framework's convention 
 MIXTURE = 5  # times the spread of that gap over random directions
 
 
-def probe(result: Result, earlier: Findings) -> Iterator[Finding]:
+def probe(result: JudgedResult, earlier: Findings) -> Iterator[Finding]:
     budget = result.point.new_budget()
     for unsettled in earlier.of(Unsettled):
         if not unsettled.is_kinked:
@@ -42,7 +42,7 @@ def probe(result: Result, earlier: Findings) -> Iterator[Finding]:
             yield found
 
 
-def _can_be_held_to_its_sides(result: Result, variable: int) -> bool:
+def _can_be_held_to_its_sides(result: JudgedResult, variable: int) -> bool:
     """A tie in a sort, and a weight matrix of zeros, put kinks of both signs on single entries."""
     point, claim, x = result.point, result.claim, result.point.variables[variable]
     if claim.entries or point.operator.order != 1 or point.function.may_sort_ties:
@@ -50,7 +50,7 @@ def _can_be_held_to_its_sides(result: Result, variable: int) -> bool:
     return bool(x.ndim < 2 or x.any() or claim.size(variable))
 
 
-def _at_single_entries(result: Result, variable: int, budget: Budget) -> Finding | None:
+def _at_single_entries(result: JudgedResult, variable: int, budget: Budget) -> Finding | None:
     point, claim, first = result.point, result.claim, None
     excesses, gaps = [], []
     for entry, slopes in _kinked_entries(point, variable, budget):
@@ -100,7 +100,7 @@ def _kinked_entries(
         waiting = waiting[end:]
 
 
-def _along_itself(result: Result, variable: int, budget: Budget) -> Finding | None:
+def _along_itself(result: JudgedResult, variable: int, budget: Budget) -> Finding | None:
     """A gradient that gives every winner of a tie the full slope is right entry by entry."""
     point, claim = result.point, result.claim
     if claim.output_count > 1 or not claim.size(variable):

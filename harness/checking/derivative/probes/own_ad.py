@@ -6,11 +6,11 @@ That is left out if the function has a custom rule, which would only confirm its
 from collections.abc import Iterator
 
 from gradmark.checking.derivative.group import Group
-from gradmark.checking.derivative.subject import Result, Unsettled, unconfirmed
+from gradmark.checking.derivative.subject import JudgedResult, Unsettled, unconfirmed
 from gradmark.checking.findings import Finding, Findings, Measured
 
 
-def probe(result: Result, earlier: Findings) -> Iterator[Finding]:
+def probe(result: JudgedResult, earlier: Findings) -> Iterator[Finding]:
     for unsettled in earlier.of(Unsettled):
         if unsettled.is_kinked or result.point.function.has_own_rule:
             continue

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gradmark.checking.derivative.subject import Result
+from gradmark.checking.derivative.subject import JudgedResult
 from gradmark.checking.findings import Finding, Findings
 from gradmark.checking.slopes.directions import rms
 from gradmark.diagnostics import Diagnostic
 
 
-def probe(result: Result, earlier: Findings) -> Iterator[Finding]:
+def probe(result: JudgedResult, earlier: Findings) -> Iterator[Finding]:
     is_by_ad_alone = bool(earlier.undecided("by AD", "unjudged"))
     if result.point.operator.order != 2 or not (result.changes or is_by_ad_alone):
         return
@@ -24,7 +24,7 @@ def probe(result: Result, earlier: Findings) -> Iterator[Finding]:
         yield replace(fault, diagnostic=diagnostic, rel_error=None)
 
 
-def _is_what_own_ad_gives(result: Result) -> bool:
+def _is_what_own_ad_gives(result: JudgedResult) -> bool:
     point, claim = result.point, result.claim
     along = point.directions(dict.fromkeys(claim.variables, 1.0), "rms", claim)
     by_ad = point.slopes_by_ad(along)

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from gradmark.checking.derivative.subject import Result, Unsettled, unconfirmed
+from gradmark.checking.derivative.subject import JudgedResult, Unsettled, unconfirmed
 from gradmark.checking.findings import Finding, Findings
 
 
-def probe(result: Result, earlier: Findings) -> Iterator[Finding]:
+def probe(result: JudgedResult, earlier: Findings) -> Iterator[Finding]:
     for unsettled in earlier.of(Unsettled):
         if unsettled.is_kinked or unsettled.is_roughly_right:
             continue

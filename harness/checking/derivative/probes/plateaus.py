@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gradmark.backends.operators.operation import dense
-from gradmark.checking.derivative.subject import Result
+from gradmark.checking.derivative.subject import JudgedResult
 from gradmark.checking.findings import Fault, Finding, Findings
 from gradmark.checking.reference.point import CheckPoint
 from gradmark.checking.slopes.directions import Direction, Piece, real_entries, rms
@@ -20,7 +20,7 @@ SAMPLED_ENTRIES = 4
 STEPS = (0.1, 0.02, 0.004)  # of an entry's size; even float16 would notice the shortest
 
 
-def probe(result: Result, earlier: Findings) -> Iterator[Finding]:
+def probe(result: JudgedResult, earlier: Findings) -> Iterator[Finding]:
     point, unjudged = result.point, earlier.undecided("unjudged")
     if point.operator.order != 1 or result.claim.entries:
         return
@@ -34,7 +34,7 @@ def probe(result: Result, earlier: Findings) -> Iterator[Finding]:
             yield Fault(Diagnostic("slope-on-a-flat-loss", subject=subject), "derivative")
 
 
-def _claims_a_slope(result: Result, variable: int) -> bool:
+def _claims_a_slope(result: JudgedResult, variable: int) -> bool:
     """Whether some entry leaves the value as it is, where its claimed slope would have moved it."""
     point, claim = result.point, result.claim
     visible = (

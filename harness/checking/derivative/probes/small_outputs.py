@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from gradmark.checking.derivative.group import directions_key
 from gradmark.checking.derivative.outputs import fault_in_an_output
-from gradmark.checking.derivative.subject import Result
+from gradmark.checking.derivative.subject import JudgedResult
 from gradmark.checking.findings import Finding, Findings
 
 
-def probe(result: Result, earlier: Findings) -> Iterator[Finding]:
+def probe(result: JudgedResult, earlier: Findings) -> Iterator[Finding]:
     point, claim = result.point, result.claim
     if claim.output_count == 1 or any(map(point.function.assumes_symmetry, claim.variables)):
         return

@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gradmark.checking.derivative import causes, one_sided
-from gradmark.checking.derivative.comparison import Comparison
+from gradmark.checking.derivative.comparison import SlopeComparison
 from gradmark.checking.derivative.outputs import fault_in_an_output
-from gradmark.checking.derivative.subject import Result
+from gradmark.checking.derivative.subject import JudgedResult
 from gradmark.checking.findings import Fault, Finding, Findings, KinkFault, Measured
 from gradmark.checking.slopes import directions
 from gradmark.diagnostics import Diagnostic
 
 
-def probe(result: Result, earlier: Findings) -> Iterator[Finding]:
+def probe(result: JudgedResult, earlier: Findings) -> Iterator[Finding]:
     point = result.point
     everything = list(range(len(point.names)))
     comparison = _compare(result, point.tangent_length)
@@ -43,7 +43,7 @@ def probe(result: Result, earlier: Findings) -> Iterator[Finding]:
             yield result.undecided(everything, "unjudged")
 
 
-def _compare(result: Result, length: float, by_ad: bool = False) -> Comparison | None:
+def _compare(result: JudgedResult, length: float, by_ad: bool = False) -> SlopeComparison | None:
     point, tolerances = result.point, result.tolerances
     along = [directions.along(point.inputs.seeds, length), *point.everywhere[:2]]
     if by_ad:
@@ -54,12 +54,12 @@ def _compare(result: Result, length: float, by_ad: bool = False) -> Comparison |
         return None
     claimed, size = length * result.outcome.numbers[0].reshape(1, -1), slopes.size
     true, limit = slopes.values[:1], tolerances.derivative * size
-    return Comparison(
+    return SlopeComparison(
         along, slopes, claimed, true, tolerances, limit, expected=0.0, weakest=size, whole=size
     )
 
 
-def _is_too_small_to_see(result: Result, comparison: Comparison) -> bool:
+def _is_too_small_to_see(result: JudgedResult, comparison: SlopeComparison) -> bool:
     """A custom rule's slope that differences take for zero, though it is no round-off."""
     is_unseen = comparison.slopes.flat and comparison.confirms and comparison.claimed.any()
     if not (is_unseen and result.point.function.has_own_rule):
@@ -68,7 +68,7 @@ def _is_too_small_to_see(result: Result, comparison: Comparison) -> bool:
     return by_ad is not None and by_ad.slopes.decisive
 
 
-def _conclude(result: Result, comparison: Comparison) -> Iterator[Finding]:
+def _conclude(result: JudgedResult, comparison: SlopeComparison) -> Iterator[Finding]:
     is_flat = comparison.slopes.flat
     error = None if is_flat else comparison.miss / (comparison.whole or 1.0)
     yield Measured(error, is_flat)
@@ -79,7 +79,7 @@ def _conclude(result: Result, comparison: Comparison) -> Iterator[Finding]:
         yield small
 
 
-def _outside_the_kink(result: Result, comparison: Comparison) -> Iterator[Finding]:
+def _outside_the_kink(result: JudgedResult, comparison: SlopeComparison) -> Iterator[Finding]:
     """A scalar's slope may rightly lie outside, as its tangent crosses many kinks at once."""
     slopes, length = comparison.slopes, result.point.tangent_length
     claimed, middle, jump = comparison.claimed[0], slopes.values[0], slopes.jump[0]
@@ -97,5 +97,5 @@ def _outside_the_kink(result: Result, comparison: Comparison) -> Iterator[Findin
     yield KinkFault(Fault(diagnostic, "derivative"))
 
 
-def _subject(result: Result) -> Diagnostic:
+def _subject(result: JudgedResult) -> Diagnostic:
     return Diagnostic("derivative-of", noun=result.point.operator.noun, arrays=None)

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from gradmark.checking.derivative.comparison import round_off
-from gradmark.checking.derivative.subject import Result
+from gradmark.checking.derivative.subject import JudgedResult
 from gradmark.checking.findings import Fault, Finding, Findings, Measured, ProvisionalFault
 from gradmark.checking.slopes.directions import rms, summed_up
 from gradmark.diagnostics import Diagnostic
 
 
-def probe(result: Result, earlier: Findings) -> Iterator[Finding]:
+def probe(result: JudgedResult, earlier: Findings) -> Iterator[Finding]:
     value, true = result.outcome.value, result.point.value
     if value is None:
         return
@@ -35,7 +35,7 @@ def probe(result: Result, earlier: Findings) -> Iterator[Finding]:
     yield ProvisionalFault(fault) if fault.is_small else fault
 
 
-def _is_allowed(result: Result, miss: float) -> bool:
+def _is_allowed(result: JudgedResult, miss: float) -> bool:
     tolerances = result.tolerances
     allowed = tolerances.value * rms(result.point.value)
     if miss <= allowed:
