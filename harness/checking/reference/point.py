@@ -33,6 +33,7 @@ from gradmark.problems.inputs.values import InputValues, NumpyArray
 from gradmark.problems.operators import OPERATORS, Operator
 
 AD_DOUBT = 1e-5  # a loss that defeats differences is often single precision inside
+_IN_REVERSE = {"hessian": "hvp", "jvp": "jacobian"}
 MAX_BY_AD = 1 << 26  # entries of a dense Jacobian
 TINY_STEP = 3e-7  # a few units in float32's last place
 
@@ -227,7 +228,7 @@ class CheckPoint:
 
 def in_reverse(operator: Operator) -> Operator:
     """The operator whose result gives all the slopes that this one is checked by."""
-    return OPERATORS[{"hessian": "hvp", "jvp": "jacobian"}.get(operator.name, operator.name)]
+    return OPERATORS[_IN_REVERSE.get(operator.name, operator.name)]
 
 
 def _charging(curve: Curve, budget: Budget, evaluations: int) -> Curve:

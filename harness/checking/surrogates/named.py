@@ -81,7 +81,7 @@ class Surrogates:
             names = [name for name, value in self._scope.items() if caller.is_of(value)]
             given = [name for name in (*names, caller.code.co_name) if name in self._names]
             if given or any(map(caller.is_of, self._objects)):
-                return [*given, *names, caller.code.co_name][0]
+                return next(iter(given or names), caller.code.co_name)
         return None
 
     def _has(self, rule: CustomRule) -> bool:
@@ -100,7 +100,10 @@ class Surrogates:
         ]
 
     def _name(self, rule: CustomRule) -> str:
-        return rule.name if rule.name.isidentifier() else [*self._variables(rule), rule.name][0]
+        if rule.name.isidentifier():
+            return rule.name
+        variables = self._variables(rule)
+        return variables[0] if variables else rule.name
 
 
 class _Caller(NamedTuple):
