@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -34,8 +33,6 @@ class Snapshot:
         self.has_memo, self.identified = has_memo, identified
         self.names = tuple(slots.values())
         self._read = source.function([*slots], _HELPERS)
-        loosened = self._read.__globals__ | {"differs": _differs_beyond_floats}
-        self._read_any_floats = FunctionType(self._read.__code__, loosened)
 
     def read(self, args: Arguments = (), kwargs: Keywords = None) -> tuple[Any, ...] | None:
         """The arrays that are now in the slots, or None if anything else has changed."""
@@ -44,11 +41,6 @@ class Snapshot:
 
     def holds(self, args: Arguments = (), kwargs: Keywords = None) -> bool:
         return self.read(args, kwargs) is not None
-
-    def differs_only_in_floats(self, args: Arguments = (), kwargs: Keywords = None) -> bool:
-        if self.holds(args, kwargs):
-            return False
-        return self._read_any_floats(args, kwargs or {}) is not None
 
 
 class Source:
@@ -94,14 +86,12 @@ class NumPyCopy:
         self.shape, self.dtype, self.data = array.shape, array.dtype, array.tobytes()
 
 
-def _differs(value: Any, expected: Any, ignores_floats: bool = False) -> bool:
+def _differs(value: Any, expected: Any) -> bool:
     """Stricter than `!=`, since 1, 1.0 and True are not alike in a program, nor 0.0 and -0.0."""
     cls = type(expected)
     if cls is NumPyCopy:
         if value.shape != expected.shape or value.dtype != expected.dtype:
             return True
-        if ignores_floats and expected.dtype.kind == "f":
-            return False
         return bool(value.tobytes() != expected.data)
     if type(value) is not cls:
         return True
@@ -111,17 +101,10 @@ def _differs(value: Any, expected: Any, ignores_floats: bool = False) -> bool:
         if all(map(operator.is_, value, expected)):
             return False
         pairs = zip(value, expected, strict=True)
-        return any(a is not b and _differs(a, b, ignores_floats) for a, b in pairs)
-    if isinstance(expected, float | np.floating):
-        if ignores_floats:
-            return False
-        if not expected or expected != expected:
-            return repr(value) != repr(expected)
+        return any(a is not b and _differs(a, b) for a, b in pairs)
+    if isinstance(expected, float | np.floating) and (not expected or expected != expected):
+        return repr(value) != repr(expected)
     return bool(value != expected)
-
-
-def _differs_beyond_floats(value: Any, expected: Any) -> bool:
-    return _differs(value, expected, ignores_floats=True)
 
 
 def _is_array(value: Any) -> bool:

@@ -247,15 +247,14 @@ def test_an_effect_or_hidden_state_is_refused_at_its_line(cell, words, is_unmark
     assert capfd.readouterr() == ("", "")
 
 
-def test_a_state_that_returns_holds_again_and_floats_are_told_apart():
+def test_a_state_that_returns_holds_again():
     notebook = Notebook("c = Box(b=[0.5], on=True)\ndef f(): return c.on and sum(c.b)")
     snapshot, config = notebook.snapshot(), notebook.names["c"]
     config.b[0] = 0.25
-    assert snapshot.differs_only_in_floats()
-    config.on = False
     assert not snapshot.holds()
-    assert not snapshot.differs_only_in_floats()
-    config.b[0], config.on = 0.5, True
+    config.b[0], config.on = 0.5, False
+    assert not snapshot.holds()
+    config.on = True
     assert snapshot.holds()
 
 
