@@ -28,6 +28,11 @@ def won_races(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def unfrozen(whole_heap):
+    """A function is left as it is if it has a closure that may be frozen."""
+
+
 @pytest.fixture
 def race(tmp_path, monkeypatch):
     """Set its `new_s` to lose. The cache is empty, so no earlier verdict counts."""
