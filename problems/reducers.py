@@ -1,4 +1,4 @@
-"""Pickling for the objects of JAX and PyTorch that cloudpickle refuses, or gets only in part."""
+"""Pickling for the frameworks' objects that cloudpickle refuses, or gets only in part."""
 
 import copyreg
 import importlib
@@ -37,6 +37,8 @@ def dumps(value: Any, persistent_id: Callable[[Any], Any] | None = None, **optio
                 if not isinstance(value, FunctionType):
                     raise
                 usual = super().reducer_override(without_annotations(value))
+            if usual is not NotImplemented and _is_autograd_primitive(value):
+                return _with_autograd_rules(value, usual)
             if manifest is None:
                 return usual
             if not isinstance(value, type):
@@ -71,6 +73,30 @@ class _FirstOf:
 
 def _whole(value: Any, state: dict[str, Any]) -> Any:
     return copyreg._reconstructor, (type(value), object, None), state  # type: ignore[attr-defined]
+
+
+def _is_autograd_primitive(value: Any) -> bool:
+    return isinstance(value, FunctionType) and hasattr(value, "_is_autograd_primitive")
+
+
+def _autograd_rules() -> list[dict[Any, Any]]:
+    core = importlib.import_module("autograd.core")
+    return [core.primitive_vjps, core.primitive_jvps]
+
+
+def _with_autograd_rules(primitive: FunctionType, reduced: Any) -> Any:
+    """autograd keeps a primitive's rules in tables of its own, where a copy has no entry."""
+    make, arguments, state, _, _, set_state = reduced
+    rules = [table.get(primitive) for table in _autograd_rules()]
+    return make, arguments, (set_state, state, rules), None, None, _fill_primitive
+
+
+def _fill_primitive(primitive: FunctionType, filling: Any) -> None:
+    set_state, state, rules = filling
+    set_state(primitive, state)
+    for table, rule in zip(_autograd_rules(), rules, strict=True):
+        if rule:
+            table[primitive] = rule
 
 
 def _of_jax(value: Any) -> Any:
