@@ -28,6 +28,7 @@ from gradmark.results.record.cell import Cell, Identity
 from gradmark.results.record.header import PlainHeader
 from gradmark.results.record.redaction import Redactor, public_params
 from gradmark.results.record.run import PlainRun, Run
+from gradmark.worker import own_modules
 
 
 @dataclass(frozen=True)
@@ -157,6 +158,6 @@ def opened(request: RunRequest, folder: Path) -> Iterator[OpenRun]:
     setup = replace(request.setup, config=config)
     with setup.open_pool(selection) as pool, connected(request.scheduler) as client:
         for problem in request.objects:
-            pickling.pack(problem, pool.scratch)
+            pickling.pack(problem, pool.scratch, own_modules.fingerprints())
         environment = WorkerEnvironment(folder=folder, env=selection.env)
         yield OpenRun(selection, config, pool, environment, client)

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from gradmark.diagnostics import Diagnostic
 from gradmark.problems import frameworks, models, samplers
 from gradmark.problems.arguments import (
     Wrt,
@@ -87,23 +88,22 @@ def problem_of(
     return GivenCall(problem, framework, dtype, _device(plain))
 
 
-def _given(inputs: Inputs, note: str | None, rng: Any) -> Inputs:
+def _given(inputs: Inputs, note: Diagnostic | None, rng: Any) -> Inputs:
     if note:
-        warnings.warn(note, stacklevel=1)  # which becomes a note on the cells
+        warnings.warn(UserWarning(note), stacklevel=1)  # which becomes a note on the cells
     return inputs
 
 
-def _overlooked_model(functions: Mapping[str, Function], inputs: Inputs, wrt: str) -> str | None:
+def _overlooked_model(
+    functions: Mapping[str, Function], inputs: Inputs, wrt: str
+) -> Diagnostic | None:
     """Whoever has a model most likely wants its gradient, and not that of the data."""
     if models.has_parameters(inputs[wrt]):
         return None
     others = itertools.chain(inputs.values(), *map(frameworks.referred_to, functions.values()))
     if not any(map(models.has_parameters, others)):
         return None
-    return (
-        f"the gradient is for {wrt}, the first argument, and not for the model's parameters: pass "
-        f"the model as an argument, and name it with wrt="
-    )
+    return Diagnostic("overlooked-model", wrt=wrt)
 
 
 def _alternatives(f: Any) -> dict[str, Function]:

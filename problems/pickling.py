@@ -1,6 +1,7 @@
 """Handing a problem that lives in the caller's process, such as a notebook's, to the workers."""
 
 import hashlib
+import json
 import os
 import pickle
 import sys
@@ -29,7 +30,8 @@ def is_pickled(source: str) -> bool:
     return source.startswith(_PREFIX)
 
 
-def pack(problem: Problem, folder: Path) -> None:
+def pack(problem: Problem, folder: Path, fingerprints: dict[str, str]) -> None:
+    """`fingerprints` are those of the modules that the pickle may name, as the caller has them."""
     try:
         pickled = pickle.dumps(sys.path) + reducers.dumps(problem)
     except Exception as error:
@@ -37,7 +39,9 @@ def pack(problem: Problem, folder: Path) -> None:
             f"{problem.name} uses something that cannot be sent to a worker ({error}): "
             f"leave that out, or put the problem in a file"
         ) from error
-    _path(folder, source_of(problem)).write_bytes(pickled)
+    path = _path(folder, source_of(problem))
+    path.write_bytes(pickled)
+    path.with_suffix(".json").write_text(json.dumps(fingerprints))
 
 
 def packed_files(folder: Path) -> dict[str, bytes]:
@@ -53,6 +57,11 @@ def unpack(source: str) -> Problem:
         sys.path[:] = dict.fromkeys([*pickle.load(file), *sys.path])
         problem: Problem = pickle.load(file)
     return problem
+
+
+def callers_fingerprints(source: str) -> dict[str, str]:
+    path = _path(Path(os.environ[PICKLE_FOLDER]), source)
+    return dict(json.loads(path.with_suffix(".json").read_text()))
 
 
 def _path(folder: Path, source: str) -> Path:

@@ -3,6 +3,14 @@
 from gradmark.diagnostics.templates import Templates
 
 TEMPLATES: Templates = {
+    "modules-differ": (
+        "a worker imports your modules anew, so it has {names:and} from the file, and not as your "
+        "program does: reload a module that you edited, and make a setting inside the function"
+    ),
+    "overlooked-model": (
+        "the gradient is for {wrt}, the first argument, and not for the model's parameters: pass "
+        "the model as an argument, and name it with wrt="
+    ),
     "parameter-too-small": (
         "{name}={value} is too small: use {option:params.{name}={least}} or more"
     ),

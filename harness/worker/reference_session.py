@@ -29,7 +29,7 @@ from gradmark.problems.inputs.vectors import real_size
 from gradmark.problems.loading import load_described
 from gradmark.problems.operators import OPERATORS, Operator
 from gradmark.source_lines import users_line
-from gradmark.worker import faults, pickle_files
+from gradmark.worker import faults, own_modules, pickle_files
 from gradmark.worker.framework import start_adapter
 from gradmark.worker.inputs import InputSet, for_calls, inputs_maker, least_cost, with_examples
 from gradmark.worker.messages import Judge, ReferenceSpec, point_path
@@ -46,6 +46,7 @@ class ReferenceSession:
         # The adapter first, so that what the user's file makes as it is imported is float64 too.
         self._adapter = self._start(references_for(spec.problem.using)[0])
         self._problem = load_described(spec.problem)
+        self._module_notes = own_modules.notes_on_differences(spec.problem.source)
         self._adapter.parts.user_code.adopt_constants()
         self._params = real_parameters(self._problem, it.params)
         self._operator = OPERATORS[OPERATORS[it.op].called]
@@ -60,7 +61,7 @@ class ReferenceSession:
         return InputFacts(
             digest=(inputs.point.cast(it.dtype) if it.op == "workload" else timed).digest(),
             arrays_digest=timed.digest(arrays_only=True) if problem.choices else None,
-            notes=inputs.notes,
+            notes=[*self._module_notes, *inputs.notes],
             has_modules=bool(timed.networks),
             cost=least_cost(problem, timed) if it.op == "gradient" else None,
         )
