@@ -14,6 +14,9 @@ TEMPLATES: Templates = {
     "no-value": "{what} was given no value: give one, or leave the option out",
     "not-an-assignment": "{what} {given!r}: write NAME=VALUE, or NAME=VALUE,VALUE to sweep",
     "not-a-variable": "{what} {given!r}: write NAME=VALUE, or NAME= to unset it",
+    "unusable-variable": (
+        "{what} cannot set {name!r}: give each variable a name without '=', and no null character"
+    ),
     "not-a-dict": "{what}={given}: give a dict of names and their values",
     "not-a-whole-number": "{what} takes a whole number, not {given!r}",
     "not-a-number": "{what} takes a number, not {given!r}",

@@ -47,9 +47,7 @@ TEMPLATES: Templates = {
         "skipped, since it ran out of memory at {smaller:join }: raise {option:max_memory}"
     ),
     # Notes
-    "sparse-ignored": (
-        "{option:options.sparse} did nothing, as it is for {option:op=jacobian} and hessian"
-    ),
+    "sparse-ignored": ("{option:options.sparse} did nothing, as it is for Jacobians and Hessians"),
     "checkpoint-ignored": (
         "{option:options.checkpoint} did nothing, as it is for one call of reverse-mode AD"
     ),

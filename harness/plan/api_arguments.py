@@ -35,13 +35,13 @@ def select(
 
 @contextmanager
 def speaking_as(surface: Surface) -> Iterator[None]:
-    """Word each refusal in the terms of that surface. A problem's own is bad usage too."""
+    """Word each refusal in the terms of that surface. A problem's or a record's is bad usage."""
     try:
         yield
-    except (UsageError, RecordError) as error:
+    except UsageError as error:
         error.args = (diagnostic_of(error).words(surface),)
         raise
-    except ProblemError as error:
+    except (ProblemError, RecordError) as error:
         raise UsageError(diagnostic_of(error).words(surface)) from error.__cause__
 
 
@@ -61,6 +61,8 @@ def _sources_and_objects(problems: Problems) -> tuple[list[str], list[Problem]]:
                 f"{each!r:.80} is no problem: decorate it with @gradmark.problem(...), or give it "
                 f"with its arguments, as in gradmark.measure(loss, params, x)"
             )
+    if not sources:
+        raise UsageError("the list of problems is empty: give at least one")
     return sources, objects
 
 

@@ -95,8 +95,13 @@ def dict_of_names(what: What, given: object) -> dict[str, list[str]]:
     return {key: [*map(_text, listed(values))] for key, values in _dict(what, given).items()}
 
 
-def dict_of_texts(what: What, given: object) -> dict[str, str]:
-    return {key: str(value) for key, value in _dict(what, given).items()}
+def dict_of_variables(what: What, given: object) -> dict[str, str]:
+    found = {str(name): str(value) for name, value in _dict(what, given).items()}
+    for name, value in found.items():
+        if not name or "=" in name or "\0" in name + value:
+            shown = name.partition("=")[0]  # the rest may be a secret
+            raise UsageError(Diagnostic("unusable-variable", what=what, name=shown))
+    return found
 
 
 def whole_numbers(what: What, given: object) -> list[int]:

@@ -138,7 +138,7 @@ class Selection:
             "K=V",
             "Set a variable in the workers; K= unsets it.",
             parsing.variables,
-            parsing.dict_of_texts,
+            parsing.dict_of_variables,
         ),
     ] = field(default_factory=dict)
     timeout: Annotated[

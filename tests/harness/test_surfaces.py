@@ -165,3 +165,9 @@ def test_bad_arguments_raise_with_the_remedy():
         gradmark.run("gemm", params=3)
     with pytest.raises(gradmark.UsageError, match=r'use params=\{"m": 1\} or more'):
         gradmark.run("gemm", "numpy", params={"m": 0}, progress=False)
+    with pytest.raises(gradmark.UsageError, match="list of problems is empty"):
+        gradmark.run([])
+    with pytest.raises(gradmark.UsageError, match="env cannot set 'A'"):
+        gradmark.run("gemm", env={"A=secret": "1"})
+    with pytest.raises(gradmark.UsageError, match="already exists"):
+        gradmark.measure(squares, X, out=__file__, progress=False)
