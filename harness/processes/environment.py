@@ -13,6 +13,7 @@ import gradmark
 from gradmark.backends.catalogue import Backend
 from gradmark.problems.pickling import PICKLE_FOLDER
 from gradmark.processes import machine
+from gradmark.results.record.redaction import GIVEN_NAMES
 from gradmark.source_lines import BESIDE_THE_HARNESS
 from gradmark.source_tree import SourceTree
 
@@ -44,6 +45,8 @@ class WorkerEnvironment:
         defaults = backend.environment if backend else {}
         merged = {**defaults, **os.environ, **_ours(scratch, backend, threads, device), **self.env}
         kept = {name: value for name, value in merged.items() if self.env.get(name) != ""}
+        if self.env:
+            kept[GIVEN_NAMES] = "=".join(self.env)
         paths = [kept.get("PYTHONPATH", ""), *self.import_paths]
         if self.python != sys.executable:
             paths.insert(0, str(_folder_with_only_gradmark(scratch)))

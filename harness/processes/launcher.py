@@ -101,6 +101,9 @@ class Launcher:
 
     def close(self) -> None:
         self.stop()
+        for server in filter(None, self._servers.values()):
+            server.close()
+        self._servers.clear()
         self._reaper.close()
 
     def _levels(self, spec: WorkerSpec) -> list[_Level]:
@@ -162,7 +165,7 @@ class Launcher:
                 else:
                     pid, wait = _spawn(spec.environment.python, setup, theirs.fileno())
             self._reaper.watch(pid)
-            process = WorkerProcess(pid, ours, partial(self._reap, pid, wait), setup.log, limits)
+            process = WorkerProcess(pid, ours, partial(self._reap, pid, wait), setup, limits)
             self._processes[pid] = process
         process.preload_s = server.preload_s if server else 0.0
         process.pin(cores)

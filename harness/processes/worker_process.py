@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
-from pathlib import Path
 
 import psutil
 
@@ -20,8 +19,9 @@ from gradmark.processes import memory_limits
 from gradmark.processes.cores import pin
 from gradmark.processes.reaper import signal_group
 from gradmark.processes.worker import Limits, Worker
-from gradmark.protocol import R, Request
+from gradmark.protocol import ProcessSetup, R, Request
 from gradmark.results.record.cell import Status
+from gradmark.results.record.redaction import Redactor
 from gradmark.source_lines import printed_frames, users_line
 
 POLL_S = 0.05
@@ -34,11 +34,16 @@ _STACK_HEADINGS = ("Fatal Python error", "Current thread")
 
 class WorkerProcess(Worker):
     def __init__(
-        self, pid: int, connection: Connection, wait: Callable[[], int], log: Path, limits: Limits
+        self,
+        pid: int,
+        connection: Connection,
+        wait: Callable[[], int],
+        setup: ProcessSetup,
+        limits: Limits,
     ) -> None:
-        """`wait` returns its exit status once it has ended. `log` is in a folder of its own."""
+        """`wait` returns its exit status once it has ended. Its log is in a folder of its own."""
         self.pid, self._connection, self._wait = pid, connection, wait
-        self._log, self._limits = log, limits
+        self._log, self._variables, self._limits = setup.log, setup.variables, limits
         self._process = psutil.Process(pid)
         self._asking, self._killing = threading.Lock(), threading.Lock()
         self._exit_status: int | None = None
@@ -140,7 +145,8 @@ class WorkerProcess(Worker):
                 "fatal-signal", self._users_line(), signal=name, description=description
             )
         last_line = self._log_text().strip().rpartition("\n")[2]
-        return Diagnostic("exited", status=status, printed=last_line[:MAX_PRINTED_LENGTH])
+        printed = Redactor.of_worker(self._variables).text(last_line)[:MAX_PRINTED_LENGTH]
+        return Diagnostic("exited", status=status, printed=printed)
 
     def _users_line(self) -> Line | None:
         """In the stacks that it has written to its log, the running thread's first."""

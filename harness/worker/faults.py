@@ -1,5 +1,6 @@
 """From an exception to a status, and a diagnostic that points at the user's line."""
 
+import os
 import re
 import traceback
 from collections.abc import Sequence
@@ -70,14 +71,15 @@ def _exception(error: BaseException, line: Line | None, is_brief: bool = False) 
 
 def _gist(message: str, is_brief: bool) -> str:
     """Its first lines, and its last cause: a wrapper's message ends with what went wrong."""
-    message = Redactor().text(message)  # while it is whole: half a secret is not recognised
+    message = Redactor.of_worker(os.environ).text(message)
     lines = [line.strip() for line in message.splitlines() if line.strip()]
     count = 1 if is_brief else 2
     rest = [line for line in lines[count:] if not _BOILERPLATE.search(line)]
     causes = [line for line in rest if _CAUSE.search(line)]
     if not causes and not is_brief:
         causes = rest
-    return " … ".join(map(_shortened, [" ".join(lines[:count]), *causes[-1:]]))
+    gist = " … ".join(map(_shortened, [" ".join(lines[:count]), *causes[-1:]]))
+    return re.sub(r"(?<!\.)\.$", "", gist)  # the user's line or a remedy carries the sentence on
 
 
 def _shortened(text: str) -> str:

@@ -15,7 +15,7 @@ _SYMPTOMS = {
         Diagnostic("assignment-into-array")
     ),
     r"TracerArrayConversionError|Can't call numpy\(\)|of type (numpy\.)?ArrayBox"
-    r"|Cannot access data pointer": _NUMPY,
+    r"|Cannot access data pointer|'numpy\.\w+' object has no attribute 'requires_grad'": _NUMPY,
     r"ConcretizationTypeError|TracerIntegerConversionError|not 'ArrayBox'": (
         Diagnostic("traced-value-as-number")
     ),

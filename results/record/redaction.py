@@ -19,6 +19,7 @@ from gradmark.results.record.known_settings import KNOWN_SETTINGS
 from gradmark.results.record.quotations import quotations
 
 HIDDEN = "***"
+GIVEN_NAMES = "GRADMARK_GIVEN"  # tells a worker which variables were given, with = between them
 _VARIABLE_FLAGS = ("--env", "--base-env")
 # `--resume` finds files and cells by these, so they stay as they are if a variable equals one.
 _NAMING_FIELDS = frozenset({"params", "selection", "folder", "files", "source"})
@@ -128,6 +129,12 @@ class Redactor:
         redactor = cls([*stored.items(), *typed, *(env or {}).items()])
         redactor._watch_for([*_secret_arguments(header.get("command", []))])
         return redactor
+
+    @classmethod
+    def of_worker(cls, variables: Mapping[str, str]) -> Self:
+        """For a worker's words, before they are cut short: half a secret is not recognised."""
+        names = variables.get(GIVEN_NAMES, "").split("=")
+        return cls([(name, variables[name]) for name in names if name in variables])
 
     def text(self, text: str) -> str:
         """For a message, or for code. A variable's value is replaced by `$NAME`."""

@@ -1,9 +1,11 @@
 """Whatever befalls a worker becomes its cell's row, and the run goes on."""
 
 import time
+from pathlib import Path
 
 from support import SQUARES
 
+import gradmark
 from gradmark import clock as gradmarks_clock
 from gradmark.processes import worker_process
 
@@ -124,3 +126,29 @@ def test_a_function_that_dies_alone_costs_its_rule_only_the_ratio(forking):
     assert (cell["status"], cell["value_time_s"]) == ("ok", None)
     assert cell["time_s"] > 0
     assert "the function alone fails: killed by SIGABRT" in " ".join(cell["notes"])
+
+
+CUT_SHORT = """
+import os
+import gradmark
+
+@gradmark.problem(lambda rng: {"x": rng.normal(size=2)}, wrt="x")
+def raising(xp, x):
+    raise ValueError("x " * 68 + os.environ["PHRASE"] + " y" * 200)
+
+@raising.variant
+def exiting(xp, x):
+    print("x " * 92 + os.environ["PHRASE"], flush=True)
+    os._exit(1)
+"""
+
+
+def test_no_part_of_a_given_value_is_kept_where_a_message_is_cut_short(forking, monkeypatch):
+    forking.write("p.py", CUT_SHORT)
+    forking.lend_setup(monkeypatch)
+    monkeypatch.chdir(forking.folder)
+    env = {"PHRASE": "hunter2abcdefghijkl9876"}
+    run = gradmark.run("p.py", "autograd-reverse", env=env, progress=False)
+    assert sorted(cell.status for cell in run.cells) == ["crashed", "error"]
+    assert all("$PHRASE" in cell.reason for cell in run.cells)
+    assert "hunter2" not in Path(run.path).read_text()

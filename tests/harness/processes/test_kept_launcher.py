@@ -122,3 +122,12 @@ def test_a_fork_shares_no_server_and_keeps_none_alive_once_the_program_is_killed
         server = psutil.Process(int(pid))
         program.kill()
         wait_until(lambda: not is_alive(server) and not Path(scratch).exists())
+
+
+def test_a_launcher_that_is_closed_holds_no_connection_to_its_servers():
+    before = psutil.Process().num_fds()
+    server_of_a_call()
+    with kept_launcher() as launcher:
+        assert launcher.servers
+    close_idle_launcher()
+    assert psutil.Process().num_fds() <= before

@@ -38,3 +38,13 @@ def test_a_remedy_speaks_in_the_terms_of_its_surface():
 
 def test_a_frameworks_lack_of_memory_is_oom():
     assert faults.diagnose(RuntimeError("RESOURCE_EXHAUSTED: 9 TB")).status == "oom"
+
+
+def test_a_remedy_does_not_follow_a_full_stop():
+    found = faults.explain(TypeError("JAX arrays are immutable."))
+    assert "immutable: an array" in str(found)
+
+
+def test_a_numpy_result_on_pytorch_is_a_known_mistake():
+    error = AttributeError("'numpy.float32' object has no attribute 'requires_grad'")
+    assert faults.explain(error).find("numpy-on-traced-array")
