@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gradmark.cluster.connection import connected
-from gradmark.errors import UsageError
+from gradmark.errors import LoadError, UsageError
 from gradmark.measuring import Setup, measure
 from gradmark.measuring.config import MeasureConfig
 from gradmark.measuring.discovery import discover, environment_record
@@ -19,6 +19,7 @@ from gradmark.plan.selection import Selection
 from gradmark.problems import pickling
 from gradmark.problems.definition import Problem
 from gradmark.problems.description import Description
+from gradmark.problems.errors import ProblemError
 from gradmark.processes.environment import WorkerEnvironment
 from gradmark.processes.pool import WorkerPool
 from gradmark.recording import Kind, Recorder, header
@@ -48,11 +49,27 @@ class OpenRun:
     pool: WorkerPool
     environment: WorkerEnvironment
     client: Any
+    objects: Sequence[Problem]
 
     def plan(self) -> tuple[list[Description], list[list[PlannedCell]]]:
-        backends = selected_backends(self.selection.backends)
-        problems = discover(self.pool, self.environment, self.selection.problems, backends)
+        problems = self._described()
+        # A module may derive its globals from the variables that the user gives the workers.
+        if any(each.differing_globals for each in problems) and not self.selection.env:
+            problems = self._described_with_the_callers_modules()
         return problems, planning.plan(problems, self.selection)
+
+    def _described(self) -> list[Description]:
+        for problem in self.objects:
+            pickling.pack(problem, self.pool.scratch, own_modules.fingerprints())
+        backends = selected_backends(self.selection.backends)
+        return discover(self.pool, self.environment, self.selection.problems, backends)
+
+    def _described_with_the_callers_modules(self) -> list[Description]:
+        try:
+            with pickling.sending_whole(own_modules.imported()):
+                return self._described()
+        except (ProblemError, LoadError):  # such as for a lock; the cells then say what differs
+            return self._described()
 
     def run_races(
         self, races: Mapping[int, list[PlannedCell]], writer: store.Writer[Run], observer: Observer
@@ -145,6 +162,8 @@ def planned_cells(request: RunRequest) -> list[PlannedCell]:
 def measure_alone(request: RunRequest, cell: PlannedCell) -> Cell:
     """A race of one, which is stored nowhere."""
     with opened(request, Path.cwd()) as run:
+        if run.objects:
+            run.plan()  # which packs them
         config = replace(run.config, function_alone=False, roofline=False)
         [measured] = measure([(run.environment, cell)], run.pool, config)
     return Redactor([*request.selection.env.items()]).cell(measured)
@@ -157,7 +176,5 @@ def opened(request: RunRequest, folder: Path) -> Iterator[OpenRun]:
     config = config.quick() if selection.quick else config
     setup = replace(request.setup, config=config)
     with setup.open_pool(selection) as pool, connected(request.scheduler) as client:
-        for problem in request.objects:
-            pickling.pack(problem, pool.scratch, own_modules.fingerprints())
         environment = WorkerEnvironment(folder=folder, env=selection.env)
-        yield OpenRun(selection, config, pool, environment, client)
+        yield OpenRun(selection, config, pool, environment, client, request.objects)

@@ -11,7 +11,7 @@ from gradmark.problems.definition import Implementation, Problem
 from gradmark.problems.markers import OrFile
 
 Scalar = bool | int | float | str | None
-_LATER_FIELDS = {"tolerance", "takes_xp", "op", "batch", "places"}
+_LATER_FIELDS = {"tolerance", "takes_xp", "op", "batch", "places", "differing_globals"}
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,7 @@ class Description:
     op: str = "gradient"
     batch: list[str] = field(default_factory=list)
     places: dict[str, str] = field(default_factory=dict)  # by a function's name or role
+    differing_globals: list[str] = field(default_factory=list)  # from the calling program's
 
     @property
     def using(self) -> str | None:

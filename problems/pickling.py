@@ -5,7 +5,10 @@ import json
 import os
 import pickle
 import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 
 from gradmark.problems import reducers
 from gradmark.problems.catalogue import BUILT_IN
@@ -42,6 +45,22 @@ def pack(problem: Problem, folder: Path, fingerprints: dict[str, str]) -> None:
     path = _path(folder, source_of(problem))
     path.write_bytes(pickled)
     path.with_suffix(".json").write_text(json.dumps(fingerprints))
+
+
+@contextmanager
+def sending_whole(modules: Sequence[ModuleType]) -> Iterator[None]:
+    """Within it, what they define is packed as a script's own is, and not only named."""
+    import cloudpickle
+
+    already = cloudpickle.list_registry_pickle_by_value()
+    added = [module for module in modules if module.__name__ not in already]
+    for module in added:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        yield
+    finally:
+        for module in added:
+            cloudpickle.unregister_pickle_by_value(module)
 
 
 def packed_files(folder: Path) -> dict[str, bytes]:

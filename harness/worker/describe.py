@@ -10,15 +10,23 @@ from gradmark.problems.description import Description, describe
 from gradmark.problems.frameworks import with_inferred_frameworks
 from gradmark.problems.loading import load_problems
 from gradmark.source_lines import short_place
+from gradmark.worker import own_modules
 from gradmark.worker.replies import Libraries
 
 LIBRARIES = "numpy scipy jax jaxlib torch autograd numba numba-cuda llvmlite memray".split()
 
 
 def problems_in(source: str) -> list[Description]:
+    problems = load_problems(source).values()
+    # A private one is most likely a cache, which a worker should fill itself.
+    differing = [name for name in own_modules.differing_globals(source) if "._" not in name]
     return [
-        replace(describe(with_inferred_frameworks(problem), source), places=_places(problem))
-        for problem in load_problems(source).values()
+        replace(
+            describe(with_inferred_frameworks(problem), source),
+            places=_places(problem),
+            differing_globals=differing,
+        )
+        for problem in problems
     ]
 
 

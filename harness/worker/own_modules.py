@@ -1,8 +1,7 @@
 """Finds where the user's modules, as a worker imports them, differ from those of the caller.
 
 A pickle only names a module. So a worker does not see what the caller has set in one, and it does
-see an edit that the caller has not reloaded. The caller's values are not forced on it, since a
-module may derive its own from the worker's variables, or keep a flag for what it has set up.
+see an edit that the caller has not reloaded. The modules are then sent whole, if they can be.
 """
 
 import dataclasses
@@ -24,31 +23,43 @@ MAX_NAMES = 5
 _SCALARS = (NoneType, bool, int, float, complex, str, bytes)
 
 
-def fingerprints() -> dict[str, str]:
-    """Of the globals of the user's modules in this process, by names such as `config.WIDTH`."""
-    found = {}
-    for module_name, module in list(sys.modules.items()):
+def imported() -> list[ModuleType]:
+    """The user's modules in this process, which a worker would import anew."""
+    found = []
+    for name, module in list(sys.modules.items()):
         if not issubclass(type(module), ModuleType):
             continue
         members = object.__getattribute__(module, "__dict__")  # `vars` would load a lazy module
         file = members.get("__file__")
-        is_imported_anew = isinstance(file, str) and is_users(file) and module_name != "__main__"
+        is_imported_anew = isinstance(file, str) and is_users(file) and name != "__main__"
         is_rewritten = "@pytest_ar" in members  # pytest changes the code of a test's module
-        if is_rewritten or not is_imported_anew:
-            continue
-        for name, value in list(members.items()):
-            is_unfilled_cache = type(value) in (dict, list) and not value
-            if not (name.startswith("__") or is_unfilled_cache):
-                found[f"{module_name}.{name}"] = _fingerprint(value, module_name)
+        if is_imported_anew and members.get("__name__") == name and not is_rewritten:
+            found.append(module)
     return found
 
 
-def notes_on_differences(source: str) -> list[Diagnostic]:
+def fingerprints() -> dict[str, str]:
+    """Of their globals, by names such as `config.WIDTH`."""
+    found = {}
+    for module in imported():
+        members = object.__getattribute__(module, "__dict__")
+        for name, value in list(members.items()):
+            is_unfilled_cache = type(value) in (dict, list) and not value
+            if not (name.startswith("__") or is_unfilled_cache):
+                found[f"{members['__name__']}.{name}"] = _fingerprint(value, members["__name__"])
+    return found
+
+
+def differing_globals(source: str) -> list[str]:
     """For a worker that has loaded the problem, and has not yet run it."""
     if not pickling.is_pickled(source):
         return []
     callers = pickling.callers_fingerprints(source)
-    names = [name for name, own in fingerprints().items() if callers.get(name, own) != own]
+    return [name for name, own in fingerprints().items() if callers.get(name, own) != own]
+
+
+def notes_on_differences(source: str) -> list[Diagnostic]:
+    names = differing_globals(source)
     return [Diagnostic("modules-differ", names=names[:MAX_NAMES])] if names else []
 
 

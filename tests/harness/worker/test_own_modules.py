@@ -68,10 +68,28 @@ def test_settings_and_edits_are_each_named(imported):
     assert differing(callers) == {f"own_library.{name}" for name in names}
 
 
-def test_a_setting_that_the_worker_lacks_gets_a_note(imported, tmp_path, monkeypatch):
+def cell_of(function, **options):
+    [cell] = gradmark.measure(function, np.ones(3), quick=True, progress=False, **options).cells
+    return cell
+
+
+def test_the_function_is_measured_as_the_caller_has_it(imported, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     library = imported()
     library.SCALE = 5
-    [cell] = gradmark.measure(library.loss, np.ones(3), quick=True, progress=False).cells
-    assert cell.value == 3
-    assert cell.find("modules-differ").fields["names"] == ("own_library.SCALE",)
+    (tmp_path / "own_library.py").write_text(LIBRARY.replace("SCALE * ", "7 + SCALE * "))
+    cell = cell_of(library.loss)
+    assert (cell.value, cell.check, cell.find("modules-differ")) == (15, "full", None)
+
+
+def test_a_module_that_cannot_be_sent_whole_gets_a_note(imported, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    library = imported(LIBRARY.replace("SCALE * ", "(not LOCK.locked()) * SCALE * "))
+    library.SCALE = 5
+    assert cell_of(library.loss).find("modules-differ").fields["names"] == ("own_library.SCALE",)
+
+
+def test_a_setting_from_the_environment_is_the_workers(imported, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    library = imported(LIBRARY + "import os\nSCALE = int(os.environ.get('SCALE', 1))")
+    assert cell_of(library.loss, env={"SCALE": "4"}).value == 12
