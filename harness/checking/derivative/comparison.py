@@ -77,7 +77,8 @@ class SlopeComparison:
         if self.fails or self.slopes.stepped:
             return False
         if self.slopes.flat:
-            return self.miss <= max(self.negligible, round_off(self.slopes, self.tolerances))
+            from_zero = min(self.miss, rms(self.claimed))  # the differences have round-off too
+            return from_zero <= max(self.negligible, round_off(self.slopes, self.tolerances))
         # One that would let a larger error through has judged nothing.
         is_sharp = self.resolution < self.tolerances.usual.part * self.weakest
         return self.miss <= self.allowed and is_sharp

@@ -4,7 +4,7 @@ Each one's direction is weighted so that a small array counts as much as a large
 """
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from functools import cached_property
 
 from gradmark.checking.derivative import causes
@@ -20,6 +20,7 @@ from gradmark.checking.slopes.directions import Direction, Scale, rms
 from gradmark.checking.tolerances import USUAL_TOLERANCES
 from gradmark.problems.inputs.values import NumpyArray
 
+BAND = 1e4  # arrays whose slopes differ by more than this are never in one group
 ROUGH_MISS = 100  # times the uncertainty; second differences across kinks are off by less
 
 
@@ -98,6 +99,10 @@ class Group:
             return not self._only_looks_flat(comparison)
         return not self._may_have_crossed_kinks(comparison)
 
+    def is_beyond_doubt(self, failed: SlopeComparison) -> bool:
+        """The misses of arrays that are each within the tolerance add up."""
+        return failed.miss > failed.allowed * math.sqrt(len(self.variables))
+
     def fault(self, comparison: SlopeComparison) -> Fault:
         result, miss = self.result, comparison.miss
         cause = causes.of(result.point, result.claim, self.variables, comparison)
@@ -122,3 +127,13 @@ class Group:
             return False
         by_ad = self.by_ad()
         return by_ad is not None and by_ad.confirms
+
+
+def in_bands(result: JudgedResult, variables: list[int], scale: Scale = "rms") -> Iterator[Group]:
+    """As few groups as hold them all, the steepest first."""
+    sizes = result.sizes(scale)
+    waiting = sorted(variables, key=sizes.__getitem__, reverse=True)
+    while waiting:
+        band = [at for at in waiting if sizes[at] >= sizes[waiting[0]] / BAND]
+        yield Group(result, band, scale)
+        waiting = waiting[len(band) :]

@@ -90,15 +90,15 @@ class CheckPoint:
 
     def directions(self, weights: Weights, scale: Scale, claim: Claim | None) -> list[Direction]:
         """Along only the entries that the claim has."""
-
-        def pieces(variable: int, seed: int) -> Direction:
-            size = self.sizes[variable] if scale in ("rms", "symmetric") else 1.0
-            only = claim.entries[variable] if claim and claim.entries else None
-            x, factor = self.variables[variable], weights[variable] * size
-            return directions.gaussian(variable, x, seed, scale, factor, only)
-
-        seeds = range(self.allowance.directions)
-        return [[piece for at in weights for piece in pieces(at, seed)] for seed in seeds]
+        along: list[Direction] = [[] for _ in range(self.allowance.directions)]
+        for at, weight in weights.items():
+            size = self.sizes[at] if scale in ("rms", "symmetric") else 1.0
+            only = claim.entries[at] if claim and claim.entries else None
+            x, factor = self.variables[at], weight * size
+            own = directions.at_random(at, x, len(along), scale, factor, only)
+            for direction, pieces in zip(along, own, strict=True):
+                direction.extend(pieces)
+        return along
 
     @cached_property
     def everywhere(self) -> list[Direction]:

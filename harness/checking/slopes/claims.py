@@ -98,7 +98,7 @@ class Claim:
         return slopes if self.outputs is None else slopes[..., self.outputs]
 
     def size(self, variable: int, times: NumpyArray | None = None) -> float:
-        """The slope to expect along a Gaussian direction, whose entries may be scaled."""
+        """The slope to expect along a random direction, whose entries may be scaled."""
         block = self.blocks[variable]
         if times is not None:
             block = block * (times[self.entries[variable]] if self.entries else times)

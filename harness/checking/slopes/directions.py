@@ -73,33 +73,49 @@ def is_symmetric(array: NumpyArray) -> bool:
     return norm(array - mirrored(array)) <= 100 * float(np.finfo(array.dtype).eps) * norm(array)
 
 
-def gaussian(
-    variable: int, x: NumpyArray, seed: int, scale: Scale, factor: float, only: NumpyArray | None
-) -> Direction:
+def at_random(
+    variable: int, x: NumpyArray, count: int, scale: Scale, factor: float, only: NumpyArray | None
+) -> list[Direction]:
     """For the variable `x`, or `only` those entries of it. Tiles repeat, with random signs."""
     flat, where = real_entries(x), slice(None) if only is None else only
     if scale == "symmetric":
-        drawn = generator(variable, seed).normal(size=flat.size)
-        square = drawn.view(np.result_type(x, float)).reshape(x.shape)
-        values = real_entries((square + mirrored(square)) / math.sqrt(2))
-        return [Piece(variable, where, values[where], factor)]
+        squares = (_symmetric(x, generator(variable, seed)) for seed in range(count))
+        return [[Piece(variable, where, each[where], factor)] for each in squares]
     parts: list[slice | NumpyArray] = [*tiles(flat.size)] if only is None else [only]
     length = min(flat.size, TILE) if only is None else len(only)
-    values, signs = _tile(variable, seed, length, len(parts))
-    pieces = []
-    for entries, sign in zip(parts, signs, strict=True):
+
+    def piece(entries: slice | NumpyArray, values: NumpyArray, sign: float) -> Piece:
         here = flat[entries]
         moves = values[: len(here)]
         if scale == "entrywise":
             moves = moves * np.abs(here)
-        pieces.append(Piece(variable, entries, moves, sign * factor))
-    return pieces
+        return Piece(variable, entries, moves, sign * factor)
+
+    return [
+        [piece(entries, values, sign) for entries, sign in zip(parts, signs, strict=True)]
+        for values, signs in zip(*_drawn_tiles(variable, count, length, len(parts)), strict=True)
+    ]
 
 
-@lru_cache(maxsize=512)
-def _tile(variable: int, seed: int, size: int, copies: int) -> tuple[NumpyArray, list[float]]:
-    rng = generator(variable, seed)
-    return rng.normal(size=size), rng.choice([-1.0, 1.0], copies).tolist()
+def _symmetric(like: NumpyArray, rng: np.random.Generator) -> NumpyArray:
+    drawn = rng.normal(size=real_entries(like).size)
+    square = drawn.view(np.result_type(like, float)).reshape(like.shape)
+    return real_entries((square + mirrored(square)) / math.sqrt(2))
+
+
+@lru_cache(maxsize=256)
+def _drawn_tiles(
+    variable: int, count: int, size: int, copies: int
+) -> tuple[NumpyArray, list[list[float]]]:
+    """For each direction, a tile and the signs of its copies.
+
+    Over the directions, each entry's moves have an rms of exactly one. So few Gaussian draws are
+    often all small, and a fault in that entry would then go unseen at any inputs.
+    """
+    rngs = [generator(variable, seed) for seed in range(count)]
+    values = np.array([rng.normal(size=size) for rng in rngs])
+    values /= np.sqrt(np.mean(values**2, axis=0))
+    return values, [rng.choice([-1.0, 1.0], copies).tolist() for rng in rngs]
 
 
 def along(arrays: list[NumpyArray], factor: float = 1.0) -> Direction:

@@ -4,28 +4,22 @@ Arrays are tested in groups, and a group that is not confirmed is halved until t
 What differences cannot settle is left to the probes after this one.
 """
 
-import math
 from collections.abc import Iterator
 
 from gradmark.checking.derivative import causes, glance
 from gradmark.checking.derivative.comparison import SlopeComparison
-from gradmark.checking.derivative.group import Group
+from gradmark.checking.derivative.group import Group, in_bands
 from gradmark.checking.derivative.sharpest import sharpest_comparison
 from gradmark.checking.derivative.subject import JudgedResult, Unsettled
 from gradmark.checking.findings import SMALL_ERROR, Fault, Finding, Findings, Measured
 from gradmark.checking.reference.budget import Budget
 from gradmark.checking.reference.point import AD_DOUBT
 
-BAND = 1e4  # arrays whose slopes differ by more than this are never in one group
-
 
 def probe(result: JudgedResult, earlier: Findings) -> Iterator[Finding]:
-    budget, sizes = result.point.new_budget(), result.sizes("rms")
-    waiting = sorted(sizes, key=sizes.__getitem__, reverse=True)
-    while waiting:
-        band = [at for at in waiting if sizes[at] >= sizes[waiting[0]] / BAND]
-        yield from _judge(Group(result, band), budget)
-        waiting = waiting[len(band) :]
+    budget = result.point.new_budget()
+    for group in in_bands(result, result.claim.variables):
+        yield from _judge(group, budget)
 
 
 def _judge(group: Group, budget: Budget) -> Iterator[Finding]:
@@ -37,12 +31,12 @@ def _judge(group: Group, budget: Budget) -> Iterator[Finding]:
         yield Measured(comparison.error, comparison.slopes.flat)
         return
     failed = comparison if comparison and group.is_shown_wrong(comparison) else None
-    if failed and _is_worth_halving(group, failed, budget):
+    if failed and _may_lie_in_one_array(group, failed, budget):
         yield from _in_the_likeliest_array(group, budget)
     if _is_worth_halving(group, failed, budget):
         for half in group.halves():
             yield from _judge(half, budget)
-    elif failed and _is_beyond_doubt(group, failed):
+    elif failed and group.is_beyond_doubt(failed):
         yield group.fault(failed)
     else:
         yield _unsettled(group, comparison)
@@ -56,13 +50,15 @@ def _in_the_likeliest_array(group: Group, budget: Budget) -> Iterator[Fault]:
         first, second = group.halves()
         group = second if glance.confirmed_at_a_glance(first, budget) else first
     comparison = sharpest_comparison(group, budget)
-    if comparison and group.is_shown_wrong(comparison) and _is_beyond_doubt(group, comparison):
+    if comparison and group.is_shown_wrong(comparison) and group.is_beyond_doubt(comparison):
         yield group.fault(comparison)
 
 
-def _is_beyond_doubt(group: Group, failed: SlopeComparison) -> bool:
-    """The misses of arrays that are each within the tolerance add up."""
-    return failed.miss > failed.allowed * math.sqrt(len(group.variables))
+def _may_lie_in_one_array(group: Group, failed: SlopeComparison, budget: Budget) -> bool:
+    """A miss that is slight for the group can be large for one of its arrays."""
+    if len(group.variables) == 1 or causes.factor(failed) or budget.is_used_up:
+        return False
+    return group.is_beyond_doubt(failed) or _is_worth_halving(group, failed, budget)
 
 
 def _is_worth_halving(group: Group, failed: SlopeComparison | None, budget: Budget) -> bool:

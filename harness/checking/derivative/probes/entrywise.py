@@ -8,33 +8,47 @@ from collections.abc import Iterator
 import numpy as np
 
 from gradmark.checking.derivative.glance import confirmed_at_a_glance
-from gradmark.checking.derivative.group import Group
+from gradmark.checking.derivative.group import Group, in_bands
 from gradmark.checking.derivative.subject import ConfirmedEntrywise, JudgedResult
 from gradmark.checking.findings import Finding, Findings
+from gradmark.checking.reference.budget import Budget
 from gradmark.checking.reference.point import CheckPoint
 from gradmark.checking.slopes.directions import TILE, real_entries
 
 
 def probe(result: JudgedResult, earlier: Findings) -> Iterator[Finding]:
-    point, budget = result.point, result.point.new_budget()
+    point = result.point
     mixed = [at for at in result.claim.variables if _has_mixed_scales(point, at)]
-    moved_wholly = [at for at in mixed if point.variables[at].all()]  # a zero does not move
-    if mixed and confirmed_at_a_glance(Group(result, mixed, "entrywise"), budget):
-        yield from map(ConfirmedEntrywise, moved_wholly)
+    for group in in_bands(result, mixed, "entrywise"):
+        yield from _judge(group, point.new_budget())
+
+
+def _judge(group: Group, budget: Budget) -> Iterator[Finding]:
+    if confirmed_at_a_glance(group, budget):
+        yield from _confirmed(group)
         return
-    for variable in mixed:
-        if not budget.allows_doubts:
+    if budget.is_used_up:
+        return
+    comparison = group.by_differences(budget)
+    decisive = comparison if comparison and comparison.slopes.decisive else None
+    if decisive and decisive.confirms:
+        yield from _confirmed(group)
+        return
+    failed = decisive if decisive and group.is_shown_wrong(decisive) else None
+    if len(group.variables) > 1 and (failed or budget.allows_doubts):
+        for half in group.halves():
+            yield from _judge(half, budget)
+        if not budget.is_used_up:  # the halves have had the last word
             return
-        group = Group(result, [variable], "entrywise")
-        comparison = group.by_differences(budget)
-        if not (comparison and comparison.slopes.decisive):
-            continue
-        if point.function.assumes_symmetry(variable):
-            continue
-        if group.is_shown_wrong(comparison):
-            yield group.fault(comparison)
-        elif comparison.confirms and variable in moved_wholly:
-            yield ConfirmedEntrywise(variable)
+    is_skewed = map(group.result.point.function.assumes_symmetry, group.variables)
+    if failed and group.is_beyond_doubt(failed) and not any(is_skewed):
+        yield group.fault(failed)
+
+
+def _confirmed(group: Group) -> list[ConfirmedEntrywise]:
+    """A zero does not move, so an array that has one needs other proof too."""
+    variables = group.result.point.variables
+    return [ConfirmedEntrywise(at) for at in group.variables if variables[at].all()]
 
 
 def _has_mixed_scales(point: CheckPoint, variable: int) -> bool:
