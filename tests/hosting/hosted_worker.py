@@ -19,6 +19,7 @@ from hosting import frameworks
 from hosting.python_state import Heap, attribute, of_python, replaced
 
 from gradmark import clock
+from gradmark.backends.autograd import rules
 from gradmark.backends.xp import transforms
 from gradmark.diagnostics import Diagnostic
 from gradmark.errors import CellError
@@ -65,6 +66,7 @@ class HostedWorker(Worker):
             replaced(roofline, "SECONDS_PER_RATE", 0.01),
             replaced(os, "_exit", partial(_exit_thread, os.getpid())),
             replaced(transforms, "has_met_bounded_loop", False),
+            replaced(rules, "used", set()),
             replaced(time, "sleep", self._sleep),
             replaced(framework, "load_adapter", _adapter_without_warm_up),
         ]
