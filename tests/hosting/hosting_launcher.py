@@ -77,10 +77,12 @@ def _needs_a_process(spec):
     return bool(backend and (backend.environment or backend.family.name not in HOSTED_FAMILIES))
 
 
-def _leaves_its_mark(request):
-    """Whether it changes a library, or a built-in problem, in a way that cannot be swapped out."""
+def _cannot_be_shared(request):
+    """As when it changes a library, or a built-in problem, in a way that cannot be swapped out."""
     if isinstance(request, messages.StartFramework):
         settings = request.settings
+        if settings.profiled and settings.backend.family.name == "jax":
+            return True  # its profiler would go through all that earlier tests have compiled
         return settings.patched or (settings.native and settings.backend.name == "autograd-forward")
     is_opening = isinstance(request, messages.OpenCall | messages.OpenWorkload)
     return is_opening and "checkpoint" in request.identity.options
@@ -93,7 +95,7 @@ class _MovableWorker(Worker):
         self._worker, self._fork, self._asked = hosted, fork, []
 
     def ask(self, request, timeout_s):
-        if self._fork and _leaves_its_mark(request):
+        if self._fork and _cannot_be_shared(request):
             self._worker.close()
             self._worker, self._fork = self._fork(), None
             for earlier in self._asked:
