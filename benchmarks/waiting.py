@@ -55,12 +55,6 @@ def first_and_second_call(site: Path) -> str:
     return f"{second:.1f} s after {first:.1f} s, or {second / first:.2f} of it"
 
 
-def gate_seconds(site: Path) -> float:
-    problem = f"{Path(__file__).with_name('gate_problems.py').resolve()}:trimap"
-    options = ["--backend", "jax-reverse", "--base-env", "GROWTH=1"]
-    return bench_seconds(site, ["gate", "--problem", problem, *options])
-
-
 def rows(sides: list[Path]) -> Iterator[list[str]]:
     # Memory comes first, so that PyTorch's headers are built before anything is timed.
     before, now = (bench_bytes(site, MAIN_JOB) / 1e9 for site in sides)
@@ -71,7 +65,6 @@ def rows(sides: list[Path]) -> Iterator[list[str]]:
     yield ["a notebook's second call", *map(first_and_second_call, sides), ""]
     sampler = in_turns(lambda site: printed_seconds(SAMPLER, site)[0], sides, REPEATS)
     yield ["a NumPyro model", *sampler]
-    yield ["one JAX cell's gate", *in_turns(gate_seconds, sides, REPEATS)]
 
 
 def main(commit: str = BASE) -> None:
