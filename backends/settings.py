@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gradmark.backends.catalogue import Backend
+from gradmark.backends.traits import Backend
 
 
 @dataclass(frozen=True)

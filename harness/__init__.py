@@ -7,10 +7,10 @@ if TYPE_CHECKING:
     from gradmark.acceleration.entry import accelerate
     from gradmark.api import advise, load, measure, run
     from gradmark.backends.adapter import Adapter
-    from gradmark.backends.catalogue import Backend, Family
     from gradmark.backends.conformance.suite import check_backend
     from gradmark.backends.errors import UnsupportedError
     from gradmark.backends.standalone import xp_of
+    from gradmark.backends.traits import Backend, Family
     from gradmark.backends.xp.namespace import make_xp
     from gradmark.errors import UsageError
     from gradmark.problems.definition import Problem, problem
@@ -45,7 +45,7 @@ _HOMES = {
     "reports.interactive": ("Run",),
     "backends.adapter": ("Adapter",),
     "backends.errors": ("UnsupportedError",),
-    "backends.catalogue": ("Backend", "Family"),
+    "backends.traits": ("Backend", "Family"),
     "backends.conformance.suite": ("check_backend",),
     "backends.xp.namespace": ("make_xp",),
     "backends.standalone": ("xp_of",),

@@ -7,7 +7,8 @@ from importlib.util import find_spec
 from typing import Any
 
 from gradmark.advice import threads
-from gradmark.backends.catalogue import BACKENDS, GENERATOR, Backend
+from gradmark.backends.catalogue import BACKENDS, GENERATOR
+from gradmark.backends.traits import Backend
 from gradmark.plan import options, refusals
 from gradmark.plan.planning import PlannedCell
 from gradmark.problems.operators import BATCHINGS, ORDERS

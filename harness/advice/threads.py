@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import psutil
 
-from gradmark.backends.catalogue import Family
+from gradmark.backends.traits import Family
 from gradmark.processes.cores import core_allowance
 
 

@@ -8,7 +8,8 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
-from gradmark.backends.catalogue import BACKENDS, Backend
+from gradmark.backends.catalogue import BACKENDS
+from gradmark.backends.traits import Backend
 from gradmark.cli import display
 from gradmark.measuring import Setup
 from gradmark.measuring.config import MeasureConfig

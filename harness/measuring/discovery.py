@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from gradmark.backends.catalogue import Backend
+from gradmark.backends.traits import Backend
 from gradmark.diagnostics import Diagnostic
 from gradmark.errors import CellError, LoadError, MissingError, UsageError, unknown
 from gradmark.measuring.config import MeasureConfig

@@ -1,8 +1,10 @@
 """A backend is selected by its own name, by its family's, by its mode, or by `all`."""
 
 from collections.abc import Sequence
+from importlib.util import find_spec
 
-from gradmark.backends.catalogue import BACKENDS, Backend
+from gradmark.backends.catalogue import BACKENDS
+from gradmark.backends.traits import Backend
 from gradmark.errors import unknown
 
 
@@ -18,4 +20,15 @@ def selected_backends(names: Sequence[str]) -> list[Backend]:
     for name in names:
         if name not in valid:
             raise unknown("backend", name, valid)
-    return [it for it in backends if {it.name, it.family.name, it.mode, "all"}.intersection(names)]
+    return [it for it in backends if is_named(it, names) or _is_implied(it, names)]
+
+
+def is_named(backend: Backend, names: Sequence[str]) -> bool:
+    """By its own name or its family's."""
+    return backend.name in names or backend.family.name in names
+
+
+def _is_implied(backend: Backend, names: Sequence[str]) -> bool:
+    family = backend.family
+    is_there = not family.packages or find_spec(family.module or family.name) is not None
+    return is_there and (backend.mode in names or "all" in names)

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from gradmark.backends.catalogue import BACKENDS, Backend
+from gradmark.backends.catalogue import BACKENDS
+from gradmark.backends.traits import Backend
 from gradmark.errors import unknown
 from gradmark.problems.description import Description, ImplementationDescription
 

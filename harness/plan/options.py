@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from gradmark.backends.catalogue import Backend
+from gradmark.backends.traits import Backend
 from gradmark.diagnostics import Diagnostic
 from gradmark.errors import UsageError, unknown
 from gradmark.plan.combinations import distinct, multiply_out

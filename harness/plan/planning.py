@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gradmark.backends.catalogue import BACKENDS, Backend
+from gradmark.backends.catalogue import BACKENDS
+from gradmark.backends.traits import Backend
 from gradmark.diagnostics import Diagnostic
 from gradmark.errors import UsageError
 from gradmark.plan import implementations, options, parameters, refusals

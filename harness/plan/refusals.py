@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from gradmark.backends.catalogue import Backend
+from gradmark.backends.traits import Backend
 from gradmark.diagnostics import Diagnostic
 from gradmark.plan import options
 from gradmark.plan.parameters import is_larger

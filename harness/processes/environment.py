@@ -10,7 +10,7 @@ from pathlib import Path
 import platformdirs
 
 import gradmark
-from gradmark.backends.catalogue import Backend
+from gradmark.backends.traits import Backend
 from gradmark.problems.pickling import PICKLE_FOLDER
 from gradmark.processes import machine
 from gradmark.results.record.redaction import GIVEN_NAMES

@@ -18,7 +18,7 @@ from functools import partial
 from multiprocessing import Pipe
 from pathlib import Path
 
-from gradmark.backends.catalogue import Backend
+from gradmark.backends.traits import Backend
 from gradmark.diagnostics import Diagnostic
 from gradmark.errors import CellError, OutOfTimeError
 from gradmark.processes.cores import Cores, can_pin

@@ -10,9 +10,10 @@ from typing import TypeVar
 import numpy as np
 
 from gradmark.backends.adapter import Adapter
-from gradmark.backends.catalogue import BACKENDS, Backend, references_for
+from gradmark.backends.catalogue import BACKENDS, references_for
 from gradmark.backends.errors import UnsupportedError
 from gradmark.backends.settings import Settings
+from gradmark.backends.traits import Backend
 from gradmark.checking.reference.function import ReferenceFunction
 from gradmark.checking.reference.nearby import with_symmetric_tangent
 from gradmark.checking.reference.points import Points

@@ -21,7 +21,11 @@ KNOWN_LIMITS = {
 }
 # These compile every case, and take a minute or more over them all.
 SLOW = {"torch-compile", "jax-eager", "jax-forward", "jax-reverse"}
-WITH_XP = [name for name, it in BACKENDS.items() if it.family.has_xp and not it.operators]
+WITH_XP = [
+    name
+    for name, it in BACKENDS.items()
+    if it.family.has_xp and not it.operators and not it.family.packages
+]
 
 
 def shortfalls(backend, dtype):

@@ -106,8 +106,8 @@ def adbench_case(backend):
     "backend",
     [
         pytest.param(name, marks=pytest.mark.slow if name in ("torch-compile", "jax-eager") else ())
-        for name in BACKENDS
-        if name not in ("jax-rule", "torch-rule", "numba-fused")
+        for name, it in BACKENDS.items()
+        if name not in ("jax-rule", "torch-rule", "numba-fused") and not it.family.packages
     ],
 )
 def test_gmm_gives_the_case_that_adbench_publishes(backend):

@@ -10,11 +10,11 @@ import msgspec
 import numpy as np
 
 from gradmark.backends.adapter import Adapter
-from gradmark.backends.catalogue import Backend
 from gradmark.backends.errors import UnsupportedError
 from gradmark.backends.operators import make_operation
 from gradmark.backends.operators.arguments import Signature
 from gradmark.backends.operators.bound_call import BoundCall
+from gradmark.backends.traits import Backend
 from gradmark.backends.types import Call
 from gradmark.errors import UsageError, unknown
 from gradmark.problems.definition import Function, Implementation, Inputs, Problem

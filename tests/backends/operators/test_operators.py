@@ -98,7 +98,7 @@ def errors_on(backend):
     [
         pytest.param(name, marks=pytest.mark.slow) if name in SLOW else name
         for name, backend in BACKENDS.items()
-        if backend.mode != "rule" and not backend.operators
+        if backend.mode != "rule" and not backend.operators and not backend.family.packages
     ],
 )
 def test_every_operator_gives_its_closed_form_in_every_order_and_chunk(backend):
