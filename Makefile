@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: run test test-slow test-newest lint types layers unit browser clang bytecode build/site
+.PHONY: run test test-slow test-peers test-newest lint types layers unit browser clang bytecode build/site
 
 run: bytecode
 	$(BIN)/bench run --problem trimap --backend all
@@ -42,6 +42,10 @@ clang: browser
 # What takes minutes, and every script in benchmarks/ at a tiny size.
 test-slow: bytecode browser clang
 	WITH_CLANG=1 $(BIN)/pytest --numprocesses 2 --dist worksteal -m slow
+
+# The whole conformance suite on PyTensor, Enzyme, CasADi and TensorFlow. CI does not call it.
+test-peers: bytecode
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m peers tests/backends/peers
 
 # A short set on the newest Python and JAX, in an environment of its own.
 test-newest:

@@ -42,6 +42,10 @@ class Family:
     packages: tuple[str, ...] = ()
     module: str | None = None  # what is imported, if that is not its name
 
+    @property
+    def top_module(self) -> str:
+        return (self.module or self.name).partition(".")[0]
+
 
 @dataclass(frozen=True)
 class Backend:

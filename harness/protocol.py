@@ -15,6 +15,9 @@ from gradmark.source_tree import SourceTree
 
 R = TypeVar("R")
 
+# A worker's variable: as JSON, the folders of each module that `bench install` has put apart.
+OVERLAID_MODULES = "GRADMARK_OVERLAID_MODULES"
+
 
 class Request(Generic[R]):
     """Something that a worker can be asked, whose reply is an `R`."""

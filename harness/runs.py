@@ -80,7 +80,7 @@ class OpenRun:
             return writer.run
         sources = partial(self.pool.sources.relative_to, self.environment.folder)
         recorder = Recorder(writer, observer, sum(map(len, races.values())), sources)
-        here = environment_record(self.pool, self.environment, self.selection.devices)
+        here = environment_record(self.pool, self.environment, self.selection)
         if self.client:
             from gradmark.cluster.races import run_races
 

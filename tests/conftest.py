@@ -58,7 +58,7 @@ def interruptible():
 
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
-    """No test reads the user's kernels, or leaves any there."""
+    """No test reads the user's kernels or installed peers, or leaves any there."""
     os.environ["GRADMARK_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
 
 

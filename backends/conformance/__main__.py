@@ -6,6 +6,7 @@ from multiprocessing import get_context
 
 from gradmark.backends.catalogue import BACKENDS
 from gradmark.backends.conformance.suite import CaseResult, check_backend
+from gradmark.backends.environments.installed import installation_of, is_installed
 from gradmark.backends.xp import names
 
 
@@ -32,6 +33,23 @@ def main(backends: list[str]) -> None:
         print(f"| {kind} | `{' '.join(functions)}` | {' | '.join(marks)} |")
 
 
+def selected(given: list[str]) -> list[str]:
+    """Each is a backend or a family. With none, it is all that are installed."""
+    able = [it for it in BACKENDS.values() if it.family.has_xp and not it.operators]
+    if not given:
+        return [it.name for it in able if is_installed(it.family)]
+    found = []
+    for name in given:
+        named = (
+            [BACKENDS[name]] if name in BACKENDS else [it for it in able if it.family.name == name]
+        )
+        if not named:
+            sys.exit(f"error: {name!r} is none of {', '.join(it.name for it in able)}")
+        if lack := installation_of(named[0].family).lack:
+            sys.exit(f"error: {lack}")
+        found += [it.name for it in named]
+    return found
+
+
 if __name__ == "__main__":
-    with_xp = [name for name, it in BACKENDS.items() if it.family.has_xp and not it.operators]
-    main(sys.argv[1:] or with_xp)
+    main(selected(sys.argv[1:]))

@@ -1,8 +1,13 @@
 """Runs the cases through a backend's own operators."""
 
+import json
 import os
+import subprocess
+import sys
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -11,6 +16,7 @@ from gradmark.backends.adapter import Adapter, load_adapter
 from gradmark.backends.catalogue import BACKENDS
 from gradmark.backends.conformance import expected
 from gradmark.backends.conformance.cases import CASES, FLOATS, Case
+from gradmark.backends.environments.installed import installation_of
 from gradmark.backends.errors import UnsupportedError
 from gradmark.backends.operators import make_operation
 from gradmark.backends.operators.arguments import Signature
@@ -34,8 +40,14 @@ def check_backend(name: str, dtype: str = "float64") -> list[CaseResult]:
     """Run every `xp` function, value and derivative, on a backend, against NumPy and SciPy.
 
     Each result has a `case`, a `reason`, and a `status`: ok, unsupported or failed. It sets the
-    framework up as a worker would, so give it a process of its own.
+    framework up as a worker would, so give it a process of its own. A family that has an
+    environment of its own is checked there, in a new process.
     """
+    installation = installation_of(BACKENDS[name].family)
+    if installation.lack:
+        raise ImportError(installation.lack)
+    if installation.overlay:
+        return _checked_by(installation.python, name, dtype)
     os.environ.update({**BACKENDS[name].environment, **os.environ})
     return run(load_adapter(Settings(BACKENDS[name], dtype)))
 
@@ -55,6 +67,14 @@ def run(adapter: Adapter, cases: Sequence[Case] = CASES) -> list[CaseResult]:
         lacking = isinstance(error, UnsupportedError) or adapter.cannot(error)
         reason = f"{type(error).__name__}: {error}"
         return [CaseResult(cases[0], "unsupported" if lacking else "failed", reason)]
+
+
+def _checked_by(python: str, name: str, dtype: str) -> list[CaseResult]:
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "results.json")
+        subprocess.run([python, "-P", "-m", __name__, name, dtype, file], check=True)
+        verdicts = json.loads(file.read_text())
+    return [CaseResult(case, *verdict) for case, verdict in zip(CASES, verdicts, strict=True)]
 
 
 def _run_together(adapter: Adapter, cases: Sequence[Case]) -> list[CaseResult]:
@@ -113,3 +133,8 @@ def _fault(got: NumpyArray, want: NumpyArray, dtype: str) -> str:
     if not np.allclose(got, want, rtol=TOLERANCE[dtype], atol=TOLERANCE[dtype]):
         return f"is {got.tolist()}, not {want.tolist()}"
     return ""
+
+
+if __name__ == "__main__":  # for `_checked_by`
+    checked = check_backend(sys.argv[1], sys.argv[2])
+    Path(sys.argv[3]).write_text(json.dumps([[each.status, each.reason] for each in checked]))

@@ -57,7 +57,6 @@ TEMPLATES: Templates = {
     "release-not-found": (
         "{package} {version} cannot be had: check the name, the version and your index. {cause}"
     ),
-    "uv-failed": "uv says: {said}",
     # A cluster's files
     "too-much-to-send": (
         "the problem's files come to {size:bytes}, too much to send to the workers: use a sample "

@@ -57,7 +57,7 @@ def advise(
             problems = run.load_problems()
             races = planning.plan(problems, run.selection)
             original = original_among([cell for race in races for cell in race])
-            environment = environment_record(run.pool, run.environment, run.selection.devices)
+            environment = environment_record(run.pool, run.environment, run.selection)
         except OutOfTimeError:
             with open_record(run.selection, []) as writer:
                 needed_s = search.budget_for_a_late_original(budget)

@@ -3,11 +3,11 @@
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from importlib.util import find_spec
 from typing import Any
 
 from gradmark.advice import threads
 from gradmark.backends.catalogue import BACKENDS, GENERATOR
+from gradmark.backends.environments.installed import is_installed
 from gradmark.backends.traits import Backend
 from gradmark.plan import options, refusals
 from gradmark.plan.planning import PlannedCell
@@ -176,7 +176,7 @@ def _compiling(original: PlannedCell) -> Iterator[Experiment]:
         yield Experiment("compile", "compile for dynamic shapes", options={"dynamic": True})
     others = _relatives(original)
     if not any(each.compiled for each in others) and not original.is_native:
-        others = [each for each in BACKENDS.values() if find_spec(each.family.name)]
+        others = [each for each in BACKENDS.values() if is_installed(each.family)]
     compilers = [each for each in others if each.compiled and each.mode == backend.mode]
     if compilers and not backend.compiled and not compilers[0].operators:
         is_own = compilers[0].family == backend.family

@@ -1,8 +1,8 @@
 """Of the cells that a selection names, the one that stands for what the user runs today."""
 
 from collections.abc import Sequence
-from importlib.util import find_spec
 
+from gradmark.backends.environments.installed import is_installed
 from gradmark.diagnostics import Diagnostic
 from gradmark.errors import UsageError
 from gradmark.plan.parsing import named
@@ -18,7 +18,7 @@ def original_among(cells: Sequence[PlannedCell]) -> PlannedCell:
             given = sorted(map(str, values))
             raise UsageError(Diagnostic("advice-for-a-sweep", what=what, values=given))
     able = [cell for cell in cells if not cell.refusal]
-    installed = [cell for cell in able if find_spec(cell.backend.family.name)] or able
+    installed = [cell for cell in able if is_installed(cell.backend.family)] or able
     if not installed:
         assert first.refusal
         backend, cause = first.identity.backend, first.refusal.cause

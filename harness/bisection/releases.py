@@ -16,10 +16,10 @@ from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from gradmark.bisection.search import Chain
-from gradmark.bisection.uv import Uv
 from gradmark.diagnostics import Diagnostic, diagnostic_of
 from gradmark.errors import LoadError, UsageError
 from gradmark.gate.sides import Side
+from gradmark.installing.uv import Uv
 from gradmark.plan.selection import Selection
 from gradmark.processes.environment import WorkerEnvironment
 from gradmark.processes.machine import short_hash

@@ -75,7 +75,7 @@ def run_bisection(
         else:
             common = recording.header(command, "run", selection, problems)
             header = BisectionHeader(**vars(common), bisect=_plan(options, chain))
-            here = environment_record(pool, WorkerEnvironment(env=selection.env), selection.devices)
+            here = environment_record(pool, WorkerEnvironment(env=selection.env), selection)
             writer = store.Writer.create(BisectionRun(record or store.new_path(), header))
             writer.append(here, {"kind": "sources", "files": sources})
         with closing(writer):

@@ -254,6 +254,25 @@ def list_(
     list_command.show(problem or [*BUILT_IN], json, _setup(context))
 
 
+@commands.command()
+def install(
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="NAME...", help="Families or backends that `bench list` shows."),
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what it would do.")] = False,
+    upgrade: Annotated[bool, typer.Option("--upgrade", help="Take the newest release.")] = False,
+    remove: Annotated[bool, typer.Option("--remove", help="Delete its environment.")] = False,
+    python: Annotated[
+        str | None, option("--python", "PATH", "For this interpreter, such as a gate's base.")
+    ] = None,
+) -> None:
+    """Download a framework into an environment of its own, in your cache."""
+    from gradmark.cli import install_command
+
+    install_command.install(names or [], python, upgrade, remove, dry_run)
+
+
 def _setup(context: typer.Context) -> "Setup":
     from gradmark.measuring import Setup
 

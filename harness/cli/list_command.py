@@ -1,7 +1,6 @@
 """`bench list`."""
 
 from dataclasses import asdict, replace
-from importlib.util import find_spec
 from typing import Any
 
 from rich.console import Console
@@ -9,6 +8,7 @@ from rich.padding import Padding
 from rich.text import Text
 
 from gradmark.backends.catalogue import BACKENDS
+from gradmark.backends.environments.installed import install_command, installation_of
 from gradmark.backends.traits import Backend
 from gradmark.cli import display
 from gradmark.measuring import Setup
@@ -38,24 +38,35 @@ def show(names: list[str], as_json: bool, setup: Setup) -> None:
     console = display.results_console()
     for problem in problems:
         _print_problem(console, problem)
-    rows = [
-        [each["name"], each["mode"], each["summary"] if each["installed"] else each["install"]]
-        for each in backends
-    ]
+    rows = [[each["name"], each["mode"], _what_runs(each)] for each in backends]
     styles = ["" if each["installed"] else "dim" for each in backends]
     console.print(table(["<backend", "<mode", "<what runs"], rows, styles, console.width))
     console.print(Text(f"\nOperators: {', '.join(OPERATORS)}"))
 
 
 def _backend(backend: Backend) -> dict[str, Any]:
+    found = installation_of(backend.family)
+    overlay = None if found.lack else found.overlay
+    command = install_command(backend.family)
+    is_outdated = found.lack and found.overlay
     return {
         "name": backend.name,
         "family": backend.family.name,
         "mode": backend.mode,
         "summary": backend.summary,
-        "installed": find_spec(backend.family.name) is not None,
-        "install": f"not installed: {backend.family.install}",
+        "installed": found.lack is None,
+        "install": f"must be installed again: {command}"
+        if is_outdated
+        else f"not installed: {command}",
+        "python": str(overlay.lasting_python) if overlay else None,
+        "packages": overlay.manifest.versions if overlay else None,
     }
+
+
+def _what_runs(backend: dict[str, Any]) -> str:
+    if not backend["installed"]:
+        return str(backend["install"])
+    return f"{backend['summary']} (installed)" if backend["python"] else str(backend["summary"])
 
 
 def _print_problem(console: Console, problem: Description) -> None:

@@ -93,7 +93,7 @@ def _open_run(token: str, spec: RunSpec, scratch: str) -> list[dict[str, Any]]:
     without_files = replace(spec, bundle=FileBundle(spec.bundle.folder))
     _states[token] = HostState(without_files, root, environments)
     with open_pool(spec, MeasureConfig(timed=False)) as pool:
-        return environment_records(pool, environments, spec.selection.devices)
+        return environment_records(pool, environments, spec.selection)
 
 
 def _mirrored(environment: WorkerEnvironment, spec: RunSpec, files: Path) -> WorkerEnvironment:

@@ -49,7 +49,7 @@ def require_budget(seconds: float | None) -> None:
 
 def prepare(selection: Selection, options: GateOptions, pool: WorkerPool) -> PreparedGate:
     sides = make_sides(options.base, selection, pool.scratch)
-    described = environment_records(pool, [side.environment for side in sides], selection.devices)
+    described = environment_records(pool, [side.environment for side in sides], selection)
     base, head = load_sides(pool, sides, selection)
     pairing = pair_up(base, head, selection)
     policy = load_policy(Path.cwd(), [each.name for each in pairing.problems], options.threshold)

@@ -1,6 +1,5 @@
 """The two sides of a gate."""
 
-import shutil
 import sys
 import tempfile
 from collections.abc import Mapping
@@ -15,7 +14,7 @@ from gradmark.gate.file_guard import FileGuard
 from gradmark.gate.lending import Loan
 from gradmark.plan.selection import Selection
 from gradmark.processes import git
-from gradmark.processes.environment import WorkerEnvironment
+from gradmark.processes.environment import WorkerEnvironment, python_named
 from gradmark.reports.text.labels import assignments_text
 
 
@@ -52,7 +51,8 @@ def make_sides(base: Base, selection: Selection, scratch: Path) -> tuple[Side, S
     else:
         old = new = Side("", WorkerEnvironment(env=selection.env), selection.problems)
     title = " with ".join(filter(None, [old.title, base.python, assignments_text(base.env)]))
-    python, env = _interpreter(base.python), {**selection.env, **base.env}
+    python = sys.executable if base.python is None else python_named("--base-python", base.python)
+    env = {**selection.env, **base.env}
     return (
         replace(old, title=title, environment=replace(old.environment, python=python, env=env)),
         replace(new, title="the working tree"),
@@ -116,15 +116,3 @@ def _own_problem(checkout: Checkout, name: str) -> str:
         return name
     _, _, after_the_file = name.rpartition(".py")
     return f"{checkout.own(file)}{after_the_file}"
-
-
-def _interpreter(given: str | None) -> str:
-    if given is None:
-        return sys.executable
-    path = Path(given).expanduser()
-    found = shutil.which(path / "bin" / "python" if path.is_dir() else given) or shutil.which(path)
-    if found is None:
-        raise UsageError(
-            f"--base-python {given!r} is no interpreter: give a path such as .venv-old/bin/python"
-        )
-    return str(Path(found).absolute())  # not resolved: a link is what makes it a virtual one

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gradmark.measuring import phases
 from gradmark.measuring.calls import measure_calls
@@ -12,7 +12,10 @@ from gradmark.measuring.progress import Progress
 from gradmark.measuring.race import Listeners, Race
 from gradmark.measuring.references import Entry, References
 from gradmark.measuring.workloads import measure_workloads
+from gradmark.plan.planning import PlannedCell
+from gradmark.plan.refusals import Refusal
 from gradmark.plan.selection import Selection
+from gradmark.processes.environment import WorkerEnvironment
 from gradmark.processes.launcher import Launcher
 from gradmark.processes.pool import WorkerPool
 from gradmark.results.record.cell import Cell
@@ -59,7 +62,7 @@ def measure(
     else:
         pipeline, course = measure_calls, phases.of_calls(config)
     listeners = Listeners(progress, failed, on_early_figures)
-    handles = [CellHandle(*entry, pool, config) for entry in entries]
+    handles = [CellHandle(it, _if_installed(it, cell), pool, config) for it, cell in entries]
     with (
         closing(References(pool, config)) as own,
         closing(Race(handles, pool, config, references or own, course, listeners)) as race,
@@ -67,3 +70,11 @@ def measure(
         pipeline(race)
     pool.sources.require_unchanged()
     return [race.cell(handle) for handle in race.handles]
+
+
+def _if_installed(environment: WorkerEnvironment, cell: PlannedCell) -> PlannedCell:
+    """The plan cannot tell, since a cluster's host may have what its client lacks."""
+    lack = environment.installation_of(cell.backend.family).lack
+    return (
+        replace(cell, refusal=Refusal("unavailable", lack)) if lack and not cell.refusal else cell
+    )

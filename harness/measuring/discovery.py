@@ -1,14 +1,17 @@
 """Asking a worker which problems `--problem` names, and what it will run them with."""
 
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from gradmark.backends.environments.packages import requirement_names
 from gradmark.backends.traits import Backend
 from gradmark.diagnostics import Diagnostic
 from gradmark.errors import CellError, LoadError, MissingError, UsageError, unknown
 from gradmark.measuring.config import MeasureConfig
+from gradmark.plan.backend_names import selected_backends
+from gradmark.plan.selection import Selection
 from gradmark.problems.catalogue import BUILT_IN, SUITES
 from gradmark.problems.description import Description
 from gradmark.problems.pickling import is_pickled
@@ -30,6 +33,7 @@ def discover(
 
     If the `backends` that will run them are of one framework, a file need not import it again.
     """
+    backends = [each for each in backends if not environment.installation_of(each.family).lack]
     one_framework = len({backend.family.name for backend in backends}) == 1
     plainest = min(backends, key=lambda each: len(each.preload)) if one_framework else None
     found: dict[str, Description] = {}
@@ -54,7 +58,7 @@ def discover(
 
 
 def environment_record(
-    pool: WorkerPool, environment: WorkerEnvironment, devices: Sequence[str]
+    pool: WorkerPool, environment: WorkerEnvironment, selection: Selection
 ) -> dict[str, Any]:
     """The record's line on the machine, the libraries and the settings."""
     try:
@@ -62,15 +66,37 @@ def environment_record(
     except CellError as error:
         unfit = Diagnostic("unfit-interpreter", python=str(environment.python), cause=error.cause)
         raise LoadError(unfit) from None
+    versions = dict(libraries.versions)
+    for backend in {it.family.name: it for it in selected_backends(selection.backends)}.values():
+        versions |= _own_versions(pool, WorkerSpec(environment, backend), libraries.versions)
     variables = environment.variables(pool.scratch / "unused")
-    return machine.environment(asdict(libraries), variables, environment.env, devices)
+    facts = asdict(replace(libraries, versions=versions))
+    return machine.environment(facts, variables, environment.env, selection.devices)
 
 
 def environment_records(
-    pool: WorkerPool, environments: Sequence[WorkerEnvironment], devices: Sequence[str]
+    pool: WorkerPool, environments: Sequence[WorkerEnvironment], selection: Selection
 ) -> list[dict[str, Any]]:
     with pool.threads(len(environments)) as threads:
-        return list(threads.map(lambda it: environment_record(pool, it, devices), environments))
+        return list(threads.map(lambda it: environment_record(pool, it, selection), environments))
+
+
+def _own_versions(pool: WorkerPool, spec: WorkerSpec, usual: Mapping[str, str]) -> dict[str, str]:
+    """Of a family's `packages`, and of each library that its workers have in another version."""
+    assert spec.backend
+    family = spec.backend.family
+    if not family.packages:
+        return {}
+    own = tuple(requirement_names(family.packages))
+    try:
+        found = _ask(pool, spec, ListLibraries(own)).versions
+    except CellError:  # its cells will meet the same fault, and say what it is
+        return {}
+    return {
+        name if name in own and name not in usual else f"{name} for {family.name}": version
+        for name, version in found.items()
+        if usual.get(name) != version
+    }
 
 
 def _split_name(name: str, folder: Path) -> tuple[str, str | None]:

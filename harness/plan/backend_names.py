@@ -1,9 +1,9 @@
 """A backend is selected by its own name, by its family's, by its mode, or by `all`."""
 
 from collections.abc import Sequence
-from importlib.util import find_spec
 
 from gradmark.backends.catalogue import BACKENDS
+from gradmark.backends.environments.installed import is_installed
 from gradmark.backends.traits import Backend
 from gradmark.errors import unknown
 
@@ -29,6 +29,7 @@ def is_named(backend: Backend, names: Sequence[str]) -> bool:
 
 
 def _is_implied(backend: Backend, names: Sequence[str]) -> bool:
-    family = backend.family
-    is_there = not family.packages or find_spec(family.module or family.name) is not None
-    return is_there and (backend.mode in names or "all" in names)
+    """A family that `bench install` provides is left out until it is there."""
+    if backend.mode not in names and "all" not in names:
+        return False
+    return not backend.family.packages or is_installed(backend.family)

@@ -1,18 +1,26 @@
 """Where a worker runs: its interpreter, its folder and its environment variables."""
 
+import contextlib
 import importlib
+import json
 import os
+import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import platformdirs
 
 import gradmark
-from gradmark.backends.traits import Backend
+from gradmark.backends.catalogue import BACKENDS
+from gradmark.backends.environments import installed
+from gradmark.backends.traits import Backend, Family
+from gradmark.errors import UsageError
 from gradmark.problems.pickling import PICKLE_FOLDER
 from gradmark.processes import machine
+from gradmark.protocol import OVERLAID_MODULES
 from gradmark.results.record.redaction import GIVEN_NAMES
 from gradmark.source_lines import BESIDE_THE_HARNESS
 from gradmark.source_tree import SourceTree
@@ -52,7 +60,43 @@ class WorkerEnvironment:
             paths.insert(0, str(_folder_with_only_gradmark(scratch)))
         if len(paths) > 1:
             kept["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        if self._overlaid_modules:
+            kept[OVERLAID_MODULES] = json.dumps(self._overlaid_modules)
         return kept
+
+    def installation_of(self, family: Family) -> installed.Installation:
+        """It is looked up once, so that an upgrade cannot give a run's cells different versions.
+
+        Only a worker can tell whether a family without `packages` is there.
+        """
+        given_path = self.env.get("PYTHONPATH", "").split(os.pathsep)
+        if not family.packages or installed.is_on_path(family, [*filter(None, given_path)]):
+            return installed.Installation(self.python)
+        if family.name not in self._installations:
+            self._installations[family.name] = installed.installation_of(family, self.python)
+        return self._installations[family.name]
+
+    @cached_property
+    def _installations(self) -> dict[str, installed.Installation]:
+        return {}
+
+    @cached_property
+    def _overlaid_modules(self) -> dict[str, list[str]]:
+        families = [backend.family for backend in BACKENDS.values()]
+        with contextlib.suppress(OSError):  # the worker that fails to start will say why
+            return installed.overlaid_modules(families, self.python)
+        return {}
+
+
+def python_named(flag: str, given: str) -> str:
+    """`given` is an interpreter's path or name, or its environment's folder."""
+    path = Path(given).expanduser()
+    found = shutil.which(path / "bin" / "python" if path.is_dir() else given) or shutil.which(path)
+    if found is None:
+        raise UsageError(
+            f"{flag} {given!r} is no interpreter: give a path such as .venv-old/bin/python"
+        )
+    return str(Path(found).absolute())  # not resolved: a link is what makes it a virtual one
 
 
 def _ours(scratch: Path, backend: Backend | None, threads: int, device: str) -> dict[str, str]:

@@ -39,6 +39,16 @@ class WorkerSpec:
     device: str = "cpu"
     fresh: bool = False  # children of one server share a heap, so a replicate must not be one
 
+    @property
+    def python(self) -> str:
+        """That of its family's own environment, if it has one. Raises if it is not installed."""
+        if self.backend is None:
+            return self.environment.python
+        installation = self.environment.installation_of(self.backend.family)
+        if installation.lack:
+            raise CellError("unavailable", installation.lack)
+        return installation.python
+
     def variables(self, scratch: Path, backend: Backend | None) -> dict[str, str]:
         return self.environment.variables(scratch, backend, self.threads, self.device)
 
@@ -129,7 +139,7 @@ class Launcher:
     ) -> WorkerProcess | None:
         """Started when it is first needed, and again if it has died."""
         variables = spec.variables(self.scratch / "server", level.backend)
-        key = spec.environment.python, level.modules, frozenset(variables.items())
+        key = spec.python, level.modules, frozenset(variables.items())
         with self._server_locks[key]:
             known = self._servers.get(key)
             if key not in self._servers or (known and known.has_ended()):
@@ -148,6 +158,7 @@ class Launcher:
         limits: Limits,
         cores: list[int],
     ) -> WorkerProcess:
+        python = spec.python
         with self._starting:
             if self._stopped:
                 raise CellError("error", Diagnostic("run-stopped"))
@@ -160,7 +171,7 @@ class Launcher:
                 if server:
                     pid, wait = _fork(server, setup, theirs.fileno())
                 else:
-                    pid, wait = _spawn(spec.environment.python, setup, theirs.fileno())
+                    pid, wait = _spawn(python, setup, theirs.fileno())
             self._reaper.watch(pid)
             process = WorkerProcess(pid, ours, partial(self._reap, pid, wait), setup, limits)
             self._processes[pid] = process

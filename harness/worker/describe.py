@@ -2,6 +2,7 @@
 
 import platform
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from importlib import metadata
 
@@ -35,9 +36,9 @@ def _places(problem: Problem) -> dict[str, str]:
     return {name: short_place(frame) for name, each in functions.items() for frame in each.frames}
 
 
-def libraries() -> Libraries:
+def libraries(others: Sequence[str] = ()) -> Libraries:
     versions = {"python": platform.python_version()}
-    for name in LIBRARIES:
+    for name in [*LIBRARIES, *others]:
         for found in metadata.distributions(name=name):
             versions.setdefault(name, found.version)
     return Libraries(sys.executable, versions, _blas())

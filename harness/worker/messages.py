@@ -62,8 +62,11 @@ class DescribeProblems(Request[list[Description]]):
     source: str
 
 
+@dataclass(frozen=True)
 class ListLibraries(Request[Libraries]):
-    """Those that its interpreter has."""
+    """Those that its interpreter has, of the usual ones and of `others`."""
+
+    others: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import re
 
+from gradmark.backends.catalogue import BACKENDS
 from gradmark.diagnostics import Diagnostic, Line
 from gradmark.problems.dtypes import MIXED_DTYPES
 
@@ -40,6 +41,10 @@ _SYMPTOMS = {
 
 def remedy(error: BaseException, line: Line | None, traced: bool) -> Diagnostic | None:
     """`line` is the user's, and `traced` says that an AD backend was running it."""
+    if isinstance(error, ModuleNotFoundError):
+        for family in (backend.family for backend in BACKENDS.values()):
+            if family.packages and family.top_module == error.name:
+                return Diagnostic("module-of-a-family", family=family.name)
     symptom, source = f"{type(error).__name__}: {error}", line.source if line else ""
     for pattern, mistake in _SYMPTOMS.items():
         if not re.search(pattern, symptom):

@@ -65,8 +65,8 @@ class Responder:
             case messages.DescribeProblems(source):
                 with self._verified_imports(audit=True):
                     return describe.problems_in(source)
-            case messages.ListLibraries():
-                return describe.libraries()
+            case messages.ListLibraries(others):
+                return describe.libraries(others)
             case messages.MeasureRates(working_bytes):
                 return roofline.rates(self._adapter, working_bytes)
             case messages.FindOwnDtype():

@@ -101,7 +101,7 @@ class _MovableWorker(Worker):
             for earlier in self._asked:
                 self._worker.ask(*earlier)
         self._asked.append((request, timeout_s))
-        if not isinstance(request, messages.ListLibraries | messages.MeasureRates):
+        if request != messages.ListLibraries() and not isinstance(request, messages.MeasureRates):
             return self._worker.ask(request, timeout_s)
         if type(request) not in _of_the_machine:
             _of_the_machine[type(request)] = self._worker.ask(request, timeout_s)

@@ -49,9 +49,10 @@ def hosts(cluster, setup, monkeypatch):
         workers = cluster.workers.values()
         by_folder = dict(zip([each.local_directory for each in workers], names, strict=True))
 
-        def described(pool, environments, devices):
+        def described(pool, environments, selection):
             [folder] = filter(environments[0].folder.is_relative_to, by_folder)
-            return [_on(by_folder[folder], each) for each in describe(pool, environments, devices)]
+            records = describe(pool, environments, selection)
+            return [_on(by_folder[folder], each) for each in records]
 
         monkeypatch.setattr(host, "environment_records", described)
         monkeypatch.setattr(

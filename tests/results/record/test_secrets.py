@@ -11,10 +11,10 @@ import pytest
 from support import REPOSITORY, SQUARES
 
 import gradmark
-from gradmark.bisection import uv
 from gradmark.cli.export_command import FORMATS
 from gradmark.cluster.connection import connected
 from gradmark.errors import LoadError
+from gradmark.installing import uv
 from gradmark.processes import machine
 from gradmark.recording import excerpt_lines
 from gradmark.results.record import environments

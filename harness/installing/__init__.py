@@ -1,0 +1,1 @@
+"""`bench install`: making, upgrading and removing a family's own environment, with uv."""
