@@ -27,11 +27,13 @@ MAY_NAME_FLAGS = (
     "harness/cli/",
     "harness/gate/",
     "harness/bisection/",
+    "harness/installing/",
     "harness/deriving.py",
     "backends/fused/entry_points.py",
     "backends/fused/wrappers.py",
     "reports/text/bisection.py",
     # What reads or writes a whole command line
+    "backends/environments/installed.py",
     "reports/html/page.py",
     "reports/text/remedies.py",
     "results/record/redaction.py",
