@@ -95,7 +95,7 @@ _BUILT_IN = (
         "a kernel that gradmark generates from f",
         compiled=True,
         preload=(_FUSED,),
-        operators=("value", "gradient", "vjp"),
+        operators=("value", "gradient", "jvp", "vjp", "jacobian", "hvp", "hessian"),
         reads=("jax", "torch"),
     ),
     *pytensor.BACKENDS,

@@ -10,13 +10,16 @@ import numpy as np
 
 from gradmark.backends.adapter import Adapter, load_adapter
 from gradmark.backends.catalogue import references_for
+from gradmark.backends.fused import derivatives
 from gradmark.backends.fused.inspection import FusedReader
-from gradmark.backends.fused.parts import FusedReport, NoInnerGradient, NumpyJob
+from gradmark.backends.fused.parts import FusedReport, NumpyJob
+from gradmark.backends.fused.staging import Staged
 from gradmark.backends.fused.xp import XP
 from gradmark.backends.parts import Parts
 from gradmark.backends.settings import Settings
 from gradmark.backends.tracing import Locate, Span
-from gradmark.backends.types import Arrays, Binder, Call, Objective
+from gradmark.backends.types import Arrays, Binder, Call, Objective, PullBack
+from gradmark.compiler.arrays import refusals
 from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.compiling import Fused
 from gradmark.problems.definition import Function
@@ -56,6 +59,7 @@ class FusedAdapter(Adapter):
     """Its arrays are NumPy's, but for PyTorch code, whose modules and jobs need tensors."""
 
     _torch: Adapter | None = None
+    _latest: tuple[Fused, Arrays] | None = None  # the gradient or the value that was last bound
 
     def set_up(self) -> Namespace:
         numba.core.config.reload_config()  # a forked worker has a thread limit of its own
@@ -75,7 +79,7 @@ class FusedAdapter(Adapter):
             plain,
             report=FusedReport(self._functions, eager.report),
             reader=FusedReader(self._trace),
-            transforms=NoInnerGradient(self),
+            transforms=derivatives.FusedTransforms(self),
             user_code=eager.user_code if self.settings.native else NumpyJob(self.settings.dtype),
         )
 
@@ -92,8 +96,38 @@ class FusedAdapter(Adapter):
     def get(self, array: Array) -> NumpyArray:
         return self._torch.get(array) if self._torch else np.asarray(array)
 
+    def jvp(self, f: Function, primals: Arrays, tangents: Arrays) -> tuple[Any, Any]:
+        self._require_xp()
+        return derivatives.jvp(f, primals, tangents)
+
+    def vjp(self, f: Function, primals: Arrays) -> tuple[Any, PullBack]:
+        self._require_xp()
+        return derivatives.vjp(f, primals)
+
+    def batch(self, f: Function) -> Function:
+        mapped: Function = self.xp.vmap(f)
+        return mapped
+
+    def _require_xp(self) -> None:
+        if self.xp is not XP:
+            refusals.refuse("more than a gradient of a function that is not written with xp")
+
+    def compile(self, f: Function) -> Function:
+        if self.xp is not XP:
+            return f
+        staged = Staged(f, self.settings.dtype)
+        self._functions.append(staged.fused)
+        return staged
+
     def binder(self, f: Function) -> Binder:
-        return self._binder(f, lambda outputs, _: outputs[0], with_gradient=False)
+        """Without seeds, f is the function alone, and a call returns only its value."""
+        of_value = self._binder(f, lambda outputs, _: outputs[0], with_gradient=False)
+        of_product = super().binder(f)
+
+        def bind(variables: Arrays, constants: Arrays, *seeds: Array) -> Call:
+            return (of_product if seeds else of_value)(variables, constants, *seeds)
+
+        return bind
 
     def gradient_with_aux(self, objective: Objective) -> Binder:
         return self._binder(objective, lambda outputs, gradients: (outputs[0], gradients))
@@ -145,7 +179,10 @@ class FusedAdapter(Adapter):
 
     def profile(self, bind: Callable[[], Call], calls: int, locate: Locate) -> list[Span]:
         """Each part of the kernel is an operation."""
+        self._latest = None
         bind()
+        if self._latest is None:
+            return super().profile(bind, calls, locate)
         (function, arrays), spans = self._latest, list[Span]()
         generated = function.generate(arrays)
         for _ in range(calls):

@@ -4,12 +4,9 @@ from typing import final
 
 from gradmark.backends.numpy import xp as numpy_xp
 from gradmark.backends.parts.report import Report
-from gradmark.backends.parts.transforms import Transforms
 from gradmark.backends.parts.user_code import UserCode
-from gradmark.compiler.arrays import refusals
 from gradmark.compiler.compiling import Fused
 from gradmark.diagnostics import Diagnostic
-from gradmark.problems.definition import Function
 from gradmark.problems.types import Namespace
 
 
@@ -24,12 +21,6 @@ class FusedReport(Report):
 
     def remarks(self) -> list[Diagnostic]:
         return self._of_framework.remarks()
-
-
-@final
-class NoInnerGradient(Transforms):
-    def grad(self, f: Function, mode: str = "reverse") -> Function:
-        refusals.refuse("xp.grad")
 
 
 @final

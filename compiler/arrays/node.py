@@ -191,8 +191,12 @@ def _sources(x: Tensor) -> frozenset[Any]:
         return _THE_VARIABLES
     if x.op == "state":
         return frozenset(x.args)
-    carriers = x.args[_CARRIERS[x.op]] if x.op in _CARRIERS else x.args
-    return _still_open(x, [each.sources for each in carriers])
+    return _still_open(x, [each.sources for each in carriers(x)])
+
+
+def carriers(x: Tensor) -> tuple[Tensor, ...]:
+    """The arguments to which it may pass a gradient."""
+    return x.args[_CARRIERS[x.op]] if x.op in _CARRIERS else x.args
 
 
 def _still_open(x: Tensor, sets: Sequence[frozenset[Any]]) -> frozenset[Any]:

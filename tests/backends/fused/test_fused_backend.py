@@ -46,10 +46,7 @@ def test_the_built_in_problems(project):
     problems = "trimap,embedding,contraction,mixture,gmm,gemm,ode,nested"
     cells = project.cells(f"check --problem {problems} --backend numba-fused --dtype float32")
     for cell in cells:
-        if cell["problem"] == "nested":
-            assert cell["status"] == "unsupported" and "xp.grad" in cell["reason"], cell
-        else:
-            assert (cell["status"], cell["check"]) == ("ok", "full"), cell["reason"]
+        assert (cell["status"], cell["check"]) == ("ok", "full"), cell["reason"]
 
 
 def test_what_it_cannot_fuse_is_named_with_its_line(project):
@@ -269,7 +266,6 @@ def test_derive_refuses_what_would_lose_a_file_or_is_ambiguous(project):
     assert "is no derived rule" in project.refusal("derive --problem p.py --out p.py")
     assert "one value of each" in project.refusal("derive --problem p.py --param n=5,6")
     assert "numpy, torch, jax" in project.refusal("derive --problem p.py --for mlx")
-    assert "xp.grad" in project.refusal("derive --problem nested")
     assert (project.folder / "p.py").read_text() == written and not (
         project.folder / "rule.py"
     ).exists()
