@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradmark.compiler.arrays import dtypes, products, tensors
+from gradmark.compiler import tracing
+from gradmark.compiler.arrays import dtypes, products
 from gradmark.compiler.arrays.dtypes import DType
-from gradmark.compiler.arrays.node import MAX_TRACED, Tensor, limited_tracing
+from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.rewrites import checkpointing, constants
-from gradmark.compiler.arrays.rewrites.rolling import rolled
 from gradmark.compiler.arrays.walking import in_order
 from gradmark.compiler.bindings.numpy import bind
-from gradmark.compiler.errors import ExplainedError, UnsupportedError
 from gradmark.compiler.expressions.program import Program
 from gradmark.compiler.lengths import generalising, guarding
 from gradmark.compiler.loops import program as loops
@@ -171,46 +170,18 @@ class Fused:
             partial(self._trace, arrays), shapes, self.trace(arrays)
         )
         with dtypes.tracing_in(self._dtype), products.keeping_orders(self._orders):
-            given = self._arguments(arrays, shapes)
+            given = tracing.arguments(arrays, shapes, self._variables)
             trace = guarding.guarded(self._f, given, proposal, self._front_end)
         return self._built(trace, paths, arrays)
 
     def trace(self, arrays: Sequence[Any]) -> list[Tensor]:
-        try:
+        with tracing.refusing_failures():
             return self._trace(arrays, [tuple(it.shape) for it in arrays])
-        except (ExplainedError, IndexError, MemoryError):
-            raise
-        except Exception as error:  # noqa: BLE001 - tensors do less than arrays, so it may be right
-            cause = f"{type(error).__name__}: {''.join(str(error).strip().splitlines()[:1])}"
-            refusal = UnsupportedError(
-                f"numba-fused cannot trace this ({cause}): use another backend"
-            )
-            refusal.what = f"code that fails when it is traced ({cause})"
-            raise refusal.with_traceback(error.__traceback__) from None
-
-    def _arguments(self, arrays: Sequence[Any], shapes: generalising.Shapes) -> list[Tensor]:
-        return [
-            tensors.argument(at, shape, array.dtype, at < self._variables)
-            for at, (array, shape) in enumerate(zip(arrays, shapes, strict=True))
-        ]
 
     def _trace(self, arrays: Sequence[Any], shapes: generalising.Shapes) -> list[Tensor]:
         with dtypes.tracing_in(self._dtype), products.keeping_orders(self._orders):
-            with limited_tracing(MAX_TRACED):
-                outputs = self._read(self._arguments(arrays, shapes))
-            return rolled(outputs)
-
-    def _read(self, given: Sequence[Tensor]) -> list[Tensor]:
-        """A framework is imported only for its own code."""
-        if self._front_end == "jax":
-            from gradmark.compiler.frontends.jax import reader
-
-            return reader.trace(self._f, given)
-        if self._front_end == "torch":
-            from gradmark.compiler.frontends.torch import tracing
-
-            return tracing.trace(self._f, given)
-        return [*map(tensors.as_tensor, self._f(*given))]
+            given = tracing.arguments(arrays, shapes, self._variables)
+            return tracing.trace(self._f, given, self._front_end)
 
     def _built(
         self, trace: generalising.GeneralTrace, paths: Sequence[str], arrays: Sequence[Any]

@@ -15,7 +15,7 @@ from gradmark.backends.autograd import transforms
 from gradmark.backends.autograd.rules import add_forward_rules
 from gradmark.backends.numpy import xp as numpy_xp
 from gradmark.backends.xp import names, namespace
-from gradmark.backends.xp.transforms import CustomVjp
+from gradmark.backends.xp.transforms import CustomVjp, eager_switch
 from gradmark.problems.types import Array
 
 # autograd has these, but cannot differentiate them in every mode.
@@ -193,5 +193,9 @@ def make(dtype: str) -> namespace.Xp:
     }
     add_forward_rules()
     xp = namespace.make_xp("autograd", members=numpy_xp.in_dtype(members, dtype))
-    vars(xp).update(while_loop=partial(transforms.while_loop, xp))
+    vars(xp).update(
+        while_loop=partial(transforms.while_loop, xp),
+        switch=partial(eager_switch, xp),
+        checks_indices=True,
+    )
     return xp

@@ -1,6 +1,6 @@
 """`xp` on JAX, which makes floats of the cell's dtype by itself, unless that has 16 bits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax.numpy as jnp
 import jax.scipy.special
@@ -16,6 +16,10 @@ from gradmark.problems.types import Array
 
 def scatter_add(target: Array, index: Array, values: Array) -> Array:
     return target.at[index].add(values)
+
+
+def update_slice(x: Array, window: Array, starts: Sequence[Array]) -> Array:
+    return jax.lax.dynamic_update_slice(x, window, [jnp.asarray(it, int) for it in starts])
 
 
 def while_loop(cond: Function, body: Function, init: Tree, max_steps: int | None = None) -> Tree:
@@ -53,6 +57,7 @@ def make(dtype: str) -> namespace.Xp:
     if dtype in HALF:
         members |= namespace.creating(jnp, jnp.dtype(dtype))
     members |= {"while_loop": while_loop, "call_if_any": call_if_any}
+    members |= {"switch": jax.lax.switch, "update_slice": update_slice}
     members["softmax"] = lambda x, axis=None: jax.scipy.special.softmax(x, axis=axis)
     members["log_softmax"] = lambda x, axis=None: jax.scipy.special.log_softmax(x, axis=axis)
     members |= namespace.members_of(jax, ["vmap", "checkpoint", "custom_vjp"])

@@ -75,4 +75,6 @@ def make(dtype: str) -> namespace.Xp:
         "stop_gradient": lambda x: x,
         "custom_vjp": partial(transforms.CustomVjp, transforms.Ruled.value),
     }
-    return namespace.make_xp("NumPy", members=in_dtype(members, dtype))
+    xp = namespace.make_xp("NumPy", members=in_dtype(members, dtype))
+    vars(xp).update(switch=partial(transforms.eager_switch, xp), checks_indices=True)
+    return xp

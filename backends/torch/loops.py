@@ -1,7 +1,7 @@
 """`xp.while_loop` on PyTorch. Where Python cannot branch, every step is taken under a mask."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -136,6 +136,11 @@ class _Guard(TorchFunctionMode):
     def _keep(self, value: Tensor, stand_in: Tensor) -> None:
         if _depth() == self._depth:  # an inner graph's tensors must not leave it
             self._stand_ins[value] = stand_in
+
+
+def switch(xp: Namespace, index: Tensor, branches: Sequence[Function], *operands: Tensor) -> Tree:
+    run = transforms.switch if torch.compiler.is_compiling() else transforms.eager_switch
+    return run(xp, index, branches, *operands)
 
 
 def call_if_any(flags: Tensor, action: Callable[[], None]) -> None:

@@ -233,5 +233,7 @@ def make() -> namespace.Xp:
         scan=partial(xp_transforms.scan, xp),
         while_loop=partial(loops.while_loop, xp),
         call_if_any=loops.call_if_any,
+        switch=partial(loops.switch, xp),
+        checks_indices=True,
     )
     return xp

@@ -2,37 +2,26 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
+from gradmark.backends.translation import layout
+from gradmark.backends.translation.layout import Compact
+from gradmark.backends.translation.writer import Write, Writer
 from gradmark.compiler.arrays.calls import Call, Operand
 from gradmark.compiler.arrays.node import Tensor
 
 
-class Module(Protocol):
-    """The source that is being written."""
-
-    def name(self, hint: str) -> str:
-        """An identifier like the hint, which nothing else has. The hint may be any text."""
-
-    def define(self, name: str, parameters: Sequence[Any], results: Any) -> None:
-        """Adds a function at the top level. Its results depend on nothing but its parameters.
-
-        A parameter is a placeholder or a tuple of them. `results` is a tensor, None, or a tuple of
-        such results.
-        """
-
-    def add(self, statement: str) -> None:
-        """Adds a statement at the top level, after the functions that are defined so far."""
-
-
-def expression(x: Tensor, operands: Sequence[str], module: Module) -> str:
-    """Of a `call` tensor. If that is one of several results, the expression gives them all."""
-    called: Call = x.detail[0]
+def _call(writer: Writer, x: Tensor) -> Compact:
+    called: Call
+    called, position = x.detail
+    operands = [f"{{{at}}}" for at in range(len(x.args))]
     arguments = [_text(each, operands) for each in called.arguments]
     arguments += [f"{name}={_text(value, operands)}" for name, value in called.keywords]
-    return f"xp.{called.function}({', '.join(arguments)})"
+    text = f"xp.{called.function}({', '.join(arguments)})"
+    value = writer.code.value(text, *map(writer.whole, x.args))
+    return layout.plain(value if position is None else writer.code.item(value, position), x)
 
 
 def _text(value: Any, operands: Sequence[str]) -> str:
@@ -46,3 +35,6 @@ def _text(value: Any, operands: Sequence[str]) -> str:
     if isinstance(value, float) and not math.isfinite(value):
         return repr(value).replace("inf", "xp.inf").replace("nan", "xp.nan")
     return repr(value)
+
+
+WRITERS: dict[str, Write] = {"call": _call}

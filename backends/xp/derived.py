@@ -135,6 +135,25 @@ def _diagonal(xp: Namespace, a: Array, offset: int = 0, axis1: int = 0, axis2: i
     return a[..., steps + row, steps + column]
 
 
+@_as("update_slice")
+def _update_slice(xp: Namespace, x: Array, window: Array, starts: Any) -> Array:
+    """For translations: x with the window put at those starts, at which it lies wholly inside."""
+    is_inside = None
+    for axis, start in enumerate(starts):
+        length, size = x.shape[axis], window.shape[axis]
+        if size == length:
+            continue
+        offsets = xp.arange(length) - start
+        is_near = (
+            xp.equal(offsets, 0) if size == 1 else xp.logical_and(offsets >= 0, offsets < size)
+        )
+        if size > 1:
+            window = xp.take(window, xp.where(is_near, offsets, 0), axis)
+        is_near = xp.reshape(is_near, (length,) + (1,) * (x.ndim - axis - 1))
+        is_inside = is_near if is_inside is None else xp.logical_and(is_inside, is_near)
+    return window if is_inside is None else xp.where(is_inside, window, x)
+
+
 @_as("vecdot")
 def _vecdot(xp: Namespace, x1: Array, x2: Array, *, axis: int = -1) -> Array:
     return xp.sum(xp.conj(x1) * x2, axis=axis)

@@ -45,7 +45,7 @@ def make_xp(title: str, library: Any = None, members: Mapping[str, Any] | None =
     """
     xp = Xp(title)
     given = members_of(library) | dict(members or {})
-    in_python = members_of(transforms, ["scan", "while_loop", "vmap", "call_if_any"])
+    in_python = members_of(transforms, ["scan", "while_loop", "vmap", "call_if_any", "switch"])
     derived: dict[str, Function] = DERIVED | in_python
     found = {name: partial(function, xp) for name, function in derived.items()}
     found |= {name: member for name, member in given.items() if member is not None}

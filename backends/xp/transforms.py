@@ -93,6 +93,31 @@ def masked_while_loop(
     return run_scan(step, start, length=max_steps)[0] if max_steps else start
 
 
+def switch(xp: Namespace, index: Array, branches: Sequence[Function], *operands: Array) -> Tree:
+    """For translations: the tuple that the branch at the index gives. All the branches are run.
+
+    One that is not taken has constant operands, so that it cannot put a NaN into the derivative.
+    """
+    results: Tree = None
+    for number, branch in enumerate(branches):
+        is_taken = xp.equal(index, number)
+        own = branch(*(xp.where(is_taken, x, xp.stop_gradient(x)) for x in operands))
+        pairs = zip(own, own if results is None else results, strict=True)
+        results = own if results is None else tuple(xp.where(is_taken, *pair) for pair in pairs)
+    return results
+
+
+def eager_switch(
+    xp: Namespace, index: Array, branches: Sequence[Function], *operands: Array
+) -> Tree:
+    """Only the branch that is taken is run, unless the index has no value to ask for."""
+    try:
+        taken = next(at for at in range(len(branches)) if index == at)
+    except (RuntimeError, UnsupportedError):  # under a vmap, or in a search for a pattern
+        return switch(xp, index, branches, *operands)
+    return branches[taken](*operands)
+
+
 def vmap(xp: Namespace, f: Function, in_axes: Any = 0, out_axes: int = 0) -> Function:
     def mapped(*args: Tree) -> Tree:
         leaves, build = trees.leaves(args), trees.builder(args)

@@ -14,7 +14,8 @@ _ROOT = Path(__file__).parents[2]
 _TRACING = [
     _ROOT / folder for folder in ("acceleration", "backends", "compiler", "problems/inputs")
 ]
-_ENTRANCE = str(_ROOT / "compiler" / "compiling.py")  # a line beyond it only asked for the trace
+# A line beyond one of these only asked for the trace.
+_ENTRANCES = {str(_ROOT / "compiler" / name) for name in ("compiling.py", "tracing.py")}
 _given = ContextVar[tuple[Line | None] | None]("line", default=None)
 
 
@@ -36,7 +37,7 @@ def current() -> Line | None:
         return given[0]
     frame: FrameType | None = sys._getframe(1)
     while frame and not is_users_file(frame.f_code.co_filename):
-        if frame.f_code.co_filename == _ENTRANCE:
+        if frame.f_code.co_filename in _ENTRANCES:
             return None
         frame = frame.f_back
     return (frame.f_code.co_filename, frame.f_lineno) if frame else None

@@ -8,6 +8,9 @@ TEMPLATES: Templates = {
     "no-such-mode": "{backend} has no {mode} mode",
     "passes-compiled-as-one": "it compiles both passes as one: use {option:op=vjp}",
     "framework-lacks-function": "{framework} lacks {function}: write it another way",
+    "cannot-translate": (
+        "{what} cannot be translated: write it another way, or give a version for this framework"
+    ),
     "function-not-offered": "{function} is not offered: {hint}",
     "no-such-function": "xp has no {name}: {hint}",
     "near-functions": "did you mean {names}?",

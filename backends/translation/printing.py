@@ -1,0 +1,139 @@
+"""From a graph of values to the text of a function, as a person would lay it out.
+
+A value that is used once goes into the expression that uses it, if both are for one line of the
+user's. Any other gets a name, which passes to another value after its last use. So an eager
+framework holds no more arrays than the work needs.
+"""
+
+import ast
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from gradmark.backends.translation.code import Value, unpacked
+from gradmark.compiler.arrays.lines import Line
+from gradmark.compiler.arrays.walking import in_order
+
+MAX_NESTED = 72  # characters, of an expression that goes into another
+INDENT = "    "
+
+
+@dataclass
+class Printed:
+    rows: list[str] = field(default_factory=list)
+    origins: dict[int, Line] = field(default_factory=dict)  # by the row's number, from 1
+    constants: dict[str, Value] = field(default_factory=dict)  # which it reads as globals
+
+
+def printed(function: Value, name: str) -> Printed:
+    printer = _Printer()
+    printer.define(function, name, {}, frozenset(), "")
+    return printer.printed
+
+
+class _Printer:
+    def __init__(self) -> None:
+        self.printed = Printed()
+        self._numbers: dict[str, Iterator[int]] = defaultdict(itertools.count)
+        self._constants: dict[Value, str] = {}
+
+    def define(
+        self,
+        function: Value,
+        name: str,
+        outside: dict[Value, str],
+        bound: frozenset[Value],
+        indent: str,
+    ) -> None:
+        """`outside` has the names, and `bound` the parameters, of the functions around it."""
+        own = unpacked(function.parameters)
+        texts = outside | {it: self._fresh(it.text) for it in own}
+        bound = bound.union(own)
+        self._open(function, name, texts, indent)
+        indent += INDENT
+
+        [result] = function.operands
+        reached = in_order([result], lambda it: () if it in texts else it.operands)
+        texts |= {it: self._atom(it) for it in reached if it.kind in ("constant", "literal")}
+        body = [it for it in reached if it not in texts and it.needs <= bound]
+        # An inner function may be called at any time, so what it reads keeps its name.
+        here = {*body}
+        inner = [it for it in reached if it not in texts and it not in here]
+        functions = [it for it in body if it.kind == "function"]
+        shared = {each for it in [*inner, *functions] for each in it.operands}
+
+        statements = _statements(body, shared, texts)
+        last_readers = {each: it for it, reads in statements.items() for each in reads}
+        spare: list[str] = []
+        for value, reads in statements.items():
+            if value.kind == "function":
+                texts[value] = self._fresh(value.text)
+                named = {it: text for it, text in texts.items() if it in shared or it in bound}
+                self.define(value, texts[value], named, bound, indent)
+                continue
+            expression = _expression(value, texts)
+            if value is result:
+                texts[value] = expression
+                break
+            dead = [it for it in reads if last_readers[it] is value and it in statements]
+            spare += [texts[it] for it in dead if it.kind == "expression" and it not in shared]
+            texts[value] = spare.pop() if spare else self._fresh("v")
+            self._add(indent, f"{texts[value]} = {expression}", value.line)
+        self._add(indent, f"return {texts[result]}", result.line)
+
+    def _open(self, function: Value, name: str, texts: dict[Value, str], indent: str) -> None:
+        names = [
+            self._fresh("arrays") if isinstance(it, tuple) else texts[it]
+            for it in function.parameters
+        ]
+        self.printed.rows.append(f"{indent}def {name}({', '.join(names)}):")
+        for whole, parts in zip(names, function.parameters, strict=True):
+            if isinstance(parts, tuple) and parts:
+                targets = "".join(f"{texts[it]}, " for it in parts)
+                self._add(indent + INDENT, f"{targets} = {whole}", None)
+
+    def _add(self, indent: str, statement: str, line: Line | None) -> None:
+        """Python's own printer leaves out the brackets that are not needed."""
+        self.printed.rows.append(indent + ast.unparse(ast.parse(statement)))
+        if line:
+            self.printed.origins[len(self.printed.rows)] = line
+
+    def _fresh(self, stem: str) -> str:
+        return f"{stem}{next(self._numbers[stem])}"
+
+    def _atom(self, value: Value) -> str:
+        if value.kind == "literal":
+            return value.text
+        if value not in self._constants:
+            self._constants[value] = self._fresh(value.text)
+            self.printed.constants[self._constants[value]] = value
+        return self._constants[value]
+
+
+def _statements(
+    body: Sequence[Value], shared: set[Value], outside: dict[Value, str]
+) -> dict[Value, list[Value]]:
+    """The values that get a statement, in their order, each with the names that it reads."""
+    uses = Counter(each for it in body for each in it.operands)
+    reads: dict[Value, list[Value]] = {}
+    widths: dict[Value, int] = {}
+    for value in body:
+        found: list[Value] = []
+        widths[value] = len(value.text)
+        for each in value.operands if value.kind == "expression" else ():
+            is_private = each in reads and uses[each] == 1 and each not in shared
+            is_alike = each.kind == "expression" and each.line in (value.line, None)
+            if is_private and is_alike and widths[value] + widths[each] <= MAX_NESTED:
+                found += reads.pop(each)
+                widths[value] += widths[each]
+            else:
+                found.append(each)
+                widths[value] += len(outside.get(each, ""))
+        reads[value] = [*dict.fromkeys(found)]
+    return reads
+
+
+def _expression(value: Value, texts: dict[Value, str]) -> str:
+    parts = (texts[it] if it in texts else _expression(it, texts) for it in value.operands)
+    return value.text.format(*(f"({part})" for part in parts))
