@@ -16,6 +16,8 @@ from gradmark.problems.definition import Problem
 from gradmark.problems.errors import ProblemError
 
 PICKLE_FOLDER = "GRADMARK_SHIPPED"  # names the run's private folder
+# In a family's own environment, the folders whose packages come before the caller's.
+OVERLAY_PATH = "GRADMARK_OVERLAY_PATH"
 _PREFIX = "<python> "
 
 
@@ -73,7 +75,8 @@ def unpack(source: str) -> Problem:
     if not path.exists():
         raise ProblemError("it was defined in a Python process that has ended: run it from there")
     with path.open("rb") as file:
-        sys.path[:] = dict.fromkeys([*pickle.load(file), *sys.path])
+        overlay = filter(None, os.environ.get(OVERLAY_PATH, "").split(os.pathsep))
+        sys.path[:] = dict.fromkeys([*overlay, *pickle.load(file), *sys.path])
         problem: Problem = pickle.load(file)
     return problem
 

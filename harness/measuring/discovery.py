@@ -85,7 +85,7 @@ def _own_versions(pool: WorkerPool, spec: WorkerSpec, usual: Mapping[str, str]) 
     """Of a family's `packages`, and of each library that its workers have in another version."""
     assert spec.backend
     family = spec.backend.family
-    if not family.packages:
+    if not family.packages or spec.environment.installation_of(family).lack:
         return {}
     own = tuple(requirement_names(family.packages))
     try:

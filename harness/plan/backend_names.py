@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gradmark.backends.catalogue import BACKENDS
-from gradmark.backends.environments.installed import is_installed
+from gradmark.backends.environments.installed import installation_of
 from gradmark.backends.traits import Backend
 from gradmark.errors import unknown
 
@@ -29,7 +29,13 @@ def is_named(backend: Backend, names: Sequence[str]) -> bool:
 
 
 def _is_implied(backend: Backend, names: Sequence[str]) -> bool:
-    """A family that `bench install` provides is left out until it is there."""
+    """A family that `bench install` provides is left out until it is there.
+
+    One that must be installed again stays in, so that its cells say so.
+    """
     if backend.mode not in names and "all" not in names:
         return False
-    return not backend.family.packages or is_installed(backend.family)
+    if not backend.family.packages:
+        return True
+    installation = installation_of(backend.family)
+    return installation.lack is None or installation.overlay is not None

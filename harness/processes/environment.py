@@ -16,9 +16,10 @@ import platformdirs
 import gradmark
 from gradmark.backends.catalogue import BACKENDS
 from gradmark.backends.environments import installed
+from gradmark.backends.environments.overlay import Overlay, site_folders_in
 from gradmark.backends.traits import Backend, Family
 from gradmark.errors import UsageError
-from gradmark.problems.pickling import PICKLE_FOLDER
+from gradmark.problems.pickling import OVERLAY_PATH, PICKLE_FOLDER
 from gradmark.processes import machine
 from gradmark.protocol import OVERLAID_MODULES
 from gradmark.results.record.redaction import GIVEN_NAMES
@@ -47,7 +48,12 @@ class WorkerEnvironment:
     unsent: Sequence[str] = ()  # on a cluster's host, the files that it must not go on without
 
     def variables(
-        self, scratch: Path, backend: Backend | None = None, threads: int = 1, device: str = "cpu"
+        self,
+        scratch: Path,
+        backend: Backend | None = None,
+        threads: int = 1,
+        device: str = "cpu",
+        overlay: Overlay | None = None,
     ) -> dict[str, str]:
         """The backend's defaults, then this process's, then gradmark's own, then the user's."""
         defaults = backend.environment if backend else {}
@@ -56,6 +62,10 @@ class WorkerEnvironment:
         if self.env:
             kept[GIVEN_NAMES] = "=".join(self.env)
         paths = [kept.get("PYTHONPATH", ""), *self.import_paths]
+        if overlay:
+            kept[OVERLAY_PATH] = os.pathsep.join(site_folders_in(overlay.folder))
+            if kept.get("PYTHONPATH") and "PYTHONPATH" not in self.env:
+                paths.insert(0, kept[OVERLAY_PATH])  # what it replaces may be on that path
         if self.python != sys.executable:
             paths.insert(0, str(_folder_with_only_gradmark(scratch)))
         if len(paths) > 1:

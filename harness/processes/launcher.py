@@ -18,6 +18,7 @@ from functools import partial
 from multiprocessing import Pipe
 from pathlib import Path
 
+from gradmark.backends.environments.installed import Installation
 from gradmark.backends.traits import Backend
 from gradmark.diagnostics import Diagnostic
 from gradmark.errors import CellError, OutOfTimeError
@@ -39,18 +40,18 @@ class WorkerSpec:
     device: str = "cpu"
     fresh: bool = False  # children of one server share a heap, so a replicate must not be one
 
-    @property
-    def python(self) -> str:
-        """That of its family's own environment, if it has one. Raises if it is not installed."""
+    def installation(self) -> Installation:
+        """Raises if its family is not installed."""
         if self.backend is None:
-            return self.environment.python
-        installation = self.environment.installation_of(self.backend.family)
-        if installation.lack:
-            raise CellError("unavailable", installation.lack)
-        return installation.python
+            return Installation(self.environment.python)
+        found = self.environment.installation_of(self.backend.family)
+        if found.lack:
+            raise CellError("unavailable", found.lack)
+        return found
 
     def variables(self, scratch: Path, backend: Backend | None) -> dict[str, str]:
-        return self.environment.variables(scratch, backend, self.threads, self.device)
+        overlay = self.installation().overlay
+        return self.environment.variables(scratch, backend, self.threads, self.device, overlay)
 
 
 @dataclass(frozen=True)
@@ -139,7 +140,7 @@ class Launcher:
     ) -> WorkerProcess | None:
         """Started when it is first needed, and again if it has died."""
         variables = spec.variables(self.scratch / "server", level.backend)
-        key = spec.python, level.modules, frozenset(variables.items())
+        key = spec.installation().python, level.modules, frozenset(variables.items())
         with self._server_locks[key]:
             known = self._servers.get(key)
             if key not in self._servers or (known and known.has_ended()):
@@ -158,7 +159,7 @@ class Launcher:
         limits: Limits,
         cores: list[int],
     ) -> WorkerProcess:
-        python = spec.python
+        python = spec.installation().python
         with self._starting:
             if self._stopped:
                 raise CellError("error", Diagnostic("run-stopped"))
