@@ -78,7 +78,7 @@ def _unviewed(view: Tensor, tangent: Tensor) -> Tensor:
     source = view.args[0]
     axes = [axis for axis, _, _ in view.detail if axis is not None]
     if len({*axes}) < len(axes) or any(abs(step) != 1 for _, _, step in view.detail):
-        indices = [_positions(view, *cut) for cut in view.detail]
+        indices = [positions(view, *cut) for cut in view.detail]
         return updates.scatter("add", _zeros_like(source), indices, tangent)
     repeated = [axis for axis in range(view.ndim) if axis not in axes]
     result = tensors.reduce("sum", tangent, repeated) if repeated else tangent
@@ -92,7 +92,7 @@ def _unviewed(view: Tensor, tangent: Tensor) -> Tensor:
     return result
 
 
-def _positions(view: Tensor, axis: int | None, start: int, step: int) -> Tensor:
+def positions(view: Tensor, axis: int | None, start: int, step: int) -> Tensor:
     """Where along one axis of its source each entry of the view lies."""
     if axis is None:
         return tensors.broadcast_to(start, view.shape)

@@ -29,7 +29,7 @@ def traced(f: Callable[[Tensors], Tensors], primals: Tensors) -> Region:
     def is_new(x: Tensor) -> bool:
         return x.serial > since
 
-    starts = [*map(_alias, primals)]
+    starts = [*map(alias, primals)]
     # A custom rule is attached only to what is known to need a gradient.
     variables = [replace(x, is_variable=True) for x in starts]
     results = f(variables)
@@ -42,7 +42,7 @@ def traced(f: Callable[[Tensors], Tensors], primals: Tensors) -> Region:
     return Region(starts, outputs, inside, active)
 
 
-def _alias(x: Tensor) -> Tensor:
+def alias(x: Tensor) -> Tensor:
     """The same numbers, in a tensor that nothing else uses."""
     return tensors.view(x, x.shape, [(axis, 0, 1) for axis in range(x.ndim)])
 

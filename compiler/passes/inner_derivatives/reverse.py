@@ -8,11 +8,19 @@ from gradmark.compiler.arrays import batching, control, indexing, lines, refusal
 from gradmark.compiler.arrays.control import Tensors
 from gradmark.compiler.arrays.node import Tensor, closed_steps
 from gradmark.compiler.arrays.operations import OPERATIONS
-from gradmark.compiler.arrays.transposing import transposed
+from gradmark.compiler.arrays.transposing import positions, transposed
 from gradmark.compiler.arrays.walking import in_order
 from gradmark.compiler.passes.inner_derivatives import cotangents, slopes
 from gradmark.compiler.passes.inner_derivatives.cotangents import Part
-from gradmark.compiler.passes.inner_derivatives.region import Region, ordered, rebuilt, zeros_like
+from gradmark.compiler.passes.inner_derivatives.region import (
+    Region,
+    alias,
+    ordered,
+    rebuilt,
+    zeros_like,
+)
+
+MIN_PADDED_SHARE = 0.25  # of its source; the cotangent of a smaller slice is scattered into it
 
 Seeds = Sequence[tuple[Tensor, Tensor]]  # tensors, each with its cotangent
 Leaving = list[tuple[Tensor, Part]]  # for tensors outside a body
@@ -59,6 +67,13 @@ class _Reverse:
             self._stacked[x.args[0]].append((x.args[1], cotangent))
         elif x.op == "gather":
             self._add(x.args[0], Part(cotangent, x.args[1:]))
+        elif x.op == "view" and x.args[0].op == "gather":
+            # A column of gathered rows goes straight to its source, and is not padded to a row.
+            source, *indices = x.args[0].args
+            places = [tensors.view(index, x.shape, x.detail) for index in indices]
+            self._add(source, Part(cotangent, places))
+        elif x.op == "view" and x.size < MIN_PADDED_SHARE * x.args[0].size:
+            self._add(x.args[0], Part(cotangent, [positions(x, *cut) for cut in x.detail]))
         elif x.op == "vmap":
             self._pull_vmap(x, cotangent)
         else:
@@ -131,7 +146,8 @@ class _Reverse:
 
         def backward(taken: Tensor, so_far: Tensors) -> tuple[Tensors, Tensors]:
             own = (length - 1) - taken
-            rows = {at: indexing.take(history, own, 0) for at, history in histories.items()}
+            # A cotangent stops at an alias, and might pass straight through a gather.
+            rows = {at: alias(indexing.take(it, own, 0)) for at, it in histories.items()}
             given = {step: own} | {x: rows[x.detail[0]] for x in states}
             seeds = [*so_far[: len(carried)], *(indexing.take(its, own, 0) for _, its in stacked)]
             inner = self._through(body, given, [*zip(roots, seeds, strict=True)])

@@ -1,6 +1,6 @@
 """Gathers, scatters and updated slices, whose indices are themselves computed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from gradmark.compiler.arrays import refusals
 from gradmark.compiler.arrays.node import Tensor
@@ -20,7 +20,11 @@ def gather(lowering: Lowering, x: Tensor, indices: Indices, rows: Rows) -> Node:
     source, *given = x.args
     raw = [lowering.at(it, indices, rows) for it in given]
     found = tuple(map(lowering.bounds.position, raw, source.shape))
-    picked = [at for at, it in enumerate(raw) if _is_picked(lowering, it, source.shape[at])]
+    picked = [
+        at
+        for at, length in enumerate(source.shape)
+        if _is_picked(lowering, raw[at], length) and not _is_whole_axis(given[at], length)
+    ]
     if not picked or _is_stored(lowering, source) or source.kind != "float":
         return lowering.at(source, found, rows)
     plain = graph.free_in(it for at, it in enumerate(found) if at not in picked)
@@ -39,6 +43,11 @@ def gather(lowering: Lowering, x: Tensor, indices: Indices, rows: Rows) -> Node:
 
 def _is_picked(lowering: Lowering, index: Node, length: Size) -> bool:
     return index.op not in ("axis", "constant") and (index, length) not in lowering.bounds.in_range
+
+
+def _is_whole_axis(index: Tensor, length: Size) -> bool:
+    """Whether it only counts along an axis, as for the columns of `x[row]`."""
+    return index.op == "view" and index.args[0].op == "iota" and index.args[0].shape == (length,)
 
 
 def _is_stored(lowering: Lowering, x: Tensor) -> bool:
@@ -145,11 +154,26 @@ def _counted(node: Node, kind: str) -> Node:
 
 
 def scatter_add(lowering: Lowering, x: Tensor) -> Node:
-    old, values, kept, *given = x.args
+    """Scatters that follow each other go into one table, so that they can share a loop."""
+    scatters, old = [x], x.args[0]
+    while old.op == "scatter_add" and lowering.survey.is_used_once(old):
+        scatters.append(old)
+        old = old.args[0]
     writes = []
     for own in lowering.everywhere(x):
         if (entry := lowering.at(old, own)).number != 0:
             writes.append(graph.write(_counted(entry, x.kind), x.shape, own))
+    for scatter in reversed(scatters):
+        writes += _added(lowering, scatter)
+    if x.kind != "bool":
+        return graph.table(x.shape, writes, x.kind)
+    axes = graph.axes_over(x.shape)
+    is_set = apply("not_equal", graph.load(graph.table(x.shape, writes, "int"), x.shape, axes), 0)
+    return graph.table(x.shape, [graph.overwrite(is_set, x.shape, axes)], "bool", is_covered=True)
+
+
+def _added(lowering: Lowering, x: Tensor) -> Iterator[Node]:
+    _, values, kept, *given = x.args
     for own in lowering.everywhere(values):
         value = apply(
             "where", lowering.at(kept, own), _counted(lowering.at(values, own), x.kind), 0
@@ -158,12 +182,7 @@ def scatter_add(lowering: Lowering, x: Tensor) -> Node:
         for axis in own:
             if axis.op == "axis" and axis not in graph.free_in(positions):
                 value = graph.reduce("sum", axis, value)
-        writes.append(graph.write(value, x.shape, positions))
-    if x.kind != "bool":
-        return graph.table(x.shape, writes, x.kind)
-    axes = graph.axes_over(x.shape)
-    is_set = apply("not_equal", graph.load(graph.table(x.shape, writes, "int"), x.shape, axes), 0)
-    return graph.table(x.shape, [graph.overwrite(is_set, x.shape, axes)], "bool", is_covered=True)
+        yield graph.write(value, x.shape, positions)
 
 
 def scatter_set(lowering: Lowering, x: Tensor, indices: Indices, rows: Rows) -> Node:

@@ -38,6 +38,7 @@ class Survey:
             if x.op in ("scan", "while", "cond"):
                 for step in closed_steps(x):
                     self.steps.setdefault(step, (_expected_steps(x), len(self.steps)))
+        self._users = Counter([*outputs, *(each for x in self.tensors for each in x.args)])
         self._reads_a_matrix = _reading_matrices(self.tensors)
         self._costs: dict[Tensor, float] = {}
         self.deferred = self._deferred()
@@ -52,6 +53,9 @@ class Survey:
         beside = self._instructions_in_loops if _is_in_a_loop(x) else self._other_instructions
         is_short = beside <= MAX_UNROLLED_INSTRUCTIONS
         return MAX_UNROLLED if is_short else 1
+
+    def is_used_once(self, x: Tensor) -> bool:
+        return self._users[x] == 1
 
     def can_hold(self, x: Tensor) -> bool:
         """All pairs are never held, since a kernel may meet far more rows than these."""
