@@ -126,6 +126,9 @@ _BUILT_IN = (
 # By device, the backends that may measure the machine's limits: the first that starts does.
 ROOFLINE_BACKENDS = {"cpu": ["numpy-rule"], "cuda": ["torch-rule", "jax-eager"]}
 
+# The frameworks whose code can be carried over to any `xp`, and their names in a sentence.
+TRANSLATED = {"jax": "JAX", "torch": "PyTorch"}
+
 # For `bench derive`: what writes a rule; and by target, what runs it and what it is ranked against.
 GENERATOR = "numba-fused"
 DERIVE_TARGETS = {

@@ -20,6 +20,7 @@ class Settings:
     profiled: bool = False
     keeps_colouring: bool = False  # a sparse cell's record is to have it whole
     using: str | None = None  # the framework that the cell's function is written for
+    translated_from: str | None = None  # in place of `using`, if it is given a translation
     autocast: str | None = None
     # This float64 worker is the judge of a cell of that dtype: it draws the same random numbers,
     # and has float64 wherever the function asks for a 16-bit float.
@@ -33,4 +34,4 @@ class Settings:
     @property
     def runs_xp_code(self) -> bool:
         """Whether advice may speak of `xp`. A reference is not told what its function takes."""
-        return not (self.native or self.reference)
+        return not (self.native or self.reference or self.translated_from)

@@ -32,7 +32,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         with api_arguments.speaking_as("python"):
             problem, options = _as_for_run(*marker.args, **marker.kwargs)
             selection, objects = api_arguments.select(problem, options, "python")
-            request = runs.RunRequest(selection, objects=objects)
+            request = runs.RunRequest(replace(selection, keeps_cells=True), objects=objects)
             cells = [cell for cell in runs.planned_cells(request) if not cell.refusal]
     except UsageError as error:
         pytest.fail(f"gradmark: {error}", pytrace=False)

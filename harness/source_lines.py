@@ -12,6 +12,7 @@ from functools import cache
 from pathlib import Path
 from types import FrameType
 
+from gradmark.backends.translation.origins import original_frame
 from gradmark.diagnostics import Line
 from gradmark.problems import catalogue, notebook_cells
 
@@ -33,7 +34,8 @@ def printed_frames(text: str) -> list[Frame]:
 
 
 def users_line(innermost_first: Iterable[Frame]) -> Line | None:
-    return line_of(next((frame for frame in innermost_first if is_users(frame[0])), None))
+    frames = map(original_frame, innermost_first)
+    return line_of(next((frame for frame in frames if is_users(frame[0])), None))
 
 
 def line_of(frame: Frame | None) -> Line | None:
@@ -79,7 +81,8 @@ def frame_of(place: str, folder: Path) -> tuple[Path, int]:
 
 def problems_frame(innermost_first: Iterable[Frame]) -> Frame | None:
     """The first that is the user's, or a built-in problem's."""
-    return next((f for f in innermost_first if is_users(f[0]) or _is_built_in(f[0])), None)
+    frames = map(original_frame, innermost_first)
+    return next((f for f in frames if is_users(f[0]) or _is_built_in(f[0])), None)
 
 
 def loaded_files() -> list[str]:

@@ -129,6 +129,11 @@ def _figures(cell: Cell) -> Iterator[tuple[str, str, float]]:
             yield name, unit, value * scale
 
 
+def _marks(cell: Cell) -> list[str]:
+    marks = [_MARKS.get(cell.check), "translated" if cell.translated_from else None]
+    return [mark for mark in marks if mark]
+
+
 def as_github_action(run: Run) -> str:
     """For github-action-benchmark's `customSmallerIsBetter`."""
     entries = []
@@ -137,8 +142,8 @@ def as_github_action(run: Run) -> str:
             entry = {"name": f"{cell_id(cell.identity)} {name}", "unit": unit, "value": value}
             if name == "time" and cell.time_ci_s:
                 entry["range"] = f"± {cell.time_ci_s[-1] * 1e9 - value:.0f}"
-            if cell.check in _MARKS:
-                entry["extra"] = _MARKS[cell.check]
+            if marks := _marks(cell):
+                entry["extra"] = ", ".join(marks)
             entries.append(entry)
     return dumps(entries, indent=2) + "\n"
 
@@ -152,8 +157,7 @@ def as_bencher(run: Run) -> str:
         if cell.time_ci_s:
             low, high = (bound * 1e9 for bound in cell.time_ci_s)
             metrics["latency"] |= {"lower_value": low, "upper_value": high}
-        if cell.check in _MARKS:  # the format has no place for text
-            metrics[_MARKS[cell.check]] = {"value": 1}
+        metrics |= {mark: {"value": 1} for mark in _marks(cell)}  # it has no place for text
         benchmarks[cell_id(cell.identity)] = metrics
     return dumps(benchmarks, indent=2) + "\n"
 
@@ -183,7 +187,7 @@ def fair_samples(cell: Cell) -> list[float]:
 
 def extra_info(cell: Cell) -> dict[str, Any]:
     names = ("time_s", "time_ci_s", "peak_bytes", "compile_s", "compiles", "rel_error", "check")
-    return {name: getattr(cell, name) for name in names}
+    return {name: getattr(cell, name) for name in (*names, "translated_from")}
 
 
 def _benchmark(cell: Cell) -> dict[str, Any]:

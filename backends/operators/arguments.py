@@ -58,7 +58,8 @@ class Signature:
         point: InputValues,
         seed: str | None = None,
     ) -> None:
-        self._adapter = adapter
+        self.adapter = adapter
+        self.original = self  # that of the function as its author wrote it
         is_rule = implementation.kind == "rule"
         extra = {seed: SEED} if seed and is_rule else {}
         self._wanted = wanted_inputs(implementation, point, extra)
@@ -100,7 +101,7 @@ class Signature:
                 is_tracked=is_native and name in point.tracked and is_float(leaf),
             )
             for position, (name, leaf) in enumerate(named)
-            if is_array(leaf) or self._adapter.parts.user_code.takes_as_array(leaf)
+            if is_array(leaf) or self.adapter.parts.user_code.takes_as_array(leaf)
         ]
         return sorted(slots, key=lambda slot: not slot.is_variable)
 
@@ -125,17 +126,17 @@ class Signature:
         return [leaves[at] for at in self._positions]
 
     def put(self, point: InputValues) -> Arguments:
-        adapter, dtypes = self._adapter, [point.dtype] * len(self._slots)
+        adapter, dtypes = self.adapter, [point.dtype] * len(self._slots)
         if point.own_dtypes:
             of_leaves = point.dtypes_of(self._names)
             dtypes = [of_leaves[at] for at in self._positions]
         arrays = [*map(partial(placed, adapter), self.arrays(point.inputs), dtypes)]
         seeds = point.seeds if self._is_seeded else ()
         placed_seeds = tuple(placed(adapter, each, point.dtype) for each in seeds)
-        return self._arguments(*adapter.wait((arrays, placed_seeds)))
+        return self.from_arrays(*adapter.wait((arrays, placed_seeds)))
 
-    def _arguments(self, arrays: list[Any], seeds: Arrays = ()) -> Arguments:
-        track = self._adapter.parts.user_code.track
+    def from_arrays(self, arrays: list[Any], seeds: Arrays = ()) -> Arguments:
+        track = self.adapter.parts.user_code.track
         given = tuple(
             track(array) if slot.is_tracked else array
             for array, slot in zip(arrays, self._slots, strict=True)
@@ -144,13 +145,13 @@ class Signature:
 
     def take(self, inputs: Inputs) -> Arguments:
         """From inputs that are on the backend already."""
-        return self._arguments(self.arrays(inputs))
+        return self.from_arrays(self.arrays(inputs))
 
     def changed(self, arguments: Arguments, original: InputValues) -> bool:
         """Whether a call has written into its inputs. A network may do so to its state."""
         now, then = [*arguments.variables, *arguments.constants], self.arrays(original.inputs)
         return any(
-            not _is_equal(self._adapter.get(array), before)
+            not _is_equal(self.adapter.get(array), before)
             for array, before, slot in zip(now, then, self._slots, strict=True)
             if is_array(before) and slot.input_name not in self._states
         )
@@ -168,7 +169,7 @@ class Signature:
 
     def objective(self) -> Objective:
         """It returns only what is differentiated, as one array."""
-        written, xp = self.as_written(), self._adapter.xp
+        written, xp = self.as_written(), self.adapter.xp
 
         def objective(variables: Arrays, constants: Arrays) -> Any:
             result = written(variables, constants)
@@ -180,7 +181,7 @@ class Signature:
 
     def objective_with_aux(self) -> Objective:
         """The aux includes a network's new state, so that a compiler has to compute that too."""
-        adapter, function = self._adapter, self.function
+        adapter, function = self.adapter, self.function
         stateful = [(name, it) for name, (it, _) in self._networks.items() if it.replaces_arrays]
 
         def objective(variables: Arrays, constants: Arrays) -> Split:

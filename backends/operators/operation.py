@@ -10,6 +10,7 @@ import numpy as np
 from gradmark.backends.adapter import Adapter
 from gradmark.backends.errors import MalformedResultError, UnsupportedError
 from gradmark.backends.operators.arguments import Arguments, Signature
+from gradmark.backends.operators.translated import Translated, TranslatedSignature
 from gradmark.backends.parts.tracer import Precision
 from gradmark.backends.types import Call
 from gradmark.diagnostics import Diagnostic
@@ -61,6 +62,12 @@ def dense(array: Any) -> Any:
     return next((method() for method in methods if method), array)
 
 
+def _signature_of(adapter: Adapter, task: Task, point: InputValues) -> Signature:
+    if isinstance(task.implementation, Translated):
+        return TranslatedSignature(adapter, task.implementation, point, task.operator)
+    return Signature(adapter, task.implementation, point, task.operator.seed)
+
+
 class Operation(ABC):
     """One operator applied to one implementation. It serves any point of the same shapes."""
 
@@ -71,7 +78,7 @@ class Operation(ABC):
 
     def __init__(self, adapter: Adapter, task: Task, point: InputValues) -> None:
         self.adapter, self.task = adapter, task
-        self.signature = Signature(adapter, task.implementation, point, task.operator.seed)
+        self.signature = _signature_of(adapter, task, point)
         self.objective = self.signature.objective()
         self._set_up(point)
 

@@ -15,6 +15,9 @@ TEMPLATES: Templates = {
         "choose an AD backend, as in {option:backend=jax-reverse}"
     ),
     "original-refused": "{backend} cannot run it: {cause}",
+    "advice-for-a-port": (
+        "advice starts from the code as it is written: use {option:backend={using}}"
+    ),
     # What the budget cut short
     "no-time-for": "there was no time for {stage}",
     "left-out": "{stage} is left out: {cause}",
@@ -24,6 +27,7 @@ TEMPLATES: Templates = {
     # Why a change is no advice
     "no-gain": "{time_ratio:.2g}× the time",
     "gain-within-noise": "{time_ratio:.2g}× the time, which is within the noise",
+    "not-worth-a-port": "{time_ratio:.2g}× the time, which is too little to write it again for",
     "far-slower": "about {time_ratio:,.0f}× the time",
     "no-better-together": "no better than one change alone",
     "original-failed": "the original failed in their race: {cause}",

@@ -39,6 +39,15 @@ TEMPLATES: Templates = {
         "no rule: add @{problem}.rule{arguments:(%s)}",
         call="a function alone has no hand-written rule: use {option:backend=reverse}",
     ),
+    # What is not translated
+    "operator-not-translated": (
+        "a step or a whole job is not translated: use {option:op=gradient}, or its own framework"
+    ),
+    "half-not-translated": "16-bit floats are not translated: use {option:dtype=float32}",
+    "translated-to-lower-order": (
+        "its translation keeps a custom rule for first derivatives only: use its own framework"
+    ),
+    "translation-fails": "its translation does not run here: {exception}",
     # After a failure
     "skipped-after-timeout": (
         "skipped, since it timed out at {smaller:join }: raise {option:timeout}"
@@ -57,6 +66,7 @@ TEMPLATES: Templates = {
     "rewrite-ignored": (
         "{option:options.rewrite} did nothing, as it is for code that a framework differentiates"
     ),
+    "ignored-by-translation": "{option:options.{name}} did nothing, as the cell is translated",
     "autocast-ignored": "{option:options.autocast} did nothing, as {family} has none",
     "autocast-ignored-by-rule": (
         "{option:options.autocast} did nothing, as a rule is called as it is"

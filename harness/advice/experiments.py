@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gradmark.advice import threads
-from gradmark.backends.catalogue import BACKENDS, GENERATOR
+from gradmark.backends.catalogue import BACKENDS, GENERATOR, TRANSLATED
 from gradmark.backends.environments.installed import is_installed
 from gradmark.backends.traits import Backend
-from gradmark.plan import options, refusals
+from gradmark.plan import implementations, options, refusals
 from gradmark.plan.planning import PlannedCell
 from gradmark.problems.operators import BATCHINGS, ORDERS
 from gradmark.processes.machine import has_fast_bfloat16
@@ -50,6 +50,10 @@ class Experiment:
         return any(each.kind == "precision" for each in (self, *self.parts))
 
     @property
+    def is_a_port(self) -> bool:
+        return self.kind == "framework"
+
+    @property
     def is_exact(self) -> bool:
         rules = [rule for each in (self, *self.parts) for rule in each.rules]
         return not self.changes_precision and all(rule.keeps_accuracy for rule in rules)
@@ -79,6 +83,7 @@ def for_cell(original: PlannedCell, seen: Cell) -> list[Experiment]:
         *_chunks(original, seen),
         *_precisions(original),
         *_threads(original),
+        *_porting(original),
     ]
 
 
@@ -86,6 +91,8 @@ def combined(best_first: Sequence[Experiment]) -> Experiment | None:
     """Of those that change different things."""
     parts: list[Experiment] = []
     for each in best_first:
+        if each.is_a_port:  # the other changes are to code that it would replace
+            continue
         kinds = {each.kind, *(part.kind for part in parts)}
         taken = {name for part in parts for name in _changed(part)}
         clashes = any(kinds.issuperset(pair) for pair in _CLASHES)
@@ -195,6 +202,24 @@ def _fusing(original: PlannedCell) -> Iterator[Experiment]:
         yield Experiment("fuse", "use gradmark.accelerate", options={"accelerate": True})
     elif original.operator.called == "gradient" and fused.runs(original.using):
         yield Experiment("fuse", "generate a fused kernel", {"backend": GENERATOR})
+
+
+def _porting(original: PlannedCell) -> Iterator[Experiment]:
+    """To the other framework's usual backend: by the user's own version, or by a translation."""
+    it, problem = original.identity, original.problem
+    if original.using not in TRANSLATED or refusals.of_translation(it.op, it.dtype):
+        return
+    if not all(options.CELL_OPTIONS[name].is_for_translations for name in it.options):
+        return
+    [other] = (name for name in TRANSLATED if name != original.using)
+    mode = original.backend.mode
+    backend = next(b for b in BACKENDS.values() if (b.family.name, b.mode) == (other, mode))
+    if not is_installed(backend.family):
+        return
+    own = implementations.runnable(problem, backend, it.op, it.device)
+    variant = next((each.name for each in own if each.kind == "variant"), it.variant)
+    fields = {"backend": backend.name, "variant": variant}
+    yield Experiment("framework", f"port it to {TRANSLATED[other]}", fields)
 
 
 def _variants(original: PlannedCell) -> Iterator[Experiment]:

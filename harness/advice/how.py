@@ -34,9 +34,12 @@ class Code:
     original: PlannedCell
     graph: Graph | None
     colouring: Path  # with the mode before its suffix
+    translation: Path
 
 
 def how(experiment: Experiment, cell: Cell, code: Code) -> str:
+    if experiment.is_a_port:
+        return "\n".join(_ported(cell, code))
     writer = _Writer(experiment.parts or [experiment], cell, code)
     top, lines = list[str](), writer.lines()
     if writer.spelling.sets_threads_first:
@@ -52,6 +55,15 @@ def how(experiment: Experiment, cell: Cell, code: Code) -> str:
     placed += [line for change in cell.changed_lines for line in _changed(change)]
     between = ["# then"] if placed and lines else []
     return "\n".join([*placed, *between, *lines])
+
+
+def _ported(cell: Cell, code: Code) -> list[str]:
+    """Code for another framework cannot be pasted in, since all that calls it would change too."""
+    backend = BACKENDS[cell.identity.backend]
+    timed = f"# what was timed is {backend.summary} ({backend.name}), where f is"
+    if not cell.translated_from:
+        return [timed, f"# your own variant {plain(cell.identity.variant)}"]
+    return [timed, "# a translation, which can guide yours:", f"# {plain(str(code.translation))}"]
 
 
 def _is_an_import(line: str) -> bool:

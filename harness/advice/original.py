@@ -17,11 +17,12 @@ def original_among(cells: Sequence[PlannedCell]) -> PlannedCell:
         if len(values) > 1:
             given = sorted(map(str, values))
             raise UsageError(Diagnostic("advice-for-a-sweep", what=what, values=given))
-    able = [cell for cell in cells if not cell.refusal]
+    able = [cell for cell in cells if not (cell.refusal or cell.translated_from)]
     installed = [cell for cell in able if is_installed(cell.backend.family)] or able
     if not installed:
-        assert first.refusal
-        backend, cause = first.identity.backend, first.refusal.cause
+        backend, cause = first.identity.backend, Diagnostic("advice-for-a-port", using=first.using)
+        if first.refusal:
+            cause = first.refusal.cause
         raise UsageError(Diagnostic("original-refused", backend=backend, cause=cause))
     found = installed[0]
     if found.is_rule:

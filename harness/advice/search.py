@@ -20,7 +20,7 @@ from gradmark.results import dearest_lines
 from gradmark.results.record import store
 from gradmark.results.record.advice import Attempt, Consultation
 from gradmark.results.record.cell import Cell
-from gradmark.results.record.details import PATTERN
+from gradmark.results.record.details import PATTERN, TRANSLATION
 from gradmark.results.record.json_forms import JsonObject, to_json
 from gradmark.results.record.run import AdviceRun
 from gradmark.runs import OpenRun
@@ -86,6 +86,8 @@ class Search:
                 schedule.stopped(turn.experiment, clock.now() - started)
                 continue
             self._store(1 if turn.experiment.parts else 0, result.cell)
+            if result.wins and (source := result.cell.arrays.get(TRANSLATION)):
+                self._translation_path.write_bytes(source.to_numpy().tobytes())
             schedule.finished(result, clock.now() - started)
             self._publish(has_ended=False)
 
@@ -115,7 +117,7 @@ class Search:
                 if (it.experiment.kind, it.cell.status) != ("checkpoint", "unsupported")
             ]
         winners = verdicts.winners(results)
-        code = Code(self._original, seen.graph, self._colouring_path)
+        code = Code(self._original, seen.graph, self._colouring_path, self._translation_path)
         why_untried = Diagnostic("over-budget" if has_ended else "not-yet-tried")
         consultation = Consultation(
             original=self._original.identity,
@@ -143,6 +145,10 @@ class Search:
     @property
     def _colouring_path(self) -> Path:
         return self._writer.run.path.absolute().with_suffix(".colouring.npz")
+
+    @property
+    def _translation_path(self) -> Path:
+        return self._writer.run.path.absolute().with_suffix(".translation.py")
 
     def _store(self, race: int, cell: Cell) -> None:
         """A colouring goes beside the record, where the user's own code can load it."""

@@ -14,6 +14,7 @@ from gradmark.results.statistics.ranking import CLEAR_BYTES, can_be_ranked, memo
 
 MIN_SPEED_UP = 1.1
 LIKELY_SPEED_UP = 1.25
+PORT_SPEED_UP = 2.0  # less is not worth writing the code again
 MAX_SLOWDOWN = 3.0  # for a change that saves only memory
 # In the advice's order, a change that costs accuracy must gain so much more than an exact one.
 PRECISION_HANDICAP, INEXACT_RULE_HANDICAP = 2.0, 1.25
@@ -59,6 +60,8 @@ class RacedExperiment:
             return self.is_sound
         if self.experiment.kind == "threads":  # fewer save only the threads' own scratch memory
             return self.is_faster
+        if self.experiment.is_a_port:
+            return self.is_faster and (self.time_ratio or 1) * PORT_SPEED_UP <= 1
         is_leaner = memory_saved(self.cell, self.today) and (self.time_ratio or 1) < MAX_SLOWDOWN
         return self.is_faster or bool(is_leaner)
 
@@ -74,6 +77,8 @@ class RacedExperiment:
     def handicap(self) -> float:
         if self.experiment.changes_precision:
             return PRECISION_HANDICAP
+        if self.experiment.is_a_port:
+            return PORT_SPEED_UP
         return 1.0 if self.experiment.is_exact else INEXACT_RULE_HANDICAP
 
     @property
@@ -119,6 +124,8 @@ class RacedExperiment:
             return self.cell.find("far-slower")
         if self.wins:
             return Diagnostic("no-better-together")
+        if self.experiment.is_a_port and self.is_faster:
+            return Diagnostic("not-worth-a-port", time_ratio=self.time_ratio)
         if (self.time_ratio or 1) * MIN_SPEED_UP < 1:
             return Diagnostic("gain-within-noise", time_ratio=self.time_ratio)
         return Diagnostic("no-gain", time_ratio=self.time_ratio)
@@ -137,7 +144,9 @@ def winners(results: Sequence[RacedExperiment]) -> list[RacedExperiment]:
 
     def is_worth_listing(result: RacedExperiment) -> bool:
         alone = [each for each in found if not each.experiment.parts]
-        rivals = [each for each in alone if each.handicap <= result.handicap]
+        rivals = [
+            it for it in alone if it.handicap <= result.handicap and not it.experiment.is_a_port
+        ]
         return result in alone or all(result.cost * MIN_SPEED_UP < each.cost for each in rivals)
 
     return sorted(filter(is_worth_listing, found), key=lambda each: each.cost * each.handicap)

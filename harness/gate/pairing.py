@@ -64,6 +64,7 @@ def pair_up(base: LoadedSide, head: LoadedSide, selection: Selection) -> Pairing
     for before, after in zip(base.loaded, head.loaded, strict=True):
         if before.error and after.error:
             raise after.error
+    selection = replace(selection, keeps_cells=True)
     old = {problem.name: problem for problem in base.problems}
     new = {problem.name: problem for problem in head.problems}
     planning.plan([*old.values(), *new.values()], selection)  # refuses what neither side knows

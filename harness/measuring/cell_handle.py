@@ -86,7 +86,8 @@ class CellHandle:
             whole_job=for_job,
             profiled=self.config.profiled,
             keeps_colouring=self.config.keeps_colouring,
-            using=self.planned.using,
+            using=None if self.planned.translated_from else self.planned.using,
+            translated_from=self.planned.translated_from,
             autocast=it.options.get("autocast"),
             stands_for=self.stands_for,
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gradmark.backends.catalogue import BACKENDS
+from gradmark.backends.catalogue import BACKENDS, TRANSLATED
 from gradmark.backends.traits import Backend
 from gradmark.errors import unknown
 from gradmark.problems.description import Description, ImplementationDescription
@@ -35,6 +35,18 @@ def runnable(
     if backend.mode != "rule":
         return variants + [each for each in rules if each.using and _hosts_rules(backend)]
     return rules or (variants if op == "value" else [])  # a function is its own rule for its value
+
+
+def translatable(
+    problem: Description, backend: Backend, op: str
+) -> list[ImplementationDescription]:
+    """The variants for the first framework that is translated, unless one needs no translation."""
+    variants = [each for each in problem.implementations if each.kind == "variant"]
+    takes_variants = backend.family.has_xp and (backend.mode != "rule" or op == "value")
+    if not takes_variants or any(backend.runs(each.using) for each in variants):
+        return []
+    foreign = [each for each in variants if each.using in TRANSLATED]
+    return [each for each in foreign if each.using == foreign[0].using]
 
 
 def function_alone(

@@ -22,6 +22,7 @@ LEFT_OUT = (None,)  # a cell with this value is the same cell as without the opt
 class CellOption(ABC):
     name: str
     is_for_rules = False  # a rule is called as it is, so only the framework under it can differ
+    is_for_translations = True  # or it changes the user's own code, which a translation never runs
 
     @abstractmethod
     def read(self, what: Diagnostic, text: str) -> Any: ...
@@ -90,6 +91,7 @@ class Sparse(CellOption):
 
 class Checkpoint(CellOption):
     name = "checkpoint"
+    is_for_translations = False
 
     def read(self, what: Diagnostic, text: str) -> str | None:
         return _one_or_none_of(what, text, CHECKPOINTS)
@@ -107,6 +109,7 @@ class Rewrite(CellOption):
     """The names of rules, joined by "+"."""
 
     name = "rewrite"
+    is_for_translations = False
 
     def read(self, what: Diagnostic, text: str) -> str | None:
         from gradmark.compiler.rewriting.rules import BY_NAME  # it imports NumPy
@@ -123,6 +126,7 @@ class Rewrite(CellOption):
 
 class Accelerate(CellOption):
     name = "accelerate"
+    is_for_translations = False
 
     def read(self, what: Diagnostic, text: str) -> bool | None:
         return truth(what, text) or None
@@ -155,6 +159,7 @@ class Dynamic(CellOption):
 
 class Autocast(CellOption):
     name = "autocast"
+    is_for_translations = False
 
     def read(self, what: Diagnostic, text: str) -> str | None:
         return _one_or_none_of(what, text, HALF)
@@ -222,6 +227,13 @@ def ignored(backend: Backend, op: str, chosen: Chosen, is_rule: bool) -> tuple[D
     asked = [option for name, option in CELL_OPTIONS.items() if any(chosen.get(name, ()))]
     notes = (option.why_ignored(backend, OPERATORS[op], is_rule) for option in asked)
     return tuple(note for note in notes if note)
+
+
+def for_a_translation(chosen: Chosen) -> tuple[Chosen, tuple[Diagnostic, ...]]:
+    """Those that apply to one, and a note on each of the others."""
+    kept = {name: it for name, it in chosen.items() if CELL_OPTIONS[name].is_for_translations}
+    dropped = [name for name, values in chosen.items() if name not in kept and any(values)]
+    return kept, tuple(Diagnostic("ignored-by-translation", name=name) for name in dropped)
 
 
 def can_checkpoint(backend: Backend, op: str) -> bool:

@@ -11,7 +11,7 @@ from gradmark.backends.traits import Backend
 from gradmark.diagnostics import Diagnostic
 from gradmark.errors import UsageError
 from gradmark.plan import implementations, options, parameters, refusals
-from gradmark.plan.backend_names import selected_backends
+from gradmark.plan.backend_names import is_named, selected_backends
 from gradmark.plan.combinations import multiply_out
 from gradmark.plan.refusals import Refusal
 from gradmark.plan.selection import Selection
@@ -56,6 +56,10 @@ class PlannedCell:
         return self.using is not None
 
     @property
+    def translated_from(self) -> str | None:
+        return None if self.refusal or self.backend.runs(self.using) else self.using
+
+    @property
     def may_be_sparse(self) -> bool:
         """A rule on NumPy's arrays may return one of SciPy's matrices."""
         on_numpy = self.is_rule and self.is_native and not self.backend.family.can_batch
@@ -72,6 +76,7 @@ class PlannedCell:
         mode = "rule" if self.is_rule else self.backend.mode
         family, choices = self.backend.family.name, list(self.problem.choices)
         cell = Cell(self.identity, family, mode, choices, status, check="none")
+        cell.translated_from = self.translated_from
         return cell.explained(cause, [], self.selection.surface)
 
 
@@ -112,12 +117,20 @@ def cells_of(problem: Description, selection: Selection) -> Iterator[PlannedCell
         "dtype": selection.dtypes,
         "device": selection.devices,
         "threads": selection.threads,
-        "backend": [backend.name for backend in selected_backends(selection.backends)],
+        "backend": [
+            backend.name
+            for backend in selected_backends(selection.backends)
+            if not backend.family.packages or _may_widen(selection, backend)
+        ],
     }
     own_function = problem.implementations[0].name
     for setting in multiply_out(axes):
         identity = Identity(problem=problem.name, variant=own_function, options={}, **setting)
         yield from _on_one_backend(PlannedCell(identity, problem, selection), chosen)
+
+
+def _may_widen(selection: Selection, backend: Backend) -> bool:
+    return not selection.keeps_cells or is_named(backend, selection.backends)
 
 
 def _on_one_backend(plain: PlannedCell, chosen: options.Chosen) -> Iterator[PlannedCell]:
@@ -130,6 +143,10 @@ def _on_one_backend(plain: PlannedCell, chosen: options.Chosen) -> Iterator[Plan
         or refusals.of_problem(problem, it.op)
         or refusals.of_operator(backend, it.op, chosen)
     )
+    if not (cause or runnable) and _may_widen(plain.selection, backend):
+        runnable = implementations.translatable(problem, backend, plain.operator.called)
+        if runnable:
+            cause = refusals.of_translation(it.op, it.dtype)
     if not (cause or runnable or variants):
         cause = refusals.of_missing_code(problem, backend, plain.operator.called, it.device)
     if cause:
@@ -140,8 +157,11 @@ def _on_one_backend(plain: PlannedCell, chosen: options.Chosen) -> Iterator[Plan
             continue
         is_rule = each.kind == "rule"
         value_variant = implementations.function_alone(problem, backend, each, it.op, it.device)
-        notes = options.ignored(backend, it.op, chosen, is_rule)
-        for way in options.ways(backend, it.op, chosen, is_rule):
+        applied, notes = chosen, tuple[Diagnostic, ...]()
+        if not backend.runs(each.using):
+            applied, notes = options.for_a_translation(chosen)
+        notes += options.ignored(backend, it.op, applied, is_rule)
+        for way in options.ways(backend, it.op, applied, is_rule):
             identity = replace(it, variant=each.name, options=way)
             yield replace(plain, identity=identity, value_variant=value_variant, notes=notes)
 

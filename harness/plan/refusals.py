@@ -9,6 +9,7 @@ from gradmark.diagnostics import Diagnostic
 from gradmark.plan import options
 from gradmark.plan.parameters import is_larger
 from gradmark.problems.description import Description
+from gradmark.problems.dtypes import HALF
 from gradmark.problems.operators import OPERATORS
 from gradmark.results.record.cell import Cell, Identity, Status
 
@@ -51,6 +52,12 @@ def of_operator(backend: Backend, op: str, chosen: options.Chosen) -> Diagnostic
     if operator.is_per_example:
         return Diagnostic("backend-lacks-vmap", family=backend.family.name)
     return Diagnostic("order-starts-in-reverse")
+
+
+def of_translation(op: str, dtype: str) -> Diagnostic | None:
+    if OPERATORS[op].is_step or OPERATORS[op].is_workload:
+        return Diagnostic("operator-not-translated")
+    return Diagnostic("half-not-translated") if dtype in HALF else None
 
 
 def of_missing_code(problem: Description, backend: Backend, op: str, device: str) -> Diagnostic:

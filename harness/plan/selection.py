@@ -194,6 +194,8 @@ class Selection:
 
     surface: Surface = "command"  # no option, but whose terms the messages use
     call: WrittenCall | None = None  # nor this, which names things in advice's lines to paste
+    # As in a gate, a backend must be named if it needs a translation or `bench install`.
+    keeps_cells: bool = False
 
     def __post_init__(self) -> None:
         for name, option in OPTIONS.items():

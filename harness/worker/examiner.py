@@ -71,8 +71,8 @@ class Examiner:
         search = find_nan_source(self.bound) if not_finite else Suspects()
         if search.nan_source:
             return search
-        operation = self.bound.operation
-        found = suspects.of_variant(operation.adapter, operation.signature, self._point(0))
+        written = self.bound.operation.signature.original
+        found = suspects.of_variant(written.adapter, written, self._point(0))
         return replace(found, gave_up=search.gave_up)
 
     def _examine(

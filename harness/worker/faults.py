@@ -39,6 +39,8 @@ def diagnose(error: BaseException, adapter: Adapter | None = None) -> CellError:
         return CellError(
             "unsupported", Diagnostic("framework-limit", exception=exception, remedy=remedy)
         )
+    if adapter and adapter.settings.translated_from:  # the user wrote none of the code that ran
+        return CellError("unsupported", Diagnostic("translation-fails", exception=explain(error)))
     traced = adapter is not None and adapter.settings.backend.mode != "rule"
     return CellError("error", explain(error, traced=traced))
 

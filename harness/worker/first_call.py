@@ -9,7 +9,7 @@ from gradmark.backends.operators.bound_call import BoundCall
 from gradmark.backends.operators.operation import Operation
 from gradmark.backends.operators.step import prepared
 from gradmark.diagnostics import Diagnostic
-from gradmark.results.record.details import KERNEL, Artifact
+from gradmark.results.record.details import KERNEL, TRANSLATION, Artifact
 from gradmark.source_lines import users_line
 from gradmark.worker import cut_loops
 from gradmark.worker.examiner import Examiner
@@ -114,8 +114,10 @@ def _why_estimated(operation: Operation, max_call_s: float) -> Diagnostic | None
 
 
 def _arrays(cell: LoadedCall) -> dict[str, Artifact]:
-    """For the record: a sparsity pattern, or a generated kernel's source."""
+    """For the record: a sparsity pattern, and the source of a generated kernel or a translation."""
     arrays = dict(cell.bound.operation.passes.arrays)
     if source := cell.adapter.parts.report.generated_source():
         arrays[KERNEL] = np.frombuffer(source.encode(), np.uint8)
+    if cell.translator and (translation := cell.translator.translation):
+        arrays[TRANSLATION] = np.frombuffer(translation.source.encode(), np.uint8)
     return {name: Artifact.of(array) for name, array in arrays.items()}

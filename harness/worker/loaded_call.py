@@ -5,6 +5,7 @@ from typing import Any
 
 from gradmark.backends.operators import make_operation
 from gradmark.backends.operators.bound_call import BoundCall
+from gradmark.backends.operators.translated import Translator
 from gradmark.problems.definition import Implementation
 from gradmark.problems.inputs.values import InputValues
 from gradmark.problems.loading import load_described
@@ -22,13 +23,17 @@ class LoadedCall:
     def __init__(self, framework: Framework, request: OpenCall) -> None:
         it = request.identity
         self.framework, self.adapter, self.folder = framework, framework.adapter, request.folder
+        settings = self.adapter.settings
+        self.translator = Translator(settings) if settings.translated_from else None
         # A Numba function with a signature is compiled as its file is imported.
         self.problem, import_s = framework.compile_seconds_of(
             lambda: load_described(request.problem)
         )
         self._make_inputs = inputs_maker(self.problem, it, request.seed)
-        self.is_native = self.problem.implementation(it.variant).using is not None
+        self.is_native = settings.native
         self.adapter.parts.user_code.adopt_constants()
+        if self.translator:
+            self.translator.adapter.parts.user_code.adopt_constants()
         self.code = ChangedCode()
         with framework.uncounted():
             self._change_code(it)
@@ -58,6 +63,8 @@ class LoadedCall:
         self, implementation: Implementation, op: str, options: Mapping[str, Any]
     ) -> BoundCall:
         point = self.timed_point()
+        if self.translator:
+            implementation = self.translator.translate(implementation, point)
         make_inputs = self._make_inputs if implementation.using else None
         sparsity = self.problem.hooks.get("sparsity")
         operation = make_operation(

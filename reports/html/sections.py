@@ -10,7 +10,13 @@ from gradmark.reports.plots.plot import Plot
 from gradmark.reports.text import bisection, changes, history_table, rows, summary, sweeps
 from gradmark.reports.text import history as history_words
 from gradmark.reports.text.headings import full_heading
-from gradmark.reports.text.labels import cell_name, check_mark, patch_mark, variant_text
+from gradmark.reports.text.labels import (
+    cell_name,
+    check_mark,
+    patch_mark,
+    translation_mark,
+    variant_text,
+)
 from gradmark.results import exports
 from gradmark.results.history.histories import History
 from gradmark.results.record.bisection import Bisection
@@ -84,7 +90,7 @@ _DOWNLOADS = {
 def of_group(group: Group, run: Run) -> Section[Group]:
     entries = []
     for cell, _ in rows.in_order(group):
-        marks = [check_mark(cell) or "-", patch_mark(cell) or "-"]
+        marks = [check_mark(cell) or "-", patch_mark(cell) or "-", translation_mark(cell) or "-"]
         words = [cell.status, *marks, variant_text(cell, group, mark_patches=False), *cell.patches]
         entry = Entry(tag(cell), cell.identity.backend, " ".join(filter(None, words)))
         if cell.status in MEASURED and cell.time_s:

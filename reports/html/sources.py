@@ -3,14 +3,14 @@
 import contextlib
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from markupsafe import Markup, escape
 
 from gradmark.results.record.cell import Cell
-from gradmark.results.record.details import KERNEL
+from gradmark.results.record.details import KERNEL, TRANSLATION
 from gradmark.results.record.run import Run
 
 
@@ -77,13 +77,27 @@ class Sources:
         return Listing(title, f"{file}:{min(lines)}", listed)
 
 
-def kernel(cell: Cell) -> Listing | None:
-    if KERNEL in cell.arrays and not cell.is_workload:
+def generated(group: Sequence[Cell]) -> Iterator[tuple[Listing, list[Cell]]]:
+    """Each kernel, and each translation once, with the cells that ran it."""
+    translations: dict[tuple[str, str], list[Cell]] = {}
+    for cell in group:
+        if code := _code(cell, KERNEL):
+            yield _whole(f"The kernel that {cell.identity.backend} generated", code), [cell]
+        if code := _code(cell, TRANSLATION):
+            translations.setdefault((cell.identity.variant, code), []).append(cell)
+    for (variant, code), cells in translations.items():
+        yield _whole(f"The translation of {variant}", code), cells
+
+
+def _code(cell: Cell, name: str) -> str | None:
+    if name in cell.arrays and not cell.is_workload:
         with contextlib.suppress(ValueError):  # a damaged one is left out
-            lines = _lines(cell.arrays[KERNEL].to_numpy().tobytes().decode())
-            numbered = [(at, None, text) for at, text in enumerate(lines, start=1)]
-            return Listing(f"The kernel that {cell.identity.backend} generated", "", [*numbered])
+            return cell.arrays[name].to_numpy().tobytes().decode()
     return None
+
+
+def _whole(title: str, code: str) -> Listing:
+    return Listing(title, "", [(at, None, text) for at, text in enumerate(_lines(code), start=1)])
 
 
 def _lines(code: str) -> list[str]:

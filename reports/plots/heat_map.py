@@ -55,7 +55,8 @@ def squares(group: Sequence[Cell]) -> dict[str, Square]:
             found[backend] = Square("unchecked", passed[0], failures=failures)
         elif passed and standings and passed[0].time_s:
             text = "~" + units.short_times(passed[0].time_s / standings[0].seconds)
-            found[backend] = Square(text, passed[0], failures=failures)
+            sign = "‡" if passed[0].translated_from else ""
+            found[backend] = Square(text + sign, passed[0], failures=failures)
         elif passed:
             text = check_mark(passed[0]) or passed[0].status
             found[backend] = Square(text, passed[0], failures=failures)
@@ -65,8 +66,8 @@ def squares(group: Sequence[Cell]) -> dict[str, Square]:
 
 
 def _signs(cell: Cell) -> str:
-    partial = "*" if cell.check == "partial" else ""
-    return f"{partial}†" if cell.patches else partial
+    signs = {"*": cell.check == "partial", "†": cell.patches, "‡": cell.translated_from}
+    return "".join(sign for sign, applies in signs.items() if applies)
 
 
 def colours(slowdown: float) -> tuple[str, str]:
@@ -83,7 +84,7 @@ def heat_plots(rows: Sequence[HeatRow], backends: Sequence[str]) -> list[Plot]:
     """As pictures. On the page it is a table, so that its squares can be links."""
     caption = (
         "Time ÷ the fastest of each row, coloured on a log scale. "
-        "~ marks an estimate, * a partial check, and † gradmark's patches."
+        "~ marks an estimate, * a partial check, † gradmark's patches, and ‡ a translation."
     )
     plots = []
     for number, start in enumerate(range(0, len(rows), MAX_ROWS), start=1):

@@ -16,11 +16,16 @@ _COLOURS = {
     "torch-rule": "#a0602a",
     "autograd-reverse": "#009e73",
     "autograd-forward": "#8fb339",
+    "pytensor-reverse": "#7755cc",
+    "enzyme-reverse": "#cc6677",
+    "casadi-reverse": "#44aa99",
+    "tensorflow-reverse": "#bb9955",
+    "tensorflow-xla": "#999933",
     "numba-fused": "#d98ad0",
     "numba-rule": "#b04aa0",
     "numpy-rule": "#8a8a8a",
 }
-_FOR_OTHERS = ("#cc79a7", "#999933", "#44aa99", "#cc6677", "#7755cc", "#bb9955")
+_FOR_OTHERS = ("#cc79a7", "#aa7744", "#668866", "#b3566e", "#6680b3", "#9a7fb8")
 MARKERS = {"reverse": "o", "forward": "^", "rule": "s"}
 
 

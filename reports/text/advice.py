@@ -89,9 +89,8 @@ def advice_text(run: Run) -> AdviceText | None:
 
 def pointer(group: list[Cell]) -> str | None:
     """For `bench run`: why to ask for advice on a group, and on which backend."""
-    timed = [
-        cell for cell in group if cell.mode != "rule" and cell.status in MEASURED and cell.time_s
-    ]
+    as_written = [cell for cell in group if cell.mode != "rule" and not cell.translated_from]
+    timed = [cell for cell in as_written if cell.status in MEASURED and cell.time_s]
     if not timed:
         return None
     fastest = min(timed, key=lambda cell: cell.time_s or 0.0)

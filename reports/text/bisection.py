@@ -47,8 +47,8 @@ def title(bisection: Bisection) -> str:
 
 
 def cell_names(bisection: Bisection) -> dict[Identity, str]:
-    cells = list(dict.fromkeys(step.comparison.identity for step in bisection.steps))
-    return dict(zip(cells, changes.names(cells), strict=True))
+    cells = {step.comparison.identity: step.comparison for step in bisection.steps}
+    return dict(zip(cells, changes.marked_names([*cells.values()]), strict=True))
 
 
 def row(step: RevisionGate) -> list[str]:

@@ -11,6 +11,7 @@ from gradmark.reports.text.labels import (
     counted,
     distinguishing,
     settings_of,
+    translation_mark,
 )
 from gradmark.reports.text.tables import Table
 from gradmark.results.record.cell import Identity
@@ -105,7 +106,12 @@ def rows(compared: ComparisonSet) -> list[list[str]]:
 
 def named(compared: ComparisonSet) -> list[tuple[Comparison, str]]:
     ordered = compared.worst_first
-    return list(zip(ordered, names([each.identity for each in ordered]), strict=True))
+    return list(zip(ordered, marked_names(ordered), strict=True))
+
+
+def marked_names(comparisons: Sequence[Comparison]) -> list[str]:
+    pairs = zip(names([each.identity for each in comparisons]), comparisons, strict=True)
+    return [f"{name} {translation_mark(each)}".rstrip() for name, each in pairs]
 
 
 def by_reason(compared: ComparisonSet) -> dict[tuple[str, str], dict[Identity, str]]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from gradmark.diagnostics.units import number_text, times_text
 from gradmark.results.record.cell import MEASURED, Cell, Identity
+from gradmark.results.record.comparison import Comparison
 from gradmark.results.statistics.estimates import Estimate
 
 MAX_NAMED = 2  # more cells than this are counted instead
@@ -62,6 +63,10 @@ def patch_mark(cell: Cell) -> str:
     return "patched" if cell.patches and cell.status in MEASURED else ""
 
 
+def translation_mark(cell: Cell | Comparison) -> str:
+    return "translated" if cell.translated_from else ""
+
+
 def variant_text(cell: Cell, group: Sequence[Cell], mark_patches: bool = True) -> str:
     """The variant, with the options, and with any choice that differs within the group."""
     it = cell.identity
@@ -76,7 +81,14 @@ def variant_text(cell: Cell, group: Sequence[Cell], mark_patches: bool = True) -
     with_ways = {each.identity.variant for each in group if each.identity.options.keys() & _WAYS}
     variant = "" if way and len(with_ways) == 1 else it.variant
     mark = patch_mark(cell) if mark_patches and "patches" not in options else ""
-    words = [variant, *way, sparse, assignments_text(chosen | options), mark]
+    words = [
+        variant,
+        translation_mark(cell),
+        *way,
+        sparse,
+        assignments_text(chosen | options),
+        mark,
+    ]
     return " ".join(filter(None, words))
 
 
@@ -85,7 +97,9 @@ def cell_name(cell: Cell, group: Sequence[Cell], mark_patches: bool = True) -> s
     backend = cell.identity.backend
     if sum(other.identity.backend == backend for other in group) != 1:
         return f"{backend} ({variant_text(cell, group, mark_patches)})"
-    return f"{backend} (patched)" if mark_patches and patch_mark(cell) else backend
+    patched = patch_mark(cell) if mark_patches else ""
+    marks = ", ".join(filter(None, [translation_mark(cell), patched]))
+    return f"{backend} ({marks})" if marks else backend
 
 
 def distinguishing(traits: Sequence[Mapping[str, Any]]) -> list[str]:

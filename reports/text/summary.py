@@ -122,6 +122,8 @@ def _caveats(rankings: Sequence[Ranking], group: Sequence[Cell]) -> Iterator[str
         yield f"{counted(count, 'unchecked cell is', 'unchecked cells are')} not ranked."
     if any(map(patch_mark, winners)):
         yield _without_patches(rankings[0], group)
+    if all(cell.translated_from for cell in winners):
+        yield from _without_translation(rankings[0], group)
     if rival := _unranked_rival(rankings[0][0], group):
         yield f"{cell_name(rival, group)} may be faster, but has too few samples to be ranked."
 
@@ -160,6 +162,12 @@ def _without_patches(ranking: Ranking, group: Sequence[Cell]) -> str:
         return f"{warning}."
     name = cell_name(plain, group)
     return f"{warning}; without patches, the fastest is {name}, at {_time_text(plain)}."
+
+
+def _without_translation(ranking: Ranking, group: Sequence[Cell]) -> Iterator[str]:
+    if own := next((each.cell for each in ranking if not each.cell.translated_from), None):
+        name = cell_name(own, group)
+        yield f"Without porting the code, the fastest is {name}, at {_time_text(own)}."
 
 
 def _unranked_rival(fastest: Standing, group: Sequence[Cell]) -> Cell | None:

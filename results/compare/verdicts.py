@@ -23,7 +23,11 @@ def without_numbers(base: Cell | None, head: Cell | None) -> Comparison | None:
     verdict, cause = settled
     too_uncertain = verdict == "inconclusive"  # it has no interval at all
     comparison = Comparison(
-        head.identity, verdict, head_status=head.status, too_uncertain=too_uncertain
+        head.identity,
+        verdict,
+        head_status=head.status,
+        translated_from=head.translated_from,
+        too_uncertain=too_uncertain,
     )
     return comparison.explained([cause])
 
@@ -102,6 +106,7 @@ def with_numbers(base: Cell, head: Cell, changes: Mapping[Metric, Change]) -> Co
         memory=changes["memory"],
         compile=changes["compile"],
         head_status=head.status,
+        translated_from=head.translated_from,
         too_uncertain=verdict == "inconclusive" and may_hide_a_large_rise,
     )
     return comparison.explained([*causes, *_lack_of_checks(head), *_other_work(base, head)])

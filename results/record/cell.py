@@ -66,6 +66,7 @@ class Cell:
     notes: list[str] = field(default_factory=list)
     diagnostics: list[Diagnostic] = field(default_factory=list)  # of the reason, then of each note
 
+    translated_from: str | None = None  # the other framework that its function is written for
     race: int | None = None
     side: str | None = None
     host: str | None = None

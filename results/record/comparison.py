@@ -78,6 +78,7 @@ class Comparison:
     memory: Change = field(default_factory=Change)
     compile: Change = field(default_factory=Change)
     head_status: Status | None = None
+    translated_from: str | None = None  # as the head's cell has it
     processes: int = 0  # a side
     # Where a regression is, the largest growth first
     changes: list[OperationChange] = field(default_factory=list)

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 TRACE = "trace"  # the artifact of a profile: the bytes of a JSON file
 PATTERN = "pattern"  # and of a sparse matrix: which of its blocks hold any entry
 KERNEL = "kernel"  # and of a generated kernel: the bytes of its source
+TRANSLATION = "translation"  # likewise
 
 Number = int | float  # a whole one stays whole when it is read, as a `float` would not
 

@@ -72,7 +72,7 @@ def test_using_is_inferred(project):
     project.write("p.py", HEAD, source)
     cells = project.by("backend", "check --problem p.py --backend jax-reverse,torch-reverse")
     assert cells["jax-reverse"]["value"] == pytest.approx(SQUARES)
-    assert "written for jax" in cells["torch-reverse"]["reason"]
+    assert cells["torch-reverse"]["translated_from"] == "jax"
 
 
 DROPOUT = """

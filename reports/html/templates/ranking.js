@@ -80,9 +80,10 @@ function showHeat(row, standings) {
     if (best) {
       const { entry, rank, slowdown } = best;
       const times = `${slowdown < 999.5 ? figure(slowdown) : compact(slowdown).replace("K", "k")}×`;
-      if (rank) text = times + (entry.isPartial ? "*" : "") + (entry.isPatched ? "†" : "");
+      const translated = entry.isTranslated ? "‡" : "";
+      if (rank) text = times + (entry.isPartial ? "*" : "") + (entry.isPatched ? "†" : "") + translated;
       else if (entry.isUnchecked) text = "unchecked";
-      else text = hasRanks ? `~${times}` : entry.status;
+      else text = hasRanks ? `~${times}${translated}` : entry.status;
     }
     const shade = best?.rank && Math.min(Math.round(heatShades * Math.log10(best.slowdown)), heatColours.length - 1);
     [square.style.background, square.style.color] = heatColours[shade] ?? ["", ""];

@@ -1,8 +1,14 @@
 // From the state to every part of the page. reports/conditions.py explains data-of, -needs and -unless.
 
 function readEntry([tag, backend, words, seconds, interval, name, figures, hasTooFewSamples]) {
-  const [status, check, patch] = words.split(" ");
-  const marks = { isEstimate: status === "estimated", isPartial: check === "partial", isUnchecked: check === "unchecked", isPatched: patch === "patched" };
+  const [status, check, patch, translation] = words.split(" ");
+  const marks = {
+    isEstimate: status === "estimated",
+    isPartial: check === "partial",
+    isUnchecked: check === "unchecked",
+    isPatched: patch === "patched",
+    isTranslated: translation === "translated",
+  };
   return { tag, backend, words, seconds, interval, name, figures, hasTooFewSamples, status, ...marks };
 }
 

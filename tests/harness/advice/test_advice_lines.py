@@ -90,7 +90,9 @@ def lines_for(experiment, request, folder):
             change(it.options[name], alone, point)
     cell = replace(planned.cell(), chunk=operation.passes.chunk, changed_lines=code.lines)
     np.savez(folder / f"colouring.{cell.mode}.npz", **operation.passes.arrays)
-    return how(experiment, cell, Code(original, graph, folder / "colouring.npz"))
+    return how(
+        experiment, cell, Code(original, graph, folder / "colouring.npz", folder / "translation.py")
+    )
 
 
 @pytest.fixture
