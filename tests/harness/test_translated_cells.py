@@ -23,14 +23,16 @@ import torch
 
 @gradmark.problem(inputs, wrt="w", batch="x")
 def cubes(w, x):
-    return torch.mv(x, w).pow(3).sum(), {"largest": x.max()}
+    y = torch.mv(x, w)
+    return torch.sum(y * y * y), {"largest": x.max()}
 """,
     "jax": """
 import jax.numpy as jnp
 
 @gradmark.problem(inputs, wrt="w", batch="x")
 def cubes(w, x):
-    return jnp.sum(jnp.dot(x, w) ** 3), {"largest": x.max()}
+    y = jnp.dot(x, w)
+    return jnp.sum(y * y * y), {"largest": x.max()}
 """,
 }
 X, PRODUCTS = np.arange(6.0).reshape(2, 3) / 10, np.array([0.8, 2.6])
@@ -110,7 +112,7 @@ def test_what_cannot_be_carried_over_is_unsupported_at_its_line(project):
         return torch.sum(kept**2)
     """
     project.write("p.py", HEAD, source)
-    [cell] = project.cells("check --problem p.py --backend autograd-reverse")
+    [cell] = project.cells("check --problem p.py --backend autograd-reverse", status=1)
     assert cell["status"] == "unsupported"
     assert "p.py:12: kept = w[w > 1.5]" in cell["reason"]
     assert "numba-fused" not in cell["reason"]
@@ -147,7 +149,7 @@ def test_a_translated_cell_is_marked_wherever_it_is_shown(project):
     rows = {line.split()[1]: line for line in table.stdout.splitlines() if "±" in line}
     assert "translated" in rows["autograd-reverse"] and "translated" not in rows["torch-reverse"]
 
-    compared = project.json("compare r.jsonl r.jsonl")["comparisons"]
+    compared = project.json("compare r.jsonl r.jsonl")["cells"]
     assert {it["backend"]: it["translated_from"] for it in compared} == {
         "torch-reverse": None,
         "autograd-reverse": "torch",
