@@ -6,14 +6,16 @@ CASADI = Family(
     "casadi",
     "gradmark.backends.casadi.adapter:CasadiAdapter",
     "bench install casadi",
-    packages=("casadi",),
+    preload=("casadi",),
+    dtypes=("float64",),
+    packages=("casadi>=3.8,<4",),
 )
 BACKENDS = [
     Backend(
         "casadi-reverse",
         CASADI,
         "reverse",
-        "a CasADi function of the value and gradient",
+        "a CasADi function of the value and gradient, compiled as C",
         compiled=True,
     ),
 ]

@@ -12,6 +12,10 @@ class Report:
         """Of the first function that was compiled, if the backend writes code of its own."""
         return None
 
+    def held_bytes(self) -> int:
+        """What the last call worked in that was allocated before it, where no meter sees it."""
+        return 0
+
     def remarks(self) -> list[Diagnostic]:
         """Notes for the cell. Raises UnsupportedError if the calls belie the backend."""
         return []

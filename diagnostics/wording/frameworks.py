@@ -82,6 +82,24 @@ TEMPLATES: Templates = {
     "autograd-forward-patch": (
         "plain autograd fails here: gradmark gave it a forward rule for {function}"
     ),
+    # CasADi
+    "casadi-compiled": "CasADi ran {graph}, compiled as C",
+    "casadi-interpreted": "CasADi ran {graph} in its virtual machine, because {why}",
+    "casadi-scalars": "an SX graph",
+    "casadi-matrices": "an MX graph",
+    "casadi-matrices-and-scalars": "an MX graph that calls SX functions",
+    "casadi-too-large-for-c": "it is too large to compile as C",
+    "casadi-finds-no-compiler": (
+        "there is no {compiler}: install a C compiler, which can be 4 to 10 times faster"
+    ),
+    "casadi-compiler-failed": "the C compiler failed ({message}): name another with CC",
+    "casadi-indices-compiled-in": (
+        "the index arrays are a part of CasADi's graph, so other indices need another compilation"
+    ),
+    "casadi-has-no-numbers": (
+        "CasADi traces the function, so Python cannot use a computed value: use xp.where"
+    ),
+    "casadi-loop-has-no-bound": "CasADi has only loops of fixed length: give the loop max_steps",
     # NumPy and Numba
     "numpy-has-no-gradient": "NumPy lacks {function}: write that gradient out by hand",
     "numba-simulates-gpu": "Numba's simulator runs on the CPU: unset NUMBA_ENABLE_CUDASIM",

@@ -32,8 +32,12 @@ def peak(adapter: Adapter, call: Call, calls: int, folder: Path) -> PeakMemory:
         size = adapter.parts.device.peak_of(prepared(call))
         return PeakMemory() if size is None else PeakMemory(size, "device allocator")
     if _can_import("memray") and not _sees_the_allocator(adapter, folder):
-        return replace(_coarse_peak(call, calls), notes=[Diagnostic("coarse-memory")])
-    return peak_on_cpu(call, calls, folder)
+        found = replace(_coarse_peak(call, calls), notes=[Diagnostic("coarse-memory")])
+    else:
+        found = peak_on_cpu(call, calls, folder)
+    if found.size is None:
+        return found
+    return replace(found, size=found.size + adapter.parts.report.held_bytes())
 
 
 def peak_on_cpu(call: Call, calls: int, folder: Path | None = None) -> PeakMemory:
