@@ -172,7 +172,18 @@ def _checked(offered: Sequence[Backend], taken: Mapping[str, Backend]) -> dict[s
     for backend in offered:
         if not isinstance(backend, Backend) or backend.name in taken:
             raise ValueError("it must be a list of gradmark.Backend, each with a name of its own")
+        if backend.family.packages:
+            _check_packages(backend.family)
     return {backend.name: backend for backend in offered}
+
+
+def _check_packages(family: Family) -> None:
+    from packaging.requirements import Requirement  # a worker need not have it
+
+    if not isinstance(family.packages, tuple | list):
+        raise ValueError(f'packages must be a tuple, such as ("{family.name}>=1.0",)')
+    for each in family.packages:
+        Requirement(each)
 
 
 BACKENDS = _Catalogue()

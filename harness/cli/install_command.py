@@ -11,6 +11,7 @@ from gradmark.errors import UsageError, unknown
 from gradmark.installing.installer import Installer
 from gradmark.processes.environment import python_named
 from gradmark.reports.text.labels import plain
+from gradmark.results.record.redaction import without_passwords
 
 
 def install(
@@ -49,9 +50,11 @@ def _families(given: Sequence[str]) -> list[Family]:
         raise UsageError(f"say what to install: {offered}")
     for name in names:
         if name not in known:
-            raise unknown("family", name, [each for each in known if known[each].packages])
+            raise unknown("family", name, known)
     return list({known[name].name: known[name] for name in names}.values())
 
 
 def _say(text: str) -> None:
-    print(plain(text), flush=True)  # a log must have it before the download starts
+    print(
+        plain(without_passwords(text)), flush=True
+    )  # a log must have it before the download starts

@@ -116,8 +116,8 @@ class Installer:
         # A new name each time: the uv of a killed run may still be writing into the last one.
         folder = self._home / f"venv-{secrets.token_hex(4)}"
         try:
-            uv.make_environment(folder, [f"{k}=={v}" for k, v in resolution.versions.items()])
-            self._finish(folder, resolution, users, seen)
+            uv.make_environment(folder, resolution.versions)
+            self._finish(folder, users, seen)
         finally:
             self._remove_all_but_current()
         self._say(f"{family.name} is installed. Race it with --backend {family.name}")
@@ -132,7 +132,7 @@ class Installer:
         for conflict in resolution.conflicts:
             self._say(f"warning: your {conflict}, so it may fail in {self._family.name}'s workers")
 
-    def _finish(self, folder: Path, resolution: Resolution, users: Packages, seen: str) -> None:
+    def _finish(self, folder: Path, users: Packages, seen: str) -> None:
         """Lays the new environment over the user's, and makes it the current one."""
         family, beneath = self._family, self._interpreter.site_folders
         sites = site_folders_in(folder)
@@ -149,7 +149,8 @@ class Installer:
         lines = [f"import site; site.addsitedir({each!a})\n" for each in beneath]
         Path(sites[0], FALLBACK_FILE).write_text("".join(lines))
         known = [str(each) for each in found]
-        manifest = Manifest(list(family.packages), resolution.versions, beneath, seen, known)
+        versions = {name: own[name].version for name in sorted(own)}
+        manifest = Manifest(list(family.packages), versions, beneath, seen, known)
         (folder / MANIFEST).write_bytes(msgspec.json.encode(manifest))
         link = folder.with_suffix(".link")
         link.symlink_to(folder.name)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from gradmark.backends.environments.packages import Conflict, Package, Packages, conflicts
 from gradmark.errors import LoadError
+from gradmark.installing.uv import is_address
 
 # An index would give PyTorch's build for CUDA, which is gigabytes, and another gradmark.
 NEVER_FETCHED = frozenset({"gradmark", "torch"})
@@ -27,7 +28,9 @@ def resolve(requirements: Sequence[str], users: Packages, resolver: Resolver) ->
     def attempt(wanted: Sequence[str]) -> Resolution:
         resolved = resolver(wanted, preferred, left_out)
         changed = {name: it for name, it in resolved.items() if preferred.get(name) != it}
-        upper = {name: Package(version) for name, version in changed.items()}
+        upper = {
+            name: Package(version) for name, version in changed.items() if not is_address(version)
+        }
         return Resolution(changed, conflicts(upper, users))
 
     wanted = list(requirements)

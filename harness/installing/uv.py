@@ -63,7 +63,8 @@ class Uv:
     ) -> dict[str, str]:
         """A version of each package that they need: the preferred one, wherever that fits.
 
-        For those that are `refreshed`, it asks the index again and takes the newest.
+        For those that are `refreshed`, it asks the index again and takes the newest. A package that
+        is required by its address has `@ URL` in place of a version.
         """
         with tempfile.TemporaryDirectory() as scratch:
             # uv keeps what it can of an earlier output, and drops what is for no platform.
@@ -73,15 +74,17 @@ class Uv:
             options = ["--output-file", str(output), "--overrides", overrides.as_uri()]
             options += [f"--upgrade-package={name}" for name in refreshed]
             self._pip("compile", "-", "--no-header", *options, given="\n".join(requirements))
-            pins = re.findall(r"^([\w.-]+)==(\S+)", output.read_text(), re.MULTILINE)
+            pins = re.findall(r"^([\w.-]+)(?:==| )((?:@ )?\S+)", output.read_text(), re.MULTILINE)
         return {canonicalize_name(name): version for name, version in pins}
 
-    def make_environment(self, folder: Path, pins: Sequence[str]) -> None:
+    def make_environment(self, folder: Path, versions: Mapping[str, str]) -> None:
         """A virtual one that holds these, and nothing that they need."""
         self._run("venv", "--no-project", "--python", self._python, str(folder))
         options = "--no-deps", "--compile-bytecode", "--python", str(python_in(folder))
-        if pins:
-            self._run("pip", "install", *options, *self._options, *pins)
+        pins = [
+            f"{name} {it}" if is_address(it) else f"{name}=={it}" for name, it in versions.items()
+        ]
+        self._run("pip", "install", "-r", "-", *options, *self._options, given="\n".join(pins))
 
     def _pip(self, *arguments: str, given: str = "") -> subprocess.CompletedProcess[str]:
         return self._run("pip", *arguments, *self._options, "--python", self._python, given=given)
@@ -96,6 +99,10 @@ class Uv:
                 raise LoadError(Diagnostic("index-is-unreachable", said=said))
             raise LoadError(Diagnostic("uv-failed", said=said))
         return done
+
+
+def is_address(version: str) -> bool:
+    return version.startswith("@")
 
 
 def _program() -> str:

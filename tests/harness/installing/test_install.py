@@ -123,6 +123,21 @@ def test_one_in_the_users_own_environment_counts_as_installed(project, toy):
     assert is_in("all") and not (toy.cache / "environments").exists()
 
 
+def test_a_plug_in_may_require_a_package_by_its_address(project, toy):
+    [wheel] = toy.index.glob("toy-ad/*.whl")
+    plug_in = toy.site / "toy_plug_in.py"
+    plug_in.write_text(plug_in.read_text().replace("toy-ad", f"toy-ad @ {wheel.as_uri()}"))
+    assert f"- toy-ad @ {wheel.as_uri()}\n" in project.bench("install toy").stdout
+    assert listed(project)["packages"] == {"toy-ad": "1.0", "toycore": "1.0"}
+
+
+@pytest.mark.parametrize("packages", ['"toy"', '("./toy.whl",)'])
+def test_a_plug_in_whose_packages_are_no_requirements_is_left_out(project, toy, packages):
+    plug_in = toy.site / "toy_plug_in.py"
+    plug_in.write_text(plug_in.read_text().replace('("toy-ad",)', packages))
+    assert "is left out" in project.refusal("install toy")
+
+
 def test_pytorch_is_never_fetched(project, toy):
     toy.publish("torch", "99.0")
     toy.publish("toy-ad", "1.1", ["torch>=99"])
