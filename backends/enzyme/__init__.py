@@ -1,12 +1,16 @@
 """Enzyme, declared as a plug-in would be. This file does not import it."""
 
-from gradmark.backends.traits import Backend, Family
+from gradmark.backends.traits import Backend, Family, Threads
+from gradmark.problems.operators import OPERATORS
 
 ENZYME = Family(
     "enzyme",
     "gradmark.backends.enzyme.adapter:EnzymeAdapter",
     "bench install enzyme",
-    packages=("enzyme-ad",),
+    can_batch=True,
+    threads=Threads(("PJRT_NPROC", "NPROC")),
+    # Both exactly: the two exchange MLIR as text, whose spelling changes between releases.
+    packages=("enzyme-ad==0.0.16", "jax==0.10.2"),
     module="enzyme_ad",
 )
 BACKENDS = [
@@ -16,5 +20,8 @@ BACKENDS = [
         "reverse",
         "Enzyme's reverse mode, through enzyme-ad",
         compiled=True,
+        # A step takes its own gradient, which in JAX code would be JAX's.
+        operators=tuple(name for name in OPERATORS if name not in ("pullback", "step")),
+        reads=("jax",),
     ),
 ]

@@ -37,11 +37,11 @@ def configure(settings: Settings) -> None:
     jax.config.update("jax_enable_x64", settings.dtype == "float64")
 
 
-@final
-class JaxAdapter(Adapter):
+class OnJax(Adapter):
+    """JAX's arrays, its tracing and its compiler, whatever takes the derivatives."""
+
     asynchronous = True
     conjugates = True
-    compiles_closures = True
     traces_every_call = True
 
     def set_up(self) -> Namespace:
@@ -86,6 +86,23 @@ class JaxAdapter(Adapter):
     def cannot(self, error: Exception) -> Diagnostic | None:
         return limits.remedy(error, self.settings.runs_xp_code)
 
+    def compile(self, f: Function) -> Function:
+        return jax.jit(f)
+
+    def compilations(self) -> int:
+        return self._report.compilations
+
+    def batch(self, f: Function) -> Function:
+        return jax.vmap(f)
+
+    def profile(self, bind: Callable[[], Call], calls: int, locate: Locate) -> list[Span]:
+        return profiling.profile(bind, calls, locate)
+
+
+@final
+class JaxAdapter(OnJax):
+    compiles_closures = True
+
     def jvp(self, f: Function, primals: Arrays, tangents: Arrays) -> tuple[Any, Any]:
         value, slope = jax.jvp(f, (primals,), (tangents,))
         return value, slope
@@ -94,18 +111,9 @@ class JaxAdapter(Adapter):
         value, pull_back = jax.vjp(lambda *moved: f(moved), *primals)
         return value, pull_back
 
-    def compile(self, f: Function) -> Function:
-        return jax.jit(f)
-
-    def compilations(self) -> int:
-        return self._report.compilations
-
     def warm_up(self) -> None:
         toy = jax.jit(jax.grad(lambda x: jnp.sum(jnp.sin(x))))
         self.wait(toy(np.ones(3, self.settings.dtype)))
-
-    def batch(self, f: Function) -> Function:
-        return jax.vmap(f)
 
     def gradient(self, objective: Objective) -> Binder:
         return self.binder(jax.value_and_grad(objective))
@@ -118,6 +126,3 @@ class JaxAdapter(Adapter):
             return (value, gradient) if aux is None else (value, gradient, aux)
 
         return self.binder(value_and_gradient)
-
-    def profile(self, bind: Callable[[], Call], calls: int, locate: Locate) -> list[Span]:
-        return profiling.profile(bind, calls, locate)

@@ -11,12 +11,22 @@ from gradmark.problems.inputs.trees import Tree
 from gradmark.problems.types import Array
 
 
-@final
-class JaxTransforms(Transforms):
+class TransformsOnJax(Transforms):
+    """For JAX's arrays, with the adapter's own derivatives."""
+
     def __init__(self, adapter: Primitives, dtype: str) -> None:
         super().__init__(adapter)
         self._dtype = dtype
 
+    def unit_vectors(self, entries: Array, size: int) -> Array:
+        return jax.nn.one_hot(entries, size, dtype=self._dtype)
+
+    def returnable(self, tree: Tree) -> Tree:
+        return jax.tree.map(lambda it: it if isinstance(it, jax.Array | float) else None, tree)
+
+
+@final
+class JaxTransforms(TransformsOnJax):
     def reverse_grad(self, f: Function, x: Tree, *args: Any) -> Tree:
         return jax.grad(f)(x, *args)
 
@@ -26,9 +36,3 @@ class JaxTransforms(Transforms):
     def vjp_with_aux(self, f: Function, primals: Arrays) -> tuple[Any, PullBack, Array]:
         output, pull_back, aux = jax.vjp(lambda *moved: f(moved), *primals, has_aux=True)
         return output, pull_back, aux
-
-    def unit_vectors(self, entries: Array, size: int) -> Array:
-        return jax.nn.one_hot(entries, size, dtype=self._dtype)
-
-    def returnable(self, tree: Tree) -> Tree:
-        return jax.tree.map(lambda it: it if isinstance(it, jax.Array | float) else None, tree)

@@ -25,6 +25,24 @@ TEMPLATES: Templates = {
     "jax-has-no-derivative": (
         "JAX has no derivative for this: write it another way, or give it a custom rule"
     ),
+    # Enzyme
+    "enzyme-has-no-derivative": "Enzyme has no derivative for {operation}: write it another way",
+    "enzyme-has-wrong-derivative": (
+        "Enzyme gets this derivative of {operation} wrong: write it another way"
+    ),
+    "enzyme-custom-vjp": (
+        "Enzyme cannot be given a reverse rule, such as a custom_vjp: write it as a "
+        "jax.custom_jvp, or leave the rule out"
+    ),
+    "enzyme-custom-jvp-order": (
+        "Enzyme cannot follow this custom_jvp to so high a derivative: leave the rule out"
+    ),
+    "enzyme-callback": "Enzyme cannot compile {operation}, which calls Python: take it out",
+    "enzyme-uncounted-loop": (
+        "Enzyme cannot reverse a loop whose steps it cannot count: use a scan, or give the loop "
+        "a fixed number of steps"
+    ),
+    "enzyme-passes-failed": "Enzyme's passes fail on this function ({message}): write it another way",
     # PyTorch
     "torch-finds-no-gpu": "PyTorch finds no GPU: check the driver",
     "torch-has-no-cuda": "PyTorch finds no GPU: this build has no CUDA, so install one",

@@ -1,0 +1,79 @@
+"""JAX traces the function and XLA runs it, but every derivative is made by Enzyme's passes."""
+
+from dataclasses import replace
+from typing import Any, final
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.interpreters import mlir
+
+from gradmark.backends.enzyme import pipeline
+from gradmark.backends.enzyme.operations import Derivative, derivative_p, trace
+from gradmark.backends.jax.adapter import OnJax
+from gradmark.backends.jax.transforms import TransformsOnJax
+from gradmark.backends.parts import Parts
+from gradmark.backends.types import Arrays, Binder, Objective, PullBack
+from gradmark.problems.definition import Function
+from gradmark.problems.inputs.trees import Tree
+from gradmark.problems.types import Array
+
+mlir.register_lowering(derivative_p, pipeline.lower)
+
+
+def _reverse(f: Function, variables: Arrays, cotangent: Tree = None) -> tuple[Any, Arrays, Tree]:
+    """The value, the pulled cotangent and the aux of an `f` that returns a value and an aux.
+
+    They come from one forward pass and one reverse pass. The cotangent is 1 unless it is given.
+    """
+
+    def with_aux_held(moved: Arrays) -> tuple[Any, Tree]:
+        value, aux = f(moved)
+        return value, jax.lax.stop_gradient(aux)
+
+    function, constants, shapes = trace(with_aux_held, variables)
+    if cotangent is None:
+        cotangent = jnp.ones_like(shapes[0])
+    seeds, tree = jax.tree.leaves(cotangent), jax.tree.structure(shapes)
+    derivative = Derivative(function, len(variables), len(seeds), is_reverse=True)
+    results = derivative_p.bind(*variables, *constants, *seeds, derivative=derivative)
+    value, aux = tree.unflatten(results[: tree.num_leaves])
+    return value, tuple(results[tree.num_leaves :]), aux
+
+
+@final
+class EnzymeAdapter(OnJax):
+    def make_parts(self) -> Parts:
+        return replace(super().make_parts(), transforms=TransformsOnJax(self, self.settings.dtype))
+
+    def warm_up(self) -> None:
+        toy = self.gradient(lambda variables, _: jnp.sum(jnp.sin(variables[0])))
+        self.wait(toy((np.ones(3, self.settings.dtype),), ())())
+
+    def jvp(self, f: Function, primals: Arrays, tangents: Arrays) -> tuple[Any, Any]:
+        function, constants, shapes = trace(f, primals)
+        tree = jax.tree.structure(shapes)
+        count = tree.num_leaves
+        derivative = Derivative(function, len(primals), count, is_reverse=False)
+        results = derivative_p.bind(*primals, *constants, *tangents, derivative=derivative)
+        return tree.unflatten(results[:count]), tree.unflatten(results[count:])
+
+    def vjp(self, f: Function, primals: Arrays) -> tuple[Any, PullBack]:
+        """Enzyme's two passes are one function, so the pull-back runs the forward pass again."""
+        return f(primals), lambda cotangent: _reverse(lambda x: (f(x), None), primals, cotangent)[1]
+
+    def gradient(self, objective: Objective) -> Binder:
+        return self.vector_jacobian(objective)
+
+    def gradient_with_aux(self, objective: Objective) -> Binder:
+        def value_and_gradient(variables: Arrays, constants: Arrays) -> tuple[Any, ...]:
+            value, gradient, aux = _reverse(lambda x: objective(x, constants), variables)
+            return (value, gradient) if aux is None else (value, gradient, aux)
+
+        return self.binder(value_and_gradient)
+
+    def vector_jacobian(self, objective: Objective) -> Binder:
+        def value_and_product(variables: Arrays, constants: Arrays, seed: Array = None) -> Any:
+            return _reverse(lambda x: (objective(x, constants), None), variables, seed)[:2]
+
+        return self.binder(value_and_product)

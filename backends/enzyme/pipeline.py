@@ -1,0 +1,61 @@
+"""Runs Enzyme's passes on a derivative, as JAX lowers it, and hands XLA the result.
+
+`enzyme_jax_ir` runs the same passes. But under `jax.value_and_grad` it makes one module for the
+value and another for the gradient, so that a loop runs forward twice, and it has XLA compile the
+plain function several times only to learn which arguments are used.
+"""
+
+import re
+from functools import partial
+from typing import Any
+
+import jax
+from enzyme_ad.jax import enzyme_call, full_optimization_pass_pipeline
+from jax.interpreters import mlir
+from jaxlib.mlir.dialects import func
+
+from gradmark.backends.enzyme import preparing
+from gradmark.backends.enzyme.operations import Derivative, request_p
+from gradmark.backends.errors import UnsupportedError
+from gradmark.diagnostics import Diagnostic
+
+# It aborts the process on the derivative of a slice with a step.
+_FAULTY_REWRITES = ["add_pad_pad_to_concat"]
+_PASSES = ",".join(
+    [
+        full_optimization_pass_pipeline(excluded_passes=_FAULTY_REWRITES),
+        "tensor-empty-raise",
+        "drop-unsupported-attributes",
+    ]
+)
+_NO_DERIVATIVE = re.compile(r'could not compute the \w+ for this operation[^"]*"([\w.]+)"')
+MAX_MESSAGE_LENGTH = 200  # the rest is a listing of the operation
+
+
+def lower(context: Any, *operands: Any, derivative: Derivative) -> Any:
+    prepared, loops = preparing.prepare(derivative)
+    request = jax.jit(partial(request_p.bind, derivative=prepared), keep_unused=True)
+    source = request.lower(*context.avals_in).as_text(debug_info=True)
+    outer, module = context.module_context, mlir.ir.Module.parse(_run_passes(source, loops))
+    name = mlir.merge_mlir_modules(outer.module, "enzyme", module, outer.symbol_table)
+    types = [mlir.aval_to_ir_type(outer, it) for it in context.avals_out]
+    return func.CallOp(types, name, list(operands)).results
+
+
+def _run_passes(source: str, loops: list[Any]) -> str:
+    """Enzyme reverses a `while_loop` only if it can count its steps, which trying alone tells."""
+    result: str
+    try:
+        _, result = enzyme_call.run_pass_pipeline([], source, _PASSES)
+    except ValueError as error:
+        if lacking := _NO_DERIVATIVE.search(str(error)):
+            reason = Diagnostic("enzyme-has-no-derivative", operation=lacking[1])
+            raise UnsupportedError(reason) from error
+        if loops:
+            raise preparing.refusal(loops[0], Diagnostic("enzyme-uncounted-loop")) from error
+        message = str(error).rpartition("Pipeline failed:")[2].strip().partition("\n")[0]
+        reason = Diagnostic("enzyme-passes-failed", message=message[:MAX_MESSAGE_LENGTH])
+        raise UnsupportedError(reason) from error
+    if loops and "tensor<?" in result:  # a tape of unknown length, which XLA cannot hold
+        raise preparing.refusal(loops[0], Diagnostic("enzyme-uncounted-loop"))
+    return result
