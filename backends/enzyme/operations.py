@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend import core
 from jax.interpreters import batching, mlir, xla
+from jaxlib.mlir.dialects import stablehlo
 
 from gradmark.backends.types import Arrays
 from gradmark.problems.definition import Function
@@ -27,6 +28,7 @@ class Derivative:
     variables: int  # so many of the first arguments are variables
     outputs: int  # so many of the first results are differentiated, and the rest are aux
     is_reverse: bool
+    is_inner: bool = False  # it is differentiated in turn, and was prepared with the outer one
 
     def split(self, operands: Sequence[Any]) -> tuple[Sequence[Any], ...]:
         """The variables, the constants and the seeds."""
@@ -38,6 +40,7 @@ derivative_p = core.Primitive("enzyme_derivative")  # `pipeline` lowers it
 # These two stand only in a module that Enzyme is about to be given.
 request_p = core.Primitive("enzyme_request")
 ignore_p = core.Primitive("enzyme_ignore_derivatives")
+_LASTING_STOP = "gradmark_stop_gradient"
 
 
 def trace(f: Function, variables: Arrays) -> tuple[Any, list[Array], Any]:
@@ -118,9 +121,37 @@ def _in_pairs(values: Sequence[Any], tangents: Sequence[Any]) -> list[Any]:
     return [each for pair in zip(values, tangents, strict=True) for each in pair]
 
 
-def _lower_ignore(context: Any, operand: Any) -> Any:
+def _lower_ignore(context: Any, operand: Any, *, is_lasting: bool) -> list[Any]:
+    """Enzyme's mark is gone after one derivative. A call that it cannot see into keeps the place."""
+    ignored = _ignored(operand)
+    if not is_lasting:
+        return [ignored]
+    return list(stablehlo.CustomCallOp([operand.type], [ignored], _LASTING_STOP).results)
+
+
+def _ignored(value: Any) -> Any:
     mlir.ir.Context.current.allow_unregistered_dialects = True
-    return mlir.ir.Operation.create("enzyme.ignore_derivatives", [operand.type], [operand]).results
+    return mlir.ir.Operation.create("enzyme.ignore_derivatives", [value.type], [value]).result
+
+
+def renew_stops(module: Any, is_inner: bool) -> None:
+    """In a module that Enzyme has returned: mark them for the next derivative, or take them out."""
+    found = []
+
+    def visit(operation: Any) -> Any:
+        if operation.name == "stablehlo.custom_call":
+            if operation.opview.call_target_name.value == _LASTING_STOP:
+                found.append(operation)
+        return mlir.ir.WalkResult.ADVANCE
+
+    module.operation.walk(visit)
+    for stop in found:
+        if is_inner:
+            with mlir.ir.InsertionPoint(stop), stop.location:
+                stop.operands[0] = _ignored(stop.operands[0])
+        else:
+            stop.result.replace_all_uses_with(stop.operands[0])
+            stop.erase()
 
 
 derivative_p.multiple_results = request_p.multiple_results = True
@@ -129,5 +160,5 @@ derivative_p.def_impl(partial(xla.apply_primitive, derivative_p))
 batching.primitive_batchers[derivative_p] = _batch
 request_p.def_abstract_eval(_results)
 mlir.register_lowering(request_p, _lower_request)
-ignore_p.def_abstract_eval(lambda operand: operand)
+ignore_p.def_abstract_eval(lambda operand, is_lasting: operand)
 mlir.register_lowering(ignore_p, _lower_ignore)

@@ -15,7 +15,7 @@ from jax.interpreters import mlir
 from jaxlib.mlir.dialects import func
 
 from gradmark.backends.enzyme import preparing
-from gradmark.backends.enzyme.operations import Derivative, request_p
+from gradmark.backends.enzyme.operations import Derivative, renew_stops, request_p
 from gradmark.backends.errors import UnsupportedError
 from gradmark.diagnostics import Diagnostic
 
@@ -37,6 +37,7 @@ def lower(context: Any, *operands: Any, derivative: Derivative) -> Any:
     request = jax.jit(partial(request_p.bind, derivative=prepared), keep_unused=True)
     source = request.lower(*context.avals_in).as_text(debug_info=True)
     outer, module = context.module_context, mlir.ir.Module.parse(_run_passes(source, loops))
+    renew_stops(module, derivative.is_inner)
     name = mlir.merge_mlir_modules(outer.module, "enzyme", module, outer.symbol_table)
     types = [mlir.aval_to_ir_type(outer, it) for it in context.avals_out]
     return func.CallOp(types, name, list(operands)).results

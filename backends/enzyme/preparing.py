@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax.extend import core
 
 from gradmark.backends.enzyme import rules, substitutes
-from gradmark.backends.enzyme.operations import Derivative, derivative_p, request_p
+from gradmark.backends.enzyme.operations import Derivative, derivative_p
 from gradmark.backends.errors import UnsupportedError
 from gradmark.compiler.frontends.jax import jaxprs
 from gradmark.diagnostics import Diagnostic
@@ -24,7 +24,8 @@ from gradmark.problems.definition import Function
 _NO_DERIVATIVE = frozenset(
     """
     eig eigh svd qr geqrf householder_product schur hessenberg tridiagonal tridiagonal_solve
-    scatter-max scatter-min igamma igammac regularized_incomplete_beta zeta reduce_precision
+    scatter-max scatter-min igamma igammac regularized_incomplete_beta zeta
+    reduce_precision optimization_barrier
     """.split()
 )
 # By primitive, the lowest order of derivative that Enzyme gets wrong. Its fault is in `polygamma`.
@@ -35,7 +36,10 @@ _CALLBACKS = ("pure_callback", "io_callback", "debug_callback", "debug_print")
 
 def prepare(derivative: Derivative) -> tuple[Derivative, list[Any]]:
     """The derivative as Enzyme is to get it, and the equations of its `while_loop`s."""
+    if derivative.is_inner:
+        return derivative, []
     function, preparer = derivative.function, _Preparer(loops=[])
+    _require_no_callback(function)
     moves = [at < derivative.variables for at in range(len(function.in_avals))]
     return replace(derivative, function=preparer.jaxpr(function, moves)), preparer.loops
 
@@ -53,19 +57,21 @@ class _Preparer:
     rules_entered: int = 0  # how many custom rules the code is inside
 
     def jaxpr(self, given: Any, moving_arguments: Sequence[bool]) -> Any:
-        """Only what lies between a variable and a result is changed."""
+        """Only what reads a value that moves with the variables is changed."""
         jaxpr, constants = jaxprs.opened(given)
         moving = {it for it, moves in zip(jaxpr.invars, moving_arguments, strict=True) if moves}
         reaching, equations = _reaching_results(jaxpr), []
         for equation in jaxpr.eqns:
             moves = [_is_float_variable(it) and it in moving for it in equation.invars]
-            if any(moves) and reaching.intersection(equation.outvars):
-                equations.append(self._equation(equation, moves))
-                if equation.primitive.name != "stop_gradient":
-                    moving.update(equation.outvars)
-            else:
-                _require_no_callback(equation)
+            is_stop = equation.primitive.name == "stop_gradient"
+            if not any(moves):
                 equations.append(equation)
+            elif is_stop or reaching.isdisjoint(equation.outvars):
+                held = partial(rules.held, equation, moves, self.order)
+                equations.append(_as_call(equation, _traced(equation, held)))
+            else:
+                equations.append(self._equation(equation, moves))
+                moving.update(equation.outvars)
         prepared = jaxpr.replace(eqns=equations)
         return prepared if jaxpr is given else core.ClosedJaxpr(prepared, constants)
 
@@ -73,8 +79,6 @@ class _Preparer:
         name, parameters = equation.primitive.name, equation.params
         if reason := self._why_not(equation):
             raise refusal(equation, reason)
-        if name == "stop_gradient":
-            return _as_call(equation, _traced(equation, partial(rules.stop, self.order)))
         if name == "custom_jvp_call":
             rule = partial(rules.custom_jvp, equation, moves, self.order - self.rules_entered)
             inside = replace(self, rules_entered=self.rules_entered + 1)
@@ -93,7 +97,7 @@ class _Preparer:
 
     def _why_not(self, equation: Any) -> Diagnostic | None:
         name = equation.primitive.name
-        if name in _NO_DERIVATIVE or name in _CALLBACKS:
+        if name in _NO_DERIVATIVE:
             return Diagnostic("enzyme-has-no-derivative", operation=name)
         if name in _WRONG_FROM_ORDER and self.order >= _WRONG_FROM_ORDER[name]:
             return Diagnostic("enzyme-has-wrong-derivative", operation=name)
@@ -111,8 +115,8 @@ class _Preparer:
         variables, constants, _ = inner.split(moves)
         deeper = replace(self, order=self.order + 1)
         function = deeper.jaxpr(inner.function, [*(True for _ in variables), *constants])
-        parameters = {"derivative": replace(inner, function=function)}
-        return equation.replace(primitive=request_p, params=parameters)
+        parameters = {"derivative": replace(inner, function=function, is_inner=True)}
+        return equation.replace(params=parameters)
 
     def _bodies(self, equation: Any, moves: list[bool]) -> dict[str, Any]:
         """Those of its parameters that are jaxprs, prepared."""
@@ -150,13 +154,16 @@ def _highest_order(call: Any) -> int:
     return 2 if file and Path(file).is_relative_to(Path(jax.__file__).parent) else 1
 
 
-def _require_no_callback(equation: Any) -> None:
+def _require_no_callback(jaxpr: Any) -> None:
     """A callback belongs to the module that JAX lowered it in, which XLA never gets."""
-    if equation.primitive.name in _CALLBACKS:
-        raise refusal(equation, Diagnostic("enzyme-callback", operation=equation.primitive.name))
-    for body in jaxprs.inside(equation):
-        for inner in jaxprs.equations(body):
-            _require_no_callback(inner)
+    for equation in jaxprs.equations(jaxpr):
+        name = equation.primitive.name
+        if name in _CALLBACKS:
+            raise refusal(equation, Diagnostic("enzyme-callback", operation=name))
+        if equation.primitive is derivative_p:
+            _require_no_callback(equation.params["derivative"].function)
+        for body in jaxprs.inside(equation):
+            _require_no_callback(body)
 
 
 def _traced(equation: Any, f: Function) -> Any:

@@ -13,14 +13,18 @@ from gradmark.problems.types import Array
 
 
 def stop(order: int, x: Array) -> Array:
-    """Enzyme's mark is gone once it has taken one derivative. Integers stop the later ones."""
-    held = ignore_p.bind(x)
-    if order == 1:
-        return held
-    if jnp.iscomplexobj(held):
-        return jax.lax.complex(stop(order, held.real), stop(order, held.imag))
-    bits = jax.lax.bitcast_convert_type(held, f"int{8 * held.dtype.itemsize}")
-    return jax.lax.bitcast_convert_type(jax.lax.optimization_barrier(bits), held.dtype)
+    return ignore_p.bind(x, is_lasting=order > 1)
+
+
+def held(equation: Any, moves: Sequence[bool], order: int, *operands: Array) -> Any:
+    """Enzyme would want the derivative even of an operation whose result is stopped."""
+    pairs = zip(operands, moves, strict=True)
+    return _evaluate(equation, [stop(order, it) if is_moving else it for it, is_moving in pairs])
+
+
+def _evaluate(equation: Any, operands: Sequence[Array]) -> Any:
+    parameters = equation.primitive.get_bind_params(equation.params)
+    return equation.primitive.bind(*operands, **parameters)
 
 
 def custom_jvp(equation: Any, moves: Sequence[bool], order: int, *operands: Array) -> list[Array]:
@@ -31,16 +35,15 @@ def custom_jvp(equation: Any, moves: Sequence[bool], order: int, *operands: Arra
     """
     if order == 0:  # a linear function's rule has called the function on the tangent
         return core.jaxpr_as_fun(equation.params["call_jaxpr"])(*operands)
-    held = [stop_gradient(it) for it in operands]
+    still = stop_gradient(operands)
     positions = [at for at, is_moving in enumerate(moves) if is_moving]
 
     def f(*variables: Array) -> Any:
         moved = dict(zip(positions, variables, strict=True))
-        parameters = equation.primitive.get_bind_params(equation.params)
-        return equation.primitive.bind(*(moved.get(at, it) for at, it in enumerate(held)), **parameters)
+        return _evaluate(equation, [moved.get(at, it) for at, it in enumerate(still)])
 
-    point = [held[at] for at in positions]
-    steps = [_finite(operands[at] - held[at]) for at in positions]
+    point = [still[at] for at in positions]
+    steps = [_finite(operands[at] - still[at]) for at in positions]
     values, changes = jax.jvp(f, point, steps)
     if order == 2:
         _, changes = jax.jvp(f, [x + dx / 2 for x, dx in zip(point, steps, strict=True)], steps)
