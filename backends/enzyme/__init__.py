@@ -7,6 +7,7 @@ ENZYME = Family(
     "enzyme",
     "gradmark.backends.enzyme.adapter:EnzymeAdapter",
     "bench install enzyme",
+    preload=("gradmark.backends.enzyme.adapter",),
     can_batch=True,
     threads=Threads(("PJRT_NPROC", "NPROC")),
     # Both exactly: the two exchange MLIR as text, whose spelling changes between releases.
@@ -22,6 +23,6 @@ BACKENDS = [
         compiled=True,
         # A step takes its own gradient, which in JAX code would be JAX's.
         operators=tuple(name for name in OPERATORS if name not in ("pullback", "step")),
-        reads=("jax",),
+        reads=("jax", "enzyme"),
     ),
 ]

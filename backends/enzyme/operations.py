@@ -102,7 +102,9 @@ def _lower_request(context: Any, *operands: Any, derivative: Derivative) -> Sequ
     }
     types = [mlir.aval_to_ir_type(module, it) for it in context.avals_out]
     if derivative.is_reverse:
-        return list(mlir.ir.Operation.create("enzyme.autodiff", types, operands, attributes).results)
+        return list(
+            mlir.ir.Operation.create("enzyme.autodiff", types, operands, attributes).results
+        )
     # In forward mode, each value is followed by its tangent.
     variables, constants, tangents = derivative.split(operands)
     paired = [*_in_pairs(variables, tangents), *constants]
@@ -122,7 +124,7 @@ def _in_pairs(values: Sequence[Any], tangents: Sequence[Any]) -> list[Any]:
 
 
 def _lower_ignore(context: Any, operand: Any, *, is_lasting: bool) -> list[Any]:
-    """Enzyme's mark is gone after one derivative. A call that it cannot see into keeps the place."""
+    """Enzyme's mark is gone after one derivative, so an opaque call keeps its place."""
     ignored = _ignored(operand)
     if not is_lasting:
         return [ignored]
@@ -139,9 +141,9 @@ def renew_stops(module: Any, is_inner: bool) -> None:
     found = []
 
     def visit(operation: Any) -> Any:
-        if operation.name == "stablehlo.custom_call":
-            if operation.opview.call_target_name.value == _LASTING_STOP:
-                found.append(operation)
+        is_call = operation.name == "stablehlo.custom_call"
+        if is_call and operation.opview.call_target_name.value == _LASTING_STOP:
+            found.append(operation)
         return mlir.ir.WalkResult.ADVANCE
 
     module.operation.walk(visit)

@@ -33,18 +33,18 @@ MAX_MESSAGE_LENGTH = 200  # the rest is a listing of the operation
 
 
 def lower(context: Any, *operands: Any, derivative: Derivative) -> Any:
-    prepared, loops = preparing.prepare(derivative)
+    prepared = preparing.prepare(derivative)
     request = jax.jit(partial(request_p.bind, derivative=prepared), keep_unused=True)
-    source = request.lower(*context.avals_in).as_text(debug_info=True)
-    outer, module = context.module_context, mlir.ir.Module.parse(_run_passes(source, loops))
+    with jax.enable_x64():  # Enzyme aborts on a scan whose counter has 32 bits
+        source = request.lower(*context.avals_in).as_text(debug_info=True)
+    outer, module = context.module_context, mlir.ir.Module.parse(_run_passes(source))
     renew_stops(module, derivative.is_inner)
     name = mlir.merge_mlir_modules(outer.module, "enzyme", module, outer.symbol_table)
     types = [mlir.aval_to_ir_type(outer, it) for it in context.avals_out]
     return func.CallOp(types, name, list(operands)).results
 
 
-def _run_passes(source: str, loops: list[Any]) -> str:
-    """Enzyme reverses a `while_loop` only if it can count its steps, which trying alone tells."""
+def _run_passes(source: str) -> str:
     result: str
     try:
         _, result = enzyme_call.run_pass_pipeline([], source, _PASSES)
@@ -52,11 +52,7 @@ def _run_passes(source: str, loops: list[Any]) -> str:
         if lacking := _NO_DERIVATIVE.search(str(error)):
             reason = Diagnostic("enzyme-has-no-derivative", operation=lacking[1])
             raise UnsupportedError(reason) from error
-        if loops:
-            raise preparing.refusal(loops[0], Diagnostic("enzyme-uncounted-loop")) from error
         message = str(error).rpartition("Pipeline failed:")[2].strip().partition("\n")[0]
         reason = Diagnostic("enzyme-passes-failed", message=message[:MAX_MESSAGE_LENGTH])
         raise UnsupportedError(reason) from error
-    if loops and "tensor<?" in result:  # a tape of unknown length, which XLA cannot hold
-        raise preparing.refusal(loops[0], Diagnostic("enzyme-uncounted-loop"))
     return result

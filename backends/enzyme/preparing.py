@@ -1,4 +1,4 @@
-"""Puts into a jaxpr what Enzyme must know of it, and refuses what it cannot differentiate.
+"""Puts into a jaxpr what Enzyme must know of it, and takes out what it cannot differentiate.
 
 StableHLO has no `stop_gradient` and no custom rules, so JAX's lowering alone would drop them.
 """
@@ -6,53 +6,32 @@ StableHLO has no `stop_gradient` and no custom rules, so JAX's lowering alone wo
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.extend import core
 
-from gradmark.backends.enzyme import rules, substitutes
+from gradmark.backends.enzyme import refusals, rules, substitutes
 from gradmark.backends.enzyme.operations import Derivative, derivative_p
-from gradmark.backends.errors import UnsupportedError
 from gradmark.compiler.frontends.jax import jaxprs
-from gradmark.diagnostics import Diagnostic
 from gradmark.problems.definition import Function
 
-# Enzyme would refuse these too, but with no line, and in StableHLO's words.
-_NO_DERIVATIVE = frozenset(
-    """
-    eig eigh svd qr geqrf householder_product schur hessenberg tridiagonal tridiagonal_solve
-    scatter-max scatter-min igamma igammac regularized_incomplete_beta zeta
-    reduce_precision optimization_barrier
-    """.split()
-)
-# By primitive, the lowest order of derivative that Enzyme gets wrong. Its fault is in `polygamma`.
-_WRONG_FROM_ORDER = {"polygamma": 1, "digamma": 1, "lgamma": 2}
 _CALLS = ("jit", "closed_call", "remat2")  # their operands are their jaxpr's arguments
-_CALLBACKS = ("pure_callback", "io_callback", "debug_callback", "debug_print")
 
 
-def prepare(derivative: Derivative) -> tuple[Derivative, list[Any]]:
-    """The derivative as Enzyme is to get it, and the equations of its `while_loop`s."""
+def prepare(derivative: Derivative) -> Derivative:
     if derivative.is_inner:
-        return derivative, []
-    function, preparer = derivative.function, _Preparer(loops=[])
-    _require_no_callback(function)
-    moves = [at < derivative.variables for at in range(len(function.in_avals))]
-    return replace(derivative, function=preparer.jaxpr(function, moves)), preparer.loops
-
-
-def refusal(equation: Any, reason: Diagnostic) -> UnsupportedError:
-    error, stack = UnsupportedError(reason), equation.source_info.traceback
-    error.frames = [(it.file_name, it.line_num) for it in stack.frames] if stack else []
-    return error
+        return derivative
+    moves = [at < derivative.variables for at in range(len(derivative.function.in_avals))]
+    function = _Preparer(derivative.is_reverse).jaxpr(derivative.function, moves)
+    refusals.require_no_callback(function)
+    return replace(derivative, function=function)
 
 
 @dataclass(frozen=True)
 class _Preparer:
-    loops: list[Any]
+    is_reversed: bool  # by any of the derivatives
     order: int = 1  # how many derivatives are taken of the code
     rules_entered: int = 0  # how many custom rules the code is inside
 
@@ -70,19 +49,23 @@ class _Preparer:
                 held = partial(rules.held, equation, moves, self.order)
                 equations.append(_as_call(equation, _traced(equation, held)))
             else:
-                equations.append(self._equation(equation, moves))
+                with refusals.located_at(equation):
+                    equations.append(self._equation(equation, moves))
                 moving.update(equation.outvars)
         prepared = jaxpr.replace(eqns=equations)
         return prepared if jaxpr is given else core.ClosedJaxpr(prepared, constants)
 
     def _equation(self, equation: Any, moves: list[bool]) -> Any:
         name, parameters = equation.primitive.name, equation.params
-        if reason := self._why_not(equation):
-            raise refusal(equation, reason)
+        refusals.require_derivatives(equation, self.order, self.is_reversed)
         if name == "custom_jvp_call":
             rule = partial(rules.custom_jvp, equation, moves, self.order - self.rules_entered)
             inside = replace(self, rules_entered=self.rules_entered + 1)
             return inside._substitute(equation, moves, rule)
+        if name == "custom_vjp_call":
+            return self._substitute(equation, moves, partial(rules.custom_vjp, equation, moves))
+        if name == "enzyme_primal":
+            return self._substitute(equation, moves, partial(rules.undecorated, equation))
         if name == "custom_linear_solve":
             rule = partial(rules.linear_solve, equation, self.order)
             return self._substitute(equation, moves, rule)
@@ -91,21 +74,7 @@ class _Preparer:
             return self._substitute(equation, moves, substitute)
         if equation.primitive is derivative_p:
             return self._nested(equation, moves)
-        if name == "while":
-            self.loops.append(equation)
         return equation.replace(params=parameters | self._bodies(equation, moves))
-
-    def _why_not(self, equation: Any) -> Diagnostic | None:
-        name = equation.primitive.name
-        if name in _NO_DERIVATIVE:
-            return Diagnostic("enzyme-has-no-derivative", operation=name)
-        if name in _WRONG_FROM_ORDER and self.order >= _WRONG_FROM_ORDER[name]:
-            return Diagnostic("enzyme-has-wrong-derivative", operation=name)
-        if name == "custom_vjp_call":
-            return Diagnostic("enzyme-custom-vjp")
-        if name == "custom_jvp_call" and self.order > _highest_order(equation):
-            return Diagnostic("enzyme-custom-jvp-order")
-        return None
 
     def _substitute(self, equation: Any, moves: list[bool], f: Function) -> Any:
         return _as_call(equation, self.jaxpr(_traced(equation, f), moves))
@@ -113,7 +82,9 @@ class _Preparer:
     def _nested(self, equation: Any, moves: list[bool]) -> Any:
         inner = equation.params["derivative"]
         variables, constants, _ = inner.split(moves)
-        deeper = replace(self, order=self.order + 1)
+        deeper = replace(
+            self, is_reversed=self.is_reversed or inner.is_reverse, order=self.order + 1
+        )
         function = deeper.jaxpr(inner.function, [*(True for _ in variables), *constants])
         parameters = {"derivative": replace(inner, function=function, is_inner=True)}
         return equation.replace(params=parameters)
@@ -146,24 +117,6 @@ def _reaching_results(jaxpr: Any) -> set[Any]:
 def _is_float_variable(atom: Any) -> bool:
     dtype = getattr(atom.aval, "dtype", bool)
     return isinstance(atom, core.Var) and jnp.issubdtype(dtype, jnp.inexact)
-
-
-def _highest_order(call: Any) -> int:
-    """Of a `custom_jvp`. Second derivatives need a rule that is a true derivative, as JAX's are."""
-    file = call.params["call_jaxpr"].jaxpr.debug_info.func_filename
-    return 2 if file and Path(file).is_relative_to(Path(jax.__file__).parent) else 1
-
-
-def _require_no_callback(jaxpr: Any) -> None:
-    """A callback belongs to the module that JAX lowered it in, which XLA never gets."""
-    for equation in jaxprs.equations(jaxpr):
-        name = equation.primitive.name
-        if name in _CALLBACKS:
-            raise refusal(equation, Diagnostic("enzyme-callback", operation=name))
-        if equation.primitive is derivative_p:
-            _require_no_callback(equation.params["derivative"].function)
-        for body in jaxprs.inside(equation):
-            _require_no_callback(body)
 
 
 def _traced(equation: Any, f: Function) -> Any:

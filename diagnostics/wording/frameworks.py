@@ -30,19 +30,21 @@ TEMPLATES: Templates = {
     "enzyme-has-wrong-derivative": (
         "Enzyme gets this derivative of {operation} wrong: write it another way"
     ),
-    "enzyme-custom-vjp": (
-        "Enzyme cannot be given a reverse rule, such as a custom_vjp: write it as a "
-        "jax.custom_jvp, or leave the rule out"
+    "enzyme-rule-not-linear": (
+        "Enzyme can be given a reverse rule only if it is plainly linear in its cotangent: "
+        "simplify the rule, or leave it out"
     ),
-    "enzyme-custom-jvp-order": (
-        "Enzyme cannot follow this custom_jvp to so high a derivative: leave the rule out"
+    "enzyme-rule-order": "Enzyme cannot keep this custom rule in a higher derivative: leave it out",
+    "enzyme-foreign-code": (
+        "Enzyme cannot differentiate {call} together with the code around it: "
+        "use jax-reverse, which leaves that call alone to Enzyme"
     ),
     "enzyme-callback": "Enzyme cannot compile {operation}, which calls Python: take it out",
-    "enzyme-uncounted-loop": (
-        "Enzyme cannot reverse a loop whose steps it cannot count: use a scan, or give the loop "
-        "a fixed number of steps"
+    "enzyme-reverses-while-loop": (
+        "Enzyme needs to know a loop's length to reverse it: use a scan, or give the loop a limit "
+        "on its steps"
     ),
-    "enzyme-passes-failed": "Enzyme's passes fail on this function ({message}): write it another way",
+    "enzyme-passes-failed": "Enzyme fails on this function ({message}): write it another way",
     # PyTorch
     "torch-finds-no-gpu": "PyTorch finds no GPU: check the driver",
     "torch-has-no-cuda": "PyTorch finds no GPU: this build has no CUDA, so install one",
