@@ -69,6 +69,7 @@ FLAGS = {
     "report": "out plots open",
     "export": "format out",
     "list": "problem json",
+    "install": "dry-run upgrade remove python",
 }
 BACKENDS = """
     jax-reverse jax-eager torch-reverse torch-compile autograd-reverse jax-forward torch-forward

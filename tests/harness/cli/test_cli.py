@@ -57,7 +57,7 @@ def test_help_and_list_import_no_framework(project):
     problems = {problem["name"]: problem for problem in listed["problems"]}
     assert problems["embedding"]["parameters"]["vocab"]["default"] == 522
     assert all({"tiny", "default", "large"} == each["sizes"].keys() for each in problems.values())
-    assert len(listed["backends"]) == 13
+    assert len(listed["backends"]) == 18
 
 
 def test_list_describes_a_users_file(project):
