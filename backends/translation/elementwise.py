@@ -18,6 +18,8 @@ from gradmark.compiler.arrays.operations import ARITHMETIC, OPERATIONS
 from gradmark.compiler.arrays.refusals import refuse
 from gradmark.compiler.arrays.tensors import apply
 
+MAX_TERMS = 3  # into which the linear part of a `ruled` is taken apart
+
 WHERE = "xp.where({0}, {1}, {2})"
 _UNARY = """
     logical_not floor ceil trunc sqrt exp exp2 log log2 log10 expm1 log1p tanh cosh sinh
@@ -41,10 +43,10 @@ _TEXTS = {
     "where": WHERE,
     "select": WHERE,
     "quotient": "xp.floor_divide({0}, {1})",
-    "fmod": "xp.sign({0}) * xp.remainder(xp.abs({0}), xp.abs({1}))",
 }
 # Its slope at zero is zero, which that of JAX's own is not.
 _MOVING_ABSOLUTE = "{0} * xp.sign(xp.stop_gradient({0}))"
+_WITH_A_SLOPE = "{0} + xp.where(xp.isfinite({2}), {1} - {2}, 0.0)"
 _RIGHT_IDENTITY = {"multiply": 1, "divide": 1, "subtract": 0, "quotient": 1, "logical_and": True}
 _LEFT_IDENTITY = {"multiply": 1, "logical_and": True}
 _ON_BITS = "arithmetic on the bits of numbers"
@@ -150,6 +152,14 @@ def _cast(writer: Writer, x: Tensor) -> Compact:
     return wrapped(writer, writer.cast(operand, held_as(x.dtype)), x.dtype)
 
 
+def _truncated_remainder(writer: Writer, x: Tensor) -> Compact:
+    """It has the dividend's sign, where `xp.remainder` has the divisor's."""
+    dividend, divisor = x.args
+    sign = where(dividend < 0, -1.0, 1.0).astype(x.dtype)
+    operands = [writer.form(each) for each in (sign, dividend, divisor)]
+    return combined(writer, "{0} * xp.remainder({0} * {1}, xp.abs({2}))", operands, x.dtype)
+
+
 def _masked(writer: Writer, x: Tensor) -> Compact:
     """`xp` has no bitwise functions, but the lowest bits are a remainder."""
     is_known = tables.number_in(writer.form(x.args[1])) is not None
@@ -176,9 +186,18 @@ def _ruled(writer: Writer, x: Tensor) -> Compact:
     if linear.op == "where" and linear.args[1] is value and not linear.args[2].moves:
         return writer.form(where(linear.args[0], value, apply("stop_gradient", value)))
     writer.limit_order(1)
-    text = "{0} + xp.where(xp.isfinite({2}), {1} - {2}, 0.0)"
-    operands = stopped(writer, value), writer.form(linear), stopped(writer, linear)
-    return combined(writer, text, operands, x.dtype)
+    # Each term adds zero to the value. An infinite one has lost its gradient, but the others not.
+    result = stopped(writer, value)
+    for term in _moving_terms(linear):
+        operands = result, writer.form(term), stopped(writer, term)
+        result = combined(writer, _WITH_A_SLOPE, operands, x.dtype)
+    return result
+
+
+def _moving_terms(x: Tensor, depth: int = MAX_TERMS) -> list[Tensor]:
+    if x.op != "add" or depth == 1:
+        return [x] if x.moves else []
+    return [term for each in x.args for term in _moving_terms(each, depth - 1)]
 
 
 def _required(writer: Writer, x: Tensor) -> Compact:
@@ -199,6 +218,7 @@ _OPERATIONS: dict[str, Callable[..., Compact]] = {
     **dict.fromkeys(_TEXTS, _operation),
     **dict.fromkeys(_LACKING, _lacking),
     **dict.fromkeys(["to_float", "to_int"], _cast),
+    "fmod": _truncated_remainder,
     "masked": _masked,
 }
 WRITERS: dict[str, Write] = {
