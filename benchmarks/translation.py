@@ -64,7 +64,7 @@ def multiple(problem: Problem, point: InputValues, route: str, options: argparse
     except UnsupportedError as error:
         return f"refused: {error.what}"
     if options.source:
-        print(translation.source)
+        print(translation.source_on(target))
 
     own = Signature(target, problem.definition, point)
     given = own.put(point)

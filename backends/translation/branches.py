@@ -30,7 +30,7 @@ def _chosen(writer: Writer, x: Tensor) -> Compact:
         code.function("branch", [writer.row(step, each) for each in operands], body)
         for body, step in pairs
     ]
-    given = writer.whole(index), code.tuple_of(branches), *operands
+    given = layout.whole(code, writer.form(index)), code.tuple_of(branches), *operands
     run = code.value(f"xp.switch({places(len(given))})", *given)
     writer.remember({it: layout.plain(code.item(run, at), it) for at, it in enumerate(results)})
     return writer.form(x)

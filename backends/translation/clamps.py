@@ -29,7 +29,18 @@ def _under_views(x: Tensor, change: Callable[[Tensor], Tensor | None]) -> Tensor
     return None if inner is None else replace(x, args=(inner,), dtype=inner.dtype)
 
 
-def as_given(writer: Writer, index: Tensor, length: int) -> Tensor | None:
+def trusted(writer: Writer, x: Tensor, index: Tensor, length: int) -> Tensor:
+    """An index of the gather or the scatter x, as the user gave it if the writer allows that."""
+    if not writer.trusts_indices or tables.table_of(writer, writer.form(index)):
+        return index
+    given = _as_given(writer, index, length)
+    if given is None:
+        return index
+    writer.trusted.setdefault(x, []).append(index)
+    return given
+
+
+def _as_given(writer: Writer, index: Tensor, length: int) -> Tensor | None:
     """The index before JAX moved it, or None if that is not how it was made."""
 
     def is_with(x: Tensor, op: str, number: int) -> bool:
@@ -54,15 +65,19 @@ def as_given(writer: Writer, index: Tensor, length: int) -> Tensor | None:
     return _under_views(index, unclamped)
 
 
-def tests_only(test: Tensor, index: Tensor) -> bool:
-    """Whether it is JAX's test that this index did not have to be moved."""
-    test, index = bare(test), bare(index)
+def is_known_to_hold(writer: Writer, test: Tensor, x: Tensor) -> bool:
+    """Whether the gather or the scatter x would raise an error unless the test holds."""
+    test = bare(test)
+    if x not in writer.trusted:
+        return False
+    if test.op == "logical_and":
+        return all(is_known_to_hold(writer, each, x) for each in test.args)
+    return any(_is_not_moved(test, bare(index)) for index in writer.trusted[x])
+
+
+def _is_not_moved(test: Tensor, index: Tensor) -> bool:
+    """Whether it is JAX's test that this index was in range."""
     return test.op == "equal" and test.args[0] is index and test.args[1] is index.args[0].args[0]
-
-
-def is_known_to_hold(writer: Writer, test: Tensor, found: Tensor) -> bool:
-    """Whether the gather of `found` would have raised an error unless the test holds."""
-    return found in writer.trusted and tests_only(test, writer.trusted[found])
 
 
 def bounds(writer: Writer, index: Tensor, depth: int = MAX_DEPTH) -> tuple[float, float]:

@@ -75,6 +75,9 @@ class Code:
             self._made[key] = Value("literal", text, line=self.line, array=array)
         return self._made[key]
 
+    def none(self) -> Value:
+        return self._made.setdefault(None, Value("literal", "None"))
+
     def parameter(self, name: str = "argument") -> Value:
         made = Value("parameter", name)
         made.needs = frozenset([made])
@@ -94,6 +97,10 @@ class Code:
 def places(count: int) -> str:
     """For so many operands in a list or a tuple."""
     return "".join(f"{{{at}}}, " for at in range(count))
+
+
+def is_tuple(value: Value) -> bool:
+    return value.text == f"({places(len(value.operands))})"
 
 
 def _needs(operands: Sequence[Value]) -> frozenset[Value]:

@@ -85,8 +85,29 @@ def _folded(writer: Writer, x: Tensor) -> Compact | None:
     return tables.folded(writer, compute, [*map(writer.form, x.args)])
 
 
+def _before_its_loop(writer: Writer, x: Tensor) -> Compact | None:
+    """Work on the indices that a loop is handed is done once, for all its steps."""
+    operands = [*map(writer.form, x.args)]
+    rows = [writer.rows.get(it.value) for it in operands if it.value.array is None]
+    if any(it.kind == "float" for it in (x, *x.args)) or not rows or None in rows:
+        return None
+    step, *others = {row.step for row in rows if row}
+    if others or step not in writer.lengths:
+        return None
+    changing = {axis for each in operands for axis in each.changing}
+    if not any(it.value in writer.rows and changing == {*it.changing} for it in operands):
+        return None  # its table would be larger than theirs
+    count = writer.lengths[step]
+    wholes = [
+        writer.tensor(tables.with_steps(writer, form, count), each.dtype)
+        for form, each in zip(operands, x.args, strict=True)
+    ]
+    whole = replace(x, args=tuple(wholes), shape=(count, *x.shape))
+    return tables.at_step(writer, writer.form(whole), step)
+
+
 def _unless_known(write: Write) -> Write:
-    return lambda writer, x: _folded(writer, x) or write(writer, x)
+    return lambda writer, x: _folded(writer, x) or _before_its_loop(writer, x) or write(writer, x)
 
 
 def _operation(writer: Writer, x: Tensor) -> Compact:

@@ -16,6 +16,7 @@ from gradmark.compiler.arrays.functions import where
 from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.tensors import Cut, cast, iota, placed
 
+MIN_UNSTACKED = 3  # rows
 MAX_READ_AHEAD = 2**22  # entries, of a table of all steps' reads that is larger than its source
 
 
@@ -73,22 +74,9 @@ def _gather(writer: Writer, x: Tensor) -> Compact:
     source = layout.viewed(writer.code, source, (*x.shape, *lengths), all_cuts)
     if not left:
         return replace(source, shape=x.shape)
-    if len(left) > 1:
-        index = flat_index(writer, [given[axis] for axis in left], lengths)
-    else:
-        index = trusted(writer, x, given[left[0]], lengths[0])
+    chosen = [clamps.trusted(writer, x, given[axis], array.shape[axis]) for axis in left]
+    index = chosen[0] if len(left) == 1 else flat_index(writer, chosen, lengths)
     return _taken(writer, source, places, index)
-
-
-def trusted(writer: Writer, x: Tensor, index: Tensor, length: int) -> Tensor:
-    """The only index of a gather or a scatter, as the user gave it if that is allowed."""
-    if not writer.trusts_indices or tables.table_of(writer, writer.form(index)):
-        return index
-    given = clamps.as_given(writer, index, length)
-    if given is None:
-        return index
-    writer.trusted[x] = index
-    return given
 
 
 def _taken(writer: Writer, source: Compact, places: tuple[int, ...], index: Tensor) -> Compact:
@@ -181,6 +169,8 @@ def _strict_index(writer: Writer, x: Tensor) -> Compact:
 def _view(writer: Writer, x: Tensor) -> Compact:
     [array] = x.args
     source = writer.form(array)
+    if _is_unstacked(writer, array) and x.detail[0][0] is None and 0 in source.axes:
+        source = _unstacked(writer, source, x.detail[0][1])
     axes = [x.detail[axis][0] for axis in source.changing if x.detail[axis][0] is not None]
     if len(axes) == len({*axes}):
         return layout.viewed(writer.code, source, x.shape, x.detail)
@@ -191,6 +181,20 @@ def _view(writer: Writer, x: Tensor) -> Compact:
         for axis, start, step in x.detail
     ]
     return writer.form(tensors.gather(array, indices))
+
+
+def _is_unstacked(writer: Writer, array: Tensor) -> bool:
+    """Whether most of its rows are picked. In PyTorch, each pick has a gradient of the whole."""
+    count = len(writer.picked_rows.get(array, ()))
+    is_known = writer.form(array).value.array is not None
+    return count >= MIN_UNSTACKED and 2 * count > len(array) and array.moves and not is_known
+
+
+def _unstacked(writer: Writer, source: Compact, position: int) -> Compact:
+    """As if all its rows were the one at that position."""
+    code, others = writer.code, tuple(axis for axis in source.axes if axis != 0)
+    rows = code.value("xp.unstack({0})", layout.arranged(code, source, (0, *others)))
+    return replace(source, value=code.item(rows, position), axes=others)
 
 
 WRITERS: dict[str, Write] = {"gather": _gather, "strict_index": _strict_index, "view": _view}

@@ -150,7 +150,7 @@ def _run_scan(
 
 
 def _tuple_or_none(writer: Writer, values: Sequence[Value]) -> Value:
-    return writer.code.tuple_of(values) if values else writer.code.value("None")
+    return writer.code.tuple_of(values) if values else writer.code.none()
 
 
 def _runs_backwards(xs: Mapping[Value, Value]) -> bool:

@@ -7,16 +7,18 @@ framework holds no more arrays than the work needs.
 
 import ast
 import itertools
-from collections import Counter, defaultdict
+from collections import ChainMap, Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from gradmark.backends.translation.code import Value, unpacked
+from gradmark.backends.translation.code import Value, is_tuple, unpacked
 from gradmark.compiler.arrays.lines import Line
 from gradmark.compiler.arrays.walking import in_order
 
 MAX_NESTED = 72  # characters, of an expression that goes into another
 INDENT = "    "
+
+Texts = ChainMap[Value, str]  # by each function, from the innermost
 
 
 @dataclass
@@ -28,7 +30,7 @@ class Printed:
 
 def printed(function: Value, name: str) -> Printed:
     printer = _Printer()
-    printer.define(function, name, {}, frozenset(), "")
+    printer.define(function, name, ChainMap(), frozenset(), "")
     return printer.printed
 
 
@@ -42,20 +44,20 @@ class _Printer:
         self,
         function: Value,
         name: str,
-        outside: dict[Value, str],
+        outside: Texts,
         bound: frozenset[Value],
         indent: str,
     ) -> None:
         """`outside` has the names, and `bound` the parameters, of the functions around it."""
         own = unpacked(function.parameters)
-        texts = outside | {it: self._fresh(it.text) for it in own}
+        texts = outside.new_child({it: self._fresh(it.text) for it in own})
         bound = bound.union(own)
         self._open(function, name, texts, indent)
         indent += INDENT
 
         [result] = function.operands
         reached = in_order([result], lambda it: () if it in texts else it.operands)
-        texts |= {it: self._atom(it) for it in reached if it.kind in ("constant", "literal")}
+        texts.update({it: self._atom(it) for it in reached if it.kind in ("constant", "literal")})
         body = [it for it in reached if it not in texts and it.needs <= bound]
         # An inner function may be called at any time, so what it reads keeps its name.
         here = {*body}
@@ -69,8 +71,7 @@ class _Printer:
         for value, reads in statements.items():
             if value.kind == "function":
                 texts[value] = self._fresh(value.text)
-                named = {it: text for it, text in texts.items() if it in shared or it in bound}
-                self.define(value, texts[value], named, bound, indent)
+                self.define(value, texts[value], texts, bound, indent)
                 continue
             expression = _expression(value, texts)
             if value is result:
@@ -82,9 +83,11 @@ class _Printer:
             self._add(indent, f"{texts[value]} = {expression}", value.line)
         self._add(indent, f"return {texts[result]}", result.line)
 
-    def _open(self, function: Value, name: str, texts: dict[Value, str], indent: str) -> None:
+    def _open(self, function: Value, name: str, texts: Texts, indent: str) -> None:
         names = [
-            self._fresh("arrays") if isinstance(it, tuple) else texts[it]
+            self._fresh(f"{it[0].text}s" if it else "unused")
+            if isinstance(it, tuple)
+            else texts[it]
             for it in function.parameters
         ]
         self.printed.rows.append(f"{indent}def {name}({', '.join(names)}):")
@@ -112,19 +115,25 @@ class _Printer:
 
 
 def _statements(
-    body: Sequence[Value], shared: set[Value], outside: dict[Value, str]
+    body: Sequence[Value], shared: set[Value], outside: Texts
 ) -> dict[Value, list[Value]]:
     """The values that get a statement, in their order, each with the names that it reads."""
     uses = Counter(each for it in body for each in it.operands)
     reads: dict[Value, list[Value]] = {}
     widths: dict[Value, int] = {}
+
+    def goes_into(part: Value, whole: Value) -> bool:
+        if part not in reads or part.kind == "function" or uses[part] > 1 or part in shared:
+            return False
+        if is_tuple(part) or is_tuple(whole):
+            return is_tuple(part)
+        return part.line in (whole.line, None) and widths[whole] + widths[part] <= MAX_NESTED
+
     for value in body:
         found: list[Value] = []
         widths[value] = len(value.text)
         for each in value.operands if value.kind == "expression" else ():
-            is_private = each in reads and uses[each] == 1 and each not in shared
-            is_alike = each.kind == "expression" and each.line in (value.line, None)
-            if is_private and is_alike and widths[value] + widths[each] <= MAX_NESTED:
+            if goes_into(each, value):
                 found += reads.pop(each)
                 widths[value] += widths[each]
             else:
@@ -134,6 +143,6 @@ def _statements(
     return reads
 
 
-def _expression(value: Value, texts: dict[Value, str]) -> str:
+def _expression(value: Value, texts: Texts) -> str:
     parts = (texts[it] if it in texts else _expression(it, texts) for it in value.operands)
     return value.text.format(*(f"({part})" for part in parts))

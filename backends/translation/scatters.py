@@ -37,14 +37,15 @@ def _as_rows(writer: Writer, x: Tensor) -> _Rows:
     }
     indexed = [axis for axis in range(array.ndim) if axis not in within]
     lengths = [array.shape[axis] for axis in indexed]
-    if len(indexed) != 1:
-        given = [indices[axis] for axis in indexed]
-        zeros = broadcast_to(0, values.shape)
-        index = gathers.flat_index(writer, given, lengths) if indexed else zeros
-    elif x.op == "scatter_add":
-        index = gathers.trusted(writer, x, indices[indexed[0]], lengths[0])
+    given = [indices[axis] for axis in indexed]
+    if x.op == "scatter_add":
+        given = [clamps.trusted(writer, x, *pair) for pair in zip(given, lengths, strict=True)]
+    if not given:
+        index = broadcast_to(0, values.shape)
+    elif len(given) == 1 and x.op == "scatter_add":
+        [index] = given
     else:
-        index = gathers.flat_index(writer, [indices[indexed[0]]], lengths)
+        index = gathers.flat_index(writer, given, lengths)
     if clamps.is_known_to_hold(writer, is_kept, x):
         is_kept = broadcast_to(True, values.shape)
 

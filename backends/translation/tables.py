@@ -71,11 +71,14 @@ def number_in(x: Compact) -> Any:
 
 
 def with_steps(writer: Writer, x: Compact, count: int) -> Compact:
-    """Of a value that is known: those of all the steps, along a new first axis."""
-    table = table_of(writer, x)
-    assert table is not None
-    whole = layout.stacked(x.value, x, count)
-    return layout.constant(writer.code, table.rows, whole.axes, whole.shape)
+    """Of a constant or a row: those of all the steps, along a new first axis."""
+    if x.value not in writer.rows:
+        places = {axis: axis + 1 for axis in range(len(x.shape))}
+        return layout.renumbered(x, places, (count, *x.shape))
+    whole = layout.stacked(writer.rows[x.value].table, x, count)
+    if whole.value.array is None:
+        return whole
+    return layout.constant(writer.code, whole.value.array, whole.axes, whole.shape)
 
 
 def at_step(writer: Writer, x: Compact, step: Tensor) -> Compact:

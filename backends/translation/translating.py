@@ -87,6 +87,10 @@ class Translation:
     def source(self) -> str:
         return self._exact.source
 
+    def source_on(self, adapter: Adapter) -> str:
+        """What that backend runs, as long as all indices are in range."""
+        return self._trusting.source if self._trusting and _checks_indices(adapter) else self.source
+
     def on(self, adapter: Adapter) -> Function:
         """It takes the backend's arrays, and returns a list of them."""
         exact = self._exact.on(adapter)

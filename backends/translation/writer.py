@@ -34,12 +34,13 @@ class Writer:
         """If it `trusts_indices`, an index that JAX would move into range raises an error."""
         self.code = Code()
         self.trusts_indices = trusts_indices
-        self.trusted: dict[Tensor, Tensor] = {}  # by a gather or a scatter, the index not moved
+        self.trusted: dict[Tensor, list[Tensor]] = {}  # the indices of each gather or scatter
         self.highest_order: int | None = None
         self.wide_integers: list[Value] = []  # values that are wrong if integers have 32 bits
         self.rows: dict[Value, Row] = {}
         self.lengths: dict[Tensor, int] = {}  # by the step of each scan, and the row of each vmap
         self.around: dict[Tensor, frozenset[Tensor]] = {}  # and the steps that its loop lies in
+        self.picked_rows: dict[Tensor, set[int]] = {}  # along the first axis of each array
         self._writers = writers
         self._forms: dict[Tensor, Compact] = {}
         self._surveyed: set[Tensor] = set()
@@ -89,7 +90,9 @@ class Writer:
             self._surveyed.add(x)
             if x.op in _RESULTS:
                 self._groups.setdefault((x.args[0], x.open_steps), []).append(x)
-            if x.op == "vmap":
+            if x.op == "view" and x.detail and x.detail[0][0] is None:
+                self.picked_rows.setdefault(x.args[0], set()).add(x.detail[0][1])
+            elif x.op == "vmap":
                 self._note_loop(x.args[1], x.shape[0], x)
             elif x.op in _RESULTS and x.args[0].op == "scan":
                 self._note_loop(x.args[0].args[0], x.args[0].detail[0], x)

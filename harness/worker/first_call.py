@@ -119,5 +119,6 @@ def _arrays(cell: LoadedCall) -> dict[str, Artifact]:
     if source := cell.adapter.parts.report.generated_source():
         arrays[KERNEL] = np.frombuffer(source.encode(), np.uint8)
     if cell.translator and (translation := cell.translator.translation):
-        arrays[TRANSLATION] = np.frombuffer(translation.source.encode(), np.uint8)
+        printed = translation.source_on(cell.adapter)
+        arrays[TRANSLATION] = np.frombuffer(printed.encode(), np.uint8)
     return {name: Artifact.of(array) for name, array in arrays.items()}
