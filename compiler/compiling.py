@@ -45,11 +45,12 @@ class Generated:
     dtype: str
     key: str = ""  # under which a cache keeps it
     stored: Stored | None = None  # if it came from a cache
+    is_for_a_file: bool = False  # which holds its constants as text
 
     @cached_property
     def program(self) -> Program:
-        outputs = checkpointing.checkpointed(constants.folded(self.trace.outputs))
-        trace = replace(self.trace, outputs=outputs)
+        outputs = constants.folded(self.trace.outputs, makes_arrays=not self.is_for_a_file)
+        trace = replace(self.trace, outputs=checkpointing.checkpointed(outputs))
         return pipeline.graph_of(trace, self.kinds, self.variables, np.dtype(self.dtype))
 
     @property
@@ -172,7 +173,7 @@ class Fused:
         with dtypes.tracing_in(self._dtype), products.keeping_orders(self._orders):
             given = tracing.arguments(arrays, shapes, self._variables)
             trace = guarding.guarded(self._f, given, proposal, self._front_end)
-        return self._built(trace, paths, arrays)
+        return self._built(trace, paths, arrays, is_for_a_file=True)
 
     def trace(self, arrays: Sequence[Any]) -> list[Tensor]:
         with tracing.refusing_failures():
@@ -184,10 +185,15 @@ class Fused:
             return tracing.trace(self._f, given, self._front_end)
 
     def _built(
-        self, trace: generalising.GeneralTrace, paths: Sequence[str], arrays: Sequence[Any]
+        self,
+        trace: generalising.GeneralTrace,
+        paths: Sequence[str],
+        arrays: Sequence[Any],
+        is_for_a_file: bool = False,
     ) -> Generated:
         kinds = [np.dtype(it.dtype) for it in arrays]
         generated = Generated(trace, paths, kinds, self._variables, self._dtype)
+        generated.is_for_a_file = is_for_a_file
         _ = generated.program  # now, as the passes may refuse it
         return generated
 

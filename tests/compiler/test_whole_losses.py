@@ -236,6 +236,20 @@ def test_what_depends_on_captured_data_alone_is_computed_when_compiling():
     assert not {"gammaln", "where"} & instructions(function, [x]).keys()
 
 
+def test_a_dear_basis_is_computed_when_compiling_but_not_for_a_file():
+    def basis(xp):
+        return xp.sin(xp.arange(40.0)[:, None] * xp.arange(300.0) / 100)
+
+    def loss(xp, x):
+        return xp.sum((x[0] @ basis(xp)) ** 2) / 2
+
+    function, x, waves = fused(loss), np.linspace(0, 1, 40)[None], basis(np)
+    assert_close(compiled(function, [x]), [loss(np, x), x @ waves @ waves.T])
+    assert "sin" not in instructions(function, [x])
+    assert [it.shape for it in function.generate([x]).program.captured] == [(300, 40)]
+    assert not function.for_a_file([x], ["x"]).program.captured
+
+
 def test_a_history_that_is_written_row_by_row_is_neither_copied_nor_stored_whole():
     def loss(xp, x):
         def step(t, history):

@@ -156,7 +156,10 @@ class Emitter:
                 self._keep(task.storage, self._reductions.result(task, lanes))
 
     def _in_blocks(self, loop: AxisLoop, nest: Nest, start: Operand, stop: Operand) -> None:
-        """If its body is short, only a last block of its own tests how many rows are left."""
+        """If its body is short, only last blocks of their own test how many rows are left.
+
+        Those fill one register each, since every register of a partial block is dear to store.
+        """
         builder, axis, lanes = self._builder, loop.axis, self._vectors.lanes(loop.axis)
 
         def emit_a_block(first: Operand, count: Operand | None) -> None:
@@ -167,9 +170,10 @@ class Emitter:
             middle = builder.rounded_down(start, stop, lanes)
             with builder.loop(_counter_name(axis), start, middle, lanes) as counter:
                 # A load that is given a count also prefetches.
-                is_long = not isinstance(stop, int) or stop > MAX_UNFETCHED_LENGTH
-                emit_a_block(counter, lanes if is_long else None)
+                emit_a_block(counter, lanes if _may_be_long(loop) else None)
             start = middle
+            if all(task.storage.node.op == "sum" for task in _ending_in(loop)):
+                lanes = self._vectors.register_lanes
         if isinstance(start, int) and isinstance(stop, int) and stop - start < lanes:
             if stop > start:
                 emit_a_block(start, stop - start)
@@ -282,6 +286,13 @@ class Emitter:
         length = self._size((loop.axis.length,))
         work = self._size((*(axis.length for axis in deepest), self._weight(loop)))
         builder.do("in_parts", function, length, work, shared, tuple(summed.items()))
+
+
+def _may_be_long(loop: AxisLoop) -> bool:
+    """A state that is short when it is traced is taken to stay in the cache."""
+    is_in_a_step = all(task.source.scope for task in loop.tasks)
+    can_grow = isinstance(loop.axis.length, Symbol) and not is_in_a_step
+    return can_grow or graph.size_of([loop.axis]) > MAX_UNFETCHED_LENGTH
 
 
 def _cost_of_a_block(loop: AxisLoop) -> float:
