@@ -110,7 +110,7 @@ class FusedAdapter(Adapter):
 
     def _require_xp(self) -> None:
         if self.xp is not XP:
-            refusals.refuse("more than a gradient of a function that is not written with xp")
+            refusals.refuse("this operator of a function that is not written with xp")
 
     def compile(self, f: Function) -> Function:
         if self.xp is not XP:

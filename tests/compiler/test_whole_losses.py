@@ -16,7 +16,7 @@ from gradmark.backends.conformance.cases import CASES, FLOATS
 from gradmark.backends.fused.xp import XP
 from gradmark.backends.jax import xp as jax_xp
 from gradmark.backends.xp import names
-from gradmark.compiler import compiling
+from gradmark.compiler import tracing
 from gradmark.compiler.compiling import Fused
 from gradmark.compiler.expressions import graph
 from gradmark.compiler.expressions.interpreter import interpret
@@ -210,7 +210,7 @@ def test_an_endless_python_loop_is_refused_at_the_limit(monkeypatch):
         while True:
             x = xp.sin(x)
 
-    monkeypatch.setattr(compiling, "MAX_TRACED", 1000)
+    monkeypatch.setattr(tracing, "MAX_TRACED", 1000)
     with pytest.raises(UnsupportedError, match="over 1,000 operations"):
         fused(loss)(np.ones(3))
 
