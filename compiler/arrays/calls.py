@@ -6,36 +6,50 @@ front ends make one `call` tensor for each result of such an operation.
 
     call  (*operands)  `detail` is what is called, and which of its results this is (None if it
                        gives only one)
+
+What is called is a `Call` of a function of `xp`, or one of the callees of `subprograms.py`.
 """
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar
 
+import numpy as np
+
 from gradmark.compiler.arrays.dtypes import DType
 from gradmark.compiler.arrays.node import Tensor
+from gradmark.compiler.arrays.refusals import refuse
 
 P = ParamSpec("P")
 R = TypeVar("R")
 Result = tuple[Sequence[Any], DType]  # a shape, and a dtype
 
-_is_keeping = ContextVar[bool]("is_keeping_calls", default=False)
+# Within `keeping()`, the callees that the trace has met.
+_callees = ContextVar[dict[Hashable, Any] | None]("callees", default=None)
 
 
 @contextmanager
 def keeping() -> Iterator[None]:
-    token = _is_keeping.set(True)
+    token = _callees.set({})
     try:
         yield
     finally:
-        _is_keeping.reset(token)
+        _callees.reset(token)
 
 
 def is_keeping() -> bool:
-    return _is_keeping.get()
+    return _callees.get() is not None
+
+
+def first_of(outline: Hashable, callee: R) -> R:
+    """The first callee with this outline that the trace has met."""
+    met = _callees.get()
+    assert met is not None
+    first: R = met.setdefault(outline, callee)
+    return first
 
 
 def kept_as(whole: Callable[..., Any]) -> Callable[[Callable[P, R]], Callable[P, R]]:
@@ -61,11 +75,23 @@ class Operand:
 
 @dataclass(frozen=True)
 class Call:
-    """Of a function of `xp`. Its arguments are plain values, `Operand`s, and tuples of them."""
+    """Of a function of `xp`. Its arguments are `Operand`s, numbers and tuples of numbers."""
 
     function: str
     arguments: tuple[Any, ...]
     keywords: tuple[tuple[str, Any], ...]
+
+    def on_numpy(self, operands: Sequence[Any]) -> Any:
+        """For the traced code that asks for the numbers of a constant."""
+        import scipy.special
+
+        name = self.function.removeprefix("linalg.")
+        libraries = [np, scipy.special] if name == self.function else [np.linalg]
+        function = next((getattr(it, name) for it in libraries if hasattr(it, name)), None)
+        if function is None:
+            refuse(f"code that needs the numbers of a {name}")
+        given = [operands[it.position] if isinstance(it, Operand) else it for it in self.arguments]
+        return function(*given, **dict(self.keywords))
 
 
 def call(function: str, result: Result, *arguments: Any, **keywords: Any) -> Tensor:
@@ -88,6 +114,12 @@ def results_of(called: Any, operands: Sequence[Tensor], results: Sequence[Result
     ]
 
 
+def refused(what: str, result: Result, source: Tensor) -> Tensor:
+    """For a result that `xp` cannot give. It is refused only if something turns out to need it."""
+    shape, dtype = result
+    return Tensor("refused", (source,), tuple(shape), dtype, (what,))
+
+
 def like(x: Tensor) -> Result:
     return x.shape, x.dtype
 
@@ -96,15 +128,18 @@ def _described(
     function: str, arguments: Sequence[Any], keywords: dict[str, Any]
 ) -> tuple[Call, tuple[Tensor, ...]]:
     operands: list[Tensor] = []
+    positional = []
+    for value in arguments:
+        if isinstance(value, Tensor):
+            positional.append(Operand(len(operands)))
+            operands.append(value)
+        else:
+            positional.append(_plain(value))
+    named = tuple((name, _plain(value)) for name, value in keywords.items())
+    return Call(function, tuple(positional), named), tuple(operands)
 
-    def described(value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return tuple(map(described, value))
-        if not isinstance(value, Tensor):
-            return value
-        operands.append(value)
-        return Operand(len(operands) - 1)
 
-    positional = described(arguments)
-    named = tuple((name, described(value)) for name, value in keywords.items())
-    return Call(function, positional, named), tuple(operands)
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return tuple(map(_plain, value))
+    return value.item() if isinstance(value, np.generic) else value

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.compiler.arrays import control, refusals, rules, tensors
+from gradmark.compiler.arrays import calls, control, refusals, rules, tensors, whole
 from gradmark.compiler.arrays.indexing import transpose
 from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.symbolic import value_of
@@ -57,8 +57,8 @@ def floor_divide(a: Any, b: Any) -> Tensor:
         return apply("quotient", a, b)
     rest, is_over = _truncated_remainder(a, b)
     nearly_whole, plain = (a - rest) / b, apply("floor", apply("divide", a, b))
-    whole = apply("rint", where(is_over, nearly_whole - 1, nearly_whole))
-    return where(apply("equal", b, 0) | ((plain == 0) & (whole == 0)), plain, whole)
+    exact = apply("rint", where(is_over, nearly_whole - 1, nearly_whole))
+    return where(apply("equal", b, 0) | ((plain == 0) & (exact == 0)), plain, exact)
 
 
 def remainder(a: Any, b: Any) -> Tensor:
@@ -102,6 +102,7 @@ def xlogy(x: Any, y: Any) -> Any:
     return rules.ruled(where(apply("equal", x, 0) & apply("equal", y, y), 0, product), product)
 
 
+@calls.kept_as(partial(whole.element_wise, "logaddexp"))
 def logaddexp(a: Any, b: Any) -> Any:
     gap = apply("subtract", a, b)
     rest = apply("log1p", apply("exp", -abs(gap)))
@@ -175,6 +176,7 @@ def norm(x: Tensor, ord: Any = None, axis: Any = None, keepdims: bool = False) -
     return power(reduce("sum", power(abs(x), ord), axis, keepdims), 1 / ord)
 
 
+@calls.kept_as(whole.position)
 def arg_extreme(op: str, a: Tensor, axis: int | None = None, keepdims: bool = False) -> Tensor:
     x = a.flatten() if axis is None else a
     [at] = tensors.axes_of(axis or 0, x.ndim)

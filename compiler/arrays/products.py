@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from gradmark.compiler.arrays import leniency, routines, tensors
+from gradmark.compiler.arrays import calls, leniency, routines, tensors
 from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.symbolic import agree, value_of
 from gradmark.compiler.arrays.tensors import as_tensor, placed
@@ -115,6 +115,24 @@ def _order(labels: Sequence[Labels], kept: Labels, lengths: Lengths) -> Order:
     return orders[key]
 
 
+def _as_matmul(a: _Term, b: _Term, *, needed: Container[Any], lengths: Lengths) -> _Term:
+    """For a translation. Not every framework's `einsum` goes to BLAS, but its `matmul` does."""
+    stack, rows, inner, columns = _Roles.of(a.labels, b.labels, needed)
+    is_row_by_row = bool(stack) and not (rows or columns)
+    if a.array.kind != "float" or is_row_by_row or math.prod(lengths[it] for it in inner) == 1:
+        return _multiplied_out(a, b, needed, lengths)
+    left = _as_matrices(a, [stack, rows, inner], lengths)
+    right = _as_matrices(b, [stack, inner, columns], lengths)
+    if not (stack or rows):
+        left = left.reshape(left.shape[1:])
+    if not (stack or columns):
+        right = right.reshape(right.shape[:1])
+    shape = (*left.shape[:-1], *right.shape[len(stack) + 1 :])
+    product, own = calls.call("matmul", (shape, left.dtype), left, right), [*stack, *rows, *columns]
+    return _Term(product.reshape([lengths[it] for it in own]), own)
+
+
+@calls.kept_as(_as_matmul)
 def _product(a: _Term, b: _Term, *, needed: Container[Any], lengths: Lengths) -> _Term:
     is_large = a.array.kind == "float" and is_left_to_blas(a.labels, b.labels, needed, lengths)
     if is_large or leniency.is_on():
@@ -123,6 +141,10 @@ def _product(a: _Term, b: _Term, *, needed: Container[Any], lengths: Lengths) ->
         right = _as_matrices(b, [roles.stack, roles.inner, roles.columns], lengths)
         own = [*roles.stack, *roles.rows, *roles.columns]
         return _Term(routines.matrix_product(left, right).reshape([lengths[it] for it in own]), own)
+    return _multiplied_out(a, b, needed, lengths)
+
+
+def _multiplied_out(a: _Term, b: _Term, needed: Container[Any], lengths: Lengths) -> _Term:
     all_ = [*dict.fromkeys([*a.labels, *b.labels])]
     return _summed(_Term(_over(a, all_, lengths) * _over(b, all_, lengths), all_), needed)
 

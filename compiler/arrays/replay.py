@@ -89,6 +89,11 @@ class Replay(Interpreter[Array]):
             raise ValueError(f"{operation.name} cannot be replayed")
         return operation.evaluate(*(args[:-1] if operation.is_outlined else args))[position]
 
+    def _call(self, x: Tensor, *args: Array) -> Array:
+        called, position = x.detail
+        results = called.on_numpy(args)
+        return results if position is None else results[position]
+
     def _stand_in(self, x: Tensor, array: Array) -> Array:
         return np.ones(array.shape) if array.dtype.type is np.void else array != 0
 

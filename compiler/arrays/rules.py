@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from gradmark.compiler.arrays import linearity, refusals, symbolic
+from gradmark.compiler.arrays import calls, linearity, refusals, symbolic, whole
 from gradmark.compiler.arrays.linearity import refuse
 from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.tensors import apply
@@ -24,6 +24,7 @@ def ruled(value: Any, linear: Any) -> Tensor:
     return apply("ruled", value, linear)
 
 
+@calls.kept_as(whole.held)
 def held(x: Any) -> Any:
     """With no gradient."""
     return ruled(x, 0) if moves(x) else x

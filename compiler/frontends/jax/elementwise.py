@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from gradmark.compiler.arrays import dtypes, functions, refusals, rules, tensors
+from gradmark.compiler.arrays import calls, dtypes, functions, refusals, rules, tensors
 from gradmark.compiler.arrays.functions import where
 from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.symbolic import shapes_agree
@@ -74,11 +74,13 @@ def _share(winner: Tensor, loser: Tensor) -> Tensor:
     return where(winner > loser, 1.0, where(apply("equal", winner, loser), 0.5, 0.0))
 
 
+@calls.kept_as(_operation("maximum"))
 def maximum(a: Tensor, b: Tensor, **_: Any) -> Tensor:
     value = apply("maximum", a, b)
     return with_slopes(value, (a, _share(a, b)), (b, _share(b, a))) if value.moves else value
 
 
+@calls.kept_as(_operation("minimum"))
 def minimum(a: Tensor, b: Tensor, **_: Any) -> Tensor:
     value = apply("minimum", a, b)
     return with_slopes(value, (a, _share(b, a)), (b, _share(a, b))) if value.moves else value

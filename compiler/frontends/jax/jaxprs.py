@@ -1,6 +1,7 @@
 """Reading a jaxpr, where the supported versions of JAX differ."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -31,6 +32,12 @@ def primitives_in(jaxpr: Any) -> Iterator[Any]:
         yield equation.primitive
         for inner in inside(equation):
             yield from primitives_in(inner)
+
+
+def is_jaxs_own(jaxpr: Any) -> bool:
+    """Whether it is the trace of one of JAX's functions."""
+    source = opened(jaxpr)[0].debug_info.func_filename or ""
+    return Path(source).is_relative_to(Path(jax.__file__).parent)
 
 
 def scan_counts(equation: Any) -> tuple[int, int]:

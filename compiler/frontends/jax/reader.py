@@ -12,10 +12,13 @@ from jax import export
 from jax.extend import core
 
 from gradmark.compiler.arrays import lines, refusals, tensors
+from gradmark.compiler.arrays.calls import is_keeping
 from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.errors import UnsupportedError
 from gradmark.compiler.frontends.jax import calls, custom_rules, equinox, jaxprs, loops, primitives
 from gradmark.compiler.frontends.jax.calls import Function
+from gradmark.compiler.frontends.jax.kept import equations as kept_equations
+from gradmark.compiler.frontends.jax.kept import rules as kept_rules
 
 
 @dataclass(frozen=True)
@@ -63,10 +66,10 @@ class Reader:
         return self.evaluate(calls.traced(f, specs), arguments)
 
     def evaluate(self, jaxpr: Any, arguments: Sequence[Tensor]) -> list[Tensor]:
-        return self._evaluate(jaxpr, arguments, follows_rules=True)
+        return self._evaluate(jaxpr, arguments, kept_rules.HIGHEST_ORDER if is_keeping() else 1)
 
-    def _evaluate(self, jaxpr: Any, arguments: Sequence[Any], follows_rules: bool) -> list[Tensor]:
-        """Inside a rule nothing is differentiated again, so no further rule is followed."""
+    def _evaluate(self, jaxpr: Any, arguments: Sequence[Any], order: int) -> list[Tensor]:
+        """It is differentiated up to that order. A rule is differentiated one time fewer."""
         jaxpr, constants = jaxprs.opened(jaxpr)
         if not self._drops_effects:
             refuse_effects(jaxpr)
@@ -86,18 +89,21 @@ class Reader:
         for equation in calls.needed_equations(jaxpr):
             with _refusing_at(equation), lines.at(users_line(equation) or outer_line):
                 args = [*map(read, equation.invars)]
-                results = self._translate(equation, args, follows_rules)
+                results = self._translate(equation, args, order)
             values |= zip(equation.outvars, results, strict=True)
         return [*map(read, jaxpr.outvars)]
 
-    def _translate(self, equation: Any, args: list[Tensor], follows_rules: bool) -> list[Tensor]:
+    def _translate(self, equation: Any, args: list[Tensor], order: int) -> list[Tensor]:
         name = equation.primitive.name
-        is_differentiated = follows_rules and any(x.moves for x in args)
+        is_differentiated = order > 0 and any(x.moves for x in args)
+        evaluate = partial(self._evaluate, order=order if is_differentiated else 0)
+        if is_keeping():
+            if whole := kept_equations.results(evaluate, equation, args, is_differentiated):
+                return whole
         if is_differentiated and _has_a_rule(equation):
-            return self._with_rule(equation, args)
+            return self._with_rule(equation, args, order)
         if name in primitives.RULES:
             return self._primitive(equation, args)
-        evaluate = partial(self._evaluate, follows_rules=is_differentiated)
         if name == "scan":
             length = self._with_lengths(equation.params["length"])
             return loops.scan(evaluate, equation, args, length)
@@ -111,7 +117,8 @@ class Reader:
         if body is None:
             refusals.refuse("random numbers" if name.startswith("random_") else f"JAX's {name}")
         if is_differentiated and name not in (*calls.PLAIN, *calls.WITH_A_RULE):
-            return self._with_rule(equation, args)  # a library's primitive has its own derivative
+            # A library's primitive has its own derivative.
+            return self._with_rule(equation, args, order)
         return evaluate(body, args)
 
     def _primitive(self, equation: Any, args: list[Tensor]) -> list[Tensor]:
@@ -121,8 +128,11 @@ class Reader:
         made = primitives.RULES[equation.primitive.name](*args, **options)
         return [*made] if equation.primitive.multiple_results else [made]
 
-    def _with_rule(self, equation: Any, args: list[Tensor]) -> list[Tensor]:
-        evaluate = partial(self._evaluate, follows_rules=False)
+    def _with_rule(self, equation: Any, args: list[Tensor], order: int) -> list[Tensor]:
+        evaluate = partial(self._evaluate, order=0)
+        if is_keeping():
+            of_the_rule = partial(self._evaluate, order=order - 1)
+            return kept_rules.with_rule(evaluate, of_the_rule, equation, args)
         if equation.primitive.name != "custom_vjp_call":
             return custom_rules.with_forward_rule(evaluate, equation, args)
         shapes = [self._with_lengths(each.aval.shape) for each in equation.outvars]
@@ -138,6 +148,8 @@ def _has_a_rule(equation: Any) -> bool:
     name = equation.primitive.name
     if name == "custom_vjp_call":
         return not equinox.is_checkpointed_loop(equation)
+    if name == "custom_linear_solve":
+        return is_keeping()
     return name == "custom_jvp_call" or name in primitives.BY_JAXS_RULE
 
 

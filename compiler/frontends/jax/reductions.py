@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gradmark.compiler.arrays import (
+    calls,
     cumulative,
     dtypes,
     functions,
@@ -60,6 +61,7 @@ def _running(function: Callable[..., Tensor], combine: Combine | None = None) ->
     return running
 
 
+@calls.kept_as(functions.logaddexp)
 def _log_add_exp(a: Tensor, b: Tensor) -> Tensor:
     """JAX's rule takes a positive infinity for zero."""
     value = functions.logaddexp(a, b)

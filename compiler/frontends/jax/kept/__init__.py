@@ -1,0 +1,1 @@
+"""What JAX's equations mean within `calls.keeping()`, where that differs."""
