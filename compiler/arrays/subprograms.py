@@ -108,3 +108,18 @@ def copied(
             args = tuple(made[each] for each in operands(x))
             made[x] = args[0] if is_skipped(x) else replace(x, args=args)
     return [made[x] for x in results]
+
+
+def redirected(outputs: Sequence[Tensor], calls_for: Mapping[Tensor, Tensor]) -> list[Tensor]:
+    """With a call in place of each of some tensors. The calls' operands may be among those."""
+
+    def operands(x: Tensor) -> Sequence[Tensor]:
+        return calls_for.get(x, x).args
+
+    made: dict[Tensor, Tensor] = {}
+    # In the order in which they were made, so that a loop can still be rolled up.
+    for x in sorted(in_order(outputs, operands), key=attrgetter("serial")):
+        source = calls_for.get(x, x)
+        args = tuple(made[each] for each in source.args)
+        made[x] = source if source.op == "argument" else replace(source, args=args)
+    return [made[x] for x in outputs]

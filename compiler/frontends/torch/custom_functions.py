@@ -12,7 +12,7 @@ from torch.autograd.graph import save_on_cpu, saved_tensors_hooks
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from gradmark.compiler.arrays import refusals, rules
-from gradmark.compiler.arrays.node import Tensor
+from gradmark.compiler.arrays.node import Tensor, next_serial
 from gradmark.compiler.frontends.torch import applying
 from gradmark.compiler.frontends.torch.recording import Recording
 
@@ -29,6 +29,7 @@ class Use:
     owners: dict[int, Tensor]  # the arguments that have a gradient
     kinds: list[tuple[torch.Size, torch.dtype] | None]  # of the results that are tensors
     stand_ins: dict[int, Tensor]  # for the results with a gradient, until the rule has been run
+    span: range  # of the serials of the tensors that it has made
 
 
 class Uses:
@@ -37,10 +38,13 @@ class Uses:
         self.by_node: dict[Any, Use] = {}  # of autograd's graph
         self.wants_zeros: dict[Any, bool] = {}  # by context, since PyTorch does not tell
         self._dirtied: dict[int, tuple[Any, Any]] = {}  # by a tensor's id: it, and the context
+        self.checkpoints: list[range] = []  # the serials of the tensors that each has made
+        self._starts: list[int] = []  # of the checkpoints that are running
 
     @contextmanager
     def noting(self) -> Iterator[None]:
-        enter, mark = saved_tensors_hooks.__enter__, FunctionCtx.mark_dirty
+        enter, leave = saved_tensors_hooks.__enter__, saved_tensors_hooks.__exit__
+        mark = FunctionCtx.mark_dirty
         materialising = vars(torch._C._FunctionBase)["materialize_grads"]
 
         def is_here() -> bool:
@@ -71,7 +75,14 @@ class Uses:
             if is_here() and not is_harmless:
                 with self.recording.failures:
                     refusals.refuse("hooks on the tensors that autograd saves")
+            if is_here() and _is_a_checkpoint(hooks):
+                self._starts.append(next_serial())
             return enter(hooks)
+
+        def leave_hooks(hooks: saved_tensors_hooks, *error: Any) -> Any:
+            if is_here() and _is_a_checkpoint(hooks):
+                self._end_checkpoint()
+            return leave(hooks, *error)
 
         setter = property(fset=set_materialising)
         with (
@@ -80,8 +91,15 @@ class Uses:
             patch.object(FunctionCtx, "mark_dirty", mark_dirty),
             patch.object(BackwardCFunction, "materialize_grads", setter),
             patch.object(saved_tensors_hooks, "__enter__", enter_hooks),
+            patch.object(saved_tensors_hooks, "__exit__", leave_hooks),
         ):
             yield
+
+    def _end_checkpoint(self) -> None:
+        """One that lies within another is only a part of that one."""
+        start = self._starts.pop()
+        if not self._starts:
+            self.checkpoints.append(range(start, next_serial()))
 
     def _applied(self, cls: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         recording, given = self.recording, [*args, *kwargs.values()]
@@ -92,9 +110,13 @@ class Uses:
         }
         if owners and cls.__module__ == _CHECKPOINT:  # which changes only what is kept in memory
             function, _preserves_random_state, *operands = args
-            return function(*operands)
+            self._starts.append(next_serial())
+            returned = function(*operands)
+            self._end_checkpoint()
+            return returned
         if owners and cls.__name__ == "BackwardHookFunction":
             refusals.refuse("a module's backward hook")
+        start = next_serial()
         returned = applying.by_pytorch(cls, *args, **kwargs)
         if not (owners and torch.is_grad_enabled()):
             return returned
@@ -111,7 +133,8 @@ class Uses:
             output.alias.attach(value)
         if stand_ins:
             kinds = [(it.shape, it.dtype) if torch.is_tensor(it) else None for it in results]
-            self.by_node[node] = Use(cls.__name__, context, positions, moving, kinds, stand_ins)
+            name, span = cls.__name__, range(start, next_serial())
+            self.by_node[node] = Use(name, context, positions, moving, kinds, stand_ins, span)
         return returned
 
     def _recorded(
@@ -134,3 +157,8 @@ class Uses:
         node = next((it for it in nodes if isinstance(it, cls._backward_cls)), None)
         own = {at: each for at, each in outputs.items() if node and each.own_grad_fn() is node}
         return node, node, own
+
+
+def _is_a_checkpoint(hooks: saved_tensors_hooks) -> bool:
+    """Its forward pass, and not the one that a gradient within the function makes again."""
+    return (type(hooks).__module__, type(hooks).__name__) == (_CHECKPOINT, "_checkpoint_hook")

@@ -150,11 +150,16 @@ class Recording(TorchDispatchMode):
                 return conversions.numpy_dtype(value)
             return sizes.from_torch(value)
 
-        if operation.function is None:
+        functions = operation.functions
+        if not functions:
             return NotImplemented
         conversions.check_place(kwargs.get("device"), kwargs.get("layout"))
         options = {key: converted(it) for key, it in kwargs.items() if key not in PLACEMENT}
-        return operation.function(*map(converted, args), **options)
+        given = [*map(converted, args)]
+        for function in functions:
+            if (results := function(*given, **options)) is not NotImplemented:
+                break
+        return results
 
     def _wrapped(self, results: Any, is_row_major: bool, is_recorded: bool) -> Any:
         if isinstance(results, list | tuple):

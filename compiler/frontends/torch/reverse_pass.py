@@ -12,16 +12,16 @@ from typing import Any
 
 import torch
 
-from gradmark.compiler.arrays import refusals, rules, symbolic, tensors
+from gradmark.compiler.arrays import calls, refusals, rules, symbolic, tensors
 from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.walking import in_order
 from gradmark.compiler.errors import UnsupportedError
-from gradmark.compiler.frontends.torch import requirements
+from gradmark.compiler.frontends.torch import outlining, requirements
 from gradmark.compiler.frontends.torch.custom_functions import Use, Uses
 
 
-def with_rules(outputs: Sequence[Tensor], loss: Any, uses: Uses) -> list[Tensor]:
-    """The outputs without stand-ins. `loss` is PyTorch's tensor for the first."""
+def with_rules(outputs: Sequence[Tensor], loss: Any, uses: Uses) -> dict[Tensor, Tensor]:
+    """Each tensor, made again without stand-ins. `loss` is PyTorch's for the first output."""
     end_of_loss = tensors.iota(0).serial
     meanings = {x: x.args[0] for use in uses.by_node.values() for x in use.stand_ins.values()}
     if uses.recording.owns(loss) and loss.requires_grad:
@@ -54,15 +54,21 @@ def _followed(loss: Any, uses: Uses) -> dict[Tensor, Tensor]:
             pulled = [
                 (_summed_like(found[at], x), x) for at, x in use.owners.items() if at in found
             ]
-            values = [x.args[0] for x in used.values()]
-            ruled = rules.from_cotangents(use.name, values, [*placeholders.values()], pulled)
-            meanings.update(zip(used.values(), ruled, strict=True))
+            meanings.update(zip(used.values(), _ruled(use, placeholders, pulled), strict=True))
             pairs = zip(use.tensor_positions, edges, strict=True)
             given = [edge for at, edge in pairs if at in found]
             edges = given if node is use.context else [edges[0], *given]  # the rest of a base
         for edge in edges:
             reach(*edge)
     return meanings
+
+
+@calls.kept_as(outlining.with_rule)
+def _ruled(
+    use: Use, seeds: Mapping[int, Tensor], pulled: Sequence[tuple[Tensor, Tensor]]
+) -> list[Tensor]:
+    values = [use.stand_ins[at].args[0] for at in seeds]
+    return rules.from_cotangents(use.name, values, [*seeds.values()], pulled)
 
 
 def _pulled(use: Use, uses: Uses, placeholders: Mapping[int, Tensor]) -> dict[int, Tensor]:
@@ -104,7 +110,7 @@ def _summed_like(cotangent: Tensor, x: Tensor) -> Tensor:
 
 def _rebuilt(
     outputs: Sequence[Tensor], meanings: Mapping[Tensor, Tensor], end_of_loss: int
-) -> list[Tensor]:
+) -> dict[Tensor, Tensor]:
     """All is made again in its order, with each rule at its `apply`, so that a loop can roll up."""
     made = dict[Tensor, Tensor]()
     early = dict[Tensor, Tensor]()  # the rules, and whatever they read that the loss made later
@@ -131,4 +137,4 @@ def _rebuilt(
             if each not in made and each not in early:
                 early[each] = latest(each.args[0]) if each in meanings else copied(each)
         made[x] = latest(meanings[x])
-    return [made[each] for each in outputs]
+    return made

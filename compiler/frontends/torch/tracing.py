@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch.jit._fuser import optimized_execution
 
-from gradmark.compiler.arrays import refusals, tensors
+from gradmark.compiler.arrays import calls, refusals, tensors
 from gradmark.compiler.arrays.node import Tensor
-from gradmark.compiler.frontends.torch import requirements, reverse_pass
+from gradmark.compiler.frontends.torch import outlining, requirements, reverse_pass
 from gradmark.compiler.frontends.torch.calls import Calls
 from gradmark.compiler.frontends.torch.custom_functions import Uses
 from gradmark.compiler.frontends.torch.recording import Recording
@@ -39,10 +39,13 @@ def trace(f: Callable[..., Any], arguments: Sequence[Tensor]) -> list[Tensor]:
             for each in results
         ]
         outputs = requirements.enforced(outputs, breaches)
-        if not uses.by_node:
-            return outputs
-        with _recorded(uses):
-            return reverse_pass.with_rules(outputs, results[0], uses)
+        parts = outlining.parts_of(outputs, uses.checkpoints) if calls.is_keeping() else []
+        if uses.by_node:
+            with _recorded(uses):
+                made = reverse_pass.with_rules(outputs, results[0], uses)
+            outputs = [made[x] for x in outputs]
+            parts = [{made[x] for x in part} for part in parts]
+    return outlining.with_checkpoints(outputs, parts) if parts else outputs
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.compiler.arrays import dtypes, functions, tensors
+from gradmark.compiler.arrays import calls, dtypes, functions, tensors
 from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.rules import held
 from gradmark.compiler.arrays.tensors import apply, cast
@@ -127,6 +127,7 @@ def raised(x: Tensor, exponent: float) -> Tensor:
 
 
 @aten("abs")
+@calls.kept_as(abs)
 def absolute(x: Tensor) -> Tensor:
     return sloped(abs(x), (x, sign(x))) if x.moves else abs(x)
 

@@ -27,6 +27,10 @@ def _shares_ties(operation: Callable[..., torch.Tensor]) -> bool:
         return pool.submit(slope_at_a_tie).result() < 1
 
 
+def shares_ties_of_a_clamp() -> bool:
+    return _shares_ties(torch.clamp_min)
+
+
 def _half_at(is_tie: Tensor, x: Tensor) -> Tensor:
     return where(is_tie, cast(0.5, x.dtype), 1)
 
@@ -72,7 +76,7 @@ def clamp(x: Any, low: Any = None, high: Any = None) -> Tensor:
     has_tensor_ends = isinstance(low, Tensor) and isinstance(high, Tensor)
     x, low, high = promoted(x, low, high)
     value = functions.clip(x, low, high)
-    if not (value.moves and _shares_ties(torch.clamp_min)):
+    if not (value.moves and shares_ties_of_a_clamp()):
         return ruled(value, _with_closed_ends(x, low, high))
     if has_tensor_ends:
         return _with_shared_ends(value, x, low, high)
@@ -104,7 +108,7 @@ def _bounded(op: str, x: Any, end: Any) -> Tensor:
     x, end = promoted(x, end)
     value = apply(op, x, end)
     below, above = (end, x) if op == "maximum" else (x, end)  # while x is within its bound
-    if not (value.moves and _shares_ties(torch.clamp_min)):
+    if not (value.moves and shares_ties_of_a_clamp()):
         outside = select(below > above, end, 0) if end.moves else 0
         return ruled(value, select(below <= above, x, outside))
     if has_tensor_end:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.compiler.arrays import dtypes, indexing, refusals, symbolic, tensors, updates
+from gradmark.compiler.arrays import calls, dtypes, indexing, refusals, symbolic, tensors, updates
 from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.tensors import broadcast_to, cast, iota, placed
 from gradmark.compiler.frontends.torch import constants
@@ -84,6 +84,7 @@ def _written(x: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: b
     return ruled(value, updates.scatter("add", cleared, indices, values))
 
 
+@calls.kept_as(lambda indices: True)  # PyTorch leaves open which of two writes to one place stays
 def _are_distinct(indices: Sequence[Tensor]) -> bool:
     """Whether each axis of the values has an index that counts along it."""
     counted = {

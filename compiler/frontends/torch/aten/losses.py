@@ -18,10 +18,10 @@ from gradmark.compiler.frontends.torch.requirements import require
 
 NONE, MEAN, SUM = range(3)  # as ATen numbers the reductions
 # In the binary cross-entropy and its slope. PyTorch's constant has single precision.
-_LEAST_LOGARITHM, _LEAST_VARIANCE = -100, float(np.float32(1e-12))
+LEAST_LOGARITHM, _LEAST_VARIANCE = -100, float(np.float32(1e-12))
 
 
-def _reduced(losses: Tensor, reduction: int) -> Tensor:
+def reduced(losses: Tensor, reduction: int) -> Tensor:
     if reduction == NONE:
         return losses
     return mean(losses) if reduction == MEAN else total(losses)
@@ -34,7 +34,7 @@ def _gap(x: Tensor, target: Tensor) -> Tensor:
 @aten("mse_loss")
 def squared_error(x: Tensor, target: Tensor, reduction: int = MEAN) -> Tensor:
     gap = _gap(x, target)
-    return _reduced(gap * gap, reduction)
+    return reduced(gap * gap, reduction)
 
 
 @aten("mse_loss_backward")
@@ -47,7 +47,7 @@ def smooth_l1(x: Tensor, target: Tensor, reduction: int = MEAN, beta: float = 1)
     gap = _gap(x, target)
     value = where(abs(gap) < beta, 0.5 * (gap * gap) / beta, abs(gap) - 0.5 * beta)
     slope = where(gap <= -beta, -1, where(gap >= beta, 1, gap / beta))
-    return _reduced(sloped(value, (gap, slope)), reduction)
+    return reduced(sloped(value, (gap, slope)), reduction)
 
 
 @aten("huber_loss")
@@ -55,14 +55,14 @@ def huber(x: Tensor, target: Tensor, reduction: int = MEAN, delta: float = 1) ->
     gap = _gap(x, target)
     value = where(abs(gap) < delta, 0.5 * (gap * gap), delta * (abs(gap) - 0.5 * delta))
     slope = where(gap <= -delta, -delta, where(gap >= delta, delta, gap))
-    return _reduced(sloped(value, (gap, slope)), reduction)
+    return reduced(sloped(value, (gap, slope)), reduction)
 
 
 @aten("soft_margin_loss")
 def soft_margin(x: Tensor, target: Tensor, reduction: int = MEAN) -> Tensor:
     power = apply("exp", -x * cast(target, x.dtype))
     slope = -cast(target, x.dtype) * power / (1 + power)
-    return _reduced(sloped(apply("log1p", held(power)), (x, slope)), reduction)
+    return reduced(sloped(apply("log1p", held(power)), (x, slope)), reduction)
 
 
 @aten("binary_cross_entropy")
@@ -72,10 +72,10 @@ def binary_cross_entropy(
     for each in (x, target):
         require((each >= 0) & (each <= 1), "binary_cross_entropy needs numbers from 0 to 1")
     log_yes, log_no = apply("log", x), apply("log1p", -x)
-    yes, no = (apply("maximum", each, _LEAST_LOGARITHM) for each in (log_yes, log_no))
+    yes, no = (apply("maximum", each, LEAST_LOGARITHM) for each in (log_yes, log_no))
     slope = (x - target) / apply("maximum", (1 - x) * x, _LEAST_VARIANCE)
     losses = sloped((target - 1) * no - target * yes, (x, slope), (target, log_no - log_yes))
-    return _reduced(_weighted(losses, weight), reduction)
+    return reduced(weighted(losses, weight), reduction)
 
 
 @aten("binary_cross_entropy_with_logits")
@@ -96,10 +96,10 @@ def binary_cross_entropy_with_logits(
         for_target = log_sigmoid(-held(x)) - log_yes * positive
         value = (1 - target) * x - log_yes * factor
         losses = sloped(value, (x, factor * yes - target * positive), (target, for_target))
-    return _reduced(_weighted(losses, weight), reduction)
+    return reduced(weighted(losses, weight), reduction)
 
 
-def _weighted(losses: Tensor, weight: Tensor | None) -> Tensor:
+def weighted(losses: Tensor, weight: Tensor | None) -> Tensor:
     return losses if weight is None else losses * cast(held(weight), losses.dtype)
 
 
@@ -141,7 +141,7 @@ def negative_log_likelihood_backward(
     slopes = -(g / held(whole) if reduction == MEAN else g)[..., None]
     classes = target[..., None]
     is_chosen = (tensors.iota(x.shape[-1]) == classes) & (classes != ignore_index)
-    return tensors.broadcast_to(where(is_chosen, _weighted(slopes, weight), 0), x.shape)
+    return tensors.broadcast_to(where(is_chosen, weighted(slopes, weight), 0), x.shape)
 
 
 @aten("multi_margin_loss", layout="row-major")
@@ -158,5 +158,5 @@ def multi_margin(
     counts = (gaps > 0) & (tensors.iota(x.shape[-1]) != classes[:, None])
     hinges = select(counts, gaps, 0)
     losses = mean(hinges if p == 1 else hinges * hinges, 1)
-    losses = _weighted(losses, None if weight is None else indexing.take(weight, classes))
-    return _reduced(losses.reshape(target.shape), reduction)
+    losses = weighted(losses, None if weight is None else indexing.take(weight, classes))
+    return reduced(losses.reshape(target.shape), reduction)

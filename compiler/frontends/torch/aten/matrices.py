@@ -20,11 +20,11 @@ from gradmark.compiler.frontends.torch.aten.slopes import ruled, where
 from gradmark.compiler.frontends.torch.requirements import require
 
 
-def _no_fault(a: Tensor) -> Tensor:
+def no_fault(a: Tensor) -> Tensor:
     return tensors.broadcast_to(cast(0, np.int32), a.shape[:-2])
 
 
-def _factors_kept(a: Tensor) -> tuple[Tensor, Tensor]:
+def factors_kept(a: Tensor) -> tuple[Tensor, Tensor]:
     """They stand for the factors and pivots that PyTorch keeps for its own reverse pass.
 
     That pass uses them only through operations that are refused.
@@ -50,7 +50,7 @@ def cholesky(a: Tensor, upper: bool = False, check_errors: bool = False) -> Any:
     """It reads one triangle, but its gradient is symmetric."""
     factor = linalg.cholesky(ruled(a.mT if upper else a, (a + a.mT) / 2))
     require(shaping.diagonal(factor, 0, -2, -1) > 0, "a matrix is not positive definite")
-    return factor.mT if upper else factor, _no_fault(a)
+    return factor.mT if upper else factor, no_fault(a)
 
 
 @aten("linalg_solve_triangular", layout="other")
@@ -100,13 +100,13 @@ def solve(a: Tensor, b: Tensor, left: bool = True, check_errors: bool = False) -
         x = linalg.solve(system, b[..., None])[..., 0]
     else:
         x = linalg.solve(system, b) if left else linalg.solve(system, b.mT).mT
-    return x, *_factors_kept(a), _no_fault(a)
+    return x, *factors_kept(a), no_fault(a)
 
 
 @aten("linalg_inv_ex", layout="other")
 def inverse(a: Tensor, check_errors: bool = False) -> Any:
     _require_regular(a)
-    return linalg.inv(a), _no_fault(a)
+    return linalg.inv(a), no_fault(a)
 
 
 @aten("_linalg_det", layout="other")
@@ -116,9 +116,9 @@ def determinant(a: Tensor) -> Any:
     if a.moves and a.shape[-1] > 1:
         is_singular = tensors.reduce("sum", _pivots(a) == 0, -1) > 0
         value = ruled(value, where(is_singular, 0, value))
-    return value, *_factors_kept(a)
+    return value, *factors_kept(a)
 
 
 @aten("_linalg_slogdet", layout="other")
 def log_determinant(a: Tensor) -> Any:
-    return *linalg.slogdet(a), *_factors_kept(a)
+    return *linalg.slogdet(a), *factors_kept(a)

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from gradmark.compiler.arrays import calls
 from gradmark.compiler.frontends.torch.aten import (  # noqa: F401 - they fill the registry
     activations,
     arithmetic,
@@ -13,6 +14,7 @@ from gradmark.compiler.frontends.torch.aten import (  # noqa: F401 - they fill t
     creation,
     extremes,
     indexed,
+    kept,
     logic,
     losses,
     matrices,
@@ -25,7 +27,7 @@ from gradmark.compiler.frontends.torch.aten import (  # noqa: F401 - they fill t
     special,
     viewing,
 )
-from gradmark.compiler.frontends.torch.aten.registry import FUNCTIONS, VIEWS, Function, Layout
+from gradmark.compiler.frontends.torch.aten.registry import FUNCTIONS, KEPT, VIEWS, Function, Layout
 
 _UNKNOWN: Layout = "other"
 _PLAIN_FORMS = {"__ilshift__": "__lshift__", "__irshift__": "__rshift__"}
@@ -40,6 +42,12 @@ class AtenOperation:
     layout: Layout
     is_in_place: bool
     outs: tuple[str, ...]  # the keywords of the tensors that take its results
+
+    @property
+    def functions(self) -> list[Function]:
+        """Those that may know its result, in the order in which they are tried."""
+        whole = KEPT.get(self.name) if calls.is_keeping() else None
+        return [each for each in (whole, self.function) if each]
 
     @property
     def is_random(self) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from gradmark.compiler.arrays import products, tensors
+from gradmark.compiler.arrays import calls, products, tensors
 from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.symbolic import agree, value_of
 from gradmark.compiler.frontends.torch.aten.arithmetic import multiply, scaled
@@ -39,9 +39,14 @@ def _contracted(a: Tensor, b: Tensor, subscripts: str) -> tuple[Tensor, list[Any
     return result, [lengths[label] for label in kept]
 
 
+def _unmerged(x: Tensor) -> list[Shape]:
+    return [(length,) for length in x.shape]
+
+
+@calls.kept_as(_unmerged)
 def _factors(x: Tensor) -> list[Shape]:
     """For each axis, the lengths of those that a reshape has merged into it."""
-    plain: list[Shape] = [(length,) for length in x.shape]
+    plain = _unmerged(x)
     if x.op != "reshape" or not value_of(x.size):
         return plain
     waiting, found = [n for n in x.args[0].shape if not agree(n, 1)], list[Shape]()

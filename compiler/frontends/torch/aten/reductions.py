@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.compiler.arrays import dtypes, functions, indexing, refusals, tensors
+from gradmark.compiler.arrays import calls, dtypes, functions, indexing, refusals, tensors
 from gradmark.compiler.arrays.dtypes import DType
 from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.rules import held
@@ -135,6 +135,13 @@ def deviation(x: Tensor, dim: Dims = None, **options: Any) -> Tensor:
     return root(variance(x, dim, **options))
 
 
+def _guarded_root(square: Tensor) -> Tensor:
+    if not square.moves:
+        return apply("sqrt", square)
+    return select(square == 0, 0, apply("sqrt", select(square == 0, 1, square)))
+
+
+@calls.kept_as(_guarded_root)
 def root(square: Tensor) -> Tensor:
     """Its slope at zero is zero."""
     value = apply("sqrt", square)

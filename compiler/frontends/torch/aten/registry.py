@@ -20,6 +20,7 @@ class Entry(NamedTuple):
 
 FUNCTIONS: dict[str, Entry] = {}
 VIEWS: dict[str, Function] = {}  # these take a shape for the tensor, and give views of `views.py`
+KEPT: dict[str, Function] = {}  # tried first in a translation; NotImplemented passes the turn on
 
 
 def aten(*names: str, layout: Layout = "as operands") -> Callable[[F], F]:
@@ -33,6 +34,14 @@ def aten(*names: str, layout: Layout = "as operands") -> Callable[[F], F]:
 def aten_view(*names: str) -> Callable[[F], F]:
     def register(function: F) -> F:
         VIEWS.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def kept(*names: str) -> Callable[[F], F]:
+    def register(function: F) -> F:
+        KEPT.update(dict.fromkeys(names, function))
         return function
 
     return register
