@@ -151,7 +151,19 @@ def _pull_by_rule(argnums: tuple[int, ...], ans: Any, args: tuple[Any, ...], _: 
     return pull_back
 
 
+def _push_by_rule(
+    argnums: tuple[int, ...], tangents: Any, ans: Any, args: tuple[Any, ...], _: Any
+) -> Any:
+    call, ruled, *leaves = args
+    given = dict(zip(argnums, tangents, strict=True))
+    seeds = [
+        given[at] if at in given else np.zeros_like(stop_gradient(leaf))
+        for at, leaf in enumerate(leaves, _FIRST_LEAF)
+    ]
+    return call.packed(ruled.tangents(leaves, seeds))
+
+
 defvjp_argnums(_checkpointed, _recompute)
 defjvp_argnums(_checkpointed, _push)
 defvjp_argnums(by_rule, _pull_by_rule)
-defjvp_argnums(by_rule, transforms.refuse_forward_mode)
+defjvp_argnums(by_rule, _push_by_rule)

@@ -11,10 +11,10 @@ from autograd.scipy import special
 from autograd.tracer import isbox
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from gradmark.backends.autograd import transforms
+from gradmark.backends.autograd import extras, transforms
 from gradmark.backends.autograd.rules import add_forward_rules
 from gradmark.backends.numpy import xp as numpy_xp
-from gradmark.backends.xp import names, namespace
+from gradmark.backends.xp import names, namespace, windows
 from gradmark.backends.xp.transforms import CustomVjp, eager_switch
 from gradmark.problems.types import Array
 
@@ -191,6 +191,7 @@ def make(dtype: str) -> namespace.Xp:
         "stop_gradient": transforms.stop_gradient,
         "custom_vjp": partial(CustomVjp, transforms.attach),
     }
+    members |= extras.MEMBERS
     add_forward_rules()
     xp = namespace.make_xp("autograd", members=numpy_xp.in_dtype(members, dtype))
     vars(xp).update(
@@ -198,4 +199,5 @@ def make(dtype: str) -> namespace.Xp:
         switch=partial(eager_switch, xp),
         checks_indices=True,
     )
+    vars(xp).update({function.__name__: partial(function, xp) for function in windows.FUNCTIONS})
     return xp

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import jax.scipy.special
 from jax.custom_batching import custom_vmap
 
+from gradmark.backends.jax import extras
 from gradmark.backends.xp import names, namespace
 from gradmark.backends.xp.transforms import require_step_count
 from gradmark.problems.definition import Function
@@ -62,4 +63,4 @@ def make(dtype: str) -> namespace.Xp:
     members["log_softmax"] = lambda x, axis=None: jax.scipy.special.log_softmax(x, axis=axis)
     members |= namespace.members_of(jax, ["vmap", "checkpoint", "custom_vjp"])
     members |= namespace.members_of(jax.lax, ["scan", "stop_gradient"])
-    return namespace.make_xp("JAX", jnp, members)
+    return namespace.make_xp("JAX", jnp, members | extras.MEMBERS)

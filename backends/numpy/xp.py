@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gradmark.backends.numpy import extras
 from gradmark.backends.xp import names, namespace, transforms
 from gradmark.problems.definition import Function
 from gradmark.problems.types import Array
@@ -68,7 +69,7 @@ def in_dtype(members: dict[str, Any], dtype: str) -> dict[str, Any]:
 
 
 def make(dtype: str) -> namespace.Xp:
-    members = namespace.members_of(np) | _SPECIAL
+    members = namespace.members_of(np) | _SPECIAL | extras.MEMBERS
     members |= {"scatter_add": scatter_add, "logsumexp": logsumexp}
     members |= {  # nothing is differentiated here
         "checkpoint": lambda f: f,

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradmark.backends.torch import loops, reductions, xp_transforms
+from gradmark.backends.torch import extras, loops, reductions, xp_transforms
 from gradmark.backends.torch.promotion import in_one_dtype, promoting
 from gradmark.backends.xp import names, namespace
 from gradmark.problems.definition import Function
@@ -227,7 +227,7 @@ def make() -> namespace.Xp:
     binary = [name for name in names.BINARY if name not in _RESPELLED]
     members |= {name: _binary(getattr(torch, name)) for name in binary}
     members |= {function.__name__: function for function in _WRITTEN_OUT}
-    members |= _RESPELLED | reductions.MEMBERS | xp_transforms.MEMBERS
+    members |= _RESPELLED | reductions.MEMBERS | xp_transforms.MEMBERS | extras.MEMBERS
     xp = namespace.make_xp("PyTorch", members=members)
     vars(xp).update(
         scan=partial(xp_transforms.scan, xp),

@@ -92,6 +92,7 @@ class _CustomUnderFunc(torch.autograd.Function):
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         ctx.ruled = inputs[0]
         ctx.save_for_backward(*inputs[1:])
+        ctx.save_for_forward(*inputs[1:])
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor) -> Any:
@@ -99,11 +100,15 @@ class _CustomUnderFunc(torch.autograd.Function):
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor) -> Any:
-        transforms.refuse_forward_mode()
+        return ctx.ruled.tangents(ctx.saved_tensors, tangents[1:])
 
 
 def _detached(leaf: Any) -> Any:
     return leaf.detach() if isinstance(leaf, Tensor) else leaf
+
+
+def _requires_grad(leaf: Any) -> bool:
+    return isinstance(leaf, Tensor) and leaf.requires_grad
 
 
 def _by_rule(ruled: Ruled, residuals: Tree, cotangents: Arrays) -> tuple[Any, ...]:
@@ -113,7 +118,7 @@ def _by_rule(ruled: Ruled, residuals: Tree, cotangents: Arrays) -> tuple[Any, ..
 def attach(ruled: Ruled, leaves: list[Any]) -> Tree:
     if torch._C._are_functorch_transforms_active():
         value = _CustomUnderFunc.apply(ruled, *map(torch.as_tensor, leaves))
-    elif any(isinstance(leaf, Tensor) and leaf.requires_grad for leaf in leaves):
+    elif torch.is_grad_enabled() and any(map(_requires_grad, leaves)):
         # A masked loop's guard sees the arguments of torch's functions, but not those of `apply`.
         if torch.compiler.is_compiling():
             leaves = [leaf.clone() if isinstance(leaf, Tensor) else leaf for leaf in leaves]

@@ -10,6 +10,7 @@ import numpy as np
 from gradmark.backends.errors import UnsupportedError
 from gradmark.backends.xp import transforms
 from gradmark.backends.xp.derived import DERIVED
+from gradmark.backends.xp.extras import EXTRAS
 from gradmark.backends.xp.names import ALIASES, CONSTANTS, DTYPES, FUNCTIONS
 from gradmark.diagnostics import Diagnostic
 from gradmark.problems.definition import Function
@@ -46,7 +47,7 @@ def make_xp(title: str, library: Any = None, members: Mapping[str, Any] | None =
     xp = Xp(title)
     given = members_of(library) | dict(members or {})
     in_python = members_of(transforms, ["scan", "while_loop", "vmap", "call_if_any", "switch"])
-    derived: dict[str, Function] = DERIVED | in_python
+    derived: dict[str, Function] = DERIVED | EXTRAS | in_python
     found = {name: partial(function, xp) for name, function in derived.items()}
     found |= {name: member for name, member in given.items() if member is not None}
     found |= {alias: found[name] for alias, name in ALIASES.items() if name in found}

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 from gradmark.backends.errors import UnsupportedError
 from gradmark.diagnostics import Diagnostic
@@ -167,6 +167,7 @@ class CustomVjp:
     ) -> None:
         self._attach, self._fun, self._static = attach, fun, tuple(nondiff_argnums)
         self._rule: tuple[Function, Function] | None = None
+        self.jvp: Function | None = None  # a translation may have a rule for forward mode too
 
     def defvjp(self, fwd: Function, bwd: Function) -> None:
         self._rule = fwd, bwd
@@ -174,7 +175,7 @@ class CustomVjp:
     def __call__(self, *args: Any) -> Tree:
         if self._rule is None:
             raise ProblemError("an xp.custom_vjp function has no rule: call its defvjp(fwd, bwd)")
-        ruled = Ruled(self._fun, self._rule, args, self._static)
+        ruled = Ruled(self._fun, self._rule, args, self._static, self.jvp)
         return self._attach(ruled, trees.leaves(ruled.moving))
 
 
@@ -187,8 +188,9 @@ class Ruled:
         rule: tuple[Function, Function],
         args: Sequence[Any],
         static: tuple[int, ...],
+        jvp: Function | None = None,
     ) -> None:
-        self._fun, (self._fwd, self._bwd) = fun, rule
+        self._fun, (self._fwd, self._bwd), self._jvp = fun, rule, jvp
         self._static = {at: arg for at, arg in enumerate(args) if at in static}
         self.moving = [arg for at, arg in enumerate(args) if at not in static]
 
@@ -205,6 +207,12 @@ class Ruled:
         value, residuals = self._fwd(*self._args(leaves))
         return value, residuals
 
+    def tangents(self, leaves: Sequence[Any], seeds: Sequence[Any]) -> Tree:
+        """Those of the results, from one for each leaf that is a float."""
+        if self._jvp is None:
+            raise UnsupportedError(Diagnostic("no-forward-rule", transform="xp.custom_vjp"))
+        return self._jvp(tuple(leaves), tuple(seeds))
+
     def backward(self, residuals: Tree, cotangent: Tree) -> list[Any]:
         """A cotangent for each leaf, with None for zero."""
         pulled = self._bwd(*self._static.values(), residuals, cotangent)
@@ -219,8 +227,3 @@ class Ruled:
                 [None] * len(trees.leaves(arg)) if its is None else trees.leaves_like(arg, its)
             )
         return leaves
-
-
-def refuse_forward_mode(*_: Any) -> NoReturn:
-    """The forward rule of a function that has only a `bwd`."""
-    raise UnsupportedError(Diagnostic("no-forward-rule", transform="xp.custom_vjp"))

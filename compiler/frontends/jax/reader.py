@@ -98,7 +98,8 @@ class Reader:
         is_differentiated = order > 0 and any(x.moves for x in args)
         evaluate = partial(self._evaluate, order=order if is_differentiated else 0)
         if is_keeping():
-            if whole := kept_equations.results(evaluate, equation, args, is_differentiated):
+            whole = kept_equations.results(evaluate, equation, args, is_differentiated)
+            if whole is not None:
                 return whole
         if is_differentiated and _has_a_rule(equation):
             return self._with_rule(equation, args, order)

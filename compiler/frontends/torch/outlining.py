@@ -3,7 +3,7 @@
 PyTorch runs both in line with the rest, so each is known by the tensors that were made meanwhile.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from gradmark.compiler.arrays import rules, subprograms
 from gradmark.compiler.arrays.node import Tensor
@@ -23,10 +23,11 @@ def with_rule(
     if not pulled:
         return values
     cotangents, owners = [each for each, _ in pulled], [owner for _, owner in pulled]
-    residuals = _residuals(use, cotangents, seeds.values())
-    saved = [x.args[0] if x in use.stand_ins.values() else x for x in residuals]
+    residuals = _residuals(use, cotangents, {*seeds.values()})
+    stand_ins, owned = {*use.stand_ins.values()}, {*owners}
+    saved = [x.args[0] if x in stand_ins else x for x in residuals]
     read = subprograms.inputs_of([*values, *saved], lambda x: x.serial < use.span.start)
-    others = [x for x in read if x not in owners]
+    others = [x for x in read if x not in owned]
 
     operands = [*owners, *map(rules.held, others)]
     parameters = subprograms.parameters_for(operands)
@@ -34,7 +35,7 @@ def with_rule(
     given = [*residuals, *seeds.values()]
     of_backward = [subprograms.parameter(x.shape, x.dtype) for x in given]
     # PyTorch follows a saved argument in a second derivative, but not a saved intermediate value.
-    saves_only_arguments = all(x in owners or (x in others and not x.moves) for x in saved)
+    saves_only_arguments = {*saved} <= owned | {x for x in others if not x.moves}
     callee = subprograms.WithRule(
         use.name,
         Subprogram(parameters, results[: len(values)]),
@@ -46,7 +47,7 @@ def with_rule(
     return subprograms.called(callee, operands)
 
 
-def _residuals(use: Use, cotangents: Sequence[Tensor], seeds: Collection[Tensor]) -> list[Tensor]:
+def _residuals(use: Use, cotangents: Sequence[Tensor], seeds: set[Tensor]) -> list[Tensor]:
     """What `backward` reads of all that there was when `forward` returned."""
 
     def is_saved(x: Tensor) -> bool:
@@ -54,7 +55,7 @@ def _residuals(use: Use, cotangents: Sequence[Tensor], seeds: Collection[Tensor]
 
     for x in in_order(cotangents, lambda it: () if is_saved(it) else it.args):
         is_later_rule = x.op == "ruled" and not is_saved(x)
-        if is_later_rule or (x.op == "placeholder" and x not in {*seeds}):
+        if is_later_rule or (x.op == "placeholder" and x not in seeds):
             rules.refuse(use.name, "which reads what another rule gives", x)
     return subprograms.inputs_of(cotangents, is_saved)
 
@@ -67,17 +68,20 @@ def _copied(
     return subprograms.copied(results, replacements, lambda x: x.op == "stop_gradient")
 
 
-def parts_of(outputs: Sequence[Tensor], spans: Sequence[range]) -> list[set[Tensor]]:
-    """For each span of serials, the tensors in it that the outputs need."""
-    by_serial = {x.serial: x for x in in_order(outputs)} if spans else {}
-    return [{by_serial[serial] for serial in span if serial in by_serial} for span in spans]
+def renewed(spans: Sequence[range], made: Mapping[Tensor, Tensor]) -> list[range]:
+    """The spans of serials, after the tensors were made again in their order."""
+    new = {old.serial: x.serial for old, x in made.items()}
+    by_span = ([new[serial] for serial in span if serial in new] for span in spans)
+    return [range(min(serials), max(serials) + 1) for serials in by_span if serials]
 
 
-def with_checkpoints(outputs: Sequence[Tensor], parts: Sequence[set[Tensor]]) -> list[Tensor]:
-    """Each part has the tensors that one `checkpoint` has made. No two overlap."""
+def with_checkpoints(outputs: Sequence[Tensor], spans: Sequence[range]) -> list[Tensor]:
+    """Each span has the serials of the tensors that one `checkpoint` has made."""
+    by_serial = {x.serial: x for x in in_order(outputs)}
+    parts = [{by_serial[serial] for serial in span if serial in by_serial} for span in spans]
     part_of = {x: at for at, part in enumerate(parts) for x in part if x.moves}
     read_outside = [dict[Tensor, None]() for _ in parts]
-    for user, operands in [*((x, x.args) for x in in_order(outputs)), (None, outputs)]:
+    for user, operands in [*((x, x.args) for x in by_serial.values()), (None, outputs)]:
         for x in operands:
             if x in part_of and user not in parts[part_of[x]]:
                 read_outside[part_of[x]][x] = None

@@ -39,13 +39,12 @@ def trace(f: Callable[..., Any], arguments: Sequence[Tensor]) -> list[Tensor]:
             for each in results
         ]
         outputs = requirements.enforced(outputs, breaches)
-        parts = outlining.parts_of(outputs, uses.checkpoints) if calls.is_keeping() else []
+        checkpoints = uses.checkpoints if calls.is_keeping() else []
         if uses.by_node:
             with _recorded(uses):
                 made = reverse_pass.with_rules(outputs, results[0], uses)
-            outputs = [made[x] for x in outputs]
-            parts = [{made[x] for x in part} for part in parts]
-    return outlining.with_checkpoints(outputs, parts) if parts else outputs
+            outputs, checkpoints = [made[x] for x in outputs], outlining.renewed(checkpoints, made)
+    return outlining.with_checkpoints(outputs, checkpoints) if checkpoints else outputs
 
 
 @contextmanager

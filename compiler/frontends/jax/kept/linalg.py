@@ -92,7 +92,8 @@ def linear_solve(
     b = [*stream]
     has_lu_factors = any(placement(x)[0].op == "refused" for x in of_solve)
     if has_lu_factors and jaxprs.is_jaxs_own(functions.solve):
-        if (x := _solved(evaluate, functions.matvec, of_matvec, *b)) is not None:
+        x = _solved(evaluate, functions.matvec, of_matvec, *b)
+        if x is not None:
             return [x]
     return None if is_differentiated else evaluate(functions.solve, [*of_solve, *b])
 

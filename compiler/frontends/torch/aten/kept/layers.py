@@ -106,7 +106,9 @@ def safe_softmax(x: Tensor, dim: int, dtype: Any = None) -> Any:
     x = source = cast(x, dtype or x.dtype)
     while source.op in ("view", "reshape"):
         source = source.args[0]
-    if not x.ndim or (source.op == "call" and getattr(source.detail[0], "function", "") == "matmul"):
+    if not x.ndim or (
+        source.op == "call" and getattr(source.detail[0], "function", "") == "matmul"
+    ):
         return softmax(x, dim)
     is_masked = tensors.reduce("max", held(x), axes_of(x, dim), keepdims=True) == -math.inf
     return select(is_masked, 0, softmax(select(is_masked, 0, x), dim))

@@ -57,10 +57,10 @@ def norm(
     x: Tensor, order: Any = 2, dim: Dims = None, keepdim: bool = False, dtype: DType | None = None
 ) -> Any:
     x, axes = cast(x, dtype or x.dtype), axes_of(x, dim)
-    if order is None or order <= 2 and order != -math.inf:
-        return NotImplemented
-    if abs(order) == math.inf:
+    if order is not None and abs(order) == math.inf:
         return reduce("max" if order > 0 else "min", abs(x), axes, keepdim)
+    if order is None or order <= 2:
+        return NotImplemented
     powers = total(whole.power(abs(x), order), axes, keepdim)
     return select(powers == 0, 0, whole.power(select(powers == 0, 1, powers), 1 / order))
 

@@ -1,0 +1,65 @@
+"""The members of `xp` that only translations call, where a framework gives none of its own.
+
+They are operations that most frameworks have whole, although NumPy does not. Each takes xp first.
+"""
+
+import math
+from functools import partial
+from typing import Any, NoReturn
+
+from gradmark.backends.errors import UnsupportedError
+from gradmark.backends.xp.transforms import CustomVjp
+from gradmark.diagnostics import Diagnostic
+from gradmark.problems.definition import Function
+from gradmark.problems.types import Array, Namespace
+
+
+def relu(xp: Namespace, x: Array) -> Array:
+    """Its slope at zero is zero."""
+    return xp.where(x <= 0, 0.0, x)
+
+
+def silu(xp: Namespace, x: Array) -> Array:
+    return x * xp.expit(x)
+
+
+def gelu(xp: Namespace, x: Array, approximate: bool) -> Array:
+    if not approximate:
+        return x * xp.ndtr(x)
+    return 0.5 * x * (1 + xp.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+
+
+def stable_argsort(xp: Namespace, a: Array, axis: int) -> Array:
+    return xp.argsort(a, axis)
+
+
+def solve_triangular(xp: Namespace, a: Array, b: Array, lower: bool) -> Array:
+    """The matrices x of `a @ x == b`, from one triangle of a. The two have equal stacks."""
+    return xp.linalg.solve(xp.tril(a) if lower else xp.triu(a), b)
+
+
+def with_rule(
+    xp: Namespace, fun: Function, fwd: Function, bwd: Function, jvp: Function | None = None
+) -> Any:
+    """An `xp.custom_vjp` function. `jvp(arguments, tangents)` gives the tangents of its results."""
+    function = xp.custom_vjp(fun)
+    function.defvjp(fwd, bwd)
+    if isinstance(function, CustomVjp):
+        function.jvp = jvp
+    return function
+
+
+def _lacking(function: str, xp: Namespace, *args: Any, **kwargs: Any) -> NoReturn:
+    """Made of slices, it would be far slower than the framework's own."""
+    fault = Diagnostic("framework-lacks-function", framework=xp._title, function=function)
+    raise UnsupportedError(fault)
+
+
+EXTRAS: dict[str, Function] = {
+    **{function.__name__: function for function in (relu, silu, gelu, stable_argsort, with_rule)},
+    "linalg.solve_triangular": solve_triangular,
+    # The axes are the batch, the channels and then those of space. See `windows.py`.
+    "convolve": partial(_lacking, "convolutions"),
+    "max_pool": partial(_lacking, "pooling"),
+    "average_pool": partial(_lacking, "pooling"),
+}
