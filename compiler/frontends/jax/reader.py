@@ -130,10 +130,9 @@ class Reader:
         return [*made] if equation.primitive.multiple_results else [made]
 
     def _with_rule(self, equation: Any, args: list[Tensor], order: int) -> list[Tensor]:
-        evaluate = partial(self._evaluate, order=0)
         if is_keeping():
-            of_the_rule = partial(self._evaluate, order=order - 1)
-            return kept_rules.with_rule(evaluate, of_the_rule, equation, args)
+            return kept_rules.with_rule(self._evaluate, equation, args, order)
+        evaluate = partial(self._evaluate, order=0)
         if equation.primitive.name != "custom_vjp_call":
             return custom_rules.with_forward_rule(evaluate, equation, args)
         shapes = [self._with_lengths(each.aval.shape) for each in equation.outvars]

@@ -11,7 +11,7 @@ from torch.autograd.function import BackwardCFunction, FunctionCtx
 from torch.autograd.graph import save_on_cpu, saved_tensors_hooks
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
-from gradmark.compiler.arrays import refusals, rules
+from gradmark.compiler.arrays import calls, refusals, rules
 from gradmark.compiler.arrays.node import Tensor, next_serial
 from gradmark.compiler.frontends.torch import applying
 from gradmark.compiler.frontends.torch.recording import Recording
@@ -75,13 +75,13 @@ class Uses:
             if is_here() and not is_harmless:
                 with self.recording.failures:
                     refusals.refuse("hooks on the tensors that autograd saves")
-            if is_here() and _is_a_checkpoint(hooks):
-                self._starts.append(next_serial())
+            if is_here() and _is_a_kept_checkpoint(hooks):
+                return self._starts.append(next_serial())
             return enter(hooks)
 
         def leave_hooks(hooks: saved_tensors_hooks, *error: Any) -> Any:
-            if is_here() and _is_a_checkpoint(hooks):
-                self._end_checkpoint()
+            if is_here() and _is_a_kept_checkpoint(hooks):
+                return self._end_checkpoint()
             return leave(hooks, *error)
 
         setter = property(fset=set_materialising)
@@ -159,6 +159,6 @@ class Uses:
         return node, node, own
 
 
-def _is_a_checkpoint(hooks: saved_tensors_hooks) -> bool:
-    """Its forward pass, and not the one that a gradient within the function makes again."""
-    return (type(hooks).__module__, type(hooks).__name__) == (_CHECKPOINT, "_checkpoint_hook")
+def _is_a_kept_checkpoint(hooks: saved_tensors_hooks) -> bool:
+    """Its hooks are left out, or a rule within it would be traced again to get what it saved."""
+    return calls.is_keeping() and type(hooks).__module__ == _CHECKPOINT

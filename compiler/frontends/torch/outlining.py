@@ -4,6 +4,7 @@ PyTorch runs both in line with the rest, so each is known by the tensors that we
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from gradmark.compiler.arrays import rules, subprograms
 from gradmark.compiler.arrays.node import Tensor
@@ -34,17 +35,29 @@ def with_rule(
     results = _copied([*values, *saved], [*owners, *others], parameters)
     given = [*residuals, *seeds.values()]
     of_backward = [subprograms.parameter(x.shape, x.dtype) for x in given]
-    # PyTorch follows a saved argument in a second derivative, but not a saved intermediate value.
-    saves_only_arguments = {*saved} <= owned | {x for x in others if not x.moves}
-    callee = subprograms.WithRule(
+    rule = subprograms.WithRule(
         use.name,
         Subprogram(parameters, results[: len(values)]),
         Subprogram(parameters, results),
         Subprogram(of_backward, _copied(cotangents, given, of_backward)),
         moving=tuple(range(len(owners))),
-        highest_order=2 if saves_only_arguments else 1,
+        highest_order=1,
     )
-    return subprograms.called(callee, operands)
+    # In a second derivative, PyTorch follows the arguments and results that were saved. It loses
+    # track of any other value.
+    if {*saved} <= owned | {*values} | {x for x in others if not x.moves}:
+        rule = _at_second_order(rule)
+    return subprograms.called(rule, operands)
+
+
+def _at_second_order(rule: subprograms.WithRule) -> subprograms.WithRule:
+    """Its forward pass gets its results by the rule too, since that pass is differentiated."""
+    parameters, values = rule.value.parameters, rule.value.results
+    inner = subprograms.called(replace(rule, highest_order=2), parameters)
+    by_rule = dict(zip(values, inner, strict=True))
+    residuals = rule.forward.results[len(values) :]
+    saved = [x if x.op == "placeholder" else by_rule[x] for x in residuals]
+    return replace(rule, forward=Subprogram(parameters, [*inner, *saved]), highest_order=2)
 
 
 def _residuals(use: Use, cotangents: Sequence[Tensor], seeds: set[Tensor]) -> list[Tensor]:

@@ -61,7 +61,6 @@ _ELEMENT_WISE: dict[str, Callable[..., Tensor]] = {
     "xlogy": lambda x, y: x * apply("log", apply("select", (x == 0) & (y == 0), 1, y)),
     "xlog1py": _x_log_one_plus_y,
 }
-_OF_MATRICES: dict[str, Callable[..., Any]] = {"_slogdet_lu": whole.slogdet, "_det": whole.det}
 
 
 def _own_function(body: Any, args: list[Tensor]) -> Any:
@@ -76,8 +75,13 @@ def _own_function(body: Any, args: list[Tensor]) -> Any:
         is_wrapped = any(each.name == "custom_jvp_call" for each in jaxprs.primitives_in(jaxpr))
         are_aligned = "transpose" not in steps and all(x.ndim in (0, len(shape)) for x in args)
         return _ELEMENT_WISE[name](*args) if are_aligned and not is_wrapped else None
-    if name in _OF_MATRICES and _factors_its_operand(jaxpr):
-        return _OF_MATRICES[name](*args)
+    if name == "_det" and _factors_its_operand(jaxpr):
+        return whole.det(*args)
+    if name == "_slogdet_lu" and _factors_its_operand(jaxpr):
+        sign, size = whole.slogdet(*args)
+        if len(jaxpr.outvars) == 2:
+            return [sign, size]
+        return size if "log" in steps else sign  # JAX has dropped the result that is not used
     return None
 
 

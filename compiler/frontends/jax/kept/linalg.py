@@ -114,6 +114,8 @@ def _solved(evaluate: Evaluate, matvec: Any, constants: list[Tensor], b: Tensor)
         elif equation.primitive.name == "dot_general":
             products.append(_Product(equation, sides[0], own))
             labels[id(equation.outvars[0])] = products[-1].result_labels
+        elif equation.primitive.name == "reduce_sum" and not equation.params["axes"]:
+            labels[id(equation.outvars[0])] = own
         else:
             return None
     if len(products) != 1 or labels.get(id(jaxpr.outvars[0])) != [*range(b.ndim)]:

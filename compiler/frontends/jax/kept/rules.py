@@ -1,6 +1,7 @@
 """An equation with a rule, as the programs that JAX itself would run for its derivatives."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -16,14 +17,15 @@ HIGHEST_ORDER = 2
 
 
 def with_rule(
-    evaluate: Evaluate, evaluate_rule: Evaluate, equation: Any, args: list[Tensor]
+    evaluate: Callable[..., list[Tensor]], equation: Any, args: list[Tensor], order: int
 ) -> list[Tensor]:
-    """`evaluate` follows no rule, and `evaluate_rule` those that a higher order needs."""
+    """It is differentiated up to that order. `evaluate` takes a jaxpr, its arguments and an order."""
+    evaluate_rule = partial(evaluate, order=order - 1)
     moving = [at for at, x in enumerate(args) if x.moves]
     operands = subprograms.parameters_for(args)
     given = calls.specs(equation.invars)
     with custom_rules.refusing_by_name(equation):
-        values = evaluate(calls.traced(calls.as_function(equation), given), operands)
+        values = evaluate(calls.traced(calls.as_function(equation), given), operands, order=0)
         if not custom_rules.float_results(equation):
             return subprograms.copied(values, dict(zip(operands, args, strict=True)))
         forward, backward = _reverse_rule(evaluate_rule, equation, operands, moving)
@@ -31,10 +33,25 @@ def with_rule(
         if not _has_a_reverse_rule(equation):
             tangents = _forward_rule(evaluate_rule, equation, operands, moving)
     name, value = custom_rules.name_of(equation), Subprogram(operands, values)
-    callee = subprograms.WithRule(
-        name, value, forward, backward, tuple(moving), HIGHEST_ORDER, tangents
-    )
+    is_nested = order < HIGHEST_ORDER  # then only its first derivative is ever taken
+    highest = HIGHEST_ORDER if is_nested or _is_right_again(equation, forward) else 1
+    callee = subprograms.WithRule(name, value, forward, backward, tuple(moving), highest, tangents)
     return subprograms.called(callee, args)
+
+
+def _is_right_again(equation: Any, forward: Subprogram) -> bool:
+    """In a second derivative, JAX differentiates the rule's values, and others follow the rule.
+
+    The two agree if the rule gets its values from its own function, or is the true slope.
+    """
+    if equation.primitive.name not in calls.WITH_A_RULE:
+        return True
+    body = equation.params["call_jaxpr"]
+    has_no_other_rule = not any(it.name in calls.WITH_A_RULE for it in jaxprs.primitives_in(body))
+    if jaxprs.is_jaxs_own(body) and has_no_other_rule:
+        return True
+    values = [forward.results[at] for at in custom_rules.float_results(equation)]
+    return all(x.op == "call" and isinstance(x.detail[0], subprograms.WithRule) for x in values)
 
 
 def _has_a_reverse_rule(equation: Any) -> bool:

@@ -1,0 +1,201 @@
+"""A translation keeps whole what `xp` has whole, with its source's value and derivatives."""
+
+from functools import partial
+
+import against_source
+import jax
+import jax.numpy as jnp
+import jax.scipy.linalg as jsl
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from against_source import compare, normal, translated
+from jax import lax
+from jax.scipy.special import logsumexp
+
+from gradmark.compiler.errors import UnsupportedError
+
+MATRIX, CUBE, SQUARE = normal((3, 4)), normal((3, 3, 3)), normal((4, 4))
+SYSTEM, SYSTEMS = normal((4, 4), (4, 2)), normal((2, 4, 4), (2, 4))
+IMAGES = normal((2, 4, 6, 5), (6, 2, 3, 2))
+KINKS = [np.array([0.0, 0.0, 1.0, -1.0, 1.0, 6.0, 0.5, -3.0, 3.0])]
+TIES = [np.tile([1.0, 0.0, 2.0], 14)]  # too many for a sort by insertion
+LEVELS = [np.arange(32.0).reshape(1, 2, 4, 4) // 3]
+
+
+@pytest.fixture(scope="module")
+def adapters():
+    with against_source.adapters() as loaded:
+        yield loaded
+
+
+def lopsided(a, eye):
+    """Its lower triangle is that of a positive definite matrix, and its upper one is another."""
+    return a @ a.T + 4 * eye(4) + 0.1 * a
+
+
+def relu(x):
+    """It has the name of one of JAX's functions, and another meaning."""
+    return 2 * x
+
+
+def jax_convolution(x, kernel):
+    x, layouts = x.transpose(0, 2, 3, 1), ("NHWC", "OIHW", "NHWC")
+    padding = (1, 2), (0, 0)
+    return lax.conv_general_dilated(x, kernel, (2, 1), padding, None, (1, 2), layouts, 2)
+
+
+def jax_pool(start, combine, x):
+    return lax.reduce_window(x, start, combine, (1, 3, 2, 1), (1, 2, 1, 1), "SAME")
+
+
+# Each has the function, its arrays, and the function of `xp` that it must be printed with.
+IN_JAX = {
+    "matrix and vector": (lambda a: a @ a[0], MATRIX, "matmul"),
+    "einsum": (lambda a: jnp.einsum("bij,kbj,kl->lbi", a, a, a[0]), CUBE, "matmul"),
+    "softmax": (jax.vmap(partial(jax.nn.softmax, axis=0), 2), CUBE, "softmax"),
+    "log_softmax": (jax.nn.log_softmax, MATRIX, "log_softmax"),
+    "logsumexp": (jax.vmap(partial(logsumexp, axis=1), 1), CUBE, "logsumexp"),
+    "logsumexp of all": (partial(logsumexp, keepdims=True), MATRIX, "logsumexp"),
+    "logsumexp masked": (
+        lambda a: logsumexp(jnp.where(a > -1, a, -jnp.inf), 1),
+        MATRIX,
+        "logsumexp",
+    ),
+    "sums on the other axis": (
+        lambda a: (e := jnp.exp(a - lax.stop_gradient(a.max(1))[:, None])) / e.sum(1),
+        SQUARE,
+        "exp",
+    ),
+    "softplus": (jax.nn.softplus, KINKS, "logaddexp"),
+    "logaddexp across": (lambda a: jax.vmap(jnp.logaddexp, (0, 1))(a, 2 * a), SQUARE, "exp"),
+    "relu": (lambda x: jax.nn.relu(x) + 2 * jax.nn.relu6(x), KINKS, "relu"),
+    "another relu": (jax.jit(relu), KINKS, "sin"),
+    "gelu": (lambda x: jax.nn.gelu(jax.nn.gelu(x), approximate=False), KINKS, "gelu"),
+    "silu": (jax.nn.silu, KINKS, "silu"),
+    "kinks": (lambda x: abs(x) + 2 * jnp.clip(x, 0, 1) + lax.clamp(-1.0, x, 1.0), KINKS, "where"),
+    "powers": (lambda x: x**3 + lax.rsqrt(1 + x * x) + (2 + x * x) ** 1.5, KINKS, "power"),
+    "running": (lambda a: lax.cumsum(a, 1, reverse=True) + a.cumprod(0), MATRIX, "cumsum"),
+    "prod": (lambda a: a.prod(1), MATRIX, "prod"),
+    "sort": (lambda x: jnp.sort(x) + x[jnp.argsort(-x)] * x.argmax(), TIES, "stable_argsort"),
+    "top_k": (lambda x: lax.top_k(x, 20)[0], TIES, "stable_argsort"),
+    "solve": (jnp.linalg.solve, SYSTEM, "linalg.solve"),
+    "solves": (jax.vmap(jnp.linalg.solve), SYSTEMS, "linalg.solve"),
+    "inner gradient": (jax.grad(lambda a: jnp.linalg.inv(a)[0, 1]), SQUARE, "linalg.solve"),
+    "slogdet": (
+        lambda a, b: jax.vmap(jnp.linalg.slogdet)(a)[1] * b[0, 0],
+        SYSTEMS,
+        "linalg.slogdet",
+    ),
+    "det": (jnp.linalg.det, SQUARE, "linalg.det"),
+    "cholesky": (lambda a: jnp.linalg.cholesky(lopsided(a, jnp.eye)), SQUARE, "linalg.cholesky"),
+    "cho_solve": (
+        lambda a, b: jsl.cho_solve(jsl.cho_factor(lopsided(a, jnp.eye)), b),
+        SYSTEM,
+        "linalg.solve_triangular",
+    ),
+    "eigh": (lambda a: jnp.linalg.eigh(a)[0] * jnp.linalg.eigh(a)[1] ** 2, SQUARE, "linalg.eigh"),
+    "svd": (lambda a: jnp.linalg.norm(a, "nuc"), MATRIX, "linalg.svdvals"),
+    "convolution": (jax_convolution, IMAGES, "convolve"),
+    "max pool": (partial(jax_pool, -jnp.inf, lax.max), LEVELS, "max_pool"),
+    "sum pool": (partial(jax_pool, 0.0, lax.add), IMAGES[:1], "average_pool"),
+}
+
+IN_TORCH = {
+    "linear": (lambda a: F.linear(a, a[0], a[1, 0]), CUBE, "matmul"),
+    "attention": (
+        lambda a: F.scaled_dot_product_attention(a, a, a, is_causal=True),
+        CUBE,
+        "softmax",
+    ),
+    "cross entropy": (
+        lambda a: F.cross_entropy(a, torch.tensor([0, 3, -100])),
+        MATRIX,
+        "log_softmax",
+    ),
+    "with logits": (
+        lambda x: F.binary_cross_entropy_with_logits(x, x.sigmoid(), reduction="none"),
+        KINKS,
+        "logaddexp",
+    ),
+    "activations": (lambda x: F.gelu(x) + F.elu(x) * F.softplus(x) + F.silu(x), KINKS, "gelu"),
+    "kinks": (lambda x: x.relu() + 2 * x.abs() + 4 * x.clamp(0, 1) + F.hardtanh(x), KINKS, "relu"),
+    "powers": (lambda x: x**3 / (1 + x * x).rsqrt() + 2**x, KINKS, "power"),
+    "norm of zeros": (lambda x: x[:8].reshape(4, 2).norm(dim=1), KINKS, "sqrt"),
+    "moments": (lambda a: a.var(0) + a.std() + a.logsumexp(0) + a.cumsum(1), MATRIX, "var"),
+    "extremes": (lambda x: x.max() + 2 * x.max(0).values + 4 * x.amin(), TIES, "argmax"),
+    "sort": (lambda x: x.sort(descending=True, stable=True).values, TIES, "stable_argsort"),
+    "solve": (torch.linalg.solve, SYSTEMS, "linalg.solve"),
+    "logdet": (lambda a: torch.logdet(a @ a.T) + a.inverse(), SQUARE, "linalg.slogdet"),
+    "cholesky": (
+        lambda a, b: torch.cholesky_solve(b, torch.linalg.cholesky(lopsided(a, torch.eye))),
+        SYSTEM,
+        "linalg.cholesky",
+    ),
+    "eigvalsh": (lambda a: torch.linalg.eigvalsh(a, "U"), SQUARE, "linalg.eigh"),
+    "convolution": (
+        lambda x, k: F.conv2d(x, k, k[:, 0, 0, 0], 2, 1, (1, 2), 2),
+        IMAGES,
+        "convolve",
+    ),
+    "max pool": (lambda x: F.max_pool2d(x, 3, 2, 1), LEVELS, "max_pool"),
+    "average pool": (
+        lambda x: F.avg_pool2d(x, 3, 2, 1, count_include_pad=False),
+        IMAGES[:1],
+        "average_pool",
+    ),
+}
+# Their source's framework has no second derivative, or one that is NaN there.
+FIRST_ORDER = {"norm of zeros", "eigvalsh"}
+
+
+@pytest.mark.parametrize("name", IN_JAX)
+def test_jaxs_operations_stay_whole(adapters, name):
+    f, arrays, function = IN_JAX[name]
+    translation = compare(adapters, "jax", f, arrays, ["torch", "autograd"])
+    assert f"xp.{function}(" in translation.source
+    assert translation.highest_order != 1
+
+
+@pytest.mark.parametrize("name", IN_TORCH)
+def test_pytorchs_operations_stay_whole(adapters, name):
+    f, arrays, function = IN_TORCH[name]
+    translation = compare(adapters, "torch", f, arrays, ["jax", "autograd"])
+    assert f"xp.{function}(" in translation.source
+    assert translation.highest_order != 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", IN_JAX)
+def test_jaxs_operations_are_right_at_second_order(adapters, name):
+    f, arrays, _ = IN_JAX[name]
+    compare(adapters, "jax", f, arrays, ["torch"], ["jvp", "reverse-over-reverse"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", sorted(IN_TORCH.keys() - FIRST_ORDER))
+def test_pytorchs_operations_are_right_at_second_order(adapters, name):
+    f, arrays, _ = IN_TORCH[name]
+    compare(adapters, "torch", f, arrays, ["jax"], ["reverse-over-reverse"])
+
+
+@pytest.mark.parametrize(
+    ("source", "f", "what"),
+    [
+        ("jax", lambda a: jsl.lu_factor(a)[0], "LU factors"),
+        ("jax", lambda a: jnp.fft.fft(a).real, "fft|complex"),
+        ("torch", lambda a: F.conv_transpose1d(a[None], a[..., None]), "transposed"),
+        ("torch", lambda a: a * F.max_pool2d(a[None], 1, return_indices=True)[1], "positions"),
+    ],
+)
+def test_what_cannot_be_carried_is_refused(adapters, source, f, what):
+    with pytest.raises(UnsupportedError, match=what):
+        translated(source, f, SQUARE)
+
+
+def test_pytorch_code_may_ask_for_the_numbers_of_a_kept_constant(adapters):
+    def f(a):
+        return a[torch.ones(4, 4).tril() > 0] * float(torch.ones(3).cumsum(0)[-1])
+
+    compare(adapters, "torch", f, SQUARE, ["autograd"])
