@@ -1,6 +1,7 @@
 """Writes a function with a custom rule as an `xp.custom_vjp`, and a checkpoint as `xp`'s."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from gradmark.backends.translation.code import Value, places
 from gradmark.backends.translation.writer import Writer
@@ -10,25 +11,28 @@ _NONE = Value("literal", "None")
 
 
 def function_for(writer: Writer, callee: Checkpoint | WithRule) -> Value:
-    """It is defined once, however often it is called."""
-    if callee not in writer.callees:
-        if isinstance(callee, Checkpoint):
-            body = _function(writer, "checkpointed", callee.body)
-            writer.callees[callee] = writer.code.value("xp.checkpoint({0})", body)
-        else:
-            writer.callees[callee] = _with_rule(writer, callee)
-    return writer.callees[callee]
+    if isinstance(callee, WithRule):
+        return _with_rule(writer, callee)
+    body = _once(writer, callee.body, partial(_function, writer, "checkpointed", callee.body))
+    return writer.code.value("xp.checkpoint({0})", body)
+
+
+def _once(writer: Writer, program: Subprogram, define: Callable[[], Value]) -> Value:
+    """A program is defined once, however many calls and rules have it."""
+    if program not in writer.functions:
+        writer.functions[program] = define()
+    return writer.functions[program]
 
 
 def _with_rule(writer: Writer, rule: WithRule) -> Value:
     writer.limit_order(rule.highest_order)
     parts = [
-        _function(writer, "ruled", rule.value),
-        _forward(writer, rule),
-        _backward(writer, rule),
+        _once(writer, rule.value, partial(_function, writer, "function", rule.value)),
+        _once(writer, rule.forward, partial(_forward, writer, rule)),
+        _once(writer, rule.backward, partial(_backward, writer, rule)),
     ]
     if rule.tangents:
-        parts.append(_tangents(writer, rule, rule.tangents))
+        parts.append(_once(writer, rule.tangents, partial(_tangents, writer, rule, rule.tangents)))
     return writer.code.value(f"xp.with_rule({places(len(parts))})", *parts)
 
 

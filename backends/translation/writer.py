@@ -41,7 +41,7 @@ class Writer:
         self.lengths: dict[Tensor, int] = {}  # by the step of each scan, and the row of each vmap
         self.around: dict[Tensor, frozenset[Tensor]] = {}  # and the steps that its loop lies in
         self.picked_rows: dict[Tensor, set[int]] = {}  # along the first axis of each array
-        self.callees: dict[object, Value] = {}  # the functions with a rule, and the checkpoints
+        self.functions: dict[object, Value] = {}  # by the programs of rules and checkpoints
         self._writers = writers
         self._forms: dict[Tensor, Compact] = {}
         self._surveyed: set[Tensor] = set()

@@ -9,7 +9,7 @@ import torch
 from against_source import compare, normal, translated
 from torch.utils.checkpoint import checkpoint
 
-VECTORS, ROWS = normal((3,), (3,)), normal((3,), (12, 3))
+VECTORS, ROWS = normal((3,), (3,)), normal((3,), (40, 3))
 EAGER, SECOND_ORDER = ["torch", "autograd"], "reverse-over-reverse"
 
 
@@ -145,7 +145,7 @@ class Saving(torch.autograd.Function):
 
 def test_a_pytorch_function_keeps_its_backward(adapters):
     def f(x, y):
-        return Clipped.apply(x[1:], 0.3, y[:2]) * x[0]
+        return Clipped.apply(x[1:], 9.0, y[:2]) * x[0]
 
     targets = ["jax", "autograd"]
     translation = compare(adapters, "torch", f, VECTORS, targets, ["gradient", SECOND_ORDER])
@@ -167,7 +167,7 @@ def test_the_steps_of_a_python_loop_share_one_rule(adapters):
         return h
 
     source = compare(adapters, "torch", f, ROWS, ["jax", "autograd"]).source
-    assert source.count("def backward") <= 2  # the second is for a second derivative
+    assert source.count("def backward") == 1
     assert "xp.scan(" in source
 
 

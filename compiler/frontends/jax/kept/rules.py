@@ -19,7 +19,7 @@ HIGHEST_ORDER = 2
 def with_rule(
     evaluate: Callable[..., list[Tensor]], equation: Any, args: list[Tensor], order: int
 ) -> list[Tensor]:
-    """It is differentiated up to that order. `evaluate` takes a jaxpr, its arguments and an order."""
+    """It is differentiated up to that order, which `evaluate` takes as the reader's does."""
     evaluate_rule = partial(evaluate, order=order - 1)
     moving = [at for at, x in enumerate(args) if x.moves]
     operands = subprograms.parameters_for(args)
