@@ -10,6 +10,10 @@ TEMPLATES: Templates = {
     "overlay-has-other-folders": "your environment keeps its packages in other folders now",
     "overlay-has-conflicts": "your environment has changed, and {conflicts:and}",
     "module-of-a-family": "install it with `bench install {family}`",
+    "library-imports-an-overlay": (
+        "{module} has an environment of its own, and elsewhere only your own files can import it: "
+        "put `import {module}` before that line"
+    ),
     "module-is-in-an-overlay": (
         "{family} is installed in an environment of its own: run this program with {python}"
     ),

@@ -97,15 +97,10 @@ class Installer:
         uv, found = Uv(interpreter.executable), self._installation()
         seen = fingerprint(interpreter.path)  # first, so that a change from now on is noticed
         users = packages_in(interpreter.path, interpreter.version)
-        resolver = partial(
-            uv.resolve, refreshed=requirement_names(family.packages) if upgrade else []
-        )
-        resolution = resolve(family.packages, users, resolver)
-        if (
-            found.overlay
-            and not found.lack
-            and found.overlay.manifest.versions == resolution.versions
-        ):
+        refreshed = requirement_names(family.packages) if upgrade else []
+        resolution = resolve(family.packages, users, partial(uv.resolve, refreshed=refreshed))
+        usable = None if found.lack else found.overlay
+        if usable and usable.manifest.versions == resolution.versions:
             self._say(f"{family.name} is up to date, in {self._home}")
             return
         self._announce(resolution, users)

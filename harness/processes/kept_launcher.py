@@ -12,7 +12,7 @@ from gradmark.errors import UsageError
 from gradmark.processes.launcher import Launcher
 
 IDLE_S = 600.0
-MAX_SERVERS = 12  # all the backends need nine; other threads or variables need theirs again
+MAX_SERVERS = 20  # all backends need nine, and a peer two more; other threads need theirs again
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import re
 from gradmark.backends.catalogue import BACKENDS
 from gradmark.diagnostics import Diagnostic, Line
 from gradmark.problems.dtypes import MIXED_DTYPES
+from gradmark.worker.overlaid_imports import overlaid_modules
 
 _NUMPY = Diagnostic("numpy-on-traced-array")
 _BRANCH = Diagnostic("branch-on-traced-value")
@@ -42,6 +43,8 @@ _SYMPTOMS = {
 def remedy(error: BaseException, line: Line | None, traced: bool) -> Diagnostic | None:
     """`line` is the user's, and `traced` says that an AD backend was running it."""
     if isinstance(error, ModuleNotFoundError):
+        if error.name in overlaid_modules():
+            return Diagnostic("library-imports-an-overlay", module=error.name)
         for family in (backend.family for backend in BACKENDS.values()):
             if family.packages and family.top_module == error.name:
                 return Diagnostic("module-of-a-family", family=family.name)

@@ -21,12 +21,17 @@ class OverlaidImports:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        folders = json.loads(os.environ.get(OVERLAID_MODULES, "{}")).get(name)
+        folders = overlaid_modules().get(name)
         # A library that merely looks whether TensorFlow is there must run as it does for the user.
         if not folders or not is_users(_importing_file()):
             return None
         sys.path += folders
         return PathFinder.find_spec(name, folders)
+
+
+def overlaid_modules() -> dict[str, list[str]]:
+    """The folders of each."""
+    return dict(json.loads(os.environ.get(OVERLAID_MODULES, "{}")))
 
 
 def _importing_file() -> str:

@@ -67,6 +67,9 @@ def test_a_library_that_looks_for_it_in_another_worker_finds_nothing(project, tm
     project.write("p.py", top, SQUARES)
     project.bench("check --problem p.py --backend autograd-reverse")
 
+    (library / "curious.py").write_text("import toy; FOUND = None")
+    assert "put `import toy` before" in project.refusal("check --problem p.py --backend autograd")
+
 
 @pytest.mark.slow
 def test_the_callers_packages_do_not_come_before_the_overlays(project, monkeypatch):
