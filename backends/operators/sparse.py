@@ -11,7 +11,7 @@ from scipy import sparse
 
 from gradmark.backends.adapter import Adapter
 from gradmark.backends.errors import UnsupportedError
-from gradmark.backends.operators.arguments import Arguments, wanted_inputs
+from gradmark.backends.operators.arguments import Arguments, placed, wanted_inputs
 from gradmark.backends.operators.operation import Outcome
 from gradmark.backends.operators.passes import ByPasses, HessianRows, JacobianColumns, JacobianRows
 from gradmark.backends.sparsity import colouring
@@ -68,7 +68,7 @@ class SparseMatrix(ByPasses):
         adapter = self.adapter.uncompiled()
         dense, point = self._dense_on(adapter, point), point.cast(adapter.settings.dtype)
         arguments, count = dense.signature.put(point), len(point.variables)
-        seed = adapter.xp.ones(dense.entry_count(), dtype=arguments.variables[0].dtype)
+        seed = self._floats(np.ones(dense.entry_count()))
         arrays = [*arguments.variables, *arguments.constants]
         floats = [at for at, x in enumerate(dense.signature.arrays(point.inputs)) if is_float(x)]
 
@@ -82,6 +82,11 @@ class SparseMatrix(ByPasses):
         if found.taken_to_be_dense:
             self.notes = (Diagnostic("taken-to-be-dense", operations=found.taken_to_be_dense),)
         return colouring.as_pattern(found.pattern.T if self._by_rows else found.pattern)
+
+    def _floats(self, array: NumpyArray) -> Array:
+        """Not made with `xp`, which on some backends only traces."""
+        dtype = self.adapter.settings.dtype
+        return placed(self.adapter, array.astype(host_dtype(dtype)), dtype)
 
     def _structure(self, point: InputValues) -> str:
         """Names the inputs that the pattern depends on. A stated one may use any but `wrt`."""
@@ -128,7 +133,7 @@ class SparseMatrix(ByPasses):
         return [(sources[each], each) for each in targets]
 
     def _bind(self, arguments: Arguments) -> Call:
-        put, like = self.adapter.put, self.adapter.xp.zeros((), dtype=arguments.variables[0].dtype)
+        put, like = self.adapter.put, self._floats(np.zeros(()))
         colours = put(self._colouring.colours.astype(np.int32))
         chunks = [(put(each), colours, like) for each in self._chunks.entries[: self._running]]
         return partial(self._assembled, chunks, arguments)
