@@ -4,9 +4,10 @@ from gradmark.backends.traits import Backend, Family
 
 PYTENSOR = Family(
     "pytensor",
-    "gradmark.backends.pytensor.adapter:PytensorAdapter",
+    "gradmark.backends.pytensor.start:start_adapter",
     "bench install pytensor",
-    packages=("pytensor",),
+    packages=("pytensor>=3.0.7,<3.1",),
+    can_batch=True,
 )
 BACKENDS = [
     Backend(

@@ -16,6 +16,23 @@ TEMPLATES: Templates = {
     "near-functions": "did you mean {names}?",
     "see-functions": "the manual lists what it has",
     "no-forward-rule": "{transform} gives no rule for forward mode: use reverse mode",
+    # What PyTensor lacks
+    "pytensor-has-no-complex-gradient": (
+        "PyTensor cannot differentiate complex numbers: keep the two parts in real arrays"
+    ),
+    "pytensor-has-no-derivative": "PyTensor has no rule for this: write it another way",
+    "pytensor-needs-numbers": (
+        "an array has no numbers while PyTensor builds its graph: choose with xp.where, and loop "
+        "with xp.scan or xp.while_loop"
+    ),
+    "pytensor-rule-has-closure": (
+        "on PyTensor, a custom rule cannot read an array from outside it: pass it as an argument"
+    ),
+    "pytensor-shape-from-values": (
+        "a shape depends on an array's values, and PyTensor's graph is built for fixed shapes: "
+        "mask with xp.where"
+    ),
+    "pytensor-unbounded-loop": "PyTensor's loops need a limit: give xp.while_loop a max_steps",
     # What a function returns
     "result-is-no-array": "the {what} is a {kind}, not an array",
     "result-not-on-gpu": (
