@@ -22,6 +22,10 @@ def _cell_case(cell: Cell) -> ElementTree.Element:
     case = _case(cell.identity, _OUTCOMES.get(cell.status, "error"), cell.status, cell.reason)
     if cell.status != "ok":
         return case
+    if cell.translated_from:
+        properties = ElementTree.SubElement(case, "properties")
+        source = _legal(cell.translated_from)
+        ElementTree.SubElement(properties, "property", name="translated_from", value=source)
     doubts = _legal(f"check: {cell.check}: {'; '.join(cell.notes)}")
     if cell.check == "none":
         ElementTree.SubElement(case, "skipped", message=doubts).text = doubts
