@@ -20,7 +20,6 @@ import numpy as np
 from support import ARGUMENTS, TINY, bench_json, print_table
 
 from gradmark.backends.catalogue import BACKENDS
-from gradmark.backends.environments.installed import is_installed
 from gradmark.backends.traits import Backend
 from gradmark.problems.loading import load_problems
 from gradmark.processes.environment import WorkerEnvironment
@@ -76,7 +75,7 @@ def difference(backend: Backend, name: str) -> str:
 
 
 def main() -> None:
-    peers = [it for it in BACKENDS.values() if it.family.packages and is_installed(it.family)]
+    peers = [it for it in BACKENDS.values() if it.family.packages]
     peers = [it for it in peers if it.family.name in ARGUMENTS] or peers
     problems = [name for name in PROBLEMS if name in ARGUMENTS] or PROBLEMS
     if TINY:
