@@ -59,7 +59,7 @@ class FusedAdapter(Adapter):
     """Its arrays are NumPy's, but for PyTorch code, whose modules and jobs need tensors."""
 
     _torch: Adapter | None = None
-    _latest: tuple[Fused, Arrays] | None = None  # the gradient or the value that was last bound
+    _profiled: list[tuple[Fused, Sequence[Array]]] | None = None  # the kernels that a call runs
 
     def set_up(self) -> Namespace:
         numba.core.config.reload_config()  # a forked worker has a thread limit of its own
@@ -115,9 +115,17 @@ class FusedAdapter(Adapter):
     def compile(self, f: Function) -> Function:
         if self.xp is not XP:
             return f
-        staged = Staged(f, self.settings.dtype)
+        staged = Staged(f, self.settings.dtype, self._run)
         self._functions.append(staged.fused)
         return staged
+
+    def _run(self, function: Fused, arrays: Sequence[Array]) -> Any:
+        self._note(function, arrays)
+        return function(*arrays)[0]
+
+    def _note(self, function: Fused, arrays: Sequence[Array]) -> None:
+        if self._profiled is not None:
+            self._profiled.append((function, arrays))
 
     def binder(self, f: Function) -> Binder:
         """Without seeds, f is the function alone, and a call returns only its value."""
@@ -158,7 +166,7 @@ class FusedAdapter(Adapter):
             function, arrays, evaluate = fused, (*variables, *constants), None
             if self._torch:
                 arrays = tuple(map(self.get, arrays))
-            self._latest = function, arrays
+            self._note(function, arrays)
 
             def call() -> Any:
                 nonlocal evaluate
@@ -179,14 +187,11 @@ class FusedAdapter(Adapter):
 
     def profile(self, bind: Callable[[], Call], calls: int, locate: Locate) -> list[Span]:
         """Each part of the kernel is an operation."""
-        self._latest = None
-        bind()
-        if self._latest is None:
-            return super().profile(bind, calls, locate)
-        (function, arrays), spans = self._latest, list[Span]()
-        generated = function.generate(arrays)
-        for _ in range(calls):
-            started = time.perf_counter()
+        self._profiled = kernels = []
+        bind()()
+        self._profiled, spans = None, list[Span]()
+        for function, arrays in kernels * calls:
+            generated, started = function.generate(arrays), time.perf_counter()
             for name, seconds in generated.timed(*arrays):
                 spans.append(Span(name, started, seconds))
                 started += seconds

@@ -1,6 +1,6 @@
 """A function of nested tuples of arrays, as a kernel. The operators beyond `vjp` are such."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, final
 
 from gradmark.compiler.compiling import Fused
@@ -14,13 +14,14 @@ from gradmark.problems.types import Array
 class Staged:
     """Its arguments, and its results, are nested alike in every call."""
 
-    def __init__(self, f: Function, dtype: str) -> None:
-        self._f = f
+    def __init__(self, f: Function, dtype: str, run: Callable[[Fused, list[Array]], Any]) -> None:
+        """`run` gives the outputs of a kernel for its arrays."""
+        self._f, self._run = f, run
         self.fused = Fused(self._of_arrays, 0, dtype, frees_lengths=False)
 
     def __call__(self, *arguments: Any) -> Tree:
         self._arguments = arguments
-        outputs, _ = self.fused(*arrays_in(arguments))
+        outputs = self._run(self.fused, _arrays_in(arguments))
         return self._nested(iter(outputs))
 
     def _of_arrays(self, *arrays: Array) -> list[Array]:
@@ -29,12 +30,12 @@ class Staged:
         return trees.leaves(result)
 
 
-def arrays_in(nested: Sequence[Any]) -> list[Array]:
+def _arrays_in(nested: Sequence[Any]) -> list[Array]:
     """As `trees.leaves`, which is too slow for a timed call."""
     arrays = []
     for each in nested:
         if isinstance(each, tuple):
-            arrays += arrays_in(each)
+            arrays += _arrays_in(each)
         else:
             arrays.append(each)
     return arrays

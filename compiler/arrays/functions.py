@@ -104,9 +104,11 @@ def xlogy(x: Any, y: Any) -> Any:
 
 @calls.kept_as(partial(whole.element_wise, "logaddexp"))
 def logaddexp(a: Any, b: Any) -> Any:
+    """A tie takes one side whole. With `maximum` and `abs`, it would have no curvature."""
     gap = apply("subtract", a, b)
-    rest = apply("log1p", apply("exp", -abs(gap)))
-    return apply("maximum", a, b) + where(gap == gap, rest, 0)  # equal infinities have no gap
+    is_ahead = gap > 0
+    value = where(is_ahead, a, b) + apply("log1p", apply("exp", where(is_ahead, -gap, gap)))
+    return where(gap == gap, value, apply("add", a, b) / 2)  # equal infinities have no gap
 
 
 def _shifted(x: Any, axis: Any) -> tuple[Tensor, Tensor]:

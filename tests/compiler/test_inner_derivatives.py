@@ -142,6 +142,12 @@ def test_a_variable_that_the_function_also_captures_is_a_constant_there(mode):
     assert_close([found], [X])
 
 
+@pytest.mark.parametrize("order", PRODUCTS)
+def test_softplus_has_its_curvature_at_zero(order):
+    product = our_product(order, lambda xp, x: xp.sum(xp.logaddexp(0, x)), 1)
+    assert_close(values(product, np.zeros(2), np.ones(2)), [np.log(4), np.full(2, 0.25)])
+
+
 def test_forward_mode_goes_through_a_while_loop_and_reverse_mode_refuses_it():
     def slope(mode, xp, x):
         def power(base):

@@ -75,8 +75,8 @@ def _module(name: str, backend: Backend) -> Module:
         raise unknown("module", name, MODULES)
     if not MODULES[name].is_plain_gradient and (backend.mode == "rule" or backend.operators):
         raise UnsupportedError(
-            f"{name} needs a Jacobian or a nested derivative, which {backend.name} cannot take: "
-            f"use a backend such as jax-reverse"
+            f"{name} needs a Jacobian or a nested derivative, which this tool does not run on "
+            f"{backend.name}: use a backend such as jax-reverse"
         )
     return MODULES[name]
 

@@ -80,9 +80,9 @@ def test_what_it_cannot_fuse_is_named_with_its_line(project):
         assert words in cells[name]["reason"] and f"p.py:{line}" in cells[name]["reason"]
     assert cells["plain"]["check"] == "full"
     cells = project.by(
-        "op", "check --problem p.py --backend numba-fused --variant plain --op value,hvp"
+        "op", "check --problem p.py --backend numba-fused --variant plain --op value,pullback"
     )
-    assert [cells[op]["status"] for op in ("value", "hvp")] == ["ok", "unsupported"]
+    assert [cells[op]["status"] for op in ("value", "pullback")] == ["ok", "unsupported"]
 
 
 TORCH_MODULE = """\
