@@ -39,16 +39,35 @@ def scan(
     if not torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
         return transforms.scan(xp, f, init, xs, length, reverse)
 
-    def step(carry: Tree, x: Tree) -> tuple[Tree, Tree]:  # it allows no aliases, and no None
-        carry, y = f(carry, None if xs is None else x)
-        outputs = carry, {_NOTHING: torch.zeros(())} if y is None else y
+    init = trees.map_leaves(xp.asarray, init)
+
+    def step(carry: list[Tensor], x: Tree) -> Any:  # it allows no aliases, and no None
+        state, y = f(_state_like(init, carry), None if xs is None else x)
+        outputs = (
+            _as_floats(trees.leaves_like(init, state)),
+            {_NOTHING: torch.zeros(())} if y is None else y,
+        )
         return trees.map_leaves(torch.clone, outputs)  # type: ignore[no-any-return]
 
     _allow_scalar_outputs()
     steps = torch.zeros(transforms.scan_length(xs, length)) if xs is None else xs
-    init = trees.map_leaves(lambda leaf: xp.asarray(leaf).clone(), init)
-    carry, ys = torch._higher_order_ops.scan(step, init, steps, reverse=reverse)
-    return carry, None if isinstance(ys, dict) and _NOTHING in ys else ys
+    first = [leaf.clone() for leaf in _as_floats(trees.leaves(init))]
+    carry, ys = torch._higher_order_ops.scan(step, first, steps, reverse=reverse)
+    return _state_like(init, carry), None if isinstance(ys, dict) and _NOTHING in ys else ys
+
+
+def _is_whole(x: Tensor) -> bool:
+    return not (x.is_floating_point() or x.is_complex())
+
+
+def _as_floats(state: list[Tensor]) -> list[Tensor]:
+    """torch's scan cannot reverse a state that is empty, or that has an integer in it."""
+    return [x.double() if _is_whole(x) else x for x in state] or [torch.zeros(())]
+
+
+def _state_like(init: Tree, carry: list[Tensor]) -> Tree:
+    pairs = zip(trees.leaves(init), carry, strict=False)
+    return trees.rebuild(init, [x.to(like.dtype) if _is_whole(like) else x for like, x in pairs])
 
 
 def _allow_scalar_outputs() -> None:

@@ -11,6 +11,7 @@ from dataclasses import replace
 from gradmark.backends.translation import tables
 from gradmark.backends.translation.writer import Writer
 from gradmark.compiler.arrays.node import Tensor
+from gradmark.compiler.arrays.tensors import strict_index
 
 MAX_DEPTH = 12  # of the operations that are followed back
 _REARRANGING = ("view", "reshape")
@@ -47,9 +48,11 @@ def _as_given(writer: Writer, index: Tensor, length: int) -> Tensor | None:
         return x.op == op and tables.number_in(writer.form(x.args[1])) == number
 
     def unclamped(x: Tensor) -> Tensor | None:
-        if is_with(x, "minimum", length - 1) and is_with(x.args[0], "maximum", 0):
-            return _under_views(x.args[0].args[0], unwrapped)
-        return None
+        if not (is_with(x, "minimum", length - 1) and is_with(x.args[0], "maximum", 0)):
+            return None
+        start = x.args[0].args[0]
+        given = _under_views(start, unwrapped)
+        return strict_index(start, length) if given is None else given
 
     def unwrapped(x: Tensor) -> Tensor | None:
         if x.op == "to_int" and x.args[0].kind == "int" and x.dtype.itemsize >= 4:
@@ -86,6 +89,8 @@ def bounds(writer: Writer, index: Tensor, depth: int = MAX_DEPTH) -> tuple[float
     if table is not None:
         return int(table.rows.min()), int(table.rows.max())
     index = bare(index)
+    if index.op == "strict_index":
+        return 0, math.inf
     if depth == 0 or index.op not in ("add", "minimum", "maximum"):
         return -math.inf, math.inf
     (least, most), (other_least, other_most) = (bounds(writer, it, depth - 1) for it in index.args)

@@ -38,21 +38,25 @@ def slices_among(
 
 
 def flat_index(writer: Writer, indices: Sequence[Tensor], lengths: Sequence[int]) -> Tensor:
-    """Into those axes, made one. It is out of range if any of the indices is."""
-    flat, tests = None, []
-    for given, length in zip(indices, lengths, strict=True):
-        index, (least, most) = cast(given, dtypes.INT64), clamps.bounds(writer, given)
-        if least < 0 and clamps.bare(given).op != "strict_index":
-            index = where(index < 0, index + length, index)
-            if least < -length:
-                tests.append(index >= 0)
+    """Into those axes, made one. It is negative if the first is, and out of range if any is."""
+    flat, tests = indices[0], []
+    for given, length in zip(indices[1:], lengths[1:], strict=True):
+        index, (least, most) = from_the_start(writer, given, length), clamps.bounds(writer, given)
+        if least < -length:
+            tests.append(index >= 0)
         if most >= length:
             tests.append(index < length)
-        flat = index if flat is None else flat * length + index
-    assert flat is not None
+        flat = cast(flat, dtypes.INT64) * length + index
     for test in tests:
         flat = where(test, flat, math.prod(lengths))
     return flat
+
+
+def from_the_start(writer: Writer, given: Tensor, length: int) -> Tensor:
+    index = cast(given, dtypes.INT64)
+    return (
+        index if clamps.bounds(writer, given)[0] >= 0 else where(index < 0, index + length, index)
+    )
 
 
 def _gather(writer: Writer, x: Tensor) -> Compact:
@@ -72,11 +76,17 @@ def _gather(writer: Writer, x: Tensor) -> Compact:
     lengths = [array.shape[axis] for axis in left]
     all_cuts = [cuts.get(axis, (None, 0, 1)) for axis in range(array.ndim)]
     source = layout.viewed(writer.code, source, (*x.shape, *lengths), all_cuts)
-    if not left:
-        return replace(source, shape=x.shape)
-    chosen = [clamps.trusted(writer, x, given[axis], array.shape[axis]) for axis in left]
-    index = chosen[0] if len(left) == 1 else flat_index(writer, chosen, lengths)
-    return _taken(writer, source, places, index)
+    joint = {}
+    for axis, place in zip(left, places, strict=True):
+        index = clamps.trusted(writer, x, given[axis], array.shape[axis])
+        if writer.form(index).changing:
+            joint[place] = index
+        else:  # one number
+            source = _taken(writer, source, (place,), index)
+    if joint:
+        index = flat_index(writer, [*joint.values()], [source.shape[it] for it in joint])
+        source = _taken(writer, source, tuple(joint), index)
+    return replace(source, shape=x.shape)
 
 
 def _taken(writer: Writer, source: Compact, places: tuple[int, ...], index: Tensor) -> Compact:
@@ -92,11 +102,11 @@ def _taken(writer: Writer, source: Compact, places: tuple[int, ...], index: Tens
     rows = writer.cast(writer.form(index), layout.held_as(writer.form(index).dtype))
     own = tuple(rows.changing)
     axes = (*before, *own, *after)
-    size = math.prod(layout.lengths_of(axes, index.shape))
+    size = math.prod(layout.lengths_of(axes, source.shape))
     is_small = size <= max(MAX_FOLDED, math.prod(source.lengths))
     make = code.rearranged if is_small else code.value
     taken = make(f"xp.take({{0}}, {{1}}, {first})", value, layout.arranged(code, rows, own))
-    return Compact(taken, axes, index.shape, source.dtype)
+    return replace(source, value=taken, axes=axes)
 
 
 def _read_ahead(writer: Writer, x: Tensor, indices: Mapping[int, Tensor]) -> Compact | None:

@@ -121,12 +121,15 @@ def _statements(
     uses = Counter(each for it in body for each in it.operands)
     reads: dict[Value, list[Value]] = {}
     widths: dict[Value, int] = {}
+    nested = set[Value]()
 
     def goes_into(part: Value, whole: Value) -> bool:
-        if part not in reads or part.kind == "function" or uses[part] > 1 or part in shared:
+        if part not in reads or part.kind == "function" or part in shared:
             return False
-        if is_tuple(part) or is_tuple(whole):
+        if is_tuple(part) or is_tuple(whole):  # a tuple holds only names, so it can be repeated
             return is_tuple(part)
+        if uses[part] > 1:
+            return False
         return part.line in (whole.line, None) and widths[whole] + widths[part] <= MAX_NESTED
 
     for value in body:
@@ -134,13 +137,14 @@ def _statements(
         widths[value] = len(value.text)
         for each in value.operands if value.kind == "expression" else ():
             if goes_into(each, value):
-                found += reads.pop(each)
+                found += reads[each]
+                nested.add(each)
                 widths[value] += widths[each]
             else:
                 found.append(each)
                 widths[value] += len(outside.get(each, ""))
         reads[value] = [*dict.fromkeys(found)]
-    return reads
+    return {value: its for value, its in reads.items() if value not in nested}
 
 
 def _expression(value: Value, texts: Texts) -> str:

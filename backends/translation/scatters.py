@@ -40,12 +40,7 @@ def _as_rows(writer: Writer, x: Tensor) -> _Rows:
     given = [indices[axis] for axis in indexed]
     if x.op == "scatter_add":
         given = [clamps.trusted(writer, x, *pair) for pair in zip(given, lengths, strict=True)]
-    if not given:
-        index = broadcast_to(0, values.shape)
-    elif len(given) == 1 and x.op == "scatter_add":
-        [index] = given
-    else:
-        index = gathers.flat_index(writer, given, lengths)
+    index = gathers.flat_index(writer, given, lengths) if given else broadcast_to(0, values.shape)
     if clamps.is_known_to_hold(writer, is_kept, x):
         is_kept = broadcast_to(True, values.shape)
 
@@ -100,7 +95,7 @@ def _scatter_set(writer: Writer, x: Tensor) -> Compact:
     rows = _as_rows(writer, x)
     index, is_kept, length = rows.index.flatten(), rows.is_kept.flatten(), len(rows.target)
     values = rows.values.reshape([len(index), *rows.target.shape[1:]])
-    last = _last_writes(writer, index, is_kept, length)
+    last = _last_writes(writer, gathers.from_the_start(writer, index, length), is_kept, length)
     new = indexing.take(values, tensors.apply("maximum", last, 0), 0)
     return _as_given(writer, x, rows, where(_by_row(last >= 0, new), new, rows.target))
 

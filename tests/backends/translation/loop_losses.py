@@ -81,7 +81,9 @@ def branching(x, w, i):
 def searching(x, w, i):
     sizes = lax.stop_gradient(jnp.abs(x[:, 0]))
     count, _ = lax.while_loop(
-        lambda state: state[1] < 3, lambda state: (state[0] + 1, state[1] + sizes[state[0]]), (0, 0.0)
+        lambda state: state[1] < 3,
+        lambda state: (state[0] + 1, state[1] + sizes[state[0]]),
+        (0, 0.0),
     )
     return jnp.sum(x[count] * w)
 
