@@ -34,6 +34,7 @@ MEMBERS: dict[str, Any] = {
     "gelu": lambda x, approximate: functional.gelu(
         x, approximate="tanh" if approximate else "none"
     ),
+    "layer_norm": lambda x, epsilon: functional.layer_norm(x, x.shape[-1:], eps=epsilon),
     "stable_argsort": lambda a, axis: a.argsort(dim=axis, stable=True),
     "linalg.solve_triangular": lambda a, b, lower: torch.linalg.solve_triangular(
         a, b, upper=not lower

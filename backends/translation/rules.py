@@ -5,6 +5,7 @@ from functools import partial
 
 from gradmark.backends.translation.code import Value, places
 from gradmark.backends.translation.writer import Writer
+from gradmark.compiler.arrays.linearity import is_zero
 from gradmark.compiler.arrays.subprograms import Checkpoint, Subprogram, WithRule
 
 _NONE = Value("literal", "None")
@@ -52,6 +53,8 @@ def _backward(writer: Writer, rule: WithRule) -> Value:
     code, count = writer.code, len(rule.value.results)
     parameters, results = _written(writer, rule.backward)
     residuals, cotangents = tuple(parameters[:-count]), tuple(parameters[-count:])
+    pairs = zip(results, rule.backward.results, strict=True)
+    results = [_NONE if is_zero(x) else value for value, x in pairs]
     pulled = _spread(results, rule.moving, len(rule.value.parameters))
     given = [residuals, cotangents if count > 1 else cotangents[0]]
     return code.function("backward", given, code.tuple_of(pulled))

@@ -33,6 +33,17 @@ def stable_argsort(xp: Namespace, a: Array, axis: int) -> Array:
     return xp.argsort(a, axis)
 
 
+def top_positions(xp: Namespace, x: Array, count: int) -> Array:
+    """Of the greatest entries along the last axis, in their order. The first of a tie wins."""
+    return xp.stable_argsort(-x, axis=x.ndim - 1)[..., :count]
+
+
+def layer_norm(xp: Namespace, x: Array, epsilon: float) -> Array:
+    """Along the last axis, with no weights."""
+    centred = x - xp.mean(x, axis=-1, keepdims=True)
+    return centred / xp.sqrt(xp.mean(centred * centred, axis=-1, keepdims=True) + epsilon)
+
+
 def solve_triangular(xp: Namespace, a: Array, b: Array, lower: bool) -> Array:
     """The matrices x of `a @ x == b`, from one triangle of a. The two have equal stacks."""
     return xp.linalg.solve(xp.tril(a) if lower else xp.triu(a), b)
@@ -56,7 +67,8 @@ def _lacking(function: str, xp: Namespace, *args: Any, **kwargs: Any) -> NoRetur
 
 
 EXTRAS: dict[str, Function] = {
-    **{function.__name__: function for function in (relu, silu, gelu, stable_argsort, with_rule)},
+    **{function.__name__: function for function in (relu, silu, gelu, layer_norm)},
+    **{function.__name__: function for function in (stable_argsort, top_positions, with_rule)},
     "linalg.solve_triangular": solve_triangular,
     # The axes are the batch, the channels and then those of space. See `windows.py`.
     "convolve": partial(_lacking, "convolutions"),

@@ -65,6 +65,11 @@ def sorting_order(x: Tensor, axis: int) -> Tensor:
     return call("stable_argsort", (x.shape, dtypes.INT64), held(x), axis=axis)
 
 
+def top_positions(x: Tensor, count: int) -> Tensor:
+    """Of the greatest entries along the last axis, in their order. The first of a tie wins."""
+    return call("top_positions", ((*x.shape[:-1], count), dtypes.INT64), held(x), count)
+
+
 def triangle(x: Tensor, is_lower: bool, offset: int = 0) -> Tensor:
     return call("tril" if is_lower else "triu", like(x), x, offset)
 

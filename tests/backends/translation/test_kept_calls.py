@@ -11,6 +11,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from against_source import compare, normal, translated
+from flax import linen as nn
 from jax import lax
 from jax.scipy.special import logsumexp
 
@@ -38,6 +39,10 @@ def lopsided(a, eye):
 def relu(x):
     """It has the name of one of JAX's functions, and another meaning."""
     return 2 * x
+
+
+def standardised(x, ddof=0):
+    return (x - x.mean()) / jnp.sqrt(x.var(ddof=ddof) + 0.1)
 
 
 def jax_convolution(x, kernel):
@@ -79,7 +84,17 @@ IN_JAX = {
     "running": (lambda a: lax.cumsum(a, 1, reverse=True) + a.cumprod(0), MATRIX, "cumsum"),
     "prod": (lambda a: a.prod(1), MATRIX, "prod"),
     "sort": (lambda x: jnp.sort(x) + x[jnp.argsort(-x)] * x.argmax(), TIES, "stable_argsort"),
-    "top_k": (lambda x: lax.top_k(x, 20)[0], TIES, "stable_argsort"),
+    "top_k": (lambda x: lax.top_k(x, 20)[0], TIES, "top_positions"),
+    "interp": (lambda x: jnp.interp(x, jnp.linspace(-2, 7, 9), x), KINKS, "searchsorted"),
+    "searches": (lambda a: a * jax.vmap(jnp.searchsorted)(a.sort(), a), MATRIX, "scan"),
+    "layer norm": (jax.vmap(standardised), MATRIX, "layer_norm"),
+    "weighted layer norm": (
+        lambda a: nn.LayerNorm().apply({"params": {"scale": a[0], "bias": a[1]}}, a),
+        MATRIX,
+        "layer_norm",
+    ),
+    "another variance": (lambda a: (a - a.mean(0)) / jnp.sqrt(a.var(1) + 0.1), SQUARE, "sqrt"),
+    "sample variance": (partial(standardised, ddof=1), KINKS, "sqrt"),
     "solve": (jnp.linalg.solve, SYSTEM, "linalg.solve"),
     "solves": (jax.vmap(jnp.linalg.solve), SYSTEMS, "linalg.solve"),
     "inner gradient": (jax.grad(lambda a: jnp.linalg.inv(a)[0, 1]), SQUARE, "linalg.solve"),
@@ -126,6 +141,11 @@ IN_TORCH = {
     "moments": (lambda a: a.var(0) + a.std() + a.logsumexp(0) + a.cumsum(1), MATRIX, "var"),
     "extremes": (lambda x: x.max() + 2 * x.max(0).values + 4 * x.amin(), TIES, "argmax"),
     "sort": (lambda x: x.sort(descending=True, stable=True).values, TIES, "stable_argsort"),
+    "topk": (
+        lambda a: a.topk(2, 0, largest=False).values * (a > 0).any(0),
+        MATRIX,
+        "top_positions",
+    ),
     "solve": (torch.linalg.solve, SYSTEMS, "linalg.solve"),
     "logdet": (lambda a: torch.logdet(a @ a.T) + a.inverse(), SQUARE, "linalg.slogdet"),
     "cholesky": (

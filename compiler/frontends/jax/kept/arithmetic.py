@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gradmark.compiler.arrays import calls, dtypes, functions, indexing, tensors, whole
+from gradmark.compiler.arrays import calls, dtypes, functions, indexing, whole
 from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.tensors import apply, cast
 from gradmark.compiler.frontends.jax import ranges
-from gradmark.compiler.frontends.jax.kept import idioms
+from gradmark.compiler.frontends.jax.kept import idioms, patterns
 
 Rule = Callable[..., Any]
 
@@ -68,14 +68,13 @@ def _sort(*arrays: Tensor, dimension: int, num_keys: int, **_: Any) -> list[Tens
 
 def _counts_along(x: Tensor, axis: int) -> bool:
     """As the second operand of an `argsort` does."""
-    source, places = idioms.placement(x.args[0] if x.op == "to_int" else x)
+    source, places = patterns.placement(x.args[0] if x.op == "to_int" else x)
     return source.op == "iota" and places == [axis]
 
 
 def _top_k(x: Tensor, k: int, axis: int = -1, **_: Any) -> list[Tensor]:
-    axis %= x.ndim
-    lowest_first = -whole.held(x) if x.kind == "float" else -1 - cast(x, dtypes.INT64)
-    order = tensors.along(whole.sorting_order(lowest_first, axis), axis, slice(k))
+    rows = functions.moveaxis(x, axis, -1)
+    order = functions.moveaxis(whole.top_positions(rows, k), -1, axis)
     return [indexing.take_along_axis(x, order, axis), order]
 
 

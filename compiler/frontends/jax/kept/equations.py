@@ -8,7 +8,7 @@ from gradmark.compiler.arrays import subprograms, whole
 from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.tensors import apply
 from gradmark.compiler.frontends.jax import jaxprs
-from gradmark.compiler.frontends.jax.kept import arithmetic, idioms, linalg, windows
+from gradmark.compiler.frontends.jax.kept import arithmetic, idioms, linalg, searching, windows
 from gradmark.compiler.frontends.jax.loops import Evaluate
 
 # As those of `primitives.py`, but one may give None, which leaves its equation to that table.
@@ -16,6 +16,7 @@ RULES: dict[str, Callable[..., Any]] = {
     **arithmetic.RULES,
     **idioms.RULES,
     **linalg.RULES,
+    **searching.RULES,
     **windows.RULES,
 }
 
@@ -28,6 +29,8 @@ def results(
     made: Any = None
     if name in RULES:
         made = RULES[name](*args, **options, is_differentiated=is_differentiated)
+    elif name == "jit":
+        made = searching.search_sorted(equation, args)
     elif name == "custom_jvp_call":
         made = _own_function(options["call_jaxpr"], args)
     elif name == "custom_linear_solve":

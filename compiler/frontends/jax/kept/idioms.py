@@ -11,24 +11,8 @@ from typing import Any, NamedTuple
 from gradmark.compiler.arrays import calls, whole
 from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.frontends.jax import ranges
-
-Places = list[int | None]  # for each axis, where it lies in another tensor; None if its length is 1
-
-
-def placement(x: Tensor) -> tuple[Tensor, Places]:
-    """The tensor of which it is a transpose or a broadcast, and where the axes of that one are."""
-    places: Places = [None if n == 1 else axis for axis, n in enumerate(x.shape)]
-    while x.op == "view" and _shows_all(x):
-        pairs = zip(x.detail, x.args[0].shape, strict=True)
-        x, places = x.args[0], [None if n == 1 else places[cut[0]] for cut, n in pairs]
-    return x, places
-
-
-def _shows_all(view: Tensor) -> bool:
-    return all(
-        n == 1 or (axis is not None and (start, step, view.shape[axis]) == (0, 1, n))
-        for (axis, start, step), n in zip(view.detail, view.args[0].shape, strict=True)
-    )
+from gradmark.compiler.frontends.jax.kept import layer_norm
+from gradmark.compiler.frontends.jax.kept.patterns import Places, fits, placement
 
 
 def is_sum_of_exponentials(x: Tensor) -> bool:
@@ -64,14 +48,10 @@ def _normaliser(shown: Tensor) -> _Normaliser | None:
 
 def _keeps_the_axes(found: _Normaliser, shown: Tensor) -> bool:
     is_in_place = all(place in (axis, None) for axis, place in found.places.items())
-    return is_in_place and shown.ndim == found.x.ndim and _fits(shown, found.x)
+    return is_in_place and fits(shown, found.x)
 
 
-def _fits(small: Tensor, large: Tensor) -> bool:
-    return all(n in (1, length) for n, length in zip(small.shape, large.shape, strict=True))
-
-
-def _softmax(weights: Tensor, total: Tensor, **_: Any) -> Tensor | None:
+def _softmax(weights: Tensor, total: Tensor) -> Tensor | None:
     found = _normaliser(total)
     if not (found and found.weights is weights and _keeps_the_axes(found, total)):
         return None
@@ -118,7 +98,7 @@ def _matches(pattern: Any, y: Tensor, x: Tensor) -> bool:
     return all(_matches(*pair, x) for pair in zip(operands, y.args, strict=True))
 
 
-def _activation(a: Tensor, gate: Tensor, **_: Any) -> Tensor | None:
+def _activation(a: Tensor, gate: Tensor) -> Tensor | None:
     if _matches(("expit", X), gate, a):
         return whole.element_wise("silu", a)
     if _matches(_BY_TANH, gate, a):
@@ -129,9 +109,19 @@ def _activation(a: Tensor, gate: Tensor, **_: Any) -> Tensor | None:
     return None
 
 
+def _quotient(a: Tensor, b: Tensor, **_: Any) -> Tensor | None:
+    found = _softmax(a, b)
+    return layer_norm.from_quotient(a, b) if found is None else found
+
+
+def _product(a: Tensor, b: Tensor, **_: Any) -> Tensor | None:
+    found = _activation(a, b)
+    return layer_norm.from_product(a, b) if found is None else found
+
+
 RULES: dict[str, Callable[..., Tensor | None]] = {
-    "div": _softmax,
+    "div": _quotient,
     "sub": _log_softmax,
     "add": _log_sum_exp,
-    "mul": _activation,
+    "mul": _product,
 }

@@ -9,7 +9,7 @@ import numpy as np
 from gradmark.compiler.arrays import calls, indexing, refusals, whole
 from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.frontends.jax import jaxprs, ranges
-from gradmark.compiler.frontends.jax.kept.idioms import placement
+from gradmark.compiler.frontends.jax.kept.patterns import placement
 from gradmark.compiler.frontends.jax.loops import Evaluate
 
 

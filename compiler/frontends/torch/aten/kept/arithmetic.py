@@ -75,7 +75,10 @@ for _op in ("hypot", "logaddexp", "copysign"):
 
 @kept("atan2")
 def angle_of(a: Any, b: Any) -> Tensor:
-    return apply("arctan2", *as_floats(a, b))
+    """At the origin its slopes are zero."""
+    a, b = as_floats(a, b)
+    is_origin = (a == 0) & (b == 0)
+    return apply("arctan2", *(select(is_origin, whole.held(x), x) for x in (a, b)))
 
 
 @kept("lgamma")

@@ -4,7 +4,7 @@ import math
 from functools import partial
 from typing import Any
 
-from gradmark.compiler.arrays import calls, cumulative, dtypes, indexing, tensors, whole
+from gradmark.compiler.arrays import calls, cumulative, dtypes, functions, indexing, tensors, whole
 from gradmark.compiler.arrays.dtypes import DType
 from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.tensors import cast, reduce
@@ -44,6 +44,16 @@ for _op in ("max", "min"):
     kept(f"a{_op}")(partial(_shared_extreme, _op))
 
 
+def _logical(function: str, x: Tensor, dim: Dims = None, keepdim: bool = False) -> Any:
+    if x.kind != "bool" or dim == []:
+        return NotImplemented
+    return whole.reduction(function, x, axes_of(x, dim), keepdim) if x.ndim else x
+
+
+for _function in ("any", "all"):
+    kept(_function)(partial(_logical, _function))
+
+
 @kept("var")
 def variance(x: Tensor, dim: Dims = None, correction: Any = None, keepdim: bool = False) -> Any:
     if not x.ndim:
@@ -59,7 +69,7 @@ def norm(
     x, axes = cast(x, dtype or x.dtype), axes_of(x, dim)
     if order is not None and abs(order) == math.inf:
         return reduce("max" if order > 0 else "min", abs(x), axes, keepdim)
-    if order is None or order <= 2:
+    if order is None or order <= 1 or order == 2:
         return NotImplemented
     powers = total(whole.power(abs(x), order), axes, keepdim)
     return select(powers == 0, 0, whole.power(select(powers == 0, 1, powers), 1 / order))
@@ -108,10 +118,11 @@ def sort(x: Tensor, dim: int = -1, descending: bool = False, stable: bool | None
 
 @kept("topk")
 def top(x: Tensor, k: int, dim: int = -1, largest: bool = True, is_sorted: bool = True) -> Any:
-    ordered = sort(x, dim, descending=largest)
-    if ordered is NotImplemented:
+    """PyTorch leaves open which of a tie it picks."""
+    if not x.ndim or constants.is_constant(x):
         return NotImplemented
-    positions = tensors.along(ordered[1], dim, slice(k))
+    rows = functions.moveaxis(x if largest else -x, dim, -1)
+    positions = functions.moveaxis(whole.top_positions(rows, k), -1, dim)
     return indexing.take_along_axis(x, positions, dim), positions
 
 
