@@ -1,5 +1,6 @@
 """JAX traces the function and XLA runs it, but every derivative is made by Enzyme's passes."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, final
 
@@ -13,7 +14,8 @@ from gradmark.backends.enzyme.operations import Derivative, derivative_p, trace
 from gradmark.backends.jax.adapter import OnJax
 from gradmark.backends.jax.transforms import TransformsOnJax
 from gradmark.backends.parts import Parts
-from gradmark.backends.types import Arrays, Binder, Objective, PullBack
+from gradmark.backends.tracing import Locate, Span
+from gradmark.backends.types import Arrays, Binder, Call, Objective, PullBack
 from gradmark.problems.definition import Function
 from gradmark.problems.inputs.trees import Tree
 from gradmark.problems.types import Array
@@ -77,3 +79,7 @@ class EnzymeAdapter(OnJax):
             return _reverse(lambda x: (objective(x, constants), None), variables, seed)[:2]
 
         return self.binder(value_and_product)
+
+    def profile(self, bind: Callable[[], Call], calls: int, locate: Locate) -> list[Span]:
+        """Enzyme gives an adjoint its operation's location, which does not say the pass."""
+        return [replace(span, phase=None) for span in super().profile(bind, calls, locate)]
