@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, final
 
 import jax
@@ -18,9 +19,7 @@ from gradmark.backends.tracing import Locate, Span
 from gradmark.backends.types import Arrays, Binder, Call, Objective, PullBack
 from gradmark.problems.definition import Function
 from gradmark.problems.inputs.trees import Tree
-from gradmark.problems.types import Array
-
-mlir.register_lowering(derivative_p, pipeline.lower)
+from gradmark.problems.types import Array, Namespace
 
 
 def _reverse(f: Function, variables: Arrays, cotangent: Tree = None) -> tuple[Any, Arrays, Tree]:
@@ -45,6 +44,11 @@ def _reverse(f: Function, variables: Arrays, cotangent: Tree = None) -> tuple[An
 
 @final
 class EnzymeAdapter(OnJax):
+    def set_up(self) -> Namespace:
+        lower = partial(pipeline.lower, is_profiled=self.settings.profiled)
+        mlir.register_lowering(derivative_p, lower)
+        return super().set_up()
+
     def make_parts(self) -> Parts:
         return replace(super().make_parts(), transforms=TransformsOnJax(self, self.settings.dtype))
 

@@ -239,3 +239,24 @@ def with_aux():
 
 def test_an_aux_is_computed_and_needs_no_derivative(peer):
     peer("enzyme").call(with_aux)
+
+
+def profiled_lines():
+    import jax.numpy as jnp
+
+    def objective(variables, _):
+        return jnp.take(variables[0], jnp.argsort(variables[0])[:2]).prod()
+
+    def locate(frames):
+        return next((frame for frame in frames if frame[0] == __file__), None)
+
+    adapter = load_adapter(Settings(BACKENDS["enzyme-reverse"], profiled=True))
+    call = adapter.gradient(objective)((X,), ())
+    adapter.wait(call())
+    spans = adapter.profile(lambda: lambda: adapter.wait(call()), 1, locate)
+    first = objective.__code__.co_firstlineno
+    return {(span.frame[1] - first, span.phase) for span in spans if span.frame}
+
+
+def test_a_profile_has_the_users_lines_and_claims_no_pass(peer):
+    assert (1, None) in peer("enzyme").call(profiled_lines)
