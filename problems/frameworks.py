@@ -18,6 +18,7 @@ _BY_PACKAGE = {
     **dict.fromkeys(["torch", "transformers"], "torch"),
     "autograd": "autograd",
     "numba": "numba",
+    "tensorflow": "tensorflow",
 }
 MAX_HELPERS = 200
 

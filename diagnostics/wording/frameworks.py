@@ -120,6 +120,25 @@ TEMPLATES: Templates = {
         "CasADi traces the function, so Python cannot use a computed value: use xp.where"
     ),
     "casadi-loop-has-no-bound": "CasADi has only loops of fixed length: give the loop max_steps",
+    # TensorFlow
+    "tensorflow-needs-numbers": (
+        "a TensorFlow graph cannot branch on an array's values, or take a shape from them: "
+        "use xp.where or xp.while_loop"
+    ),
+    "tensorflow-maps-rule": (
+        "TensorFlow's vectorized_map drops a custom rule: "
+        "give the rule to the mapped function as a whole"
+    ),
+    "tensorflow-forward-loop": "TensorFlow has no forward mode through a loop: use reverse mode",
+    "tensorflow-cannot-map": "TensorFlow cannot vectorise this operation: use a loop",
+    "tensorflow-has-no-derivative": (
+        "TensorFlow has no derivative for this: write it another way, or give it a custom rule"
+    ),
+    "tensorflow-has-no-kernel": "TensorFlow lacks this operation in this dtype: write it another way",
+    "tensorflow-xla-unbounded-loop": (
+        "XLA reverses only a loop whose steps are bounded: bound them, or use tensorflow-reverse"
+    ),
+    "tensorflow-xla-refuses": "XLA cannot compile this graph: use tensorflow-reverse",
     # NumPy and Numba
     "numpy-has-no-gradient": "NumPy lacks {function}: write that gradient out by hand",
     "numba-simulates-gpu": "Numba's simulator runs on the CPU: unset NUMBA_ENABLE_CUDASIM",

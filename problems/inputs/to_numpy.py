@@ -64,7 +64,8 @@ def is_key(leaf: Any) -> bool:
 
 def float_dtype(leaf: Any) -> str | None:
     """Of any framework's array of floats. A complex one has that of its parts."""
-    name = str(getattr(leaf, "dtype", "")).rpartition(".")[2]
+    dtype = getattr(leaf, "dtype", "")
+    name = str(getattr(dtype, "name", dtype)).rpartition(".")[2]
     name = _DTYPE_OF_PARTS.get(name, name)
     return name if name in DTYPES and hasattr(leaf, "shape") else None
 
@@ -95,6 +96,8 @@ def to_numpy(leaf: Any) -> Any:
     if (torch := sys.modules.get("torch")) and isinstance(leaf, torch.Tensor):
         wide = leaf.float() if is_half else leaf
         return wide.numpy(force=True) if leaf.layout == torch.strided else leaf
+    if (tf := sys.modules.get("tensorflow")) and isinstance(leaf, (tf.Tensor, tf.Variable)):
+        return np.array(leaf, np.float32 if is_half else None)
     is_jax = (jax := sys.modules.get("jax")) and isinstance(leaf, jax.Array) and not is_key(leaf)
     if is_jax or isinstance(leaf, np.ndarray):
         return np.asanyarray(leaf, np.float32 if is_half else None)

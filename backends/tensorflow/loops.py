@@ -1,0 +1,127 @@
+"""`xp`'s loops as TensorFlow's own. XLA can reverse only a loop that has `maximum_iterations`."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from gradmark.backends.tensorflow.array import unwrap, wrap
+from gradmark.backends.tensorflow.promotion import Tensor, asarray, dtype_of, promoted
+from gradmark.backends.tensorflow.shapes import broadcast_to
+from gradmark.backends.xp import transforms
+from gradmark.problems.definition import Function
+from gradmark.problems.inputs import trees
+from gradmark.problems.inputs.trees import Tree
+from gradmark.problems.types import Namespace
+
+
+def tensors_in(tree: Tree, model: Tree) -> list[Any]:
+    """The leaves that `model` has, without its Nones. A number stays one."""
+    pairs = zip(trees.leaves(model), trees.leaves_like(model, tree), strict=True)
+    return [unwrap(leaf) for like, leaf in pairs if like is not None]
+
+
+def tree_of(tensors: Any, model: Tree) -> Tree:
+    stream = iter(tensors)
+    return trees.map_leaves(lambda like: None if like is None else wrap(next(stream)), model)
+
+
+def scan(
+    xp: Namespace,
+    f: Function,
+    init: Tree,
+    xs: Tree = None,
+    length: int | None = None,
+    reverse: bool = False,
+) -> tuple[Tree, Tree]:
+    if tf.executing_eagerly():
+        return transforms.scan(xp, f, init, xs, length, reverse)
+    count = int(transforms.scan_length(xs, length))
+    sequences = [asarray(each) for each in tensors_in(xs, xs)]
+
+    def step(carry: Tree, at: Tensor) -> tuple[Tree, Tree]:
+        # With its gradient, this takes under half the time of reading from a TensorArray.
+        carry, y = f(carry, tree_of([tf.gather(each, at) for each in sequences], xs))
+        return carry, y
+
+    start, first_y = _settled(lambda carry: step(carry, _unknown(tf.constant(0))), init)
+    outputs = [tf.TensorSpec(np.shape(wrap(y)), dtype_of(y)) for y in tensors_in(first_y, first_y)]
+    if count == 0:
+        empty = [tf.zeros((0, *each.shape), each.dtype) for each in outputs]
+        return tree_of(start, init), tree_of(empty, first_y)
+
+    def body(done: Tensor, state: list[Tensor], written: list[Any]) -> Any:
+        at = count - 1 - done if reverse else done
+        carry, y = step(tree_of(state, init), at)
+        pairs = zip(written, tensors_in(y, first_y), strict=True)
+        written = [rows.write(at, asarray(row)) for rows, row in pairs]
+        return done + 1, _like(start, tensors_in(carry, init)), written
+
+    rows = [tf.TensorArray(each.dtype, count, element_shape=each.shape) for each in outputs]
+    _, last, rows = tf.while_loop(
+        lambda done, *_: done < count, body, (0, start, rows), maximum_iterations=count
+    )
+    stacked = [each.stack() for each in rows]
+    for tensor, row in zip(stacked, outputs, strict=True):
+        tensor.set_shape((count, *row.shape))
+    return tree_of(last, init), tree_of(stacked, first_y)
+
+
+def while_loop(
+    xp: Namespace, cond: Function, body: Function, init: Tree, max_steps: int | None = None
+) -> Tree:
+    if tf.executing_eagerly():
+        return transforms.while_loop(xp, cond, body, init, max_steps)
+    transforms.require_step_count(max_steps)
+    start, _ = _settled(lambda state: (body(state), None), init)
+    if max_steps == 0:
+        return tree_of(start, init)
+    last = tf.while_loop(
+        lambda *state: tf.reshape(asarray(unwrap(cond(tree_of(state, init))), bool), ()),
+        lambda *state: _like(start, tensors_in(body(tree_of(state, init)), init)),
+        start,
+        maximum_iterations=max_steps,
+    )
+    return tree_of(last, init)
+
+
+def _settled(step: Function, init: Tree) -> tuple[list[Tensor], Tree]:
+    """The first state, in the dtypes and shapes that the steps give it, and a step's output.
+
+    A loop has to declare those before it traces its body, so `step` is traced once beforehand.
+    """
+    given = tensors_in(init, init)
+    state = [asarray(each) for each in given]
+    while True:
+        carry, output = _traced_aside(step, state, init)
+        widened = []
+        for first, later in zip(given, tensors_in(carry, init), strict=True):
+            like = (
+                tf.zeros(np.shape(wrap(later)), dtype_of(later)) if tf.is_tensor(later) else later
+            )
+            first, like = promoted(first, like)
+            widened.append(broadcast_to(first, np.broadcast_shapes(first.shape, like.shape)))
+        pairs = zip(state, widened, strict=True)
+        if all(old.dtype == new.dtype and old.shape == new.shape for old, new in pairs):
+            return state, output
+        given = state = widened
+
+
+def _traced_aside(step: Function, state: list[Tensor], model: Tree) -> Any:
+    """In a graph that is thrown away, so only the result's dtypes and shapes are of use."""
+    results = []
+    tf.function(
+        lambda: results.append(step(tree_of(map(_unknown, state), model))), autograph=False
+    ).get_concrete_function()
+    return results[0]
+
+
+def _unknown(like: Tensor) -> Tensor:
+    return tf.raw_ops.Placeholder(dtype=like.dtype, shape=like.shape)
+
+
+def _like(start: list[Tensor], state: list[Any]) -> list[Tensor]:
+    return [
+        broadcast_to(asarray(later, dtype_of(first)), tuple(first.shape))
+        for first, later in zip(start, state, strict=True)
+    ]
