@@ -1,6 +1,6 @@
 """A function as a `tf.function`, which is traced once for each form of its arguments."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, final
 
@@ -53,29 +53,33 @@ class GraphFunction:
     def _trace(self, args: Tree, tensors: list[Tensor]) -> Function:
         compiler, results = self._compiler, []
 
-        def filled(leaves: list[Any], others: Any) -> list[Any]:
-            stream = iter(others)
-            return [compiler.lift(next(stream)) if tf.is_tensor(it) else it for it in leaves]
-
         def flat(*placeholders: Tensor) -> list[Tensor]:
             for tensor, placeholder in zip(tensors, placeholders, strict=True):
                 if is_nonnegative(tensor):
                     mark_nonnegative(placeholder)
-            results.append(self._f(*trees.rebuild(args, filled(_leaves(args), placeholders))))
+            results.append(self._f(*_filler(args, compiler.lift)(placeholders)))
             return list(filter(tf.is_tensor, _leaves(results[-1])))
 
         compiler.traces += 1
         function = tf.function(flat, jit_compile=compiler.jit_compile, autograph=False)
         concrete = function.get_concrete_function(*map(tf.TensorSpec.from_tensor, tensors))
-        build, outputs = trees.builder(results[-1]), _leaves(results[-1])
-        captures = concrete.captured_inputs
+        fill, captures = _filler(results[-1], compiler.lift), concrete.captured_inputs
+        # Of the documented ways to call a graph, `inference_fn` has the least overhead.
+        return lambda given: fill(concrete.inference_fn.call_with_captures(given, {}, captures))
 
-        def run(given: list[Tensor]) -> Tree:
-            # Of the documented ways to call a graph, this has the least overhead.
-            made = concrete.inference_fn.call_with_captures(given, {}, captures)
-            return build(iter(filled(outputs, made)))
 
-        return run
+def _filler(tree: Tree, lift: Callable[[Tensor], Any]) -> Callable[[Sequence[Tensor]], Tree]:
+    """It makes a tree like that one, with other tensors in the places of its arrays."""
+    build, leaves = trees.builder(tree), _leaves(tree)
+    places = [at for at, leaf in enumerate(leaves) if tf.is_tensor(leaf)]
+
+    def fill(tensors: Sequence[Tensor]) -> Tree:
+        filled = leaves.copy()
+        for at, tensor in zip(places, tensors, strict=True):
+            filled[at] = lift(tensor)
+        return build(iter(filled))
+
+    return fill
 
 
 def _leaves(tree: Tree) -> list[Any]:

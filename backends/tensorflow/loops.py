@@ -1,12 +1,13 @@
-"""`xp`'s loops as TensorFlow's own. XLA can reverse only a loop that has `maximum_iterations`."""
+"""`xp`'s loops and branches as TensorFlow's own. XLA reverses a loop only if it has a bound."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from gradmark.backends.tensorflow.array import unwrap, wrap
-from gradmark.backends.tensorflow.promotion import Tensor, asarray, dtype_of, promoted
+from gradmark.backends.tensorflow.promotion import Tensor, asarray, common_dtype, dtype_of
 from gradmark.backends.tensorflow.shapes import broadcast_to
 from gradmark.backends.xp import transforms
 from gradmark.problems.definition import Function
@@ -39,13 +40,12 @@ def scan(
     count = int(transforms.scan_length(xs, length))
     sequences = [asarray(each) for each in tensors_in(xs, xs)]
 
-    def step(carry: Tree, at: Tensor) -> tuple[Tree, Tree]:
+    def step(carry: Tree, at: Tensor) -> Any:
         # With its gradient, this takes under half the time of reading from a TensorArray.
-        carry, y = f(carry, tree_of([tf.gather(each, at) for each in sequences], xs))
-        return carry, y
+        return f(carry, tree_of([tf.gather(each, at) for each in sequences], xs))
 
     start, first_y = _settled(lambda carry: step(carry, _unknown(tf.constant(0))), init)
-    outputs = [tf.TensorSpec(np.shape(wrap(y)), dtype_of(y)) for y in tensors_in(first_y, first_y)]
+    outputs = [tf.TensorSpec(_shape_of(y), dtype_of(y)) for y in tensors_in(first_y, first_y)]
     if count == 0:
         empty = [tf.zeros((0, *each.shape), each.dtype) for each in outputs]
         return tree_of(start, init), tree_of(empty, first_y)
@@ -85,6 +85,21 @@ def while_loop(
     return tree_of(last, init)
 
 
+def switch(xp: Namespace, index: Any, branches: Sequence[Function], *operands: Any) -> Tree:
+    """By `cond`, which unlike `switch_case` can be vectorised."""
+
+    def from_branch(at: int) -> list[Tensor]:
+        def taken() -> list[Tensor]:
+            return [asarray(unwrap(each)) for each in branches[at](*operands)]
+
+        if at == len(branches) - 1:
+            return taken()
+        is_taken = unwrap(xp.equal(index, at))
+        return list(tf.nest.flatten(tf.cond(is_taken, taken, lambda: from_branch(at + 1))))
+
+    return tuple(map(wrap, from_branch(0)))
+
+
 def _settled(step: Function, init: Tree) -> tuple[list[Tensor], Tree]:
     """The first state, in the dtypes and shapes that the steps give it, and a step's output.
 
@@ -96,11 +111,8 @@ def _settled(step: Function, init: Tree) -> tuple[list[Tensor], Tree]:
         carry, output = _traced_aside(step, state, init)
         widened = []
         for first, later in zip(given, tensors_in(carry, init), strict=True):
-            like = (
-                tf.zeros(np.shape(wrap(later)), dtype_of(later)) if tf.is_tensor(later) else later
-            )
-            first, like = promoted(first, like)
-            widened.append(broadcast_to(first, np.broadcast_shapes(first.shape, like.shape)))
+            shape = np.broadcast_shapes(_shape_of(first), _shape_of(later))
+            widened.append(broadcast_to(asarray(first, common_dtype(first, later)), shape))
         pairs = zip(state, widened, strict=True)
         if all(old.dtype == new.dtype and old.shape == new.shape for old, new in pairs):
             return state, output
@@ -114,6 +126,10 @@ def _traced_aside(step: Function, state: list[Tensor], model: Tree) -> Any:
         lambda: results.append(step(tree_of(map(_unknown, state), model))), autograph=False
     ).get_concrete_function()
     return results[0]
+
+
+def _shape_of(leaf: Any) -> tuple[int, ...]:
+    return tuple(getattr(leaf, "shape", ()))  # a Python number has none
 
 
 def _unknown(like: Tensor) -> Tensor:
