@@ -50,21 +50,37 @@ def scan(
         empty = [tf.zeros((0, *each.shape), each.dtype) for each in outputs]
         return tree_of(start, init), tree_of(empty, first_y)
 
-    def body(done: Tensor, state: list[Tensor], written: list[Any]) -> Any:
-        at = count - 1 - done if reverse else done
-        carry, y = step(tree_of(state, init), at)
-        pairs = zip(written, tensors_in(y, first_y), strict=True)
-        written = [rows.write(at, asarray(row)) for rows, row in pairs]
-        return done + 1, _like(start, tensors_in(carry, init)), written
+    def body(done: Tensor, state: list[Tensor], lists: list[Tensor]) -> Any:
+        carry, y = step(tree_of(state, init), count - 1 - done if reverse else done)
+        lists = [
+            tf.raw_ops.TensorListPushBack(input_handle=rows, tensor=asarray(row))
+            for rows, row in zip(lists, tensors_in(y, first_y), strict=True)
+        ]
+        return done + 1, _like(start, tensors_in(carry, init)), lists
 
-    rows = [tf.TensorArray(each.dtype, count, element_shape=each.shape) for each in outputs]
-    _, last, rows = tf.while_loop(
-        lambda done, *_: done < count, body, (0, start, rows), maximum_iterations=count
+    lists = [_empty_list(row, count) for row in outputs]
+    _, last, lists = tf.while_loop(
+        lambda done, *_: done < count, body, (0, start, lists), maximum_iterations=count
     )
-    stacked = [each.stack() for each in rows]
-    for tensor, row in zip(stacked, outputs, strict=True):
-        tensor.set_shape((count, *row.shape))
+    stacked = [_stacked(rows, row, count) for rows, row in zip(lists, outputs, strict=True)]
+    if reverse:
+        stacked = [tf.reverse(each, [0]) for each in stacked]
     return tree_of(last, init), tree_of(stacked, first_y)
+
+
+def _empty_list(row: Any, count: int) -> Tensor:
+    """What a TensorArray is made of. Appending to it has a cheaper gradient than a `write`."""
+    shape = tf.constant(row.shape.as_list(), tf.int32)
+    return tf.raw_ops.EmptyTensorList(
+        element_shape=shape, max_num_elements=count, element_dtype=row.dtype
+    )
+
+
+def _stacked(rows: Tensor, row: Any, count: int) -> Tensor:
+    shape = tf.constant(row.shape.as_list(), tf.int32)
+    return tf.raw_ops.TensorListStack(
+        input_handle=rows, element_shape=shape, element_dtype=row.dtype, num_elements=count
+    )
 
 
 def while_loop(

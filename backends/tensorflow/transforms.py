@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import final
-from typing import Any, Literal
+from typing import Any, Literal, final
 
 import tensorflow as tf
 

@@ -13,7 +13,9 @@ from gradmark.backends.xp.transforms import CustomVjp
 
 def make(dtype: str) -> namespace.Xp:
     set_default_float(dtype)
-    members = {name: on_arrays(function) for name, function in (ON_TENSORS | extras.MEMBERS).items()}
+    members = {
+        name: on_arrays(function) for name, function in (ON_TENSORS | extras.MEMBERS).items()
+    }
     members |= namespace.members_of(np, names.DTYPES)
     members |= namespace.members_of(transforms, ["vmap", "checkpoint", "stop_gradient"])
     members["custom_vjp"] = partial(CustomVjp, transforms.attach_rule)
