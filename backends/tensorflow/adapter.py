@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from gradmark.backends.adapter import Adapter
 from gradmark.backends.parts import Parts
-from gradmark.backends.tensorflow import TENSORFLOW, XLA, limits, reference, transforms, xp
+from gradmark.backends.tensorflow import TENSORFLOW, XLA, limits, nesting, reference, transforms, xp
 from gradmark.backends.tensorflow.array import Array, unwrap, unwrapped
 from gradmark.backends.tensorflow.graphs import Compiler, GraphFunction
 from gradmark.backends.tensorflow.indexing import mark_nonnegative
@@ -71,7 +71,7 @@ class TensorflowAdapter(Adapter):
     def jvp(self, f: Function, primals: Arrays, tangents: Arrays) -> tuple[Any, Any]:
         sources = _sources(primals)
         accumulator = tf.autodiff.ForwardAccumulator(sources, unwrapped(tuple(tangents)))
-        with transforms.within("derivative"), accumulator:
+        with nesting.within("forward"), accumulator:
             value = _tensors(f(self._lifted(sources)))
         return self._lifted(value), self._lifted(_dense(accumulator.jvp(value, ZERO), value))
 
@@ -79,7 +79,7 @@ class TensorflowAdapter(Adapter):
         sources = _sources(primals)
         # A graph pulls back once. A persistent tape would prepare its loops for second derivatives.
         tape = tf.GradientTape(persistent=tf.executing_eagerly(), watch_accessed_variables=False)
-        with transforms.within("derivative"), tape:
+        with nesting.within("reverse"), tape:
             tape.watch(sources)
             value = _tensors(f(self._lifted(sources)))
 

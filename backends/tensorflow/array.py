@@ -54,6 +54,17 @@ def wrapped(tree: Tree) -> Tree:
     return trees.map_leaves(wrap, tree)
 
 
+def tensors_in(tree: Tree, model: Tree) -> list[Any]:
+    """The leaves that `model` has, without its Nones. A number stays one."""
+    pairs = zip(trees.leaves(model), trees.leaves_like(model, tree), strict=True)
+    return [unwrap(leaf) for like, leaf in pairs if like is not None]
+
+
+def tree_of(tensors: Any, model: Tree) -> Tree:
+    stream = iter(tensors)
+    return trees.map_leaves(lambda like: None if like is None else wrap(next(stream)), model)
+
+
 def on_arrays(function: Function) -> Function:
     """`function` takes tensors, and returns them."""
     return lambda *args, **kwargs: wrapped(function(*unwrapped(args), **unwrapped(kwargs)))

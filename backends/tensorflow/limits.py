@@ -21,7 +21,7 @@ def remedy(error: Exception) -> Diagnostic | None:
         return Diagnostic("tensorflow-xla-unbounded-loop")
     if _XLA_REFUSES.search(message):
         return Diagnostic("tensorflow-xla-refuses")
-    if "<dtype: 'variant'> is not compatible" in message:
+    if "<dtype: 'variant'> is not compatible" in message:  # a loop in TensorFlow's own code
         return Diagnostic("tensorflow-forward-loop")
     if "No pfor vectorization" in message:
         return Diagnostic("tensorflow-cannot-map")

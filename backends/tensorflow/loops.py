@@ -6,25 +6,16 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from gradmark.backends.tensorflow.array import unwrap, wrap
+from gradmark.backends.errors import UnsupportedError
+from gradmark.backends.tensorflow import nesting
+from gradmark.backends.tensorflow.array import tensors_in, tree_of, unwrap, wrap
 from gradmark.backends.tensorflow.promotion import Tensor, asarray, common_dtype, dtype_of
 from gradmark.backends.tensorflow.shapes import broadcast_to
 from gradmark.backends.xp import transforms
+from gradmark.diagnostics import Diagnostic
 from gradmark.problems.definition import Function
-from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.trees import Tree
 from gradmark.problems.types import Namespace
-
-
-def tensors_in(tree: Tree, model: Tree) -> list[Any]:
-    """The leaves that `model` has, without its Nones. A number stays one."""
-    pairs = zip(trees.leaves(model), trees.leaves_like(model, tree), strict=True)
-    return [unwrap(leaf) for like, leaf in pairs if like is not None]
-
-
-def tree_of(tensors: Any, model: Tree) -> Tree:
-    stream = iter(tensors)
-    return trees.map_leaves(lambda like: None if like is None else wrap(next(stream)), model)
 
 
 def scan(
@@ -37,6 +28,7 @@ def scan(
 ) -> tuple[Tree, Tree]:
     if tf.executing_eagerly():
         return transforms.scan(xp, f, init, xs, length, reverse)
+    _refuse_forward_mode()
     count = int(transforms.scan_length(xs, length))
     sequences = [asarray(each) for each in tensors_in(xs, xs)]
 
@@ -88,6 +80,7 @@ def while_loop(
 ) -> Tree:
     if tf.executing_eagerly():
         return transforms.while_loop(xp, cond, body, init, max_steps)
+    _refuse_forward_mode()
     transforms.require_step_count(max_steps)
     start, _ = _settled(lambda state: (body(state), None), init)
     if max_steps == 0:
@@ -103,6 +96,8 @@ def while_loop(
 
 def switch(xp: Namespace, index: Any, branches: Sequence[Function], *operands: Any) -> Tree:
     """By `cond`, which unlike `switch_case` can be vectorised."""
+    if nesting.is_in_forward_mode():
+        return transforms.switch(xp, index, branches, *operands)
 
     def from_branch(at: int) -> list[Tensor]:
         def taken() -> list[Tensor]:
@@ -114,6 +109,12 @@ def switch(xp: Namespace, index: Any, branches: Sequence[Function], *operands: A
         return list(tf.nest.flatten(tf.cond(is_taken, taken, lambda: from_branch(at + 1))))
 
     return tuple(map(wrap, from_branch(0)))
+
+
+def _refuse_forward_mode() -> None:
+    """A `ForwardAccumulator` around a loop fails, or gives a slope whose own gradient is zero."""
+    if nesting.is_in_forward_mode():
+        raise UnsupportedError(Diagnostic("tensorflow-forward-loop"))
 
 
 def _settled(step: Function, init: Tree) -> tuple[list[Tensor], Tree]:

@@ -1,15 +1,13 @@
 """`xp`'s transforms on TensorFlow, other than the loops."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, Literal, final
+from typing import Any, final
 
 import tensorflow as tf
 
 from gradmark.backends.errors import UnsupportedError
 from gradmark.backends.parts.transforms import Transforms
-from gradmark.backends.tensorflow.array import Array, replacing, unwrap, wrap
-from gradmark.backends.tensorflow.loops import tensors_in, tree_of
+from gradmark.backends.tensorflow import nesting
+from gradmark.backends.tensorflow.array import Array, replacing, tensors_in, tree_of, unwrap, wrap
 from gradmark.backends.tensorflow.promotion import Tensor, asarray, default_float, is_inexact
 from gradmark.backends.tensorflow.shapes import moveaxis
 from gradmark.backends.xp import transforms
@@ -18,24 +16,13 @@ from gradmark.problems.definition import Function
 from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.trees import Tree
 
-_open: list[str] = []  # the transforms around the code that is running, outermost first
-
-
-@contextmanager
-def within(transform: Literal["derivative", "map"]) -> Iterator[None]:
-    _open.append(transform)
-    try:
-        yield
-    finally:
-        _open.pop()
-
 
 def vectorized_map(f: Function, rows: Tree) -> Tree:
     def of_row(row: Tree) -> Tree:
         # Under XLA, a result that is a tensor from outside must pass through an operation.
         return trees.map_leaves(tf.identity, f(row))
 
-    with within("map"):
+    with nesting.within("map"):
         return tf.vectorized_map(tf.autograph.experimental.do_not_convert(of_row), rows, warn=False)
 
 
@@ -104,7 +91,7 @@ def checkpoint(f: Function) -> Function:
 
 
 def attach_rule(ruled: transforms.Ruled, leaves: list[Any]) -> Tree:
-    if "derivative" in _open and "map" in _open[_open.index("derivative") :]:
+    if nesting.is_in_differentiated_map():
         raise UnsupportedError(Diagnostic("tensorflow-maps-rule"))
     values = []
 

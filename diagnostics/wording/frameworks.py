@@ -129,7 +129,7 @@ TEMPLATES: Templates = {
         "TensorFlow's vectorized_map drops a custom rule: "
         "give the rule to the mapped function as a whole"
     ),
-    "tensorflow-forward-loop": "TensorFlow has no forward mode through a loop: use reverse mode",
+    "tensorflow-forward-loop": "TensorFlow has no sound forward mode for a loop: use reverse mode",
     "tensorflow-cannot-map": "TensorFlow cannot vectorise this operation: use a loop",
     "tensorflow-has-no-derivative": (
         "TensorFlow has no derivative for this: write it another way, or give it a custom rule"

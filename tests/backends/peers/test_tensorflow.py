@@ -147,7 +147,7 @@ def check_limits():
     for backend, function, remedy in [
         (REVERSE, mapped_rule, "drops a custom rule"),
         (REVERSE, lambda xp, x: x[0] if x[1] > 0 else x[2], "cannot branch"),
-        (REVERSE, forward_loop, "no forward mode through a loop"),
+        (REVERSE, forward_loop, "forward mode for a loop"),
         (XLA, unbounded, "steps are bounded"),
     ]:
         adapter, variant = adapter_of(backend), Implementation("f", function, "variant")
@@ -197,10 +197,10 @@ def mistaken(x):
 """
 
 
-def test_its_own_code_runs_with_autograph_and_is_checked(peer, forking, tmp_path):
+def test_its_own_code_runs_with_autograph_and_is_checked(peer, forking):
     peer("tensorflow")
-    (tmp_path / "own.py").write_text(NATIVE)
-    cells = forking.cells(
-        f"check --problem {tmp_path / 'own.py'} --backend {REVERSE} --dtype float32"
-    )
-    assert {cell.problem: cell.status for cell in cells} == {"stepped": "ok", "mistaken": "wrong"}
+    (forking.folder / "own.py").write_text(NATIVE)
+    command = f"check --problem own.py --backend {REVERSE} --dtype float32"
+    cells = forking.by("problem", command, status=1)
+    assert (cells["stepped"]["status"], cells["mistaken"]["status"]) == ("ok", "wrong")
+    assert "stops a gradient" in " ".join(cells["stepped"]["notes"])
