@@ -134,7 +134,7 @@ TEMPLATES: Templates = {
     "tensorflow-has-no-derivative": (
         "TensorFlow has no derivative for this: write it another way, or give it a custom rule"
     ),
-    "tensorflow-has-no-kernel": "TensorFlow lacks this operation in this dtype: write it another way",
+    "tensorflow-has-no-kernel": "TensorFlow has no kernel for this: write it another way",
     "tensorflow-xla-unbounded-loop": (
         "XLA reverses only a loop whose steps are bounded: bound them, or use tensorflow-reverse"
     ),

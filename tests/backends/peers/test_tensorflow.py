@@ -151,7 +151,7 @@ def check_limits():
         (XLA, unbounded, "steps are bounded"),
     ]:
         adapter, variant = adapter_of(backend), Implementation("f", function, "variant")
-        with pytest.raises(Exception) as raised:  # noqa: PT011 - the cell's status is what counts
+        with pytest.raises(Exception) as raised:
             derivative(adapter, variant, InputValues({"x": X}, ("x",)))
         cell = diagnose(raised.value, adapter)
         assert (cell.status, remedy in str(cell)) == ("unsupported", True), str(cell)
@@ -194,6 +194,10 @@ def cube(x):
 @gradmark.problem(inputs, wrt="x", using="tensorflow")
 def mistaken(x):
     return tf.reduce_sum(cube(x))
+
+@gradmark.problem(inputs, wrt="x", using="tensorflow", surrogate=[cube])
+def meant(x):
+    return tf.reduce_sum(cube(x))
 """
 
 
@@ -202,5 +206,6 @@ def test_its_own_code_runs_with_autograph_and_is_checked(peer, forking):
     (forking.folder / "own.py").write_text(NATIVE)
     command = f"check --problem own.py --backend {REVERSE} --dtype float32"
     cells = forking.by("problem", command, status=1)
-    assert (cells["stepped"]["status"], cells["mistaken"]["status"]) == ("ok", "wrong")
+    statuses = {name: cell["status"] for name, cell in cells.items()}
+    assert statuses == {"stepped": "ok", "mistaken": "wrong", "meant": "ok"}
     assert "stops a gradient" in " ".join(cells["stepped"]["notes"])
