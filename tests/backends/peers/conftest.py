@@ -45,8 +45,11 @@ class Peer:
 
 
 @pytest.fixture
-def peer(tmp_path_factory, monkeypatch):
-    """`peer("casadi")` installs it, unless it is there. The test's `bench` then finds it too."""
+def peer(tmp_path_factory, monkeypatch, default_xla):
+    """`peer("casadi")` installs it, unless it is there. The test's `bench` then finds it too.
+
+    A peer may have an XLA of its own, which would abort at the flags that the tests give JAX's.
+    """
     session = tmp_path_factory.getbasetemp()
     shared = session.parent if "PYTEST_XDIST_WORKER" in os.environ else session
     monkeypatch.setenv("GRADMARK_CACHE_DIR", str(shared / "peers"))
