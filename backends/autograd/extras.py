@@ -41,6 +41,7 @@ defvjp(_relu, lambda y, x: lambda g: g * (y > 0))
 defjvp(_relu, lambda g, y, x: g * (y > 0))
 
 MEMBERS: dict[str, Any] = {
+    "nextafter": anp.nextafter,
     "relu": _relu,
     "stable_argsort": partial(anp.argsort, kind="stable"),
     "linalg.solve_triangular": lambda a, b, lower: _solve(a, b, lower),

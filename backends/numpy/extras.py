@@ -20,6 +20,7 @@ def solve_triangular(a: Array, b: Array, lower: bool) -> Array:
 
 MEMBERS: dict[str, Any] = {
     **{function.__name__: partial(function, np) for function in windows.FUNCTIONS},
+    "nextafter": np.nextafter,
     "relu": lambda x: np.maximum(x, 0),
     "stable_argsort": partial(np.argsort, kind="stable"),
     "linalg.solve_triangular": solve_triangular,

@@ -29,6 +29,7 @@ MEMBERS: dict[str, Any] = {
     "convolve": convolve,
     "max_pool": lambda x, window, strides: _MAX_POOLS[len(window) - 1](x, window, strides),
     "average_pool": lambda x, window, strides: _AVERAGE_POOLS[len(window) - 1](x, window, strides),
+    "nextafter": torch.nextafter,
     "relu": torch.relu,
     "silu": functional.silu,
     "gelu": lambda x, approximate: functional.gelu(

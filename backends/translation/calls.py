@@ -13,7 +13,7 @@ from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.refusals import refuse
 
 _ELEMENT_WISE = {*names.UNARY, *names.BINARY, "logit", "relu", "silu", "gelu"}
-_REARRANGING = ("tril", "triu", "roll")
+_EXACT = ("tril", "triu", "roll", "nextafter")  # NumPy computes them now if they are of constants
 
 
 def _call(writer: Writer, x: Tensor) -> Compact:
@@ -25,7 +25,7 @@ def _call(writer: Writer, x: Tensor) -> Compact:
     elif called.function in _ELEMENT_WISE:
         return elementwise.applied(writer, x, _text(called))
     else:
-        make = code.rearranged if called.function in _REARRANGING else code.value
+        make = code.rearranged if called.function in _EXACT else code.value
         value = make(_text(called), *map(writer.whole, x.args))
     return layout.plain(value if position is None else code.item(value, position), x)
 

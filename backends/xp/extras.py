@@ -61,7 +61,6 @@ def with_rule(
 
 
 def _lacking(function: str, xp: Namespace, *args: Any, **kwargs: Any) -> NoReturn:
-    """Made of slices, it would be far slower than the framework's own."""
     fault = Diagnostic("framework-lacks-function", framework=xp._title, function=function)
     raise UnsupportedError(fault)
 
@@ -70,7 +69,8 @@ EXTRAS: dict[str, Function] = {
     **{function.__name__: function for function in (relu, silu, gelu, layer_norm)},
     **{function.__name__: function for function in (stable_argsort, top_positions, with_rule)},
     "linalg.solve_triangular": solve_triangular,
-    # The axes are the batch, the channels and then those of space. See `windows.py`.
+    "nextafter": partial(_lacking, "nextafter"),
+    # `windows.py` makes these of slices, which would be far slower than a framework's own.
     "convolve": partial(_lacking, "convolutions"),
     "max_pool": partial(_lacking, "pooling"),
     "average_pool": partial(_lacking, "pooling"),

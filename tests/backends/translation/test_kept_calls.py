@@ -82,6 +82,7 @@ IN_JAX = {
     "kinks": (lambda x: abs(x) + 2 * jnp.clip(x, 0, 1) + lax.clamp(-1.0, x, 1.0), KINKS, "where"),
     "powers": (lambda x: x**3 + lax.rsqrt(1 + x * x) + (2 + x * x) ** 1.5, KINKS, "power"),
     "running": (lambda a: lax.cumsum(a, 1, reverse=True) + a.cumprod(0), MATRIX, "cumsum"),
+    "nextafter": (lambda x: x * (jnp.nextafter(lax.stop_gradient(x), 9) > 1), KINKS, "nextafter"),
     "prod": (lambda a: a.prod(1), MATRIX, "prod"),
     "sort": (lambda x: jnp.sort(x) + x[jnp.argsort(-x)] * x.argmax(), TIES, "stable_argsort"),
     "top_k": (lambda x: lax.top_k(x, 20)[0], TIES, "top_positions"),

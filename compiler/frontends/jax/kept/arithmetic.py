@@ -83,6 +83,7 @@ _OF_FLOATS: dict[str, Rule] = {
     "sign": lambda x, **_: whole.element_wise("sign", whole.held(x)),
     "is_finite": lambda x, **_: calls.call("isfinite", (x.shape, dtypes.BOOL), x),
     "clamp": _clamp,
+    "nextafter": lambda *args, **_: whole.element_wise("nextafter", *map(whole.held, args)),
     "integer_pow": lambda x, y, **_: whole.power(x, y),
     "pow": _power,
     "rsqrt": lambda x, **_: 1 / apply("sqrt", x),
