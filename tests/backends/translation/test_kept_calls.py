@@ -220,3 +220,14 @@ def test_pytorch_code_may_ask_for_the_numbers_of_a_kept_constant(adapters):
         return a[torch.ones(4, 4).tril() > 0] * float(torch.ones(3).cumsum(0)[-1])
 
     compare(adapters, "torch", f, SQUARE, ["autograd"])
+
+
+def test_jaxs_softmax_stays_whole_when_it_has_a_rule(adapters):
+    before = jax.config.jax_softmax_custom_jvp
+    jax.config.update("jax_softmax_custom_jvp", True)
+    try:
+        source = compare(adapters, "jax", jax.nn.softmax, MATRIX, ["autograd"]).source
+    finally:
+        jax.config.update("jax_softmax_custom_jvp", before)
+    assert "xp.softmax(" in source
+    assert "xp.with_rule(" not in source

@@ -32,7 +32,7 @@ def results(
     elif name == "jit":
         made = searching.search_sorted(equation, args)
     elif name == "custom_jvp_call":
-        made = _own_function(options["call_jaxpr"], args)
+        made = _own_function(evaluate, options["call_jaxpr"], args)
     elif name == "custom_linear_solve":
         made = linalg.linear_solve(evaluate, equation, args, is_differentiated)
     elif name == "remat2" and is_differentiated:
@@ -66,14 +66,16 @@ _ELEMENT_WISE: dict[str, Callable[..., Tensor]] = {
 }
 
 
-def _own_function(body: Any, args: list[Tensor]) -> Any:
+def _own_function(evaluate: Evaluate, body: Any, args: list[Tensor]) -> Any:
     """Under `vmap`, a function keeps its name while the axes of its operands may mean others."""
     jaxpr, _ = jaxprs.opened(body)
     steps = {each.primitive.name for each in jaxpr.eqns}
-    if not jaxprs.is_jaxs_own(jaxpr) or any(x.kind != "float" for x in args):
+    if not jaxprs.is_jaxs_own(jaxpr):
         return None
     name, shape = jaxpr.debug_info.func_name, jaxpr.outvars[0].aval.shape
-    if name in _ELEMENT_WISE:
+    if name == "_softmax":  # its rule is only a quicker way to its slope
+        return evaluate(body, args)
+    if name in _ELEMENT_WISE and all(x.kind == "float" for x in args):
         # A user may have given JAX's function another rule. That one then holds JAX's.
         is_wrapped = any(each.name == "custom_jvp_call" for each in jaxprs.primitives_in(jaxpr))
         are_aligned = "transpose" not in steps and all(x.ndim in (0, len(shape)) for x in args)

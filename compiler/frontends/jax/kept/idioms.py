@@ -21,7 +21,7 @@ def is_sum_of_exponentials(x: Tensor) -> bool:
 
 
 class _Normaliser(NamedTuple):
-    """A tensor that shows `sum(exp(x - stop_gradient(peak)), axes)`."""
+    """A tensor that shows `sum(exp(x - peak), axes)`. What the peak is makes no difference."""
 
     x: Tensor
     axes: tuple[int, ...]
@@ -40,7 +40,7 @@ def _normaliser(shown: Tensor) -> _Normaliser | None:
     if shifted.op != "subtract" or not axes:
         return None
     x, (peak, peak_places) = shifted.args[0], placement(shifted.args[1])
-    if peak.op != "stop_gradient" or any(axis in axes for axis in peak_places):
+    if any(axis in axes for axis in peak_places):
         return None
     others = [axis for axis in range(x.ndim) if axis not in axes]
     return _Normaliser(x, axes, weights, peak, peak_places, dict(zip(others, places, strict=True)))
