@@ -4,7 +4,9 @@ A node stands for one number at each value of its `free` axes, so nothing is eve
 transposed. Equal expressions are the same node.
 """
 
+import functools
 import math
+import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +23,7 @@ ROUTINES = ("matrix_product", "triangular_solve", "cholesky", "lu")
 ARRAYS = frozenset(["table", "state", "final", "history", "updated", *ROUTINES])
 WRITES = ("write", "overwrite")
 RIGHT_IDENTITY = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1, "quotient": 1}
+_ON_INDICES = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul}
 _TYPES = {"bool": bool, "int": int, "float": float}
 
 
@@ -131,7 +134,15 @@ def with_line(root: Node, line: Line | None) -> Node:
 
 
 def constant(value: Any, kind: Kind = "int") -> Node:
+    if kind == "int" and type(value) is int:
+        return _integer(value)
     return node_of("constant", (), kind, value if type(value) is Symbol else _TYPES[kind](value))
+
+
+@functools.lru_cache(maxsize=16_384)
+def _integer(value: int) -> Node:
+    """Where axes are written out, most of the lowering is arithmetic on known indices."""
+    return node_of("constant", (), "int", value)
 
 
 def new_axis(length: Size, taken: Iterable[Node]) -> Node:
@@ -206,6 +217,8 @@ def reduce(op: str, axis: Node, value: Node) -> Node:
 
 def apply(op: str, *given: Node | float) -> Node:
     """A Python number takes the kind of the last argument that is a node."""
+    if op in _ON_INDICES and (index := _known_index(op, *given)):
+        return index
     operation = OPERATIONS[op]
     like = next(each.kind for each in reversed(given) if isinstance(each, Node))
     if op in ("where", "select") and not any(isinstance(each, Node) for each in given[1:]):
@@ -218,6 +231,16 @@ def apply(op: str, *given: Node | float) -> Node:
     if op in ("add", "multiply") and _constancy(args[0]) > _constancy(args[1]):
         args.reverse()
     return _simplified(op, *args) or node_of(op, args, kind)
+
+
+def _known_index(op: str, a: Node | float, b: Node | float) -> Node | None:
+    """Without NumPy, which is slow for single numbers, if it cannot overflow."""
+    if not (isinstance(a, Node) and isinstance(b, Node) and a.op == b.op == "constant"):
+        return None
+    if type(a.detail) is not int or type(b.detail) is not int:
+        return None
+    result = _ON_INDICES[op](a.detail, b.detail)
+    return _integer(result) if abs(result) < 2**63 else None
 
 
 def _constancy(node: Node) -> int:

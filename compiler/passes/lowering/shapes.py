@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.operations import OPERATIONS, REDUCTIONS, identity
@@ -150,17 +150,18 @@ def reduced(
     return functools.reduce(functools.partial(apply, REDUCTIONS[op]), parts)
 
 
-def _matching_axes(ours: Shape, theirs: Shape) -> Iterator[tuple[slice, slice]]:
+@functools.lru_cache(maxsize=4096)
+def _matching_axes(ours: Shape, theirs: Shape) -> list[tuple[slice, slice]]:
     """The shortest runs of axes that hold as many entries in both shapes."""
-    start = their_start = 0
+    runs, start, their_start = [], 0, 0
     for end in range(1, len(ours)) if size_of(ours) else ():
         ends = range(their_start + 1, len(theirs))
         their_end = next((at for at in ends if size_of(theirs[:at]) == size_of(ours[:end])), None)
         # With other lengths in them, the two runs would agree at the traced lengths alone.
         if their_end and _names(ours[start:end]) == _names(theirs[their_start:their_end]):
-            yield slice(start, end), slice(their_start, their_end)
+            runs.append((slice(start, end), slice(their_start, their_end)))
             start, their_start = end, their_end
-    yield slice(start, None), slice(their_start, None)
+    return [*runs, (slice(start, None), slice(their_start, None))]
 
 
 def _names(shape: Shape) -> list[str]:
