@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, final
 
 import numba
@@ -105,8 +106,8 @@ class FusedAdapter(Adapter):
         return derivatives.vjp(f, primals)
 
     def batch(self, f: Function) -> Function:
-        mapped: Function = self.xp.vmap(f)
-        return mapped
+        self._require_xp()
+        return partial(derivatives.batch, f)
 
     def _require_xp(self) -> None:
         if self.xp is not XP:

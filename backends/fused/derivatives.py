@@ -5,7 +5,7 @@ from typing import Any, final
 
 from gradmark.backends.parts.transforms import Transforms
 from gradmark.backends.types import Arrays, PullBack
-from gradmark.compiler.arrays import dtypes, tensors
+from gradmark.compiler.arrays import batching, dtypes, tensors
 from gradmark.compiler.arrays.control import Tensors
 from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.passes.inner_derivatives import forward, region, reverse
@@ -25,6 +25,10 @@ def vjp(f: Function, primals: Arrays) -> tuple[Tree, PullBack]:
     """The pull-back may be given cotangents for only the first of the results."""
     traced, like_result = _traced(f, primals)
     return like_result(traced.outputs), lambda it: tuple(reverse.pulled(traced, _tensors(it)))
+
+
+def batch(f: Function, rows: Tensor) -> Arrays:
+    return tuple(batching.vmap(lambda row: f(rows[row]), rows.shape[0], is_narrow=True))
 
 
 def _traced(f: Function, primals: Arrays) -> tuple[region.Region, Callable[[Tensors], Tree]]:

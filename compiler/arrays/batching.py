@@ -20,8 +20,13 @@ from gradmark.compiler.arrays.walking import in_order
 _HARMLESS = ("step", "state", "view", "reshape", "concatenate")
 
 
-def vmap(body: Callable[[Tensor], Sequence[Any]], length: Any) -> list[Tensor]:
-    """The results for each row, stacked. `body` is given a row's position, and is traced once."""
+def vmap(
+    body: Callable[[Tensor], Sequence[Any]], length: Any, is_narrow: bool = False
+) -> list[Tensor]:
+    """The results for each row, stacked. `body` is given a row's position, and is traced once.
+
+    If the batch `is_narrow`, as a chunk of passes is, its rows scatter side by side, as one vector.
+    """
     row = Tensor("row", (), (), dtypes.INT64)
     results = [*map(as_tensor, body(row))]
     ordered, varying = _surveyed(results, row)
@@ -35,7 +40,7 @@ def vmap(body: Callable[[Tensor], Sequence[Any]], length: Any) -> list[Tensor]:
     if uneven:
         results = _with_idle_steps(results, {*uneven})
         ordered, varying = _surveyed(results, row)
-    batch = _Batch(row, length, ordered, varying)
+    batch = _Batch(row, length, ordered, varying, is_narrow)
     return [*map(batch.whole, results)]
 
 
@@ -88,12 +93,19 @@ def _decider(x: Tensor) -> Tensor | None:
 
 class _Batch:
     def __init__(
-        self, row: Tensor, length: Any, ordered: Sequence[Tensor], varying: set[Tensor]
+        self,
+        row: Tensor,
+        length: Any,
+        ordered: Sequence[Tensor],
+        varying: set[Tensor],
+        is_narrow: bool,
     ) -> None:
+        self._is_narrow = is_narrow
         self._row, self._length, self._varying = row, length, varying
         self._inner_rows = {x.args[1] for x in ordered if x.op == "vmap"}
         self._rows: dict[Tensor, Tensor] = {}  # what takes a tensor's place, for one row
         self._wholes: dict[Tensor, Tensor] = {}  # and for all the rows
+        self._side_by_side: dict[Tensor, Tensor] = {}
         for x in ordered:
             with lines.at(x.line):
                 self._visit(x)
@@ -158,9 +170,20 @@ class _Batch:
         return placed(iota(self._length), shape, [0])
 
     def _scattered(self, x: Tensor) -> Tensor:
+        if self._is_narrow and x.op == "scatter_add" and self._varying.isdisjoint(x.args[2:]):
+            return moveaxis(self._scattered_side_by_side(x), -1, 0)
         target, values, is_kept, *indices = map(self.whole, x.args)
         args = target, values, is_kept, self._positions(values.shape), *indices
         return replace(x, args=args, shape=target.shape)
+
+    def _scattered_side_by_side(self, x: Tensor) -> Tensor:
+        """With the rows along the last axis."""
+        target, values, is_kept, *indices = (moveaxis(self.whole(it), 0, -1) for it in x.args)
+        target = self._side_by_side.get(x.args[0], target)  # so that a chain is seen to be one
+        rows = placed(iota(self._length), values.shape, [values.ndim - 1])
+        args = target, values, is_kept, *indices, rows
+        self._side_by_side[x] = replace(x, args=args, shape=target.shape)
+        return self._side_by_side[x]
 
     def _updated(self, x: Tensor, window: Tensor, *starts: Tensor) -> Tensor:
         target, windows = self.whole(x), self.whole(window)
