@@ -134,7 +134,7 @@ class Fused:
         if self._frees_lengths:
             round_off = ROUND_OFF["float64" if self._front_end == "xp" else self._dtype]
             trace = generalising.generalise(
-                partial(self._trace, arrays), shapes, outputs, round_off, len(self.generated) == 1
+                partial(self._trace, arrays), shapes, outputs, round_off, len(self.generated)
             )
         else:
             trace = generalising.with_symbols(outputs, shapes, [])

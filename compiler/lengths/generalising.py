@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
-from gradmark.compiler.arrays import lines, refusals
+from gradmark.compiler.arrays import control, lines, refusals
 from gradmark.compiler.arrays.node import Tensor, limited_tracing, next_serial
 from gradmark.compiler.arrays.sizes import Shape, Symbol
 from gradmark.compiler.arrays.symbolic import Length
@@ -27,6 +27,7 @@ MAX_DROPPED = 500
 MAX_PROBED = 6_000  # if a trace makes more tensors, its lengths are always compiled in
 MAX_MADE_BY_PROBES = 120_000  # tensors; a double loop grows with the square of a length
 MAX_WIDTH = 256  # an axis after the first that is no longer is compiled in
+MAX_SHORT_STATE = 64  # numbers
 MAX_LENGTHS = 8
 MAX_SEPARATED = 5  # of more axes than this with one length, none is tried apart from the others
 MAX_STEP = 9  # a loss may allow only every nth length
@@ -120,7 +121,7 @@ class FreeLengths:
     def __init__(
         self, trace: Trace, shapes: Shapes, outputs: list[Tensor], is_patient: bool = True
     ) -> None:
-        """`outputs` is the trace at `shapes`. For `is_patient`, see `generalise`."""
+        """`outputs` is the trace at `shapes`. Only if it `is_patient` is a rolled loop tried."""
         self._trace, self._shapes, self.base = trace, shapes, _Flat.of(outputs)
         self._probes: dict[Any, list[Any] | None] = {}  # by the lengths
         self._last_serial = next_serial() + MAX_MADE_BY_PROBES
@@ -190,13 +191,17 @@ def refuse_as_unrolled(what: str, found: Sequence[Tensor]) -> NoReturn:
 
 
 def generalise(
-    trace: Trace, shapes: Shapes, outputs: list[Tensor], tolerance: float, is_patient: bool = False
+    trace: Trace, shapes: Shapes, outputs: list[Tensor], tolerance: float, earlier: int
 ) -> GeneralTrace:
     """`outputs` is the trace at `shapes`. `tolerance` is the round-off of a constant in it.
 
-    Only if it `is_patient` are other lengths tried for a rolled loop.
+    The function has had so many `earlier` kernels. The first has a short state's length compiled
+    in, which makes its loop several times as fast. Only the second tries a rolled loop's lengths.
     """
-    free = FreeLengths(trace, shapes, outputs, is_patient)
+    free = FreeLengths(trace, shapes, outputs, is_patient=earlier == 1)
+    if not earlier:
+        short = _lengths_of_short_states(free.base.tensors)
+        free.doubled = {it: n for it, n in free.doubled.items() if free.length_of(it) not in short}
     base, steps, times = free.base, free.steps, free.times
     while True:
         names = free.names
@@ -220,6 +225,15 @@ def generalise(
     ]
     rebuilt = _rebuilt(base, numbers, outputs)
     return GeneralTrace(rebuilt, free.shapes, requirements, base.structure, numbers, tolerance)
+
+
+def _lengths_of_short_states(found: Sequence[Tensor]) -> set[int]:
+    """One with a row for each step is a buffer, whose length is that of the data."""
+    lengths = set[int]()
+    for loop in (x for x in found if x.op in ("scan", "while")):
+        short = (x for x in control.states_of(loop)[0] if x.size <= MAX_SHORT_STATE)
+        lengths.update(n for x in short for n in x.shape if n not in loop.detail)
+    return lengths
 
 
 def with_symbols(outputs: Sequence[Tensor], shapes: Shapes, guards: list[str]) -> GeneralTrace:

@@ -27,10 +27,10 @@ def trace_of(f, shapes):
     return traced(f, [np.zeros(shape) for shape in shapes])
 
 
-def generalised(f, length, **options):
+def generalised(f, length, earlier=0):
     shapes = [(length, 2)]
     trace = partial(trace_of, f)
-    return generalising.generalise(trace, shapes, trace(shapes), 1e-13, **options)
+    return generalising.generalise(trace, shapes, trace(shapes), 1e-13, earlier)
 
 
 def smoothed(xp, x):
@@ -76,7 +76,7 @@ def test_a_files_guards_let_a_scan_take_any_length_that_the_loss_treats_alike():
 def test_a_long_trace_is_tried_at_other_lengths_only_once_they_are_needed(monkeypatch):
     monkeypatch.setattr(generalising, "MAX_DROPPED", -1000)
     assert generalised(smoothed, 20).shapes == [(20, 2)]
-    assert generalised(smoothed, 20, is_patient=True).shapes == [(Symbol("n0", 20), 2)]
+    assert generalised(smoothed, 20, earlier=1).shapes == [(Symbol("n0", 20), 2)]
 
 
 def test_other_lengths_give_no_warnings(recwarn):

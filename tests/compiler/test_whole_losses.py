@@ -109,6 +109,17 @@ def test_a_new_length_needs_no_compilation(as_jax):
     assert len(function.generated) == 1
 
 
+def test_a_short_states_length_is_compiled_into_the_first_kernel_alone():
+    def loss(xp, x):
+        return xp.sum(xp.scan(lambda it, _: (it * 2, None), x, length=10)[0])
+
+    function = fused(loss)
+    for length in (20, 30, 400):
+        assert_close(compiled(function, [np.ones(length)]), [1024 * length, np.full(length, 1024)])
+    first, _ = function.generated
+    assert first.trace.shapes == [(20,)]
+
+
 def test_a_last_batch_of_one_row_gets_its_own_kernel():
     function, x = fused(lambda xp, x, i: xp.sum(x[i] ** 2)), np.arange(40.0).reshape(5, 8)
     for picks in ([0, 3, 3], [4]):
