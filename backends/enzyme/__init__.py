@@ -21,7 +21,7 @@ BACKENDS = [
         "reverse",
         "Enzyme's reverse mode, through enzyme-ad",
         compiled=True,
-        # A step takes its own gradient, which in JAX code would be JAX's.
+        # Its two passes are one function, and a step in JAX code would take JAX's gradient.
         operators=tuple(name for name in OPERATORS if name not in ("pullback", "step")),
         reads=("jax", "enzyme"),
     ),

@@ -35,11 +35,11 @@ def _reverse(f: Function, variables: Arrays, cotangent: Tree = None) -> tuple[An
     function, constants, shapes = trace(with_aux_held, variables)
     if cotangent is None:
         cotangent = jnp.ones_like(shapes[0])
-    seeds, tree = jax.tree.leaves(cotangent), jax.tree.structure(shapes)
+    seeds, count = jax.tree.leaves(cotangent), len(jax.tree.leaves(shapes))
     derivative = Derivative(function, len(variables), len(seeds), is_reverse=True)
     results = derivative_p.bind(*variables, *constants, *seeds, derivative=derivative)
-    value, aux = tree.unflatten(results[: tree.num_leaves])
-    return value, tuple(results[tree.num_leaves :]), aux
+    value, aux = jax.tree.unflatten(jax.tree.structure(shapes), results[:count])
+    return value, tuple(results[count:]), aux
 
 
 @final
@@ -58,11 +58,10 @@ class EnzymeAdapter(OnJax):
 
     def jvp(self, f: Function, primals: Arrays, tangents: Arrays) -> tuple[Any, Any]:
         function, constants, shapes = trace(f, primals)
-        tree = jax.tree.structure(shapes)
-        count = tree.num_leaves
+        tree, count = jax.tree.structure(shapes), len(jax.tree.leaves(shapes))
         derivative = Derivative(function, len(primals), count, is_reverse=False)
         results = derivative_p.bind(*primals, *constants, *tangents, derivative=derivative)
-        return tree.unflatten(results[:count]), tree.unflatten(results[count:])
+        return jax.tree.unflatten(tree, results[:count]), jax.tree.unflatten(tree, results[count:])
 
     def vjp(self, f: Function, primals: Arrays) -> tuple[Any, PullBack]:
         """Enzyme's two passes are one function, so the pull-back runs the forward pass again."""

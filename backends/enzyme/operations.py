@@ -90,7 +90,7 @@ def _batch(
 
 def _lower_request(context: Any, *operands: Any, derivative: Derivative) -> Sequence[Any]:
     module, function = context.module_context, derivative.function
-    lowered = mlir.lower_jaxpr_to_fun(
+    lowered: Any = mlir.lower_jaxpr_to_fun(
         module, "differentiated", function, (), num_const_args=0, in_avals=function.in_avals
     )
     mlir.ir.Context.current.allow_unregistered_dialects = True

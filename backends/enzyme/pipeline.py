@@ -54,9 +54,8 @@ def _run_passes(source: str) -> str:
         if lacking := _NO_DERIVATIVE.search(str(error)):
             reason = Diagnostic("enzyme-has-no-derivative", operation=lacking[1])
             raise UnsupportedError(reason) from error
-        message = (
-            str(error).rpartition("Pipeline failed:")[2].strip().partition("\n")[0].rstrip(": ")
-        )
-        reason = Diagnostic("enzyme-passes-failed", message=message[:MAX_MESSAGE_LENGTH])
+        complaints = str(error).rpartition("Pipeline failed:")[2].strip()
+        message = complaints.partition("\n")[0][:MAX_MESSAGE_LENGTH].rstrip(": ")
+        reason = Diagnostic("enzyme-passes-failed", message=message)
         raise UnsupportedError(reason) from error
     return result
