@@ -75,17 +75,9 @@ def _remainder(x: MX, y: MX) -> MX:
     return casadi.if_else(rest * casadi.sign(y) < 0, rest + y, rest)
 
 
-def _isnan(x: MX) -> MX:
-    return casadi.logic_not(x <= math.inf)
-
-
-def _not_equal(x: MX, y: MX) -> MX:
-    """CasADi takes anything to equal itself, which a NaN does not."""
-    return _isnan(x) if casadi.is_equal(x, y) else x != y
-
-
 def _equal(x: MX, y: MX) -> MX:
-    return casadi.logic_not(_isnan(x)) if casadi.is_equal(x, y) else x == y
+    """CasADi takes an expression to equal itself, which a NaN does not."""
+    return casadi.logic_and(x == y, x <= math.inf)
 
 
 _FLOATING: dict[str, Function] = {
@@ -129,9 +121,9 @@ _KEEPING_DTYPE: dict[str, Function] = {
 _BOOLEAN: dict[str, Function] = {
     "isfinite": lambda x: casadi.fabs(x) < math.inf,
     "isinf": lambda x: casadi.fabs(x) == math.inf,
-    "isnan": _isnan,
+    "isnan": lambda x: casadi.logic_not(x <= math.inf),
     "equal": _equal,
-    "not_equal": _not_equal,
+    "not_equal": lambda x, y: casadi.logic_not(_equal(x, y)),
     "less": operator.lt,
     "less_equal": operator.le,
     "greater": operator.gt,

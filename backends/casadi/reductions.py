@@ -81,6 +81,8 @@ least = partial(_extreme, casadi.mmin, casadi.fmin)
 
 def prod(a: Any, axis: Any = None, keepdims: bool = False) -> Array:
     a = asarray(a)
+    if not a.size:
+        return asarray(np.prod(np.zeros(a.shape, a.dtype), axis, keepdims=keepdims))
     return _by_halves(operator.mul, elementwise.astype(a, _counting(a)), axis, keepdims)
 
 
