@@ -17,6 +17,7 @@ _BY_PACKAGE = {
     **dict.fromkeys("jax jaxlib flax equinox optax numpyro diffrax".split(), "jax"),
     **dict.fromkeys(["torch", "transformers"], "torch"),
     "autograd": "autograd",
+    "casadi": "casadi",
     "numba": "numba",
     "tensorflow": "tensorflow",
 }

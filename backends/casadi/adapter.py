@@ -7,8 +7,8 @@ import casadi
 import numpy as np
 
 from gradmark.backends.adapter import Adapter
-from gradmark.backends.casadi import derivatives, forms, loops, xp
-from gradmark.backends.casadi.parts import CasadiCode, CasadiTransforms
+from gradmark.backends.casadi import derivatives, forms, loops, rules, xp
+from gradmark.backends.casadi.parts import CasadiCode, CasadiReader, CasadiTransforms
 from gradmark.backends.casadi.programs import CasadiReport, Compiled
 from gradmark.backends.parts import Parts
 from gradmark.backends.types import Arrays, Binder, Objective, PullBack
@@ -24,16 +24,18 @@ class CasadiAdapter(Adapter):
         return xp.make()
 
     def make_parts(self) -> Parts:
+        # A reference is not told what its function takes, but `xp` code has other references.
+        is_native = self.settings.using == "casadi" or self.settings.reference
         return replace(
             super().make_parts(),
+            reader=CasadiReader(),
             report=self._report,
             transforms=CasadiTransforms(self),
-            user_code=CasadiCode(self.settings.using == "casadi"),
+            user_code=CasadiCode(is_native),
         )
 
     def cannot(self, error: Exception) -> Diagnostic | None:
-        message = str(error)
-        if "Derivatives cannot be calculated" in message and derivatives.RULED in message:
+        if f"ad_forward for '{rules.RULED}'" in str(error):
             return Diagnostic("no-forward-rule", transform="xp.custom_vjp")
         return None
 

@@ -8,13 +8,25 @@ import numpy as np
 
 from gradmark.backends.casadi import derivatives
 from gradmark.backends.casadi.array import Symbolic, asarray, lacking
+from gradmark.backends.casadi.closures import OPTIONS, Closure
 from gradmark.backends.numpy import xp as numpy_xp
+from gradmark.backends.parts.reader import Reader
 from gradmark.backends.parts.transforms import Transforms
 from gradmark.backends.parts.user_code import UserCode
+from gradmark.backends.sparsity.found import FoundPattern
 from gradmark.backends.types import Arrays, PullBack
 from gradmark.problems.definition import Function
 from gradmark.problems.inputs import trees
 from gradmark.problems.types import Array, Namespace
+
+
+@final
+class CasadiReader(Reader):
+    def pattern(self, one_pass: Function, seed: Array, floats: Arrays) -> FoundPattern:
+        closure = Closure(one_pass, [asarray(each) for each in (seed, *floats)])
+        function = casadi.Function("f", closure.inputs, [casadi.vcat(closure.outputs)], OPTIONS)
+        found = casadi.DM(function.jac_sparsity(0, 0), 1)
+        return FoundPattern(found.sparse().tocsr().astype(bool), [])
 
 
 @final

@@ -9,8 +9,9 @@ import casadi
 import numpy as np
 from casadi import MX
 
-from gradmark.backends.casadi import derivatives, loops, shapes
+from gradmark.backends.casadi import loops, rules, shapes
 from gradmark.backends.casadi.array import Symbolic, asarray
+from gradmark.backends.casadi.closures import OPTIONS
 from gradmark.backends.casadi.reductions import total
 from gradmark.problems.definition import Function
 from gradmark.problems.types import Array
@@ -25,17 +26,15 @@ def _product(x: MX, y: MX) -> MX:
         return casadi.mtimes(x, y)
     # A product's derivative, and any copy of it, forgets its BLAS. A function's does not.
     a, b = MX.sym("a", *x.shape), MX.sym("b", *y.shape)
-    shape = x.size1(), y.size2()
-    result, seed = MX.sym("result", casadi.Sparsity(*shape)), MX.sym("seed", *shape)
-    pulled = [_by_blas(seed, b.T), _by_blas(a.T, seed)]
+    seed = MX.sym("seed", x.size1(), y.size2())
+    reverse = [seed], [_by_blas(seed, b.T), _by_blas(a.T, seed)]
     outputs = [casadi.mtimes(a, b, "classic")]
-    function = derivatives.with_reverse("product", [a, b], outputs, [result, seed], pulled, False)
-    return function(x, y)
+    return rules.with_rules("product", [a, b], outputs, {"adj1": reverse})(x, y)
 
 
 def _by_blas(x: MX, y: MX) -> MX:
     a, b = MX.sym("a", *x.shape), MX.sym("b", *y.shape)
-    options = {"never_inline": True, "jac_penalty": -1}
+    options = OPTIONS | {"never_inline": True}
     return casadi.Function("blas", [a, b], [casadi.mtimes(a, b, "classic")], options)(x, y)
 
 

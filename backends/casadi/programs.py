@@ -2,11 +2,12 @@
 
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, final
 
 import casadi
 import numpy as np
+from casadi import MX
 
 from gradmark.backends.casadi.array import OutermostScope, Symbolic, asarray, tracing
 from gradmark.backends.casadi.closures import OPTIONS
@@ -30,13 +31,23 @@ def _is_array(leaf: Any) -> bool:
     return isinstance(leaf, np.ndarray | np.generic | Symbolic)
 
 
-def _arrays(args: Args) -> list[NumpyArray]:
-    return [np.asarray(each) for each in trees.leaves(args) if _is_array(each)]
-
-
 def _with_arrays(tree: Any, arrays: Sequence[Any]) -> Any:
     stream = iter(arrays)
     return trees.map_leaves(lambda leaf: next(stream) if _is_array(leaf) else leaf, tree)
+
+
+def _kind(tree: Any, arrays: list[NumpyArray]) -> Hashable:
+    """All of a tree but its arrays' entries. The arrays are added to the list.
+
+    A job does this in every call, so tuples of arrays take the quick way.
+    """
+    if isinstance(tree, np.ndarray):
+        arrays.append(tree)
+        return tree.shape, tree.dtype
+    if type(tree) is tuple:
+        return tuple([_kind(each, arrays) for each in tree])
+    kinds = [_kind(np.asarray(each), arrays) for each in trees.leaves(tree) if _is_array(each)]
+    return repr(_with_arrays(tree, kinds))
 
 
 @final
@@ -57,21 +68,27 @@ class CasadiReport(Report):
 
 
 class Program:
-    """`f`, for arguments of these shapes, and with these indices if it has read any."""
+    """`f` of a list of arrays: for these shapes, and for these indices if it has read any."""
 
-    def __init__(self, f: Function, args: Args, build: Build, fixes_indices: bool) -> None:
-        scope, arrays = OutermostScope(fixes_indices), _arrays(args)
+    def __init__(
+        self, f: Function, arrays: Sequence[NumpyArray], build: Build, fixes_indices: bool
+    ) -> None:
+        scope = OutermostScope(fixes_indices)
         with tracing(scope):
             given = [scope.argument(each) for each in arrays]
-            self._result = f(*_with_arrays(args, given))
-            self._likes = [asarray(each) for each in trees.leaves(self._result) if _is_array(each)]
+            result = f(given)
+            self._leaves, self._nest = trees.leaves(result), trees.builder(result)
+            self._places = [at for at, leaf in enumerate(self._leaves) if _is_array(leaf)]
+            self._likes = [asarray(self._leaves[at]) for at in self._places]
             outputs = [each.column for each in self._likes]
-        inputs = [each.expression for each in given]
-        read = [at for at, each in enumerate(inputs) if hash(each) in scope.read]
-        self._fixed = {at: arrays[at].copy() for at in read}
+        hashes = [hash(each.expression) for each in given]
+        self._fixed = {at: arrays[at].copy() for at, it in enumerate(hashes) if it in scope.read}
+        used = {hash(each) for each in casadi.symvar(casadi.vcat([MX(0, 1), *outputs]))}
+        self._used = [at for at, each in enumerate(hashes) if each in used]
+        inputs = [given[at].expression for at in self._used]
         form = build(casadi.Function("f", inputs, outputs, OPTIONS | {"cse": True}))
         self._function, self.notes = form.function, [form.note]
-        if read:
+        if self._fixed:
             self.notes.append(Diagnostic("casadi-indices-compiled-in"))
         self._buffer, self._evaluate = self._function.buffer()
         self._calls = weakref.WeakSet[Call]()
@@ -86,11 +103,11 @@ class Program:
         function = self._function
         return int(8 * (function.sz_w() + function.sz_iw() + len(self._calls) * function.nnz_out()))
 
-    def bind(self, args: Args, report: CasadiReport) -> Call:
+    def bind(self, arrays: Sequence[NumpyArray], report: CasadiReport) -> Call:
         """The call writes its results into the same arrays each time."""
-        inputs = [np.require(each, float, ["C", "W"]) for each in _arrays(args)]
+        inputs = [np.ascontiguousarray(arrays[at], float) for at in self._used]
         outputs = [np.empty(like.shape) for like in self._likes]
-        result, buffer, evaluate = _with_arrays(self._result, outputs), self._buffer, self._evaluate
+        result, buffer, evaluate = self._result(outputs), self._buffer, self._evaluate
         are_floats = all(like.dtype.kind == "f" for like in self._likes)
 
         def call() -> Any:
@@ -108,14 +125,20 @@ class Program:
 
     def _point_at(self, inputs: list[NumpyArray], outputs: list[NumpyArray]) -> None:
         for at, each in enumerate(inputs):
-            self._buffer.set_arg(at, each.reshape(-1).data)
+            self._buffer.set_arg(at, each.data)
         for at, each in enumerate(outputs):
-            self._buffer.set_res(at, each.reshape(-1).data)
+            self._buffer.set_res(at, each.data)
         self._pointed_at = outputs
 
     def _in_own_dtypes(self, outputs: list[NumpyArray]) -> Any:
         pairs = zip(outputs, self._likes, strict=True)
-        return _with_arrays(self._result, [it.astype(like.dtype, copy=False) for it, like in pairs])
+        return self._result([each.astype(like.dtype, copy=False) for each, like in pairs])
+
+    def _result(self, outputs: list[NumpyArray]) -> Any:
+        leaves = self._leaves.copy()
+        for at, each in zip(self._places, outputs, strict=True):
+            leaves[at] = each
+        return self._nest(iter(leaves))
 
 
 class Compiled:
@@ -123,33 +146,35 @@ class Compiled:
 
     def __init__(self, f: Function, build: Build, report: CasadiReport) -> None:
         self._f, self._build, self._report = f, build, report
-        self._programs: dict[str, list[Program]] = {}  # by the arguments' shapes and dtypes
+        self._programs: dict[Hashable, list[Program]] = {}  # by the kind of arguments
 
     def __call__(self, *args: Any) -> Any:
         return self.bind(*args)()
 
     def bind(self, *args: Any) -> Call:
         """If it has to compile, that is left to the first call."""
-        arrays = _arrays(args)
-        kind = _with_arrays(args, [(each.shape, each.dtype.str) for each in arrays])
-        programs = self._programs.setdefault(repr(kind), [])
+        arrays: list[NumpyArray] = []
+        programs = self._programs.setdefault(_kind(args, arrays), [])
         for program in programs:
             if program.fits(arrays):
-                return program.bind(args, self._report)
+                return program.bind(arrays, self._report)
         bound: Call | None = None
 
         def call() -> Any:
             nonlocal bound
             if bound is None:
                 found = next((each for each in programs if each.fits(arrays)), None)
-                bound = (found or self._compile(args, programs)).bind(args, self._report)
+                bound = (found or self._compile(args, arrays, programs)).bind(arrays, self._report)
             return bound()
 
         return call
 
-    def _compile(self, args: Args, programs: list[Program]) -> Program:
+    def _compile(self, args: Args, arrays: list[NumpyArray], programs: list[Program]) -> Program:
+        def of_arrays(given: Sequence[Symbolic]) -> Any:
+            return self._f(*_with_arrays(args, given))
+
         started = time.perf_counter()
-        program = Program(self._f, args, self._build, len(programs) < MAX_INDEX_SETS)
+        program = Program(of_arrays, arrays, self._build, len(programs) < MAX_INDEX_SETS)
         programs.append(program)
         self._report.compilations += 1
         self._report.seconds += time.perf_counter() - started

@@ -13,6 +13,7 @@ from gradmark.backends.casadi import (
     loops,
     products,
     reductions,
+    rules,
     shapes,
 )
 from gradmark.backends.casadi.array import Symbolic, asarray, lacking
@@ -107,9 +108,9 @@ _MEMBERS: dict[str, Any] = {
     "scatter_add": indexing.scatter_add,
     "scan": loops.scan,
     "vmap": loops.vmap,
-    "checkpoint": derivatives.checkpoint,
+    "checkpoint": rules.checkpoint,
     "stop_gradient": derivatives.stop_gradient,
-    "custom_vjp": partial(transforms.CustomVjp, derivatives.with_rule),
+    "custom_vjp": partial(transforms.CustomVjp, rules.attach),
 }
 
 

@@ -119,6 +119,9 @@ TEMPLATES: Templates = {
     "casadi-has-no-numbers": (
         "CasADi traces the function, so Python cannot use a computed value: use xp.where"
     ),
+    "casadi-rule-has-closure": (
+        "a function with a custom rule closes over a traced array: pass it as an argument"
+    ),
     "casadi-loop-has-no-bound": "CasADi has only loops of fixed length: give the loop max_steps",
     # TensorFlow
     "tensorflow-needs-numbers": (

@@ -15,6 +15,7 @@ TEMPLATES: Templates = {
     # What a backend cannot do
     "backend-lacks-device": "it runs on the CPU alone: use {option:device=cpu}",
     "backend-lacks-dtype": "{family} has no {dtype}: use {option:dtype=float32}",
+    "backend-lacks-float32": "{family} computes in float64 alone: use {option:dtype=float64}",
     "backend-lacks-operator": "it computes only {option:op={operators:join,}}: use another backend",
     "backend-lacks-vmap": "{family} has no vmap: use {option:options.batching=loop}",
     "forward-pullback": "forward mode has no backward pass: use {option:op=vjp}",

@@ -23,6 +23,8 @@ def of_setting(backend: Backend, dtype: str, device: str) -> Diagnostic | None:
     if device not in backend.family.devices:
         return Diagnostic("backend-lacks-device")
     if dtype not in backend.family.dtypes:
+        if "float32" not in backend.family.dtypes:
+            return Diagnostic("backend-lacks-float32", family=backend.family.name)
         return Diagnostic("backend-lacks-dtype", family=backend.family.name, dtype=dtype)
     return None
 
