@@ -7,6 +7,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,14 +17,19 @@ import casadi
 from gradmark.backends.casadi.closures import OPTIONS
 from gradmark.diagnostics import Diagnostic
 
-# Scalar operations in one C function. A loop's body has room for its derivative.
-MAX_COMPILED_SCALARS, MAX_BODY_SCALARS = 20_000, 8_000
+# The most scalar operations of an `SX` graph. A loop's body leaves room for its derivative.
+MAX_COMPILED_SCALARS = 20_000
+MAX_BODY_SCALARS = 8_000
 MAX_INTERPRETED_SCALARS = 5_000_000
 # The mean entries of a node, up to which scalars are quicker than a loop over its matrix.
-MAX_COMPILED_WIDTH, MAX_INTERPRETED_WIDTH = 64, 8
-COPIES = 4  # of the entries that a graph handles, at least one in so many is real arithmetic
-# Beyond these the C compiler takes minutes. With arrays so large, C would gain little anyway.
-MAX_COMPILED_NODES, MAX_COMPILED_WORK, MAX_SOURCE_BYTES = 4_000, 32_000_000, 16_000_000
+MAX_COMPILED_WIDTH = 64
+MAX_INTERPRETED_WIDTH = 8
+ENTRIES_PER_SCALAR = 4  # at most, as a guess: many nodes only copy, which scalars need not do
+# Beyond these, the C compiler takes minutes.
+MAX_COMPILED_NODES = 4_000
+MAX_FILE_SCALARS = 150_000
+MAX_SOURCE_BYTES = 16_000_000
+MAX_COMPILED_WORK = 32_000_000  # entries; with arrays so large, C would gain little
 FLAGS = ["-O3", "-march=native", "-fno-math-errno", "-fPIC", "-shared"]
 
 
@@ -37,11 +43,13 @@ def _work(function: casadi.Function, known: dict[int, tuple[int, int]]) -> tuple
     """The nodes that a call goes through, and the entries that they handle."""
     if function.is_a("SXFunction"):
         return function.n_instructions(), function.n_instructions()
-    if not function.is_a("MXFunction"):  # a map, of its one function
+    if function.class_name() in ("Map", "MapSum"):
         inner = function.get_function("f")
-        repeats = max(function.size2_out(0) // max(inner.size2_out(0), 1), function.size2_in(0))
+        repeats = function.size2_in(0) // max(inner.size2_in(0), 1)
         nodes, entries = _work(inner, known)
         return repeats * nodes, repeats * entries
+    if not function.is_a("MXFunction"):  # such as an integrator, which has no scalar form
+        return 1, sys.maxsize
     nodes, entries = function.n_instructions(), 0
     for at in range(function.n_instructions()):
         node, kind = function.instruction_MX(at), function.instruction_id(at)
@@ -60,7 +68,7 @@ def _work(function: casadi.Function, known: dict[int, tuple[int, int]]) -> tuple
 def _expanded(function: casadi.Function, most: int, width: int) -> casadi.Function | None:
     """In scalar operations, if there are at most so many, and its nodes are no wider than that."""
     nodes, entries = _work(function, {})
-    if entries > min(COPIES * most, width * nodes):
+    if entries > min(ENTRIES_PER_SCALAR * most, width * nodes):
         return None
     options = OPTIONS | {"cse": True, "is_diff_in": function.is_diff_in()}
     try:
@@ -93,7 +101,10 @@ def quickest(function: casadi.Function) -> Form:
         return interpreted(function, Diagnostic("casadi-finds-no-compiler", compiler=compiler[0]))
     expanded = _expanded(function, MAX_COMPILED_SCALARS, MAX_COMPILED_WIDTH)
     chosen = function if expanded is None else expanded
-    source = _source(chosen)
+    try:
+        source = _source(chosen)
+    except RuntimeError:
+        return interpreted(function, Diagnostic("casadi-has-no-c"))
     if source is None:
         return interpreted(function, Diagnostic("casadi-too-large-for-c"))
     with tempfile.TemporaryDirectory() as folder:
@@ -102,8 +113,9 @@ def quickest(function: casadi.Function) -> Form:
         command = [*compiler, *FLAGS, str(code), "-o", str(library), *_blas(), "-lm"]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode:
-            message = done.stderr.strip().rpartition("\n")[2]
-            return interpreted(function, Diagnostic("casadi-compiler-failed", message=message))
+            errors = [line for line in done.stderr.splitlines() if "error" in line]
+            failure = Diagnostic("casadi-compiler-failed", message=errors[0] if errors else None)
+            return interpreted(function, failure)
         loaded = casadi.external(chosen.name(), str(library))
     return Form(loaded, Diagnostic("casadi-compiled", graph=_graph(chosen)))
 
@@ -112,7 +124,10 @@ def _source(function: casadi.Function) -> str | None:
     """Unless it is too large to compile."""
     parts = [function, *function.find_functions()]
     nodes = sum(each.n_instructions() for each in parts if each.is_a("MXFunction"))
-    if nodes > MAX_COMPILED_NODES or function.sz_w() > MAX_COMPILED_WORK:
+    scalars = sum(each.n_instructions() for each in parts if each.is_a("SXFunction"))
+    if nodes > MAX_COMPILED_NODES or scalars > MAX_FILE_SCALARS:
+        return None
+    if function.sz_w() > MAX_COMPILED_WORK:
         return None
     generator = casadi.CodeGenerator("function", {"verbose": False})
     generator.add(function)

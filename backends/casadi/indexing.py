@@ -92,9 +92,9 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Symbolic:
 
 def scatter_add(target: Any, index: Any, values: Any) -> Symbolic:
     """It is the transpose of a gather, which CasADi's reverse mode knows."""
-    target = asarray(target)
-    anything = Symbolic(MX.sym("anything", target.size), target.shape)
+    start = asarray(target)
+    anything = Symbolic(MX.sym("anything", start.size), start.shape)
     gathered = getitem(anything, index)
     addends = shapes.broadcast_to(values, gathered.shape).column
     [[added]] = casadi.reverse([gathered.column], [anything.column], [[addends]])
-    return target.like(target.column + added)
+    return start.like(start.column + added)

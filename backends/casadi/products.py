@@ -56,7 +56,7 @@ def matmul(x1: Any, x2: Any) -> Array:
 def over_matrices(f: Function, *arrays: Symbolic) -> Any:
     """`f` of matrices, for each of those that the last two axes hold."""
     batch = np.broadcast_shapes(*(each.shape[:-2] for each in arrays))
-    axes, given = [], []
+    axes, given = list[int | None](), []
     for each in arrays:
         matrix = each.shape[-2:]
         if math.prod(each.shape[:-2]) == 1:

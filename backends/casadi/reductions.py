@@ -86,6 +86,14 @@ def prod(a: Any, axis: Any = None, keepdims: bool = False) -> Array:
     return _by_halves(operator.mul, elementwise.astype(a, _counting(a)), axis, keepdims)
 
 
+def _any(a: Any, axis: Any = None, keepdims: bool = False) -> Array:
+    return total(elementwise.astype(a, bool), axis, keepdims) > 0
+
+
+def _all(a: Any, axis: Any = None, keepdims: bool = False) -> Array:
+    return ~_any(elementwise.MEMBERS["logical_not"](a), axis, keepdims)
+
+
 def mean(a: Any, axis: Any = None, keepdims: bool = False) -> Array:
     a = asarray(a)
     return total(a, axis, keepdims) / math.prod(a.shape[each] for each in _axes(a, axis))
@@ -108,7 +116,7 @@ def logsumexp(a: Any, axis: Any = None, keepdims: bool = False) -> Array:
     """CasADi's own takes only a vector, and can miss its largest entry, and then overflow."""
     shift = elementwise.applied(special.shift_for_exp, float, largest(a, axis, keepdims=True))
     terms = elementwise.applied(casadi.exp, float, a - shift)
-    logarithm = elementwise.applied(casadi.log, float, total(terms, axis, keepdims))
+    logarithm: Array = elementwise.applied(casadi.log, float, total(terms, axis, keepdims))
     return logarithm + shapes.reshape(shift, logarithm.shape)
 
 
@@ -132,8 +140,8 @@ MEMBERS: dict[str, Function] = {
     "mean": mean,
     "var": var,
     "std": lambda *args, **kwargs: elementwise.applied(casadi.sqrt, float, var(*args, **kwargs)),
-    "all": lambda a, axis=None, keepdims=False: total(asarray(a) == 0, axis, keepdims) == 0,
-    "any": lambda a, axis=None, keepdims=False: total(asarray(a) != 0, axis, keepdims) > 0,
+    "all": _all,
+    "any": _any,
     "argmax": partial(_first_place, largest),
     "argmin": partial(_first_place, least),
     "logsumexp": logsumexp,

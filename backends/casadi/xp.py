@@ -88,7 +88,12 @@ def _while_loop(
     return transforms.masked_while_loop(xp, loops.scan, cond, body, init, max_steps)
 
 
-_TAKING_XP = {**linalg.FUNCTIONS, "diff": _diff, "trace": _trace, "while_loop": _while_loop}
+_TAKING_XP: dict[str, Function] = {
+    **linalg.FUNCTIONS,
+    "diff": _diff,
+    "trace": _trace,
+    "while_loop": _while_loop,
+}
 _MEMBERS: dict[str, Any] = {
     **namespace.members_of(np, ["float64", "int32", "int64", "bool"]),
     **elementwise.MEMBERS,

@@ -109,15 +109,16 @@ TEMPLATES: Templates = {
     "casadi-matrices": "an MX graph",
     "casadi-matrices-and-scalars": "an MX graph that calls SX functions",
     "casadi-too-large-for-c": "it is too large to compile as C",
+    "casadi-has-no-c": "CasADi cannot write all of it as C",
     "casadi-finds-no-compiler": (
         "there is no {compiler}: install a C compiler, which can be 4 to 10 times faster"
     ),
-    "casadi-compiler-failed": "the C compiler failed ({message}): name another with CC",
+    "casadi-compiler-failed": "the C compiler failed{message: (%s)}: name another with CC",
     "casadi-indices-compiled-in": (
         "the index arrays are a part of CasADi's graph, so other indices need another compilation"
     ),
     "casadi-has-no-numbers": (
-        "CasADi traces the function, so Python cannot use a computed value: use xp.where"
+        "CasADi traces the function, so Python cannot read a value or branch on it: use where"
     ),
     "casadi-rule-has-closure": (
         "a function with a custom rule closes over a traced array: pass it as an argument"

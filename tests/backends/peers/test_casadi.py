@@ -1,6 +1,7 @@
 """The backend `casadi-reverse`. A function that `peer` calls runs where CasADi is installed."""
 
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -117,7 +118,7 @@ def forms_and_files():
         notes += notes_of(adapter)
     adapter = new_adapter("false")
     assert adapter.compile(abs)(np.array(-2.0)) == 2
-    return notes + notes_of(adapter), os.listdir()
+    return notes + notes_of(adapter), [each.name for each in Path().iterdir()]
 
 
 def test_the_form_follows_the_size_and_leaves_no_file(peer):
@@ -148,7 +149,7 @@ def rules_and_refusals():
     assert adapter.cannot(raised.value).code == "no-forward-rule"
     for f, words in [
         (lambda y: with_rule(lambda z: z * y)(y), "pass it as an argument"),
-        (lambda y: y if y[0] > 0 else -y, "use xp.where"),
+        (lambda y: y if y[0] > 0 else -y, "branch on it"),
         (lambda y: xp.while_loop(lambda z: z[0] < 3, lambda z: z + 1, y), "max_steps"),
     ]:
         with pytest.raises(UnsupportedError, match=words):
@@ -181,6 +182,24 @@ def test_other_operators_pass_their_checks(peer, project, asked):
     peer("casadi")
     cells = project.cells(f"check --problem {asked} --size tiny --backend casadi")
     assert {cell["status"] for cell in cells} == {"ok"}
+
+
+def gradient_through_an_integrator():
+    import casadi
+
+    def decayed(rate):
+        x, p = casadi.SX.sym("x"), casadi.SX.sym("p")
+        equation, options = {"x": x, "p": p, "ode": -p * x}, {"abstol": 1e-12, "reltol": 1e-12}
+        return casadi.integrator("decay", "cvodes", equation, 0, 1, options)(x0=1, p=rate)["xf"]
+
+    adapter = load_adapter(Settings(BACKENDS["casadi-reverse"], using="casadi"))
+    f = adapter.parts.user_code.under_options(decayed)
+    _, [gradient] = adapter.gradient(lambda x, _: f(*x))((np.array(0.5),), ())()
+    return gradient
+
+
+def test_casadi_code_may_call_a_solver(peer):
+    assert peer("casadi").call(gradient_through_an_integrator) == pytest.approx(-np.exp(-0.5))
 
 
 def test_casadi_code_gets_matrices_and_its_memory_is_counted(peer, project):

@@ -80,6 +80,13 @@ def test_without_memray_the_coarser_method_is_named(monkeypatch):
     assert "coarse" in peak.method
 
 
+def test_what_a_backend_has_allocated_in_advance_is_counted(tmp_path):
+    adapter = load_adapter(Settings(BACKENDS["numpy-rule"]))
+    adapter.parts.report.held_bytes = lambda: 8 * MIB
+    peak = memory.peak(adapter, lambda: np.ones(MIB, "uint8"), 2, tmp_path)
+    assert peak.size == pytest.approx(9 * MIB, rel=0.01)
+
+
 def test_a_meter_that_misses_a_planted_array_gives_way_and_says_so(tmp_path):
     adapter = load_adapter(Settings(BACKENDS["numpy-rule"]))
     assert memory.peak(adapter, lambda: np.ones(1 << 22), 2, tmp_path).method == "memray"
