@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gradmark.backends.torch import extras, loops, reductions, xp_transforms
 from gradmark.backends.torch.promotion import in_one_dtype, promoting
-from gradmark.backends.xp import names, namespace
+from gradmark.backends.xp import derived, names, namespace
 from gradmark.problems.definition import Function
 
 Shape = int | tuple[int, ...] | list[int]
@@ -62,6 +62,18 @@ def concatenate(arrays: Sequence[Tensor], axis: int | None = 0) -> Tensor:
     if axis is None:
         return torch.cat([array.reshape(-1) for array in arrays])
     return torch.cat(tuple(arrays), axis)
+
+
+def split(ary: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
+    """`torch.split` has one gradient for all its pieces, where slices have one each."""
+    length, cuts = ary.shape[axis], indices_or_sections
+    if isinstance(cuts, int):
+        sizes = [length // cuts] * cuts
+    else:
+        sizes = [int(stop - start) for start, stop in zip([0, *cuts], [*cuts, length], strict=True)]
+    if min(sizes) < 0 or sum(sizes) != length:  # they overlap, or the division is not even
+        return [*derived.DERIVED["split"](None, ary, cuts, axis)]
+    return [*torch.split(ary, sizes, axis)]
 
 
 def roll(a: Tensor, shift: Shape, axis: Shape | None = None) -> Tensor:
@@ -214,7 +226,7 @@ _RESPELLED: dict[str, Any] = {
 }
 
 _WRITTEN_OUT: list[Function] = [
-    *(asarray, transpose, expand_dims, concatenate, roll, take, scatter_add, clip),
+    *(asarray, transpose, expand_dims, concatenate, split, roll, take, scatter_add, clip),
     *(dot, tensordot, full, linspace, eye),
 ]
 

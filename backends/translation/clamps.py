@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from gradmark.backends.translation import tables
 from gradmark.backends.translation.writer import Writer
+from gradmark.compiler.arrays.calls import Call
 from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.tensors import strict_index
 
@@ -89,6 +90,9 @@ def bounds(writer: Writer, index: Tensor, depth: int = MAX_DEPTH) -> tuple[float
     if table is not None:
         return int(table.rows.min()), int(table.rows.max())
     index = bare(index)
+    called = index.detail[0] if index.op == "call" else None
+    if isinstance(called, Call) and called.function in ("argmax", "argmin"):
+        return 0, index.args[0].size // index.size - 1
     if index.op == "strict_index":
         return 0, math.inf
     if depth == 0 or index.op not in ("add", "minimum", "maximum"):

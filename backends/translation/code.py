@@ -30,6 +30,7 @@ class Value:
     line: Line | None = None
     array: Any = None  # of a constant or a literal number
     parameters: tuple["Parameter", ...] = ()  # of a function
+    is_closed: bool = False  # a function from which nothing is hoisted
     serial: int = field(default_factory=itertools.count().__next__)  # as they are made
 
 
@@ -87,6 +88,12 @@ class Code:
         needs = result.needs.difference(unpacked(parameters))
         return Value("function", name, (result,), needs, self.line, parameters=tuple(parameters))
 
+    def closed_function(self, name: str, parameters: Sequence[Parameter], result: Value) -> Value:
+        """It is printed as a global, since a rule may be called after its caller's trace ends."""
+        made = self.function(name, parameters, result)
+        made.is_closed = not made.needs
+        return made
+
     def tuple_of(self, values: Sequence[Value]) -> Value:
         return self.value(f"({places(len(values))})", *values)
 
@@ -100,7 +107,7 @@ def places(count: int) -> str:
 
 
 def is_tuple(value: Value) -> bool:
-    return value.text == f"({places(len(value.operands))})"
+    return value.text.startswith(("({0}, ", "()"))
 
 
 def _needs(operands: Sequence[Value]) -> frozenset[Value]:

@@ -49,6 +49,7 @@ _MOVING_ABSOLUTE = "{0} * xp.sign(xp.stop_gradient({0}))"
 _WITH_A_SLOPE = "{0} + xp.where(xp.isfinite({2}), {1} - {2}, 0.0)"
 _RIGHT_IDENTITY = {"multiply": 1, "divide": 1, "subtract": 0, "quotient": 1, "logical_and": True}
 _LEFT_IDENTITY = {"multiply": 1, "logical_and": True}
+_OF_A_GATHER = ("where", "stop_gradient")  # for what JAX reads out of range
 _ON_BITS = "arithmetic on the bits of numbers"
 _LACKING = {
     "erf_inv": "the inverse of the error function",
@@ -89,7 +90,8 @@ def _before_its_loop(writer: Writer, x: Tensor) -> Compact | None:
     """Work on the indices that a loop is handed is done once, for all its steps."""
     operands = [*map(writer.form, x.args)]
     rows = [writer.rows.get(it.value) for it in operands if it.value.array is None]
-    if any(it.kind == "float" for it in (x, *x.args)) or not rows or None in rows:
+    is_on_indices = x.op in _OF_A_GATHER or all(it.kind != "float" for it in (x, *x.args))
+    if not is_on_indices or not rows or None in rows:
         return None
     step, *others = {row.step for row in rows if row}
     if others or step not in writer.lengths:
@@ -99,7 +101,7 @@ def _before_its_loop(writer: Writer, x: Tensor) -> Compact | None:
         return None  # its table would be larger than theirs
     count = writer.lengths[step]
     wholes = [
-        writer.tensor(tables.with_steps(writer, form, count), each.dtype)
+        writer.tensor(tables.with_steps(writer, form, count), each.dtype, each)
         for form, each in zip(operands, x.args, strict=True)
     ]
     whole = replace(x, args=tuple(wholes), shape=(count, *x.shape))
@@ -193,7 +195,7 @@ def _masked(writer: Writer, x: Tensor) -> Compact:
 
 def stopped(writer: Writer, x: Tensor) -> Compact:
     operand, text = writer.form(x), "xp.stop_gradient({0})"
-    if not x.moves or operand.value.array is not None or operand.value.text == text:
+    if x.kind != "float" or operand.value.array is not None or operand.value.text == text:
         return operand
     return replace(operand, value=writer.code.value(text, operand.value))
 
@@ -241,10 +243,10 @@ _OPERATIONS: dict[str, Callable[..., Compact]] = {
     **dict.fromkeys(["to_float", "to_int"], _cast),
     "fmod": _truncated_remainder,
     "masked": _masked,
+    "stop_gradient": lambda writer, x: stopped(writer, x.args[0]),
 }
 WRITERS: dict[str, Write] = {
     **{op: _unless_known(write) for op, write in _OPERATIONS.items()},
-    "stop_gradient": lambda writer, x: stopped(writer, x.args[0]),
     "ruled": _ruled,
     "required": _required,
 }

@@ -5,8 +5,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from gradmark.backends.translation import clamps, layout, tables
 from gradmark.backends.translation.code import MAX_FOLDED
 from gradmark.backends.translation.layout import Compact
@@ -16,7 +14,6 @@ from gradmark.compiler.arrays.functions import where
 from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.tensors import Cut, cast, iota, placed
 
-MIN_UNSTACKED = 3  # rows
 MAX_READ_AHEAD = 2**22  # entries, of a table of all steps' reads that is larger than its source
 
 
@@ -115,29 +112,29 @@ def _read_ahead(writer: Writer, x: Tensor, indices: Mapping[int, Tensor]) -> Com
     Otherwise each step's gradient would be as large as the whole array.
     """
     array = x.args[0]
-    known = {}
-    for axis, index in indices.items():
-        table = tables.table_of(writer, writer.form(index))
-        length = array.shape[axis]
-        if table is not None and -length <= table.rows.min() and table.rows.max() < length:
-            known[axis] = table
-    steps = [it.step for it in known.values() if it.step is not None]
-    outside = [step for step in steps if array.open_steps <= writer.around[step]]
+    forms = {axis: writer.form(index) for axis, index in indices.items()}
+    steps = {  # None for a constant
+        axis: writer.rows[form.value].step if form.value in writer.rows else None
+        for axis, form in forms.items()
+        if _is_known_ahead(writer, form, array.shape[axis])
+    }
+    outside = [
+        it for it in steps.values() if it is not None and array.open_steps <= writer.around[it]
+    ]
     if not outside:
         return None
     step = min(outside, key=lambda it: len(writer.around[it]))
-    own = {axis: table for axis, table in known.items() if table.step is step or table.step is None}
+    own = [axis for axis, its in steps.items() if its is step or its is None]
     if len(own) == len(indices):
-        forms = {axis: writer.form(index) for axis, index in indices.items()}
         return _for_all_steps(writer, array, forms, step, x.shape)
 
     # Its row is read ahead, and the other indices are applied to that.
-    picked = [it for it in own if own[it].step is step and not writer.form(indices[it]).changing]
+    picked = [it for it in own if steps[it] is step and not forms[it].changing]
     if not picked:
         return None
     others = [axis for axis in range(array.ndim) if axis not in picked]
     shape = tuple(array.shape[axis] for axis in others)
-    forms = {axis: replace(writer.form(indices[axis]), shape=shape) for axis in picked}
+    forms = {axis: replace(forms[axis], shape=shape) for axis in picked}
     for place, axis in enumerate(others):
         forms[axis] = writer.form(placed(iota(shape[place]), shape, [place]))
     row = _for_all_steps(writer, array, forms, step, shape)
@@ -150,6 +147,14 @@ def _read_ahead(writer: Writer, x: Tensor, indices: Mapping[int, Tensor]) -> Com
     if rest in writer.trusted:
         writer.trusted[x] = writer.trusted[rest]
     return found
+
+
+def _is_known_ahead(writer: Writer, index: Compact, length: int) -> bool:
+    """A known index that is out of range is left to the step that has it, which may not run."""
+    table = tables.table_of(writer, index)
+    if table is not None:
+        return bool(-length <= table.rows.min() and table.rows.max() < length)
+    return index.value in writer.rows and writer.rows[index.value].step in writer.lengths
 
 
 def _for_all_steps(
@@ -176,35 +181,4 @@ def _strict_index(writer: Writer, x: Tensor) -> Compact:
     return writer.form(where(index < 0, length, cast(index, dtypes.INT64)))
 
 
-def _view(writer: Writer, x: Tensor) -> Compact:
-    [array] = x.args
-    source = writer.form(array)
-    if _is_unstacked(writer, array) and x.detail[0][0] is None and 0 in source.axes:
-        source = _unstacked(writer, source, x.detail[0][1])
-    axes = [x.detail[axis][0] for axis in source.changing if x.detail[axis][0] is not None]
-    if len(axes) == len({*axes}):
-        return layout.viewed(writer.code, source, x.shape, x.detail)
-    indices = [  # of a diagonal
-        tensors.broadcast_to(start, x.shape)
-        if axis is None
-        else placed(tensors.as_tensor(start + step * np.arange(x.shape[axis])), x.shape, [axis])
-        for axis, start, step in x.detail
-    ]
-    return writer.form(tensors.gather(array, indices))
-
-
-def _is_unstacked(writer: Writer, array: Tensor) -> bool:
-    """Whether most of its rows are picked. In PyTorch, each pick has a gradient of the whole."""
-    count = len(writer.picked_rows.get(array, ()))
-    is_known = writer.form(array).value.array is not None
-    return count >= MIN_UNSTACKED and 2 * count > len(array) and array.moves and not is_known
-
-
-def _unstacked(writer: Writer, source: Compact, position: int) -> Compact:
-    """As if all its rows were the one at that position."""
-    code, others = writer.code, tuple(axis for axis in source.axes if axis != 0)
-    rows = code.value("xp.unstack({0})", layout.arranged(code, source, (0, *others)))
-    return replace(source, value=code.item(rows, position), axes=others)
-
-
-WRITERS: dict[str, Write] = {"gather": _gather, "strict_index": _strict_index, "view": _view}
+WRITERS: dict[str, Write] = {"gather": _gather, "strict_index": _strict_index}

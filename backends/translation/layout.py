@@ -7,6 +7,7 @@ its entries, so that the framework's own broadcasting does the rest.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -43,6 +44,24 @@ class Compact:
     @property
     def changing(self) -> list[int]:
         return [axis for axis in self.axes if axis is not None]
+
+
+class Piece(NamedTuple):
+    axis: int
+    start: int
+    count: int | None  # None if it picks one position
+
+
+def piece_of(view: Tensor) -> Piece | None:
+    """If the view takes a stretch of one axis of its array, and all of the others."""
+    pieces = []
+    for axis, (own, start, step) in enumerate(view.detail):
+        count = 1 if own is None else view.shape[own]
+        if step != 1:
+            return None
+        if count < view.args[0].shape[axis]:
+            pieces.append(Piece(axis, start, None if count == 1 else count))
+    return pieces[0] if len(pieces) == 1 else None
 
 
 def lengths_of(axes: Axes, shape: Shape) -> Shape:

@@ -10,6 +10,7 @@ import itertools
 from collections import ChainMap, Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from gradmark.backends.translation.code import Value, is_tuple, unpacked
 from gradmark.compiler.arrays.lines import Line
@@ -30,7 +31,9 @@ class Printed:
 
 def printed(function: Value, name: str) -> Printed:
     printer = _Printer()
-    printer.define(function, name, ChainMap(), frozenset(), "")
+    for value in in_order([function], attrgetter("operands")):
+        printer.add_if_global(value)
+    printer.define(function, name, printer.globals, frozenset(), "")
     return printer.printed
 
 
@@ -38,7 +41,18 @@ class _Printer:
     def __init__(self) -> None:
         self.printed = Printed()
         self._numbers: dict[str, Iterator[int]] = defaultdict(itertools.count)
-        self._constants: dict[Value, str] = {}
+        self.globals: Texts = ChainMap()
+
+    def add_if_global(self, value: Value) -> None:
+        if value.kind == "literal":
+            self.globals[value] = value.text
+        elif value.kind == "constant":
+            self.globals[value] = self._fresh(value.text)
+            self.printed.constants[self.globals[value]] = value
+        elif value.is_closed:
+            self.globals[value] = self._fresh(value.text)
+            self.define(value, self.globals[value], self.globals, frozenset(), "")
+            self.printed.rows.append("")
 
     def define(
         self,
@@ -57,7 +71,6 @@ class _Printer:
 
         [result] = function.operands
         reached = in_order([result], lambda it: () if it in texts else it.operands)
-        texts.update({it: self._atom(it) for it in reached if it.kind in ("constant", "literal")})
         body = [it for it in reached if it not in texts and it.needs <= bound]
         # An inner function may be called at any time, so what it reads keeps its name.
         here = {*body}
@@ -104,14 +117,6 @@ class _Printer:
 
     def _fresh(self, stem: str) -> str:
         return f"{stem}{next(self._numbers[stem])}"
-
-    def _atom(self, value: Value) -> str:
-        if value.kind == "literal":
-            return value.text
-        if value not in self._constants:
-            self._constants[value] = self._fresh(value.text)
-            self.printed.constants[self._constants[value]] = value
-        return self._constants[value]
 
 
 def _statements(

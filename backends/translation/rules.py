@@ -39,14 +39,14 @@ def _with_rule(writer: Writer, rule: WithRule) -> Value:
 
 def _function(writer: Writer, name: str, program: Subprogram) -> Value:
     parameters, results = _written(writer, program)
-    return writer.code.function(name, parameters, _packed(writer, results))
+    return writer.code.closed_function(name, parameters, _packed(writer, results))
 
 
 def _forward(writer: Writer, rule: WithRule) -> Value:
     code, count = writer.code, len(rule.value.results)
     parameters, results = _written(writer, rule.forward)
     pair = _packed(writer, results[:count]), code.tuple_of(results[count:])
-    return code.function("forward", parameters, code.tuple_of(pair))
+    return code.closed_function("forward", parameters, code.tuple_of(pair))
 
 
 def _backward(writer: Writer, rule: WithRule) -> Value:
@@ -57,7 +57,7 @@ def _backward(writer: Writer, rule: WithRule) -> Value:
     results = [_NONE if is_zero(x) else value for value, x in pairs]
     pulled = _spread(results, rule.moving, len(rule.value.parameters))
     given = [residuals, cotangents if count > 1 else cotangents[0]]
-    return code.function("backward", given, code.tuple_of(pulled))
+    return code.closed_function("backward", given, code.tuple_of(pulled))
 
 
 def _tangents(writer: Writer, rule: WithRule, program: Subprogram) -> Value:
@@ -67,7 +67,9 @@ def _tangents(writer: Writer, rule: WithRule, program: Subprogram) -> Value:
     seeds = tuple(moving.get(at) or code.parameter("unused") for at in range(count))
     floats = [at for at, x in enumerate(rule.value.results) if x.kind == "float"]
     tangents = _spread(results, floats, len(rule.value.results))
-    return code.function("tangents", [tuple(parameters[:count]), seeds], _packed(writer, tangents))
+    return code.closed_function(
+        "tangents", [tuple(parameters[:count]), seeds], _packed(writer, tangents)
+    )
 
 
 def _written(writer: Writer, program: Subprogram) -> tuple[list[Value], list[Value]]:

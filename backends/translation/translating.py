@@ -19,6 +19,7 @@ from gradmark.backends.translation import (
     loops,
     origins,
     scatters,
+    views,
 )
 from gradmark.backends.translation.code import Value, places
 from gradmark.backends.translation.printing import Printed, printed
@@ -42,6 +43,7 @@ _WRITERS = {
     **gathers.WRITERS,
     **loops.WRITERS,
     **scatters.WRITERS,
+    **views.WRITERS,
 }
 _numbers = itertools.count(1)
 

@@ -40,7 +40,8 @@ class Writer:
         self.rows: dict[Value, Row] = {}
         self.lengths: dict[Tensor, int] = {}  # by the step of each scan, and the row of each vmap
         self.around: dict[Tensor, frozenset[Tensor]] = {}  # and the steps that its loop lies in
-        self.picked_rows: dict[Tensor, set[int]] = {}  # along the first axis of each array
+        # The views of each array along each axis: those that pick a position, and the slices.
+        self.pieces: dict[tuple[Tensor, int, bool], set[layout.Piece]] = {}
         self.functions: dict[object, Value] = {}  # by the programs of rules and checkpoints
         self._writers = writers
         self._forms: dict[Tensor, Compact] = {}
@@ -91,8 +92,9 @@ class Writer:
             self._surveyed.add(x)
             if x.op in _RESULTS:
                 self._groups.setdefault((x.args[0], x.open_steps), []).append(x)
-            if x.op == "view" and x.detail and x.detail[0][0] is None:
-                self.picked_rows.setdefault(x.args[0], set()).add(x.detail[0][1])
+            if x.op == "view" and (piece := layout.piece_of(x)):
+                key = x.args[0], piece.axis, piece.count is None
+                self.pieces.setdefault(key, set()).add(piece)
             elif x.op == "vmap":
                 self._note_loop(x.args[1], x.shape[0], x)
             elif x.op in _RESULTS and x.args[0].op == "scan":

@@ -47,6 +47,15 @@ def with_integers(x, w, i):
     return lax.scan(step, (w[0, 0], i[0], i[1] > 0), (x, i))[0][0]
 
 
+def gated(x, w, i):
+    def step(state, index):
+        opening, new = jnp.split(jnp.tile(state, 2) * x[index, 0] + w[:2].ravel(), 2)
+        first, second, third = jax.nn.sigmoid(opening) * jnp.tanh(new)
+        return jnp.stack([second, third * first, first]), None
+
+    return lax.scan(step, w[2], i * 20)[0].sum()  # some indices are out of range
+
+
 def without_a_state(x, w, i):
     return lax.map(lambda row: jnp.sin(row * w).sum(), x).sum()
 
@@ -121,7 +130,7 @@ def indexing(x, w, i):
 
 
 OF_JAX = [
-    *(backwards, by_position, nested, with_integers, without_a_state),
+    *(backwards, by_position, nested, with_integers, gated, without_a_state),
     *(filling, delayed, branching, searching, scattering),
 ]
 OF_TORCH = [in_place, listed, by_columns, indexing]

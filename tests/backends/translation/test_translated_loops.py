@@ -34,10 +34,11 @@ def test_jaxs_under_pytorchs_compiler(name):
     ("name", "framework", "wanted", "unwanted"),
     [
         ("backwards", "jax", "reverse=True", ["flip", "take"]),
-        ("by_columns", "torch", "reverse=True", ["flip"]),
+        ("by_columns", "torch", "xp.scan", ["take(x1, row"]),
         ("nested", "jax", "xp.scan", ["take"]),
         ("filling", "jax", "xp.scan", ["update_slice", "take"]),
         ("in_place", "torch", "xp.scan", ["update_slice", "take"]),
+        ("gated", "jax", "xp.split", ["xp.take(x0, row"]),
         ("listed", "torch", "xp.vmap", ["stack"]),
         ("branching", "jax", "xp.switch", ["take"]),
     ],
