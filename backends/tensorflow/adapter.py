@@ -29,12 +29,12 @@ ZERO = tf.UnconnectedGradients.ZERO
 class TensorflowAdapter(Adapter):
     def set_up(self) -> Namespace:
         settings = self.settings
-        tf.get_logger().setLevel("ERROR")
-        if not settings.keeps_threads:
+        if not settings.keeps_threads:  # the process is gradmark's own
             # One pool shares out a large operation. A second would run others beside it.
             tf.config.threading.set_intra_op_parallelism_threads(settings.threads)
             tf.config.threading.set_inter_op_parallelism_threads(1)
             tf.config.set_visible_devices([], "GPU")
+            tf.get_logger().setLevel("ERROR")
         if settings.stands_for:
             reference.stand_for(settings.stands_for)
         # It is the reference only for its own code, which takes plain tensors.

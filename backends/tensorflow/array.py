@@ -1,7 +1,7 @@
 """A tensor with NumPy's operators and attributes, for code that is written with `xp`.
 
-It acts only while a function is traced. TensorFlow's own switch for NumPy's behaviour would change
-every tensor in the process, and its indexing adds operations that the graph would have to run.
+A graph has nothing of it. TensorFlow's own switch for NumPy's behaviour would change every tensor
+in the process, and those of the user's own code too.
 """
 
 from collections.abc import Iterator
@@ -138,6 +138,9 @@ class Array:
 
     def __index__(self) -> int:
         return np.asarray(self).__index__()
+
+    def item(self) -> Any:
+        return np.asarray(self).item()
 
     def reshape(self, *shape: Any) -> "Array":
         return Array(shapes.reshape(unwrap(self), shape[0] if len(shape) == 1 else shape))

@@ -89,4 +89,4 @@ def _leaves(tree: Tree) -> list[Any]:
 def _form_of(leaf: Any) -> Hashable:
     if tf.is_tensor(leaf):
         return tuple(leaf.shape), leaf.dtype, is_nonnegative(leaf)
-    return type(leaf), leaf
+    return type(leaf).__name__, leaf  # or 1 and 1.0 would be alike

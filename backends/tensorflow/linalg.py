@@ -34,8 +34,9 @@ Svd = namedtuple("Svd", "U S Vh")
 
 
 def _untransposed(a: Tensor) -> tuple[Tensor, bool]:
-    """A product takes a flag in place of a transposed copy."""
-    if tf.is_symbolic_tensor(a) and a.op.type == "Transpose" and a.shape.rank == 2:
+    """A product takes a flag in place of a transposed copy that was made in the same graph."""
+    is_local = tf.is_symbolic_tensor(a) and a.graph is tf.compat.v1.get_default_graph()
+    if is_local and a.op.type == "Transpose" and a.shape.rank == 2:
         source, order = a.op.inputs
         if np.array_equal(tf.get_static_value(order), [1, 0]):
             return source, True

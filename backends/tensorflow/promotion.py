@@ -29,7 +29,7 @@ def default_float() -> np.dtype[Any]:
 
 def dtype_of(x: Any) -> np.dtype[Any]:
     if tf.is_tensor(x):
-        return np.dtype(x.dtype.as_numpy_dtype)
+        return np.dtype(str(x.dtype.name))
     if _holds_tensors(x):
         return common_dtype(*x)
     dtype = np.asarray(x).dtype

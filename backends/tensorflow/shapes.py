@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from gradmark.backends.tensorflow.promotion import Tensor, asarray, dtype_of, promoted
+from gradmark.backends.tensorflow.promotion import Tensor, asarray, dtype_of, floating, promoted
 from gradmark.problems.definition import Function
 
 
@@ -120,12 +120,21 @@ def diag(v: Any, k: int = 0) -> Tensor:
     return tf.linalg.diag(v, k=k) if v.shape.rank == 1 else diagonal(v, k)
 
 
+def _diagonal_numbers(rows: int, columns: int) -> Tensor:
+    """Of each entry of a matrix. They are computed, as a large constant would bloat the graph."""
+    return tf.range(columns) - tf.range(rows)[:, None]
+
+
 def tril(m: Tensor, k: int = 0) -> Tensor:
-    return tf.where(np.tri(*m.shape[-2:], k, dtype=bool), m, tf.zeros((), m.dtype))
+    return tf.where(_diagonal_numbers(*m.shape[-2:]) <= k, m, tf.zeros((), m.dtype))
 
 
 def triu(m: Tensor, k: int = 0) -> Tensor:
-    return tf.where(np.tri(*m.shape[-2:], k - 1, dtype=bool), tf.zeros((), m.dtype), m)
+    return tf.where(_diagonal_numbers(*m.shape[-2:]) >= k, m, tf.zeros((), m.dtype))
+
+
+def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Tensor:
+    return asarray(tf.equal(_diagonal_numbers(N, N if M is None else M), k), dtype or float)
 
 
 def full(shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
@@ -136,21 +145,30 @@ def full_like(a: Any, fill_value: Any, dtype: Any = None) -> Tensor:
     return full(asarray(a).shape.as_list(), fill_value, dtype_of(a) if dtype is None else dtype)
 
 
-def _made_by_numpy(function: Function) -> Function:
-    return lambda *args, dtype=None, **kwargs: asarray(function(*args, **kwargs), dtype)
+def arange(*span: Any, dtype: Any = None) -> Tensor:
+    return asarray(np.arange(*span), dtype)
+
+
+def linspace(
+    start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None
+) -> Tensor:
+    if not (tf.is_tensor(start) or tf.is_tensor(stop)):
+        return asarray(np.linspace(start, stop, num, endpoint), dtype)
+    start, stop = floating(start, stop)
+    shares = asarray(np.linspace(0, 1, num, endpoint), dtype_of(start))
+    return asarray(start + tf.tensordot(shares, stop - start, 0), dtype)
 
 
 _WRITTEN_OUT: list[Function] = [
     *(asarray, reshape, ravel, transpose, swapaxes, moveaxis, broadcast_to, concatenate, hstack),
-    *(roll, tile, repeat, diagonal, diag, tril, triu, full, full_like),
+    *(roll, tile, repeat, diagonal, diag, tril, triu, eye, full, full_like, arange, linspace),
 ]
 MEMBERS: dict[str, Function] = {
     **{function.__name__: function for function in _WRITTEN_OUT},
-    **{name: _made_by_numpy(getattr(np, name)) for name in ("arange", "linspace", "eye")},
     "array": asarray,
     "astype": asarray,
-    "zeros": lambda shape, dtype=float: full(shape, 0.0, dtype),
-    "ones": lambda shape, dtype=float: full(shape, 1.0, dtype),
+    "zeros": lambda shape, dtype=None: full(shape, 0.0, dtype),
+    "ones": lambda shape, dtype=None: full(shape, 1.0, dtype),
     "zeros_like": lambda a, dtype=None: full_like(a, 0, dtype),
     "ones_like": lambda a, dtype=None: full_like(a, 1, dtype),
     "expand_dims": _reshaping_as(np.expand_dims),

@@ -76,7 +76,7 @@ def checkpoint(f: Function) -> Function:
             return _floats_in(results[-1])
 
         aside = tf.function(run, autograph=False).get_concrete_function()
-        used = list(filter(is_inexact, aside.captured_inputs))
+        used = [it for it in aside.captured_inputs if is_inexact(it) and tf.is_symbolic_tensor(it)]
         if not (used and aside.outputs):
             return f(*args, **kwargs)
 

@@ -34,6 +34,8 @@ TRAPS = [
         np.arange(3.0) * v + np.eye(3) @ v + v @ m.T
         xp.cumprod(v - held["v"][1])
         xp.checkpoint(lambda x: xp.sin(x * b))(a) ≡ xp.sin(a * b)
+        xp.checkpoint(lambda x: xp.sin(v @ x))(a.T) ≡ xp.sin(a @ v)
+        xp.linspace(v[0], a[0], 3) @ xp.triu(m, 1) + xp.tril(m) + xp.eye(3, k=-1)
         xp.grad(lambda x: xp.sum(x * a))(a) ≡ a
         xp.scan(lambda c, x: (c + x, None), 0, a)[0] ≡ a.sum(0)
         xp.switch(rows[1], [lambda y: (y * v,), lambda y: (xp.log(-y),)], a)[0] ≡ a * v
