@@ -19,6 +19,12 @@ def products(xp, x):
     return x[:-1] * x[1:]
 
 
+def gathered_products(xp, x):
+    """The same, by columns of gathered rows, whose cotangents are a chain of scatters."""
+    pairs = xp.take(x, xp.arange(SIZE - 1)[:, None] + xp.arange(2))
+    return pairs[:, 0] * pairs[:, 1]
+
+
 def summed_cubes(xp, x):
     return xp.sum(x**3)
 
@@ -32,6 +38,7 @@ def jacobian_of_products(x):
     [
         (products, "jvp", {}),
         (products, "jacobian", {"chunk": 3}),
+        (gathered_products, "jacobian", {"chunk": 5}),
         (products, "jacobian", {"sparse": True}),
         (summed_cubes, "hvp", {"order": "reverse-over-forward"}),
         (summed_cubes, "hessian", {"order": "forward-over-reverse", "chunk": 4}),
@@ -48,7 +55,7 @@ def test_an_operator_gives_its_closed_form(function, op, options):
     operation.complete()
     outcome = operation.read(operation.bind(operation.signature.put(point))())
 
-    matrix = jacobian_of_products(x) if function is products else np.diag(6 * x)
+    matrix = np.diag(6 * x) if function is summed_cubes else jacobian_of_products(x)
     if outcome.matrix is not None:
         found, wanted = outcome.matrix.toarray(), matrix
     elif outcome.lines is not None:
