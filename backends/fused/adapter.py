@@ -188,9 +188,10 @@ class FusedAdapter(Adapter):
 
     def profile(self, bind: Callable[[], Call], calls: int, locate: Locate) -> list[Span]:
         """Each part of the kernel is an operation."""
-        self._profiled = kernels = []
+        kernels, spans = list[tuple[Fused, Sequence[Array]]](), list[Span]()
+        self._profiled = kernels
         bind()()
-        self._profiled, spans = None, list[Span]()
+        self._profiled = None
         for function, arrays in kernels * calls:
             generated, started = function.generate(arrays), time.perf_counter()
             for name, seconds in generated.timed(*arrays):
