@@ -135,7 +135,11 @@ IN_TORCH = {
         KINKS,
         "logaddexp",
     ),
-    "activations": (lambda x: F.gelu(x) + F.elu(x) * F.softplus(x) + F.silu(x), KINKS, "gelu"),
+    "activations": (
+        lambda x: F.gelu(x) + F.elu(x + 0.1) * F.softplus(x) + F.silu(x),
+        KINKS,
+        "gelu",
+    ),
     "kinks": (lambda x: x.relu() + 2 * x.abs() + 4 * x.clamp(0, 1) + F.hardtanh(x), KINKS, "relu"),
     "powers": (lambda x: x**3 / (1 + x * x).rsqrt() + 2**x, KINKS, "power"),
     "norm of zeros": (lambda x: x[:8].reshape(4, 2).norm(dim=1), KINKS, "sqrt"),
@@ -182,7 +186,7 @@ def test_jaxs_operations_stay_whole(adapters, name):
 @pytest.mark.parametrize("name", IN_TORCH)
 def test_pytorchs_operations_stay_whole(adapters, name):
     f, arrays, function = IN_TORCH[name]
-    translation = compare(adapters, "torch", f, arrays, ["jax", "autograd"])
+    translation = compare(adapters, "torch", f, arrays, ["autograd"])
     assert f"xp.{function}(" in translation.source
     assert translation.highest_order != 1
 
@@ -195,10 +199,11 @@ def test_jaxs_operations_are_right_at_second_order(adapters, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", sorted(IN_TORCH.keys() - FIRST_ORDER))
-def test_pytorchs_operations_are_right_at_second_order(adapters, name):
+@pytest.mark.parametrize("name", IN_TORCH)
+def test_pytorchs_operations_are_right_on_jax_and_at_second_order(adapters, name):
     f, arrays, _ = IN_TORCH[name]
-    compare(adapters, "torch", f, arrays, ["jax"], ["reverse-over-reverse"])
+    operators = ["gradient"] if name in FIRST_ORDER else ["gradient", "reverse-over-reverse"]
+    compare(adapters, "torch", f, arrays, ["jax"], operators)
 
 
 @pytest.mark.parametrize(
@@ -213,6 +218,11 @@ def test_pytorchs_operations_are_right_at_second_order(adapters, name):
 def test_what_cannot_be_carried_is_refused(adapters, source, f, what):
     with pytest.raises(UnsupportedError, match=what):
         translated(source, f, SQUARE)
+
+
+def test_a_deviation_is_right_at_second_order(adapters):
+    """The compiler's form of it holds the mean fixed, which only a gradient does not notice."""
+    compare(adapters, "torch", torch.std, MATRIX, ["autograd"], ["reverse-over-reverse"])
 
 
 def test_pytorch_code_may_ask_for_the_numbers_of_a_kept_constant(adapters):

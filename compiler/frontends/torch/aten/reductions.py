@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.compiler.arrays import calls, dtypes, functions, indexing, refusals, tensors
+from gradmark.compiler.arrays import calls, dtypes, functions, indexing, refusals, tensors, whole
 from gradmark.compiler.arrays.dtypes import DType
 from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.rules import held
@@ -117,7 +117,16 @@ for _op in ("max", "min"):
     aten(f"arg{_op}")(partial(_position, _op))
 
 
+def _whole_variance(
+    x: Tensor, dim: Dims = None, correction: Any = None, keepdim: bool = False
+) -> Tensor:
+    return whole.reduction(
+        "var", x, axes_of(x, dim), keepdim, ddof=1 if correction is None else correction
+    )
+
+
 @aten("var")
+@calls.kept_as(_whole_variance)
 def variance(x: Tensor, dim: Dims = None, correction: Any = None, keepdim: bool = False) -> Tensor:
     """It is measured from the first entry, so that equal entries give exactly zero."""
     axes = axes_of(x, dim)

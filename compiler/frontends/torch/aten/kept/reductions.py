@@ -54,14 +54,6 @@ for _function in ("any", "all"):
     kept(_function)(partial(_logical, _function))
 
 
-@kept("var")
-def variance(x: Tensor, dim: Dims = None, correction: Any = None, keepdim: bool = False) -> Any:
-    if not x.ndim:
-        return NotImplemented
-    ddof = 1 if correction is None else correction
-    return whole.reduction("var", x, axes_of(x, dim), keepdim, ddof=ddof)
-
-
 @kept("linalg_vector_norm", "norm")
 def norm(
     x: Tensor, order: Any = 2, dim: Dims = None, keepdim: bool = False, dtype: DType | None = None
