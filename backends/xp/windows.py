@@ -9,6 +9,7 @@ import math
 import operator
 from collections.abc import Sequence
 
+from gradmark.problems.definition import Function
 from gradmark.problems.types import Array, Namespace
 
 Sizes = Sequence[int]  # one for each axis of space
@@ -62,4 +63,4 @@ def _shifted(x: Array, window: Sizes, strides: Sizes, dilation: Sizes) -> list[A
     return [x[(..., *key)] for key in itertools.product(*by_axis)]
 
 
-FUNCTIONS = [convolve, max_pool, average_pool]
+FUNCTIONS: list[Function] = [convolve, max_pool, average_pool]

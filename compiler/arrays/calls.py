@@ -4,8 +4,9 @@ The compiler wants every operation taken apart. Another framework has its own so
 solve, which are quicker than their parts, and right at every order. So within `keeping()`, the
 front ends make one `call` tensor for each result of such an operation.
 
-    call  (*operands)  `detail` is what is called, and which of its results this is (None if it
-                       gives only one)
+    call     (*operands)  `detail` is what is called, and which of its results this is (None if
+                          it gives only one)
+    refused  (source,)    a result that `xp` cannot give; `detail` says what it is
 
 What is called is a `Call` of a function of `xp`, or one of the callees of `subprograms.py`.
 """

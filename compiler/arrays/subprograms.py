@@ -74,7 +74,8 @@ def called(callee: Checkpoint | WithRule, operands: Sequence[Tensor]) -> list[Te
     results = callee.body.results if isinstance(callee, Checkpoint) else callee.value.results
     if len(results) > 1:
         return calls.results_of(callee, operands, [*map(calls.like, results)])
-    return [Tensor("call", tuple(operands), *calls.like(results[0]), (callee, None))]
+    [only] = results
+    return [Tensor("call", tuple(operands), only.shape, only.dtype, (callee, None))]
 
 
 def checkpointed(body: Subprogram, operands: Sequence[Tensor]) -> list[Tensor]:

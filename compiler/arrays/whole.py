@@ -32,6 +32,15 @@ def power(x: Tensor, exponent: float) -> Tensor:
     return call("power", like(x), x, int(exponent) if exponent % 1 == 0 else exponent)
 
 
+def x_log_y(x: Tensor, y: Tensor) -> Tensor:
+    """It is zero where x is."""
+    return x * apply("log", apply("select", (x == 0) & (y <= 0), 1, y))
+
+
+def x_log_one_plus_y(x: Tensor, y: Tensor) -> Tensor:
+    return x * apply("log1p", apply("select", (x == 0) & (y <= -1), 0, y))
+
+
 def reduction(function: str, x: Tensor, axes: Axes, keepdims: bool, **keywords: Any) -> Tensor:
     shape = [1 if at in axes else n for at, n in enumerate(x.shape) if keepdims or at not in axes]
     if len(axes) < x.ndim:

@@ -188,3 +188,9 @@ def test_pytorchs_checkpoint_stays_one(adapters, use_reentrant):
         found = against_source.derivative(adapter, translation.on(adapter), VECTORS, "gradient")
         np.testing.assert_allclose(np.hstack(found), np.hstack(expected))
     assert "xp.checkpoint(" in translation.source
+
+
+def test_a_users_rule_for_a_plain_function_of_jaxs_is_right_only_at_first_order(adapters):
+    through = jax.custom_jvp(jnp.floor)
+    through.defjvp(lambda x, dx: (jnp.floor(x[0]), dx[0]))
+    assert compare(adapters, "jax", lambda x, y: through(x) * y, VECTORS, EAGER).highest_order == 1

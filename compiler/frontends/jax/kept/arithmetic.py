@@ -95,7 +95,7 @@ _OF_FLOATS: dict[str, Rule] = {
     "cospi": lambda x, **_: apply("cos", math.pi * x),
     "reduce_prod": _product,
 }
-RULES: dict[str, Rule] = {
+RULES: dict[str, Any] = {
     **{name: _of_floats(rule) for name, rule in _OF_FLOATS.items()},
     "cumsum": _running("cumsum"),
     "cumprod": _running("cumprod"),

@@ -53,16 +53,12 @@ def _relu6(x: Tensor) -> Tensor:
     return apply("select", x >= 6, 6, whole.element_wise("relu", x))
 
 
-def _x_log_one_plus_y(x: Tensor, y: Tensor) -> Tensor:
-    return x * apply("log1p", apply("select", (x == 0) & (y == -1), 0, y))
-
-
 # JAX's own functions with a rule, by their names.
 _ELEMENT_WISE: dict[str, Callable[..., Tensor]] = {
     **{name: partial(whole.element_wise, name) for name in ("relu", "logaddexp", "logit")},
     "relu6": _relu6,
-    "xlogy": lambda x, y: x * apply("log", apply("select", (x == 0) & (y == 0), 1, y)),
-    "xlog1py": _x_log_one_plus_y,
+    "xlogy": whole.x_log_y,
+    "xlog1py": whole.x_log_one_plus_y,
 }
 
 

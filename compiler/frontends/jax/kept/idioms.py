@@ -5,7 +5,6 @@ under `vmap` too.
 """
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from gradmark.compiler.arrays import calls, whole
@@ -119,7 +118,7 @@ def _product(a: Tensor, b: Tensor, **_: Any) -> Tensor | None:
     return layer_norm.from_product(a, b) if found is None else found
 
 
-RULES: dict[str, Callable[..., Tensor | None]] = {
+RULES: dict[str, Any] = {
     "div": _quotient,
     "sub": _log_softmax,
     "add": _log_sum_exp,

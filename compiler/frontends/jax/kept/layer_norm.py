@@ -31,7 +31,7 @@ class _Match:
         if pattern is EPSILON:
             self.epsilon = number_in(y)
             return self.epsilon is not None
-        if pattern is not X and not isinstance(pattern, tuple):
+        if isinstance(pattern, int):
             return bool(number_in(y) == pattern)
         y, places = placement(y, outer)
         if pattern is X:
@@ -39,7 +39,7 @@ class _Match:
             return y is source and places == own
         if y.op == "select" and number_in(y.args[0]):  # as `jnp.var` asks whether it has entries
             return self.holds(pattern, y.args[1], places)
-        name, *operands = pattern
+        name, operands = pattern[0], pattern[1:]
         if name == "mean":
             return y.op == "divide" and self._is_mean(operands[0], y, places)
         if name == "square":

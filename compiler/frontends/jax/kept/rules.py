@@ -42,13 +42,9 @@ def with_rule(
 def _is_right_again(equation: Any, forward: Subprogram) -> bool:
     """In a second derivative, JAX differentiates the rule's values, and others follow the rule.
 
-    The two agree if the rule gets its values from its own function, or is the true slope.
+    The two agree if the rule gets its values from its own function, or is a primitive's own.
     """
     if equation.primitive.name not in calls.WITH_A_RULE:
-        return True
-    body = equation.params["call_jaxpr"]
-    has_no_other_rule = not any(it.name in calls.WITH_A_RULE for it in jaxprs.primitives_in(body))
-    if jaxprs.is_jaxs_own(body) and has_no_other_rule:
         return True
     values = [forward.results[at] for at in custom_rules.float_results(equation)]
     return all(x.op == "call" and isinstance(x.detail[0], subprograms.WithRule) for x in values)

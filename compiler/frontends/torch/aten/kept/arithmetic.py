@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.compiler.arrays import whole
+from gradmark.compiler.arrays import rules, whole
 from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.tensors import apply, cast
 from gradmark.compiler.frontends.torch.aten import extremes
@@ -67,10 +67,18 @@ def add_quotient(x: Any, a: Any, b: Any, value: Any = 1) -> Tensor:
     return apply("add", x, scaled(a, value) / b)
 
 
-for _op in ("maximum", "minimum"):
-    kept(_op)(partial(lambda op, a, b: apply(op, *promoted(a, b)), _op))
-for _op in ("hypot", "logaddexp", "copysign"):
-    kept(_op)(partial(lambda op, a, b: whole.element_wise(op, *as_floats(a, b)), _op))
+def _extreme(op: str, a: Any, b: Any) -> Tensor:
+    return apply(op, *promoted(a, b))
+
+
+def _of_two_floats(function: str, a: Any, b: Any) -> Tensor:
+    return whole.element_wise(function, *as_floats(a, b))
+
+
+for _name in ("maximum", "minimum"):
+    kept(_name)(partial(_extreme, _name))
+for _name in ("hypot", "logaddexp", "copysign"):
+    kept(_name)(partial(_of_two_floats, _name))
 
 
 @kept("atan2")
@@ -88,14 +96,12 @@ def log_gamma(x: Tensor) -> Tensor:
 
 @kept("xlogy")
 def x_log_y(x: Any, y: Any) -> Tensor:
-    x, y = as_floats(x, y)
-    return apply("multiply", x, apply("log", select((x == 0) & (y <= 0), 1, y)))
+    return whole.x_log_y(*as_floats(x, y))
 
 
 @kept("special_xlog1py")
 def x_log_one_plus_y(x: Any, y: Any) -> Tensor:
-    x, y = as_floats(x, y)
-    return apply("multiply", x, apply("log1p", select((x == 0) & (y <= -1), 0, y)))
+    return whole.x_log_one_plus_y(*as_floats(x, y))
 
 
 @kept("logit")
@@ -118,15 +124,15 @@ def clamped(x: Tensor, low: Any, high: Any, has_slope_at_ends: bool) -> Tensor:
 
 @kept("clamp", "clamp_min")
 def clamp(x: Tensor, low: Any = None, high: Any = None) -> Any:
+    """Which operand gets the gradient at an end depends on PyTorch's version."""
     ends = [each for each in (low, high) if each is not None]
     if x.kind != "float" or promoted(x, *ends)[0].dtype != x.dtype:
         return NotImplemented
-    shares_ties = extremes.shares_ties_of_a_clamp()
-    has_tensor_ends = any(isinstance(each, Tensor) for each in ends)
-    if x.moves and not (shares_ties and has_tensor_ends):
-        return clamped(x, low, high, has_slope_at_ends=not shares_ties)
-    if not shares_ties and any(isinstance(each, Tensor) and each.moves for each in ends):
-        return clamped(x, low, high, has_slope_at_ends=True)
+    if any(map(rules.moves, [x, *ends])):
+        if not extremes.shares_ties_of_a_clamp():
+            return clamped(x, low, high, has_slope_at_ends=True)
+        if not any(isinstance(each, Tensor) for each in ends):
+            return clamped(x, low, high, has_slope_at_ends=False)
     x = x if low is None else apply("maximum", x, cast(low, x.dtype))
     return x if high is None else apply("minimum", x, cast(high, x.dtype))
 
