@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from gradmark.backends.tensorflow.promotion import Tensor, asarray, promoted
+from gradmark.backends.tensorflow.promotion import Tensor, asarray, on_promoted, promoted
 from gradmark.backends.tensorflow.shapes import moveaxis
 from gradmark.backends.xp.windows import Padding, Sizes
 from gradmark.problems.definition import Function
@@ -60,6 +60,8 @@ MEMBERS: dict[str, Function] = {
     "convolve": convolve,
     "max_pool": _pooling(tf.nn.max_pool),
     "average_pool": _pooling(tf.nn.avg_pool),
+    "top_positions": lambda x, count: tf.cast(tf.math.top_k(x, count).indices, tf.int64),
+    "nextafter": on_promoted(tf.math.nextafter),
     "relu": tf.nn.relu,
     "silu": tf.nn.silu,
     "gelu": tf.nn.gelu,

@@ -39,6 +39,8 @@ TRAPS = [
         xp.grad(lambda x: xp.sum(x * a))(a) ≡ a
         xp.scan(lambda c, x: (c + x, None), 0, a)[0] ≡ a.sum(0)
         xp.switch(rows[1], [lambda y: (y * v,), lambda y: (xp.log(-y),)], a)[0] ≡ a * v
+        xp.top_positions(a, 2) ≡ xp.argsort(-a)[:, :2]
+        xp.nextafter(xp.stop_gradient(v), 2.0) > v ≡ v > 0
         xp.update_slice(m, a, (rows[3], 0)) ≡ xp.concatenate([m[:1], a])
         xp.scan(lambda c, x: (xp.checkpoint(lambda y: y * v)(c), None), a[0], b)[0] ≡ a[0] * v * v
         xp.scan(lambda c, x: (xp.scan(lambda d, y: (d * y, d), c, x)[0], c), 1.0, a)[0] ≡ a.prod()
