@@ -44,10 +44,8 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
 
         stacked = vectorized_map(of_row, list(rows.values()))
         model = results[0]
-        targets = tensors_in(
-            trees.rebuild(model, transforms.axes_of_leaves(out_axes, model)), model
-        )
-        pairs = zip(stacked, targets, strict=True)
+        targets = trees.rebuild(model, transforms.axes_of_leaves(out_axes, model))
+        pairs = zip(stacked, tensors_in(targets, model), strict=True)
         return tree_of([moveaxis(tensor, 0, axis) for tensor, axis in pairs], model)
 
     return mapped

@@ -127,7 +127,7 @@ TEMPLATES: Templates = {
     # TensorFlow
     "tensorflow-needs-numbers": (
         "a TensorFlow graph cannot branch on an array's values, or take a shape from them: "
-        "use xp.where or xp.while_loop"
+        "choose with where, and loop with while_loop"
     ),
     "tensorflow-maps-rule": (
         "TensorFlow's vectorized_map drops a custom rule: "
