@@ -28,8 +28,7 @@ ENTRIES_PER_SCALAR = 4  # at most, as a guess: many nodes only copy, which scala
 # Beyond these, the C compiler takes minutes.
 MAX_COMPILED_NODES = 4_000
 MAX_FILE_SCALARS = 150_000
-MAX_SOURCE_BYTES = 16_000_000
-MAX_COMPILED_WORK = 32_000_000  # entries; with arrays so large, C would gain little
+MAX_SOURCE_BYTES = 16_000_000  # so long a source is mostly tables of indices
 FLAGS = ["-O3", "-march=native", "-fno-math-errno", "-fPIC", "-shared"]
 
 
@@ -126,8 +125,6 @@ def _source(function: casadi.Function) -> str | None:
     nodes = sum(each.n_instructions() for each in parts if each.is_a("MXFunction"))
     scalars = sum(each.n_instructions() for each in parts if each.is_a("SXFunction"))
     if nodes > MAX_COMPILED_NODES or scalars > MAX_FILE_SCALARS:
-        return None
-    if function.sz_w() > MAX_COMPILED_WORK:
         return None
     generator = casadi.CodeGenerator("function", {"verbose": False})
     generator.add(function)
