@@ -4,28 +4,24 @@ Its arrays are NumPy's, except while a graph is being built.
 """
 
 from dataclasses import replace
-from functools import wraps
 from typing import Any, final
 
 import numpy as np
 import pytensor
+from pytensor.compile import get_mode
 from pytensor.gradient import NullTypeGradError
-from pytensor.graph import Variable
 from pytensor.graph.utils import MissingInputError
 
 from gradmark.backends.adapter import Adapter
-from gradmark.backends.numpy import xp as numpy_xp
 from gradmark.backends.parts import Parts
 from gradmark.backends.parts.transforms import Transforms
-from gradmark.backends.parts.user_code import UserCode
 from gradmark.backends.pytensor import subgraph, transforms, xp
-from gradmark.backends.pytensor.array import Traced, asarray, variable_of
+from gradmark.backends.pytensor.array import Traced, asarray
 from gradmark.backends.pytensor.compiling import Compiled
-from gradmark.backends.settings import Settings
+from gradmark.backends.pytensor.user_code import PytensorUserCode
 from gradmark.backends.types import Arrays, Binder, Objective, PullBack
 from gradmark.diagnostics import Diagnostic
 from gradmark.problems.definition import Function
-from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.values import NumpyArray
 from gradmark.problems.types import Array, Namespace
 
@@ -39,7 +35,9 @@ class PytensorAdapter(Adapter):
 
     def make_parts(self) -> Parts:
         return replace(
-            super().make_parts(), transforms=_Transforms(self), user_code=_UserCode(self.settings)
+            super().make_parts(),
+            transforms=_Transforms(self),
+            user_code=PytensorUserCode(self.settings),
         )
 
     def put(self, array: NumpyArray) -> Array:
@@ -47,7 +45,7 @@ class PytensorAdapter(Adapter):
 
     def get(self, array: Array) -> NumpyArray:
         if isinstance(array, Traced):  # a function was called on numbers, without compiling
-            array = array.variable.eval(mode="FAST_COMPILE")
+            array = array.variable.eval(mode=get_mode("FAST_COMPILE").including("stabilize"))
         return np.asarray(array)
 
     def cannot(self, error: Exception) -> Diagnostic | None:
@@ -97,32 +95,3 @@ class _Transforms(Transforms):
 
     def unit_vectors(self, entries: Array, size: int) -> Array:
         return asarray(entries[:, None] == np.arange(size), pytensor.config.floatX)
-
-
-@final
-class _UserCode(UserCode):
-    def __init__(self, settings: Settings) -> None:
-        self._dtype = settings.dtype
-        # It is a reference only for code of its own.
-        self._is_native = settings.reference or settings.using == "pytensor"
-
-    def under_options(self, function: Function) -> Function:
-        """Code with `using="pytensor"` takes and returns PyTensor's own variables."""
-        if not self._is_native:
-            return function
-
-        def own(leaf: Any) -> Any:
-            return variable_of(leaf) if isinstance(leaf, Traced | np.ndarray) else leaf
-
-        def ours(leaf: Any) -> Any:
-            return asarray(leaf) if isinstance(leaf, Variable) else leaf
-
-        @wraps(function)
-        def on_variables(*args: Any, **kwargs: Any) -> Any:
-            args, kwargs = trees.map_leaves(own, (args, kwargs))
-            return trees.map_leaves(ours, function(*args, **kwargs))
-
-        return on_variables
-
-    def job_xp(self, xp: Namespace) -> Namespace:
-        return numpy_xp.make(self._dtype)

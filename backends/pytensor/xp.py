@@ -67,6 +67,11 @@ def _roll(a: Variable, shift: Any, axis: Any = None) -> Variable:
     return a
 
 
+def _shift_halves(sign: int, x: Variable, axes: Any = None) -> Variable:
+    axes = np.arange(x.ndim) if axes is None else axes
+    return _roll(x, sign * (np.array(x.type.shape)[np.array(axes)] // 2), axes)
+
+
 def _diagonal(a: Variable, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Variable:
     """In the gradient, a rewrite takes the last two axes for the diagonal's, whichever they are."""
     return pt.diagonal(pt.moveaxis(a, (axis1, axis2), (-2, -1)), offset, a.ndim - 2, a.ndim - 1)
@@ -108,6 +113,8 @@ _RENAMED_OF_ONE = {
     "diagonal": _diagonal,
     "trace": lambda a, *args, **kwargs: _diagonal(a, *args, **kwargs).sum(axis=-1),
     "linalg.norm": _norm,
+    "fft.fftshift": partial(_shift_halves, 1),
+    "fft.ifftshift": partial(_shift_halves, -1),
     "linalg.qr": _qr,
 }
 _RENAMED_OF_TWO = {

@@ -193,11 +193,15 @@ def test_it_compiles_once_for_each_shape(peer):
 
 OWN_STYLE = """
 import gradmark
+import numpy as np
+import pytensor
 import pytensor.tensor as pt
+
+scale = pytensor.shared(np.arange(5.0))
 
 @gradmark.problem(lambda rng: {"x": rng.normal(size=5)}, wrt="x", using="pytensor")
 def own_style(x):
-    return pt.sum(pt.tanh(x)) / x.shape[0].astype(x.dtype)
+    return pt.sum(pt.tanh(scale * x)) / x.shape[0].astype(x.dtype)
 """
 
 
