@@ -108,6 +108,7 @@ _RENAMED_OF_ONE = {
     "logsumexp": _logsumexp,
     "softmax": pt.special.softmax,
     "log_softmax": pt.special.log_softmax,
+    "stable_argsort": partial(pt.argsort, kind="mergesort"),
     "ravel": pt.flatten,
     "roll": _roll,
     "diagonal": _diagonal,

@@ -40,6 +40,7 @@ TRAPS = """
     xp.sqrt(2) * a + 100 * (xp.astype(a > 0, xp.int32) * 100) / 1e4 + grid * a
     xp.roll(t, (1, 2), (0, 1))[:1] * t
     xp.diagonal(m[:, None] * p[:, :, None] * v[:, None, None], 0, 0, 1)
+    xp.stable_argsort(xp.tile(rows, 9), 0) ≡ xp.argsort(xp.tile(rows, 9), stable=True)
     xp.logaddexp(0, 1000 + a) - 1000 ≡ a
     xp.logaddexp(a, xp.stop_gradient(a)) ≡ xp.logaddexp(a, held["a"])
     xp.scan(lambda c, x: (c, xp.logsumexp(x - 200) + 200), 0, a)[1] ≡ xp.logsumexp(a, axis=1)
