@@ -40,7 +40,7 @@ def variable_of(value: Any, dtype: Any = None) -> Variable:
 
 
 def is_float(variable: Variable) -> bool:
-    return np.dtype(variable.dtype).kind == "f"
+    return np.issubdtype(variable.dtype, np.floating)
 
 
 def promoted(operands: Sequence[Any]) -> list[Variable]:
