@@ -68,8 +68,8 @@ def gemm(inputs: Inputs, backend: str) -> Call:
     # CasADi's own derivative of a product leaves the BLAS out, so this one is given to it.
     result, seed = ca.MX.sym("result", *product.shape), ca.MX.sym("seed", *product.shape)
     pulled = [ca.mtimes(x.T, seed, "classic"), ca.MX(*x.shape)]
-    reverse = ca.Function("adj1_multiply", [W, x, result, seed], pulled)
-    options = {"cache": {"adj1_multiply": reverse}, "jac_penalty": -1}
+    reverse = ca.Function("adj1_multiply", [W, x, result, seed], pulled, {"never_inline": True})
+    options = {"cache": {"adj1_multiply": reverse}, "jac_penalty": -1, "never_inline": True}
     multiply = ca.Function("multiply", [W, x], [product], options)
     return with_gradient(inputs, given, ca.sumsqr(multiply(W, x)))
 
