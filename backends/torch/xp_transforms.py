@@ -47,7 +47,7 @@ def scan(
             _as_floats(trees.leaves_like(init, state)),
             {_NOTHING: torch.zeros(())} if y is None else y,
         )
-        return trees.map_leaves(torch.clone, outputs)  # type: ignore[no-any-return]
+        return trees.map_leaves(torch.clone, outputs)
 
     _allow_scalar_outputs()
     steps = torch.zeros(transforms.scan_length(xs, length)) if xs is None else xs

@@ -1,7 +1,6 @@
 """Element-wise operations and casts, on operands that are not broadcast first."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,9 +15,6 @@ from gradmark.compiler.arrays.functions import where
 from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.operations import ARITHMETIC, OPERATIONS
 from gradmark.compiler.arrays.refusals import refuse
-from gradmark.compiler.arrays.tensors import apply
-
-MAX_TERMS = 3  # into which the linear part of a `ruled` is taken apart
 
 WHERE = "xp.where({0}, {1}, {2})"
 _UNARY = """
@@ -46,7 +42,6 @@ _TEXTS = {
 }
 # Its slope at zero is zero, which that of JAX's own is not.
 _MOVING_ABSOLUTE = "{0} * xp.sign(xp.stop_gradient({0}))"
-_WITH_A_SLOPE = "{0} + xp.where(xp.isfinite({2}), {1} - {2}, 0.0)"
 _RIGHT_IDENTITY = {"multiply": 1, "divide": 1, "subtract": 0, "quotient": 1, "logical_and": True}
 _LEFT_IDENTITY = {"multiply": 1, "logical_and": True}
 _OF_A_GATHER = ("where", "stop_gradient")  # for what JAX reads out of range
@@ -200,44 +195,11 @@ def stopped(writer: Writer, x: Tensor) -> Compact:
     return replace(operand, value=writer.code.value(text, operand.value))
 
 
-def _ruled(writer: Writer, x: Tensor) -> Compact:
-    value, linear = x.args
-    if writer.form(value) == writer.form(linear):
-        return writer.form(value)
-    if not linear.moves:
-        return stopped(writer, value)
-    if linear.op == "where" and linear.args[1] is value and not linear.args[2].moves:
-        return writer.form(where(linear.args[0], value, apply("stop_gradient", value)))
-    writer.limit_order(1)
-    # Each term adds zero to the value. An infinite one has lost its gradient, but the others not.
-    result = stopped(writer, value)
-    for term in _moving_terms(linear):
-        operands = result, writer.form(term), stopped(writer, term)
-        result = combined(writer, _WITH_A_SLOPE, operands, x.dtype)
-    return result
-
-
-def _moving_terms(x: Tensor, depth: int = MAX_TERMS) -> list[Tensor]:
-    if x.op != "add" or depth == 1:
-        return [x] if x.moves else []
-    return [term for each in x.args for term in _moving_terms(each, depth - 1)]
-
-
-def _required(writer: Writer, x: Tensor) -> Compact:
-    """Compiled code cannot raise an error, so the value and its gradient become NaN."""
-    value, holds = x.args
-    if tables.number_in(writer.form(holds)):
-        return writer.form(value)
-    if x.kind != "float":
-        refuse("a check that guards integers", x.line)
-    return writer.form(value * where(holds, 1.0, math.nan).astype(x.dtype))
-
-
 def _lacking(writer: Writer, x: Tensor) -> Compact:
     refuse(_LACKING[x.op], x.line)
 
 
-_OPERATIONS: dict[str, Callable[..., Compact]] = {
+_OPERATIONS: dict[str, Write] = {
     **dict.fromkeys(_TEXTS, _operation),
     **dict.fromkeys(_LACKING, _lacking),
     **dict.fromkeys(["to_float", "to_int"], _cast),
@@ -245,8 +207,4 @@ _OPERATIONS: dict[str, Callable[..., Compact]] = {
     "masked": _masked,
     "stop_gradient": lambda writer, x: stopped(writer, x.args[0]),
 }
-WRITERS: dict[str, Write] = {
-    **{op: _unless_known(write) for op, write in _OPERATIONS.items()},
-    "ruled": _ruled,
-    "required": _required,
-}
+WRITERS: dict[str, Write] = {op: _unless_known(write) for op, write in _OPERATIONS.items()}

@@ -49,7 +49,7 @@ class Compact:
 class Piece(NamedTuple):
     axis: int
     start: int
-    count: int | None  # None if it picks one position
+    length: int | None  # None if it picks one position
 
 
 def piece_of(view: Tensor) -> Piece | None:

@@ -20,9 +20,9 @@ class _Rows(NamedTuple):
     """A scatter, as one of whole rows along the first axis."""
 
     target: Tensor
-    index: Tensor
+    positions: Tensor
     values: Tensor
-    is_kept: Tensor  # of the index's shape
+    is_kept: Tensor  # of the positions' shape
     order: list[int]  # of the array's axes, in the target
 
 
@@ -77,7 +77,7 @@ def _scatter_add(writer: Writer, x: Tensor) -> Compact:
         return writer.form(Tensor(x.op, (*counts, *x.args[2:]), x.shape, dtypes.INT64) != 0)
     rows = _as_rows(writer, x)
     values = where(_by_row(rows.is_kept, rows.values), rows.values, 0)
-    result = _added(rows.target, _own_dtype(writer, rows.index), values)
+    result = _added(rows.target, _own_dtype(writer, rows.positions), values)
     if layout.held_as(x.dtype) != x.dtype:  # it must wrap
         result = cast(writer.tensor(writer.form(result), dtypes.INT64), x.dtype)
     return _as_given(writer, x, rows, result)
@@ -93,7 +93,7 @@ def _scatter_set(writer: Writer, x: Tensor) -> Compact:
     if not x.args[1].size:
         return writer.form(x.args[0])
     rows = _as_rows(writer, x)
-    index, is_kept, length = rows.index.flatten(), rows.is_kept.flatten(), len(rows.target)
+    index, is_kept, length = rows.positions.flatten(), rows.is_kept.flatten(), len(rows.target)
     values = rows.values.reshape([len(index), *rows.target.shape[1:]])
     last = _last_writes(writer, gathers.from_the_start(writer, index, length), is_kept, length)
     new = indexing.take(values, tensors.apply("maximum", last, 0), 0)

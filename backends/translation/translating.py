@@ -3,7 +3,8 @@
 import itertools
 import linecache
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from gradmark.backends.translation import (
     loops,
     origins,
     scatters,
+    slopes,
     views,
 )
 from gradmark.backends.translation.code import Value, places
@@ -43,6 +45,7 @@ _WRITERS = {
     **gathers.WRITERS,
     **loops.WRITERS,
     **scatters.WRITERS,
+    **slopes.WRITERS,
     **views.WRITERS,
 }
 _numbers = itertools.count(1)
@@ -53,8 +56,8 @@ class _Listing:
     """One way to print the function."""
 
     text: Printed
-    wide_integers: list[Value]  # what is wrong unless integers have 64 bits
-    wide_floats: list[Value]  # and unless floats can have
+    wide_integers: list[Value]  # the values that need integers of 64 bits
+    wide_floats: list[Value]  # and those that need float64
 
     @property
     def source(self) -> str:
@@ -112,9 +115,11 @@ def translate(
     try:
         with dtypes.tracing_in(dtype), whole_calls.keeping():
             given = tracing.arguments(arrays, [it.shape for it in arrays], variables)
+            # A float may have another dtype than the cell, and no kernel casts it on its way in.
+            given = [replace(x, dtype=it.dtype) for x, it in zip(given, arrays, strict=True)]
             with tracing.refusing_failures():
                 outputs = tracing.trace(f, given, front_end)
-            return translation_of(outputs, len(arrays))
+            return _translation(outputs, len(arrays))
     except UnsupportedError as error:
         if error.what is None:
             raise
@@ -123,8 +128,7 @@ def translate(
         raise refusal.with_traceback(error.__traceback__) from None
 
 
-def translation_of(outputs: Sequence[Tensor], arguments: int) -> Translation:
-    """Of an array program with so many arguments, within `dtypes.tracing_in`."""
+def _translation(outputs: Sequence[Tensor], arguments: int) -> Translation:
     trusting = Writer(_WRITERS, trusts_indices=True)
     listing = _listing(trusting, outputs, arguments)
     if not trusting.trusted:
@@ -139,7 +143,7 @@ def _listing(writer: Writer, outputs: Sequence[Tensor], arguments: int) -> _List
     writer.write(outputs)
     result = code.value(f"[{places(len(outputs))}]", *map(writer.whole, outputs))
     parameters = [writer.parameter("x", at) for at in range(arguments)]
-    values = in_order([result], lambda it: it.operands)
+    values = in_order([result], attrgetter("operands"))
     marked = {*writer.wide_integers}
     integers = [it for it in values if it in marked or _is_beyond_32_bits(it)]
     floats = [it for it in values if _is_float64(it)]

@@ -24,7 +24,7 @@ def _view(writer: Writer, x: Tensor) -> Compact:
         return writer.form(_diagonal(x))
     piece = layout.piece_of(x)
     if piece and piece.axis in source.axes and x.moves and source.value.array is None:
-        cut = _unstacked if piece.count is None else _split
+        cut = _unstacked if piece.length is None else _split
         found = cut(writer, x, source, piece)
         if found is not None:
             return found
@@ -60,12 +60,12 @@ def _split(writer: Writer, x: Tensor, source: Compact, piece: layout.Piece) -> C
         return None
     pieces = sorted(writer.pieces[array, piece.axis, False])
     starts = [each.start for each in pieces]
-    ends = [*itertools.accumulate(each.count or 0 for each in pieces)]
+    ends = [*itertools.accumulate(each.length or 0 for each in pieces)]
     if [*starts, array.shape[piece.axis]] != [0, *ends]:
         return None
     parts = code.value(f"xp.split({{0}}, {starts[1:]}, {at})", source.value)
     shape = [*array.shape]
-    shape[piece.axis] = piece.count
+    shape[piece.axis] = piece.length
     part = replace(source, value=code.item(parts, pieces.index(piece)), shape=tuple(shape))
     return layout.viewed(code, part, x.shape, [(axis, 0, 1) for axis, _, _ in x.detail])
 

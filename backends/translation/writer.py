@@ -93,7 +93,7 @@ class Writer:
             if x.op in _RESULTS:
                 self._groups.setdefault((x.args[0], x.open_steps), []).append(x)
             if x.op == "view" and (piece := layout.piece_of(x)):
-                key = x.args[0], piece.axis, piece.count is None
+                key = x.args[0], piece.axis, piece.length is None
                 self.pieces.setdefault(key, set()).add(piece)
             elif x.op == "vmap":
                 self._note_loop(x.args[1], x.shape[0], x)

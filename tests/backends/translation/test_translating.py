@@ -14,6 +14,7 @@ from jax import lax
 from translations import adapter_of, assert_alike, run_on, translated
 
 from gradmark.backends.errors import UnsupportedError
+from gradmark.backends.fused.xp import XP
 from gradmark.backends.translation.origins import original_frame
 from gradmark.backends.translation.translating import translate
 
@@ -117,8 +118,6 @@ def test_the_branch_that_is_not_taken_gives_no_nan_even_where_all_are_run():
 
 
 def test_a_bound_on_a_while_loop_lets_jax_reverse_it():
-    from gradmark.backends.fused.xp import XP
-
     def halved(x):
         return XP.while_loop(lambda it: it > 1, lambda it: it / 2, x.sum(), 10)
 
@@ -162,6 +161,13 @@ def test_jax_in_float32_refuses_what_it_would_narrow(loss, what):
     translation.on(adapter_of("autograd-reverse", "float32"))
     with pytest.raises(UnsupportedError, match=what):
         translation.on(adapter_of("jax-reverse", "float32"))
+
+
+def test_an_input_keeps_a_dtype_of_its_own():
+    arrays = [X, np.full(3, 1e-8, "float32")]
+    translation = translated(lambda x, small: x @ (small + 1 - 1).double(), arrays, "torch")
+    assert "xp.astype(x1 + 1.0 - 1.0, xp.float64)" in translation.source
+    assert run_on("jax-reverse", translation, arrays)[0] == 0
 
 
 def test_a_function_that_the_target_lacks_leads_to_the_users_line(monkeypatch):
