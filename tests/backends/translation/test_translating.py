@@ -167,7 +167,7 @@ def test_an_input_keeps_a_dtype_of_its_own():
     arrays = [X, np.full(3, 1e-8, "float32")]
     translation = translated(lambda x, small: x @ (small + 1 - 1).double(), arrays, "torch")
     assert "xp.astype(x1 + 1.0 - 1.0, xp.float64)" in translation.source
-    assert run_on("jax-reverse", translation, arrays)[0] == 0
+    assert run_on("autograd-reverse", translation, arrays)[0] == 0
 
 
 def test_a_function_that_the_target_lacks_leads_to_the_users_line(monkeypatch):
