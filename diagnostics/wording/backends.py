@@ -22,17 +22,17 @@ TEMPLATES: Templates = {
     ),
     "pytensor-has-no-derivative": "PyTensor has no rule for this: write it another way",
     "pytensor-needs-numbers": (
-        "an array has no numbers while PyTensor builds its graph: choose with xp.where, and loop "
-        "with xp.scan or xp.while_loop"
+        "an array has no numbers while PyTensor builds its graph: choose with `where`, and loop "
+        "with `scan`"
     ),
     "pytensor-rule-has-closure": (
         "on PyTensor, a custom rule cannot read an array from outside it: pass it as an argument"
     ),
     "pytensor-shape-from-values": (
         "a shape depends on an array's values, and PyTensor's graph is built for fixed shapes: "
-        "mask with xp.where"
+        "mask with `where`"
     ),
-    "pytensor-unbounded-loop": "PyTensor's loops need a limit: give xp.while_loop a max_steps",
+    "pytensor-unbounded-loop": "PyTensor's loops need a limit: give max_steps, or use a scan",
     # What a function returns
     "result-is-no-array": "the {what} is a {kind}, not an array",
     "result-not-on-gpu": (
