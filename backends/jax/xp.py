@@ -19,6 +19,11 @@ def scatter_add(target: Array, index: Array, values: Array) -> Array:
     return target.at[index].add(values)
 
 
+def xlogy(x: Array, y: Array) -> Array:
+    """JAX's own has no derivative if either argument holds integers, such as labels or counts."""
+    return jax.scipy.special.xlogy(1.0 * x, 1.0 * y)
+
+
 def update_slice(x: Array, window: Array, starts: Sequence[Array]) -> Array:
     return jax.lax.dynamic_update_slice(x, window, [jnp.asarray(it, int) for it in starts])
 
@@ -58,7 +63,7 @@ def make(dtype: str) -> namespace.Xp:
     if dtype in HALF:
         members |= namespace.creating(jnp, jnp.dtype(dtype))
     members |= {"while_loop": while_loop, "call_if_any": call_if_any}
-    members |= {"switch": jax.lax.switch, "update_slice": update_slice}
+    members |= {"switch": jax.lax.switch, "update_slice": update_slice, "xlogy": xlogy}
     members["softmax"] = lambda x, axis=None: jax.scipy.special.softmax(x, axis=axis)
     members["log_softmax"] = lambda x, axis=None: jax.scipy.special.log_softmax(x, axis=axis)
     members |= namespace.members_of(jax, ["vmap", "checkpoint", "custom_vjp"])

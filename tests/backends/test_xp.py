@@ -123,3 +123,18 @@ def test_those_forms_can_be_differentiated(project, backend):
     )
     cells = project.cells(f"check --problem p.py --backend {backend}")
     assert {(cell["status"], cell["check"]) for cell in cells} == {("ok", "full")}
+
+
+def slope_of_xlogy():
+    adapter, counts = load_adapter(Settings(BACKENDS["jax-reverse"])), np.array([0, 3])
+
+    def objective(variables, _):
+        [x] = variables
+        return (adapter.xp.xlogy(counts, x) + adapter.xp.xlogy(x, counts + 1)).sum()
+
+    _, [slope] = adapter.gradient(objective)((adapter.put(np.array([0.5, 2.0])),), ())()
+    return adapter.get(slope)
+
+
+def test_xlogy_of_integers_has_a_derivative_on_jax():
+    np.testing.assert_allclose(in_a_fresh_process(slope_of_xlogy), [0, 1.5 + np.log(4)])
