@@ -19,8 +19,11 @@ from gradmark.backends.enzyme.operations import Derivative, renew_stops, request
 from gradmark.backends.errors import UnsupportedError
 from gradmark.diagnostics import Diagnostic
 
-# It aborts the process on the derivative of a slice with a step.
-_FAULTY_REWRITES = ["add_pad_pad_to_concat"]
+_FAULTY_REWRITES = [
+    "add_pad_pad_to_concat",  # aborts the process on the derivative of a slice with a step
+    # These make a reduction of x[0] * x[1] and its like, whose gradient fails at a zero or a tie.
+    *(f"{name}_reduce_slice_fusion" for name in ("mul", "max", "min")),
+]
 _PASSES = ",".join(
     [
         full_optimization_pass_pipeline(excluded_passes=_FAULTY_REWRITES),

@@ -95,6 +95,16 @@ def top_k(x: Array, *, k: int, axis: int) -> tuple[Array, Array]:
     return jnp.take_along_axis(x, positions, axis), positions
 
 
+def product(x: Array, *, axes: tuple[int, ...]) -> Array:
+    """By halves. Enzyme divides the product by each entry, which may be zero."""
+    rows = jax.lax.collapse(jnp.moveaxis(x, axes, range(len(axes))), 0, len(axes))
+    if not len(rows):
+        return jnp.ones(rows.shape[1:], x.dtype)
+    while half := len(rows) // 2:
+        rows = jnp.concatenate([rows[:half] * rows[half : 2 * half], rows[2 * half :]])
+    return rows[0]
+
+
 def _cumulative(combine: Function) -> Function:
     return lambda x, axis, reverse: jax.lax.associative_scan(combine, x, reverse, axis)
 
@@ -111,6 +121,7 @@ BY_PRIMITIVE: dict[str, Function] = {
     "cumlogsumexp": _cumulative(jnp.logaddexp),
     # Enzyme has derivatives for these, which are wrong or do not compile.
     "sort": sort,
+    "reduce_prod": product,
     "atanh": lambda x: (jnp.log1p(x) - jnp.log1p(-x)) / 2,
     "acosh": lambda x: jnp.log1p(x - 1 + jnp.sqrt(x - 1) * jnp.sqrt(x + 1)),
 }

@@ -208,6 +208,25 @@ def test_substitutes_have_the_derivatives_of_what_they_stand_for(peer):
     peer("enzyme").call(substitutes)
 
 
+def zeros_and_ties():
+    import jax.numpy as jnp
+
+    adapter, with_zeros = enzyme(), np.array([[2.0, 0.0, 3.0], [0.0, 5.0, 0.0]])
+    for f, slope in [
+        (lambda a: a.prod(1), [[0, 6, 0], [0, 0, 0]]),
+        (lambda a: a[:, 0] * a[:, 1] * a[:, 2], [[0, 6, 0], [0, 0, 0]]),
+        (lambda a: (a + 1).prod() * a[:0].prod(), 72 / (with_zeros + 1)),
+    ]:
+        np.testing.assert_allclose(gradient(adapter, f, with_zeros), slope)
+    for pick in (jnp.maximum, jnp.minimum):
+        slopes = gradient(adapter, lambda x, pick=pick: pick(pick(x[0], x[1]), x[2]), np.ones(3))
+        assert slopes.sum() == 1
+
+
+def test_products_are_right_at_zeros_and_pairwise_extremes_at_ties(peer):
+    peer("enzyme").call(zeros_and_ties)
+
+
 def conformance_in_float32():
     """The cases that Enzyme alone gets wrong, lacks or aborts on."""
     subjects = "tan arctanh arccosh cumprod sort linalg.solve linalg.det custom_vjp".split()
