@@ -45,16 +45,15 @@ def _families(given: Sequence[str]) -> list[Family]:
     for backend in BACKENDS.values():
         known |= dict.fromkeys([backend.family.name, backend.name], backend.family)
     names = [name.strip() for each in given for name in each.split(",")]
+    offered = dict.fromkeys(it.name for it in known.values() if it.packages)
     if not names:
-        offered = ", ".join(dict.fromkeys(it.name for it in known.values() if it.packages))
-        raise UsageError(f"say what to install: {offered}")
+        raise UsageError(f"say what to install: {', '.join(offered)}")
     for name in names:
         if name not in known:
-            raise unknown("family", name, known)
+            raise unknown("family", name, offered)
     return list({known[name].name: known[name] for name in names}.values())
 
 
 def _say(text: str) -> None:
-    print(
-        plain(without_passwords(text)), flush=True
-    )  # a log must have it before the download starts
+    # A log must have it before the download starts.
+    print(plain(without_passwords(text)), flush=True)
