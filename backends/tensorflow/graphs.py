@@ -6,10 +6,13 @@ from typing import Any, final
 
 import tensorflow as tf
 
+from gradmark.backends.errors import UnsupportedError
+from gradmark.backends.tensorflow import limits
 from gradmark.backends.tensorflow.array import unwrap
 from gradmark.backends.tensorflow.indexing import is_nonnegative, mark_nonnegative
 from gradmark.backends.tensorflow.promotion import Tensor
 from gradmark.backends.types import Call
+from gradmark.diagnostics import Diagnostic
 from gradmark.problems.definition import Function
 from gradmark.problems.inputs import trees
 from gradmark.problems.inputs.trees import Tree
@@ -46,7 +49,12 @@ class GraphFunction:
                 if form not in self._traced:
                     self._traced[form] = self._trace(args, tensors)
                 run = self._traced[form]
-            return run(tensors)
+            try:
+                return run(tensors)
+            except tf.errors.InvalidArgumentError as error:
+                if limits.is_batched_loop(error):
+                    raise UnsupportedError(Diagnostic("tensorflow-xla-batched-loop")) from error
+                raise
 
         return call
 

@@ -15,6 +15,11 @@ _NO_KERNEL = re.compile(r"No (registered '\w+' )?OpKernel|not in (the )?list of 
 _XLA_REFUSES = re.compile(r"tf2xla conversion failed|XLA compilation requires|XlaMustCompile")
 
 
+def is_batched_loop(error: Exception) -> bool:
+    """A map over a loop makes lists of lists. XLA lacks them, and says so in a page of text."""
+    return "element_dtype=DT_VARIANT" in str(error)
+
+
 def remedy(error: Exception) -> Diagnostic | None:
     message = str(error)
     if "XLA compilation requires a fixed tensor list size" in message:

@@ -142,6 +142,10 @@ TEMPLATES: Templates = {
     "tensorflow-xla-unbounded-loop": (
         "XLA reverses only a loop whose steps are bounded: bound them, or use tensorflow-reverse"
     ),
+    "tensorflow-xla-batched-loop": (
+        "TensorFlow's XLA cannot batch a loop, as in vmap or a chunk of passes: "
+        "use tensorflow-reverse, or chunks of one pass"
+    ),
     "tensorflow-xla-refuses": "XLA cannot compile this graph: use tensorflow-reverse",
     # NumPy and Numba
     "numpy-has-no-gradient": "NumPy lacks {function}: write that gradient out by hand",

@@ -148,11 +148,15 @@ def check_limits():
     def forward_loop(xp, x):
         return xp.grad(lambda y: xp.scan(lambda c, _: (c * y, c), y, length=2)[0], "forward")(x[0])
 
+    def mapped_loop(xp, x):
+        return xp.sum(xp.vmap(lambda y: xp.scan(lambda c, _: (c * y, c), y, length=2)[1])(x))
+
     for backend, function, remedy in [
         (REVERSE, mapped_rule, "drops a custom rule"),
         (REVERSE, lambda xp, x: x[0] if x[1] > 0 else x[2], "cannot branch"),
         (REVERSE, forward_loop, "forward mode for a loop"),
         (XLA, unbounded, "steps are bounded"),
+        (XLA, mapped_loop, "cannot batch a loop"),
     ]:
         adapter, variant = adapter_of(backend), Implementation("f", function, "variant")
         with pytest.raises(Exception) as raised:
