@@ -87,7 +87,7 @@ def measure(
     with speaking_as("call"):
         _require_known(options, measure)
         call = problem_of(f, args, kwargs or {}, wrt, has_aux, batch, "dtype" not in options)
-        options = {"backend": _usual_backends(call.framework)} | _implied_by(f, call) | options
+        options = {"backend": _usual_backends(call.problem)} | _implied_by(f, call) | options
         request = _request(call.problem, options, "call")
         return _run(replace(request, scheduler=client or scheduler), out, progress)
 
@@ -153,11 +153,12 @@ def _require_known(options: Mapping[str, Any], function: Callable[..., Run]) -> 
             raise UsageError(Diagnostic("unknown-keyword", unknown=cause, keyword=name))
 
 
-def _usual_backends(framework: str | None) -> list[str]:
-    """The framework's own in reverse mode. Code that is written for none runs on them all."""
+def _usual_backends(problem: Problem) -> list[str]:
+    """Those of its own frameworks in reverse mode. If they have none, the others say so."""
     reverse = [it for it in BACKENDS.values() if it.mode == "reverse"]
-    own = [it for it in reverse if it.family.name == framework]
-    return [it.name for it in own or reverse if own or not it.family.packages]
+    frameworks = {each.using for each in problem.implementations}
+    own = [it.name for it in reverse if it.family.name in frameworks]
+    return own or [it.name for it in reverse if not it.family.packages]
 
 
 def _implied_by(f: Any, call: "GivenCall") -> dict[str, Any]:

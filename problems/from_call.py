@@ -62,15 +62,14 @@ def problem_of(
     if model is not None:
         inputs[SELF] = model
     names = wrt_names(wrt, positions, inputs, "measure")
-    framework = frameworks.of_values(inputs) or next(
-        filter(None, map(frameworks.of_function, functions.values())), "autograd"
-    )
+    usings = _frameworks_of(functions, inputs)
+    framework = next(iter(usings.values()))
     implementations = [
         Implementation(
             name,
             _by_name(calls[name], functions[name], positions, [*kwargs], [*inputs]),
             "variant",
-            framework,
+            usings[name],
             has_aux=has_aux,
         )
         for name in functions
@@ -97,6 +96,18 @@ def _kind(f: Any) -> CalleeKind:
     if models.has_parameters(getattr(f, "__self__", None)):
         return "method"
     return "model" if models.has_parameters(f) else "function"
+
+
+def _frameworks_of(functions: Mapping[str, Function], inputs: Inputs) -> dict[str, str]:
+    """The arguments decide. On NumPy's, a JAX and a PyTorch version may be alternatives."""
+    if given := frameworks.of_values(inputs):
+        return dict.fromkeys(functions, given)
+    seen = {name: frameworks.of_function(function) for name, function in functions.items()}
+    first = next(filter(None, seen.values()), "autograd")
+    return {
+        name: own if own and {own, first} == {"jax", "torch"} else first
+        for name, own in seen.items()
+    }
 
 
 def _given(inputs: Inputs, note: Diagnostic | None, rng: Any) -> Inputs:

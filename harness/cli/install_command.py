@@ -35,8 +35,12 @@ def install(
         installer = Installer(family, interpreter, _say, dry_run)
         if remove:
             installer.remove()
-        else:
+            continue
+        try:
             installer.install(upgrade)
+        except KeyboardInterrupt:
+            _say(f"Stopped before {family.name} was complete. Run the same command to finish.")
+            raise
 
 
 def _families(given: Sequence[str]) -> list[Family]:

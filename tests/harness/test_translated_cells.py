@@ -73,6 +73,17 @@ def test_measure_keeps_its_backends_unless_others_are_named(measure):
     assert cell.derivative_norm == pytest.approx(3**0.5 * np.cos(1))
 
 
+def test_alternatives_on_numpys_arrays_each_run_on_their_own_framework(measure):
+    import jax.numpy as jnp
+    import torch
+
+    alternatives = {"jax": lambda x: jnp.sin(x).sum(), "torch": lambda x: torch.sin(x).sum()}
+    cells = measure(alternatives, np.ones(3), backend=["jax-reverse", "torch-reverse"])
+    for name, cell in cells.items():
+        assert (cell.status, cell.family, cell.translated_from) == ("ok", name, None)
+    assert [*cells] == ["jax", "torch"]
+
+
 def test_a_module_with_buffers_is_translated(measure):
     import torch
 

@@ -56,7 +56,7 @@ def _refuse_rules(inside: Tensors, active: set[Tensor]) -> None:
     """A rule's coefficients have no gradient, so a second derivative of it would be wrong."""
     for x in inside:
         if x.op == "ruled" and x in active:
-            what = "a second derivative of a custom rule, or of a function that has one built in"
+            what = "a second derivative of a custom rule, which solves and xlogy have too"
             refusals.refuse(what, x.line)
 
 
