@@ -35,7 +35,7 @@ def loops_of(stack: Stack) -> list[PythonLoop]:
 
 
 def _own_frames(stack: Stack) -> list[Frame]:
-    return [(file, line) for file, line, _ in stack if problems_frame([(file, line)])]
+    return [frame for file, line, _ in stack if (frame := problems_frame([(file, line)]))]
 
 
 def _loops_around(frame: Frame) -> list[PythonLoop]:

@@ -17,6 +17,8 @@ from gradmark.backends.errors import UnsupportedError
 from gradmark.backends.fused.xp import XP
 from gradmark.backends.translation.origins import original_frame
 from gradmark.backends.translation.translating import translate
+from gradmark.source_lines import short_place
+from gradmark.worker.structure import places
 
 X = np.array([1.0, 2.0, 3.0])
 
@@ -182,6 +184,8 @@ def test_a_function_that_the_target_lacks_leads_to_the_users_line(monkeypatch):
         translated(loss, [X], "jax").on(adapter)(X)
     frames = [(it.filename, it.lineno) for it in traceback.extract_tb(caught.tb)]
     assert line_of(loss, 2) in map(original_frame, frames)
+    innermost = next(it for it in frames if it[0].startswith("<translation"))
+    assert places.line_of(((*innermost, 0),)) == short_place(line_of(loss, 2))
 
 
 def test_arrays_without_entries():
