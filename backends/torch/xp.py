@@ -102,7 +102,7 @@ def scatter_add(target: Tensor, index: Tensor, values: Any) -> Tensor:
         values = values.expand((*index.shape, *row)).reshape((-1, *row))
         index = index.reshape(-1)
     try:
-        return target.index_add(0, index, values)
+        return target.index_add(0, index.long(), values)  # its quick kernel needs 64 bits
     except (IndexError, RuntimeError):  # it refuses negative indices
         return target.index_add(0, _from_start(index, len(target)), values)
 
