@@ -43,6 +43,7 @@ defjvp(_relu, lambda g, y, x: g * (y > 0))
 MEMBERS: dict[str, Any] = {
     "nextafter": anp.nextafter,
     "relu": _relu,
+    "scatter_max": on_numpy.scatter_max,
     "stable_argsort": partial(anp.argsort, kind="stable"),
     "linalg.solve_triangular": lambda a, b, lower: _solve(a, b, lower),
 }

@@ -30,6 +30,7 @@ def average_pool(x: Array, window: Sizes, strides: Sizes) -> Array:
 
 MEMBERS: dict[str, Any] = {
     **{function.__name__: function for function in (convolve, max_pool, average_pool)},
+    "scatter_max": lambda target, index, values: target.at[index].max(values),
     "top_positions": lambda x, count: lax.top_k(x, count)[1],
     "nextafter": jnp.nextafter,
     "relu": jax.nn.relu,

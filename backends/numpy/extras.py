@@ -18,10 +18,17 @@ def solve_triangular(a: Array, b: Array, lower: bool) -> Array:
     return scipy.linalg.solve_triangular(a, b, lower=lower, check_finite=False)
 
 
+def scatter_max(target: Array, index: Array, values: Array) -> Array:
+    result = np.array(target)
+    np.maximum.at(result, index, values)
+    return result
+
+
 MEMBERS: dict[str, Any] = {
     **{function.__name__: partial(function, np) for function in windows.FUNCTIONS},
     "nextafter": np.nextafter,
     "relu": lambda x: np.maximum(x, 0),
+    "scatter_max": scatter_max,
     "stable_argsort": partial(np.argsort, kind="stable"),
     "linalg.solve_triangular": solve_triangular,
 }

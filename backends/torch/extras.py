@@ -36,6 +36,7 @@ MEMBERS: dict[str, Any] = {
         x, approximate="tanh" if approximate else "none"
     ),
     "layer_norm": lambda x, epsilon: functional.layer_norm(x, x.shape[-1:], eps=epsilon),
+    "scatter_max": lambda x, index, values: x.scatter_reduce(0, index.long(), values, "amax"),
     "stable_argsort": lambda a, axis: a.argsort(dim=axis, stable=True),
     "linalg.solve_triangular": lambda a, b, lower: torch.linalg.solve_triangular(
         a, b, upper=not lower

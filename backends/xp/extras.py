@@ -38,6 +38,17 @@ def top_positions(xp: Namespace, x: Array, count: int) -> Array:
     return xp.stable_argsort(-x, axis=x.ndim - 1)[..., :count]
 
 
+def scatter_max(xp: Namespace, target: Array, index: Array, values: Array) -> Array:
+    """Of three vectors that have no gradient. No index is negative."""
+    order = xp.stable_argsort(values, axis=0)
+    order = xp.take(order, xp.stable_argsort(xp.take(index, order, 0), axis=0), 0)
+    places = xp.arange(target.shape[0])
+    ends = xp.searchsorted(xp.take(index, order, 0), places, side="right")
+    best = xp.take(order, xp.maximum(ends - 1, 0), 0)
+    is_named = xp.take(index, best, 0) == places
+    return xp.where(is_named, xp.maximum(target, xp.take(values, best, 0)), target)
+
+
 def layer_norm(xp: Namespace, x: Array, epsilon: float) -> Array:
     """Along the last axis, with no weights."""
     centred = x - xp.mean(x, axis=-1, keepdims=True)
@@ -66,7 +77,7 @@ def _lacking(function: str, xp: Namespace, *args: Any, **kwargs: Any) -> NoRetur
 
 
 EXTRAS: dict[str, Function] = {
-    **{function.__name__: function for function in (relu, silu, gelu, layer_norm)},
+    **{function.__name__: function for function in (relu, silu, gelu, layer_norm, scatter_max)},
     **{function.__name__: function for function in (stable_argsort, top_positions, with_rule)},
     "linalg.solve_triangular": solve_triangular,
     "nextafter": partial(_lacking, "nextafter"),

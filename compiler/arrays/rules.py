@@ -12,11 +12,20 @@ from typing import Any
 from gradmark.compiler.arrays import calls, linearity, refusals, symbolic, whole
 from gradmark.compiler.arrays.linearity import refuse
 from gradmark.compiler.arrays.node import Tensor
-from gradmark.compiler.arrays.tensors import apply
+from gradmark.compiler.arrays.tensors import apply, cast
 from gradmark.compiler.arrays.transposing import transposed
 from gradmark.compiler.arrays.walking import in_order
 
-__all__ = ["from_cotangents", "from_tangents", "held", "moves", "placeholder", "refuse", "ruled"]
+__all__ = [
+    "from_cotangents",
+    "from_tangents",
+    "held",
+    "masked",
+    "moves",
+    "placeholder",
+    "refuse",
+    "ruled",
+]
 
 
 def ruled(value: Any, linear: Any) -> Tensor:
@@ -28,6 +37,12 @@ def ruled(value: Any, linear: Any) -> Tensor:
 def held(x: Any) -> Any:
     """With no gradient."""
     return ruled(x, 0) if moves(x) else x
+
+
+@calls.kept_as(whole.masked)
+def masked(x: Tensor, is_kept: Tensor) -> Tensor:
+    """For the linear function of a rule: its slope is one or zero."""
+    return x * cast(is_kept, x.dtype)
 
 
 def moves(x: Any) -> bool:

@@ -1,5 +1,6 @@
 """The operations that both front ends keep whole for a translation, each as its call of `xp`."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,6 +22,11 @@ def element_wise(function: str, *values: Any, **keywords: Any) -> Tensor:
 
 def held(x: Any) -> Any:
     return apply("stop_gradient", x) if isinstance(x, Tensor) and x.moves else x
+
+
+def masked(x: Tensor, is_kept: Tensor) -> Tensor:
+    """A product would make NaN of an infinity that is left out, and a translation computes it."""
+    return apply("where", is_kept, x, 0)
 
 
 def power(x: Tensor, exponent: float) -> Tensor:
@@ -77,6 +83,19 @@ def sorting_order(x: Tensor, axis: int) -> Tensor:
 def top_positions(x: Tensor, count: int) -> Tensor:
     """Of the greatest entries along the last axis, in their order. The first of a tie wins."""
     return call("top_positions", ((*x.shape[:-1], count), dtypes.INT64), held(x), count)
+
+
+def scatter_extreme(
+    op: str, x: Tensor, indices: Sequence[Tensor], values: Tensor, is_kept: Tensor | None = None
+) -> Tensor:
+    """As `updates.scatter`, of floats that have no gradient. `op` is maximum or minimum."""
+    if op == "minimum":
+        return -scatter_extreme("maximum", -x, indices, -values, is_kept)
+    if is_kept is not None:
+        values = apply("select", is_kept, values, -math.inf)
+    places = tensors.gather(tensors.iota(x.size).reshape(x.shape), indices)
+    target, places, values = (each.reshape(each.size) for each in (x, places, values))
+    return call("scatter_max", like(target), target, places, values).reshape(x.shape)
 
 
 def triangle(x: Tensor, is_lower: bool, offset: int = 0) -> Tensor:

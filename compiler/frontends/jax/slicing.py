@@ -11,7 +11,17 @@ from typing import Any
 
 from jax.lax import GatherScatterMode as Mode
 
-from gradmark.compiler.arrays import control, indexing, leniency, refusals, rules, tensors, updates
+from gradmark.compiler.arrays import (
+    calls,
+    control,
+    indexing,
+    leniency,
+    refusals,
+    rules,
+    tensors,
+    updates,
+    whole,
+)
 from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.arrays.symbolic import Length, agree
 from gradmark.compiler.arrays.tensors import apply, as_tensor, cast, iota, placed
@@ -221,26 +231,27 @@ def _scatter(how: str) -> Callable[..., Tensor]:
             return _at_once("add", x, windows, -values)
         if how == "multiply":
             return _update_in_turn(x, windows, values, combine)
-        return _extremes(x, windows, values, combine)
+        return _extremes(how, x, windows, values)
 
     return scatter
 
 
-def _extremes(x: Tensor, windows: Windows, values: Tensor, combine: Combine) -> Tensor:
+def _extremes(op: str, x: Tensor, windows: Windows, values: Tensor) -> Tensor:
     """All that tie for an entry, the old one included, share its gradient equally."""
-    result: Tensor = rules.held(
-        _update_in_turn(rules.held(x), windows, rules.held(values), combine)
-    )
+    old, new = rules.held(x), rules.held(values)
+    if calls.is_keeping() and x.kind == "float":
+        result = whole.scatter_extreme(op, old, windows.indices(x), new, windows.is_kept)
+    else:
+        result = rules.held(_update_in_turn(old, windows, new, _COMBINATIONS[op]))
     if not (x.moves or values.moves):
         return result
-    wins = cast(values == tensors.gather(result, windows.indices(x)), x.dtype)
+    is_winning = values == tensors.gather(result, windows.indices(x))
     is_staying = x == result
     if x.moves:  # a NaN that nothing is written to keeps its gradient
         zeros = tensors.broadcast_to(cast(0, x.dtype), x.shape)
         is_staying |= _at_once("add", zeros, windows, tensors.broadcast_to(1, values.shape)) == 0
-    stays = cast(is_staying, x.dtype)
-    winners = _at_once("add", stays, windows, wins)
-    total = _at_once("add", x * stays, windows, values * wins)
+    winners = _at_once("add", cast(is_staying, x.dtype), windows, cast(is_winning, x.dtype))
+    total = _at_once("add", rules.masked(x, is_staying), windows, rules.masked(values, is_winning))
     return rules.ruled(result, total / apply("maximum", winners, 1))
 
 

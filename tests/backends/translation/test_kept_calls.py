@@ -15,6 +15,7 @@ from flax import linen as nn
 from jax import lax
 from jax.scipy.special import logsumexp
 
+from gradmark.backends.xp import extras
 from gradmark.compiler.errors import UnsupportedError
 
 MATRIX, CUBE, SQUARE = normal((3, 4)), normal((3, 3, 3)), normal((4, 4))
@@ -218,6 +219,39 @@ def test_pytorchs_operations_are_right_on_jax_and_at_second_order(adapters, name
 def test_what_cannot_be_carried_is_refused(adapters, source, f, what):
     with pytest.raises(UnsupportedError, match=what):
         translated(source, f, SQUARE)
+
+
+SEGMENTS = np.array([0, 3, 0, 0, 3, 1])  # one is empty
+SCORES = [np.array([[1.0, 2.0], [0.5, -1.0], [1.0, 0.0], [-2.0, 3.0], [4.0, -1.0], [7.0, 7.0]])]
+
+
+def scattered(x, reduce, start, **options):
+    index = torch.tensor(SEGMENTS)[:, None].expand(6, 2)
+    return torch.full((4, 2), start).scatter_reduce(0, index, x, reduce, **options)[SEGMENTS]
+
+
+@pytest.mark.parametrize(
+    ("source", "f"),
+    [
+        ("jax", lambda x: jax.ops.segment_max(x, SEGMENTS, 4)[SEGMENTS]),
+        ("jax", lambda x: jax.ops.segment_min(x, SEGMENTS, 2)),
+        ("jax", lambda x: jnp.flip(x).at[SEGMENTS - 1].max(x)),
+        ("torch", lambda x: scattered(x, "amax", -np.inf)),
+        ("torch", lambda x: scattered(x, "amin", np.inf)),
+        ("torch", lambda x: scattered(x, "amax", 9.0, include_self=False)),
+    ],
+)
+def test_the_extremes_of_segments_need_no_loop_and_keep_their_gradient(adapters, source, f):
+    targets = [name for name in adapters if name != source]
+    assert "xp.scan(" not in compare(adapters, source, f, SCORES, targets).source
+
+
+def test_a_framework_without_a_scattered_maximum_gets_one_by_sorting(adapters):
+    target, values = np.array([0.0, 8.0, -5.0, 0.0, 6.0]), SCORES[0][:, 0]
+    found = extras.scatter_max(adapters["autograd"].xp, target, SEGMENTS + 1, values)
+    assert found.tolist() == [0, 8, 7, 0, 6]
+    found = extras.scatter_max(adapters["autograd"].xp, target, SEGMENTS, values)
+    assert found.tolist() == [1, 8, -5, 4, 6]
 
 
 def test_a_deviation_is_right_at_second_order(adapters):

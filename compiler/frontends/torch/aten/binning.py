@@ -5,9 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from gradmark.compiler.arrays import control, dtypes, indexing, refusals, tensors, updates
+from gradmark.compiler.arrays import (
+    calls,
+    control,
+    dtypes,
+    indexing,
+    refusals,
+    tensors,
+    updates,
+    whole,
+)
 from gradmark.compiler.arrays.node import Tensor
-from gradmark.compiler.arrays.rules import held
+from gradmark.compiler.arrays.rules import held, masked
 from gradmark.compiler.arrays.tensors import apply, broadcast_to, cast, iota
 from gradmark.compiler.frontends.torch import constants
 from gradmark.compiler.frontends.torch.aten.arithmetic import floor_divide
@@ -53,15 +62,17 @@ def _scattered_extremes(
     if not values.size:
         return x
     start = held(x) if include_self else updates.scatter("set", held(x), indices, held(values))
-    result = _combined_in_turn(op, start, indices, held(values))
+    is_whole = calls.is_keeping() and x.kind == "float"
+    combined = whole.scatter_extreme if is_whole else _combined_in_turn
+    result = combined(op, start, indices, held(values))
     if not (x.moves or values.moves):
         return result
-    stays = cast(x == result, x.dtype)
-    wins = cast(values == tensors.gather(result, indices), x.dtype)
-    winners = updates.scatter("add", stays, indices, wins)
+    is_staying, is_winning = x == result, values == tensors.gather(result, indices)
+    winners = updates.scatter("add", cast(is_staying, x.dtype), indices, is_winning)
     zeros = broadcast_to(cast(0, x.dtype), values.shape)
     old = x if include_self else updates.scatter("set", x, indices, zeros)
-    return ruled(result, updates.scatter("add", old * stays, indices, values * wins) / winners)
+    total = updates.scatter("add", masked(old, is_staying), indices, masked(values, is_winning))
+    return ruled(result, total / winners)
 
 
 def _combined_in_turn(op: str, x: Tensor, indices: Sequence[Tensor], values: Tensor) -> Tensor:
