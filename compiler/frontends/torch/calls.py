@@ -8,6 +8,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from gradmark.compiler.arrays import refusals
+from gradmark.compiler.arrays.calls import is_keeping
 from gradmark.compiler.frontends.torch import constants, requirements, sizes
 from gradmark.compiler.frontends.torch.recording import Recording
 from gradmark.compiler.frontends.torch.traced import Traced
@@ -126,6 +127,17 @@ class Calls(TorchFunctionMode):
         tensor.diagonal().fill_(fill_value)
         return tensor
 
+    def batch_norm(
+        self, func: Function, x: Any, running_mean: Any, running_var: Any, **options: Any
+    ) -> Any:
+        """ATen updates the statistics unseen, so for a translation that is done here."""
+        if not (is_keeping() and options["training"] and running_mean is not None):
+            return func(x, running_mean, running_var, **options)
+        data, axes = x.detach(), [0, *range(2, x.ndim)]
+        for running, new in (running_mean, data.mean(axes)), (running_var, data.var(axes)):
+            running.add_(new - running, alpha=options["momentum"])
+        return func(x, None, None, **options)
+
     def with_info(self, func: Function, *args: Any, **options: Any) -> Any:
         """A kernel raises where `info` is not zero, as a distribution's test does too."""
         callers = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
@@ -157,6 +169,7 @@ _CAUGHT: dict[Any, Function] = {
     torch.tensor: Calls.new_tensor,
     torch.as_tensor: Calls.new_tensor,
     torch.nn.functional.one_hot: Calls.one_hot,
+    torch.nn.functional.batch_norm: Calls.batch_norm,
     torch.Tensor.fill_diagonal_: Calls.fill_diagonal,
     torch.linalg.cholesky_ex: Calls.with_info,
     torch.linalg.inv_ex: Calls.with_info,

@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from torch.jit._fuser import optimized_execution
 
-from gradmark.compiler.arrays import calls, refusals, tensors
+from gradmark.compiler.arrays import calls, refusals, rules, tensors
 from gradmark.compiler.arrays.node import Tensor
+from gradmark.compiler.arrays.walking import in_order
 from gradmark.compiler.frontends.torch import outlining, requirements, reverse_pass
 from gradmark.compiler.frontends.torch.calls import Calls
 from gradmark.compiler.frontends.torch.custom_functions import Uses
@@ -23,6 +24,7 @@ _WHOLE_LAYERS = (
     (torch._C._get_mkldnn_enabled, torch._C._set_mkldnn_enabled),
     (torch._C._get_flash_sdp_enabled, torch._C._set_sdp_use_flash),
 )
+_ARGUMENT = "an argument or a module's buffer"
 PATCHING = threading.RLock()  # held while those, or any of PyTorch's methods, are changed
 
 
@@ -39,6 +41,7 @@ def trace(f: Callable[..., Any], arguments: Sequence[Tensor]) -> list[Tensor]:
             for each in results
         ]
         outputs = requirements.enforced(outputs, breaches)
+        outputs += _new_buffers(arguments, given, outputs)
         checkpoints = uses.checkpoints if calls.is_keeping() else []
         if uses.by_node:
             with _recorded(uses):
@@ -56,10 +59,26 @@ def _recorded(uses: Uses) -> Iterator[None]:
 
 
 def _argument(recording: Recording, x: Tensor) -> Traced:
-    tensor = recording.new(x, owner="an argument or a module's buffer")
+    may_change = calls.is_keeping() and not x.moves
+    tensor = recording.new(x, owner=None if may_change else _ARGUMENT)
     tensor.is_argument = True
     tensor.requires_grad_(x.moves)
     return tensor
+
+
+def _new_buffers(
+    arguments: Sequence[Tensor], given: Sequence[Traced], outputs: Sequence[Tensor]
+) -> list[Tensor]:
+    """A translation returns the arguments that were changed, such as running statistics.
+
+    It starts every call from their first values, so no other output may depend on those.
+    """
+    pairs = zip(arguments, given, strict=True)
+    changed = {x: it.alias.read() for x, it in pairs if it.alias.memory.group.writes}
+    for x in in_order(outputs) if changed else ():
+        if x in changed:
+            refusals.refuse(f"a change in place to {_ARGUMENT}", changed[x].line)
+    return [*map(rules.held, changed.values())]
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from flax import linen as nn
 from jax import lax
 from jax.scipy.special import logsumexp
 
+from gradmark.backends.translation.translating import translate
 from gradmark.backends.xp import extras
 from gradmark.compiler.errors import UnsupportedError
 
@@ -252,6 +253,26 @@ def test_a_framework_without_a_scattered_maximum_gets_one_by_sorting(adapters):
     assert found.tolist() == [0, 8, 7, 0, 6]
     found = extras.scatter_max(adapters["autograd"].xp, target, SEGMENTS, values)
     assert found.tolist() == [1, 8, -5, 4, 6]
+
+
+def test_a_batch_norm_in_training_returns_its_new_statistics(adapters):
+    def loss(x, mean, variance):
+        return [F.batch_norm(x, mean, variance, training=True, momentum=0.25)[0, 0]]
+
+    x, adapter = np.array([[1.0], [5.0]]), adapters["autograd"]
+    arrays = [x, np.ones(1), np.full(1, 4.0)]
+    found = translate(loss, arrays, 1, "float64", "torch").on(adapter)(*arrays)
+    np.testing.assert_allclose(np.hstack(found), [-1, 1.5, 5], rtol=1e-5)
+
+
+def test_a_loss_that_reads_the_buffer_that_it_changes_is_refused(adapters):
+    def loss(x, count):
+        count += 1
+        return [(x * count).sum()]
+
+    with pytest.raises(UnsupportedError, match="in place") as caught:
+        translate(loss, [np.ones(2), np.ones(2)], 1, "float64", "torch")
+    assert caught.value.frames == [(__file__, loss.__code__.co_firstlineno + 1)]
 
 
 def test_a_deviation_is_right_at_second_order(adapters):
