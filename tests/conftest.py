@@ -76,6 +76,18 @@ def validating_distributions():
         distributions.Distribution.set_default_validate_args(True)
 
 
+@pytest.fixture
+def default_dtypes():
+    """For a test that loads an adapter in this process, which sets its framework's default."""
+    import jax
+    import torch
+
+    is_wide, dtype = jax.config.jax_enable_x64, torch.get_default_dtype()
+    yield
+    jax.config.update("jax_enable_x64", is_wide)
+    torch.set_default_dtype(dtype)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def running_clock():
     with installed_clock(Clock()) as running:

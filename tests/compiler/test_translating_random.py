@@ -12,6 +12,8 @@ from translations import adapter_of, assert_alike, run_on, translated, value_and
 from gradmark.backends.fused.xp import XP
 from gradmark.compiler.arrays import control
 
+pytestmark = pytest.mark.usefixtures("default_dtypes")
+
 
 def seeds(quick, slow):
     ranges = [range(quick), pytest.param(range(quick, slow), marks=pytest.mark.slow)]

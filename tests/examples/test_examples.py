@@ -22,7 +22,7 @@ EXPECTED = {
         "numba-rule": [OK],
         "numpy-rule": [OK],
     },
-    "jax_and_torch.py": {"jax-reverse": [OK], "torch-reverse": [OK], "autograd-reverse": [NO]},
+    "jax_and_torch.py": {"jax-reverse": [OK], "torch-reverse": [OK], "autograd-reverse": [OK]},
     "torch_module.py --dtype float32": {
         "torch-reverse": [OK],
         "torch-compile": [OK],

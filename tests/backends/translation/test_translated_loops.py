@@ -5,6 +5,8 @@ import pytest
 from loop_losses import OF_JAX, OF_TORCH, inputs
 from translations import assert_as_the_original, translated
 
+pytestmark = pytest.mark.usefixtures("default_dtypes")
+
 EAGER = ["autograd-reverse", "torch-reverse"]
 
 

@@ -20,6 +20,8 @@ from gradmark.backends.translation.translating import translate
 from gradmark.source_lines import short_place
 from gradmark.worker.structure import places
 
+pytestmark = pytest.mark.usefixtures("default_dtypes")
+
 X = np.array([1.0, 2.0, 3.0])
 
 

@@ -51,7 +51,7 @@ def test_nothing_leaks_into_the_test_or_into_the_next_run(project):
     for value in (1.0, 2.0):
         project.write("helper.py", f"VALUE = {value}")
         command = "check --problem p.py --backend jax-eager,torch-reverse --dtype float64,float32"
-        cells = [cell for cell in project.cells(command) if cell["status"] != "unsupported"]
+        cells = [cell for cell in project.cells(command) if not cell["translated_from"]]
         assert [(cell["status"], cell["value"]) for cell in cells] == [("ok", 3 * value**2)] * 4
     assert global_state() == before
     assert own.dtype == torch.float32

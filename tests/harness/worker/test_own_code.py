@@ -240,7 +240,7 @@ def test_a_usual_mistake_gets_its_line_and_its_remedy(project, backend, variants
     [
         ('wrt="k"', "make it a float array, or name another input (at p.py:4"),
         ('wrt="y"', "the inputs are x, k: name one of them (at p.py:4"),
-        ('wrt="x", using="pytorch"', "Did you mean torch?"),
+        ('wrt="x", using="pytorch"', "Did you mean torch"),
     ],
 )
 def test_a_bad_definition_is_refused(project, arguments, message):
