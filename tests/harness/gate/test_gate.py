@@ -249,3 +249,20 @@ def test_the_advice_for_a_shallow_clone_brings_the_missing_branch(repository, tm
     advice = clone.refusal(f"{GATE} --base origin/main").split("`")[1]
     git(clone, *shlex.split(advice)[1:])
     assert git(clone, "rev-parse", "origin/main") == git(repository, "rev-parse", "main")
+
+
+def test_a_gate_translates_only_for_a_backend_that_is_named(repository):
+    source = """
+    import gradmark
+
+    @gradmark.problem(lambda rng: {"x": rng.normal(size=3)}, wrt="x", using="jax")
+    def loss(x):
+        return x @ x
+    """
+    repository.write("in_jax.py", source)
+    commit(repository)
+    gate = repository.json(
+        "gate --problem in_jax.py --base main --backend forward,numpy --op value"
+    )
+    compared = {cell["backend"]: cell["translated_from"] for cell in gate["cells"]}
+    assert compared == {"jax-forward": None, "numpy-rule": "jax"}
