@@ -1,77 +1,63 @@
 """Each peer's cells against the scripts in peer_scripts/, which are in that framework's own style.
 
-A script runs straight after its cell, in a process of its own, with a worker's environment. It
-shares only the inputs with gradmark. Arguments: families and problems, by default all of both.
+The call that a cell times and the script's are taken in turns, in one process with a worker's
+environment, since a machine's speed may drift by more than they differ. They share only the
+inputs. Arguments: families and problems, by default all of both.
 """
 
-import math
-import os
-import pickle
 import runpy
 import subprocess
-import sys
 import tempfile
-import time
-import timeit
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from support import ARGUMENTS, TINY, bench_json, print_table
+from support import ARGUMENTS, TINY, interleaved, print_table
 
+from gradmark.backends.adapter import Adapter, load_adapter
 from gradmark.backends.catalogue import BACKENDS
+from gradmark.backends.operators import make_operation
+from gradmark.backends.operators.bound_call import BoundCall
+from gradmark.backends.settings import Settings
 from gradmark.backends.traits import Backend
+from gradmark.problems.inputs.values import InputValues
 from gradmark.problems.loading import load_problems
 from gradmark.processes.environment import WorkerEnvironment
 
 PROBLEMS = ["trimap", "gemm", "contraction", "embedding", "kalman", "hmm", "ode"]
-SCRIPTS = Path(__file__).resolve().with_name("peer_scripts")
-SECONDS = 0.0 if TINY else 2.0
-IN_THE_SCRIPTS_PROCESS = "--script"
+THIS_FILE = Path(__file__).resolve()
+IN_THE_PEERS_PROCESS = "--inside"
 
 
-def time_script(backend: str, problem: str, inputs_file: str) -> None:
-    """Prints the least time of a call, its value, and its gradient's norm."""
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
-    script = runpy.run_path(str(SCRIPTS / f"{BACKENDS[backend].family.name}_alone.py"))
-    call = script["PROBLEMS"][problem](pickle.loads(Path(inputs_file).read_bytes()), backend)
-    value, gradients = call()
-    norm = math.hypot(*(np.linalg.norm(np.ravel(each)) for each in gradients))
-    least, deadline = timeit.timeit(call, number=1), time.monotonic() + SECONDS
-    while time.monotonic() < deadline:
-        least = min(least, *timeit.repeat(call, number=1, repeat=10))
-    print(least, np.asarray(value).item(), norm)
+def difference(adapter: Adapter, name: str) -> str:
+    """How much longer the cell's call takes than the script's."""
+    backend, problem = adapter.settings.backend, load_problems(name)[name]
+    point = InputValues.make(problem, problem.sizes["tiny"] if TINY else {}, 0, "float64")
+    cell = BoundCall(make_operation(adapter, problem.definition, point, "gradient"), point)
+    outcome = cell.operation.read(cell.call())
+
+    file = THIS_FILE.with_name("peer_scripts") / f"{backend.family.name}_alone.py"
+    script = runpy.run_path(str(file))["PROBLEMS"][name](point.cast("float64").inputs, backend.name)
+    value, gradients = script()
+    np.testing.assert_allclose(value, outcome.value, rtol=1e-6)
+    for theirs, ours in zip(gradients, outcome.numbers, strict=True):
+        np.testing.assert_allclose(np.linalg.norm(np.ravel(theirs)), np.linalg.norm(ours), 1e-6)
+
+    cell_s, script_s = interleaved([cell.call, script], seconds=1.0)
+    return f"{cell_s / script_s - 1:+.0%}"
 
 
-def scripts_figures(backend: Backend, problem: str, inputs: dict[str, Any]) -> list[float]:
+def differences(backend: Backend, problems: list[str]) -> list[str]:
     environment = WorkerEnvironment()
     installation = environment.installation_of(backend.family)
+    if installation.lack:
+        return ["unavailable" for _ in problems]
+    command = [installation.python, THIS_FILE, IN_THE_PEERS_PROCESS, backend.name, *problems]
+    if TINY:
+        command.append("--tiny")
     with tempfile.TemporaryDirectory() as scratch:
-        file = Path(scratch, "inputs.pickle")
-        file.write_bytes(pickle.dumps(inputs))
-        script = [installation.python, Path(__file__).resolve(), IN_THE_SCRIPTS_PROCESS]
         variables = environment.variables(Path(scratch), backend, overlay=installation.overlay)
-        printed = subprocess.check_output(
-            [*script, backend.name, problem, file, *(["--tiny"] if TINY else [])],
-            env=variables,
-            cwd=scratch,
-        )
-    return [float(each) for each in printed.split()[-3:]]
-
-
-def difference(backend: Backend, name: str) -> str:
-    """How much longer the cell takes than the script."""
-    problem, size = load_problems(name)[name], "tiny" if TINY else "default"
-    selection = ["--problem", name, "--variant", problem.definition.name, "--size", size]
-    [cell] = bench_json("run", *selection, "--backend", backend.name, "--quick")["cells"]
-    if cell["status"] != "ok":
-        return str(cell["status"])
-    inputs = problem.inputs(np.random.default_rng(0), **problem.sizes.get(size, {}))
-    seconds, *result = scripts_figures(backend, name, inputs)
-    if not np.allclose(result, [cell["value"], cell["derivative_norm"]], rtol=1e-6, atol=0):
-        sys.exit(f"the script for {name} on {backend.name} computes something else")
-    return f"{cell['time_s'] / seconds - 1:+.0%}"
+        printed = subprocess.check_output(command, env=variables, cwd=scratch, text=True)
+    return printed.split()[-len(problems) :]
 
 
 def main() -> None:
@@ -80,12 +66,13 @@ def main() -> None:
     problems = [name for name in PROBLEMS if name in ARGUMENTS] or PROBLEMS
     if TINY:
         problems = problems[:1]
-    rows = ([peer.name, *(difference(peer, name) for name in problems)] for peer in peers)
-    print_table(["backend", *problems], rows)
+    print_table(["backend", *problems], ([it.name, *differences(it, problems)] for it in peers))
 
 
 if __name__ == "__main__":
-    if IN_THE_SCRIPTS_PROCESS in ARGUMENTS:
-        time_script(*ARGUMENTS[1:])
+    if IN_THE_PEERS_PROCESS in ARGUMENTS:
+        _, backend, *problems = ARGUMENTS
+        adapter = load_adapter(Settings(BACKENDS[backend]))
+        print(*(difference(adapter, name) for name in problems))
     else:
         main()
