@@ -49,8 +49,8 @@ class Translator:
         """Its first output is the value. The aux follows, so that it is computed here too."""
         if point.has_half_floats:
             raise UnsupportedError(Diagnostic("half-not-translated"))
-        given, leaves = signature.put(point), signature.arrays(point.inputs)
-        objective, variables = signature.objective_with_aux(), len(given.variables)
+        leaves, variables = signature.arrays(point.inputs), len(point.variables)
+        objective = signature.objective_with_aux()
         for at in signature.positions_of(point.batch):  # it is called on one example at a time
             leaves[variables + at] = leaves[variables + at][:1]
 

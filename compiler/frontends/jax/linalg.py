@@ -1,6 +1,7 @@
 """JAX's products, factorisations and triangular solves."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from gradmark.compiler.arrays import (
@@ -26,7 +27,8 @@ def _dot(a: Tensor, b: Tensor, dimension_numbers: Any, out_dtype: Any, **_: Any)
     return products.contract([cast(a, out_dtype), cast(b, out_dtype)], labels, kept)
 
 
-def _triangular_solve(
+def triangular_solve(
+    solve: Callable[[Tensor, Tensor, bool, bool], Tensor],
     a: Tensor,
     b: Tensor,
     left_side: bool,
@@ -35,9 +37,10 @@ def _triangular_solve(
     unit_diagonal: bool,
     **_: Any,
 ) -> Tensor:
+    """By a `solve` that has its matrix on the left, and not transposed."""
     if transpose_a == left_side:  # x @ a == b is a.mT @ x.mT == b.mT
         a, lower = a.mT, not lower
-    x: Tensor = linalg.solve_triangular(a, b if left_side else b.mT, lower, unit_diagonal)
+    x = solve(a, b if left_side else b.mT, lower, unit_diagonal)
     return x if left_side else x.mT
 
 
@@ -79,7 +82,7 @@ def _pivots_to_permutation(pivots: Tensor, out: Any, **_: Any) -> Tensor:
 RULES: dict[str, Callable[..., Any]] = {
     "dot_general": _dot,
     "cholesky": lambda a, **_: linalg.cholesky(a),
-    "triangular_solve": _triangular_solve,
+    "triangular_solve": partial(triangular_solve, linalg.solve_triangular),
     "lu": _lu,
     "lu_pivots_to_permutation": _pivots_to_permutation,
 }

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from gradmark.compiler.arrays import calls, indexing, refusals, whole
 from gradmark.compiler.arrays.node import Tensor
 from gradmark.compiler.frontends.jax import jaxprs, ranges
 from gradmark.compiler.frontends.jax.kept.patterns import placement
+from gradmark.compiler.frontends.jax.linalg import triangular_solve
 from gradmark.compiler.frontends.jax.loops import Evaluate
 
 
@@ -58,21 +60,6 @@ def _qr(a: Tensor, pivoting: bool, full_matrices: bool, **_: Any) -> list[Tensor
     if pivoting or (full_matrices and a.shape[-2] > a.shape[-1]):
         refusals.refuse("QR factors that are pivoted or complete")
     return whole.qr(a)
-
-
-def _triangular_solve(
-    a: Tensor,
-    b: Tensor,
-    left_side: bool,
-    lower: bool,
-    transpose_a: bool,
-    unit_diagonal: bool,
-    **_: Any,
-) -> Tensor:
-    if transpose_a == left_side:  # x @ a == b is a.mT @ x.mT == b.mT
-        a, lower = a.mT, not lower
-    x = whole.solve_triangular(a, b if left_side else b.mT, lower, unit_diagonal)
-    return x if left_side else x.mT
 
 
 def _lu(a: Tensor, **_: Any) -> list[Tensor]:
@@ -150,6 +137,6 @@ RULES: dict[str, Callable[..., Any]] = {
     "eigh": _eigh,
     "svd": _svd,
     "qr": _qr,
-    "triangular_solve": _triangular_solve,
+    "triangular_solve": partial(triangular_solve, whole.solve_triangular),
     "lu": _lu,
 }
